@@ -1,0 +1,28 @@
+"""What an op is: signatures, op records and implementations. Imports nothing from farm."""
+
+from registry.catalog import ops, register_op
+from registry.dialects import parse_command
+from registry.errors import ParseError, RegistryError, Unsupported
+from registry.flags import Flag, FlagTable
+from registry.implementations import implementation
+from registry.op import Command, Op
+from registry.signature import Signature
+from registry.target import Target
+from registry.tensors import TensorSpec
+
+__all__ = [
+    "Command",
+    "Flag",
+    "FlagTable",
+    "Op",
+    "ParseError",
+    "RegistryError",
+    "Signature",
+    "Target",
+    "TensorSpec",
+    "Unsupported",
+    "implementation",
+    "ops",
+    "parse_command",
+    "register_op",
+]

@@ -1,0 +1,44 @@
+"""Turns one command, already split into tokens, into signatures."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from registry.catalog import commands, op_for_command
+from registry.errors import ParseError, suggestion
+from registry.op import Command
+from registry.signature import Signature
+
+DIALECTS = ("miopen", "boo")
+DRIVERS = {"MIOpenDriver": "miopen", "iree-boo-driver": "boo"}
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    signatures: tuple[Signature, ...]
+    warnings: Sequence[str]
+
+
+def read_tokens(tokens: Sequence[str], dialect: str = "miopen", *, logged: bool = False) -> Reading:
+    """Reads a command name and its arguments as the dialect's own driver would."""
+    if not tokens:
+        raise ParseError("there is no command name")
+    name, arguments = tokens[0], tokens[1:]
+    op = op_for_command(name)
+    if op is None:
+        raise ParseError(f"unknown command {name[:40]}{suggestion(name, commands())}")
+    given = op.flags.read(arguments, abbreviations=dialect == "boo") if op.flags else {}
+    defaults = op.flags.defaults if op.flags else {}
+    command = Command(name, op.commands.get(name, ""), dialect, logged, arguments, given, defaults)
+    return Reading(tuple(op.parse(command)), command.warnings)
+
+
+def parse_command(line: str, dialect: str = "miopen") -> tuple[Signature, ...]:
+    """The cases of one clean command line, such as a signature's own `command()`."""
+    try:
+        tokens = shlex.split(line)
+    except ValueError as error:
+        raise ParseError(str(error).lower()) from None
+    if tokens and tokens[0] in DRIVERS:
+        dialect = DRIVERS[tokens.pop(0)]
+    return read_tokens(tokens, dialect).signatures

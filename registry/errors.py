@@ -1,0 +1,23 @@
+"""What the registry raises."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class ParseError(ValueError):
+    """A command does not describe a problem. The message gives the cause, and a fix where there is one."""
+
+
+class Unsupported(Exception):
+    """An implementation or backend cannot compute this signature on this target."""
+
+
+class RegistryError(Exception):
+    """An op or implementation is declared wrongly."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A clause that offers the known word nearest to a mistyped one, or nothing if none is near."""
+    by_folded = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(word.lower()[:80], by_folded, n=1)
+    return f"; did you mean {by_folded[nearest[0]]}?" if nearest else ""

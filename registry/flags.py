@@ -1,0 +1,135 @@
+"""An op's command-line flags, and how their values are read."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from registry.errors import ParseError, RegistryError, suggestion
+
+MAX_INTEGER = 2**63 - 1
+
+_INTEGER = re.compile(r"([+-]?[0-9]{1,19})(?:\.0*)?")
+_REAL = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
+
+
+def integer(text: str) -> int:
+    """A whole number. `1.` is plainly 1, but other junk is refused where the driver's atoi would guess."""
+    if len(text) < 19 and text.isdigit() and text.isascii():
+        return int(text)
+    match = _INTEGER.fullmatch(text)
+    if not match or abs(int(match[1])) > MAX_INTEGER:
+        raise ParseError("expected a whole number" + (" below 2^63" if text.isdigit() else ""))
+    return int(match[1])
+
+
+def natural(text: str) -> int:
+    if (value := integer(text)) < 0:
+        raise ParseError("expected 0 or more")
+    return value
+
+
+def positive(text: str) -> int:
+    if (value := integer(text)) < 1:
+        raise ParseError("expected 1 or more")
+    return value
+
+
+def boolean(text: str) -> bool:
+    """The driver reads any number but 0 as true."""
+    return integer(text) != 0
+
+
+def real(text: str) -> float:
+    if not _REAL.fullmatch(text) or not math.isfinite(value := float(text)):
+        raise ParseError("expected a finite number, such as 0.5")
+    return value + 0.0  # -0.0 would otherwise get a key of its own
+
+
+def one_of(*choices: Any) -> Callable[[str], Any]:
+    """Reads one of some whole numbers, or one of some lower-case words in any case."""
+    read: Callable[[str], Any] = str.lower if isinstance(choices[0], str) else integer
+
+    def convert(text: str) -> Any:
+        if (value := read(text)) not in choices:
+            raise ParseError(f"expected one of {', '.join(map(str, choices))}")
+        return value
+
+    return convert
+
+
+@dataclass(frozen=True)
+class Flag:
+    short: str
+    """One character, or empty."""
+    name: str
+    """The long name, without dashes. The op finds the value under it."""
+    default: Any = None
+    convert: Callable[[str], Any] = integer
+    """Turns the text into a value, or raises `ParseError` saying what was expected."""
+    arity: int | None = 1
+    """How many values follow: 1, 0 (the text is then `1`) or None for several, joined by spaces."""
+
+
+def steering(*spellings: str) -> tuple[Flag, ...]:
+    """Flags that take a value but never change the problem, each given as `"s search"` or `"search"`."""
+    return tuple(Flag(*spelling.rpartition(" ")[::2], convert=str) for spelling in spellings)
+
+
+class FlagTable:
+    """The flags of one op, with the steering flags that every MIOpenDriver command has."""
+
+    def __init__(self, *flags: Flag) -> None:
+        self.flags = (*flags, *steering("t time", "V verify", "i iter", "w wall"))
+        self.defaults = {flag.name: flag.default for flag in self.flags}
+        self._by_spelling: dict[str, Flag] = {}
+        for flag in self.flags:
+            for spelling in [f"--{flag.name}"] + ([f"-{flag.short}"] if flag.short else []):
+                if self._by_spelling.setdefault(spelling, flag) is not flag:
+                    raise RegistryError(f"the flag {spelling} is declared twice")
+
+    def read(self, tokens: Sequence[str], *, abbreviations: bool = False) -> dict[str, Any]:
+        """The values that the tokens state, by long name. A repeated flag keeps its last value."""
+        given: dict[str, Any] = {}
+        position, end = 0, len(tokens)
+        while position < end:
+            spelling = tokens[position]
+            position += 1
+            flag, text = self._by_spelling.get(spelling), None
+            if flag is None:
+                spelling, flag, text = self._unusual(spelling, abbreviations)
+            if text is None and flag.arity == 0:
+                text = "1"
+            elif text is None:
+                if position == end or tokens[position] in self._by_spelling:
+                    raise ParseError(f"{spelling} has no value; is the line cut short?")
+                text = tokens[position]
+                position += 1
+            while flag.arity is None and position < end and not tokens[position].startswith("-"):
+                text += " " + tokens[position]
+                position += 1
+            try:
+                given[flag.name] = flag.convert(text)
+            except ParseError as error:
+                raise ParseError(f"{spelling} {text[:40]!r}: {error}") from None
+        return given
+
+    def _unusual(self, token: str, abbreviations: bool) -> tuple[str, Flag, str | None]:
+        """Resolves `--name=value`, `-n8` and abbreviations into a spelling, its flag and any value."""
+        spelling, equals, value = token.partition("=")
+        text = value if equals else None
+        known: Mapping[str, Flag] = self._by_spelling
+        if spelling in known:
+            return spelling, known[spelling], text
+        if token[:2] in known and (_REAL.fullmatch(token[2:]) or (abbreviations and token[2:3].isdigit())):
+            return token[:2], known[token[:2]], token[2:]
+        if abbreviations and len(spelling) > 2:
+            matches = [name for name in known if name.startswith(spelling)]
+            if len(matches) == 1:
+                return matches[0], known[matches[0]], text
+        if not token.startswith("-"):
+            raise ParseError(f"expected a flag but found {token[:40]!r}; each flag takes exactly one value")
+        raise ParseError(f"unknown flag {spelling[:40]}{suggestion(spelling, known)}")

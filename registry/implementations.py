@@ -1,0 +1,132 @@
+"""The table of implementations, per op and target."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from registry.catalog import op_named
+from registry.errors import RegistryError, Unsupported, suggestion
+from registry.signature import Signature
+from registry.target import TARGET_KINDS, Target
+
+BUILT_IN_LEVEL = 10
+PLUGIN_LEVEL = 20
+
+Builder = TypeVar("Builder", bound=Callable[..., Any])
+Config = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Implementation:
+    op: str
+    name: str
+    target: str
+    level: int
+    space: Mapping[str, Sequence[Any]]
+    builder: Callable[..., Any]
+
+    @property
+    def default_config(self) -> dict[str, Any]:
+        return {knob: values[0] for knob, values in self.space.items()}
+
+    def serves(self, target: Target) -> bool:
+        return self.target in ("any", target.kind, str(target))
+
+    def build(self, signature: Signature, target: Target, config: Config | None = None) -> Callable[..., Any]:
+        """The function from input tensors to outputs. Raises `Unsupported` if the builder declines."""
+        function = self.builder(signature, target, **{**self.default_config, **(config or {})})
+        if not callable(function):
+            raise RegistryError(
+                f"implementation {self.name} of {self.op} for target {self.target} returned "
+                f"{type(function).__name__}; a builder returns a function of the input tensors"
+            )
+        return function
+
+
+_table: dict[str, list[Implementation]] = {}
+
+
+def implementation(
+    op: str,
+    *,
+    name: str,
+    target: str = "any",
+    level: int = PLUGIN_LEVEL,
+    space: Mapping[str, Sequence[Any]] | None = None,
+    override: bool = False,
+) -> Callable[[Builder], Builder]:
+    """Registers `builder(signature, target, **config)`, which returns a function of torch tensors.
+
+    `target` is `any`, a kind (`cpu`, `cuda`, `rocm`) or one architecture (`rocm:gfx942`). Two
+    implementations of one op and target clash if they share a name or a level; `override=True` replaces
+    the earlier one. The first value of each knob in `space` is its default.
+    """
+    what = f"implementation {name} of {op} for target {target}"
+    kinds = ("any", *TARGET_KINDS)
+    if target != "any" and target.partition(":")[0] not in TARGET_KINDS:
+        raise RegistryError(f"{what}: the target is one of {', '.join(kinds)}{suggestion(target, kinds)}")
+    if name == "all":
+        raise RegistryError(f"{what}: the name is reserved by --implementation all")
+    if not isinstance(level, int):
+        raise RegistryError(f"{what}: the level is a whole number")
+    knobs = {knob: _knob_values(what, knob, values) for knob, values in (space or {}).items()}
+
+    def register(builder: Builder) -> Builder:
+        # A built-in registers while the scan is still importing its op.
+        if not getattr(builder, "__module__", "").startswith("registry.ops."):
+            op_named(op)
+        entries = _table.setdefault(op, [])
+        clashes = [
+            old for old in entries if old.target == target and (old.name == name or old.level == level)
+        ]
+        if clashes and not override:
+            raise RegistryError(
+                f"{what} at level {level} clashes with {clashes[0].name} at level {clashes[0].level}; "
+                "choose another name and level, or pass override=True"
+            )
+        entries[:] = [old for old in entries if old not in clashes]
+        entries.append(Implementation(op, name, target, level, knobs, builder))
+        return builder
+
+    return register
+
+
+def _knob_values(what: str, knob: str, values: Sequence[Any]) -> tuple[Any, ...]:
+    listed = tuple(values) if isinstance(values, list | tuple | range) else ()
+    if not listed or not all(isinstance(value, bool | int | float | str | None) for value in listed):
+        raise RegistryError(f"{what}: knob {knob} needs a non-empty list of numbers, words or booleans")
+    return listed
+
+
+def implementations(op: str, target: Target | None = None) -> list[Implementation]:
+    """An op's implementations, most preferred first: by level, then by how exactly they name the target."""
+    names = dict.fromkeys((op, op_named(op).name))
+    entries = [entry for name in names for entry in _table.get(name, ())]
+    serving = [entry for entry in entries if target is None or entry.serves(target)]
+    return sorted(serving, key=lambda entry: (-entry.level, entry.target == "any", ":" not in entry.target))
+
+
+def select(
+    signature: Signature,
+    target: Target,
+    name: str | None = None,
+    config: Config | None = None,
+    on_attempt: Callable[[Implementation], None] | None = None,
+) -> tuple[Implementation, Callable[..., Any]]:
+    """Builds the most preferred implementation that accepts the signature, or the one named.
+
+    `on_attempt` hears of each before its builder runs, so that a crash in it can be blamed on it.
+    """
+    refusals = []
+    for entry in implementations(signature.op, target):
+        if name in (None, entry.name):
+            if on_attempt:
+                on_attempt(entry)
+            try:
+                return entry, entry.build(signature, target, config)
+            except Unsupported as refusal:
+                refusals.append(f"{entry.name}: {refusal}")
+    wanted = f"implementation {name}" if name else "implementation"
+    raise Unsupported("; ".join(refusals) or f"{signature.op} has no {wanted} for {target}")

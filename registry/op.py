@@ -1,0 +1,91 @@
+"""The record that says what an op is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from registry.flags import FlagTable
+from registry.signature import Signature
+
+
+@dataclass(slots=True)
+class Command:
+    """One command, as an op's `parse` hook receives it. `command["name"]` is a flag's value or default."""
+
+    name: str
+    dtype: str
+    dialect: str
+    """`miopen` or `boo`: whose reading applies where the two differ."""
+    logged: bool
+    """MIOpen's logger printed the line. It leaves out some flags that the driver would fill in."""
+    tokens: Sequence[str]
+    """Everything after the name."""
+    given: Mapping[str, Any]
+    defaults: Mapping[str, Any]
+    warnings: list[str] = field(default_factory=list)
+    """For the user: the line parses, but may not mean what they think."""
+
+    def __getitem__(self, flag: str) -> Any:
+        return self.given[flag] if flag in self.given else self.defaults[flag]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Op:
+    """A module under `registry/ops/` exposes one of these as `OP`.
+
+    Shared code never asks for an op's name: an optional hook that is present is the capability.
+    Hooks import torch when they are called, never when the module loads.
+    """
+
+    name: str
+    """A name ending in `::` claims a namespace, whose signatures carry their own names (`aten::mm`)."""
+    summary: str
+    commands: Mapping[str, str]
+    """Each exact command name, with the dtype of the main input."""
+    directions: tuple[str, ...]
+    flags: FlagTable | None
+    """None where `parse` reads `Command.tokens` itself."""
+    parse: Callable[[Command], Sequence[Signature]]
+    """One signature per direction. Raises `ParseError`, and nothing else."""
+    reference: Callable[..., Any]
+    """`(signature, *inputs)` to the outputs. Floating inputs are float64 copies; layout is ignored."""
+    examples: tuple[str, ...]
+    """Small commands that cover the op's modes. The contract tests parse, run and check each."""
+
+    prepare: Callable[..., None] | None = None
+    """`(signature, *inputs)`: makes random inputs valid in place, such as the statistics a forward saved."""
+    settle_ties: Callable[..., Any] | None = None
+    """`(signature, inputs, outputs, expected)` to `expected`, adopting choices that are equally right."""
+    shrink: Callable[[Any, int], Signature] | None = None
+    """`(signature, max_batch)` to the same problem with at most that batch."""
+    scratch_bytes: Callable[[Any], int] | None = None
+    """`(signature)` to the temporaries of the reference, where they outgrow the op's own tensors."""
+
+    @property
+    def traits(self) -> tuple[str, ...]:
+        """The optional hooks that this op has."""
+        hooks = ("prepare", "settle_ties", "shrink", "scratch_bytes")
+        return tuple(hook for hook in hooks if getattr(self, hook) is not None)
+
+
+def with_suffixes(base: str, *suffixes: str) -> dict[str, str]:
+    """The command names of an op: `base` for float32, and `base` with each dtype suffix."""
+    return {base: "float32"} | {base + suffix: _SUFFIX_DTYPES[suffix] for suffix in suffixes}
+
+
+def command_name(commands: Mapping[str, str], dtype: str) -> str:
+    """The first command name for a dtype, which is the one that canonical lines use."""
+    return next(name for name, its_dtype in commands.items() if its_dtype == dtype)
+
+
+_SUFFIX_DTYPES = {
+    "fp32": "float32",
+    "fp16": "float16",
+    "bfp16": "bfloat16",
+    "fp64": "float64",
+    "int8": "int8",
+    "fp8": "float8_e4m3fnuz",
+    "bfp8": "float8_e5m2fnuz",
+}

@@ -1,0 +1,1 @@
+"""One module per op, each exposing `OP`. Modules whose names start with `_` are helpers."""

@@ -1,0 +1,168 @@
+"""A convolution problem."""
+
+import math
+from dataclasses import dataclass
+
+from registry.op import command_name, with_suffixes
+from registry.signature import Signature
+from registry.tensors import Shape, TensorSpec, layout_strides, logical_layout
+
+COMMANDS = with_suffixes("conv", "fp32", "fp16", "bfp16", "int8", "fp8", "bfp8")
+
+# Which of depth, height and width a convolution of each rank uses; BOO's 1D form uses the height flags.
+AXES = {1: "h", 2: "hw", 3: "dhw"}
+
+_SPELLINGS = {
+    "size": {"d": "--in_d", "h": "-H", "w": "-W"},
+    "filter": {"d": "--fil_d", "h": "-y", "w": "-x"},
+    "padding": {"d": "--pad_d", "h": "-p", "w": "-q"},
+    "stride": {"d": "--conv_stride_d", "h": "-u", "w": "-v"},
+    "dilation": {"d": "--dilation_d", "h": "-l", "w": "-j"},
+    "output_padding": {"d": "--trans_output_pad_d", "h": "-Y", "w": "-X"},
+}
+_FORW = {"fwd": 1, "bwd": 2, "wrw": 4, "bias": 7}
+
+# Winograd and FFT kernels, which vendor libraries pick freely, lose about a digit to a direct sum.
+_FAST_ALGORITHM_SLACK = 16.0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Conv(Signature):
+    """`fwd(x, w[, bias])`, `bwd(dy, w)`, `wrw(dy, x)` and `bias(dy)`.
+
+    With `bias` set, `bwd` and `wrw` also return the bias gradient.
+    """
+
+    op: str = "conv"
+    batch: int
+    in_channels: int
+    out_channels: int
+    size: Shape
+    filter: Shape
+    padding: Shape
+    stride: Shape
+    dilation: Shape
+    output_padding: Shape
+    in_layout: str
+    filter_layout: str
+    out_layout: str
+    groups: int = 1
+    transposed: bool = False
+    bias: bool = False
+    tf32: bool = False
+    vector_length: int = 1
+    casts: tuple[tuple[str, str], ...] = ()
+    """Pairs of a cast flag and the type that it names."""
+
+    @property
+    def allows_tf32(self) -> bool:
+        return self.tf32
+
+    @property
+    def out_size(self) -> Shape:
+        axes = zip(
+            self.size, self.filter, self.padding, self.stride, self.dilation, self.output_padding, strict=True
+        )
+        if self.transposed:
+            return tuple((n - 1) * s - 2 * p + d * (f - 1) + extra + 1 for n, f, p, s, d, extra in axes)
+        return tuple((n + 2 * p - d * (f - 1) - 1) // s + 1 for n, f, p, s, d, _ in axes)
+
+    @property
+    def x_shape(self) -> Shape:
+        return (self.batch, self.in_channels, *self.size)
+
+    @property
+    def y_shape(self) -> Shape:
+        return (self.batch, self.out_channels, *self.out_size)
+
+    @property
+    def w_shape(self) -> Shape:
+        if self.transposed:
+            return (self.in_channels, self.out_channels // self.groups, *self.filter)
+        return (self.out_channels, self.in_channels // self.groups, *self.filter)
+
+    @property
+    def positions(self) -> int:
+        """How many places of one image the filter is applied at."""
+        return math.prod(self.size if self.transposed else self.out_size)
+
+    def inputs(self) -> tuple[TensorSpec, ...]:
+        values = (-128.0, 127.0) if self.dtype == "int8" else (-1.0, 1.0)
+
+        def spec(name: str, shape: Shape, layout: str) -> TensorSpec:
+            return TensorSpec(name, shape, self.dtype, layout_strides(shape, layout), values)
+
+        if self.direction == "fwd":
+            operands = spec("x", self.x_shape, self.in_layout), spec("w", self.w_shape, self.filter_layout)
+            if self.bias:
+                return (*operands, TensorSpec("bias", (self.out_channels,), self._out_dtype, values=values))
+            return operands
+        dy = spec("dy", self.y_shape, self.out_layout)
+        if self.direction == "bwd":
+            return dy, spec("w", self.w_shape, self.filter_layout)
+        if self.direction == "wrw":
+            return dy, spec("x", self.x_shape, self.in_layout)
+        return (dy,)
+
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        taps = math.prod(self.filter)
+        if self.direction == "fwd":
+            return (self._output("y", self.y_shape, self.out_layout, self.in_channels // self.groups * taps),)
+        if self.direction == "bias":
+            return (self._bias_gradient(),)
+        if self.direction == "bwd":
+            main = self._output("dx", self.x_shape, self.in_layout, self.out_channels // self.groups * taps)
+        else:
+            main = self._output("dw", self.w_shape, self.filter_layout, self.batch * self.positions)
+        return (main, self._bias_gradient()) if self.bias else (main,)
+
+    @property
+    def _out_dtype(self) -> str:
+        return "int32" if self.dtype == "int8" else self.dtype
+
+    def _output(self, name: str, shape: Shape, layout: str, reduction: int) -> TensorSpec:
+        strides = layout_strides(shape, layout)
+        return TensorSpec(
+            name, shape, self._out_dtype, strides, reduction=reduction, slack=_FAST_ALGORITHM_SLACK
+        )
+
+    def _bias_gradient(self) -> TensorSpec:
+        terms = self.batch * math.prod(self.out_size)
+        return TensorSpec("dbias", (self.out_channels,), self._out_dtype, reduction=terms)
+
+    def flops(self) -> int:
+        bias_adds = math.prod(self.y_shape) if self.bias else 0
+        if self.direction == "bias":
+            return bias_adds
+        return 2 * self.batch * self.positions * math.prod(self.w_shape) + bias_adds
+
+    def command(self) -> str:
+        # Only BOO can ask for the bias gradient alone.
+        driver = "iree-boo-driver" if self.direction == "bias" else "MIOpenDriver"
+        rank = len(self.size)
+        words = [f"{driver} {command_name(COMMANDS, self.dtype)} -n {self.batch} -c {self.in_channels}"]
+        words += self._axis_words("size", None)
+        words.append(f"-k {self.out_channels}")
+        for field, default in (("filter", None), ("padding", 0), ("stride", 1), ("dilation", 1)):
+            words += self._axis_words(field, default)
+        if self.transposed:
+            words += ["-m trans", *self._axis_words("output_padding", 0)]
+        if rank != 2:
+            words.append(f"--spatial_dim {rank}")
+        if self.groups != 1:
+            words.append(f"-g {self.groups}")
+        for flag, layout in (("-I", self.in_layout), ("-f", self.filter_layout), ("-O", self.out_layout)):
+            if layout != logical_layout(rank + 2):
+                words.append(f"{flag} {layout}")
+        if self.bias:
+            words.append("-b 1")
+        if self.tf32:
+            words.append("-M 0")
+        if self.vector_length != 1:
+            words.append(f"-Z 1 -L {self.vector_length}")
+        words += [f"--{flag} {cast}" for flag, cast in self.casts]
+        return " ".join([*words, f"-F {_FORW[self.direction]}"])
+
+    def _axis_words(self, field: str, default: int | None) -> list[str]:
+        pairs = zip(AXES[len(self.size)], getattr(self, field), strict=True)
+        return [f"{_SPELLINGS[field][axis]} {value}" for axis, value in pairs if value != default]

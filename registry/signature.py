@@ -1,0 +1,71 @@
+"""One op problem, as a frozen value."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import json
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields
+from typing import Any
+
+from registry.tensors import Shape, TensorSpec
+
+_encode = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Signature(ABC):
+    """Each op extends this with the fields that tell its problems apart, and with no others.
+
+    Fields hold numbers, text, None or tuples of those. Stored results are found by `key`, so a field's
+    name and default never change, and a new field comes with a default that means the old behaviour.
+    """
+
+    op: str
+    direction: str
+    dtype: str
+
+    @abstractmethod
+    def command(self) -> str:
+        """A line that parses back to exactly this signature, whichever dialect is the default."""
+
+    @abstractmethod
+    def inputs(self) -> tuple[TensorSpec, ...]:
+        """The arguments of an implementation, in order."""
+
+    @abstractmethod
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        """What an implementation returns, the main output first."""
+
+    @abstractmethod
+    def flops(self) -> int:
+        """Arithmetic operations of the textbook algorithm; a multiply-add is two."""
+
+    @property
+    def allows_tf32(self) -> bool:
+        """Whether the command itself permits float32 products to be computed in TF32."""
+        return False
+
+    @property
+    def output_shape(self) -> Shape:
+        return self.outputs()[0].shape
+
+    def bytes(self) -> int:
+        """Memory traffic if every input is read once and every output is written once."""
+        return sum(spec.bytes for spec in self.inputs() + self.outputs())
+
+    @property
+    def key(self) -> str:
+        """A stable digest. Fields at their default are left out, so that adding one changes no key."""
+        stated = {
+            name: value
+            for name, default in _defaults(type(self))
+            if (value := getattr(self, name)) != default
+        }
+        return hashlib.sha256(_encode([self.op, stated]).encode()).hexdigest()[:16]
+
+
+@functools.cache
+def _defaults(signature_type: Any) -> tuple[tuple[str, object], ...]:
+    return tuple((field.name, field.default) for field in fields(signature_type) if field.name != "op")

@@ -1,0 +1,16 @@
+"""A kind of device."""
+
+from dataclasses import dataclass
+
+TARGET_KINDS = ("cpu", "cuda", "rocm")
+
+
+@dataclass(frozen=True)
+class Target:
+    kind: str
+    """One of `TARGET_KINDS`."""
+    arch: str
+    """Such as `x86_64-avx512`, `sm_90` or `gfx942`."""
+
+    def __str__(self) -> str:
+        return f"{self.kind}:{self.arch}"

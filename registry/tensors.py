@@ -1,0 +1,121 @@
+"""Descriptions of an op's tensors, free of torch so that parsing and planning stay light."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from registry.errors import ParseError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Shape = tuple[int, ...]
+
+# Keys are the names of torch's dtypes.
+ITEM_BYTES = {
+    "bool": 1,
+    "uint8": 1,
+    "int8": 1,
+    "int16": 2,
+    "int32": 4,
+    "int64": 8,
+    "float8_e4m3fnuz": 1,
+    "float8_e5m2fnuz": 1,
+    "float16": 2,
+    "bfloat16": 2,
+    "float32": 4,
+    "float64": 8,
+}
+
+_LOGICAL_LAYOUTS = {3: "NCH", 4: "NCHW", 5: "NCDHW"}
+
+
+@dataclass(frozen=True, slots=True)
+class TensorSpec:
+    """One input or output: a logical shape, with the layout in its strides."""
+
+    name: str
+    shape: Shape
+    dtype: str
+    strides: Shape = ()
+    """In elements. Left out, the tensor is contiguous."""
+
+    values: tuple[float, float] = (-1.0, 1.0)
+    """Inputs: sampled uniformly from this range; for an integer dtype both ends are included."""
+    mutated: bool = False
+    """Inputs: the op may overwrite it. Its new value is checked by also being an output."""
+
+    reduction: int = 1
+    """Outputs: how many terms are accumulated into one element. The tolerance grows with its root."""
+    slack: float = 1.0
+    """Outputs: how far accepted algorithms amplify the accumulator's rounding, as Winograd's does."""
+    precision: str = ""
+    """Outputs: the dtype whose rounding bounds the accuracy, where that is coarser than `dtype`."""
+    any_layout: bool = False
+    """Outputs: the command does not ask for a layout, so strides are not checked."""
+
+    def __post_init__(self) -> None:
+        if not self.strides:
+            object.__setattr__(self, "strides", dense_strides(self.shape))
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def extent(self) -> int:
+        """Elements of storage that the strides span."""
+        if 0 in self.shape:
+            return 0
+        return 1 + sum((size - 1) * step for size, step in zip(self.shape, self.strides, strict=True))
+
+    @property
+    def bytes(self) -> int:
+        """Bytes that reading or writing the tensor once must move."""
+        return min(self.elements, self.extent) * ITEM_BYTES[self.dtype]
+
+    def has_strides(self, strides: Sequence[int]) -> bool:
+        """Whether these strides are this layout. A dimension of size 1 has no stride to speak of."""
+        pairs = zip(self.shape, self.strides, strides, strict=True)
+        return all(size == 1 or wanted == actual for size, wanted, actual in pairs)
+
+    def arrange(self, tensor: Tensor) -> Tensor:
+        """The tensor in this layout, copied only if it is in another."""
+        strides = tensor.stride()
+        if strides == self.strides or self.has_strides(strides):
+            return tensor
+        return tensor.new_empty_strided(self.shape, self.strides).copy_(tensor)
+
+
+def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> Shape:
+    """Strides of a packed tensor whose dimensions lie in memory in `order`, outermost first."""
+    strides = [0] * len(shape)
+    step = 1
+    for dimension in reversed(range(len(shape)) if order is None else order):
+        strides[dimension] = step
+        step *= shape[dimension]
+    return tuple(strides)
+
+
+def logical_layout(rank: int) -> str:
+    """The layout word of a contiguous tensor of rank 3 to 5."""
+    return _LOGICAL_LAYOUTS[rank]
+
+
+def checked_layout(layout: str | None, rank: int, flag: str) -> str:
+    """The layout word that a flag gave, or the contiguous one if it gave none."""
+    letters = logical_layout(rank)
+    if layout is None:
+        return letters
+    if sorted(layout) != sorted(letters):
+        raise ParseError(f"{flag} {layout} does not fit a tensor of rank {rank}; use an order of {letters}")
+    return layout
+
+
+def layout_strides(shape: Sequence[int], layout: str) -> Shape:
+    """Strides of a packed tensor in a layout such as NHWC."""
+    letters = logical_layout(len(shape))
+    return dense_strides(shape, [letters.index(letter) for letter in layout])

@@ -1,0 +1,27 @@
+"""Checks a case in this process, as a worker would."""
+
+import torch
+
+from farm.worker.checking import CheckedCall
+from farm.worker.kernel import Kernel
+from registry import Target, parse_command
+from registry.implementations import select
+
+CPU = Target("cpu", "test")
+
+
+def only_case(line):
+    (signature,) = parse_command(line)
+    return signature
+
+
+def built_in(signature):
+    return select(signature, CPU)[1]
+
+
+def check(signature, function=None, seed=0):
+    """The numerics figures of a function, by default the op's own. Raises Mismatch if it is wrong."""
+    checked = CheckedCall(signature, Kernel(function or built_in(signature)), torch.device("cpu"), seed)
+    checked.call()
+    checked.confirm(checked.call())
+    return checked.figures
