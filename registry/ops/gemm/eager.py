@@ -1,0 +1,120 @@
+"""Matrix products through PyTorch's own kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from registry.errors import Unsupported
+from registry.implementations import BUILT_IN_LEVEL, implementation
+from registry.ops.gemm.signature import Gemm
+from registry.target import Target
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@implementation("gemm", name="torch", level=BUILT_IN_LEVEL)
+def build(gemm: Gemm, target: Target) -> Callable[..., Tensor]:
+    _refuse_what_torch_lacks(gemm, target)
+    product = _product(gemm)
+    if gemm.direction == "bwd":
+        return lambda dy, b: product(dy, b.mT)
+    if gemm.direction == "wrw":
+        return lambda dy, a: product(a.mT, dy)
+    if not gemm.bias_dtype and not gemm.activation:
+        return (lambda a, b, c: product(a, b, c, gemm.beta)) if gemm.beta else (lambda a, b: product(a, b))
+
+    activate = _activation(gemm.activation)
+    bias_is_addend = gemm.bias_dtype == gemm.dtype and not gemm.beta and not gemm.out_dtype
+
+    def with_epilogue(a: Tensor, b: Tensor, *addends: Tensor) -> Tensor:
+        if bias_is_addend:
+            return activate(product(a, b, addends[0][:, None], 1.0))
+        y = product(a, b, addends[0], gemm.beta) if gemm.beta else product(a, b)
+        return activate(y.add_(addends[-1][:, None]) if gemm.bias_dtype else y)
+
+    arrange = gemm.outputs()[0].arrange
+    return lambda *inputs: arrange(with_epilogue(*inputs))
+
+
+def _activation(name: str) -> Callable[[Tensor], Tensor]:
+    import torch
+
+    activations: dict[str, Callable[[Tensor], Tensor]] = {
+        "": lambda y: y,
+        "relu": torch.relu_,
+        "swish": lambda y: torch.nn.functional.silu(y, inplace=True),
+        "gelu": lambda y: torch.nn.functional.gelu(y, approximate="tanh"),
+    }
+    return activations[name]
+
+
+def _product(gemm: Gemm) -> Callable[..., Tensor]:
+    """`(a, b[, c, beta])` to `alpha * a @ b + beta * c`, written straight into the output's layout."""
+    import torch
+
+    spec = gemm.outputs()[0]
+    row_major = _row_major_product(gemm)
+    if spec.has_strides(torch.empty(spec.shape, device="meta").stride()):
+        return row_major
+
+    def column_major(a: Tensor, b: Tensor, c: Tensor | None = None, beta: float = 0.0) -> Tensor:
+        if c is not None:
+            c = c[:, 0] if c.shape[-2:] == (gemm.m, 1) and c.dim() == 2 else c.mT  # a vector can be fused
+        return spec.arrange(row_major(b.mT, a.mT, c, beta).mT)
+
+    if spec.extent == spec.elements or gemm.out_dtype:
+        return column_major
+    accumulate = "addmm_" if gemm.batch == 1 else "baddbmm_"
+
+    def padded(a: Tensor, b: Tensor, c: Tensor | None = None, beta: float = 0.0) -> Tensor:
+        # A compiler may turn beta = 0 into a product with the uninitialised memory.
+        if torch.compiler.is_compiling():
+            return column_major(a, b, c, beta)
+        y = a.new_empty_strided(spec.shape, spec.strides)
+        return getattr(y if c is None else y.copy_(c), accumulate)(a, b, beta=beta, alpha=gemm.alpha)
+
+    return padded
+
+
+def _row_major_product(gemm: Gemm) -> Callable[..., Tensor]:
+    import torch
+
+    alpha = gemm.alpha
+    multiply: Any = torch.mm if gemm.batch == 1 else torch.bmm
+    multiply_add: Any = torch.addmm if gemm.batch == 1 else torch.baddbmm
+
+    def same_type(a: Tensor, b: Tensor, c: Tensor | None = None, beta: float = 0.0) -> Tensor:
+        if c is not None:
+            return multiply_add(c, a, b, beta=beta, alpha=alpha)
+        return multiply(a, b) if alpha == 1 else multiply_add(a.new_zeros(()), a, b, beta=0, alpha=alpha)
+
+    number = int if gemm.dtype == "int8" else float
+
+    def widening(a: Tensor, b: Tensor, c: Tensor | None = None, beta: float = 0.0) -> Tensor:
+        y = torch._int_mm(a, b) if gemm.dtype == "int8" else multiply(a, b, out_dtype=torch.float32)
+        y = y if alpha == 1 else y.mul_(number(alpha))
+        return y if c is None else y.add_(c, alpha=number(beta))
+
+    return widening if gemm.out_dtype else same_type
+
+
+def _refuse_what_torch_lacks(gemm: Gemm, target: Target) -> None:
+    out_dtype = gemm.out_dtype or gemm.dtype
+    if gemm.extras:
+        raise Unsupported(f"PyTorch has no matrix product with --{' '.join(gemm.extras[0]).rstrip()}")
+    if (gemm.dtype, out_dtype) == ("int8", "int32"):
+        if gemm.batch > 1 or gemm.bias_dtype or gemm.activation or gemm.alpha % 1 or gemm.beta % 1:
+            raise Unsupported("PyTorch's int8 product has no batch, epilogue, or fractional alpha or beta")
+        if target.kind != "cpu" and (gemm.n <= 16 or gemm.m % 8 or gemm.k % 8):
+            raise Unsupported(
+                "PyTorch's int8 product on a GPU needs n above 16, and m and k in multiples of 8"
+            )
+    elif gemm.dtype in ("float16", "bfloat16") and out_dtype == "float32":
+        if target.kind == "cpu":
+            raise Unsupported(f"PyTorch multiplies {gemm.dtype} into float32 only on a GPU")
+    elif gemm.out_dtype or gemm.dtype not in ("float16", "bfloat16", "float32", "float64"):
+        raise Unsupported(f"PyTorch has no unscaled matrix product from {gemm.dtype} to {out_dtype}")
+    if gemm.bias_dtype.startswith(("float8", "int")):
+        raise Unsupported(f"PyTorch has no matrix product with a {gemm.bias_dtype} bias")
