@@ -16,8 +16,8 @@ class RegistryError(Exception):
     """An op or implementation is declared wrongly."""
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
+def suggestion(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """A clause that offers the known word nearest to a mistyped one, or nothing if none is near."""
     by_folded = {candidate.lower(): candidate for candidate in known}
-    nearest = difflib.get_close_matches(word.lower()[:80], by_folded, n=1)
+    nearest = difflib.get_close_matches(word.lower()[:80], by_folded, n=1, cutoff=cutoff)
     return f"; did you mean {by_folded[nearest[0]]}?" if nearest else ""

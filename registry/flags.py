@@ -79,11 +79,18 @@ def steering(*spellings: str) -> tuple[Flag, ...]:
     return tuple(Flag(*spelling.rpartition(" ")[::2], convert=str) for spelling in spellings)
 
 
+def _time(text: str) -> str:
+    """Look-alike drivers give the data type with -t, and ignoring that would run another problem."""
+    if text[:1].isalpha():
+        raise ParseError("expected 0 or 1; the data type is part of the command name, as in convfp16")
+    return text
+
+
 class FlagTable:
     """The flags of one op, with the steering flags that every MIOpenDriver command has."""
 
     def __init__(self, *flags: Flag) -> None:
-        self.flags = (*flags, *steering("t time", "V verify", "i iter", "w wall"))
+        self.flags = (*flags, Flag("t", "time", None, _time), *steering("V verify", "i iter", "w wall"))
         self.defaults = {flag.name: flag.default for flag in self.flags}
         self._by_spelling: dict[str, Flag] = {}
         for flag in self.flags:

@@ -4,8 +4,10 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from registry.catalog import commands, op_for_command
-from registry.errors import ParseError, suggestion
+from registry.catalog import op_for_command
+from registry.dialects.names import unknown_command
+from registry.dialects.sizes import check_size
+from registry.errors import ParseError
 from registry.op import Command
 from registry.signature import Signature
 
@@ -26,11 +28,14 @@ def read_tokens(tokens: Sequence[str], dialect: str = "miopen", *, logged: bool 
     name, arguments = tokens[0], tokens[1:]
     op = op_for_command(name)
     if op is None:
-        raise ParseError(f"unknown command {name[:40]}{suggestion(name, commands())}")
+        raise ParseError(unknown_command(name))
     given = op.flags.read(arguments, abbreviations=dialect == "boo") if op.flags else {}
     defaults = op.flags.defaults if op.flags else {}
     command = Command(name, op.commands.get(name, ""), dialect, logged, arguments, given, defaults)
-    return Reading(tuple(op.parse(command)), command.warnings)
+    signatures = tuple(op.parse(command))
+    for signature in signatures:
+        check_size(signature)
+    return Reading(signatures, command.warnings)
 
 
 def parse_command(line: str, dialect: str = "miopen") -> tuple[Signature, ...]:

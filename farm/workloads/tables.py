@@ -1,0 +1,54 @@
+"""CSV, TSV and markdown tables whose header row names a column of commands."""
+
+import csv
+import re
+from dataclasses import dataclass
+
+_COMMAND_TITLE = re.compile(
+    r"(?:\w+[ _])?(?:commands?|cmds?|arguments|args|driver|configs?)(?:[ _]?line)?", re.IGNORECASE
+)
+_COUNT_TITLE = re.compile(
+    r"(?:(?:call|num|no\.?|number|#)[ _]?(?:of )?)?(?:counts?|calls|occurrences|freq(?:uency)?|repeats)",
+    re.IGNORECASE,
+)
+_HINTS = ("command", "cmd", "arg", "driver", "config")
+_MAX_HEADER = 2_000
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    delimiter: str
+    width: int
+    count_column: int | None
+
+    def row(self, text: str) -> tuple[list[str], str] | None:
+        """The cells of a line and the text of its count, or None if it is not a row of this table."""
+        if self.delimiter not in text:
+            return None
+        cells = _cells(text, self.delimiter)
+        if self.delimiter == "\t":  # empty cells at the end were stripped with the line's blanks
+            cells += [""] * (self.width - len(cells))
+        if len(cells) != self.width:
+            return None
+        return cells, "1" if self.count_column is None else cells[self.count_column] or "1"
+
+
+def table_under(header: str) -> Table | None:
+    """The table that this line is the header of, if it is one."""
+    if len(header) > _MAX_HEADER:
+        return None
+    for delimiter in "\t|;,":
+        if delimiter in header and any(map(header.lower().__contains__, _HINTS)):
+            titles = [cell.strip("*`") for cell in _cells(header, delimiter)]
+            if len(titles) > 1 and any(map(_COMMAND_TITLE.fullmatch, titles)):
+                counts = (index for index, title in enumerate(titles) if _COUNT_TITLE.fullmatch(title))
+                return Table(delimiter, len(titles), next(counts, None))
+    return None
+
+
+def _cells(text: str, delimiter: str) -> list[str]:
+    try:
+        cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error:
+        cells = text.split(delimiter)
+    return [cell.strip() for cell in cells]

@@ -1,0 +1,29 @@
+"""The flags of iree-boo-driver itself, which may stand anywhere and only steer."""
+
+from collections.abc import Sequence
+
+from registry.errors import ParseError
+
+_SWITCHES = {
+    "--verbose",
+    "--no-verbose",
+    "--verify-numerics",
+    "--numerics-verbose",
+    "--skip-structured-tests",
+}
+_WITH_VALUE = {"--backend", "--csv", "--commands-file", "--gpu-id", "--cache-dir", "--splat-input-value"}
+_TIMING = {"-t", "--time", "--iter"}
+
+
+def without_driver_flags(tokens: Sequence[str]) -> list[str]:
+    kept: list[str] = []
+    remaining = iter(tokens)
+    for token in remaining:
+        if token in _SWITCHES:
+            continue
+        name, equals, _ = token.partition("=")
+        if name not in _WITH_VALUE and name not in _TIMING and not name.startswith("--numerics-"):
+            kept.append(token)
+        elif not equals and next(remaining, "-").startswith("-") and name != "--splat-input-value":
+            raise ParseError(f"{name[:40]} has no value; is the line cut short?")
+    return kept
