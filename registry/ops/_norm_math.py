@@ -1,0 +1,54 @@
+"""The formulas that every normalization shares, and inputs on which their mistakes show."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from registry.tensors import Shape
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+DEFAULT_EPS = 1e-5
+
+# Weights stay clear of zero, where they would hide the element that they scale.
+WEIGHT_VALUES = (0.5, 1.5)
+
+
+def moments(x: Tensor, dims: Shape) -> tuple[Tensor, Tensor]:
+    """The mean and the biased variance over `dims`, which are kept."""
+    mean = x.mean(dims, keepdim=True)
+    return mean, (x - mean).square_().mean(dims, keepdim=True)
+
+
+def statistics(x: Tensor, dims: Shape, eps: float) -> tuple[Tensor, Tensor]:
+    """The mean and the inverse deviation over `dims`, which are kept."""
+    mean, variance = moments(x, dims)
+    return mean, (variance + eps).rsqrt()
+
+
+def input_gradient(weighted_dy: Tensor, normalized: Tensor, rstd: Tensor, dims: Shape) -> Tensor:
+    slope = (weighted_dy * normalized).mean(dims, keepdim=True)
+    return (weighted_dy - weighted_dy.mean(dims, keepdim=True)).sub_(normalized * slope).mul_(rstd)
+
+
+def vary_groups(x: Tensor, dims: Shape, eps: float, dy: Tensor | None = None) -> None:
+    """Gives each group of uniform values its own mean and spread, in place.
+
+    Large uniform groups all have the same statistics, so a wrong axis or a skipped mean would pass in
+    16 bits. The variance becomes 3 to 27 times eps, so that eps matters too. `dy` gets a mean and a part
+    that follows `x`: without them the two correction terms of the gradient vanish as groups grow.
+    """
+    import torch
+
+    phase = x.sum(dims, keepdim=True, dtype=torch.float32) * 100
+
+    def wave(frequency: int) -> Tensor:
+        return (phase * frequency).sin()
+
+    if dy is not None:
+        dy.addcmul_(x, 0.75 * wave(5)).add_(0.5 * wave(7))
+    # A lower unit would leave float16 few normal numbers, and a higher one would overflow it.
+    unit = math.sqrt(min(max(eps, 1e-6), 1.0))
+    x.add_(0.4 + 0.6 * wave(2)).mul_(unit * (6 + 3 * wave(3)))

@@ -1,0 +1,166 @@
+"""Batch normalization through the kernels that `F.batch_norm` and its backward use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from registry.errors import Unsupported
+from registry.implementations import BUILT_IN_LEVEL, implementation
+from registry.ops.batchnorm.activation import ACTIVATIONS
+from registry.ops.batchnorm.signature import EPS, MOMENTUM, BatchNorm
+from registry.target import Target
+from registry.tensors import TensorSpec, logical_layout
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+# ATen's numbers for its own kernels, cuDNN's and MIOpen's.
+_NATIVE, _CUDNN, _MIOPEN = range(3)
+
+
+@implementation("batchnorm", name="torch", level=BUILT_IN_LEVEL)
+def build(norm: BatchNorm, target: Target) -> Callable[..., Any]:
+    if norm.count == 1 and norm.uses_batch_statistics:
+        raise Unsupported("PyTorch needs more than one value per statistic; use a batch of 2 or more")
+    kernel = (_backward if norm.direction == "bwd" else _forward)(norm, target)
+    names, specs = [spec.name for spec in norm.inputs()], norm.outputs()
+    spatial, alpha, beta = norm.spatial, norm.alpha, norm.beta
+    order = _memory_order(norm)
+
+    def batch_norm(*inputs: Tensor) -> tuple[Tensor, ...]:
+        tensors = inputs if spatial else [_as_channels(tensor, order) for tensor in inputs]
+        given = dict(zip(names, tensors, strict=True))
+        old = given.pop("old", None)
+        main, *extras = kernel(**given)
+        if alpha != 1:
+            main = main * alpha
+        if old is not None:
+            main = main.add(old, alpha=beta)
+        if spatial:
+            return (specs[0].arrange(main), *extras)
+        return tuple(_from_channels(each, spec) for each, spec in zip((main, *extras), specs, strict=True))
+
+    return batch_norm
+
+
+def _memory_order(norm: BatchNorm) -> list[int]:
+    """The dimensions of one image, counted from the end, as they lie in memory."""
+    letters = logical_layout(len(norm.shape))
+    return [letters.index(letter) - len(letters) for letter in norm.layout[1:]]
+
+
+def _as_channels(tensor: Tensor, order: list[int]) -> Tensor:
+    """A view in which every activation is a channel, so that no layout costs a copy."""
+    batch = [0] if tensor.dim() > len(order) else []
+    return tensor.permute(*batch, *order).flatten(len(batch))
+
+
+def _from_channels(tensor: Tensor, spec: TensorSpec) -> Tensor:
+    return tensor.contiguous().as_strided(spec.shape, spec.strides)
+
+
+def _library(norm: BatchNorm, target: Target) -> tuple[int, int]:
+    """Whose kernel trains this problem in PyTorch, and the bytes it reserves for the backward pass.
+
+    The rule depends on dtype, layout, sizes, versions and the environment, so one trial call asks it.
+    """
+    import torch
+
+    if target.kind == "cpu":
+        return _NATIVE, 0
+    spec = norm.outputs()[0]
+    x = torch.empty_strided(spec.shape, spec.strides, dtype=getattr(torch, spec.dtype), device="cuda")
+    x = x if norm.spatial else _as_channels(x, _memory_order(norm))
+    ones = x.new_ones(x.shape[1], dtype=torch.float32)
+    *_, reserve, library = torch.ops.aten._batch_norm_impl_index(
+        x, ones, ones, None, None, True, MOMENTUM, EPS, torch.backends.cudnn.enabled
+    )
+    return library, reserve.numel()
+
+
+def _forward(norm: BatchNorm, target: Target) -> Callable[..., tuple[Tensor, ...]]:
+    import torch
+
+    training, saved, updates = (
+        norm.uses_batch_statistics,
+        norm.saved,
+        norm.direction == "fwd" and norm.running,
+    )
+    activation, parameters = ACTIVATIONS.get(norm.activation), norm.activation_parameters
+    vendor_kernels = torch.backends.cudnn.enabled
+    # torch.batch_norm picks among these by itself, but drops the statistics that they return.
+    kernels: dict[int, Callable[..., Any]] = {
+        _NATIVE: torch.native_batch_norm,
+        _CUDNN: torch.cudnn_batch_norm,
+        _MIOPEN: torch.miopen_batch_norm,
+    }
+    with_statistics = kernels[_library(norm, target)[0] if saved else _NATIVE]
+
+    def forward(
+        x: Tensor,
+        scale: Tensor,
+        bias: Tensor,
+        running_mean: Tensor | None = None,
+        running_var: Tensor | None = None,
+        running_rstd: Tensor | None = None,
+    ) -> tuple[Tensor, ...]:
+        if running_rstd is not None:
+            running_var = running_rstd.pow(-2) - EPS
+        arguments = (x, scale.float(), bias.float(), running_mean, running_var, training, MOMENTUM, EPS)
+        if saved:
+            y, *extras = with_statistics(*arguments)[:3]
+        else:
+            y, extras = torch.batch_norm(*arguments, vendor_kernels), []
+        if activation:
+            y = activation.value(y, *parameters)
+        return (y, *extras, running_mean, running_var) if updates else (y, *extras)
+
+    return forward
+
+
+def _backward(norm: BatchNorm, target: Target) -> Callable[..., tuple[Tensor, ...]]:
+    import torch
+
+    aten = torch.ops.aten
+    activation, parameters = ACTIVATIONS.get(norm.activation), norm.activation_parameters
+    library, reserved_bytes = _library(norm, target)
+    if reserved_bytes:
+        library = _NATIVE  # cuDNN would read a buffer that only its own forward pass can fill
+
+    def backward(
+        dy: Tensor,
+        x: Tensor,
+        scale: Tensor,
+        bias: Tensor | None = None,
+        mean: Tensor | None = None,
+        rstd: Tensor | None = None,
+    ) -> tuple[Tensor, ...]:
+        scale = scale.float()
+        if mean is None or rstd is None:
+            mean, rstd = _statistics(x, scale)
+        if activation and bias is not None:
+            y = torch.batch_norm(x, scale, bias.float(), mean, rstd.pow(-2) - EPS, False, 0.0, EPS, True)
+            dy = dy * activation.slope(y, *parameters)
+        operands = (scale, None, None, mean, rstd)
+        if library == _CUDNN:
+            reserve = x.new_empty(0, dtype=torch.uint8)
+            return aten.cudnn_batch_norm_backward.default(x, dy, *operands, EPS, reserve)
+        if library == _MIOPEN:
+            return aten.miopen_batch_norm_backward.default(x, dy, *operands, EPS)
+        return aten.native_batch_norm_backward.default(dy, x, *operands, True, EPS, (True, True, True))
+
+    return backward
+
+
+def _statistics(x: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
+    """The float32 mean and inverse deviation of each channel, without normalizing anything."""
+    import torch
+
+    if torch.compiler.is_compiling():  # the fused op cannot be traced
+        variance, mean = torch.var_mean(x.float(), (0, *range(2, x.dim())), correction=0)
+    else:
+        # On a CPU the results take the dtype of the running statistics, so it needs some.
+        unused = scale.new_zeros((2, len(scale)))
+        mean, variance = torch.batch_norm_update_stats(x, unused[0], unused[1], MOMENTUM)
+    return mean, (variance + EPS).rsqrt()
