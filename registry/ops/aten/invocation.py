@@ -1,0 +1,64 @@
+"""Turns an overload and its arguments into a function of the input tensors."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from registry.errors import Unsupported
+from registry.ops.aten.families import Arguments
+from registry.ops.aten.notation import Operand, operands_of
+from registry.ops.aten.schemas import MEMORY_FORMATS, SCALAR_TYPES, Overload, Parameter
+
+# A trace shows the 2.5 of `x * 2.5` as a tensor without dimensions, and does not record its value.
+_TAKES_NUMBERS = ("add", "sub", "mul", "div", "floor_divide", "true_divide")
+_STAND_INS = {"float64": 1.5, "int64": 2}
+
+
+def with_numbers(overload: Overload, arguments: Arguments) -> Arguments:
+    """The arguments, with a Python number in the place of one that torch had wrapped in a tensor."""
+    other = arguments.get("other")
+    wrapped = overload.name in _TAKES_NUMBERS and isinstance(other, Operand) and not other.shape
+    if wrapped and other and other.dtype in _STAND_INS:
+        return {**arguments, "other": _STAND_INS[other.dtype]}
+    return arguments
+
+
+def invocation(
+    overload: Overload, arguments: Arguments, kept: Sequence[int] | None, updated: Sequence[int] = ()
+) -> Callable[..., Any]:
+    """A function that returns the `kept` outputs (None for all), and then the `updated` inputs."""
+    template, slots, names, count = [], [], [], 0
+    for position, parameter in enumerate(overload.parameters):
+        value = arguments[parameter.name]
+        if tensors := operands_of(value):
+            slots.append((position, count, 0 if isinstance(value, Operand) else count + len(tensors)))
+            count += len(tensors)
+        template.append(None if tensors else _torch_value(parameter, value))
+        names += [parameter.name] * parameter.keyword_only
+    function, split, label = overload.function, len(template) - len(names), f"aten::{overload.name}"
+    single = len(function._schema.returns) == 1
+
+    def call(*inputs: Any) -> Any:
+        values: list[Any] = list(template)
+        for position, start, stop in slots:
+            values[position] = list(inputs[start:stop]) if stop else inputs[start]
+        try:
+            if names:
+                result = function(*values[:split], **dict(zip(names, values[split:], strict=True)))
+            else:
+                result = function(*values)
+        except NotImplementedError as error:
+            raise Unsupported(f"{label}: {str(error).splitlines()[0][:200]}") from None
+        if kept is None or (single and not updated):
+            return result
+        outputs = [result] if single else [result[index] for index in kept]
+        outputs += [inputs[index] for index in updated]
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    return call
+
+
+def _torch_value(parameter: Parameter, value: Any) -> Any:
+    import torch
+
+    names = {"ScalarType": SCALAR_TYPES, "MemoryFormat": MEMORY_FORMATS}.get(parameter.kind)
+    return getattr(torch, names[value]) if names and value is not None else value

@@ -1,0 +1,82 @@
+"""Makes random inputs valid: what a forward pass would have saved, and values clear of an op's steps."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from registry.ops.aten import attention
+from registry.ops.aten.families import Arguments
+from registry.ops.aten.signature import Aten
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_STEPPED = re.compile(
+    r"eq|ne|[lg][te]|(greater|less)(_equal)?|not_equal|floor_divide|remainder|fmod|round|threshold"
+    r"|(threshold|hardtanh|hardswish|hardsigmoid|softshrink)_backward|hardshrink(_backward)?"
+)
+_STEPS_PER_UNIT = 16
+_EPSILON = 1e-5
+
+
+def prepare(case: Aten, *inputs: Tensor) -> None:
+    name, arguments = case.analysis.overload.name, case.analysis.named(inputs)
+    if attention.is_attention(case.analysis.overload):
+        _attention(arguments)
+    elif name.endswith("norm_backward"):
+        _statistics(arguments)
+    elif name.endswith("softmax_backward_data"):
+        logits = arguments["output"].double() * 4
+        normalise = logits.log_softmax if "log_" in name else logits.softmax
+        _store(arguments["output"], normalise(arguments["dim"]))
+    elif "max_pool" in name and name.endswith("_backward"):
+        _store(arguments["indices"], _pooled_indices(name, arguments))
+    elif _STEPPED.fullmatch(name) or arguments.get("rounding_mode"):
+        # Next to a step, rounding decides the side. On odd multiples of 1/32 no format rounds, round
+        # thresholds are never met, and two tensors are sometimes equal.
+        for spec, tensor in zip(case.inputs(), inputs, strict=True):
+            if tensor.is_floating_point() and not spec.name.startswith("grad"):
+                _store(tensor, ((tensor.double() * _STEPS_PER_UNIT).floor() + 0.5) / _STEPS_PER_UNIT)
+
+
+def _store(tensor: Tensor, values: Tensor) -> None:
+    """Copies values in, once for each element that broadcasting repeats."""
+    once = tuple(slice(None) if stride else slice(1) for stride in tensor.stride())
+    tensor[once].copy_(values.reshape(tensor.shape)[once])
+
+
+def _attention(arguments: Arguments) -> None:
+    mask = attention.mask_of(arguments)
+    if mask is not None and not mask.is_floating_point():
+        mask[..., 0].fill_(True)  # kernels disagree on a query that may attend to nothing
+    if "logsumexp" in arguments:
+        out, logsumexp = attention.forward(arguments)
+        _store(arguments["out"], out)
+        _store(arguments["logsumexp"][:, :, : out.shape[2]], logsumexp)  # one kernel pads the length
+
+
+def _statistics(arguments: Arguments) -> None:
+    x = arguments["input"].double()
+    if "save_mean" in arguments:
+        rows = x.transpose(0, 1).flatten(1)
+        mean, rstd = arguments["save_mean"], arguments["save_invstd"]
+    else:
+        mean, rstd = arguments.get("mean"), arguments["rstd"]
+        rows = x.reshape(rstd.numel(), -1)
+    if mean is not None:
+        _store(mean, rows.mean(1))
+        rows = rows - rows.mean(1, keepdim=True)
+    if rstd is not None:
+        _store(rstd, (rows.square().mean(1) + arguments.get("eps", _EPSILON)).rsqrt())
+
+
+def _pooled_indices(name: str, arguments: Arguments) -> Tensor:
+    import torch
+
+    forward, x = getattr(torch.ops.aten, name.removesuffix("_backward")), arguments["self"].float()
+    if name.startswith("adaptive"):
+        return forward(x, arguments["indices"].shape[-3 if "3d" in name else -2 :])[1]
+    return forward(
+        x, *(arguments[each] for each in ("kernel_size", "stride", "padding", "dilation", "ceil_mode"))
+    )[1]

@@ -1,0 +1,253 @@
+"""Which ATen overloads a line may call, and how its values bind to their parameters."""
+
+import functools
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from registry.errors import ParseError, suggestion
+from registry.ops.aten import families
+from registry.ops.aten.families import Family
+from registry.ops.aten.notation import Operand, Unrecorded, operands_of
+
+# c10's numbering, which traces use and serialised models depend on.
+SCALAR_TYPES = dict(enumerate(("uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")))
+SCALAR_TYPES |= {11: "bool", 15: "bfloat16"}
+MEMORY_FORMATS = dict(
+    enumerate(("contiguous_format", "preserve_format", "channels_last", "channels_last_3d"))
+)
+
+# The random state and ragged offsets of fused attention, which dense calls without dropout never read.
+UNREAD = ("cum_seq_q", "cum_seq_k", "philox_seed", "philox_offset")
+
+_NAME = re.compile(r"aten::(\w{1,80})(?:\.(\w{1,40}))?", re.ASCII)
+_REFUSED_TAGS = {
+    "nondeterministic_seeded": "is random",
+    "dynamic_output_shape": "has an output shape that depends on its inputs' values",
+    "data_dependent_output": "returns a value and not a tensor",
+}
+_REFUSED_NAMES = {
+    r"(new_)?empty.*": "returns uninitialised memory",
+    r"_unsafe_view|unsafe_(split|chunk).*": "is only a view",
+    r"(new_)?(zeros|ones|full)(_like)?|fill|zero|copy": "only fills or copies into memory",
+    r"nextafter|frexp": "works on the bits of one format, so float64 is no reference for it",
+    r".*(index|scatter|unpool|embedding_bag).*|take.*|put": "takes indices that farm cannot generate validly",
+}
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    kind: str
+    """The schema's type without `Optional`, such as `Tensor`, `List[int]`, `number` or `ScalarType`."""
+    optional: bool
+    required: bool
+    default: Any
+    length: int | None
+    """The length to which a single number is repeated."""
+    keyword_only: bool
+
+
+@dataclass(frozen=True)
+class Overload:
+    function: Any
+    name: str
+    """Without `aten::`."""
+    parameters: tuple[Parameter, ...]
+    family: Family
+
+
+def split_name(op: str) -> tuple[str, str | None]:
+    if not (match := _NAME.fullmatch(op)):
+        raise ParseError(f"{op[:40]!r} is not an op's name, such as aten::mm")
+    return match[1], match[2]
+
+
+def dispatched(name: str) -> list[Any]:
+    """An op's overloads. TorchScript's builtins, such as aten::save, are not in the dispatcher."""
+    import torch
+
+    schemas = torch._C._jit_get_schemas_for_operator(f"aten::{name}")
+    return [
+        getattr(getattr(torch.ops.aten, name), schema.overload_name or "default")
+        for schema in schemas
+        if torch._C._dispatch_has_kernel(f"aten::{name}.{schema.overload_name}".rstrip("."))
+    ]
+
+
+def parameters_of(function: Any) -> tuple[Parameter, ...]:
+    def parameter(argument: Any) -> Parameter:
+        kind = str(argument.real_type).replace("SymInt", "int").replace("SymBool", "bool")
+        optional = kind.startswith("Optional[") or argument.name in (*UNREAD, "attn_bias")
+        kind = kind[9:-1] if kind.startswith("Optional[") else kind
+        required = not (optional or argument.has_default_value())
+        default = argument.default_value
+        return Parameter(argument.name, kind, optional, required, default, argument.N, argument.kwarg_only)
+
+    return tuple(map(parameter, function._schema.arguments))
+
+
+@functools.lru_cache(maxsize=4096)
+def overloads(name: str) -> tuple[Overload, ...]:
+    """The overloads that a line may call, in an order that no torch version changes."""
+    import torch
+
+    functions = dispatched(name)
+    if not functions:
+        known = {
+            each[6:].partition(".")[0] for each in torch._C._dispatch_get_all_op_names() if "aten::" in each
+        }
+        raise ParseError(f"aten::{name} is not a tensor op{suggestion(name, known)}")
+    functions.sort(
+        key=lambda each: (each._schema.is_mutable, len(each._schema.arguments), each._overloadname)
+    )
+    verdicts = [_family_or_refusal(name, function) for function in functions]
+    allowed = tuple(
+        Overload(function, name, parameters_of(function), verdict)
+        for function, verdict in zip(functions, verdicts, strict=True)
+        if isinstance(verdict, Family)
+    )
+    if not allowed:
+        raise ParseError(f"aten::{name} {verdicts[0]}")
+    return allowed
+
+
+def _family_or_refusal(name: str, function: Any) -> Family | str:
+    """The allow rule: a pure function of tensors, which is elementwise, a reduction or in a known family."""
+    schema, tags = function._schema, {tag.name for tag in function.tags}
+    family = families.listed_family(name)
+    if family in (families.ATTENTION, families.ATTENTION_BACKWARD):
+        tags.discard("nondeterministic_seeded")  # only through dropout, which is refused by its value
+    for tag, cause in _REFUSED_TAGS.items():
+        if tag in tags:
+            return cause
+    if schema.is_mutable:
+        return "changes its arguments" + (f"; use aten::{name[:-1]}" if name.endswith("_") else "")
+    if any(each.alias_info for each in (*schema.arguments, *schema.returns)):
+        return "is only a view"
+    if not schema.returns or str(schema.returns[0].type) != "Tensor":
+        return "does not return a tensor"
+    if family:
+        return family
+    for pattern, cause in _REFUSED_NAMES.items():
+        if re.fullmatch(pattern, name):
+            return cause
+    if not any("Tensor" in str(each.type) for each in schema.arguments):
+        return "takes no tensor"
+    siblings = {tag.name for each in dispatched(name) for tag in each.tags}
+    for group in (tags, siblings):  # torch leaves some overloads of a tagged op untagged
+        if "reduction" in group:
+            return families.REDUCTION
+        if "pointwise" in group:
+            return families.ELEMENTWISE
+    return "is not among the ops for which farm can generate valid inputs"
+
+
+def bind_positions(op: str, values: Sequence[Any]) -> dict[str, Any]:
+    """Values by parameter name, for the overload that they fit. Trailing defaults may be left out."""
+    name, chosen = split_name(op)
+    candidates = [each for each in overloads(name) if chosen in (None, each.function._overloadname)]
+    if not candidates:
+        raise ParseError(f"aten::{name} has no functional overload named {chosen}")
+    problems = []
+    for overload in sorted(candidates, key=lambda each: _distance(each, len(values))):
+        if len(values) > len(overload.parameters):
+            problem = f"takes at most {len(overload.parameters)} arguments, not {len(values)}"
+        else:
+            named = {each.name: value for each, value in zip(overload.parameters, values, strict=False)}
+            if not (problem := _misfit(overload, named)):
+                return named
+        problems.append(f"aten::{name} {problem}; its form is {overload.function._schema}")
+    raise ParseError(problems[0])
+
+
+def _distance(overload: Overload, count: int) -> tuple[bool, int, int]:
+    # A `number` takes anything, so overloads with stricter types are asked first.
+    loose = sum(each.kind == "number" for each in overload.parameters)
+    return len(overload.parameters) < count, abs(len(overload.parameters) - count), loose
+
+
+def bind_names(name: str, named: Mapping[str, Any]) -> tuple[Overload, dict[str, Any]]:
+    """The first overload that takes these arguments, and all its arguments in their canonical form."""
+    problems = []
+    for overload in overloads(name):
+        if not (problem := _misfit(overload, named)):
+            return overload, canonical(overload, named)
+        problems.append(problem)
+    raise ParseError(f"aten::{name} {problems[0]}")
+
+
+def _misfit(overload: Overload, named: Mapping[str, Any]) -> str:
+    if unknown := named.keys() - {each.name for each in overload.parameters}:
+        return f"has no argument {min(unknown)}"
+    for parameter in overload.parameters:
+        value = named.get(parameter.name, Unrecorded)
+        if value is Unrecorded or value is None:
+            if parameter.required or (value is None and not parameter.optional):
+                return f"needs a value for {parameter.name}"
+        elif not _fits(parameter, value):
+            return f"needs {parameter.name} to be of type {parameter.kind}"
+    return ""
+
+
+def _fits(parameter: Parameter, value: Any) -> bool:
+    kind = parameter.kind
+    if kind in ("Tensor", "List[Tensor]"):
+        return type(value) is (Operand if kind == "Tensor" else tuple)
+    if kind in ("ScalarType", "MemoryFormat", "Layout"):
+        codes = {"ScalarType": SCALAR_TYPES, "MemoryFormat": MEMORY_FORMATS, "Layout": {0: "strided"}}[kind]
+        return type(value) is int and value in codes
+    items = [value]
+    if kind.startswith("List["):
+        if not isinstance(value, list) and not parameter.length:
+            return False
+        kind, items = kind[5:-1], value if isinstance(value, list) else items
+    types = {
+        "int": (int,),
+        "float": (int, float),
+        "bool": (bool,),
+        "number": (int, float, bool),
+        "str": (str,),
+    }
+    return all(type(item) in types.get(kind, ()) for item in items)
+
+
+def canonical(overload: Overload, named: Mapping[str, Any]) -> dict[str, Any]:
+    """Every argument, defaults included, in the one spelling that keys use."""
+    tensors = [each for parameter in overload.parameters for each in operands_of(named.get(parameter.name))]
+    arguments = {}
+    for parameter in overload.parameters:
+        value = named.get(parameter.name, Unrecorded)
+        value = parameter.default if value is Unrecorded else value
+        arguments[parameter.name] = respelled(overload, parameter, value, tensors)
+    return arguments
+
+
+def respelled(overload: Overload, parameter: Parameter, value: Any, tensors: Sequence[Operand]) -> Any:
+    kind = parameter.kind
+    if value is None or kind == "Layout" or parameter.name == "pin_memory":
+        return None
+    if parameter.name in UNREAD and isinstance(value, Operand):
+        return value._replace(dtype="int64") if value.elements else None
+    if parameter.name == "non_blocking":
+        return False
+    if kind == "MemoryFormat" and MEMORY_FORMATS[value] == "preserve_format":
+        return None
+    if kind == "float":
+        return value + 0.0
+    if kind == "number" and all(each.floating or each.dtype == "bool" for each in tensors):
+        whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
+        return int(value) if whole and tensors and tensors[0].floating else value
+    if kind in ("List[int]", "List[float]", "List[bool]"):
+        value = value if isinstance(value, list) else [value]
+        value = value * parameter.length if len(value) == 1 and parameter.length else value
+        value = [float(item) for item in value] if kind == "List[float]" else value
+    if parameter.name == "dim" and tensors and overload.name not in ("stack", "cosine_similarity"):
+        rank = len(tensors[0].shape)
+
+        def from_front(dim: int) -> int:
+            return dim + rank if -rank <= dim < 0 else dim
+
+        return sorted(map(from_front, value)) if isinstance(value, list) else from_front(value)
+    return value

@@ -1,0 +1,66 @@
+"""One call of an ATen op."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from registry.ops.aten.analysis import Analysis, analyse
+from registry.ops.aten.families import Arguments, tensors_in
+from registry.ops.aten.notation import constant, operands_of, write_lists
+from registry.ops.aten.schemas import Overload, bind_names, respelled
+from registry.signature import Signature
+from registry.tensors import TensorSpec
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Aten(Signature):
+    """An implementation takes the tensor arguments in the schema's order, with lists of them spread out."""
+
+    arguments: tuple[tuple[str, Any], ...]
+    """Those not at their default, sorted by name, so that a new parameter in torch changes no key.
+
+    Constants are held as text, in which 1, 1.0 and True differ.
+    """
+
+    def bound(self) -> tuple[Overload, Arguments]:
+        named = {name: constant(value) if isinstance(value, str) else value for name, value in self.arguments}
+        return bind_names(self.op.removeprefix("aten::"), named)
+
+    @property
+    def analysis(self) -> Analysis:
+        return _analysis(self)
+
+    def command(self) -> str:
+        return f"{self.op} {write_lists(list(self.bound()[1].values()))}"
+
+    def inputs(self) -> tuple[TensorSpec, ...]:
+        return self.analysis.inputs
+
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        return self.analysis.outputs
+
+    def flops(self) -> int:
+        return self.analysis.flops
+
+
+@functools.lru_cache(maxsize=16_384)
+def _analysis(case: Aten) -> Analysis:
+    return analyse(*case.bound())
+
+
+def aten_case(name: str, named: Mapping[str, Any]) -> Aten:
+    """The case of an op (without `aten::`) with these arguments. Raises `ParseError` if it cannot run."""
+    overload, arguments = bind_names(name, named)
+    tensors = tensors_in(arguments)
+    stated = {
+        parameter.name: value if operands_of(value) else str(value)
+        for parameter in overload.parameters
+        if str(value := arguments[parameter.name])
+        != str(respelled(overload, parameter, parameter.default, tensors))
+    }
+    main = [each for each in tensors if each.floating and each.shape] or tensors
+    dtype = main[0].dtype if main else ""
+    case = Aten(op=f"aten::{name}", direction="fwd", dtype=dtype, arguments=tuple(sorted(stated.items())))
+    _analysis(case)
+    return case
