@@ -1,6 +1,48 @@
 """Small pieces that several ops share."""
 
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from registry.flags import Flag, one_of, positive
+from registry.op import Command, command_name
 from registry.tensors import Shape, dense_strides
+
+if TYPE_CHECKING:
+    from torch import Generator, Tensor
+
+BOTH_DIRECTIONS = Flag("F", "forw", 0, one_of(0, 1, 2, 3))
+FORWARD_ONLY = Flag("F", "forw", 1, one_of(0, 1))
+FORW = {"fwd": "-F 1", "bwd": "-F 2"}
+
+
+def directions(command: Command) -> tuple[str, ...]:
+    return {1: ("fwd",), 2: ("bwd",)}.get(command["forw"], ("fwd", "bwd"))
+
+
+def nchw_flags(batch: int = 100) -> tuple[Flag, ...]:
+    return (
+        Flag("n", "batchsize", batch, positive),
+        Flag("c", "in_channels", 3, positive),
+        Flag("H", "in_h", 32, positive),
+        Flag("W", "in_w", 32, positive),
+    )
+
+
+def nchw_shape(command: Command) -> Shape:
+    return (command["batchsize"], command["in_channels"], command["in_h"], command["in_w"])
+
+
+def nchw_command(commands: Mapping[str, str], dtype: str, shape: Shape) -> str:
+    """The start of a canonical line."""
+    n, c, h, w = shape
+    return f"MIOpenDriver {command_name(commands, dtype)} -n {n} -c {c} -H {h} -W {w}"
+
+
+def shrink_first_dimension(signature: Any, max_batch: int) -> Any:
+    return replace(signature, shape=(min(signature.shape[0], max_batch), *signature.shape[1:]))
 
 
 def stated_strides(shape: Shape, strides: Shape) -> Shape:
@@ -9,3 +51,17 @@ def stated_strides(shape: Shape, strides: Shape) -> Shape:
     if all(size == 1 or stride == dense for size, stride, dense in axes):
         return ()
     return tuple(1 if size == 1 else stride for size, stride, _ in axes)
+
+
+def blend(result: Tensor, alpha: float, beta: float, old: Tensor | None) -> Tensor:
+    """`alpha * result + beta * old`, in the memory of `result`, at no cost where there is nothing to do."""
+    result = result if alpha == 1 else result.mul_(alpha)
+    return result if old is None else result.add_(old, alpha=beta)
+
+
+def generator_from(drawn: Tensor) -> Generator:
+    """Further randomness for a `prepare` hook, which follows from the seed of the inputs."""
+    import torch
+
+    seed = hash(tuple(drawn.flatten()[:16].tolist())) % 2**63
+    return torch.Generator(drawn.device).manual_seed(seed)
