@@ -45,12 +45,34 @@ _SHARED = (
 )
 
 # hipBLASLt's features that change the problem in ways that farm has no reference for.
-EXTRA_SWITCHES = ("scaleC", "scaleD", "scaleAlpha_vector", "amaxScaleA", "amaxScaleB", "amaxD", "use_e")
-EXTRA_SWITCHES += ("gradient", "grouped_gemm", "swizzleA", "swizzleB")
+EXTRA_SWITCHES = (
+    "scaleC",
+    "scaleD",
+    "scaleAlpha_vector",
+    "amaxScaleA",
+    "amaxScaleB",
+    "amaxD",
+    "use_e",
+    "gradient",
+    "grouped_gemm",
+    "swizzleA",
+    "swizzleB",
+)
 EXTRA_MODES = ("scaleA", "scaleB")
-_STEERING_SWITCHES = ("any_stride", "log_function_name", "log_datatype", "print_kernel_info", "flush")
-_STEERING_SWITCHES += ("use_gpu_timer", "use_user_args", "c_equal_d", "atomics_allowed", "outofplace")
-_STEERING_SWITCHES += ("atomics_not_allowed", "c_noalias_d")
+_STEERING_SWITCHES = (
+    "any_stride",
+    "log_function_name",
+    "log_datatype",
+    "print_kernel_info",
+    "flush",
+    "use_gpu_timer",
+    "use_user_args",
+    "c_equal_d",
+    "atomics_allowed",
+    "outofplace",
+    "atomics_not_allowed",
+    "c_noalias_d",
+)
 
 _TABLES = {
     "rocblas-bench": FlagTable(
