@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
+from registry.errors import Unsupported
 from registry.tensors import Shape
 
 if TYPE_CHECKING:
@@ -14,6 +15,12 @@ DEFAULT_EPS = 1e-5
 
 # Weights stay clear of zero, where they would hide the element that they scale.
 WEIGHT_VALUES = (0.5, 1.5)
+
+
+def refuse_single_values(count: int) -> None:
+    """One value normalizes to zero whatever it is. PyTorch raises an error or returns rounding noise."""
+    if count == 1:
+        raise Unsupported("PyTorch needs more than one value to take statistics over")
 
 
 def moments(x: Tensor, dims: Shape) -> tuple[Tensor, Tensor]:

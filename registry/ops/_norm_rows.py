@@ -32,6 +32,10 @@ class RowNorm(Signature):
         return self.shape[self.axis :]
 
     @property
+    def row_length(self) -> int:
+        return math.prod(self.row_shape)
+
+    @property
     def row_dims(self) -> Shape:
         return tuple(range(self.axis, len(self.shape)))
 
@@ -41,12 +45,12 @@ class RowNorm(Signature):
 
     def full(self, name: str) -> TensorSpec:
         strides = dense_strides(self.shape, self.order or None)
-        return TensorSpec(name, self.shape, self.dtype, strides, reduction=math.prod(self.row_shape))
+        return TensorSpec(name, self.shape, self.dtype, strides, reduction=self.row_length)
 
     def per_row(self, name: str) -> TensorSpec:
         """A statistic. It is stored in float32, but some kernels round it to the data's dtype first."""
         shape = self.shape[: self.axis] + (1,) * len(self.row_shape)
-        return TensorSpec(name, shape, "float32", reduction=math.prod(self.row_shape), precision=self.dtype)
+        return TensorSpec(name, shape, "float32", reduction=self.row_length, precision=self.dtype)
 
     def per_column(self, name: str) -> TensorSpec:
         """A bias, or the gradient of a parameter."""

@@ -11,7 +11,7 @@ from registry.errors import ParseError
 from registry.flags import Flag, FlagTable, natural, one_of, positive
 from registry.implementations import BUILT_IN_LEVEL, implementation
 from registry.op import Command, Op, command_name, with_suffixes
-from registry.ops._norm_math import DEFAULT_EPS, WEIGHT_VALUES, statistics, vary_groups
+from registry.ops._norm_math import DEFAULT_EPS, WEIGHT_VALUES, refuse_single_values, statistics, vary_groups
 from registry.ops._norm_rows import epsilon, forward_only, from_logger
 from registry.signature import Signature
 from registry.target import Target
@@ -39,13 +39,17 @@ class GroupNorm(Signature):
     def shape(self) -> Shape:
         return (self.batch, self.channels, *self.size)
 
+    @property
+    def group_length(self) -> int:
+        return self.channels // self.groups * math.prod(self.size)
+
     def inputs(self) -> tuple[TensorSpec, ...]:
         x = TensorSpec("x", self.shape, self.dtype)
         weight = TensorSpec("weight", (self.channels,), self.dtype, values=WEIGHT_VALUES)
         return (x, weight, TensorSpec("bias", (self.channels,), self.dtype)) if self.affine else (x,)
 
     def outputs(self) -> tuple[TensorSpec, ...]:
-        terms = self.channels // self.groups * math.prod(self.size)
+        terms = self.group_length
         shapes = {"y": self.shape, "mean": (self.batch, self.groups), "rstd": (self.batch, self.groups)}
         return tuple(TensorSpec(name, shape, self.dtype, reduction=terms) for name, shape in shapes.items())
 
@@ -99,6 +103,7 @@ def reference(norm: GroupNorm, x: Tensor, *parameters: Tensor) -> tuple[Tensor, 
 def build(norm: GroupNorm, target: Target) -> Callable[..., Any]:
     import torch
 
+    refuse_single_values(norm.group_length)
     problem = (norm.batch, norm.channels, math.prod(norm.size), norm.groups, norm.eps)
     return lambda x, weight=None, bias=None: torch.native_group_norm(x, weight, bias, *problem)
 

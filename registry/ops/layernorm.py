@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from registry.flags import Flag, FlagTable, one_of
 from registry.implementations import BUILT_IN_LEVEL, implementation
 from registry.op import Command, Op, command_name, with_suffixes
-from registry.ops._norm_math import input_gradient, statistics, vary_groups
+from registry.ops._norm_math import input_gradient, refuse_single_values, statistics, vary_groups
 from registry.ops._norm_rows import AXIS_FLAG, ROW_FLAGS, RowNorm, has_newest_flags, row_fields, shrink
 from registry.target import Target
 from registry.tensors import TensorSpec
@@ -117,6 +117,7 @@ def reference(norm: LayerNorm, *inputs: Tensor) -> tuple[Tensor, ...]:
 def torch_forward(norm: RowNorm) -> Callable[..., tuple[Tensor, ...]]:
     import torch
 
+    refuse_single_values(norm.row_length)
     arrange, row_shape, eps = norm.full("y").arrange, norm.row_shape, norm.eps
 
     def forward(x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None) -> tuple[Tensor, ...]:
@@ -135,6 +136,7 @@ def build(norm: LayerNorm, target: Target) -> Callable[..., Any]:
     row_shape, mask, specs = norm.row_shape, norm.gradient_mask, norm.outputs()
     if norm.direction == "bias":
         return lambda dy: specs[0].arrange(dy.sum_to_size(row_shape))
+    refuse_single_values(norm.row_length)
     native_backward = torch.ops.aten.native_layer_norm_backward.default
     # The CPU kernel reads float32 statistics only beside a float32 weight, and sums the parameter
     # gradients in the dtype of the data, which in 16 bits loses them after a few hundred rows.

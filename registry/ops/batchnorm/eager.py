@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from registry.errors import Unsupported
 from registry.implementations import BUILT_IN_LEVEL, implementation
+from registry.ops._norm_math import refuse_single_values
 from registry.ops.batchnorm.activation import ACTIVATIONS
 from registry.ops.batchnorm.signature import EPS, MOMENTUM, BatchNorm
 from registry.target import Target
@@ -21,8 +21,8 @@ _NATIVE, _CUDNN, _MIOPEN = range(3)
 
 @implementation("batchnorm", name="torch", level=BUILT_IN_LEVEL)
 def build(norm: BatchNorm, target: Target) -> Callable[..., Any]:
-    if norm.count == 1 and norm.uses_batch_statistics:
-        raise Unsupported("PyTorch needs more than one value per statistic; use a batch of 2 or more")
+    if norm.uses_batch_statistics:
+        refuse_single_values(norm.count)
     kernel = (_backward if norm.direction == "bwd" else _forward)(norm, target)
     names, specs = [spec.name for spec in norm.inputs()], norm.outputs()
     spatial, alpha, beta = norm.spatial, norm.alpha, norm.beta
@@ -88,7 +88,7 @@ def _forward(norm: BatchNorm, target: Target) -> Callable[..., tuple[Tensor, ...
         norm.direction == "fwd" and norm.running,
     )
     activation, parameters = ACTIVATIONS.get(norm.activation), norm.activation_parameters
-    vendor_kernels = torch.backends.cudnn.enabled
+    vendor_kernels, on_cpu = torch.backends.cudnn.enabled, target.kind == "cpu"
     # torch.batch_norm picks among these by itself, but drops the statistics that they return.
     kernels: dict[int, Callable[..., Any]] = {
         _NATIVE: torch.native_batch_norm,
@@ -104,16 +104,20 @@ def _forward(norm: BatchNorm, target: Target) -> Callable[..., tuple[Tensor, ...
         running_mean: Tensor | None = None,
         running_var: Tensor | None = None,
         running_rstd: Tensor | None = None,
-    ) -> tuple[Tensor, ...]:
+    ) -> tuple[Any, ...]:
         if running_rstd is not None:
             running_var = running_rstd.pow(-2) - EPS
-        arguments = (x, scale.float(), bias.float(), running_mean, running_var, training, MOMENTUM, EPS)
+        # When traced for a CPU, the op rounds the statistics that it returns to the dtype of the data.
+        data = x.float() if saved and on_cpu and torch.compiler.is_compiling() else x
+        arguments = (data, scale.float(), bias.float(), running_mean, running_var, training, MOMENTUM, EPS)
         if saved:
             y, *extras = with_statistics(*arguments)[:3]
         else:
             y, extras = torch.batch_norm(*arguments, vendor_kernels), []
         if activation:
             y = activation.value(y, *parameters)
+        if data is not x:
+            y = y.to(x.dtype)
         return (y, *extras, running_mean, running_var) if updates else (y, *extras)
 
     return forward

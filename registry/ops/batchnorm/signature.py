@@ -16,6 +16,10 @@ COMMANDS = with_suffixes("bnorm", "fp16", "bfp16") | NARROW_PARAMETER_COMMANDS
 EPS = 1e-5
 MOMENTUM = 0.1
 
+# The terms of these sums share a sign, so the roundings of a running total lean one way and grow faster
+# than the root of their number. PyTorch's channels-last CPU kernel keeps such a total on each thread.
+_TERMS_PER_SLACK = 2048
+
 _DIRECTION_WORDS = {"fwd": "-F 1", "infer": "-F 2", "bwd": "-F 0 -b 1"}
 
 
@@ -86,17 +90,17 @@ class BatchNorm(Signature):
         return (self._full("dx"), *sums)
 
     def _full(self, name: str) -> TensorSpec:
-        terms = self.count if self.uses_batch_statistics else 1
-        return TensorSpec(
-            name, self.shape, self.dtype, layout_strides(self.shape, self.layout), reduction=terms
-        )
+        return self._spec(name, self.shape, self.dtype, layout_strides(self.shape, self.layout))
 
     def _per_feature(self, name: str) -> TensorSpec:
         """One value per channel, or else one per activation, laid out as one image is."""
         if self.spatial:
-            return TensorSpec(name, (self.channels,), "float32", reduction=self.count)
-        strides = layout_strides(self.shape, self.layout)[1:]
-        return TensorSpec(name, self.shape[1:], "float32", strides, reduction=self.count)
+            return self._spec(name, (self.channels,), "float32", (1,))
+        return self._spec(name, self.shape[1:], "float32", layout_strides(self.shape, self.layout)[1:])
+
+    def _spec(self, name: str, shape: Shape, dtype: str, strides: Shape) -> TensorSpec:
+        terms = self.count if self.uses_batch_statistics else 1
+        return TensorSpec(name, shape, dtype, strides, reduction=terms, slack=1 + terms / _TERMS_PER_SLACK)
 
     def _saved_statistics(self) -> list[TensorSpec]:
         return [self._per_feature("mean"), self._per_feature("rstd")] if self.saved else []
