@@ -1,0 +1,104 @@
+"""How fast farm reads a large log, and distinct commands beside iree-turbine's parser.
+
+Run as `python benchmarks/parsing.py`; it exits with 1 if a target is missed. The comparison needs
+iree-turbine to be importable, and is left out otherwise.
+"""
+
+import random
+import resource
+import shlex
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from farm.workloads import read_workload
+
+LOG_LINES, LOG_COMMANDS = 1_000_000, 5_000
+MAX_LOG_SECONDS, MAX_LOG_MEGABYTES = 10, 300
+DISTINCT_LINES, PEER_LINES, ROUNDS, MIN_SPEEDUP = 10_000, 1_000, 5, 10
+
+
+def distinct_commands(count: int) -> list[str]:
+    """Conv lines as MIOpen logs them, in the subset that iree-turbine accepts."""
+    rng = random.Random(0)
+    commands: dict[str, None] = {}
+    while len(commands) < count:
+        size, window, stride = rng.randint(7, 224), rng.choice((1, 3, 5, 7)), rng.choice((1, 2))
+        line = (
+            f"{rng.choice(('conv', 'convfp16', 'convbfp16'))} -n {2 ** rng.randint(0, 8)} "
+            f"-c {8 * rng.randint(1, 128)} -H {size} -W {size} -k {8 * rng.randint(1, 128)} "
+            f"-y {window} -x {window} -p {window // 2} -q {window // 2} -u {stride} -v {stride} -l 1 -j 1 "
+            f"--in_layout NHWC --fil_layout NHWC --out_layout NHWC -m conv -g 1 -F {rng.choice((1, 2, 4))}"
+        )
+        commands[line] = None
+    return list(commands)
+
+
+def timed(work: Callable[[], object]) -> tuple[float, float]:
+    """Seconds on the clock, and of this process's CPU time."""
+    wall, cpu = time.perf_counter(), time.process_time()
+    work()
+    return time.perf_counter() - wall, time.process_time() - cpu
+
+
+def large_log(folder: Path) -> bool:
+    """Every line is a command, which is the slowest kind of line, and no two prefixes are the same."""
+    commands, rng = distinct_commands(LOG_COMMANDS), random.Random(1)
+    path = folder / "train.log"
+    with path.open("w") as log:
+        for line in range(LOG_LINES):
+            stamp = f"2025-03-01 12:{line // 60_000:02}:{line // 1000 % 60:02}.{line % 1000:03}"
+            log.write(
+                f"{stamp} [rank{line % 8}]: MIOpen(HIP): Command [LogCmdConvolution] "
+                f"./bin/MIOpenDriver {rng.choice(commands)} -t 1\n"
+            )
+
+    def read() -> None:
+        cases = read_workload([path]).cases
+        assert (len(cases), sum(case.count for case in cases)) == (LOG_COMMANDS, LOG_LINES)
+
+    wall, cpu = timed(read)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    print(f"log of {LOG_LINES:,} lines, {LOG_COMMANDS:,} distinct: {wall:.1f} s, {cpu:.1f} s CPU, {peak:.0f} MB")
+    return wall < MAX_LOG_SECONDS and peak < MAX_LOG_MEGABYTES
+
+
+def distinct_lines(folder: Path) -> bool:
+    """farm goes from a file to keyed cases; the peer only from a line to its signature."""
+    commands = distinct_commands(DISTINCT_LINES)
+    contenders: dict[str, tuple[int, Callable[[], object]]] = {}
+    for label, prefix in (("farm, MIOpenDriver lines", "./bin/MIOpenDriver "), ("farm, bare lines", "")):
+        path = folder / f"{len(contenders)}.txt"
+        path.write_text("".join(f"{prefix}{command}\n" for command in commands))
+        assert len(read_workload([path]).cases) == len(commands)
+        contenders[label] = (len(commands), lambda path=path: read_workload([path]))
+    try:
+        from iree.turbine.kernel.boo.op_exports.registry import BooOpRegistry
+    except ImportError as error:
+        print(f"no comparison with iree-turbine: {error}")
+    else:
+        sample = commands[:PEER_LINES]
+        parse = BooOpRegistry.parse_command
+        assert parse(shlex.split(sample[0])) is not None
+        contenders["iree-turbine"] = (len(sample), lambda: [parse(shlex.split(line)) for line in sample])
+
+    # The contenders take turns, so that a busy spell on the machine falls on all of them.
+    rounds = [{label: timed(work) for label, (_, work) in contenders.items()} for _ in range(ROUNDS)]
+    rates = {
+        label: [lines / min(times[label][clock] for times in rounds) for clock in (0, 1)]
+        for label, (lines, _) in contenders.items()
+    }
+    peer = rates.get("iree-turbine")
+    for label, (wall, cpu) in rates.items():
+        ratio = f" ({wall / peer[0]:.1f}x, {cpu / peer[1]:.1f}x)" if peer else ""
+        print(f"{label}: {wall:,.0f} lines/s, {cpu:,.0f} per CPU second{ratio}")
+    return not peer or all(rate is peer or rate[1] >= MIN_SPEEDUP * peer[1] for rate in rates.values())
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        # The log comes first: its peak memory must not include torch, which the peer imports.
+        met = [large_log(Path(scratch)), distinct_lines(Path(scratch))]
+    sys.exit(0 if all(met) else 1)
