@@ -61,7 +61,9 @@ def large_log(folder: Path) -> bool:
 
     wall, cpu = timed(read)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-    print(f"log of {LOG_LINES:,} lines, {LOG_COMMANDS:,} distinct: {wall:.1f} s, {cpu:.1f} s CPU, {peak:.0f} MB")
+    print(
+        f"log of {LOG_LINES:,} lines, {LOG_COMMANDS:,} distinct: {wall:.1f} s, {cpu:.1f} s CPU, {peak:.0f} MB"
+    )
     return wall < MAX_LOG_SECONDS and peak < MAX_LOG_MEGABYTES
 
 

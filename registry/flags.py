@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +12,8 @@ from typing import Any
 from registry.errors import ParseError, RegistryError, suggestion
 
 MAX_INTEGER = 2**63 - 1
+
+_REMEMBERED_PAIRS = 20_000
 
 _INTEGER = re.compile(r"([+-]?[0-9]{1,19})(?:\.0*)?")
 _REAL = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
@@ -69,7 +72,10 @@ class Flag:
     """The long name, without dashes. The op finds the value under it."""
     default: Any = None
     convert: Callable[[str], Any] = integer
-    """Turns the text into a value, or raises `ParseError` saying what was expected."""
+    """Turns the text into a value, or raises `ParseError` saying what was expected.
+
+    Values are remembered and shared between commands, so they must be immutable.
+    """
     arity: int | None = 1
     """How many values follow: 1, 0 (the text is then `1`) or None for several, joined by spaces."""
 
@@ -97,9 +103,25 @@ class FlagTable:
             for spelling in [f"--{flag.name}"] + ([f"-{flag.short}"] if flag.short else []):
                 if self._by_spelling.setdefault(spelling, flag) is not flag:
                     raise RegistryError(f"the flag {spelling} is declared twice")
+        self._pair = functools.lru_cache(_REMEMBERED_PAIRS)(self._read_pair)
 
     def read(self, tokens: Sequence[str], *, abbreviations: bool = False) -> dict[str, Any]:
         """The values that the tokens state, by long name. A repeated flag keeps its last value."""
+        # Nearly every line is plain pairs, and lines that differ still share most of their pairs.
+        if len(tokens) % 2 == 0:
+            try:
+                return dict(map(self._pair, tokens[::2], tokens[1::2]))
+            except (KeyError, ParseError):
+                pass
+        return self._read_any(tokens, abbreviations)
+
+    def _read_pair(self, spelling: str, text: str) -> tuple[str, Any]:
+        flag = self._by_spelling[spelling]
+        if flag.arity != 1 or text in self._by_spelling or len(text) > 200:
+            raise KeyError(spelling)
+        return flag.name, flag.convert(text)
+
+    def _read_any(self, tokens: Sequence[str], abbreviations: bool) -> dict[str, Any]:
         given: dict[str, Any] = {}
         position, end = 0, len(tokens)
         while position < end:

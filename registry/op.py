@@ -16,8 +16,7 @@ class Command:
 
     name: str
     dtype: str
-    dialect: str
-    """`miopen` or `boo`: whose reading applies where the two differ."""
+    _dialect: str
     logged: bool
     """MIOpen's logger printed the line. It leaves out some flags that the driver would fill in."""
     tokens: Sequence[str]
@@ -26,6 +25,14 @@ class Command:
     defaults: Mapping[str, Any]
     warnings: list[str] = field(default_factory=list)
     """For the user: the line parses, but may not mean what they think."""
+    asked_dialect: bool = False
+    """Until the op asks, both dialects read the line alike, and nobody need parse it twice to find out."""
+
+    @property
+    def dialect(self) -> str:
+        """`miopen` or `boo`: whose reading applies where the two differ."""
+        self.asked_dialect = True
+        return self._dialect
 
     def __getitem__(self, flag: str) -> Any:
         return self.given[flag] if flag in self.given else self.defaults[flag]

@@ -11,7 +11,7 @@ from typing import Any
 
 from registry.tensors import Shape, TensorSpec
 
-_encode = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -47,6 +47,10 @@ class Signature(ABC):
         """Whether the command itself permits float32 products to be computed in TF32."""
         return False
 
+    def is_plainly_small(self) -> bool:
+        """A shortcut that an op may offer: True spares parsing the check of every tensor's size."""
+        return False
+
     @property
     def output_shape(self) -> Shape:
         return self.outputs()[0].shape
@@ -68,4 +72,7 @@ class Signature(ABC):
 
 @functools.cache
 def _defaults(signature_type: Any) -> tuple[tuple[str, object], ...]:
-    return tuple((field.name, field.default) for field in fields(signature_type) if field.name != "op")
+    """By name, so that reordering a class's fields changes no key."""
+    return tuple(
+        sorted((field.name, field.default) for field in fields(signature_type) if field.name != "op")
+    )

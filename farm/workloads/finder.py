@@ -106,9 +106,7 @@ class Finder:
                 words = split_command(words[0], literals="::" in text).words
         if not _is_command(words):
             return None, f"{text};{after_string}"
-        if _MORE_OF_THE_COMMAND.match(rest) or (
-            not by_shell and FLAG.search(rest) and self._start(rest) is None
-        ):
+        if rest and self._belongs_to_command(rest, by_shell):
             raise ParseError(
                 f"the command is interrupted at {rest.strip()[:30]!r}; remove what is not a flag"
             )
@@ -118,6 +116,12 @@ class Finder:
         return Found(
             tuple(words), dialect, tuple(dropped)
         ), f"{rest};{after_string}" if after_string else rest
+
+    def _belongs_to_command(self, rest: str, by_shell: bool) -> bool:
+        """Whether dropping what follows a command would drop some of its flags or values."""
+        if _MORE_OF_THE_COMMAND.match(rest):
+            return True
+        return not by_shell and FLAG.search(rest) is not None and self._start(rest) is None
 
 
 def _opens_string(prefix: str) -> bool:

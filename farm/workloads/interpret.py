@@ -1,7 +1,6 @@
 """Gives a found command its meaning: the dialect rule, and messages that name the likely cause."""
 
 import re
-from typing import NamedTuple
 
 from farm.workloads.finder import Found
 from farm.workloads.suspects import look_alike
@@ -9,19 +8,13 @@ from registry.catalog import op_for_command
 from registry.dialects import Reading, read_tokens
 from registry.dialects.boo import without_driver_flags
 from registry.errors import ParseError
-from registry.signature import Signature
 
 # After a comma, a fraction or a word is a further cell: no thousands mark or decimal comma looks so.
 _PLAINLY_CELLS = re.compile(r"[^,]+,.*(?:\d\.\d|[A-Za-z]{2})")
 _HOW_TO_STATE = "pass --dialect, or put '# dialect: boo' or '# dialect: miopen' above it"
 
 
-class Meaning(NamedTuple):
-    signatures: tuple[Signature, ...]
-    warnings: tuple[str, ...]
-
-
-def interpret(found: Found, dialect: str | None, *, logged: bool, in_csv: bool) -> Meaning:
+def interpret(found: Found, dialect: str | None, *, logged: bool, in_csv: bool) -> Reading:
     """The problems that a command describes, where `dialect` is the one stated for bare lines."""
     if found.problem:
         raise ParseError(found.problem)
@@ -35,13 +28,15 @@ def interpret(found: Found, dialect: str | None, *, logged: bool, in_csv: bool) 
         warnings.append(f"dropped the unexpanded shell variable {' '.join(found.dropped)[:80]}")
     if len(found.words) == 1:
         warnings.append(f"{found.words[0]} has no flags, so every size is the driver's default")
-    return Meaning(reading.signatures, tuple(warnings))
+    return Reading(reading.signatures, warnings, reading.may_depend_on_dialect)
 
 
-def dialect_warning(found: Found, meaning: Meaning, *, in_csv: bool) -> str | None:
+def dialect_warning(found: Found, reading: Reading, *, in_csv: bool) -> str | None:
     """What to say of a line read as MIOpenDriver's for want of a dialect, if BOO reads it otherwise."""
+    if not reading.may_depend_on_dialect:
+        return None
     try:
-        if _read(found.words, "boo", False, in_csv).signatures == meaning.signatures:
+        if _read(found.words, "boo", False, in_csv).signatures == reading.signatures:
             return None
     except ParseError:
         return None

@@ -117,14 +117,14 @@ class _FileReader:
     def _outcome(self, found: Found, logged: bool, in_csv: bool, line: int) -> list[Case] | str:
         """The cases of a command that has not been seen lately, or why it has none."""
         try:
-            meaning = interpret(found, self._dialect, logged=logged, in_csv=in_csv)
-            cases = [self._collector.case(signature, self._file, line) for signature in meaning.signatures]
+            reading = interpret(found, self._dialect, logged=logged, in_csv=in_csv)
+            cases = [self._collector.case(signature, self._file, line) for signature in reading.signatures]
         except ParseError as error:
             return str(error)
-        for warning in meaning.warnings:
+        for warning in reading.warnings:
             self._collector.warn(self._file, line, warning)
         undecided = not (found.dialect or self._dialect or self._warned_of_dialect)
-        if undecided and (doubt := dialect_warning(found, meaning, in_csv=in_csv)):
+        if undecided and (doubt := dialect_warning(found, reading, in_csv=in_csv)):
             self._collector.warn(self._file, line, doubt)
             self._warned_of_dialect = True
         return cases

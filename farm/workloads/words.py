@@ -12,7 +12,7 @@ _VARIABLE = r"\$\{[^{}]*\}|\$\([^()]*\)|\$(?:env:)?\w+|\$[@*]|%\w+%|%\*"
 _TRAILING_VARIABLES = re.compile(rf"(?:{_VARIABLE})+$")
 _QUOTED = r"""'[^']*'|"(?:[^"\\]|\\.)*+\""""
 # Nothing but flags and simple values, which is nearly every line: `str.split` then does it all.
-_ORDINARY = re.compile(r"[\w.-]+(?: +--?[A-Za-z_][\w-]* +-?\w[\w.]*)*+")
+_ORDINARY = re.compile(r"[\w.-]++(?: ++--?[A-Za-z_][\w-]*+ ++-?\w[\w.]*+)*+", re.ASCII)
 _PIECE = re.compile(
     rf"""(?P<gap>\s*+)(?:
       (?P<comment>\#|//|$)

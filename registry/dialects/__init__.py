@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from registry.catalog import op_for_command
 from registry.dialects.names import unknown_command
@@ -15,10 +15,10 @@ DIALECTS = ("miopen", "boo")
 DRIVERS = {"MIOpenDriver": "miopen", "iree-boo-driver": "boo"}
 
 
-@dataclass(frozen=True, slots=True)
-class Reading:
+class Reading(NamedTuple):
     signatures: tuple[Signature, ...]
     warnings: Sequence[str]
+    may_depend_on_dialect: bool
 
 
 def read_tokens(tokens: Sequence[str], dialect: str = "miopen", *, logged: bool = False) -> Reading:
@@ -34,8 +34,9 @@ def read_tokens(tokens: Sequence[str], dialect: str = "miopen", *, logged: bool 
     command = Command(name, op.commands.get(name, ""), dialect, logged, arguments, given, defaults)
     signatures = tuple(op.parse(command))
     for signature in signatures:
-        check_size(signature)
-    return Reading(signatures, command.warnings)
+        if not signature.is_plainly_small():
+            check_size(signature)
+    return Reading(signatures, command.warnings, command.asked_dialect)
 
 
 def parse_command(line: str, dialect: str = "miopen") -> tuple[Signature, ...]:

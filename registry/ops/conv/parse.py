@@ -1,7 +1,10 @@
 """Reads a conv command."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from operator import ge, itemgetter
+from typing import Any
 
 from registry.errors import ParseError
 from registry.flags import Flag, FlagTable, boolean, integer, natural, one_of, positive, steering
@@ -52,43 +55,52 @@ FLAGS = FlagTable(
 _LAYOUT_FLAGS = ("in_layout", "fil_layout", "out_layout")
 _WITH_BIAS_CASE = {7: ("bias",), 8: ("bwd", "bias"), 9: ("wrw", "bias"), 10: ("bwd", "wrw", "bias")}
 _BITS = {"fwd": 1, "bwd": 2, "wrw": 4}
+_AXIS_PREFIXES = ("in", "fil", "conv_stride", "dilation", "pad", "trans_output_pad")
+
+_layouts_of = itemgetter(*_LAYOUT_FLAGS)
+_cast_types_of = itemgetter(*_CAST_FLAGS.values())
+_axis_values_of = {
+    rank: itemgetter(*(f"{prefix}_{axis}" for axis in axes for prefix in _AXIS_PREFIXES))
+    for rank, axes in AXES.items()
+}
+_split_by_prefix = itemgetter(
+    *(slice(start, None, len(_AXIS_PREFIXES)) for start in range(len(_AXIS_PREFIXES)))
+)
 
 
 def parse(command: Command) -> list[Conv]:
-    rank = _rank(command)
-    transposed = command["mode"] == "trans"
-    size, filter_, stride, dilation = (
-        _axes(command, prefix, rank, minimum=1) for prefix in ("in", "fil", "conv_stride", "dilation")
-    )
-    padding = _axes(command, "pad", rank)
-    if command["pad_mode"] != "default" and not transposed and 1 in (max(dilation), max(filter_)):
+    flags = {**command.defaults, **command.given}
+    layouts = _layouts_of(flags)
+    rank = _rank(command, flags["spatial_dim"], layouts)
+    transposed = flags["mode"] == "trans"
+    size, filter_, stride, dilation, padding, output_padding = _axes(flags, rank)
+    if flags["pad_mode"] != "default" and not transposed and 1 in (max(dilation), max(filter_)):
         same = (max(f - (n % s or s), 0) // 2 for n, f, s in zip(size, filter_, stride, strict=True))
-        padding = tuple(same) if command["pad_mode"] == "same" else (0,) * rank
-    in_layout, filter_layout, out_layout = (
-        checked_layout(command[flag], rank + 2, f"--{flag}") for flag in _LAYOUT_FLAGS
-    )
-    (direction, bias), *others = _directions(command)
+        padding = tuple(same) if flags["pad_mode"] == "same" else (0,) * rank
+    in_layout, filter_layout, out_layout = _checked_layouts(layouts, rank)
+    boo = (flags["forw"] in (None, 7) or flags["bias"]) and command.dialect == "boo"
+    (direction, bias), *others = _directions(flags["forw"], flags["bias"], boo)
     first = Conv(
         direction=direction,
         dtype=command.dtype,
-        batch=command["batchsize"],
-        in_channels=command["in_channels"],
-        out_channels=command["out_channels"],
+        batch=flags["batchsize"],
+        in_channels=flags["in_channels"],
+        out_channels=flags["out_channels"],
         size=size,
         filter=filter_,
         padding=padding,
         stride=stride,
         dilation=dilation,
-        output_padding=_axes(command, "trans_output_pad", rank) if transposed else (0,) * rank,
+        output_padding=output_padding if transposed else (0,) * rank,
         in_layout=in_layout,
         filter_layout=filter_layout,
         out_layout=out_layout,
-        groups=max(command["group_count"], 1),
+        groups=max(flags["group_count"], 1),
         transposed=transposed,
         bias=bias,
-        tf32=command["math_type"] == 0 and command.dtype == "float32",
-        vector_length=_vector_length(command),
-        casts=tuple((flag, command[flag]) for flag in _CAST_FLAGS.values() if command[flag] != "-1"),
+        tf32=flags["math_type"] == 0 and command.dtype == "float32",
+        vector_length=_vector_length(flags),
+        casts=_casts(_cast_types_of(flags)),
     )
     if command.logged and transposed and first.groups > 1:
         command.warnings.append(
@@ -96,38 +108,54 @@ def parse(command: Command) -> list[Conv]:
             f"reads it; the logged layer is -k {first.out_channels * first.groups}"
         )
     _validate(first)
+    if not others:
+        return [first]
     return [first, *(replace(first, direction=direction, bias=bias) for direction, bias in others)]
 
 
-def _rank(command: Command) -> int:
+def _rank(command: Command, stated: int | None, layouts: tuple[str | None, ...]) -> int:
     """As stated, or else as the layouts imply. BOO lets the layouts overrule its default of 2."""
-    stated = command["spatial_dim"]
-    if stated is None or (stated == 2 and command.dialect == "boo"):
-        implied = (len(command[flag]) - 2 for flag in _LAYOUT_FLAGS if command[flag])
-        return next((rank for rank in implied if rank in AXES), 2)
-    return stated
+    if stated not in (None, 2):
+        return stated
+    for layout in layouts:
+        if layout and (implied := len(layout) - 2) in AXES:
+            return implied if stated in (None, implied) or command.dialect == "boo" else 2
+    return 2
 
 
-def _axes(command: Command, prefix: str, rank: int, minimum: int = 0) -> Shape:
-    values = tuple([command[f"{prefix}_{axis}"] for axis in AXES[rank]])
-    if values[0] < minimum:
-        raise ParseError(f"--{prefix}_d is {values[0]}, but a 3D conv needs {minimum} or more")
-    return values
+@functools.cache
+def _checked_layouts(layouts: tuple[str | None, ...], rank: int) -> tuple[str, ...]:
+    pairs = zip(layouts, _LAYOUT_FLAGS, strict=True)
+    return tuple(checked_layout(layout, rank + 2, f"--{flag}") for layout, flag in pairs)
 
 
-def _directions(command: Command) -> list[tuple[str, bool]]:
+def _axes(flags: Mapping[str, Any], rank: int) -> tuple[Shape, ...]:
+    """A value per axis for each of `_AXIS_PREFIXES`."""
+    if rank == 3:
+        for prefix in _AXIS_PREFIXES[:4]:
+            if flags[f"{prefix}_d"] < 1:
+                raise ParseError(f"--{prefix}_d is 0, but a 3D conv needs 1 or more")
+    return _split_by_prefix(_axis_values_of[rank](flags))
+
+
+@functools.cache
+def _directions(forw: int | None, bias: bool, boo: bool) -> list[tuple[str, bool]]:
     """Each direction that the line asks for, and whether the bias takes part in it."""
-    boo = command.dialect == "boo"
-    forw = command["forw"] if command["forw"] is not None else int(boo)
+    if forw is None:
+        forw = int(boo)
     if forw > 7 or (boo and forw == 7):
         return [(direction, direction == "bias") for direction in _WITH_BIAS_CASE[forw]]
-    chosen = [direction for direction, bit in _BITS.items() if (forw or 7) & bit]
-    return [(direction, command["bias"] and (direction == "fwd" or not boo)) for direction in chosen]
+    return [(name, bias and (name == "fwd" or not boo)) for name, bit in _BITS.items() if (forw or 7) & bit]
 
 
-def _vector_length(command: Command) -> int:
-    length = command["vector_length"]
-    if command["tensor_vect"]:
+@functools.cache
+def _casts(types: tuple[str, ...]) -> tuple[tuple[str, str], ...]:
+    return tuple((flag, cast) for flag, cast in zip(_CAST_FLAGS.values(), types, strict=True) if cast != "-1")
+
+
+def _vector_length(flags: Mapping[str, Any]) -> int:
+    length = flags["vector_length"]
+    if flags["tensor_vect"]:
         return max(length, 4)  # old int8 lines have -Z 1 alone, for vectors of 4
     if length != 1:
         raise ParseError(f"--vector_length {length} needs --tensor_vect 1")
@@ -140,7 +168,7 @@ def _validate(conv: Conv) -> None:
             raise ParseError(
                 f"-g {conv.groups} does not divide {flag} {channels}; use a divisor of -c and -k"
             )
-    if any(extra >= stride for extra, stride in zip(conv.output_padding, conv.stride, strict=True)):
+    if conv.transposed and any(map(ge, conv.output_padding, conv.stride)):
         raise ParseError(f"output padding {conv.output_padding} must be below the stride {conv.stride}")
     if min(conv.out_size) < 1:
         fix = "pad less" if conv.transposed else "use a larger input or padding, or a smaller filter"

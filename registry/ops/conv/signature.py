@@ -1,5 +1,6 @@
 """A convolution problem."""
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ from registry.signature import Signature
 from registry.tensors import Shape, TensorSpec, layout_strides, logical_layout
 
 COMMANDS = with_suffixes("conv", "fp32", "fp16", "bfp16", "int8", "fp8", "bfp8")
+_NAMES = {dtype: command_name(COMMANDS, dtype) for dtype in COMMANDS.values()}
 
 # Which of depth, height and width a convolution of each rank uses; BOO's 1D form uses the height flags.
 AXES = {1: "h", 2: "hw", 3: "dhw"}
@@ -60,12 +62,10 @@ class Conv(Signature):
 
     @property
     def out_size(self) -> Shape:
-        axes = zip(
-            self.size, self.filter, self.padding, self.stride, self.dilation, self.output_padding, strict=True
-        )
+        geometry = self.size, self.filter, self.padding, self.stride, self.dilation
         if self.transposed:
-            return tuple((n - 1) * s - 2 * p + d * (f - 1) + extra + 1 for n, f, p, s, d, extra in axes)
-        return tuple((n + 2 * p - d * (f - 1) - 1) // s + 1 for n, f, p, s, d, _ in axes)
+            return tuple(map(_transposed_out_size, *geometry, self.output_padding))
+        return tuple(map(_out_size, *geometry))
 
     @property
     def x_shape(self) -> Shape:
@@ -136,23 +136,40 @@ class Conv(Signature):
             return bias_adds
         return 2 * self.batch * self.positions * math.prod(self.w_shape) + bias_adds
 
+    def is_plainly_small(self) -> bool:
+        if self.transposed:
+            return False
+        # No output is larger than the padded input.
+        image = (max(self.size) + 2 * max(self.padding)) ** len(self.size)
+        weights = self.in_channels * self.out_channels * math.prod(self.filter)
+        return (
+            self.batch * image < 2**28
+            and weights < 2**32
+            and max(self.in_channels, self.out_channels) < 2**20
+        )
+
     def command(self) -> str:
         # Only BOO can ask for the bias gradient alone.
         driver = "iree-boo-driver" if self.direction == "bias" else "MIOpenDriver"
         rank = len(self.size)
-        words = [f"{driver} {command_name(COMMANDS, self.dtype)} -n {self.batch} -c {self.in_channels}"]
-        words += self._axis_words("size", None)
-        words.append(f"-k {self.out_channels}")
-        for field, default in (("filter", None), ("padding", 0), ("stride", 1), ("dilation", 1)):
-            words += self._axis_words(field, default)
+        words = [
+            f"{driver} {_NAMES[self.dtype]} -n {self.batch} -c {self.in_channels}",
+            *_axis_words("size", self.size, None),
+            f"-k {self.out_channels}",
+            *_axis_words("filter", self.filter, None),
+            *_axis_words("padding", self.padding, 0),
+            *_axis_words("stride", self.stride, 1),
+            *_axis_words("dilation", self.dilation, 1),
+        ]
         if self.transposed:
-            words += ["-m trans", *self._axis_words("output_padding", 0)]
+            words += ["-m trans", *_axis_words("output_padding", self.output_padding, 0)]
         if rank != 2:
             words.append(f"--spatial_dim {rank}")
         if self.groups != 1:
             words.append(f"-g {self.groups}")
+        contiguous = logical_layout(rank + 2)
         for flag, layout in (("-I", self.in_layout), ("-f", self.filter_layout), ("-O", self.out_layout)):
-            if layout != logical_layout(rank + 2):
+            if layout != contiguous:
                 words.append(f"{flag} {layout}")
         if self.bias:
             words.append("-b 1")
@@ -160,9 +177,20 @@ class Conv(Signature):
             words.append("-M 0")
         if self.vector_length != 1:
             words.append(f"-Z 1 -L {self.vector_length}")
-        words += [f"--{flag} {cast}" for flag, cast in self.casts]
+        if self.casts:
+            words += [f"--{flag} {cast}" for flag, cast in self.casts]
         return " ".join([*words, f"-F {_FORW[self.direction]}"])
 
-    def _axis_words(self, field: str, default: int | None) -> list[str]:
-        pairs = zip(AXES[len(self.size)], getattr(self, field), strict=True)
-        return [f"{_SPELLINGS[field][axis]} {value}" for axis, value in pairs if value != default]
+
+@functools.lru_cache(maxsize=4096)
+def _axis_words(field: str, values: Shape, default: int | None) -> tuple[str, ...]:
+    pairs = zip(AXES[len(values)], values, strict=True)
+    return tuple(f"{_SPELLINGS[field][axis]} {value}" for axis, value in pairs if value != default)
+
+
+def _out_size(size: int, taps: int, padding: int, stride: int, dilation: int) -> int:
+    return (size + 2 * padding - dilation * (taps - 1) - 1) // stride + 1
+
+
+def _transposed_out_size(size: int, taps: int, padding: int, stride: int, dilation: int, extra: int) -> int:
+    return (size - 1) * stride - 2 * padding + dilation * (taps - 1) + extra + 1
