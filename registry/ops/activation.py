@@ -171,7 +171,8 @@ def build(f: Activation, target: Target) -> Callable[..., Tensor]:
 
     aten = torch.ops.aten
     alpha, beta, gamma = f.alpha, f.beta, f.gamma
-    low, high = f.bounds
+    largest = torch.finfo(getattr(torch, f.dtype)).max
+    low, high = (min(max(bound, -largest), largest) for bound in f.bounds)
     wide = torch.float32
 
     def scaled(tensor: Tensor, factor: float) -> Tensor:

@@ -58,7 +58,7 @@ class Lrn(Signature):
 
     def inputs(self) -> tuple[TensorSpec, ...]:
         # Large enough for the mean to outweigh k, or the op would be a plain scaling; yet x**2 must fit.
-        reach = 3 * math.sqrt(self.k / self.alpha) if self.k and self.alpha else 1.0
+        reach = 3 * math.sqrt((self.k or 1) / self.alpha) if self.alpha else 1.0
         reach = min(reach, 250.0 if self.dtype == "float16" else 1e9)
         x = TensorSpec("x", self.shape, self.dtype, values=(-reach, reach))
         dy, y, scale = (TensorSpec(name, self.shape, self.dtype) for name in ("dy", "y", "scale"))
@@ -121,6 +121,9 @@ def reference(lrn: Lrn, *inputs: Tensor) -> Tensor:
 
 
 def prepare(lrn: Lrn, *inputs: Tensor) -> None:
+    if not lrn.k:  # only x keeps the divisor from 0
+        x = inputs[lrn.direction == "bwd"]
+        x.copy_(x.abs().clamp(min=x.abs().max() / 8).copysign(x))
     if lrn.direction == "bwd":
         for saved, exact in zip(inputs[2:], _forward(lrn, inputs[1].double()), strict=True):
             saved.copy_(exact)
@@ -150,7 +153,11 @@ def build(lrn: Lrn, target: Target) -> Callable[..., Tensor]:
     def backward(dy: Tensor, x: Tensor, y: Tensor, scale: Tensor) -> Tensor:
         return (dy * scale.pow(-lrn.beta)).addcmul_(x, mean(dy * y / scale), value=-2 * lrn.alpha * lrn.beta)
 
-    return forward if lrn.direction == "fwd" else backward
+    if lrn.direction == "bwd":
+        return backward
+    if lrn.dtype != "float32" and abs(lrn.beta) > 2:  # the exponent multiplies the rounding of the scale
+        return lambda x: forward(x.float()).to(x.dtype)
+    return forward
 
 
 OP = Op(

@@ -22,21 +22,17 @@ if TYPE_CHECKING:
 COMMANDS = with_suffixes("reduce", "fp16", "bfp16", "fp64", "int8", "fp8", "bfp8")
 COMMANDS |= {"reducefp": "float32", "reduceint": "int32"}
 MODES = ("sum", "prod", "min", "max", "absmax", "mean", "norm1", "norm2")
-MAX_RANK = 16
 
 _SELECTIONS = ("min", "max", "absmax")
 _ACCUMULATORS = {0: "float16", 1: "float32", 2: "int32", 3: "int8", 5: "bfloat16", 6: "float64"}
 # A product has about this many factors other than 1 and -1, so that it stays in range at any length.
 _TELLING_FACTORS = 64
+# The CPU's norm kernel keeps one running sum, which drifts over longer rows. Its `sum` does not.
+_LONGEST_RUNNING_SUM = 1 << 17
 
 
 def _list_of(convert: Callable[[str], int]) -> Callable[[str], Shape]:
-    def read(text: str) -> Shape:
-        if text.count(",") >= MAX_RANK:
-            raise ParseError(f"expected at most {MAX_RANK} dimensions")
-        return tuple(map(convert, text.split(",")))
-
-    return read
+    return lambda text: tuple(map(convert, text.split(",")))
 
 
 FLAGS = FlagTable(
@@ -226,6 +222,9 @@ def build(reduce: Reduce, target: Target) -> Callable[..., Any]:
         return finish(best, x, old), found.reshape(shape).int()
 
     def norm(order: float) -> Callable[[Tensor], Tensor]:
+        if target.kind == "cpu" and order != math.inf and reduce.terms > _LONGEST_RUNNING_SUM:
+            total = wide or torch.promote_types(getattr(torch, reduce.dtype), torch.float32)
+            return lambda x: x.to(total).abs().pow_(order).sum(dims).pow_(1 / order)
         return lambda x: torch.linalg.vector_norm(x, order, dims, dtype=wide)
 
     kernels: dict[str, Callable[[Tensor], Tensor]] = {

@@ -88,7 +88,11 @@ def _row_major_product(gemm: Gemm) -> Callable[..., Tensor]:
     def same_type(a: Tensor, b: Tensor, c: Tensor | None = None, beta: float = 0.0) -> Tensor:
         if c is not None:
             return multiply_add(c, a, b, beta=beta, alpha=alpha)
-        return multiply(a, b) if alpha == 1 else multiply_add(a.new_zeros(()), a, b, beta=0, alpha=alpha)
+        if alpha == 1:
+            return multiply(a, b)
+        if torch.compiler.is_compiling():
+            return multiply(a, b) * alpha
+        return multiply_add(a.new_empty(()), a, b, beta=0, alpha=alpha)
 
     number = int if gemm.dtype == "int8" else float
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 # The CPU's backward kernels round after every window, which 16 bits bear for this many.
-_MOST_NARROW_TERMS = 9
+_MOST_NARROW_TERMS = 4
 
 
 @implementation("pool", name="torch", level=BUILT_IN_LEVEL)

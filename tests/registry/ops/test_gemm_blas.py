@@ -1,0 +1,137 @@
+import math
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from registry import ParseError, Unsupported, parse_command
+from registry.catalog import op_named
+from registry.dialects import read_tokens
+from tests.checks import built_in, check, only_case
+from tests.loops import assert_reference_gives, drawn, keys
+
+CORPUS = Path(__file__).parents[3].parent / "shared/corpus/rocblas"
+SIZES = "-m 3 -n 4 -k 5"
+ACTIVATIONS = {
+    "none": lambda v: v,
+    "relu": lambda v: max(v, 0),
+    "swish": lambda v: v / (1 + math.exp(-v)),
+    "gelu": lambda v: v * (1 + math.tanh(0.7978845608028654 * v * (1 + 0.044715 * v * v))) / 2,
+}
+
+
+def test_the_same_strides_are_the_same_problem_in_every_program():
+    lines = (
+        f"gemm {SIZES} -C 1 -v 1",
+        f"rocblas-bench -f gemm -r s {SIZES} --transposeB T --lda 3 --ldb 4 --ldc 3 -i 9 -v 1 --batch 7",
+        f"rocblas-bench -f gemm_strided_batched_ex {SIZES} --transposeB C --ldc 9 --stride_a 0 --algo 0",
+        f"hipblaslt-bench --api_method c -r f32_r {SIZES} --transB T -v --scaleA 0 --bias_type f16_r --flush",
+    )
+    assert len(keys(*lines)) == 1
+
+
+def test_leading_dimensions_and_batch_strides():
+    case = only_case(
+        f"rocblas-bench -f gemm_strided_batched {SIZES} --transposeA T --lda 7 --ldb 6 --ldc 4 "
+        "--stride_a 0 --stride_c 20 --batch 2"
+    )
+    assert [spec.strides for spec in case.inputs() + case.outputs()] == [(0, 7, 1), (24, 1, 6), (20, 1, 4)]
+
+
+@pytest.mark.parametrize(
+    ("line", "dtypes", "tf32"),
+    [
+        ("rocblas-bench", ("float32", "float32"), False),
+        ("rocblas-bench -r h", ("float16", "float16"), False),
+        ("rocblas-bench --math_mode 1", ("float32", "float32"), True),
+        ("hipblaslt-bench", ("float16", "float16"), False),
+        ("hipblaslt-bench -r bf16_r --d_type f32_r", ("bfloat16", "float32"), False),
+        ("hipblaslt-bench -r f32_r --compute_type c_xf32_r", ("float32", "float32"), True),
+    ],
+)
+def test_types(line, dtypes, tf32):
+    case = only_case(line)
+    assert ((case.dtype, case.outputs()[0].dtype), case.allows_tf32) == (dtypes, tf32)
+    assert parse_command(case.command()) == (case,)
+
+
+def test_a_narrow_compute_type_is_not_widened_in_silence():
+    (warning,) = read_tokens(["hipblaslt-bench", "--compute_type", "f16_r"]).warnings
+    assert "sums in float32" in warning
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (f"rocblas-bench {SIZES} --lda 2", "--lda 2 is too small.* at least 3"),
+        (f"hipblaslt-bench {SIZES} --transA T --lda 4", "--lda 4 is too small.* at least 5"),
+        (f"rocblas-bench {SIZES} --ldc 2", "--ldc 2 is too small"),
+        (f"hipblaslt-bench {SIZES} --batch_count 2 --stride_d 0", "overlap at stride 0; use 12"),
+        ("rocblas-bench -f axpy -n 8 --incx 1", "'axpy' is not supported"),
+        ("rocblas-bench --function=trsm", "'trsm' is not supported"),
+        ("rocblas-bench -r f32_c", "complex types"),
+        ("rocblas-bench --transA T", "did you mean --transposeA"),
+    ],
+)
+def test_rejections(line, cause):
+    with pytest.raises(ParseError, match=cause):
+        parse_command(line)
+
+
+@pytest.mark.parametrize(
+    ("flags", "reason"),
+    [
+        ("--scaleA --scaleB", "--scaleA 1"),
+        ("--gradient --bias_vector --bias_source a", "--gradient"),
+        ("--b_type bf16_r", "--b_type bf16_r"),
+        ("--beta 1 --c_type f32_r", "--c_type f32_r"),
+        ("--compute_type f64_r", "--compute_type f64_r"),
+        ("-r f8_r --d_type f16_r", "from float8_e4m3fnuz to float16"),
+        ("--d_type f32_r", "only on a GPU"),
+        ("-r i8_r --d_type i32_r --batch_count 2", "no batch"),
+    ],
+)
+def test_what_torch_lacks_parses_but_is_unsupported(flags, reason):
+    case = only_case(f"hipblaslt-bench {flags}")
+    assert parse_command(case.command()) == (case,)
+    with pytest.raises(Unsupported, match=reason):
+        built_in(case)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_reference_matches_loops(seed):
+    pick = random.Random(seed).choice
+    m, n, k, batch = (pick([1, 2, 3]) for _ in range(4))
+    alpha, beta, bias, activation = pick([1, -2]), pick([0, 0.5]), pick([0, 1]), pick(list(ACTIVATIONS))
+    layout = [f"--trans{name} {pick('NT')}" for name in "AB"]
+    layout += [pick(["", f"--ld{name} 3", f"--ld{name} 5"]) for name in "abcd"]
+    layout += [pick(["", f"--stride_{name} 0", f"--stride_{name} 2"]) for name in "abc"]
+    case = only_case(
+        f"hipblaslt-bench -r {pick(['f16_r', 'bf16_r', 's', 'd'])} -m {m} -n {n} -k {k} "
+        f"{' '.join(layout)} {pick(['', '--stride_d 17'])} --alpha {alpha} --beta {beta} "
+        f"--batch_count {batch} {'--bias_vector' * bias} --activation_type {activation}"
+    )
+    inputs = a, b, *addends = drawn(case)
+    y = np.zeros(case.output_shape)
+    for *at, row, column in np.ndindex(y.shape):
+        total = alpha * sum(a[(*at, row, i)] * b[(*at, i, column)] for i in range(k))
+        total += beta * addends[0][(*at, row, column)] if beta else 0
+        y[(*at, row, column)] = ACTIVATIONS[activation](total + (addends[-1][row] if bias else 0))
+    assert_reference_gives(case, inputs, y)
+    small = op_named("gemm").shrink(case, 1)
+    assert parse_command(small.command()) == (small,)
+    assert check(small).severity <= 1
+
+
+@pytest.mark.skipif(not CORPUS.is_dir(), reason="needs rocBLAS's published lists")
+def test_published_lists_parse_but_for_their_broken_lines():
+    rejected = []
+    for path in CORPUS.iterdir():
+        for number, line in enumerate(path.read_text().splitlines(), 1):
+            if "rocblas-bench" in line:
+                try:
+                    only_case(line.strip().removeprefix("./"))
+                except ParseError:
+                    rejected.append((path.name, number))
+    assert rejected == [("sgemm_msra_batched.sh.txt", number) for number in range(14, 24)]
