@@ -132,7 +132,8 @@ def parse(command: Command) -> list[Reduce]:
 def _as_rows(reduce: Reduce, x: Tensor) -> Tensor:
     """One row of terms per result."""
     kept = [dim for dim in range(x.dim()) if dim not in reduce.dims]
-    return x.permute(*kept, *reduce.dims).reshape(-1, reduce.terms)
+    rows = x.permute(*kept, *reduce.dims).flatten(len(kept))
+    return rows.reshape(-1, rows.shape[-1])
 
 
 def _scores(reduce: Reduce, x: Tensor) -> Tensor:

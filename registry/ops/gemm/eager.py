@@ -17,13 +17,13 @@ if TYPE_CHECKING:
 @implementation("gemm", name="torch", level=BUILT_IN_LEVEL)
 def build(gemm: Gemm, target: Target) -> Callable[..., Tensor]:
     _refuse_what_torch_lacks(gemm, target)
-    product = _product(gemm)
+    product, arrange = _product(gemm), gemm.outputs()[0].arrange
     if gemm.direction == "bwd":
-        return lambda dy, b: product(dy, b.mT)
+        return lambda dy, b: arrange(product(dy, b.mT))
     if gemm.direction == "wrw":
-        return lambda dy, a: product(a.mT, dy)
+        return lambda dy, a: arrange(product(a.mT, dy))
     if not gemm.bias_dtype and not gemm.activation:
-        return (lambda a, b, c: product(a, b, c, gemm.beta)) if gemm.beta else (lambda a, b: product(a, b))
+        return lambda a, b, c=None: arrange(product(a, b, c, gemm.beta))
 
     activate = _activation(gemm.activation)
     bias_is_addend = gemm.bias_dtype == gemm.dtype and not gemm.beta and not gemm.out_dtype
@@ -34,7 +34,6 @@ def build(gemm: Gemm, target: Target) -> Callable[..., Tensor]:
         y = product(a, b, addends[0], gemm.beta) if gemm.beta else product(a, b)
         return activate(y.add_(addends[-1][:, None]) if gemm.bias_dtype else y)
 
-    arrange = gemm.outputs()[0].arrange
     return lambda *inputs: arrange(with_epilogue(*inputs))
 
 
@@ -51,7 +50,7 @@ def _activation(name: str) -> Callable[[Tensor], Tensor]:
 
 
 def _product(gemm: Gemm) -> Callable[..., Tensor]:
-    """`(a, b[, c, beta])` to `alpha * a @ b + beta * c`, written straight into the output's layout."""
+    """`(a, b[, c, beta])` to `alpha * a @ b + beta * c`, in the output's layout where the kernel can write it."""
     import torch
 
     spec = gemm.outputs()[0]
@@ -62,7 +61,7 @@ def _product(gemm: Gemm) -> Callable[..., Tensor]:
     def column_major(a: Tensor, b: Tensor, c: Tensor | None = None, beta: float = 0.0) -> Tensor:
         if c is not None:
             c = c[:, 0] if c.shape[-2:] == (gemm.m, 1) and c.dim() == 2 else c.mT  # a vector can be fused
-        return spec.arrange(row_major(b.mT, a.mT, c, beta).mT)
+        return row_major(b.mT, a.mT, c, beta).mT
 
     if spec.extent == spec.elements or gemm.out_dtype:
         return column_major
