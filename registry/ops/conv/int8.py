@@ -16,7 +16,7 @@ def int8_forward(conv: Conv, target: Target) -> Callable[..., Tensor]:
     import torch
 
     arrange = conv.outputs()[0].arrange
-    product = torch._int_mm if target.kind == "cpu" else _aligned_product
+    product = _cpu_product if target.kind == "cpu" else _aligned_product
     rank = len(conv.size)
 
     def forward(x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -55,6 +55,13 @@ def _as_plain_convolution(conv: Conv, x: Tensor, w: Tensor) -> tuple[Tensor, Ten
         edges = [(d * (f - 1) - p, d * (f - 1) - p + extra) for f, d, p, extra in axes]
     flat_edges = [edge for pair in reversed(edges) for edge in pair]
     return (pad(x, flat_edges) if any(flat_edges) else x), w
+
+
+def _cpu_product(a: Tensor, b: Tensor) -> Tensor:
+    """The CPU kernel misreads the stride of a dimension of size 1, and returns garbage."""
+    import torch
+
+    return a.int() @ b.int() if 1 in (*a.shape, *b.shape) else torch._int_mm(a, b)
 
 
 def _aligned_product(a: Tensor, b: Tensor) -> Tensor:
