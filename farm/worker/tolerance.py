@@ -41,4 +41,6 @@ def tolerance(spec: TensorSpec, *, tf32: bool = False) -> Tolerance:
         storage = max(storage, _TF32_ROUNDOFF)
     units = _ARITHMETIC_UNITS * spec.slack + _UNITS_PER_ROOT_TERM * math.sqrt(spec.reduction)
     rms = _STORAGE_UNITS * storage + units * accumulator
-    return Tolerance(rms, _WORST_OVER_RMS * rms)
+    # A few elements do not average out, so one of them may be at the worst bound by itself.
+    few_elements = math.sqrt(1 + (_WORST_OVER_RMS**2 - 1) / max(spec.elements, 1))
+    return Tolerance(few_elements * rms, _WORST_OVER_RMS * rms)
