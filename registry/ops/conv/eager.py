@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from registry.errors import Unsupported
@@ -23,6 +24,8 @@ def build(conv: Conv, target: Target) -> Callable[..., Any]:
     _refuse_what_torch_lacks(conv)
     if conv.dtype == "int8":
         return int8_forward(conv, target)
+    if target.kind == "cpu" and _cpu_would_sum_in_16_bits(conv):
+        return _through_float32(conv, target)
     arrange = conv.outputs()[0].arrange
     geometry = (conv.stride, conv.padding, conv.dilation, conv.transposed, conv.output_padding, conv.groups)
     if conv.direction == "fwd":
@@ -47,6 +50,27 @@ def build(conv: Conv, target: Target) -> Callable[..., Any]:
         return (main, dbias) if conv.bias else main
 
     return gradient
+
+
+def _cpu_would_sum_in_16_bits(conv: Conv) -> bool:
+    """Where oneDNN lacks the dtype, ATen adds up overlapping taps, and the images of a batch, in 16 bits."""
+    import torch
+
+    name = {"float16": "fp16", "bfloat16": "bf16"}.get(conv.dtype)
+    if name is None or conv.direction == "bias" or (conv.direction == "fwd" and not conv.transposed):
+        return False
+    has_onednn = torch.backends.mkldnn.is_available()
+    return not (has_onednn and getattr(torch.ops.mkldnn, f"_is_mkldnn_{name}_supported")())
+
+
+def _through_float32(conv: Conv, target: Target) -> Callable[..., Any]:
+    wide = build(replace(conv, dtype="float32"), target)
+
+    def function(*inputs: Tensor) -> Any:
+        result, dtype = wide(*[tensor.float() for tensor in inputs]), inputs[0].dtype
+        return tuple(each.to(dtype) for each in result) if isinstance(result, tuple) else result.to(dtype)
+
+    return function
 
 
 def _refuse_what_torch_lacks(conv: Conv) -> None:

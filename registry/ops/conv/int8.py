@@ -48,7 +48,7 @@ def _as_plain_convolution(conv: Conv, x: Tensor, w: Tensor) -> tuple[Tensor, Ten
     if conv.transposed:
         spread_size = [(size - 1) * stride + 1 for size, stride in zip(conv.size, conv.stride, strict=True)]
         spread = x.new_zeros((*x.shape[:2], *spread_size))
-        spread[(..., *(slice(None, None, stride) for stride in conv.stride))] = x
+        spread[tuple(slice(None, None, stride) for stride in (1, 1, *conv.stride))] = x
         x = spread
         w = w.unflatten(0, (conv.groups, -1)).transpose(1, 2).flatten(0, 1).flip(tuple(range(2, w.dim())))
         axes = zip(conv.filter, conv.dilation, conv.padding, conv.output_padding, strict=True)

@@ -1,5 +1,9 @@
 import itertools
+import os
 import random
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -141,3 +145,16 @@ def test_what_torch_lacks_is_unsupported(line, reason):
 )
 def test_int8_products_with_a_dimension_of_one(flags):
     assert check(only_case(f"convint8 -n 2 -H 5 -W 5 {flags} -F 1")).max_error == 0
+
+
+def test_16_bit_sums_stay_accurate_on_a_cpu_without_16_bit_instructions():
+    script = """
+from registry import parse_command
+from tests.checks import check
+for name in ("convfp16", "convbfp16"):
+    for flags in ("-n 256 -H 8 -W 8 -b 1 -I NHWC", "-n 2 -y 15 -x 15", "-n 2 -y 15 -x 15 -m trans"):
+        for case in parse_command(f"{name} -c 4 -k 4 {flags}"):
+            assert check(case).severity <= 1
+"""
+    environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    subprocess.run([sys.executable, "-c", script], env=environment, cwd=Path(__file__).parents[3], check=True)
