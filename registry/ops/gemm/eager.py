@@ -50,7 +50,7 @@ def _activation(name: str) -> Callable[[Tensor], Tensor]:
 
 
 def _product(gemm: Gemm) -> Callable[..., Tensor]:
-    """`(a, b[, c, beta])` to `alpha * a @ b + beta * c`, in the output's layout where the kernel can write it."""
+    """`(a, b[, c, beta])` to `alpha * a @ b + beta * c`, in the output's layout if a kernel can."""
     import torch
 
     spec = gemm.outputs()[0]

@@ -6,7 +6,7 @@ import pytest
 from farm.worker.numerics import Mismatch
 from registry import ParseError, parse_command
 from tests.checks import check, only_case
-from tests.loops import assert_reference_gives, drawn, keys, numerical_gradient
+from tests.naive import assert_reference_gives, drawn, gradient, keys
 
 
 def naive(mode, a, b, g):
@@ -39,7 +39,7 @@ def test_reference_matches_loops(mode, a, b, g):
     x = inputs[-1]
     if mode in (1, 2):
         x = np.log(x / (1 - x)) if mode == 1 else np.arctanh(x / b) / a
-    assert_reference_gives(backward, inputs, numerical_gradient(function, x, inputs[0]), tolerance=1e-6)
+    assert_reference_gives(backward, inputs, gradient(function, x, inputs[0]), tolerance=1e-6)
 
 
 def test_only_a_modes_own_parameters_are_in_the_key():

@@ -5,7 +5,7 @@ import pytest
 
 from registry import parse_command
 from tests.checks import only_case
-from tests.loops import assert_reference_gives, drawn, keys, numerical_gradient
+from tests.naive import assert_reference_gives, drawn, gradient, keys
 
 
 def naive(a, b):
@@ -67,11 +67,11 @@ def test_reference_matches_loops(seed):
     alpha, beta = pick([1, -0.7]), pick([0, 1.5])
     case = only_case(f"iree-boo-driver gemm {sizes} {layout} -A {alpha} -B {beta} -F {seed % 3 + 1}")
     inputs = first, second, *c = drawn(case)
-    zeros = np.zeros(case.output_shape)
+    anywhere = np.ones(case.output_shape)
     if case.direction == "fwd":
         expected = alpha * naive(first, second) + (beta * c[0] if beta else 0)
     elif case.direction == "bwd":
-        expected = numerical_gradient(lambda a: alpha * naive(a, second), zeros, first)
+        expected = gradient(lambda a: alpha * naive(a, second), anywhere, first)
     else:
-        expected = numerical_gradient(lambda b: alpha * naive(second, b), zeros, first)
+        expected = gradient(lambda b: alpha * naive(second, b), anywhere, first)
     assert_reference_gives(case, inputs, expected)

@@ -9,7 +9,7 @@ from registry import ParseError, Unsupported, parse_command
 from registry.catalog import op_named
 from registry.dialects import read_tokens
 from tests.checks import built_in, check, only_case
-from tests.loops import assert_reference_gives, drawn, keys
+from tests.naive import assert_reference_gives, drawn, keys
 
 CORPUS = Path(__file__).parents[3].parent / "shared/corpus/rocblas"
 SIZES = "-m 3 -n 4 -k 5"

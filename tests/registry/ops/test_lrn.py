@@ -5,7 +5,7 @@ import torch
 from farm.worker.numerics import Mismatch
 from registry import ParseError, parse_command
 from tests.checks import check, only_case
-from tests.loops import assert_reference_gives, drawn, numerical_gradient
+from tests.naive import assert_reference_gives, drawn, gradient
 
 
 def naive(x, mode, window, alpha=0.2, beta=0.6, k=1.5):
@@ -29,8 +29,8 @@ def test_reference_matches_loops(mode, window):
     (x,) = drawn(forward)
     assert_reference_gives(forward, [x], naive(x, mode, window))
     inputs = dy, x, *_ = drawn(backward)
-    gradient = numerical_gradient(lambda x: naive(x, mode, window), x, dy)
-    assert_reference_gives(backward, inputs, gradient, tolerance=1e-6)
+    dx = gradient(lambda x: naive(x, mode, window), x, dy)
+    assert_reference_gives(backward, inputs, dx, tolerance=1e-6)
 
 
 def test_cross_is_torchs_function_for_an_odd_window():

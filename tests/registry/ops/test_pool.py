@@ -8,7 +8,7 @@ import pytest
 from registry import ParseError, parse_command
 from registry.catalog import op_named
 from tests.checks import only_case
-from tests.loops import assert_reference_gives, drawn, keys
+from tests.naive import assert_reference_gives, drawn, keys
 
 
 def test_v_is_the_height_stride_and_both_directions_run():

@@ -8,7 +8,7 @@ from farm.worker.numerics import Mismatch
 from registry import ParseError, Unsupported, parse_command
 from registry.dialects import read_tokens
 from tests.checks import built_in, check, only_case
-from tests.loops import assert_reference_gives, drawn, keys
+from tests.naive import assert_reference_gives, drawn, keys
 
 NAIVE = [
     sum,

@@ -7,7 +7,7 @@ import pytest
 from farm.worker.numerics import Mismatch
 from registry import ParseError, parse_command
 from tests.checks import check, only_case
-from tests.loops import assert_reference_gives, drawn, keys, numerical_gradient
+from tests.naive import assert_reference_gives, drawn, gradient, keys
 
 
 def naive(x, algorithm, mode):
@@ -31,8 +31,8 @@ def test_reference_matches_loops(algorithm, mode, layout, beta):
     assert_reference_gives(forward, inputs, 0.5 * naive(inputs[0], algorithm, mode) + beta * inputs[-1])
     inputs = dy, y, *_ = drawn(backward)
     logits = y if algorithm == 2 else np.log(y)
-    gradient = numerical_gradient(lambda x: naive(x, algorithm, mode), logits, dy)
-    assert_reference_gives(backward, inputs, 0.5 * gradient + beta * inputs[-1], tolerance=1e-6)
+    dx = gradient(lambda x: naive(x, algorithm, mode), logits, dy)
+    assert_reference_gives(backward, inputs, 0.5 * dx + beta * inputs[-1], tolerance=1e-6)
 
 
 def test_flags_without_effect_leave_the_key():

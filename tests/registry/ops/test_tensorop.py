@@ -5,7 +5,7 @@ import pytest
 
 from registry import ParseError, parse_command
 from tests.checks import only_case
-from tests.loops import assert_reference_gives, drawn, keys
+from tests.naive import assert_reference_gives, drawn, keys
 
 
 @pytest.mark.parametrize("mode", range(6))
