@@ -1,0 +1,135 @@
+"""A folder, on a local disk or behind a pyarrow URI."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+import pyarrow as pa
+from pyarrow import fs
+
+from farm.errors import FarmError
+
+
+@dataclass(frozen=True)
+class Location:
+    address: str
+    """What `open_location` takes to come back here, from any working directory."""
+    filesystem: Any
+    path: str
+
+    def __str__(self) -> str:
+        """For messages and records, so without any password."""
+        if self._is_local:
+            relative = os.path.relpath(self.path)
+            return self.path if relative.startswith("..") else relative
+        return public_address(self.address)
+
+    def __truediv__(self, name: str) -> Location:
+        path = f"{self.path.rstrip('/')}/{name}"
+        if self._is_local:
+            return Location(path, self.filesystem, path)
+        folder, mark, options = self.address.partition("?")
+        return Location(f"{folder.rstrip('/')}/{quote(name)}{mark}{options}", self.filesystem, path)
+
+    @property
+    def name(self) -> str:
+        return self.path.rstrip("/").rpartition("/")[2]
+
+    @property
+    def _is_local(self) -> bool:
+        return isinstance(self.filesystem, fs.LocalFileSystem)
+
+    def exists(self) -> bool:
+        return self.filesystem.get_file_info(self.path).type != fs.FileType.NotFound
+
+    def names(self) -> list[str]:
+        """What the folder holds, less files that are still being written."""
+        listing = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
+        return sorted(info.base_name for info in listing if not info.base_name.startswith("."))
+
+    def read(self) -> bytes:
+        with self.filesystem.open_input_stream(self.path, compression=None) as stream:
+            return stream.read()
+
+    def write(self, data: bytes) -> None:
+        with self.writing() as stream:
+            stream.write(data)
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[Any]:
+        """A stream whose bytes appear all at once, and durably, when the block ends without an error."""
+        if not self._is_local:
+            # Closing an object store's stream publishes it even after an error, so fill a buffer first.
+            buffer = pa.BufferOutputStream()
+            yield buffer
+            with self.filesystem.open_output_stream(self.path, compression=None) as stream:
+                stream.write(buffer.getvalue())
+            return
+        folder = os.path.dirname(self.path)
+        os.makedirs(folder, exist_ok=True)
+        partial = os.path.join(folder, f".{self.name}.{secrets.token_hex(4)}.partial")
+        try:
+            with open(partial, "wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(partial, self.path)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                os.unlink(partial)
+            raise
+
+    def delete(self) -> None:
+        """Removes a file or a whole folder, if it is there."""
+        with contextlib.suppress(FileNotFoundError):
+            if self.filesystem.get_file_info(self.path).type == fs.FileType.Directory:
+                self.filesystem.delete_dir(self.path)
+            else:
+                self.filesystem.delete_file(self.path)
+
+    def delete_partial_files(self) -> None:
+        """Removes what a writer that was killed left half written."""
+        for info in self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True)):
+            if info.base_name.startswith(".") and info.base_name.endswith(".partial"):
+                self.filesystem.delete_file(info.path)
+
+
+def open_location(address: str | os.PathLike[str]) -> Location:
+    address = os.fspath(address)
+    if "://" not in address:
+        path = os.path.abspath(os.path.expanduser(address))
+        return Location(path, fs.LocalFileSystem(), path)
+    # Left to itself, the AWS client asks the cloud metadata address for a region and credentials.
+    os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+    try:
+        filesystem, path = fs.FileSystem.from_uri(address)
+    except (OSError, ValueError, pa.ArrowException) as error:
+        cause = str(error).replace(address, public_address(address))
+        raise FarmError(f"cannot open {public_address(address)}: {cause}") from None
+    return Location(address, filesystem, path)
+
+
+def public_address(address: str) -> str:
+    """The address without the credentials that a URI can hold."""
+    if "://" not in address:
+        return address
+    parts = urlsplit(address)
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl() if "@" in parts.netloc else address
+
+
+@contextlib.contextmanager
+def explained(action: str, location: Location, advice: str = "") -> Iterator[None]:
+    """Turns a storage failure into an error for the user."""
+    try:
+        yield
+    except (OSError, pa.ArrowException) as error:
+        number = getattr(error, "errno", None)
+        raise FarmError(
+            f"cannot {action} {location}: {os.strerror(number) if number else error}{advice}"
+        ) from None
