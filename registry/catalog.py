@@ -3,7 +3,8 @@
 import functools
 import importlib
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from registry.errors import RegistryError, suggestion
 from registry.op import Op
@@ -35,6 +36,19 @@ def register_op(op: Op) -> Op:
     _scan()
     _add(op)
     return op
+
+
+@contextmanager
+def temporary_ops() -> Iterator[None]:
+    """Forgets on exit the ops that were registered inside."""
+    _scan()
+    saved = [(table, dict(table)) for table in (_by_name, _by_command)]
+    try:
+        yield
+    finally:
+        for table, before in saved:
+            table.clear()
+            table.update(before)
 
 
 def ops() -> list[Op]:

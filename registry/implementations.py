@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from registry.catalog import op_named
+from registry.catalog import op_named, temporary_ops
 from registry.errors import RegistryError, Unsupported, suggestion
 from registry.signature import Signature
 from registry.target import TARGET_KINDS, Target
@@ -130,3 +131,15 @@ def select(
                 refusals.append(f"{entry.name}: {refusal}")
     wanted = f"implementation {name}" if name else "implementation"
     raise Unsupported("; ".join(refusals) or f"{signature.op} has no {wanted} for {target}")
+
+
+@contextmanager
+def temporary_registrations() -> Iterator[None]:
+    """Undoes on exit whatever was registered inside, so that one run's plugins do not outlive it."""
+    with temporary_ops():
+        saved = {op: list(entries) for op, entries in _table.items()}
+        try:
+            yield
+        finally:
+            _table.clear()
+            _table.update(saved)

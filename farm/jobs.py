@@ -1,0 +1,55 @@
+"""The unit of work that the engine schedules, and that ends in exactly one set of rows."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+MEASURE = "farm.worker.tasks.measure"
+
+
+@dataclass(slots=True, kw_only=True)
+class Job:
+    id: str
+    """Names the same work in every session of a run, which is how a resumed run knows what is missing."""
+    cost: float
+    """Estimated seconds. Only ratios between jobs matter; the scale is learnt while running."""
+    task: str = MEASURE
+    """The module whose `run(job, context)` does the work in a slot's child process."""
+    generation: int = 0
+    """Jobs of different generations never share a process, and lower ones run first."""
+
+    key: str
+    op: str
+    direction: str
+    dtype: str
+    command: str
+    count: int
+    file: str
+    line: int
+    position: int
+
+    backend: str
+    implementation: str | None = None
+    """None takes the most preferred one that accepts the case."""
+    config: dict[str, Any] | None = None
+    repeat: int = 0
+    payload: dict[str, Any] | None = None
+    """Whatever else the task needs, as JSON values."""
+
+    def to_wire(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__slots__}
+
+    def row(self) -> dict[str, Any]:
+        """The columns that are known before the job runs."""
+        known = {name: getattr(self, name) for name in _ROW_FIELDS}
+        return known | {"job": self.id, "config": config_text(self.config)}
+
+
+_ROW_FIELDS = (
+    *("key", "op", "direction", "dtype", "command", "count", "file", "line", "position"),
+    *("backend", "implementation", "repeat"),
+)
+
+
+def config_text(config: dict[str, Any] | None) -> str:
+    return json.dumps(config, sort_keys=True) if config else "{}"

@@ -1,0 +1,92 @@
+"""Every setting, declared once for the command line, the config file and the Python API."""
+
+from dataclasses import Field, dataclass, field, fields
+from typing import Any
+
+
+def _setting(default: Any, kind: type, help: str, metavar: str | None = None, **rules: Any) -> Any:
+    """Rules: `choices`, `least`, `above`, `most`; `measurement` if it changes what a row's figures mean;
+    `file` if it names a file that a config finds relative to itself. A tuple default takes several values.
+    """
+    return field(default=default, metadata={"kind": kind, "help": help, "metavar": metavar, **rules})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    # What to run
+    dialect: str | None = _setting(
+        None, str, "How to read lines that name no driver; miopen unless stated.", choices=("miopen", "boo")
+    )
+    max_batch: int | None = _setting(
+        None, int, "Shrink every case to at most this batch, which changes its key.", "N", least=1
+    )
+    plugin: tuple[str, ...] = _setting((), str, "A file that adds implementations or ops.", "FILE", file=True)
+    backend: tuple[str, ...] = _setting(("eager",), str, "What builds each case.", "NAME")
+    implementation: str | None = _setting(
+        None,
+        str,
+        "One implementation, or all; by default the most preferred that accepts a case.",
+        "NAME|all",
+    )
+    repeats: int = _setting(
+        1, int, "Measure each case in this many fresh processes.", "N", least=1, most=1000
+    )
+
+    # Where the results go
+    results: str = _setting("results", str, "The folder or pyarrow URI that holds runs.", "DIR|URI")
+    name: str | None = _setting(None, str, "The run's name; the date and time by default.", "NAME")
+    resume: bool = _setting(False, bool, "Run only what the named (or else the latest) run is missing.")
+    retry_failures: bool = _setting(False, bool, "With --resume, also run the failed cases again.")
+
+    # Where to run
+    device: str = _setting("auto", str, "auto takes GPUs if there are any.", choices=("auto", "cpu", "gpu"))
+    address: str | None = _setting(
+        None, str, "Join this Ray cluster (or RAY_ADDRESS); local starts a private one.", "HOST:PORT|auto"
+    )
+    kind: tuple[str, ...] = _setting((), str, "Use only devices whose kind or target contains this.", "TEXT")
+    each_kind: bool = _setting(False, bool, "Run every case once on each kind of device.", measurement=True)
+    wait: float = _setting(0.0, float, "Wait this long for a matching device.", "SECONDS", least=0)
+    workers: int | None = _setting(None, int, "Use at most this many slots; all by default.", "N", least=1)
+    threads: int = _setting(1, int, "Threads per slot.", "N", least=1, most=4096, measurement=True)
+
+    # Limits per case
+    timeout: float = _setting(120.0, float, "Limit on checking and timing one case.", "SECONDS", above=0)
+    memory_limit: float | None = _setting(
+        None, float, "Host memory per slot; by default an equal share of the machine's.", "GIB", above=0
+    )
+
+    # How to measure
+    precision: float = _setting(
+        0.02,
+        float,
+        "Stop once the median is known to this fraction.",
+        "FRACTION",
+        least=0,
+        most=1,
+        measurement=True,
+    )
+    min_time: float = _setting(
+        0.03, float, "Sample for at least this long.", "SECONDS", least=0, measurement=True
+    )
+    max_time: float = _setting(
+        0.25, float, "Stop sampling a case after this long.", "SECONDS", least=0, measurement=True
+    )
+    min_samples: int = _setting(5, int, "Take at least this many samples.", "N", least=1, measurement=True)
+    max_samples: int = _setting(200, int, "Take at most this many samples.", "N", least=1, measurement=True)
+    l2: str = _setting(
+        "cold", str, "A GPU's L2 cache before each sample.", choices=("cold", "warm"), measurement=True
+    )
+    seed: int = _setting(0, int, "Seeds the random inputs.", "N", least=0)
+
+    def measurement(self) -> dict[str, Any]:
+        """The settings that must be equal for two rows to be comparable."""
+        return {
+            name: getattr(self, name) for name, spec in SETTINGS.items() if spec.metadata.get("measurement")
+        }
+
+
+SETTINGS: dict[str, Field[Any]] = {spec.name: spec for spec in fields(Settings)}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

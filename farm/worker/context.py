@@ -1,0 +1,22 @@
+"""What a task may use, inside a slot's child process."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from farm.settings import Settings
+from farm.worker.devices.base import Device
+
+
+@dataclass(frozen=True)
+class Context:
+    device: Device
+    settings: Settings
+    send: Callable[[dict[str, Any]], None]
+
+    def enter(self, phase: str, *, seconds: float | None = None, **columns: Any) -> None:
+        """Tells the supervisor what is going on, for the row that it writes if this process dies.
+
+        `phase` completes "while ...". With `seconds`, the job's time limit starts anew at that length.
+        """
+        self.send({"phase": phase, "seconds": seconds, "columns": columns})

@@ -1,0 +1,108 @@
+"""One NVIDIA or AMD GPU. PyTorch's ROCm build answers to the same `torch.cuda` calls."""
+
+import contextlib
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from farm.errors import FarmError
+from farm.worker.devices.base import Device, Timer, call_repeatedly
+from registry import Target
+
+# Covers the last-level caches that `L2_cache_size` leaves out, such as MI300's.
+_LEAST_FLUSH_BYTES = 256 << 20
+# The stream is held for about 0.1 ms at first, and 30 ms at most.
+_FIRST_HOLD_CYCLES = 200_000
+_MOST_HOLD_CYCLES = 50_000_000
+
+
+class DeviceEvents:
+    """Times between two events that were queued behind a spinning kernel, so launch latency is not counted."""
+
+    def __init__(self, flush: torch.Tensor | None) -> None:
+        self.name = "device_events"
+        self.cache_state = "warm" if flush is None else "cold"
+        # A second call would find the cache warm. Many more than 32 can fill the launch queue.
+        self.most_loops = 32 if flush is None else 1
+        self._flush = flush
+        self._hold_cycles = _FIRST_HOLD_CYCLES
+        self._start, self._stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+
+    def time(self, call: Callable[[], Any], loops: int) -> tuple[float, Any]:
+        while True:
+            if self._flush is not None:
+                self._flush.zero_()
+            if self._hold_cycles:
+                torch.cuda._sleep(self._hold_cycles)
+            self._start.record()
+            result = call_repeatedly(call, loops)
+            self._stop.record()
+            queued_in_time = not self._start.query()
+            torch.cuda.synchronize()
+            if queued_in_time or not self._hold_cycles:
+                return self._start.elapsed_time(self._stop) / 1e3, result
+            del result
+            self._hold_cycles *= 4
+            if self._hold_cycles > _MOST_HOLD_CYCLES:
+                # The call itself waits for the device, so no hold can hide its launches.
+                self._hold_cycles, self.name = 0, "device_events_with_launch"
+
+
+class Gpu(Device):
+    def __init__(self, threads: int) -> None:
+        super().__init__(threads)
+        if (visible := torch.cuda.device_count()) != 1:
+            fix = (
+                "install a CUDA or ROCm build of torch, or pass --device cpu"
+                if not visible
+                else "check Ray's setup"
+            )
+            raise FarmError(
+                f"a GPU worker must see exactly one GPU, but torch {torch.__version__} sees {visible}; {fix}"
+            )
+        self.torch_device = torch.device("cuda", 0)
+        self._properties = properties = torch.cuda.get_device_properties(0)
+        self.name = properties.name
+        if torch.version.hip:
+            self.target = Target("rocm", properties.gcnArchName.partition(":")[0])
+            self.has_tf32 = self.target.arch in ("gfx942", "gfx950")
+        else:
+            self.target = Target("cuda", f"sm_{properties.major}{properties.minor}")
+            self.has_tf32 = properties.major >= 8
+        flush_bytes = max(_LEAST_FLUSH_BYTES, 2 * properties.L2_cache_size)
+        self._flush = torch.zeros(flush_bytes // 4, dtype=torch.int32, device=self.torch_device)
+        torch.cuda.synchronize()
+
+    def timer(self, l2: str) -> Timer:
+        return DeviceEvents(self._flush if l2 == "cold" else None)
+
+    def memory_bytes(self) -> int:
+        free, _ = torch.cuda.mem_get_info()
+        return free + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+
+    def finish_case(self) -> None:
+        torch.cuda.synchronize()
+        # cuDNN picks algorithms by the workspace that it can get, so cached blocks must not crowd it.
+        if torch.cuda.memory_reserved() > self._properties.total_memory // 4:
+            torch.cuda.empty_cache()
+
+    def details(self) -> dict[str, Any]:
+        return {
+            "driver": _driver_version(),
+            "runtime": f"ROCm {torch.version.hip}" if torch.version.hip else f"CUDA {torch.version.cuda}",
+            "miopen" if torch.version.hip else "cudnn": torch.backends.cudnn.version(),
+            "device_id": str(self._properties.uuid),
+            "device_memory_bytes": self._properties.total_memory,
+        }
+
+
+def _driver_version() -> str | None:
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        if torch.version.hip:
+            return Path("/sys/module/amdgpu/version").read_text().strip()
+        query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+        return subprocess.check_output(query, text=True, timeout=20).partition("\n")[0]
+    return None

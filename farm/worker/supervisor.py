@@ -1,0 +1,166 @@
+"""Runs batches on one slot. It imports no torch, and returns crashes and timeouts as rows.
+
+Everything that crosses to the coordinator is plain data, so a farm of another version can still be refused.
+"""
+
+import hashlib
+import json
+import socket
+import time
+from typing import Any
+
+from farm.errors import FarmError
+from farm.jobs import Job
+from farm.status import job_status
+from farm.version import build
+from farm.worker.cores import CoreClaim
+from farm.worker.memory import GIB, slot_share
+from farm.worker.process import ChildDied, ChildProcess
+
+_START_SECONDS = 300.0  # importing torch from a cold network disk is slow
+
+
+class Supervisor:
+    def __init__(self) -> None:
+        self._child: ChildProcess | None = None
+        self._generation: int | None = None
+        self._cores: CoreClaim | None = None
+
+    def start(self, setup: dict[str, Any]) -> dict[str, Any]:
+        """The slot's environment and registrations, or why it cannot work."""
+        settings = setup["settings"]
+        self._timeout = settings["timeout"]
+        self._cores = CoreClaim(settings["threads"]) if not setup["gpu"] else None
+        stated = settings["memory_limit"]
+        memory_limit = int(stated * GIB) if stated else slot_share(setup["slots_on_node"])
+        cpus = self._cores.cpus if self._cores else []
+        self._setup: dict[str, Any] = setup | {"cpus": cpus, "memory_limit": memory_limit}
+        try:
+            child = self._launch()
+            self._open_store(setup)  # while the child imports torch
+            hello = self._greeting(child)
+        except FarmError as error:
+            return {"refused": str(error)}
+        environment = hello["environment"] | {"host": socket.gethostname(), "cpus": cpus, "farm": build()}
+        environment["kind"] = setup["kind"] or environment["device"]
+        identity = hashlib.sha256(json.dumps(environment, sort_keys=True).encode()).hexdigest()[:12]
+        self._columns = {name: environment[name] for name in ("target", "host", "device", "kind", "threads")}
+        self._columns["environment"] = identity
+        return hello | {"environment": environment, "identity": identity}
+
+    def run(self, batch: dict[str, Any]) -> dict[str, Any]:
+        """Runs jobs in order until the batch has taken too long, and stores their rows before returning."""
+        rows: list[dict[str, Any]] = []
+        reply: dict[str, Any] = {"statuses": [], "seconds": 0.0, "broken": None, "part": None}
+        started = time.monotonic()
+        for fields in batch["jobs"]:
+            try:
+                self._ready_child(fields["generation"])
+                job_started = time.monotonic()
+                job_rows = self._run_job(Job(**fields))
+            except FarmError as error:
+                reply["broken"] = str(error)
+                break
+            rows += job_rows
+            reply["statuses"].append(job_status([row["status"] for row in job_rows]))
+            reply["seconds"] += time.monotonic() - job_started
+            if time.monotonic() - started > batch["seconds"]:
+                break
+        if rows and batch["number"] is not None:
+            reply["part"] = self._store(batch, rows)
+        return reply
+
+    def stop(self) -> None:
+        self._drop_child()
+        if self._cores:
+            self._cores.release()
+
+    def _run_job(self, job: Job, *, second_try: bool = False) -> list[dict[str, Any]]:
+        child = self._ready_child(job.generation)
+        known = job.row() | self._columns | {"process": child.pid}
+        phase, limit = "starting the case", self._timeout
+        deadline = time.monotonic() + limit
+        child.send(job.to_wire())
+        try:
+            while "rows" not in (message := child.receive(deadline, limit)):
+                phase = message["phase"]
+                known |= message["columns"]
+                if message["seconds"] is not None:
+                    limit = message["seconds"]
+                    deadline = time.monotonic() + limit
+        except ChildDied as death:
+            self._drop_child()
+            if death.from_outside and not second_try:
+                return self._run_job(job, second_try=True)
+            message = {"rows": [{"status": death.status, "message": death.message(phase)}], "tainted": True}
+        if message["tainted"]:
+            self._drop_child()
+        known["finished_at"] = int(time.time() * 1000)
+        return [known | row for row in message["rows"]]
+
+    def _ready_child(self, generation: int) -> ChildProcess:
+        if self._child and (self._generation not in (None, generation) or not self._child.alive):
+            self._drop_child()
+        child = self._child
+        if child is None:
+            self._greeting(child := self._launch())
+        self._generation = generation
+        return child
+
+    def _launch(self) -> ChildProcess:
+        setup = self._setup
+        try:
+            self._child = ChildProcess(
+                gpu=setup["gpu"], threads=setup["settings"]["threads"], memory_limit=setup["memory_limit"]
+            )
+        except OSError as error:
+            raise FarmError(f"cannot start a worker process: {error}") from None
+        self._child.send(setup)
+        return self._child
+
+    def _greeting(self, child: ChildProcess) -> dict[str, Any]:
+        try:
+            hello = child.receive(time.monotonic() + _START_SECONDS, _START_SECONDS)
+        except ChildDied as death:
+            hello = {"refused": "the worker process " + death.message("starting")}
+        if "refused" in hello:
+            self._drop_child()
+            raise FarmError(hello["refused"])
+        return hello
+
+    def _drop_child(self) -> None:
+        if self._child:
+            self._child.stop()
+        self._child = self._generation = None
+
+    def _open_store(self, setup: dict[str, Any]) -> None:
+        from farm.store.lease import claim_location
+        from farm.store.location import open_location
+        from farm.store.schema import encode_part
+
+        encode_part([])  # pyarrow loads more of itself on first use
+        self._run = None
+        if setup["run"]:
+            try:
+                run = open_location(setup["run"])
+                self._claim = claim_location(run, setup["token"])
+                self._run = run if self._claim.exists() else None
+            except (FarmError, OSError):
+                pass  # the coordinator writes for us
+
+    def _store(self, batch: dict[str, Any], rows: list[dict[str, Any]]) -> bytes | None:
+        """Writes the part, or returns it if this node cannot."""
+        from farm.store.schema import encode_part
+        from farm.store.writing import part_location
+
+        part = encode_part(
+            [row | {"job": row["job"] + batch["suffix"], "batch": batch["number"]} for row in rows]
+        )
+        try:
+            # Without the claim, our coordinator is gone and the run may be someone else's.
+            if self._run and self._claim.exists():
+                part_location(self._run, batch["number"]).write(part)
+                return None
+        except OSError:
+            pass
+        return part

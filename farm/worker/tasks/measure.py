@@ -1,0 +1,68 @@
+"""Builds, checks and times one case."""
+
+import hashlib
+import time
+from typing import Any
+
+from farm import status
+from farm.jobs import Job, config_text
+from farm.worker.backends import backend_named
+from farm.worker.checking import CheckedCall
+from farm.worker.context import Context
+from farm.worker.failures import TooLarge, figure_columns
+from farm.worker.kernel import Kernel
+from farm.worker.memory import estimated_bytes, gibibytes
+from farm.worker.timing import time_call
+from registry import Signature, parse_command
+from registry.implementations import Implementation, select
+
+
+def run(job: Job, context: Context) -> list[dict[str, Any]]:
+    device, settings = context.device, context.settings
+    # Parsing the canonical command again guarantees that the row's command is what ran.
+    (signature,) = parse_command(job.command)
+    tf32 = signature.allows_tf32 and device.has_tf32
+    device.pin_settings(tf32=tf32)
+
+    started = time.perf_counter()
+    implementation, kernel = _build(job, signature, context)
+    build_seconds = time.perf_counter() - started
+    _refuse_if_too_large(signature, context)
+
+    seed = _seed(job, implementation, settings.seed)
+    flops, size = signature.flops(), signature.bytes()
+    context.enter("checking", seed=seed, build_s=build_seconds, flops=float(flops), bytes=float(size))
+    checked = CheckedCall(signature, kernel, device.torch_device, seed, tf32=tf32)
+
+    context.enter("timing")
+    timing, last_result = time_call(checked.call, device.timer(settings.l2), settings)
+    checked.confirm(last_result)
+    seconds = timing["median_us"] / 1e6
+    rates = {"flops_per_s": flops / seconds, "bytes_per_s": size / seconds} if seconds else {}
+    return [{"status": status.OK, **timing, **rates, **figure_columns(checked.figures)}]
+
+
+def _build(job: Job, signature: Signature, context: Context) -> tuple[Implementation, Kernel]:
+    def announce(entry: Implementation) -> None:
+        config = entry.default_config | (job.config or {})
+        context.enter("building", implementation=entry.name, config=config_text(config))
+
+    target = context.device.target
+    implementation, function = select(signature, target, job.implementation, job.config, announce)
+    return implementation, backend_named(job.backend).build(function, target)
+
+
+def _refuse_if_too_large(signature: Signature, context: Context) -> None:
+    needed, available = estimated_bytes(signature), context.device.memory_bytes()
+    if needed > available:
+        raise TooLarge(
+            f"needs about {gibibytes(needed)} with its float64 reference, but the slot has {gibibytes(available)}; "
+            "try --max-batch, or on a CPU fewer --workers"
+        )
+
+
+def _seed(job: Job, implementation: Implementation, base: int) -> int:
+    """Differs between kernels, lest one pass on the right answer that another left in freed memory."""
+    config = config_text(implementation.default_config | (job.config or {}))
+    identity = f"{base} {job.key} {job.backend} {implementation.name} {config}"
+    return int.from_bytes(hashlib.sha256(identity.encode()).digest()[:4])
