@@ -1,0 +1,155 @@
+"""One sitting of a run: its writer, its cluster and its slots. Every command that runs jobs opens one."""
+
+import contextlib
+import logging
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from farm.coordinator import resuming
+from farm.errors import FarmError
+from farm.jobs import Job
+from farm.plugins import Plugin
+from farm.progress import ProgressCallback
+from farm.settings import Settings
+from farm.store.location import open_location, public_address
+from farm.store.reading import StoredRun
+from farm.store.writing import RunWriter, run_location
+from farm.version import build
+from farm.workloads import Workload
+
+if TYPE_CHECKING:
+    from farm.coordinator.pool import Pool
+
+log = logging.getLogger("farm")
+
+
+class Session:
+    def __init__(
+        self,
+        writer: RunWriter,
+        settings: Settings,
+        plugins: list[Plugin],
+        on_progress: ProgressCallback | None,
+        cleanup: contextlib.ExitStack,
+    ) -> None:
+        self.writer, self.settings = writer, settings
+        self._plugins, self._on_progress, self._cleanup = plugins, on_progress, cleanup
+        self._earlier_environments = list(writer.manifest["environments"].values())
+        self._pool: Pool | None = None
+        self._planned = 0
+
+    @property
+    def run(self) -> StoredRun:
+        return StoredRun(self.writer.location, self.writer.manifest)
+
+    def execute(self, jobs: Sequence[Job]) -> None:
+        """Returns once every job has rows in the run. It may be called again with further jobs."""
+        manifest = self.writer.manifest
+        retry_before = self.writer.first_batch if self.settings.retry_failures else 0
+        earlier = resuming.finished_jobs(self.writer.location, manifest, retry_before_batch=retry_before)
+        kinds = sorted({environment["kind"] for environment in manifest["environments"].values()})
+        self.writer.update(
+            planned=self._planned + len(jobs) * (max(len(kinds), 1) if self.settings.each_kind else 1)
+        )
+        if not self.settings.each_kind and all(job.id in earlier for job in jobs):
+            self._planned += len(jobs)
+            return
+        from farm.coordinator.engine import Engine
+
+        self._planned += Engine(
+            jobs,
+            earlier,
+            kinds,
+            pool=self.pool(),
+            writer=self.writer,
+            settings=self.settings,
+            on_progress=self._on_progress,
+        ).run()
+        self.writer.update(planned=self._planned)
+
+    def pool(self) -> "Pool":
+        """The slots. Ray starts only when they are first needed."""
+        from farm.cluster.connection import connected
+        from farm.coordinator.pool import Pool
+
+        if self._pool is None:
+            embedded = self._cleanup.enter_context(connected(self.settings.address))
+            self._pool = Pool(
+                self.settings,
+                self._plugins,
+                embedded=embedded,
+                admit=self._admit,
+                run=self.writer.location.address,
+                token=self.writer.token,
+            )
+            self._cleanup.callback(self._pool.close)
+        return self._pool
+
+    def _admit(self, identity: str, environment: dict[str, Any]) -> str | None:
+        settings, known = self.settings, self.writer.manifest["environments"]
+        new_kinds_allowed = (
+            settings.each_kind or len({each["kind"] for each in self._earlier_environments}) > 1
+        )
+        difference = resuming.environment_difference(
+            environment, self._earlier_environments, new_kinds_allowed=new_kinds_allowed
+        )
+        if difference is None and identity not in known:
+            kinds = {each["kind"] for each in known.values()}
+            if kinds and environment["kind"] not in kinds and not settings.each_kind:
+                log.warning(
+                    "cases are being shared between %s; use --kind or --each-kind for comparable times",
+                    " and ".join(sorted({*kinds, environment["kind"]})),
+                )
+            self.writer.update(environments=known | {identity: environment})
+        return difference
+
+
+@contextlib.contextmanager
+def open_session(
+    plan: str,
+    workload: Workload,
+    settings: Settings,
+    plugins: list[Plugin],
+    on_progress: ProgressCallback | None = None,
+) -> Iterator[Session]:
+    """Opens a new or resumed run, and compacts it if the block ends without an error.
+
+    `plan` is the command that makes the run, such as `run`.
+    """
+    location = run_location(open_location(settings.results), settings.name, resume=settings.resume)
+    with contextlib.closing(RunWriter(location, resume=settings.resume)) as writer:
+        description = _describe(plan, workload, settings, plugins)
+        if writer.previous:
+            resuming.check_same_method(location, writer.previous, description)
+            resuming.check_same_cases(location, workload.cases)
+        try:
+            writer.begin(description)
+            with contextlib.ExitStack() as cleanup:
+                yield Session(writer, settings, plugins, on_progress, cleanup)
+            writer.finish()
+        except FarmError:
+            writer.discard_if_empty()
+            raise
+        except KeyboardInterrupt:
+            log.warning(
+                "%s keeps what was done; add --resume --name %s to go on",
+                location,
+                shlex.quote(location.name),
+            )
+            raise
+
+
+def _describe(plan: str, workload: Workload, settings: Settings, plugins: list[Plugin]) -> dict[str, Any]:
+    return {
+        "plan": plan,
+        "farm": build(),
+        "inputs": [asdict(each) for each in workload.inputs],
+        "cases": len(workload.cases),
+        "rejected": [asdict(each) for each in workload.rejected],
+        "warnings": list(workload.warnings),
+        "settings": asdict(settings) | {"results": public_address(settings.results)},
+        "measurement": settings.measurement(),
+        "plugins": [{"origin": plugin.origin, "digest": plugin.digest} for plugin in plugins],
+    }
