@@ -1,0 +1,112 @@
+"""The public functions. Each imports what it needs when called, so that `import farm` stays quick."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from farm.errors import FarmError
+from farm.status import FAILURES, STATUSES
+
+if TYPE_CHECKING:
+    import pandas
+
+    from farm.plugins import Plugin
+    from farm.progress import ProgressCallback
+    from farm.settings import Settings
+    from farm.store.reading import StoredRun
+    from farm.workloads import Workload
+
+log = logging.getLogger("farm")
+
+Path = str | os.PathLike[str]
+Files = Path | Sequence[Path]
+
+_MOST_REJECTIONS_LOGGED = 1000
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run. `farm.load(run)` gives its rows."""
+
+    name: str
+    location: str
+    """Its folder or URI."""
+    counts: dict[str, int]
+    """Rows by status."""
+    rejected: int
+    """How many input lines did not parse."""
+
+    @property
+    def ok(self) -> bool:
+        """No case failed and no line was rejected."""
+        return not self.rejected and not any(status in FAILURES for status in self.counts)
+
+
+def parse(files: Files, *, config: Path | None = None, **settings: Any) -> Workload:
+    """The distinct cases in command lists, with the lines that were rejected. Nothing runs."""
+    from farm.config import resolve
+
+    with loaded(files, resolve(config, settings)) as (workload, _):
+        return workload
+
+
+def run(
+    files: Files, *, config: Path | None = None, on_progress: ProgressCallback | None = None, **settings: Any
+) -> Run:
+    """Checks and times every case. Settings are named as the flags of `farm run`, with underscores.
+
+    A case that fails is a row, not an exception. `FarmError` means that the run could not go on.
+    """
+    from farm import plan
+    from farm.config import resolve
+    from farm.coordinator.session import open_session
+
+    resolved = resolve(config, settings)
+    with loaded(files, resolved) as (workload, plugins):
+        plan.check(workload, resolved)
+        with open_session("run", workload, resolved, plugins, on_progress) as session:
+            session.execute(list(plan.measurements(workload.cases, resolved)))
+    return outcome(session.run)
+
+
+def load(run: Run | Path, *, results: Path = "results") -> pandas.DataFrame:
+    """The rows of a run, finished or not, given by its folder, its URI or its name under `results`."""
+    from farm.store.reading import find_run
+
+    return find_run(run.location if isinstance(run, Run) else run, results).rows().to_pandas()
+
+
+@contextmanager
+def loaded(files: Files, settings: Settings) -> Iterator[tuple[Workload, list[Plugin]]]:
+    """Loads the plugins, which may add ops, then reads the files and logs what was wrong with them."""
+    from farm.plugins import plugins_loaded
+    from farm.workloads import read_workload
+
+    paths = [files] if isinstance(files, str | os.PathLike) else list(files)
+    if not paths:
+        raise FarmError("no files were given")
+    with plugins_loaded(settings.plugin) as plugins:
+        workload = read_workload(paths, dialect=settings.dialect, max_batch=settings.max_batch)
+        for rejection in workload.rejected[:_MOST_REJECTIONS_LOGGED]:
+            log.error("%s", rejection)
+        if (unlisted := sum(each.rejected for each in workload.inputs) - _MOST_REJECTIONS_LOGGED) > 0:
+            log.error("%d more lines were rejected", unlisted)
+        for warning in workload.warnings:
+            log.warning("%s", warning)
+        yield workload, plugins
+
+
+def outcome(stored: StoredRun) -> Run:
+    counts = Counter(stored.rows(["status"])["status"].to_pylist())
+    return Run(
+        stored.location.name,
+        stored.location.address,
+        {status: counts[status] for status in STATUSES if counts[status]},
+        stored.rejected_lines,
+    )

@@ -1,0 +1,26 @@
+"""The shell line that runs one row's case again."""
+
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from farm.settings import SETTINGS, flag
+
+_SETTINGS_THAT_MATTER = ("plugin", "address", "threads", "timeout", "memory_limit", "seed")
+
+
+def reproducer(row: Mapping[str, Any], manifest: Mapping[str, Any]) -> str:
+    """Same case, kernel, kind of device and random inputs."""
+    words = ["farm", "run", "-", "--device", "cpu" if row["target"].startswith("cpu") else "gpu"]
+    if len({environment["kind"] for environment in manifest["environments"].values()}) > 1:
+        words += ["--kind", row["kind"]]
+    if row["backend"] != "eager":
+        words += ["--backend", row["backend"]]
+    if row["implementation"]:
+        words += ["--implementation", row["implementation"]]
+    for name in _SETTINGS_THAT_MATTER:
+        value = manifest["settings"].get(name)
+        if value is not None and value != SETTINGS[name].default:
+            for each in value if isinstance(value, list | tuple) else [value]:
+                words += [flag(name), str(each)]
+    return f"echo {shlex.quote(row['command'])} | {shlex.join(words)}"
