@@ -18,6 +18,11 @@ from farm.workloads import read_workload
 LOG_LINES, LOG_COMMANDS = 1_000_000, 5_000
 MAX_LOG_SECONDS, MAX_LOG_MEGABYTES = 10, 300
 DISTINCT_LINES, PEER_LINES, ROUNDS, MIN_SPEEDUP = 10_000, 1_000, 5, 10
+CHATTER = (
+    "MIOpen(HIP): Info2 [Measure] Db::Load time: {:.3f} ms",
+    "INFO - trainer - step done, loss={:.4f}, lr=1e-4, target=gfx942:sramecc+:xnack-",
+    "MIOpen(HIP): Info [FindConvFwdAlgorithm] ConvBinWinogradRxSf2x3\t{:.5f}\t0",
+)
 
 
 def distinct_commands(count: int) -> list[str]:
@@ -43,26 +48,29 @@ def timed(work: Callable[[], object]) -> tuple[float, float]:
     return time.perf_counter() - wall, time.process_time() - cpu
 
 
-def large_log(folder: Path) -> bool:
-    """Every line is a command, which is the slowest kind of line, and no two prefixes are the same."""
+def large_log(folder: Path, commands_every: int) -> bool:
+    """No two lines have the same prefix, and those that hold no command are an application's chatter."""
     commands, rng = distinct_commands(LOG_COMMANDS), random.Random(1)
     path = folder / "train.log"
     with path.open("w") as log:
         for line in range(LOG_LINES):
             stamp = f"2025-03-01 12:{line // 60_000:02}:{line // 1000 % 60:02}.{line % 1000:03}"
-            log.write(
-                f"{stamp} [rank{line % 8}]: MIOpen(HIP): Command [LogCmdConvolution] "
-                f"./bin/MIOpenDriver {rng.choice(commands)} -t 1\n"
-            )
+            if line % commands_every:
+                text = rng.choice(CHATTER).format(rng.random())
+            else:
+                text = (
+                    f"MIOpen(HIP): Command [LogCmdConvolution] ./bin/MIOpenDriver {rng.choice(commands)} -t 1"
+                )
+            log.write(f"{stamp} [rank{line % 8}]: {text}\n")
 
     def read() -> None:
         cases = read_workload([path]).cases
-        assert (len(cases), sum(case.count for case in cases)) == (LOG_COMMANDS, LOG_LINES)
+        assert (len(cases), sum(case.count for case in cases)) == (LOG_COMMANDS, LOG_LINES // commands_every)
 
     wall, cpu = timed(read)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
     print(
-        f"log of {LOG_LINES:,} lines, {LOG_COMMANDS:,} distinct: {wall:.1f} s, {cpu:.1f} s CPU, {peak:.0f} MB"
+        f"{LOG_LINES:,} lines, 1 in {commands_every} a command: {wall:.1f} s, {cpu:.1f} s CPU, {peak:.0f} MB"
     )
     return wall < MAX_LOG_SECONDS and peak < MAX_LOG_MEGABYTES
 
@@ -101,6 +109,6 @@ def distinct_lines(folder: Path) -> bool:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        # The log comes first: its peak memory must not include torch, which the peer imports.
-        met = [large_log(Path(scratch)), distinct_lines(Path(scratch))]
+        # The logs come first: their peak memory must not include torch, which the peer imports.
+        met = [large_log(Path(scratch), 1), large_log(Path(scratch), 4), distinct_lines(Path(scratch))]
     sys.exit(0 if all(met) else 1)

@@ -17,10 +17,10 @@ _PROGRAM_END = re.compile(r"""^([\w-]+)(?:\.exe)?["']*(?=\s)""")
 _FOREIGN_PROGRAM = re.compile(r"(?:fusilli|rocmlir)[\w-]{0,40}\s+$", re.IGNORECASE)
 _SHELL_SEPARATOR = re.compile(r"[;|&`,\t]")
 # The rest of a CSV cell or JSON string, whose own quotes are doubled or escaped.
-_REST_OF_STRING = re.compile(r'(?:[^"\\]|""|\\.?)*+')
+_REST_OF_STRING = re.compile(r'(?:[^"\\]++|""|\\.?)*+')
 _STRING_ESCAPE = re.compile(r'""|\\["\\nt]')
 _UNESCAPED = {'""': '"', '\\"': '"', "\\\\": "\\", "\\n": ";", "\\t": "\t"}
-_MORE_OF_THE_COMMAND = re.compile(r"[\s;|,]*+--?[A-Za-z]|, +\d+(?:,|$)")
+_MORE_OF_THE_COMMAND = re.compile(r"[\s;|,]*+--?[A-Za-z]|, +\d+(?:,|$)|(?:\* ?|')\d")
 _REMEMBERED, _MAX_REMEMBERED_LENGTH = 16_384, 1_000
 
 
@@ -104,7 +104,9 @@ class Finder:
             words = without_driver_flags(words)
             if len(words) == 1 and " " in words[0]:  # it also takes a command as one quoted argument
                 words = split_command(words[0], literals="::" in text).words
-        if not _is_command(words):
+        if not words or "--help" in words or words[0] in ("-h", "--version"):
+            return None, f"{rest};{after_string}"
+        if driver and _is_prose(words):
             return None, f"{text};{after_string}"
         if rest and self._belongs_to_command(rest, by_shell):
             raise ParseError(
@@ -136,10 +138,10 @@ def _is_argument(name: str, prefix: str) -> bool:
     return bool(FLAG.search(command_line) or _FOREIGN_PROGRAM.search(command_line))
 
 
-def _is_command(words: list[str]) -> bool:
-    """Whether the words after a driver's name try to run something, unlike prose or `--version`."""
-    if not words or "--help" in words or words[0] in ("-h", "--version"):
+def _is_prose(words: list[str]) -> bool:
+    """Whether the words after a driver's name only talk about it."""
+    if op_for_command(words[0]) or "::" in words[0]:
         return False
-    if op_for_command(words[0]) or "::" in words[0] or any(map(FLAG.match, words[:2])):
-        return True
-    return len(words) == 1 and (words[0].startswith("$") or resembles_command(words[0]))
+    if len(words) == 1 and (words[0].startswith("$") or resembles_command(words[0])):
+        return False
+    return words[0] in ("with", "without", "using", "and") or not any(map(FLAG.match, words[:2]))

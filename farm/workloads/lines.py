@@ -61,7 +61,7 @@ def logical_lines(stream: TextIO, file: InputFile) -> Iterator[tuple[int, str]]:
 
 
 def _continues(text: str) -> bool:
-    if text.lstrip().startswith("#") or (text.endswith("`") and text.count("`") > 1):
+    if text.lstrip().startswith(("#", "^")) or (text.endswith("`") and text.count("`") > 1):
         return False
     return _CONTINUED.search(text, max(len(text) - 2, 0)) is not None or (text[-1] == "\\" and " -" in text)
 

@@ -7,7 +7,7 @@ from registry.errors import ParseError
 
 _OLD_LOGGER = re.compile(r"miopen[A-Z]\w{1,60}: ")
 _WHOLE_NUMBER = r"[0-9]{1,3}(?:,[0-9]{3})+|[0-9]+"
-_COUNT_CELL = re.compile(rf"({_WHOLE_NUMBER})(?:\.00?)?")
+_COUNT_CELL = re.compile(r"([0-9]{1,3}(?:[, '][0-9]{3})+|[0-9]+)(?:[.,]00?)?")
 _LEADING_NUMBER = re.compile(rf'( *)"?({_WHOLE_NUMBER})"?( *[\t,;] *| +)')
 _PATH_ALONE = re.compile(r"""(?:\w+=\S*+ +)*+(?:["'`][^"'`]*+|[^\s:]*+)""")
 _UNIQ_WIDTH, _BSD_UNIQ_WIDTH, _CAT_WIDTH = 7, 4, 6
@@ -40,6 +40,6 @@ def leading_count(prefix: str) -> int:
 
 def read_count(text: str) -> int:
     match = _COUNT_CELL.fullmatch(text) if len(text) < 20 else None
-    if not match or not 1 <= (count := int(match[1].replace(",", ""))) <= MAX_COUNT:
+    if not match or not 1 <= (count := int(re.sub("[, ']", "", match[1]))) <= MAX_COUNT:
         raise ParseError(f"the count {text[:40]!r} is not a whole number from 1 to {MAX_COUNT:,}")
     return count

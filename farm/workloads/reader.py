@@ -66,7 +66,7 @@ class _FileReader:
             try:
                 if not self._read_line(line, text):
                     self._file.skipped += 1
-                    self._table = table_under(text) or self._table
+                    self._table = table_under(text, fills_file=self._is_csv) or self._table
             except ParseError as error:
                 self._collector.reject(self._file, line, str(error), text)
 

@@ -4,6 +4,8 @@ import csv
 import re
 from dataclasses import dataclass
 
+from registry.errors import ParseError
+
 _COMMAND_TITLE = re.compile(
     r"(?:\w+[ _])?(?:commands?|cmds?|arguments|args|driver|configs?)(?:[ _]?line)?", re.IGNORECASE
 )
@@ -11,7 +13,7 @@ _COUNT_TITLE = re.compile(
     r"(?:(?:call|num|no\.?|number|#)[ _]?(?:of )?)?(?:counts?|calls|occurrences|freq(?:uency)?|repeats)",
     re.IGNORECASE,
 )
-_HINTS = ("command", "cmd", "arg", "driver", "config")
+_HINT = re.compile(r"(?:command|cmd|argument|arg|driver|config)s?(?:[ _]?line)?[*`\" ]*(?:[\t|;,]|$)")
 _MAX_HEADER = 2_000
 
 
@@ -20,29 +22,37 @@ class Table:
     delimiter: str
     width: int
     count_column: int | None
+    fills_file: bool
+    """The file is a CSV, so a line with too few cells is a short row and not the text after the table."""
 
     def row(self, text: str) -> tuple[list[str], str] | None:
         """The cells of a line and the text of its count, or None if it is not a row of this table."""
         if self.delimiter not in text:
             return None
         cells = _cells(text, self.delimiter)
-        if self.delimiter == "\t":  # empty cells at the end were stripped with the line's blanks
+        while len(cells) > self.width and not cells[-1]:
+            cells.pop()
+        if self.fills_file and self.delimiter == "," and len(cells) > self.width and " -" in text:
+            raise ParseError(
+                f"the row has {len(cells)} cells and the header {self.width}; quote cells that hold commas"
+            )
+        if self.fills_file or self.delimiter == "\t":  # tabs at the end were stripped as blanks
             cells += [""] * (self.width - len(cells))
         if len(cells) != self.width:
             return None
         return cells, "1" if self.count_column is None else cells[self.count_column] or "1"
 
 
-def table_under(header: str) -> Table | None:
+def table_under(header: str, *, fills_file: bool) -> Table | None:
     """The table that this line is the header of, if it is one."""
-    if len(header) > _MAX_HEADER:
+    if len(header) > _MAX_HEADER or not _HINT.search(header.lower()):
         return None
     for delimiter in "\t|;,":
-        if delimiter in header and any(map(header.lower().__contains__, _HINTS)):
+        if delimiter in header:
             titles = [cell.strip("*`") for cell in _cells(header, delimiter)]
             if len(titles) > 1 and any(map(_COMMAND_TITLE.fullmatch, titles)):
                 counts = (index for index, title in enumerate(titles) if _COUNT_TITLE.fullmatch(title))
-                return Table(delimiter, len(titles), next(counts, None))
+                return Table(delimiter, len(titles), next(counts, None), fills_file)
     return None
 
 

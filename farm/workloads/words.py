@@ -11,8 +11,10 @@ FLAG = re.compile(r"(?<!\S)(?:--?[A-Za-z]|-[_!@#$^%~&](?!\S))")
 _VARIABLE = r"\$\{[^{}]*\}|\$\([^()]*\)|\$(?:env:)?\w+|\$[@*]|%\w+%|%\*"
 _TRAILING_VARIABLES = re.compile(rf"(?:{_VARIABLE})+$")
 _QUOTED = r"""'[^']*'|"(?:[^"\\]|\\.)*+\""""
-# Nothing but flags and simple values, which is nearly every line: `str.split` then does it all.
-_ORDINARY = re.compile(r"[\w.-]++(?: ++--?[A-Za-z_][\w-]*+ ++-?\w[\w.]*+)*+", re.ASCII)
+# A name, flags and simple values, which is all of nearly every line: `str.split` is enough for those.
+_ORDINARY = re.compile(
+    r"(?:[\w.-]++(?![^ \t])(?: ++--?[A-Za-z_][\w-]*+ ++-?\w[\w.]*+(?![^ \t]))*+)?", re.ASCII
+)
 _PIECE = re.compile(
     rf"""(?P<gap>\s*+)(?:
       (?P<comment>\#|//|$)
@@ -20,7 +22,7 @@ _PIECE = re.compile(
         | \d[\d.]*\s?(?:[mun\u00b5\u03bc]?s|[GT]FLOPS?(?:/s)?)(?!\w))
     | (?P<redirection>(?:\d|&)?(?:>>?|<)(?:&\d|\s*[^\s;|&<>`"]++(?!>)))
     | (?P<separator>[;|&`)])
-    | (?P<quoted>(?:[\w-]+=)?(?:{_QUOTED})(?:{_QUOTED}|\\.|[^\s;|&<>`,'"()])*+)
+    | (?P<quoted>(?:[\w-]+=)?(?:{_QUOTED})(?:{_QUOTED}|\\.|[^\s;|&<>`,'"()\\])*+)
     | (?P<word>\\?-\\?[_!@\#$^%~&](?!\S)|(?:{_VARIABLE}|[^\s;|&<>`'"(),*]|,(?=[^\s"',]))++)
     | (?P<other>.)
     )""",
@@ -39,11 +41,10 @@ class Split(NamedTuple):
 
 def split_command(text: str, *, literals: bool = False) -> Split:
     """Reads the command that `text` starts with. With `literals`, `[1, 2]` is one word, quoted or not."""
-    if _ORDINARY.fullmatch(text):
-        return Split(text.split(), "", True)
-    words: list[str] = []
-    position, cell_per_word = 0, False
-    while True:
+    ordinary = _ORDINARY.match(text)
+    assert ordinary  # it may be empty
+    words, position, cell_per_word = ordinary[0].split(), ordinary.end(), False
+    while position < len(text):
         piece = _PIECE.match(text, position)
         assert piece and piece.lastgroup  # some alternative matches anything
         kind, start, position = piece.lastgroup, piece.end("gap"), piece.end()
@@ -69,6 +70,7 @@ def split_command(text: str, *, literals: bool = False) -> Split:
             raise ParseError(f"a {found} quote is never closed; is the line cut short?")
         elif kind != "redirection":
             return Split(words, text[start:], False)
+    return Split(words, "", True)
 
 
 def _end_of_literal(text: str, start: int) -> int:

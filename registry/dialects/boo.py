@@ -22,7 +22,8 @@ def without_driver_flags(tokens: Sequence[str]) -> list[str]:
         if token in _SWITCHES:
             continue
         name, equals, _ = token.partition("=")
-        if name not in _WITH_VALUE and name not in _TIMING and not name.startswith("--numerics-"):
+        # After the command name, the timing flags are the op's to read.
+        if not (name in _WITH_VALUE or name.startswith("--numerics-") or (name in _TIMING and not kept)):
             kept.append(token)
         elif not equals and next(remaining, "-").startswith("-") and name != "--splat-input-value":
             raise ParseError(f"{name[:40]} has no value; is the line cut short?")
