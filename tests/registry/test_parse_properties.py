@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from registry import ParseError, ops, parse_command
+from registry import ParseError, parse_command
+from registry.catalog import ops
 from registry.dialects import DIALECTS, DRIVERS, read_tokens
 from registry.dialects.sizes import check_size
 from tests.mutations import HOSTILE_VALUES, SMALL_VALUES, mutated

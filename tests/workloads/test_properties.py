@@ -9,7 +9,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from farm.workloads import read_workload
-from registry import ops, parse_command
+from registry import parse_command
+from registry.catalog import ops
 from registry.dialects import DIALECTS
 
 EXAMPLES = [line for op in ops() for line in op.examples]
