@@ -1,5 +1,7 @@
 """What an op is: signatures, op records and implementations. Imports nothing from farm."""
 
+# First, or the subpackage would replace the function of the same name when the catalog is scanned.
+import registry.ops  # noqa: F401
 from registry.catalog import ops, register_op
 from registry.dialects import parse_command
 from registry.errors import ParseError, RegistryError, Unsupported
