@@ -13,6 +13,7 @@ from registry.dialects.boo import without_driver_flags
 from registry.errors import ParseError
 
 _DRIVER = re.compile(rf"""({"|".join(DRIVERS)})(?:\.exe)?(\\?["']*)[ \t]+""")
+_DASHED_WORD = re.compile(r"-(?<=[\s\\]-)[^\s>]")
 _PROGRAM_END = re.compile(r"""^([\w-]+)(?:\.exe)?["']*(?=\s)""")
 _FOREIGN_PROGRAM = re.compile(r"(?:fusilli|rocmlir)[\w-]{0,40}\s+$", re.IGNORECASE)
 _SHELL_SEPARATOR = re.compile(r"[;|&`,\t]")
@@ -40,9 +41,10 @@ class Finder:
 
     def __init__(self) -> None:
         names = "|".join(map(re.escape, commands()))
-        pattern = rf"""(?:{names})(?:\.exe)?["']*(?=\s+\\?-[^\s>])"""
-        if namespaces := "|".join(re.escape(op.name) for op in ops() if op.name.endswith("::")):
-            pattern += rf"""|(?:{namespaces})[\w.]++(?=\s+(?:\\?["']|[\[(]\s*[][()]))"""
+        pattern = rf"""(?:{names})(?:\.exe)?["']*(?=\s++\\?-[^\s>])"""
+        self._namespaces = [op.name for op in ops() if op.name.endswith("::")]
+        if namespaces := "|".join(map(re.escape, self._namespaces)):
+            pattern += rf"""|(?:{namespaces})[\w.]++(?=\s++(?:\\?["']|[\[(]\s*+[][()]))"""
         self._bare_name = re.compile(rf"(?<![\w.-])(?:{pattern})")
         # A log repeats a few commands behind ever-changing prefixes.
         self._remembered = functools.lru_cache(_REMEMBERED)(self._commands_from)
@@ -57,17 +59,20 @@ class Finder:
         return prefix, read(tail, '"' in prefix and _opens_string(prefix))
 
     def _start(self, text: str) -> int | None:
-        driver = _DRIVER.search(text)
+        driver = _DRIVER.search(text) if "river" in text else None  # in both names, and a quicker test
         end = driver.start() if driver else len(text)
         head = text[:end]
-        if " -" in head or "::" in head or "\t-" in head or " \\-" in head:
+        if ("-" in head and _DASHED_WORD.search(head)) or ("::" in head and self._has_namespace(head)):
             name = self._bare_name.search(text, 0, end)
             if name and not _is_argument(name[0], text[: name.start()]):
                 return name.start()
         return end if driver else None
 
+    def _has_namespace(self, text: str) -> bool:
+        return any(map(text.__contains__, self._namespaces))
+
     def _without_start(self, text: str) -> tuple[Found, ...]:
-        if op_for_command(name := text.strip()) and " " not in name:
+        if " " not in (name := text.strip()) and op_for_command(name):
             return (Found((name,)),)
         cause = suspicion(text)
         return (Found(problem=cause),) if cause else ()

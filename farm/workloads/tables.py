@@ -13,7 +13,7 @@ _COUNT_TITLE = re.compile(
     r"(?:(?:call|num|no\.?|number|#)[ _]?(?:of )?)?(?:counts?|calls|occurrences|freq(?:uency)?|repeats)",
     re.IGNORECASE,
 )
-_HINT = re.compile(r"(?:command|cmd|argument|arg|driver|config)s?(?:[ _]?line)?[*`\" ]*(?:[\t|;,]|$)")
+_HINTS = ("command", "cmd", "args", "argument", "driver", "config")
 _MAX_HEADER = 2_000
 
 
@@ -45,7 +45,7 @@ class Table:
 
 def table_under(header: str, *, fills_file: bool) -> Table | None:
     """The table that this line is the header of, if it is one."""
-    if len(header) > _MAX_HEADER or not _HINT.search(header.lower()):
+    if len(header) > _MAX_HEADER or not any(map(header.lower().__contains__, _HINTS)):
         return None
     for delimiter in "\t|;,":
         if delimiter in header:

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import registry
 from registry import ParseError, parse_command
 from registry.catalog import ops
 from registry.dialects import DIALECTS, DRIVERS, read_tokens
@@ -82,3 +83,7 @@ def test_no_text_raises_anything_but_parse_error(op, rng, junk):
         for line in (shlex.join(tokens), " ".join(tokens)):
             with contextlib.suppress(ParseError):
                 assert parse_command(line, rng.choice(DIALECTS))
+
+
+def test_the_public_ops_function_outlives_the_scan_of_the_ops_package():
+    assert ops() == registry.ops()
