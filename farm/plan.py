@@ -1,12 +1,14 @@
 """Turns cases into jobs."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from farm.errors import FarmError
 from farm.jobs import Job
+from farm.knobs import config_for, config_from_words
 from farm.settings import Settings
-from farm.worker.backends import backend_names
+from farm.worker.backends import backend_named
 from farm.workloads import Case, Workload
 from registry import Signature, ops
 from registry.errors import suggestion
@@ -52,6 +54,7 @@ def measurements(
     chosen = {
         op: _implementation_names(op, settings.implementation) for op in {c.signature.op for c in cases}
     }
+    config = _stated_config(cases, settings)
     for position, case in enumerate(cases):
         cost = estimated_seconds(case.signature)
         for backend in settings.backend:
@@ -64,9 +67,14 @@ def measurements(
                         cost=cost,
                         backend=backend,
                         implementation=name,
+                        config=config_for(config, backend),
                         repeat=repeat,
                         generation=repeat,
                     )
+
+
+def _stated_config(cases: Sequence[Case], settings: Settings) -> dict[str, Any]:
+    return config_from_words(settings.knob, (case.signature for case in cases), settings.backend)
 
 
 def _implementation_names(op: str, wanted: str | None) -> list[str | None]:
@@ -76,11 +84,15 @@ def _implementation_names(op: str, wanted: str | None) -> list[str | None]:
 
 
 def check(workload: Workload, settings: Settings) -> None:
-    """Refuses an empty workload, or a mistyped backend or implementation, before anything starts."""
+    """Refuses an empty workload, or a mistyped backend, implementation or knob, before anything starts."""
     if not workload.cases:
         raise FarmError("nothing to run: the input has no command that parses")
-    for backend in settings.backend:
-        _check_name("backend", backend, backend_names())
+    # A cluster's nodes may have what this machine lacks; a node that does not says so in its rows.
+    runs_here = (settings.address or os.environ.get("RAY_ADDRESS") or "local") == "local"
+    for backend in map(backend_named, settings.backend):
+        if runs_here and backend.version() is None:
+            raise FarmError(backend.install_hint)
+    _stated_config(workload.cases, settings)
     if settings.implementation not in (None, "all"):
         known = {entry.name for op in ops() for entry in implementations(op.name)}
         _check_name("implementation", settings.implementation, sorted(known))

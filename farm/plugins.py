@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from farm.errors import FarmError
+from farm.worker.backends import temporary_backends
 from registry import ops
 from registry.implementations import implementations, temporary_registrations
 
@@ -46,7 +47,7 @@ def plugins_loaded(files: Sequence[str]) -> Iterator[list[Plugin]]:
     given = [Plugin(file, _read([Path(file)], Path(file).parent), is_file=True) for file in distinct_files]
     for plugin in installed:
         _load(plugin)
-    with temporary_registrations():
+    with temporary_registrations(), temporary_backends():
         for plugin in given:
             _load(plugin)
         yield installed + given

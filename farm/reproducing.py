@@ -1,12 +1,14 @@
 """The shell line that runs one row's case again."""
 
+import json
 import shlex
 from collections.abc import Mapping
 from typing import Any
 
+from farm.knobs import knob_word
 from farm.settings import SETTINGS, flag
 
-_SETTINGS_THAT_MATTER = ("plugin", "address", "threads", "timeout", "memory_limit", "seed")
+_SETTINGS_THAT_MATTER = ("plugin", "address", "threads", "timeout", "build_timeout", "memory_limit", "seed")
 
 
 def reproducer(row: Mapping[str, Any], manifest: Mapping[str, Any]) -> str:
@@ -18,6 +20,8 @@ def reproducer(row: Mapping[str, Any], manifest: Mapping[str, Any]) -> str:
         words += ["--backend", row["backend"]]
     if row["implementation"]:
         words += ["--implementation", row["implementation"]]
+    for knob, value in json.loads(row.get("config") or "{}").items():
+        words += ["--knob", knob_word(knob, value)]
     for name in _SETTINGS_THAT_MATTER:
         value = manifest["settings"].get(name)
         if value is not None and value != SETTINGS[name].default:

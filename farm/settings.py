@@ -28,6 +28,9 @@ class Settings:
         "One implementation, or all; by default the most preferred that accepts a case.",
         "NAME|all",
     )
+    knob: tuple[str, ...] = _setting(
+        (), str, "Set a knob of the implementation or backend, as in a row's config.", "NAME=VALUE"
+    )
     repeats: int = _setting(
         1, int, "Measure each case in this many fresh processes.", "N", least=1, most=1000
     )
@@ -51,6 +54,7 @@ class Settings:
 
     # Limits per case
     timeout: float = _setting(120.0, float, "Limit on checking and timing one case.", "SECONDS", above=0)
+    build_timeout: float = _setting(600.0, float, "Limit on compiling one case.", "SECONDS", above=0)
     memory_limit: float | None = _setting(
         None, float, "Host memory per slot; by default an equal share of the machine's.", "GIB", above=0
     )

@@ -37,6 +37,8 @@ class Implementation:
 
     def build(self, signature: Signature, target: Target, config: Config | None = None) -> Callable[..., Any]:
         """The function from input tensors to outputs. Raises `Unsupported` if the builder declines."""
+        if unknown := (config or {}).keys() - self.space.keys():
+            raise Unsupported(f"it has no knob {min(unknown)}")
         function = self.builder(signature, target, **{**self.default_config, **(config or {})})
         if not callable(function):
             raise RegistryError(
@@ -95,6 +97,8 @@ def implementation(
 
 
 def _knob_values(what: str, knob: str, values: Sequence[Any]) -> tuple[Any, ...]:
+    if "." in knob:
+        raise RegistryError(f"{what}: knob {knob} has a dot in its name, which marks a backend's knob")
     listed = tuple(values) if isinstance(values, list | tuple | range) else ()
     if not listed or not all(isinstance(value, bool | int | float | str | None) for value in listed):
         raise RegistryError(f"{what}: knob {knob} needs a non-empty list of numbers, words or booleans")

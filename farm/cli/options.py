@@ -30,9 +30,9 @@ MEASURING = ("precision", "min_time", "max_time", "min_samples", "max_samples", 
 RUNNING = (
     *STORAGE,
     *PARSING,
-    *("backend", "implementation", "repeats"),
+    *("backend", "implementation", "knob", "repeats"),
     *PLACEMENT,
-    *("each_kind", "timeout", "memory_limit"),
+    *("each_kind", "timeout", "build_timeout", "memory_limit"),
     *MEASURING,
 )
 

@@ -11,7 +11,7 @@ from farm.store.location import Location
 from farm.store.reading import read_rows
 from farm.workloads import Case
 
-_SETTINGS_THAT_PICK_CASES = ("max_batch", "implementation")
+_SETTINGS_THAT_PICK_CASES = ("max_batch", "implementation", "knob")
 # These tell one slot of a kind from the next, and have no bearing on its figures.
 _INCIDENTAL = ("host", "cpus", "device_id", "device_memory_bytes", "system")
 
@@ -22,7 +22,7 @@ def check_same_method(run: Location, before: Mapping[str, Any], now: Mapping[str
         f"{flag(name)} was {before['settings'].get(name, value)} and is now {value}"
         for name, value in now["settings"].items()
         if name in (*now["measurement"], *_SETTINGS_THAT_PICK_CASES)
-        and before["settings"].get(name, value) != value
+        and _plain(before["settings"].get(name, value)) != _plain(value)
     ]
     if dropped := set(before["settings"]["backend"]) - set(now["settings"]["backend"]):
         differences.append(f"--backend {min(dropped)} is now left out")
@@ -37,6 +37,11 @@ def check_same_method(run: Location, before: Mapping[str, Any], now: Mapping[str
     differences += [f"the plugin {origin} was added, edited or left out" for origin in sorted(changed)]
     if differences:
         raise FarmError(f"cannot resume {run}, as the rows would be incomparable: {'; '.join(differences)}")
+
+
+def _plain(setting: Any) -> Any:
+    """JSON has no tuples."""
+    return list(setting) if isinstance(setting, tuple) else setting
 
 
 def check_same_cases(run: Location, cases: Sequence[Case]) -> None:

@@ -59,6 +59,7 @@ def _start(setup: dict[str, Any], scratch: Path, send: Any) -> tuple["Context", 
 
     from farm.plugins import Plugin, load_shipped, registrations
     from farm.settings import Settings
+    from farm.worker.backends import backend_versions
     from farm.worker.context import Context
     from farm.worker.devices.cpu import Cpu
     from farm.worker.devices.gpu import Gpu
@@ -74,13 +75,14 @@ def _start(setup: dict[str, Any], scratch: Path, send: Any) -> tuple["Context", 
         "python": platform.python_version(),
         "torch": str(torch.__version__),
         "numpy": numpy.__version__,
+        "backends": backend_versions(),
         "system": platform.platform(),
         "precision": device.precision_flags(),
         **device.details(),
     }
     hello = {"environment": environment, "registrations": registrations()}
     gc.freeze()  # later collections need not walk torch's million objects
-    return Context(device, settings, send), hello
+    return Context(device, settings, send, scratch), hello
 
 
 def _run(job: Job, context: "Context") -> dict[str, Any]:

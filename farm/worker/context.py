@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from farm.settings import Settings
@@ -13,6 +14,8 @@ class Context:
     device: Device
     settings: Settings
     send: Callable[[dict[str, Any]], None]
+    scratch: Path | None = None
+    """A folder that is removed when this process ends, however it ends."""
 
     def enter(self, phase: str, *, seconds: float | None = None, **columns: Any) -> None:
         """Tells the supervisor what is going on, for the row that it writes if this process dies.

@@ -7,7 +7,9 @@ from typing import Any
 import torch
 
 from farm import status
+from farm.errors import FarmError
 from farm.worker.numerics import Figures, Mismatch
+from farm.worker.pipeline import CompileError
 from registry import Unsupported
 
 MAX_MESSAGE_CHARACTERS = 4000
@@ -32,6 +34,10 @@ def failure_columns(error: BaseException) -> dict[str, Any]:
         isinstance(error, RuntimeError) and _NO_KERNEL_FOR_DTYPE.match(text)
     ):
         return {"status": status.UNSUPPORTED, "message": _shortened(text)}
+    if isinstance(error, CompileError):
+        return {"status": error.status, "message": _shortened(text)}
+    if isinstance(error, FarmError):
+        return {"status": status.ERROR, "message": _shortened(text)}
     if isinstance(error, TooLarge):
         return {"status": status.OUT_OF_MEMORY, "message": text}
     trace = "".join(traceback.format_tb(error.__traceback__, limit=-_TRACE_FRAMES))
@@ -52,7 +58,7 @@ def figure_columns(figures: Figures | None) -> dict[str, float]:
 
 def taints_process(error: BaseException, device: torch.device) -> bool:
     """Whether later cases need a fresh process. A GPU's errors are sticky, and can surface as anything."""
-    if isinstance(error, Mismatch | Unsupported | TooLarge):
+    if isinstance(error, Mismatch | Unsupported | TooLarge | CompileError):
         return False
     return device.type != "cpu" or _ran_out_of_memory(error) or bool(_DEVICE_ERROR.search(str(error)))
 

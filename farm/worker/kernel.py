@@ -6,11 +6,15 @@ from typing import Any
 
 from torch import Tensor
 
+from farm.worker.devices.base import Device, Timer
 from farm.worker.numerics import as_tuple
 
 
 class Kernel:
-    """A function of torch tensors. A backend with a runtime of its own overrides both methods."""
+    """A function of torch tensors. A backend with a runtime of its own overrides the methods."""
+
+    digest: str | None = None
+    """Equal for two kernels that run the same binary; None where that cannot be told."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
@@ -22,3 +26,7 @@ class Kernel:
     def outputs(self, result: Any) -> tuple[Any, ...]:
         """What that call returned, as torch tensors. This step is not timed."""
         return as_tuple(result)
+
+    def timer(self, device: Device, l2: str) -> Timer:
+        """The device's own timer, unless the kernel's work is queued where that timer cannot see it."""
+        return device.timer(l2)

@@ -1,11 +1,29 @@
 """PyTorch's eager mode: the function runs as it is."""
 
-from collections.abc import Callable
-from typing import Any
+from __future__ import annotations
 
-from farm.worker.kernel import Kernel
-from registry import Target
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from farm.worker.pipeline import Backend, Pipeline, Program
+
+if TYPE_CHECKING:
+    from farm.worker.kernel import Kernel
 
 
-def build(function: Callable[..., Any], target: Target) -> Kernel:
-    return Kernel(function)
+class Eager(Pipeline):
+    has_artifacts = False
+
+    def identity(self) -> dict[str, Any]:
+        return {"torch": BACKEND.version()}
+
+    def compile(self, program: Program, folder: Path) -> None:
+        pass
+
+    def load(self, program: Program, folder: Path) -> Kernel:
+        from farm.worker.kernel import Kernel
+
+        return Kernel(program.function)
+
+
+BACKEND = Backend(name="eager", pipeline=Eager)

@@ -6,15 +6,13 @@ from typing import Any
 
 from farm import status
 from farm.jobs import Job, config_text
-from farm.worker.backends import backend_named
+from farm.worker.building import Recipe, build, recipe_for
 from farm.worker.checking import CheckedCall
 from farm.worker.context import Context
 from farm.worker.failures import TooLarge, figure_columns
-from farm.worker.kernel import Kernel
 from farm.worker.memory import estimated_bytes, gibibytes
 from farm.worker.timing import time_call
 from registry import Signature, parse_command
-from registry.implementations import Implementation, select
 
 
 def run(job: Job, context: Context) -> list[dict[str, Any]]:
@@ -25,31 +23,22 @@ def run(job: Job, context: Context) -> list[dict[str, Any]]:
     device.pin_settings(tf32=tf32)
 
     started = time.perf_counter()
-    implementation, kernel = _build(job, signature, context)
-    build_seconds = time.perf_counter() - started
+    recipe = recipe_for(job, signature, context)
     _refuse_if_too_large(signature, context)
+    kernel = build(recipe, context)
+    build_seconds = time.perf_counter() - started
 
-    seed = _seed(job, implementation, settings.seed)
+    seed = _seed(job, recipe, settings.seed)
     flops, size = signature.flops(), signature.bytes()
     context.enter("checking", seed=seed, build_s=build_seconds, flops=float(flops), bytes=float(size))
     checked = CheckedCall(signature, kernel, device.torch_device, seed, tf32=tf32)
 
     context.enter("timing")
-    timing, last_result = time_call(checked.call, device.timer(settings.l2), settings)
+    timing, last_result = time_call(checked.call, kernel.timer(device, settings.l2), settings)
     checked.confirm(last_result)
     seconds = timing["median_us"] / 1e6
     rates = {"flops_per_s": flops / seconds, "bytes_per_s": size / seconds} if seconds else {}
     return [{"status": status.OK, **timing, **rates, **figure_columns(checked.figures)}]
-
-
-def _build(job: Job, signature: Signature, context: Context) -> tuple[Implementation, Kernel]:
-    def announce(entry: Implementation) -> None:
-        config = entry.default_config | (job.config or {})
-        context.enter("building", implementation=entry.name, config=config_text(config))
-
-    target = context.device.target
-    implementation, function = select(signature, target, job.implementation, job.config, announce)
-    return implementation, backend_named(job.backend).build(function, target)
 
 
 def _refuse_if_too_large(signature: Signature, context: Context) -> None:
@@ -61,8 +50,7 @@ def _refuse_if_too_large(signature: Signature, context: Context) -> None:
         )
 
 
-def _seed(job: Job, implementation: Implementation, base: int) -> int:
+def _seed(job: Job, recipe: Recipe, base: int) -> int:
     """Differs between kernels, lest one pass on the right answer that another left in freed memory."""
-    config = config_text(implementation.default_config | (job.config or {}))
-    identity = f"{base} {job.key} {job.backend} {implementation.name} {config}"
+    identity = f"{base} {job.key} {job.backend} {recipe.implementation.name} {config_text(recipe.config)}"
     return int.from_bytes(hashlib.sha256(identity.encode()).digest()[:4])
