@@ -35,6 +35,10 @@ class Job:
     repeat: int = 0
     payload: dict[str, Any] | None = None
     """Whatever else the task needs, as JSON values."""
+    columns: dict[str, Any] | None = None
+    """Further columns for each of its rows."""
+    kind: str | None = None
+    """With --each-kind, the one kind of device to run it on, in place of all."""
 
     def to_wire(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__slots__}
@@ -42,7 +46,7 @@ class Job:
     def row(self) -> dict[str, Any]:
         """The columns that are known before the job runs."""
         known = {name: getattr(self, name) for name in _ROW_FIELDS}
-        return known | {"job": self.id, "config": config_text(self.config)}
+        return known | {"job": self.id, "config": config_text(self.config)} | (self.columns or {})
 
 
 _ROW_FIELDS = (

@@ -79,8 +79,9 @@ class Engine:
     def _lane(self, kind: str) -> _Lane:
         if kind not in self._lanes:
             suffix = f"@{kind}" if kind else ""
-            missing = [job for job in self._jobs if job.id + suffix not in self._earlier]
-            done = [self._earlier[job.id + suffix] for job in self._jobs if job.id + suffix in self._earlier]
+            jobs = [job for job in self._jobs if job.kind in (None, kind)]
+            missing = [job for job in jobs if job.id + suffix not in self._earlier]
+            done = [self._earlier[job.id + suffix] for job in jobs if job.id + suffix in self._earlier]
             self._tally.expect(missing, done)
             self._lanes[kind] = _Lane(suffix, JobQueue(missing))
         return self._lanes[kind]

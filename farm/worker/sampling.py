@@ -35,9 +35,15 @@ def uncertainty(samples: Sequence[float]) -> float | None:
     """Half the width of the median's 95% interval, over the median. It assumes no distribution."""
     if len(samples) < _FEWEST_FOR_INTERVAL:
         return None
+    low, high = median_interval(samples)
+    return _relative((high - low) / 2, samples)
+
+
+def median_interval(samples: Sequence[float]) -> tuple[float, float]:
+    """Holds the median with 95% confidence; of under 6 samples it is merely the range."""
     ordered = sorted(samples)
     skipped = max(0, math.floor((len(ordered) - 1 - _Z_95 * math.sqrt(len(ordered))) / 2))
-    return _relative((ordered[-1 - skipped] - ordered[skipped]) / 2, ordered)
+    return ordered[skipped], ordered[-1 - skipped]
 
 
 def spread(samples: Sequence[float]) -> float | None:

@@ -1,0 +1,1 @@
+"""Searching for faster kernels, and what becomes of the winners. docs/tuning.md describes it."""

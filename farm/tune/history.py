@@ -1,0 +1,121 @@
+"""What the stored rows say about the search for one case on one kind of device."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+from statistics import fmean, median
+from typing import Any
+
+from farm.status import FAILURES, OK
+from farm.tune.gain import LEAST_GAIN, log_ratios, typical
+from farm.tune.trials import BASELINE, CANDIDATE, CONFIRM, CONTROL, DEFAULT, FINAL, SEARCH, Candidate
+
+Row = dict[str, Any]
+
+
+class History:
+    def __init__(self, rows: Iterable[Row]) -> None:
+        """The rows begin with a baseline."""
+        self.rows = sorted(rows, key=lambda row: row["race"])
+        self.baseline = self.rows[0]
+        self.default = Candidate.in_row(self.baseline)
+
+    def races(self, *stages: str) -> list[list[Row]]:
+        grouped = defaultdict(list)
+        for row in self.rows:
+            if row["stage"] in stages:
+                grouped[row["race"]].append(row)
+        return list(grouped.values())
+
+    @cached_property
+    def tried(self) -> dict[Candidate, Row]:
+        """Each candidate's latest row, without the default's."""
+        return {Candidate.in_row(row): row for row in self.rows if row["role"] == CANDIDATE}
+
+    @cached_property
+    def default_fault(self) -> Row | None:
+        """The row on which the default failed or was declined, unless it has passed since."""
+        own = [row for row in self.rows if row["role"] in (DEFAULT, CONTROL)]
+        return next((row for row in own if row["race"] == own[-1]["race"] and row["status"] != OK), None)
+
+    @property
+    def race_fault(self) -> Row | None:
+        """The row of a last race that failed through no entrant's fault, as when its inputs do not fit."""
+        last = self.rows[-1]
+        return last if last["role"] is None and last["status"] in FAILURES else None
+
+    @cached_property
+    def times(self) -> dict[Candidate, float]:
+        """Microseconds of whatever still passes, on one scale although the races ran at different moments.
+
+        The entrants that a race shares with earlier ones tell how fast the device was during it.
+        """
+        logs: dict[Candidate, float] = {}
+        weights: defaultdict[Candidate, int] = defaultdict(int)
+        for race in self.races(SEARCH, FINAL):
+            measured = _log_times(race)
+            shared = [each for each in measured if each in logs]
+            drifts = [measured[each][0] - logs[each] for each in shared]
+            drift = fmean(drifts, [min(measured[each][1], weights[each]) for each in shared]) if shared else 0
+            for each, (log_time, samples) in measured.items():
+                weights[each] += samples
+                before = logs.get(each, 0.0)
+                logs[each] = before + (log_time - drift - before) * samples / weights[each]
+        return {each: math.exp(log_time) for each, log_time in logs.items() if self.passes(each)}
+
+    def passes(self, candidate: Candidate) -> bool:
+        if candidate == self.default:
+            return self.default_fault is None
+        return self.tried[candidate]["status"] == OK
+
+    def ranking(self) -> list[Candidate]:
+        """Fastest first, without the default."""
+        return sorted((each for each in self.times if each != self.default), key=self.times.__getitem__)
+
+    @cached_property
+    def challenger(self) -> Candidate | None:
+        """The best candidate, if it seemed to beat the default."""
+        ranking = self.ranking()
+        # The best of many is partly luck, so a final that came after all of them decides by itself.
+        races = self.races(SEARCH, FINAL)
+        if races and races[-1][0]["stage"] == FINAL:
+            final = _log_times(races[-1])
+            ranking = sorted((each for each in ranking if each in final), key=final.__getitem__) or ranking
+        if ranking and self.times[ranking[0]] * LEAST_GAIN < self.times.get(self.default, math.inf):
+            return ranking[0]
+        return None
+
+    def confirmations(self) -> list[dict[str, Row]]:
+        """By role, the rows of each process in which the challenger was confirmed."""
+        by_role = ({row["role"]: row for row in race} for race in self.races(CONFIRM))
+        return [
+            race
+            for race in by_role
+            if CANDIDATE in race
+            and Candidate.in_row(race[CANDIDATE]) == self.challenger
+            and all(row["status"] == OK for row in race.values())
+            and (CONTROL in race or self.default_fault)
+        ]
+
+
+def histories(rows: Iterable[Row]) -> dict[tuple[str, str], History]:
+    """By key and kind, in the order of the rows."""
+    grouped = defaultdict(list)
+    for row in rows:
+        if row["stage"] in (BASELINE, SEARCH, FINAL, CONFIRM):
+            grouped[row["key"], row["kind"]].append(row)
+    return {case: History(each) for case, each in grouped.items()}
+
+
+def _log_times(race: list[Row]) -> dict[Candidate, tuple[float, int]]:
+    """Each entrant's log time and number of samples, judged round by round against one that ran them all."""
+    timed = [row for row in race if row["status"] == OK and row["role"] != CONTROL]
+    if not timed:
+        return {}
+    anchor = max(timed, key=lambda row: (len(row["samples_us"]), -row["median_us"]))["samples_us"]
+    level = math.log(typical(anchor))
+    return {
+        Candidate.in_row(row): (level + median(log_ratios(row["samples_us"], anchor)), len(row["samples_us"]))
+        for row in timed
+    }
