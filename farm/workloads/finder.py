@@ -46,6 +46,8 @@ class Finder:
         if namespaces := "|".join(map(re.escape, self._namespaces)):
             pattern += rf"""|(?:{namespaces})[\w.]++(?=\s++(?:\\?["']|[\[(]\s*+[][()]))"""
         self._bare_name = re.compile(rf"(?<![\w.-])(?:{pattern})")
+        # Or a steering flag would take `1,conv` as its value, and two commands would become one.
+        self._comma_before_name = re.compile(rf",(?={pattern})")
         # A log repeats a few commands behind ever-changing prefixes.
         self._remembered = functools.lru_cache(_REMEMBERED)(self._commands_from)
 
@@ -104,6 +106,8 @@ class Finder:
         if in_string and (inside := _REST_OF_STRING.match(text)):
             after_string = text[inside.end() + 1 :]
             text = _STRING_ESCAPE.sub(lambda escape: _UNESCAPED[escape[0]], inside[0])
+        if "," in text:
+            text = self._comma_before_name.sub(";", text)
         words, rest, by_shell = split_command(text, literals="::" in text)
         if dialect == "boo":
             words = without_driver_flags(words)

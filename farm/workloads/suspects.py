@@ -8,7 +8,7 @@ from registry.dialects.names import is_unsupported, unknown_command
 from registry.errors import suggestion
 
 _FLAG = r"(?:--?[A-Za-z][\w-]*+|-[_!@#$^%~&])"
-_ANY_FLAG = re.compile(r"-(?<![^\s,;]-)-?[A-Za-z_]")
+_ANY_FLAG = re.compile(r"""-(?<![^\s,;'"]-)-?[A-Za-z_]""")
 _NUMERIC_PAIR = re.compile(rf"(?<!\S){_FLAG}[ =]-?\d[\dx.]*+(?!\S)")
 _SHORT_PAIR = re.compile(r"(?<!\S)-[A-Za-z] \d+(?!\S)")
 _FLAGS_ALONE = re.compile(rf"(?:[\d.]+ )?(?:{_FLAG} [^\s-]\S*+ ?)++(?:{_FLAG})?")
@@ -45,7 +45,7 @@ def suspicion(text: str) -> str | None:
         return unknown_command(literals[1])
     if not _ANY_FLAG.search(text):
         return None
-    words = " ".join(text.translate(_CELL_MARKS).split())
+    words = " ".join(text.rstrip("]),").translate(_CELL_MARKS).split())
     flag = _FIRST_FLAG.search(words)
     if not flag or not (_NUMERIC_PAIR.search(words) or _FLAGS_ALONE.fullmatch(words)):
         return None
