@@ -103,7 +103,7 @@ def _joined(address: str) -> Iterator[None]:
         )
     with contextlib.ExitStack() as stack:
         stack.enter_context(_environment({"RAY_USAGE_STATS_ENABLED": "0"}))
-        if is_loopback and os.environ.get("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER") == "0":
+        if is_loopback:
             stack.enter_context(ray_internals.loopback_only())
         stack.callback(ray.shutdown)
         try:

@@ -1,0 +1,67 @@
+"""A gemm that misbehaves on purpose. K picks the fault, and any other K is computed correctly."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from registry import Unsupported, implementation
+
+SEGFAULT, SILENT_EXIT, NATIVE_HANG, EXCEPTION, MEMORY_HOG, WRONG, DECLINED = range(101, 108)
+DEVICE_ERROR, KILLS_SUPERVISOR, WAITS_WITH_COMPILER, FAILS_UNTIL_FIXED, BAD_BUILDER, KILLED_ONCE = range(
+    108, 114
+)
+
+
+def _marker(name):
+    return Path(os.environ["FAULT_FOLDER"]) / name
+
+
+@implementation("gemm", name="faulty", target="cpu")
+def build(signature, target):
+    fault = signature.k
+    if fault == DECLINED:
+        raise Unsupported("not this one")
+    if fault == BAD_BUILDER:
+        return "not a function"
+
+    def gemm(a, b):
+        if os.environ.get("FAULT_BROKEN_DEVICE"):
+            raise RuntimeError("this device is broken")
+        if fault == SEGFAULT:
+            ctypes.string_at(0)
+        elif fault == SILENT_EXIT:
+            print("last words", file=sys.stderr)
+            os._exit(0)
+        elif fault == NATIVE_HANG:
+            while True:
+                ctypes.PyDLL(None).sleep(1000)  # holds the GIL
+        elif fault == EXCEPTION:
+            raise ValueError("planted \x1b[31m<b>exception</b>")
+        elif fault == MEMORY_HOG:
+            hoard = [b"x" * (64 << 20) for _ in range(64)]
+            time.sleep(len(hoard))
+        elif fault == WRONG:
+            return a @ b + 1
+        elif fault == DEVICE_ERROR:
+            raise RuntimeError("CUDA error: an illegal memory access was encountered")
+        elif fault == KILLS_SUPERVISOR:
+            os.kill(os.getppid(), signal.SIGKILL)
+            time.sleep(60)
+        elif fault == WAITS_WITH_COMPILER and not _marker("go").exists():
+            compiler = subprocess.Popen(["sleep", "600"])
+            _marker("partial").write_text(f"{os.getppid()} {os.getpid()} {compiler.pid}")
+            _marker("partial").rename(_marker("waiting"))
+            while not _marker("go").exists():
+                time.sleep(0.05)
+        elif fault == FAILS_UNTIL_FIXED and not _marker("fixed").exists():
+            raise RuntimeError("not fixed yet")
+        elif fault == KILLED_ONCE and not _marker("killed").exists():
+            _marker("killed").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return a @ b
+
+    return gemm
