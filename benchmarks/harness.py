@@ -1,0 +1,66 @@
+"""What the benchmarks share: running farm as a user does, and setting figures beside their targets."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def command(*arguments: object) -> list[str]:
+    return [sys.executable, "-P", "-m", "farm", *map(str, arguments)]
+
+
+def environment(**changes: str) -> dict[str, str]:
+    """Uses this source tree, installed or not, and never a cluster that happens to be configured."""
+    ignored = ("RAY_ADDRESS", "PYTHONDONTWRITEBYTECODE")
+    kept = {name: value for name, value in os.environ.items() if name not in ignored}
+    path = os.pathsep.join(filter(None, [str(ROOT), kept.get("PYTHONPATH")]))
+    return kept | {"PYTHONPATH": path} | changes
+
+
+def farm(*arguments: object, cwd: Path, allowed: tuple[int, ...] = (0,), **env: str) -> tuple[float, str]:
+    """Runs farm in a fresh process, and gives its seconds and its standard output."""
+    started = time.perf_counter()
+    done = subprocess.run(
+        command(*arguments), cwd=cwd, env=environment(**env), capture_output=True, text=True
+    )
+    if done.returncode not in allowed:
+        sys.exit(f"farm exited with {done.returncode}\n{done.stdout[-4000:]}\n{done.stderr[-4000:]}")
+    return time.perf_counter() - started, done.stdout
+
+
+class Figures:
+    """Prints each figure as it comes. On exit, ends the program with status 1 if a target was missed."""
+
+    def __init__(self) -> None:
+        self._missed = False
+
+    def __enter__(self) -> "Figures":
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if error_type is None and self._missed:
+            sys.exit(1)
+
+    def note(self, name: str, value: float, unit: str = "") -> None:
+        print(f"{name}: {_number(value)}{unit}", flush=True)
+
+    def at_least(self, name: str, value: float, target: float, unit: str = "") -> None:
+        self._judge(name, value, f"at least {_number(target)}", unit, value >= target)
+
+    def at_most(self, name: str, value: float, target: float, unit: str = "") -> None:
+        self._judge(name, value, f"at most {_number(target)}", unit, value <= target)
+
+    def _judge(self, name: str, value: float, target: str, unit: str, met: bool) -> None:
+        self._missed |= not met
+        print(
+            f"{name}: {_number(value)}{unit} (target {target}{unit}: {'met' if met else 'MISSED'})",
+            flush=True,
+        )
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
