@@ -30,6 +30,10 @@ class Device(ABC):
     @abstractmethod
     def timer(self, l2: str) -> Timer: ...
 
+    def blocking_timer(self, l2: str) -> Timer:
+        """For calls that queue their work out of torch's sight, and return only once it is done."""
+        return self.timer(l2)
+
     @abstractmethod
     def memory_bytes(self) -> int:
         """How much a case may allocate."""

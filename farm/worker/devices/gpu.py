@@ -2,6 +2,7 @@
 
 import contextlib
 import subprocess
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -51,6 +52,24 @@ class DeviceEvents:
                 self._hold_cycles, self.name = 0, "device_events_with_launch"
 
 
+class BlockingHostClock:
+    """Times calls that wait for the device themselves. Launching and waiting are counted."""
+
+    def __init__(self, flush: torch.Tensor | None) -> None:
+        self.name = "host_clock_with_launch"
+        self.cache_state = "warm" if flush is None else "cold"
+        self.most_loops = 32 if flush is None else 1
+        self._flush = flush
+
+    def time(self, call: Callable[[], Any], loops: int) -> tuple[float, Any]:
+        if self._flush is not None:
+            self._flush.zero_()
+        torch.cuda.synchronize()
+        started = time.perf_counter()
+        result = call_repeatedly(call, loops)
+        return time.perf_counter() - started, result
+
+
 class Gpu(Device):
     def __init__(self, threads: int) -> None:
         super().__init__(threads)
@@ -78,6 +97,9 @@ class Gpu(Device):
 
     def timer(self, l2: str) -> Timer:
         return DeviceEvents(self._flush if l2 == "cold" else None)
+
+    def blocking_timer(self, l2: str) -> Timer:
+        return BlockingHostClock(self._flush if l2 == "cold" else None)
 
     def memory_bytes(self) -> int:
         free, _ = torch.cuda.mem_get_info()

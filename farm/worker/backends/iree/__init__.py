@@ -1,0 +1,18 @@
+"""IREE: the function is exported, compiled by `iree-compile`, and run by IREE's own runtime."""
+
+from farm.worker.pipeline import Backend, Pipeline
+from registry import Target
+
+
+def _pipeline(target: Target, threads: int) -> Pipeline:
+    from farm.worker.backends.iree.pipeline import Iree
+
+    return Iree(target, threads)
+
+
+BACKEND = Backend(
+    name="iree",
+    pipeline=_pipeline,
+    packages=("iree-base-compiler", "iree-base-runtime"),
+    install="pip install 'kernel-farm[iree]'",
+)

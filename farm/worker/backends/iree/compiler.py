@@ -1,0 +1,77 @@
+"""Runs `iree-compile`, in a process of its own since it can crash or stall."""
+
+import re
+import signal
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from farm import status
+from farm.worker.pipeline import CompileError
+from registry import Target, Unsupported
+
+_PORTABLE_CPUS = {"x86_64-avx512": "x86-64-v4", "x86_64-avx2": "x86-64-v3", "x86_64-default": "x86-64"}
+_LONGEST_LINE = 300
+_ERROR = re.compile(r"\berror: (.*)")
+_UNKNOWN_GPU = re.compile(r"missing GPU target|Unknown (HIP|ROCM|CUDA) target", re.IGNORECASE)
+_NOT_LOWERED = re.compile(r"failed to legalize operation '(torch\.[\w.]+)'")
+
+
+class NotLowered(Unsupported):
+    """IREE has no translation of one of PyTorch's ops."""
+
+
+def target_flags(target: Target, *, is_host: bool) -> list[str]:
+    # By default IREE would compute float64 in float32.
+    common = ["--iree-input-demote-f64-to-f32=false"]
+    if target.kind == "rocm":
+        return [*common, "--iree-hal-target-device=hip", f"--iree-rocm-target={target.arch}"]
+    if target.kind == "cuda":
+        return [*common, "--iree-hal-target-device=cuda", f"--iree-cuda-target={target.arch}"]
+    if is_host:
+        cpu = ["--iree-llvmcpu-target-cpu=host"]
+    elif target.arch in _PORTABLE_CPUS:
+        cpu = [
+            "--iree-llvmcpu-target-triple=x86_64-unknown-unknown-eabi-elf",
+            f"--iree-llvmcpu-target-cpu={_PORTABLE_CPUS[target.arch]}",
+        ]
+    else:
+        raise Unsupported(f"IREE compiles for {target} only on such a machine")
+    return [
+        *common,
+        "--iree-hal-target-device=local",
+        "--iree-hal-local-target-device-backends=llvm-cpu",
+        *cpu,
+    ]
+
+
+def iree_compile(
+    mlir: str, flags: Sequence[str], folder: Path | None = None
+) -> subprocess.CompletedProcess[str]:
+    """Runs in `folder`. The source goes through a pipe, so that no path finds its way into the binary."""
+    from iree.compiler.tools.binaries import find_tool
+
+    done = subprocess.run(
+        [find_tool("iree-compile"), "-", "--mlir-disable-threading", *flags],
+        input=mlir,
+        cwd=folder,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    if done.returncode:
+        raise _failure(done.returncode, done.stderr)
+    return done
+
+
+def _failure(code: int, output: str) -> Exception:
+    # A diagnostic quotes whole ops, with every attribute on one line.
+    details = "\n".join(line[:_LONGEST_LINE] for line in output.splitlines() if line.strip())
+    errors = _ERROR.findall(details)
+    if unknown := _UNKNOWN_GPU.search(output):
+        return Unsupported(f"this IREE does not support the GPU: {unknown[0]}\n{details}")
+    if code < 0:
+        return CompileError(f"iree-compile died of {signal.Signals(-code).name}\n{details}", status.CRASH)
+    if missing := _NOT_LOWERED.search(output):
+        return NotLowered(f"IREE cannot lower {missing[1]}\n{details}")
+    return CompileError(f"iree-compile failed: {errors[0] if errors else f'exit status {code}'}\n{details}")
