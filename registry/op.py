@@ -69,11 +69,16 @@ class Op:
     """`(signature, max_batch)` to the same problem with at most that batch."""
     scratch_bytes: Callable[[Any], int] | None = None
     """`(signature)` to the temporaries of the reference, where they outgrow the op's own tensors."""
+    from_aten: Callable[[str, Mapping[str, Any]], Sequence[Signature]] | None = None
+    """`(name, arguments)` of a valid ATen call to this op's cases that do the same work, or to none.
+
+    The name is like `aten::conv2d`. Arguments go by their names in the schema, tensors as `TensorSpec`s.
+    """
 
     @property
     def traits(self) -> tuple[str, ...]:
         """The optional hooks that this op has."""
-        hooks = ("prepare", "settle_ties", "shrink", "scratch_bytes")
+        hooks = ("prepare", "settle_ties", "shrink", "scratch_bytes", "from_aten")
         return tuple(hook for hook in hooks if getattr(self, hook) is not None)
 
 

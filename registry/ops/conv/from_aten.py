@@ -1,0 +1,81 @@
+"""ATen's convolutions as conv cases."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from registry.ops.conv.signature import AXES, Conv
+from registry.tensors import Shape, TensorSpec, layout_strides, logical_layout
+
+_NAMES = re.compile(r"aten::(conv(_transpose)?[123]d|convolution(_backward)?)")
+_DTYPES = ("float32", "float16", "bfloat16")
+
+
+def from_aten(name: str, arguments: Mapping[str, Any]) -> list[Conv]:
+    if not _NAMES.fullmatch(name):
+        return []
+    x, w, bias, dy = (arguments.get(each) for each in ("input", "weight", "bias", "grad_output"))
+    assert x and w
+    rank = len(w.shape) - 2
+    if rank not in AXES or len(x.shape) != len(w.shape) or x.dtype not in _DTYPES:
+        return []
+    usual = _memory_format(x, w)
+    in_layout, filter_layout, out_layout = (_layout(each, usual) if each else usual for each in (x, w, dy))
+    if not (in_layout and filter_layout and out_layout) or (bias and not bias.has_strides((1,))):
+        return []
+
+    def per_axis(argument: str) -> Shape:
+        values = tuple(arguments[argument])
+        return values * rank if len(values) == 1 else values
+
+    transposed = arguments.get("transposed", "transpose" in name)
+    conv = Conv(
+        direction="fwd",
+        dtype=x.dtype,
+        batch=x.shape[0],
+        in_channels=x.shape[1],
+        out_channels=w.shape[1] * arguments["groups"] if transposed else w.shape[0],
+        size=x.shape[2:],
+        filter=w.shape[2:],
+        padding=per_axis("padding"),
+        stride=per_axis("stride"),
+        dilation=per_axis("dilation"),
+        output_padding=per_axis("output_padding") if transposed else (0,) * rank,
+        in_layout=in_layout,
+        filter_layout=filter_layout,
+        out_layout=out_layout,
+        groups=arguments["groups"],
+        transposed=transposed,
+        bias=bias is not None,
+    )
+    if any(extra >= stride for extra, stride in zip(conv.output_padding, conv.stride, strict=True)):
+        return []
+    return _gradients(conv, *arguments["output_mask"]) if dy else [conv]
+
+
+def _gradients(conv: Conv, of_input: bool, of_weight: bool, of_bias: bool) -> list[Conv]:
+    directions = ["bwd"] * of_input + ["wrw"] * of_weight or ["bias"]
+    # The bias gradient is computed once, so only the last case has it.
+    return [replace(conv, direction=each, bias=of_bias and each == directions[-1]) for each in directions]
+
+
+def _has_layout(tensor: TensorSpec, layout: str) -> bool:
+    return tensor.has_strides(layout_strides(tensor.shape, layout))
+
+
+def _memory_format(x: TensorSpec, w: TensorSpec) -> str:
+    """Torch's choice for the output: channels last if either operand plainly is."""
+    plain = logical_layout(len(x.shape))
+    last = f"N{plain[2:]}C"
+    chosen = len(plain) > 3 and any(
+        _has_layout(each, last) and not _has_layout(each, plain) for each in (x, w)
+    )
+    return last if chosen else plain
+
+
+def _layout(tensor: TensorSpec, usual: str) -> str | None:
+    """Dimensions of size 1 let several layouts fit, and then the usual one wins. None if it is not packed."""
+    plain = logical_layout(len(tensor.shape))
+    by_stride = "".join(sorted(plain, key=lambda letter: -tensor.strides[plain.index(letter)]))
+    return next((layout for layout in (usual, plain, by_stride) if _has_layout(tensor, layout)), None)
