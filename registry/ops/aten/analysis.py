@@ -91,7 +91,7 @@ def _refusal(overload: Overload, arguments: Arguments) -> str:
         return f"needs tensors of one dtype, not {' and '.join(sorted(dtypes))}"
     for name in _POSITIVE:
         value = arguments.get(name, 1)
-        if min(value if isinstance(value, list) else [value], default=1) < 1:
+        if any(type(each) is int and each < 1 for each in (value if isinstance(value, list) else [value])):
             return f"needs {name} to be 1 or more"
     if arguments.get("dropout_p") or arguments.get("return_debug_mask"):
         return "is random with dropout; set dropout_p to 0"
@@ -104,7 +104,7 @@ def _refusal(overload: Overload, arguments: Arguments) -> str:
     if overload.name == "_to_copy" and arguments["dtype"] is None and arguments["memory_format"] is None:
         return "without a dtype or memory format only moves a tensor between devices"
     for name in ("index", "indices"):
-        if name in arguments and arguments[name].dtype not in ("int32", "int64"):
+        if any(each.dtype not in ("int32", "int64") for each in operands_of(arguments.get(name))):
             return f"needs {name} to be of type long int"
     return attention.refusal(arguments) if attention.is_attention(overload) else ""
 
@@ -155,7 +155,8 @@ def _output(overload: Overload, arguments: Arguments, index: int, result: Any) -
     terms = max(family.terms(arguments, shape), 1)
     involved = {dtype} | {each.dtype for each in tensors_in(arguments) if each.shape and family.arithmetic}
     precision = next((each for each in _COARSEST_FIRST if each in involved), dtype)
-    roundings = family.roundings + (math.sqrt(terms) / 2 if family.narrow_sum else 0)
+    narrow = family.narrow_sum or (family.narrow_parameter_sums and index > 0)
+    roundings = family.roundings + (math.sqrt(terms) / 2 if narrow else 0)
     asks_for_layout = arguments.get("memory_format") is not None
     return TensorSpec(
         overload.function._schema.returns[index].name or f"output{index or ''}",

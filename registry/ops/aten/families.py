@@ -81,6 +81,8 @@ class Family:
     """Intermediate results that accepted kernels store in 16 bits, in units of that rounding."""
     narrow_sum: bool = False
     """Accepted kernels accumulate in the tensors' own precision."""
+    narrow_parameter_sums: bool = False
+    """The same, but only for the outputs after the first, as torch's CPU layer norm does."""
     arithmetic: bool = True
     outputs: int | None = None
     """How many outputs are kept, where the others are workspace whose form depends on the device."""
@@ -135,7 +137,13 @@ _FAMILIES = (
     PRODUCT,
     BATCHED_PRODUCT,
     Family(r"(native_)?layer_norm (_fused_)?rms_norm", _normalised, slack=2, outputs=1),
-    Family(r"(native_layer|_fused_rms)_norm_backward", _normalised, slack=2, roundings=2),
+    Family(
+        r"(native_layer|_fused_rms)_norm_backward",
+        _normalised,
+        slack=2,
+        roundings=2,
+        narrow_parameter_sums=True,
+    ),
     Family(
         r"(native_)?(batch|group)_norm instance_norm _native_batch_norm_legit_no_training",
         _normalised,
@@ -153,7 +161,7 @@ _FAMILIES = (
     ),
     Family(r"_?(log_)?softmax _safe_softmax _(log_)?softmax_backward_data cumsum logcumsumexp", _along_dim),
     Family(r"cumprod", _along_dim, narrow_sum=True),
-    Family(r"prod", _folded, narrow_sum=True),
+    Family(r"prod", _folded, roundings=4, narrow_sum=True),
     Family(
         r"(adaptive_)?max_pool[123]d(_with_indices)? _?(adaptive_)?avg_pool[123]d", _window, batched=_POOLED
     ),

@@ -122,8 +122,7 @@ def read_lists(dims: Any, types: Any, strides: Any, concrete: Any) -> list[Any]:
     if len({len(entries) for entries in lists}) > 1:
         lengths = ", ".join(f"{len(entries)} {what}" for what, entries in zip(LISTS, lists, strict=True))
         raise ParseError(f"each list needs one entry per argument, but there are {lengths}")
-    rows = list(zip(*lists, strict=True))
-    return [_argument(*row) for row in rows]
+    return [_argument(*row) for row in zip(*lists, strict=True)]
 
 
 def _argument(dims: Any, kind: Any, strides: Any, concrete: Any) -> Any:

@@ -1,6 +1,6 @@
 """Reads an aten:: command."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from registry.errors import ParseError
@@ -26,19 +26,16 @@ def parse(command: Command) -> list[Aten]:
     lists = [literal(text, what) for what, text in zip(LISTS, tokens, strict=False)]
     named = bind_positions(command.name, read_lists(*lists))
     case = aten_case(name, named)
-    command.warnings += assumptions(name, named, lists[1], lists[3])
+    command.warnings += assumptions(name, named)
+    if ("TensorList", "") in zip(lists[1], lists[3], strict=True):
+        command.warnings.append("a TensorList is read as float; give another type as its concrete value")
     return [case]
 
 
-def assumptions(
-    name: str, named: Mapping[str, Any], types: Sequence[Any], concrete: Sequence[Any]
-) -> list[str]:
-    """What had to be assumed because the profiler does not record it."""
-    assumed = [
-        f"traces do not record {each.name} of aten::{name}; it is taken to be {each.default}"
+def assumptions(name: str, named: Mapping[str, Any]) -> list[str]:
+    """What had to be assumed because the profiler does not record text."""
+    return [
+        f"traces do not record the argument {each.name} of aten::{name}; it is taken to be {each.default}"
         for each in bind_names(name, named)[0].parameters
         if each.kind == "str" and named.get(each.name) is Unrecorded
     ]
-    if ("TensorList", "") in zip(types, concrete, strict=True):
-        assumed.append(f"the dtype of the tensor list of aten::{name} is not stated; it is taken to be float")
-    return assumed

@@ -25,6 +25,10 @@ def reference(case: Aten, *inputs: Tensor) -> Any:
     for parameter in call.overload.parameters:
         if parameter.kind == "ScalarType" and "float" in SCALAR_TYPES.get(arguments[parameter.name], ""):
             arguments[parameter.name] = _FLOAT64
+    if case.op in ("aten::remainder", "aten::fmod") and isinstance(arguments["other"], float):
+        # Kernels round the divisor to the result's dtype, and the quotient multiplies that difference.
+        dtype = getattr(torch, call.outputs[0].dtype)
+        arguments["other"] = torch.tensor(arguments["other"], dtype=dtype).item()
     if "half_to_float" in arguments:
         arguments["half_to_float"] = False
     if arguments.get("eps", 0) is None and "rms_norm" in case.op:

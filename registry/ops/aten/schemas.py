@@ -230,6 +230,8 @@ def respelled(overload: Overload, parameter: Parameter, value: Any, tensors: Seq
         return None
     if parameter.name in UNREAD and isinstance(value, Operand):
         return value._replace(dtype="int64") if value.elements else None
+    if parameter.name.startswith("save_") and isinstance(value, Operand) and not value.elements:
+        return None  # batch norm saves no statistics in evaluation mode
     if parameter.name == "non_blocking":
         return False
     if kind == "MemoryFormat" and MEMORY_FORMATS[value] == "preserve_format":

@@ -1,0 +1,141 @@
+"""Maps a call that a program made, live or in a trace, to the cases that measure it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from registry.catalog import ops
+from registry.errors import ParseError
+from registry.ops.aten import attention, families
+from registry.ops.aten.notation import Operand, Unrecorded, checked_constant, operand, read_lists
+from registry.ops.aten.parse import assumptions
+from registry.ops.aten.schemas import (
+    MEMORY_FORMATS,
+    SCALAR_TYPES,
+    bind_positions,
+    dispatched,
+    overloads,
+    split_name,
+)
+from registry.ops.aten.signature import aten_case
+from registry.signature import Signature
+
+_CODES = {f"torch.{name}": code for names in (SCALAR_TYPES, MEMORY_FORMATS) for code, name in names.items()}
+_CODES["torch.strided"] = 0
+_BATCH_NORMS = ("native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm")
+_VENDOR_GRADIENTS = ("cudnn_batch_norm_backward", "miopen_batch_norm_backward")
+
+
+@dataclass(frozen=True)
+class Mapped:
+    cases: tuple[Signature, ...]
+    notes: tuple[str, ...]
+    """How the cases differ from the call."""
+
+
+def describe(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[str, list[Any]]:
+    """The name and values of a live call of a `torch.ops` overload, which hold on to no tensor."""
+    import torch
+
+    schema = function._schema
+    device = next((each.device for each in args if isinstance(each, torch.Tensor)), None)
+
+    def plain(value: Any, kind: str) -> Any:
+        if isinstance(value, torch.Tensor):
+            if value.layout != torch.strided or value.is_nested:
+                raise ParseError("sparse and nested tensors are not supported")
+            return operand(str(value.dtype).removeprefix("torch."), tuple(value.shape), value.stride())
+        if kind == "Tensor" and type(value) in (int, float):
+            return Operand("int64" if type(value) is int else "float64", (), ())  # as a trace shows it
+        if kind == "List[Tensor]" and value:
+            tensors = tuple(plain(each, "Tensor") for each in value)
+            if len({each.dtype for each in tensors}) > 1:
+                raise ParseError("the tensors of a list differ in dtype")
+            return tensors
+        if isinstance(value, torch.device):
+            if value != device:
+                raise ParseError("moves a tensor between devices")
+            return None
+        if isinstance(value, torch.dtype | torch.memory_format | torch.layout):
+            if str(value) not in _CODES:
+                raise ParseError(f"{value} is not supported")
+            return _CODES[str(value)]
+        return checked_constant(value)
+
+    _check_name(schema.name)
+    given = dict(zip((each.name for each in schema.arguments), args, strict=False)) | dict(kwargs)
+    values = [plain(given.get(each.name, each.default_value), str(each.type)) for each in schema.arguments]
+    return schema.name, values
+
+
+def map_recorded(op: str, dims: Any, types: Any, strides: Any, concrete: Any) -> Mapped:
+    """The cases for one event of a trace. Raises `ParseError` with the reason if there are none."""
+    _check_name(op)
+    return map_call(op, read_lists(dims, types, strides, concrete))
+
+
+def map_call(op: str, values: Sequence[Any]) -> Mapped:
+    """The cases for a call: those of an op that claims it through `from_aten`, or else its aten:: case."""
+    called, _ = split_name(op)
+    name, notes = _functional(called), []
+    if name != called:
+        notes.append(f"in-place {op} is listed as aten::{name}")
+    if name in _VENDOR_GRADIENTS or name in _BATCH_NORMS:
+        name, values = _portable_batch_norm(name, values)
+    elif (count := _without_out(name, values)) is not None:
+        values = values[:count]
+        notes.append(f"{op} with out= is listed without it")
+    named = bind_positions(f"aten::{name}", values)
+    notes += assumptions(name, named)
+    if families.listed_family(name) is families.ATTENTION and name.startswith("_"):
+        name, named = "scaled_dot_product_attention", _portable_attention(aten_case(name, named).bound()[1])
+    if name != _functional(called):
+        notes.append(f"{op} is listed as aten::{name}, which runs on any device")
+    case = aten_case(name, named)
+    arguments = case.analysis.named(case.inputs())
+    for hook in (each.from_aten for each in ops() if each.from_aten):
+        if cases := hook(case.op, arguments):
+            return Mapped(tuple(cases), tuple(notes))
+    return Mapped((case,), tuple(notes))
+
+
+def _functional(name: str) -> str:
+    return name[:-1] if name.endswith("_") and not name.endswith("__") and dispatched(name[:-1]) else name
+
+
+def _check_name(op: str) -> None:
+    """An op that never runs is refused for that, and not for something about its arguments."""
+    if not op.startswith("aten::"):
+        raise ParseError("is not an ATen op")
+    name = _functional(split_name(op)[0])
+    if name not in (*_BATCH_NORMS, *_VENDOR_GRADIENTS):
+        overloads(name)
+
+
+def _without_out(name: str, values: Sequence[Any]) -> int | None:
+    """How many values come before the `out=` tensors, if the call has any."""
+    try:
+        bind_positions(f"aten::{name}", values)
+    except ParseError:
+        for function in dispatched(name):
+            outs = [each.is_out for each in function._schema.arguments]
+            if len(outs) == len(values) and any(outs) and isinstance(values[-1], Operand):
+                return outs.index(True)
+    return None
+
+
+def _portable_batch_norm(name: str, values: Sequence[Any]) -> tuple[str, list[Any]]:
+    if len(values) < 8:
+        raise ParseError(f"aten::{name} takes at least 8 arguments")
+    if name in _BATCH_NORMS:
+        return "batch_norm", [*values[:8], True]
+    x, gradient, *statistics, epsilon = values[:8]
+    return "native_batch_norm_backward", [gradient, x, *statistics, True, epsilon, [True] * 3]
+
+
+def _portable_attention(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    named = {
+        name: arguments.get(name, Unrecorded) for name in ("query", "key", "value", "is_causal", "scale")
+    }
+    grouped = arguments["query"].shape[1] != arguments["key"].shape[1]
+    return named | {"attn_mask": attention.mask_of(arguments), "enable_gqa": grouped}
