@@ -12,7 +12,7 @@ from resnet50 import resnet50
 from unet3d import unet3d
 from vit import vit
 
-from farm.capturing import capture
+from farm import capture
 
 FACTORIES = {each.__name__: each for each in (resnet50, mobilenet_v2, vit, llama_block, unet3d)}
 FOLDER = Path(__file__).resolve().parents[2] / "workloads" / "models"

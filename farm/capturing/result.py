@@ -1,12 +1,17 @@
 """What a capture found."""
 
+from __future__ import annotations
+
 import os
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from farm.errors import FarmError
-from registry.ops.aten.calls import Mapped
+
+if TYPE_CHECKING:
+    from registry.ops.aten.calls import Mapped
 
 
 @dataclass

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from farm.cli.capture import capture
 from farm.cli.doctor import doctor
 from farm.cli.ops import ops
 from farm.cli.parse import parse
@@ -25,7 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (run, parse, show, ops, doctor):
+for command in (run, parse, show, capture, ops, doctor):
     app.command()(command)
 
 

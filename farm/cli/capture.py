@@ -19,7 +19,7 @@ def capture(
     ] = None,
 ) -> None:
     """Turn a profiler trace into a counted list of commands."""
-    from farm.capturing import capture_trace
+    from farm.capturing.trace import capture_trace
 
     if output and output.exists() and trace.exists() and output.samefile(trace):
         raise FarmError(f"-o {output} would overwrite the trace; choose another name")

@@ -8,7 +8,9 @@ import pytest
 import torch
 from torch import nn
 
-from farm.capturing import capture, capture_trace, events
+from farm import capture
+from farm.capturing import events
+from farm.capturing.trace import capture_trace
 from farm.cli.capture import capture as capture_command
 from farm.errors import FarmError
 from farm.workloads import read_workload

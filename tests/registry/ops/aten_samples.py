@@ -3,7 +3,7 @@
 import torch
 import torch.nn.functional as F
 
-from farm.capturing import capture
+from farm import capture
 from registry import parse_command
 
 

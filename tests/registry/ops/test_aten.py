@@ -157,5 +157,5 @@ def test_compilers_can_trace_the_implementation(line):
 
 
 def test_the_record_loads_without_torch():
-    code = "import sys, registry.ops.aten, farm.capturing; sys.exit('torch' in sys.modules)"
+    code = "import sys, registry.ops.aten, farm.capturing.trace; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
