@@ -11,6 +11,9 @@ from typing import Any
 
 from registry.tensors import Shape, TensorSpec
 
+PRODUCT = "matrix product"
+CONVOLUTION = "convolution"
+
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
@@ -46,6 +49,11 @@ class Signature(ABC):
     def allows_tf32(self) -> bool:
         """Whether the command itself permits float32 products to be computed in TF32."""
         return False
+
+    @property
+    def motif(self) -> str | None:
+        """`PRODUCT` or `CONVOLUTION` where that is nearly all the work. A backend chooses its knobs by it."""
+        return None
 
     def is_plainly_small(self) -> bool:
         """A shortcut that an op may offer: True spares parsing the check of every tensor's size."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from registry import signature
 from registry.ops.aten.notation import Operand, operands_of
 from registry.tensors import Shape
 
@@ -90,6 +91,7 @@ class Family:
     """The arguments whose first dimension is the batch."""
     one_dtype: bool = False
     """Real kernels insist on it, although meta kernels do not."""
+    motif: str | None = None
 
 
 ELEMENTWISE = Family(
@@ -123,9 +125,14 @@ CONVOLUTION = Family(
     slack=16,  # Winograd and FFT kernels
     batched="input grad_output",
     one_dtype=True,
+    motif=signature.CONVOLUTION,
 )
-PRODUCT = Family(r"mm addmm linear matmul mv addmv v?dot addbmm", _inner, one_dtype=True)
-BATCHED_PRODUCT = Family(r"bmm baddbmm", _inner, batched="self mat2 batch1 batch2", one_dtype=True)
+PRODUCT = Family(
+    r"mm addmm linear matmul mv addmv v?dot addbmm", _inner, one_dtype=True, motif=signature.PRODUCT
+)
+BATCHED_PRODUCT = Family(
+    r"bmm baddbmm", _inner, batched="self mat2 batch1 batch2", one_dtype=True, motif=signature.PRODUCT
+)
 _POOLED = "self input grad_output indices"
 
 _FAMILIES = (

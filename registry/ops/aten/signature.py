@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from registry.ops.aten.analysis import Analysis, analyse
-from registry.ops.aten.families import Arguments, tensors_in
+from registry.ops.aten.families import Arguments, listed_family, tensors_in
 from registry.ops.aten.notation import constant, operands_of, write_lists
 from registry.ops.aten.schemas import Overload, bind_names, respelled
 from registry.signature import Signature
@@ -30,6 +30,11 @@ class Aten(Signature):
     @property
     def analysis(self) -> Analysis:
         return _analysis(self)
+
+    @property
+    def motif(self) -> str | None:
+        family = listed_family(self.op.removeprefix("aten::").partition(".")[0])
+        return family.motif if family else None
 
     def command(self) -> str:
         return f"{self.op} {write_lists(list(self.bound()[1].values()))}"

@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 
 from registry.op import command_name, with_suffixes
-from registry.signature import Signature
+from registry.signature import CONVOLUTION, PRODUCT, Signature
 from registry.tensors import Shape, TensorSpec, layout_strides, logical_layout
 
 COMMANDS = with_suffixes("conv", "fp32", "fp16", "bfp16", "int8", "fp8", "bfp8")
@@ -59,6 +59,10 @@ class Conv(Signature):
     @property
     def allows_tf32(self) -> bool:
         return self.tf32
+
+    @property
+    def motif(self) -> str | None:
+        return None if self.direction == "bias" else PRODUCT if self.dtype == "int8" else CONVOLUTION
 
     @property
     def out_size(self) -> Shape:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from registry.ops._common import stated_strides
 from registry.ops.gemm.spelling import spell
-from registry.signature import Signature
+from registry.signature import PRODUCT, Signature
 from registry.tensors import Shape, TensorSpec
 
 
@@ -40,6 +40,10 @@ class Gemm(Signature):
     @property
     def allows_tf32(self) -> bool:
         return self.tf32
+
+    @property
+    def motif(self) -> str:
+        return PRODUCT
 
     def shape(self, matrix: str) -> Shape:
         """Of `a`, `b`, `c` or `y`."""
