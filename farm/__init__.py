@@ -1,10 +1,21 @@
 """A distributed benchmarking and tuning farm for tensor ops. docs/python.md describes this API."""
 
-from farm.api import Run, load, parse, run
+from farm.api import Run, export, load, parse, run
 from farm.capturing.model import capture
 from farm.capturing.result import Capture
 from farm.errors import FarmError
 from farm.progress import Progress
 from farm.version import __version__
 
-__all__ = ["Capture", "FarmError", "Progress", "Run", "__version__", "capture", "load", "parse", "run"]
+__all__ = [
+    "Capture",
+    "FarmError",
+    "Progress",
+    "Run",
+    "__version__",
+    "capture",
+    "export",
+    "load",
+    "parse",
+    "run",
+]

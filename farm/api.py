@@ -82,6 +82,22 @@ def load(run: Run | Path, *, results: Path = "results") -> pandas.DataFrame:
     return find_run(run.location if isinstance(run, Run) else run, results).rows().to_pandas()
 
 
+def export(
+    runs: Run | Path | Sequence[Run | Path],
+    output: Path,
+    *,
+    format: str | None = None,
+    results: Path = "results",
+) -> None:
+    """Merges tuning runs and earlier databases into one, in the format that `output`'s extension names."""
+    listed = [runs] if isinstance(runs, Run | str | os.PathLike) else runs
+    sources = [each.location if isinstance(each, Run) else os.fspath(each) for each in listed]
+
+    from farm.database import exporting
+
+    exporting.export(sources, os.fspath(output), format, os.fspath(results))
+
+
 @contextmanager
 def loaded(files: Files, settings: Settings) -> Iterator[tuple[Workload, list[Plugin]]]:
     """Loads the plugins, which may add ops, then reads the files and logs what was wrong with them."""

@@ -1,7 +1,7 @@
 """The unit of work that the engine schedules, and that ends in exactly one set of rows."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 MEASURE = "farm.worker.tasks.measure"
@@ -39,6 +39,18 @@ class Job:
     """Further columns for each of its rows."""
     kind: str | None = None
     """With --each-kind, the one kind of device to run it on, in place of all."""
+    winners: list[dict[str, Any]] | None = None
+    """From a tuning database: each `place` (target, device, threads), with the `fields` to change there."""
+
+    def on(self, target: str, device: str, threads: int) -> "Job":
+        """The job as one slot runs it: with the winner for that slot's own target, if there is one."""
+        if not self.winners:
+            return self
+        from farm.database.reading import nearest_place
+
+        by_place = {tuple(each["place"]): each["fields"] for each in self.winners}
+        place = nearest_place(by_place, target, device, threads)
+        return replace(self, winners=None, **(by_place[place] if place else {}))
 
     def to_wire(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__slots__}

@@ -1,18 +1,24 @@
 """Turns cases into jobs."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from farm.database.entry import Entry
+from farm.database.reading import Database, read_database
 from farm.errors import FarmError
 from farm.jobs import Job
 from farm.knobs import config_for, config_from_words
 from farm.settings import Settings
+from farm.wording import counted
 from farm.worker.backends import backend_named
 from farm.workloads import Case, Workload
 from registry import Signature, ops
 from registry.errors import suggestion
 from registry.implementations import implementations
+
+log = logging.getLogger("farm")
 
 # A rough CPU core. The engine rescales these estimates by what it observes.
 _FLOPS_PER_SECOND = 5e10
@@ -49,7 +55,11 @@ def case_job(case: Case, position: int, variant: str, **fields: Any) -> Job:
 def measurements(
     cases: Sequence[Case], settings: Settings, repeats: Iterable[int] | None = None
 ) -> Iterator[Job]:
-    """One job per case, backend, implementation and repeat. Each repeat gets fresh processes."""
+    """One job per case, backend, implementation and repeat. Each repeat gets fresh processes.
+
+    With --tuning-db a job carries the case's winners, of which `Job.on` picks the one for a device.
+    """
+    tuned = read_database(settings.tuning_db).by_key if settings.tuning_db else {}
     repeats = list(range(settings.repeats) if repeats is None else repeats)
     chosen = {
         op: _implementation_names(op, settings.implementation) for op in {c.signature.op for c in cases}
@@ -70,7 +80,21 @@ def measurements(
                         config=config_for(config, backend),
                         repeat=repeat,
                         generation=repeat,
+                        winners=_winners(tuned.get(case.key, ()), backend, settings.backend),
                     )
+
+
+def _winners(entries: Sequence[Entry], backend: str, backends: Sequence[str]) -> list[dict[str, Any]] | None:
+    """A winner takes the place of its own backend's job, or of the first backend's if its own is not listed."""
+
+    def changes(entry: Entry) -> dict[str, Any]:
+        winner = entry.winner
+        replaced = winner.backend if winner.backend in backends else backends[0]
+        if replaced != backend or not entry.beats_default:
+            return {}
+        return winner.columns() | {"config": winner.config or None, "columns": {"tuned": True}}
+
+    return [{"place": entry.place, "fields": changes(entry)} for entry in entries] or None
 
 
 def _stated_config(cases: Sequence[Case], settings: Settings) -> dict[str, Any]:
@@ -96,6 +120,18 @@ def check(workload: Workload, settings: Settings) -> None:
     if settings.implementation not in (None, "all"):
         known = {entry.name for op in ops() for entry in implementations(op.name)}
         _check_name("implementation", settings.implementation, sorted(known))
+    if settings.tuning_db:
+        _check_database(read_database(settings.tuning_db), workload.cases, settings)
+
+
+def _check_database(database: Database, cases: Sequence[Case], settings: Settings) -> None:
+    if settings.implementation or settings.knob:
+        raise FarmError("--tuning-db chooses each case's implementation and knobs; leave those flags out")
+    if absent := [case for case in cases if case.key not in database.by_key]:
+        log.warning(
+            "%s has no entry for %d of %s, which will run the default; the first is at %s:%d",
+            *(database.file, len(absent), counted(len(cases), "case"), absent[0].file, absent[0].line),
+        )
 
 
 def _check_name(what: str, name: Any, known: Sequence[str]) -> None:

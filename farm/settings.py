@@ -31,6 +31,9 @@ class Settings:
     knob: tuple[str, ...] = _setting(
         (), str, "Set a knob of the implementation or backend, as in a row's config.", "NAME=VALUE"
     )
+    tuning_db: str | None = _setting(
+        None, str, "Take each case's winner from this file, which farm export writes.", "FILE", file=True
+    )
     repeats: int = _setting(
         1, int, "Measure each case in this many fresh processes.", "N", least=1, most=1000
     )

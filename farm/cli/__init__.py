@@ -10,6 +10,7 @@ import typer
 
 from farm.cli.capture import capture
 from farm.cli.doctor import doctor
+from farm.cli.export import export
 from farm.cli.ops import ops
 from farm.cli.parse import parse
 from farm.cli.run import run
@@ -26,7 +27,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (run, parse, show, capture, ops, doctor):
+for command in (run, parse, show, export, capture, ops, doctor):
     app.command()(command)
 
 

@@ -30,7 +30,7 @@ MEASURING = ("precision", "min_time", "max_time", "min_samples", "max_samples", 
 RUNNING = (
     *STORAGE,
     *PARSING,
-    *("backend", "implementation", "knob", "repeats"),
+    *("backend", "implementation", "knob", "tuning_db", "repeats"),
     *PLACEMENT,
     *("each_kind", "timeout", "build_timeout", "memory_limit"),
     *MEASURING,

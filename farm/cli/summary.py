@@ -33,6 +33,9 @@ Row = dict[str, Any]
 def print_summary(run: StoredRun, *, err: bool = False) -> None:
     rows = run.rows([*_COLUMNS, "message", "median_us"]).to_pylist()
     _print_costliest([row for row in rows if row["status"] == OK], err)
+    if database := run.manifest["settings"].get("tuning_db"):
+        tuned = sum(map(bool, run.rows(["tuned"])["tuned"].to_pylist()))
+        say(f"{tuned:,} of {counted(len(rows), 'row')} ran a winner from {database}\n", err=err)
     _print_unsupported([row for row in rows if row["status"] == UNSUPPORTED], err)
     failures = [row for row in rows if row["status"] in FAILURES]
     print_failures(run, failures[:_MOST_FAILURES], err=err)

@@ -30,6 +30,9 @@ def check_same_method(run: Location, before: Mapping[str, Any], now: Mapping[str
         differences.append(f"--repeats was {before['settings']['repeats']} and may only grow")
     if before["plan"] != now["plan"]:
         differences.append(f"it was made by farm {before['plan']}, not farm {now['plan']}")
+    if before.get("tuning_db") != now.get("tuning_db"):
+        was = before["settings"].get("tuning_db")
+        differences.append(f"--tuning-db was {was}, with other entries" if was else "it had no --tuning-db")
     if before["farm"] != now["farm"]:
         differences.append(f"farm was {before['farm']} and is now {now['farm']}")
     old, new = ({plugin["digest"]: plugin["origin"] for plugin in each["plugins"]} for each in (before, now))

@@ -8,6 +8,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from farm.coordinator import resuming
+from farm.database.reading import read_database
 from farm.errors import FarmError
 from farm.jobs import Job
 from farm.plugins import Plugin
@@ -39,6 +40,7 @@ class Session:
         self._earlier_environments = list(writer.manifest["environments"].values())
         self._pool: Pool | None = None
         self._planned = 0
+        self._keys: set[str] = set()
 
     @property
     def run(self) -> StoredRun:
@@ -47,6 +49,7 @@ class Session:
     def execute(self, jobs: Sequence[Job]) -> None:
         """Returns once every job has rows in the run. It may be called again with further jobs."""
         manifest = self.writer.manifest
+        self._keys.update(job.key for job in jobs)
         retry_before = self.writer.first_batch if self.settings.retry_failures else 0
         earlier = resuming.finished_jobs(self.writer.location, manifest, retry_before_batch=retry_before)
         kinds = sorted({environment["kind"] for environment in manifest["environments"].values()})
@@ -95,6 +98,8 @@ class Session:
         difference = resuming.environment_difference(
             environment, self._earlier_environments, new_kinds_allowed=new_kinds_allowed
         )
+        database = read_database(settings.tuning_db) if settings.tuning_db else None
+        difference = difference or (database.refusal(self._keys, environment) if database else None)
         if difference is None and identity not in known:
             kinds = {each["kind"] for each in known.values()}
             if kinds and environment["kind"] not in kinds and not settings.each_kind:
@@ -102,6 +107,9 @@ class Session:
                     "cases are being shared between %s; use --kind or --each-kind for comparable times",
                     " and ".join(sorted({*kinds, environment["kind"]})),
                 )
+            if database and environment["kind"] not in kinds:
+                for caveat in database.caveats(self._keys, environment):
+                    log.warning("%s", caveat)
             self.writer.update(environments=known | {identity: environment})
         return difference
 
@@ -152,4 +160,5 @@ def _describe(plan: str, workload: Workload, settings: Settings, plugins: list[P
         "settings": asdict(settings) | {"results": public_address(settings.results)},
         "measurement": settings.measurement(),
         "plugins": [{"origin": plugin.origin, "digest": plugin.digest} for plugin in plugins],
+        "tuning_db": read_database(settings.tuning_db).digest if settings.tuning_db else None,
     }

@@ -19,6 +19,7 @@ SCHEMA = pa.schema(
         "file": _TEXT,
         "line": _WHOLE,
         **dict.fromkeys(("target", "backend", "implementation", "config"), _TEXT),
+        "tuned": pa.bool_(),
         "repeat": _WHOLE,
         "stage": _TEXT,
         "race": _WHOLE,

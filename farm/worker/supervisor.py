@@ -76,6 +76,7 @@ class Supervisor:
             self._cores.release()
 
     def _run_job(self, job: Job, *, second_try: bool = False) -> list[dict[str, Any]]:
+        job = job.on(*(self._columns[name] for name in ("target", "device", "threads")))
         child = self._ready_child(job.generation)
         known = job.row() | self._columns | {"process": child.pid}
         phase, limit = "starting the case", self._timeout

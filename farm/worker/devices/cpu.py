@@ -34,7 +34,7 @@ class Cpu(Device):
         super().__init__(threads)
         self.torch_device = torch.device("cpu")
         self.target = host_target()
-        self.name = str(torch.cpu.get_capabilities().get("cpu_name") or platform.machine()).strip()
+        self.name = host_name()
         self._process = psutil.Process()
         self._idle_bytes = self._process.memory_info().rss
         self._memory_limit = memory_limit
@@ -63,6 +63,10 @@ class Cpu(Device):
             "mkl": torch.backends.mkl.is_available(),
             "allocator": "glibc, keeping freed memory" if self._glibc else "system",
         }
+
+
+def host_name() -> str:
+    return str(torch.cpu.get_capabilities().get("cpu_name") or platform.machine()).strip()
 
 
 def host_target() -> Target:

@@ -1,0 +1,109 @@
+"""Opens a database, and finds the entry that suits a device."""
+
+import functools
+import hashlib
+import math
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from farm.database.entry import Entry
+from farm.database.formats import ENCODERS, decode
+from farm.database.versions import difference, versions_in
+from farm.errors import FarmError
+from farm.wording import counted
+from registry.implementations import implementations
+
+MAX_DATABASE_BYTES = 256 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class Database:
+    file: str
+    entries: tuple[Entry, ...]
+
+    @functools.cached_property
+    def by_key(self) -> Mapping[str, Sequence[Entry]]:
+        grouped = defaultdict(list)
+        for entry in self.entries:
+            grouped[entry.key].append(entry)
+        return dict(grouped)
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """The same in every format."""
+        ordered = sorted(self.entries, key=lambda entry: (entry.place, entry.key))
+        return hashlib.sha256(ENCODERS["json"](ordered)).hexdigest()[:12]
+
+    def entry_for(self, key: str, target: str, device: str, threads: int) -> Entry | None:
+        by_place = {entry.place: entry for entry in self.by_key.get(key, ())}
+        place = nearest_place(by_place, target, device, threads)
+        return by_place[place] if place else None
+
+    def winners(self, keys: Iterable[str], environment: Mapping[str, Any]) -> list[Entry]:
+        """Those that replace a default in an environment, which is a slot's record as in run.json."""
+        place = [environment[name] for name in ("target", "device", "threads")]
+        entries = (self.entry_for(key, *place) for key in keys)
+        return [entry for entry in entries if entry and entry.beats_default]
+
+    def refusal(self, keys: Iterable[str], environment: Mapping[str, Any]) -> str | None:
+        """Why the winners of these cases cannot run there."""
+        unloaded = {
+            f"{entry.op}/{entry.winner.implementation}"
+            for entry in self.winners(keys, environment)
+            if all(each.name != entry.winner.implementation for each in implementations(entry.op))
+        }
+        if not unloaded:
+            return None
+        return (
+            f"{self.file} has winners that no loaded plugin registers ({', '.join(sorted(unloaded))}); "
+            "pass the --plugin that they were tuned with"
+        )
+
+    def caveats(self, keys: Iterable[str], environment: Mapping[str, Any]) -> list[str]:
+        """Why the winners of these cases might not be the fastest there."""
+        target, device, threads = (environment[name] for name in ("target", "device", "threads"))
+        if target not in (targets := sorted({entry.target for entry in self.entries})):
+            return [f"{self.file} has no entry for {target}, only for {', '.join(targets) or 'nothing'}"]
+        causes: Counter[str] = Counter()
+        for entry in self.winners(keys, environment):
+            if entry.device != device:
+                causes[f"tuned on {entry.device}, and this is {device}"] += 1
+            if entry.threads != threads and target.startswith("cpu"):
+                causes[f"tuned with {counted(entry.threads, 'thread')}, and this uses {threads}"] += 1
+            if change := difference(entry.versions, versions_in(environment, entry.winner.backend)):
+                causes[f"stale, tuned with {change}"] += 1
+        return [f"{self.file}, {counted(number, 'winner')}: {cause}" for cause, number in causes.items()]
+
+
+def nearest_place(
+    places: Iterable[tuple[str, str, int]], target: str, device: str, threads: int
+) -> tuple[str, str, int] | None:
+    """Never another target. Within it, the same device counts first, and then the nearest thread count."""
+    return min(
+        (place for place in places if place[0] == target),
+        key=lambda place: (place[1] != device, abs(math.log(place[2] / threads)), place),
+        default=None,
+    )
+
+
+def read_database(file: str | os.PathLike[str]) -> Database:
+    file = os.fspath(file)
+    try:
+        with open(os.path.expanduser(file), "rb") as stream:
+            too_large = os.fstat(stream.fileno()).st_size > MAX_DATABASE_BYTES
+            data = b"" if too_large else stream.read(MAX_DATABASE_BYTES + 1)
+    except IsADirectoryError:
+        raise FarmError(f"{file} is a folder; `farm export RUN -o FILE` makes a database of a run") from None
+    except OSError as error:
+        raise FarmError(f"cannot read the tuning database {file}: {error.strerror}") from None
+    if too_large or len(data) > MAX_DATABASE_BYTES:
+        raise FarmError(f"{file}: a tuning database may hold at most {MAX_DATABASE_BYTES >> 20} MiB")
+    return _decoded(data, file)
+
+
+@functools.lru_cache(maxsize=2)
+def _decoded(data: bytes, file: str) -> Database:
+    return Database(file, tuple(decode(data, file)))
