@@ -1,6 +1,8 @@
 """A few pinned CPU cores."""
 
 import ctypes
+import hashlib
+import json
 import platform
 import time
 from collections.abc import Callable
@@ -72,3 +74,10 @@ def host_name() -> str:
 def host_target() -> Target:
     capability = torch.backends.cpu.get_cpu_capability().lower().replace(" ", "")
     return Target("cpu", f"{platform.machine().lower()}-{capability}")
+
+
+def host_cpu() -> str:
+    """What native code is compiled for: the model, and the features that a virtual machine may have masked."""
+    capabilities = torch.cpu.get_capabilities()
+    features = sorted(name for name, value in capabilities.items() if value is True)
+    return f"{capabilities.get('cpu_name')} ({hashlib.sha256(json.dumps(features).encode()).hexdigest()[:8]})"

@@ -1,7 +1,6 @@
 """IREE's pipeline for one target."""
 
 import hashlib
-import json
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ import torch
 
 from farm.worker.backends.iree.compiler import NotLowered, iree_compile, target_flags
 from farm.worker.backends.iree.exporting import exported
-from farm.worker.devices.cpu import host_target
+from farm.worker.devices.cpu import host_cpu, host_target
 from farm.worker.kernel import Kernel
 from farm.worker.pipeline import Pipeline, Program
 from registry import Target
@@ -33,7 +32,7 @@ class Iree(Pipeline):
                 "flags": self.flags,
                 "exporter": hashlib.sha256(sources).hexdigest()[:12],
             }
-            | ({"cpu": _host_cpu()} if self._is_host else {})
+            | ({"cpu": host_cpu()} if self._is_host else {})
         )
 
     def compile(self, program: Program, folder: Path) -> None:
@@ -52,10 +51,3 @@ class Iree(Pipeline):
 
     def digest(self, folder: Path) -> str:
         return hashlib.sha256((folder / _BINARY).read_bytes()).hexdigest()[:16]
-
-
-def _host_cpu() -> str:
-    """What `host` stands for: the model, and the features that a virtual machine may have masked."""
-    capabilities = torch.cpu.get_capabilities()
-    features = sorted(name for name, value in capabilities.items() if value is True)
-    return f"{capabilities.get('cpu_name')} ({hashlib.sha256(json.dumps(features).encode()).hexdigest()[:8]})"

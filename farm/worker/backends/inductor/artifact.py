@@ -1,0 +1,87 @@
+"""What Inductor's artifact holds, and how it becomes a function again."""
+
+import contextlib
+import functools
+import importlib.util
+import json
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor
+
+WRAPPER = "wrapper.py"
+WIRING = "wiring.json"
+TENSORS = "tensors.pt"
+TRITON = "triton"
+"""On a GPU: Triton's binaries, and the launch settings that Inductor chose for them."""
+
+_libraries: dict[str, Callable[..., Any]] = {}  # a library is never unloaded, so each is loaded once
+
+
+def load_function(folder: Path) -> Callable[..., tuple[Tensor, ...]]:
+    if not (folder / TRITON).exists():
+        return wired_function(folder)
+    scratch = Path(tempfile.mkdtemp(prefix="farm-triton-", dir=folder.parent))  # Triton writes as it loads
+    shutil.copytree(folder / TRITON, scratch, dirs_exist_ok=True)
+    _repoint_groups(scratch)
+    with caching_in(scratch):
+        function = wired_function(folder)
+    weakref.finalize(function, shutil.rmtree, scratch, ignore_errors=True)
+    return function
+
+
+def wired_function(folder: Path) -> Callable[..., tuple[Tensor, ...]]:
+    wiring = json.loads((folder / WIRING).read_text())
+    held, constants = [], {}
+    if (folder / TENSORS).exists():
+        held, constants = torch.load(folder / TENSORS, weights_only=True)
+    namespace = {"__name__": "inductor_wrapper", "load_library": functools.partial(_library, folder)}
+    exec(compile((folder / WRAPPER).read_bytes(), WRAPPER, "exec"), namespace)
+    namespace |= constants
+    call: Any = namespace["call"]
+    arguments, results = wiring["arguments"], wiring["results"]
+
+    def function(*inputs: Tensor) -> tuple[Tensor, ...]:
+        known = [*inputs, *held]
+        known += call([known[index] for index in arguments])
+        return tuple([known[index] for index in results])
+
+    return function
+
+
+@contextlib.contextmanager
+def caching_in(folder: Path) -> Iterator[None]:
+    """Has Inductor and Triton work in this process and this folder, with nothing remembered from another."""
+    from torch._inductor import config
+    from torch._inductor.utils import clear_caches
+
+    places = {"TORCHINDUCTOR_CACHE_DIR": str(folder), "TRITON_CACHE_DIR": str(folder / "binaries")}
+    with mock.patch.dict(os.environ, places), config.patch(compile_threads=1):
+        clear_caches()
+        yield
+
+
+def _repoint_groups(folder: Path) -> None:
+    """Triton lists a kernel's files by absolute path, and would compile it again once they have moved."""
+    for group in folder.rglob("__grp__*.json"):
+        names = json.loads(group.read_text())["child_paths"]
+        group.write_text(json.dumps({"child_paths": {name: str(group.parent / name) for name in names}}))
+
+
+def _library(folder: Path, name: str) -> Callable[..., Any]:
+    """Inductor names a library by a digest of its source and flags."""
+    if name not in _libraries:
+        # This is how Inductor's libraries find torch without linking to it.
+        address = torch._C._dynamo.guards._torchinductor_pyobject_tensor_data_ptr  # type: ignore[attr-defined]
+        os.environ["_TORCHINDUCTOR_PYOBJECT_TENSOR_DATA_PTR"] = str(address)
+        spec = importlib.util.spec_from_file_location(f"{name.partition('.')[0]}.kernel", folder / name)
+        assert spec is not None
+        _libraries[name] = importlib.util.module_from_spec(spec).kernel
+    return _libraries[name]
