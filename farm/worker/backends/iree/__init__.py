@@ -1,5 +1,6 @@
 """IREE: the function is exported, compiled by `iree-compile`, and run by IREE's own runtime."""
 
+from farm.worker.backends.iree.knobs import space
 from farm.worker.pipeline import Backend, Pipeline
 from registry import Target
 
@@ -15,4 +16,5 @@ BACKEND = Backend(
     pipeline=_pipeline,
     packages=("iree-base-compiler", "iree-base-runtime"),
     install="pip install 'kernel-farm[iree]'",
+    space=space,
 )

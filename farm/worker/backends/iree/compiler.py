@@ -10,15 +10,14 @@ from farm import status
 from farm.worker.pipeline import CompileError
 from registry import Target, Unsupported
 
+Finished = subprocess.CompletedProcess[str]
+
 _PORTABLE_CPUS = {"x86_64-avx512": "x86-64-v4", "x86_64-avx2": "x86-64-v3", "x86_64-default": "x86-64"}
 _LONGEST_LINE = 300
 _ERROR = re.compile(r"\berror: (.*)")
 _UNKNOWN_GPU = re.compile(r"missing GPU target|Unknown (HIP|ROCM|CUDA) target", re.IGNORECASE)
-_NOT_LOWERED = re.compile(r"failed to legalize operation '(torch\.[\w.]+)'")
-
-
-class NotLowered(Unsupported):
-    """IREE has no translation of one of PyTorch's ops."""
+_NOT_LOWERED = re.compile(r"failed to legalize operation 'torch\.")
+_ATEN_OP = re.compile(r"\btorch\.(aten\.\w+)")
 
 
 def target_flags(target: Target, *, is_host: bool) -> list[str]:
@@ -45,23 +44,28 @@ def target_flags(target: Target, *, is_host: bool) -> list[str]:
     ]
 
 
-def iree_compile(
-    mlir: str, flags: Sequence[str], folder: Path | None = None
-) -> subprocess.CompletedProcess[str]:
-    """Runs in `folder`. The source goes through a pipe, so that no path finds its way into the binary."""
-    from iree.compiler.tools.binaries import find_tool
-
-    done = subprocess.run(
-        [find_tool("iree-compile"), "-", "--mlir-disable-threading", *flags],
-        input=mlir,
-        cwd=folder,
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
+def iree_compile(mlir: str, flags: Sequence[str], folder: Path | None = None) -> Finished:
+    """Runs in `folder`. Raises `CompileError`, or `Unsupported` for a GPU that IREE does not know."""
+    done = _run(mlir, flags, folder)
     if done.returncode:
         raise _failure(done.returncode, done.stderr)
     return done
+
+
+def ops_not_lowered(mlir: str, flags: Sequence[str]) -> set[str]:
+    """Names such as `aten.lgamma`. IREE's own diagnostic often blames a constant that such an op uses."""
+    done = _run(mlir, [*flags, "--compile-to=input", "--mlir-print-ir-after-failure"])
+    if not _NOT_LOWERED.search(done.stderr):
+        return set()
+    return set(_ATEN_OP.findall(done.stderr.partition("IR Dump After")[2]))
+
+
+def _run(mlir: str, flags: Sequence[str], folder: Path | None = None) -> Finished:
+    from iree.compiler.tools.binaries import find_tool
+
+    # The source goes through a pipe, so that no path finds its way into the binary.
+    command = [find_tool("iree-compile"), "-", "--mlir-disable-threading", *flags]
+    return subprocess.run(command, input=mlir, cwd=folder, capture_output=True, text=True, errors="replace")
 
 
 def _failure(code: int, output: str) -> Exception:
@@ -72,6 +76,4 @@ def _failure(code: int, output: str) -> Exception:
         return Unsupported(f"this IREE does not support the GPU: {unknown[0]}\n{details}")
     if code < 0:
         return CompileError(f"iree-compile died of {signal.Signals(-code).name}\n{details}", status.CRASH)
-    if missing := _NOT_LOWERED.search(output):
-        return NotLowered(f"IREE cannot lower {missing[1]}\n{details}")
     return CompileError(f"iree-compile failed: {errors[0] if errors else f'exit status {code}'}\n{details}")

@@ -7,14 +7,16 @@ from typing import Any
 
 import torch
 
-from farm.worker.backends.iree.compiler import NotLowered, iree_compile, target_flags
+from farm.worker.backends.iree.compiler import iree_compile, ops_not_lowered, target_flags
 from farm.worker.backends.iree.exporting import exported
+from farm.worker.backends.iree.spec import SPEC_FLAG, spec_text
+from farm.worker.backends.iree.tiling import entry_for, sets_tiles
 from farm.worker.devices.cpu import host_cpu, host_target
 from farm.worker.kernel import Kernel
 from farm.worker.pipeline import Pipeline, Program
-from registry import Target
+from registry import Target, Unsupported
 
-_BINARY = "module.vmfb"
+_BINARY, _SOURCE, _SPEC = "module.vmfb", "module.mlir", "spec.mlir"
 
 
 class Iree(Pipeline):
@@ -36,13 +38,26 @@ class Iree(Pipeline):
         )
 
     def compile(self, program: Program, folder: Path) -> None:
-        try:
-            self._compile(exported(program), program, folder)
-        except NotLowered:
-            self._compile(exported(program, decomposed=True), program, folder)
+        mlir, flags = self.source(program)
+        if sets_tiles(program.knobs):
+            (folder / _SPEC).write_text(spec_text([entry_for(mlir, flags, program.knobs)]))
+            flags.append(f"{SPEC_FLAG}={_SPEC}")
+        (folder / _SOURCE).write_text(mlir)
+        iree_compile(mlir, [*flags, "-o", _BINARY], folder)
 
-    def _compile(self, mlir: str, program: Program, folder: Path) -> None:
-        iree_compile(mlir, [*self.flags, "-o", _BINARY], folder)
+    def source(self, program: Program) -> tuple[str, list[str]]:
+        """The MLIR and the flags to compile it with. An op that IREE lacks is replaced by its decomposition."""
+        level = program.knobs.get("opt_level")
+        flags = self.flags + ([f"--iree-opt-level={level}"] if level else [])
+        lacking: set[str] = set()
+        while True:
+            mlir = exported(program, lacking)
+            missing = ops_not_lowered(mlir, flags)
+            if not missing:
+                return mlir, flags
+            if missing <= lacking:
+                raise Unsupported(f"IREE cannot lower {', '.join(sorted(missing))}")
+            lacking |= missing
 
     def load(self, program: Program, folder: Path) -> Kernel:
         from farm.worker.backends.iree.runtime import IreeKernel

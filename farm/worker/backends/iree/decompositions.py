@@ -1,0 +1,68 @@
+"""Changes to the traced graph: the rewrite that a knob asks for, and other words for what IREE lacks."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp import get_decompositions
+
+from farm.worker.backends.iree.convolutions import AsForward, AsMatmul, rewrites
+from farm.worker.backends.iree.knobs import DECOMPOSE, FORWARD, MATMUL
+from farm.worker.backends.iree.layouts import from_storage, stored_shape, to_storage
+from registry import TensorSpec
+
+aten = torch.ops.aten
+
+# PyTorch's core set keeps these whole.
+_NORMS = (
+    *(aten.native_layer_norm, aten.native_layer_norm_backward, aten.native_group_norm),
+    *(aten._native_batch_norm_legit, aten._native_batch_norm_legit_no_training, aten.native_batch_norm),
+    *(aten._softmax, aten._log_softmax),
+)
+# Naming these spares the attempt that would find IREE lacking them.
+_NEVER_LOWERED = (
+    aten.native_layer_norm_backward,
+    aten.native_batch_norm_backward,
+    aten._native_batch_norm_legit_functional,
+)
+
+
+def decompositions(rewrite: str | None, lacking: Collection[str]) -> dict[Any, Callable[..., Any]]:
+    """`lacking` holds names such as `aten.lgamma`."""
+    table: dict[Any, Callable[..., Any]] = {}
+    if rewrite == DECOMPOSE or lacking:
+        table |= torch.export.default_decompositions().materialize() | get_decompositions(_NORMS)
+    named = [getattr(aten, name.removeprefix("aten."), None) for name in lacking]
+    table |= get_decompositions([*_NEVER_LOWERED, *filter(None, named)])
+    if rewrite == MATMUL:
+        table |= rewrites(AsMatmul())
+    elif rewrite == FORWARD or "aten.convolution_backward" in lacking:
+        table |= rewrites(AsForward())
+    return table | {aten.as_strided.default: _as_strided}
+
+
+def respell(node: torch.fx.Node) -> None:
+    """Gives a node the spelling that IREE knows. Its tensors are values, so memory layouts mean nothing to it."""
+    if node.target in (aten.new_empty_strided.default, aten.new_empty.default):
+        node.target, node.args = aten.new_zeros.default, node.args[:2]
+    elif node.target is aten.empty_strided.default:
+        node.target, node.args = aten.zeros.default, node.args[:1]
+    elif node.target is aten._native_batch_norm_legit.no_stats:
+        node.target, node.args = aten.native_batch_norm.default, (*node.args[:3], None, None, *node.args[3:])
+    elif node.target is aten._native_batch_norm_legit_no_training.default:
+        node.target, node.args = aten.native_batch_norm.default, (*node.args[:5], False, *node.args[5:])
+    if "memory_format" in node.kwargs:
+        node.kwargs = {name: value for name, value in node.kwargs.items() if name != "memory_format"}
+
+
+def _as_strided(
+    tensor: Tensor, shape: Sequence[int], strides: Sequence[int], offset: int | None = None
+) -> Any:
+    """As reshapes and transposes, where those can do it."""
+    before = TensorSpec("a tensor", tuple(tensor.shape), "", tensor.stride())
+    after = TensorSpec("a view", tuple(shape), "", tuple(strides))
+    are_packed_alike = before.elements == before.extent == after.extent == after.elements
+    if offset not in (None, tensor.storage_offset()) or not are_packed_alike:
+        return NotImplemented
+    return from_storage(to_storage(tensor, before).reshape(stored_shape(after)), after)
