@@ -85,6 +85,20 @@ class Settings:
     )
     seed: int = _setting(0, int, "Seeds the random inputs.", "N", least=0)
 
+    # How to judge
+    min_effect: float = _setting(
+        0.05, float, "The smallest change of a time that counts.", "FRACTION", least=0.001, most=10
+    )
+    confirmations: int = _setting(
+        6, int, "Measure a suspect again in at most this many fresh processes.", "N", least=3, most=100
+    )
+    known_failures: tuple[str, ...] = _setting(
+        (), str, "A case that may fail, by key or command; BACKEND: in front narrows it.", "CASE"
+    )
+    series: str | None = _setting(
+        None, str, "The history to continue; by default that of the same workload and device.", "NAME"
+    )
+
     def measurement(self) -> dict[str, Any]:
         """The settings that must be equal for two rows to be comparable."""
         return {

@@ -29,6 +29,7 @@ SCHEMA = pa.schema(
         **dict.fromkeys(("median_us", "min_us", "spread", "uncertainty"), _REAL),
         "samples_us": pa.list_(_REAL),
         "loops": _WHOLE,
+        "control_us": _REAL,
         **dict.fromkeys(("stop_reason", "timer", "cache_state"), _TEXT),
         **dict.fromkeys(("rms_error", "max_error", "rms_limit", "max_limit"), _REAL),
         **dict.fromkeys(("flops", "bytes", "flops_per_s", "bytes_per_s", "build_s"), _REAL),

@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from collections.abc import Callable
 from typing import Any
 
 from farm import status
@@ -15,7 +16,9 @@ from farm.worker.timing import time_call
 from registry import Signature, parse_command
 
 
-def run(job: Job, context: Context) -> list[dict[str, Any]]:
+def run(
+    job: Job, context: Context, time_call: Callable[..., tuple[dict[str, Any], Any]] = time_call
+) -> list[dict[str, Any]]:
     device, settings = context.device, context.settings
     # Parsing the canonical command again guarantees that the row's command is what ran.
     (signature,) = parse_command(job.command)
