@@ -8,7 +8,16 @@ from typing import Any
 from farm.knobs import knob_word
 from farm.settings import SETTINGS, flag
 
-_SETTINGS_THAT_MATTER = ("plugin", "address", "threads", "timeout", "build_timeout", "memory_limit", "seed")
+_SETTINGS_THAT_MATTER = (
+    "plugin",
+    "address",
+    "threads",
+    "timeout",
+    "build_timeout",
+    "memory_limit",
+    "check",
+    "seed",
+)
 
 
 def reproducer(row: Mapping[str, Any], manifest: Mapping[str, Any]) -> str:

@@ -83,6 +83,9 @@ class Settings:
     l2: str = _setting(
         "cold", str, "A GPU's L2 cache before each sample.", choices=("cold", "warm"), measurement=True
     )
+    check: str = _setting(
+        "auto", str, "auto screens large linear cases by projection first.", choices=("auto", "full")
+    )
     seed: int = _setting(0, int, "Seeds the random inputs.", "N", least=0)
 
     # How to judge

@@ -9,6 +9,7 @@ from registry.flags import Flag, FlagTable
 from registry.implementations import implementation
 from registry.op import Command, Op
 from registry.signature import Signature
+from registry.slices import Slices
 from registry.target import Target
 from registry.tensors import TensorSpec
 
@@ -20,6 +21,7 @@ __all__ = [
     "ParseError",
     "RegistryError",
     "Signature",
+    "Slices",
     "Target",
     "TensorSpec",
     "Unsupported",

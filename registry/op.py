@@ -8,6 +8,7 @@ from typing import Any
 
 from registry.flags import FlagTable
 from registry.signature import Signature
+from registry.slices import Slices
 
 
 @dataclass(slots=True)
@@ -65,6 +66,8 @@ class Op:
     """`(signature, *inputs)`: makes random inputs valid in place, such as the statistics a forward saved."""
     settle_ties: Callable[..., Any] | None = None
     """`(signature, inputs, outputs, expected)` to `expected`, adopting choices that are equally right."""
+    slices: Callable[[Any], Slices | None] | None = None
+    """`(signature)` to an axis along which the case is linear, if it has one."""
     shrink: Callable[[Any, int], Signature] | None = None
     """`(signature, max_batch)` to the same problem with at most that batch."""
     scratch_bytes: Callable[[Any], int] | None = None
@@ -78,7 +81,7 @@ class Op:
     @property
     def traits(self) -> tuple[str, ...]:
         """The optional hooks that this op has."""
-        hooks = ("prepare", "settle_ties", "shrink", "scratch_bytes", "from_aten")
+        hooks = ("prepare", "settle_ties", "slices", "shrink", "scratch_bytes", "from_aten")
         return tuple(hook for hook in hooks if getattr(self, hook) is not None)
 
 

@@ -21,7 +21,11 @@ def built_in(signature):
 
 def check(signature, function=None, seed=0):
     """The numerics figures of a function, by default the op's own. Raises Mismatch if it is wrong."""
+    return checked_call(signature, function, seed).figures
+
+
+def checked_call(signature, function=None, seed=0):
     checked = CheckedCall(signature, Kernel(function or built_in(signature)), torch.device("cpu"), seed)
     checked.call()
     checked.confirm(checked.call())
-    return checked.figures
+    return checked

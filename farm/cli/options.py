@@ -26,7 +26,7 @@ RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder 
 PARSING = ("dialect", "max_batch", "plugin")
 PLACEMENT = ("device", "address", "kind", "wait", "workers", "threads")
 STORAGE = ("results", "name", "resume", "retry_failures")
-MEASURING = ("precision", "min_time", "max_time", "min_samples", "max_samples", "l2", "seed")
+MEASURING = ("precision", "min_time", "max_time", "min_samples", "max_samples", "l2", "check", "seed")
 RUNNING = (
     *STORAGE,
     *PARSING,

@@ -31,6 +31,7 @@ SCHEMA = pa.schema(
         "loops": _WHOLE,
         "control_us": _REAL,
         **dict.fromkeys(("stop_reason", "timer", "cache_state"), _TEXT),
+        "check": _TEXT,
         **dict.fromkeys(("rms_error", "max_error", "rms_limit", "max_limit"), _REAL),
         **dict.fromkeys(("flops", "bytes", "flops_per_s", "bytes_per_s", "build_s"), _REAL),
         "seed": _WHOLE,

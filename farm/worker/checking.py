@@ -1,5 +1,6 @@
 """The calls that prove a kernel right, before and after it is timed."""
 
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -8,11 +9,44 @@ from torch import Tensor
 from farm.worker.inputs import Inputs, same_bits
 from farm.worker.kernel import Kernel
 from farm.worker.numerics import Figures, Mismatch, Reference
+from farm.worker.projection import Projection, slices_to_project
 from registry import Signature
+
+FULL, PROJECTION = "full", "projection"
 
 # Up to this size a second reference costs under a millisecond or two, so the first call is checked too.
 _CHEAP_FLOPS = 20_000_000
 _CHEAP_BYTES = 1 << 20
+_GLIMPSE_PER_AXIS = 8
+
+
+class Judge:
+    """Judges outputs for the values that `inputs` holds now: by projection if that accepts them, else in full."""
+
+    def __init__(self, inputs: Inputs, seed: int, *, tf32: bool = False, full: bool = False) -> None:
+        self._inputs, self._tf32 = inputs, tf32
+        slices = None if full else slices_to_project(inputs.signature)
+        self._projection = Projection(inputs, slices, seed, tf32=tf32) if slices else None
+
+    @property
+    def method(self) -> str:
+        return PROJECTION if self._projection else FULL
+
+    def __call__(self, outputs: tuple[Any, ...]) -> Figures:
+        """Raises `Mismatch` if an output is wrong or an input was changed."""
+        self.check_inputs()
+        if self._projection and (figures := self._projection.accept(outputs)):
+            return figures
+        self._projection = None
+        return self._reference.judge(outputs)
+
+    def check_inputs(self) -> None:
+        if name := self._inputs.first_changed():
+            raise Mismatch(f"input {name} was modified")
+
+    @cached_property
+    def _reference(self) -> Reference:
+        return Reference(self._inputs, tf32=self._tf32)
 
 
 class CheckedCall:
@@ -23,30 +57,40 @@ class CheckedCall:
     """
 
     def __init__(
-        self, signature: Signature, kernel: Kernel, device: torch.device, seed: int, *, tf32: bool = False
+        self,
+        signature: Signature,
+        kernel: Kernel,
+        device: torch.device,
+        seed: int,
+        *,
+        tf32: bool = False,
+        full: bool = False,
     ) -> None:
         self._kernel = kernel
         self._inputs = Inputs(signature, device, seed)
         first = kernel.outputs(kernel.bind(self._inputs.tensors)())
-        self._check_inputs()
+        on_first = Judge(self._inputs, seed, tf32=tf32, full=True)
         if signature.flops() <= _CHEAP_FLOPS and signature.bytes() <= _CHEAP_BYTES:
-            Reference(self._inputs, tf32=tf32).judge(first)
-        earlier = _copies(first[:1])
-        del first
+            on_first(first)
+        else:
+            on_first.check_inputs()
+        earlier = _glimpse(first)
+        del first, on_first
 
         self._inputs.draw()
-        self._reference = Reference(self._inputs, tf32=tf32)
+        self._judge = Judge(self._inputs, seed, tf32=tf32, full=full)
         self.call = kernel.bind(self._inputs.tensors)
         outputs = kernel.outputs(self.call())
-        self._check_inputs()
         try:
-            self.figures: Figures = self._reference.judge(outputs)
+            self.figures = self._judge(outputs)
         except Mismatch as mismatch:
-            if earlier and _identical(outputs[:1], earlier) and bool(earlier[0].any()):
+            if earlier and _identical(_glimpse(outputs), earlier) and bool(earlier[0].any()):
                 message = f"stale answer: fresh inputs gave the previous output ({mismatch})"
                 raise Mismatch(message, mismatch.figures) from None
             raise
-        self._accepted = _copies(outputs)
+        self.method = self._judge.method
+        # Comparing with a copy is quicker than judging in full, but not than projecting.
+        self._accepted = _copies(outputs) if self.method == FULL else None
 
     def confirm(self, last_result: Any) -> None:
         """Raises `Mismatch` unless the last timed call was still right."""
@@ -54,19 +98,27 @@ class CheckedCall:
             last_result = self._kernel.bind(self._inputs.tensors)()
         outputs = self._kernel.outputs(last_result)
         try:
-            self._check_inputs()
-            if not _identical(outputs, self._accepted):
-                self._reference.judge(outputs)
+            if self._accepted and _identical(outputs, self._accepted):
+                self._judge.check_inputs()
+            else:
+                self._judge(outputs)
         except Mismatch as mismatch:
             raise Mismatch(f"right at first, but not once timed: {mismatch}", mismatch.figures) from None
-
-    def _check_inputs(self) -> None:
-        if name := self._inputs.first_changed():
-            raise Mismatch(f"input {name} was modified")
 
 
 def _copies(outputs: tuple[Any, ...]) -> tuple[Tensor, ...]:
     return tuple(output.detach().clone() for output in outputs if isinstance(output, Tensor))
+
+
+def _glimpse(outputs: tuple[Any, ...]) -> tuple[Tensor, ...]:
+    """A few elements from all over the main output."""
+    return tuple(
+        output[tuple(slice(None, None, 1 + size // _GLIMPSE_PER_AXIS) for size in output.shape)]
+        .detach()
+        .clone()
+        for output in outputs[:1]
+        if isinstance(output, Tensor)
+    )
 
 
 def _identical(outputs: tuple[Any, ...], earlier: tuple[Tensor, ...]) -> bool:

@@ -16,8 +16,8 @@ _SHARE_FOR_SLOTS = 0.8
 
 
 def estimated_bytes(signature: Signature) -> int:
-    """The peak while a case is checked: each tensor, its saved copies, and its float64 twins."""
-    inputs = sum(2 * spec.extent * ITEM_BYTES[spec.dtype] + 8 * spec.elements for spec in signature.inputs())
+    """The peak of a full check, which a projection may fall back on: tensors, copies and float64 twins."""
+    inputs = sum(spec.extent * ITEM_BYTES[spec.dtype] + 8 * spec.elements for spec in signature.inputs())
     outputs = sum(
         3 * spec.extent * ITEM_BYTES[spec.dtype] + 16 * spec.elements for spec in signature.outputs()
     )

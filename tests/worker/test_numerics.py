@@ -14,6 +14,14 @@ each_dtype = pytest.mark.parametrize("suffix", ["", "fp16", "bfp16"], ids=["fp32
 each_length = pytest.mark.parametrize("length", [16, 512, 8192])
 
 
+@pytest.fixture(autouse=True, params=["full", "projection"])
+def method(request, monkeypatch):
+    """Every proof must hold as well where only a projection is looked at first."""
+    if request.param == "projection":
+        monkeypatch.setattr("farm.worker.projection.LEAST_FLOPS", 0)
+        monkeypatch.setattr("farm.worker.checking._CHEAP_FLOPS", 0)
+
+
 def each(*functions):
     return pytest.mark.parametrize("function", functions, ids=lambda function: function.__name__)
 

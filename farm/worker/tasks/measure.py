@@ -8,7 +8,7 @@ from typing import Any
 from farm import status
 from farm.jobs import Job, config_text
 from farm.worker.building import Recipe, build, recipe_for
-from farm.worker.checking import CheckedCall
+from farm.worker.checking import FULL, CheckedCall
 from farm.worker.context import Context
 from farm.worker.failures import TooLarge, figure_columns
 from farm.worker.memory import estimated_bytes, gibibytes
@@ -34,14 +34,18 @@ def run(
     seed = _seed(job, recipe, settings.seed)
     flops, size = signature.flops(), signature.bytes()
     context.enter("checking", seed=seed, build_s=build_seconds, flops=float(flops), bytes=float(size))
-    checked = CheckedCall(signature, kernel, device.torch_device, seed, tf32=tf32)
+    checked = CheckedCall(
+        signature, kernel, device.torch_device, seed, tf32=tf32, full=settings.check == FULL
+    )
 
     context.enter("timing")
     timing, last_result = time_call(checked.call, kernel.timer(device, settings.l2), settings)
     checked.confirm(last_result)
     seconds = timing["median_us"] / 1e6
     rates = {"flops_per_s": flops / seconds, "bytes_per_s": size / seconds} if seconds else {}
-    return [{"status": status.OK, **timing, **rates, **figure_columns(checked.figures)}]
+    return [
+        {"status": status.OK, **timing, **rates, "check": checked.method, **figure_columns(checked.figures)}
+    ]
 
 
 def _refuse_if_too_large(signature: Signature, context: Context) -> None:

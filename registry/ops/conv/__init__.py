@@ -8,6 +8,7 @@ from registry.ops.conv.from_aten import from_aten
 from registry.ops.conv.parse import FLAGS, parse
 from registry.ops.conv.reference import reference, unfolded_image_bytes
 from registry.ops.conv.signature import COMMANDS
+from registry.ops.conv.slices import slices
 
 OP = Op(
     name="conv",
@@ -17,6 +18,7 @@ OP = Op(
     flags=FLAGS,
     parse=parse,
     reference=reference,
+    slices=slices,
     shrink=lambda conv, max_batch: replace(conv, batch=min(conv.batch, max_batch)),
     scratch_bytes=unfolded_image_bytes,
     from_aten=from_aten,

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 # The float64 kernels unfold their whole input at once, so they get a few images at a time.
-_UNFOLDED_BYTES = 64 << 20
+_PIECE_BYTES = {"cpu": 4 << 20, "cuda": 256 << 20}
 
 
 def unfolded_image_bytes(conv: Conv) -> int:
@@ -21,32 +21,33 @@ def unfolded_image_bytes(conv: Conv) -> int:
 def reference(conv: Conv, *inputs: Tensor) -> tuple[Tensor, ...]:
     import torch
 
-    first, *rest = (tensor.double() for tensor in inputs)
-    images = max(1, _UNFOLDED_BYTES // unfolded_image_bytes(conv))
-    pieces = first.split(images)
+    def wide(tensor: Tensor) -> Tensor:
+        return tensor.to(torch.float64, memory_format=torch.contiguous_format).contiguous()
+
+    first, *rest = inputs
+    image_bytes = unfolded_image_bytes(conv) + 8 * first[0].numel()
+    images = max(1, max(_PIECE_BYTES[first.device.type], 8 * math.prod(conv.w_shape)) // image_bytes)
+    pieces = map(wide, first.split(images))
     geometry = (conv.stride, conv.padding, conv.dilation, conv.transposed, conv.output_padding, conv.groups)
     if conv.direction == "fwd":
-        bias = rest[1] if conv.bias else None
-        return (
-            torch.cat(
-                [torch.convolution(x.contiguous(), rest[0].contiguous(), bias, *geometry) for x in pieces]
-            ),
-        )
+        w, bias = wide(rest[0]), wide(rest[1]) if conv.bias else None
+        return (torch.cat([torch.convolution(x, w, bias, *geometry) for x in pieces]),)
 
     def gradient(dy: Tensor, x: Tensor, w: Tensor, which: int) -> Tensor:
         mask = (which == 0, which == 1, False)
-        operands = (dy.contiguous(), x.contiguous(), w.contiguous())
-        return torch.ops.aten.convolution_backward(*operands, None, *geometry, mask)[which]
+        return torch.ops.aten.convolution_backward(dy, x, w, None, *geometry, mask)[which]
 
     results = []
     if conv.direction == "bwd":
-        parts = [gradient(dy, dy.new_zeros((len(dy), *conv.x_shape[1:])), rest[0], 0) for dy in pieces]
-        results.append(torch.cat(parts))
+        w = wide(rest[0])
+        results.append(
+            torch.cat([gradient(dy, dy.new_zeros((len(dy), *conv.x_shape[1:])), w, 0) for dy in pieces])
+        )
     elif conv.direction == "wrw":
-        total = first.new_zeros(conv.w_shape)
-        for dy, x in zip(pieces, rest[0].split(images), strict=True):
+        total = first.new_zeros(conv.w_shape, dtype=torch.float64)
+        for dy, x in zip(pieces, map(wide, rest[0].split(images)), strict=True):
             total += gradient(dy, x, total, 1)
         results.append(total)
     if conv.bias:
-        results.append(first.sum((0, *range(2, first.dim()))))
+        results.append(first.double().sum((0, *range(2, first.dim()))))
     return tuple(results)

@@ -2,7 +2,7 @@
 
 from registry.op import Command, Op
 from registry.ops.gemm import blas, driver, eager  # noqa: F401 (eager registers the implementation)
-from registry.ops.gemm.reference import reference
+from registry.ops.gemm.reference import reference, slices
 from registry.ops.gemm.signature import Gemm
 from registry.ops.gemm.spelling import BLAS_COMMANDS, DRIVER_COMMANDS
 
@@ -19,6 +19,7 @@ OP = Op(
     flags=None,  # each program has a table of its own
     parse=_parse,
     reference=reference,
+    slices=slices,
     shrink=Gemm.with_batch_at_most,
     examples=(
         "gemm -m 12 -n 20 -k 9",

@@ -3,21 +3,44 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from registry.ops.gemm.signature import Gemm
+from registry.slices import Slices
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+_WIDENED_ELEMENTS = 1 << 19
+_FEWEST_ROWS = 128
+
+
+def slices(gemm: Gemm) -> Slices | None:
+    """Columns of the right-hand factor."""
+    if gemm.activation:
+        return None
+    if gemm.direction == "bwd":
+        return Slices({"b": -2}, -1, lambda count: replace(gemm, k=count))
+    return Slices({"b": -1, "c": -1, "dy": -1}, -1, lambda count: replace(gemm, n=count))
+
+
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    import torch
+
+    right = right.double()
+    rows = max(_FEWEST_ROWS, _WIDENED_ELEMENTS * left.shape[-2] // left.numel())
+    return torch.cat([piece.double() @ right for piece in left.split(rows, -2)], -2)
+
 
 def reference(gemm: Gemm, *inputs: Tensor) -> Tensor:
-    first, second, *addends = (tensor.double() for tensor in inputs)
+    first, second, *rest = inputs
+    addends = [tensor.double() for tensor in rest]
     if gemm.direction == "bwd":
-        return gemm.alpha * (first @ second.mT)
+        return gemm.alpha * _product(first, second.mT)
     if gemm.direction == "wrw":
-        return gemm.alpha * (second.mT @ first)
-    y = gemm.alpha * (first @ second)
+        return gemm.alpha * _product(second.mT, first)
+    y = gemm.alpha * _product(first, second)
     if gemm.beta:
         y += gemm.beta * addends[0]
     if gemm.bias_dtype:
