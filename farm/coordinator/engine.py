@@ -8,6 +8,7 @@ from typing import Any
 from farm import status
 from farm.cluster import actors
 from farm.cluster.actors import SlotLost
+from farm.coordinator.ceilings import Ceilings
 from farm.coordinator.pool import Batch, Pool, Slot, Stage
 from farm.coordinator.queue import BATCH_SECONDS, MAX_LOSSES, JobQueue
 from farm.coordinator.tally import Tally
@@ -53,6 +54,7 @@ class Engine:
         self._jobs, self._earlier = jobs, earlier
         self._pool, self._writer, self._settings, self._on_progress = pool, writer, settings, on_progress
         self._tally = Tally()
+        self._ceilings = Ceilings(jobs, writer)
         self._lanes: dict[str, _Lane] = {}
         self._any_lane = _Lane("", JobQueue([]))
         for kind in kinds if settings.each_kind else [""]:
@@ -68,6 +70,7 @@ class Engine:
             self._pool.scale(self._tally.left, grow=grow)
             self._dispatch()
             if self._is_finished():
+                self._ceilings.collect()
                 return self._tally.progress(0).total
             self._check_for_starvation()
             for slot, outcome in self._pool.poll(_POLL_SECONDS):
@@ -152,6 +155,8 @@ class Engine:
                 slot.failures.append(job)
         if reply["broken"]:
             self._take_out(slot, reply["broken"])
+        elif status.OK in statuses:
+            self._ceilings.offer(slot)
 
     def _take_out(self, slot: Slot, reason: str) -> None:
         """Gives up on a device. What it failed since its last pass runs again elsewhere."""

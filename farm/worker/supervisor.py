@@ -18,6 +18,7 @@ from farm.worker.memory import GIB, slot_share
 from farm.worker.process import ChildDied, ChildProcess
 
 _START_SECONDS = 300.0  # importing torch from a cold network disk is slow
+_PROBE_SECONDS = 30.0
 
 
 class Supervisor:
@@ -69,6 +70,19 @@ class Supervisor:
         if rows and batch["number"] is not None:
             reply["part"] = self._store(batch, rows)
         return reply
+
+    def probe(self, fields: dict[str, Any]) -> dict[str, Any] | None:
+        """Runs a job between batches and returns its one record unstored, or None if no child is up."""
+        if self._child is None or not self._child.alive:
+            return None
+        self._child.send(fields)
+        try:
+            message = self._child.receive(time.monotonic() + _PROBE_SECONDS, _PROBE_SECONDS)
+        except ChildDied as death:
+            message = {"rows": [{"status": death.status}], "tainted": True}
+        if message["tainted"]:
+            self._drop_child()
+        return message["rows"][0]
 
     def stop(self) -> None:
         self._drop_child()

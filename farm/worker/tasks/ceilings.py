@@ -1,0 +1,85 @@
+"""Measures the most that the device delivers, for the roofline: memory bandwidth, and FLOP/s per dtype."""
+
+import math
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from farm.jobs import Job
+from farm.worker.context import Context
+from farm.worker.devices.base import Device, Timer
+
+# A GPU needs longer to reach its clock, and larger matrices to fill it.
+_PRODUCT_SECONDS = {"cpu": 0.12, "cuda": 1.0}
+_STREAM_SECONDS = {"cpu": 0.04, "cuda": 0.05}
+_STREAM_BYTES = {"cpu": 96 << 20, "cuda": 1 << 30}
+_TOUCH_SECONDS = 0.08
+_SMALLEST_SIDE, _LARGEST_SIDE = 64, 8192
+_PRODUCTS: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(("float16", "bfloat16", "float32", "float64"), torch.mm),
+    "int8": torch._int_mm,
+}
+
+
+def run(job: Job, context: Context) -> list[dict[str, Any]]:
+    """One record, which is not a result row. A dtype that has no matrix product gets None."""
+    assert job.payload is not None
+    device, dtypes = context.device, job.payload["dtypes"]
+    device.pin_settings()
+    timer = device.timer("warm")
+    known = [dtype for dtype in dtypes if dtype in _PRODUCTS]
+    seconds = _PRODUCT_SECONDS[device.torch_device.type] / max(len(known), 1)
+    peaks = dict.fromkeys(dtypes) | {dtype: _peak_flops(dtype, device, timer, seconds) for dtype in known}
+    return [{"flops_per_s": peaks, **_bandwidth(device, timer)}]
+
+
+def _bandwidth(device: Device, timer: Timer) -> dict[str, float]:
+    """Negates a buffer in place, which reads and writes each byte once."""
+    kind = device.torch_device.type
+    elements = min(_STREAM_BYTES[kind], device.memory_bytes() // 4) // 4
+    buffer = _touched(torch.empty(elements, dtype=torch.float32, device=device.torch_device))
+    seconds = _fastest(buffer.neg_, timer, time.perf_counter() + _STREAM_SECONDS[kind])
+    return {"bytes_per_s": 2 * buffer.nbytes / seconds, "buffer_bytes": buffer.nbytes}
+
+
+def _touched(buffer: torch.Tensor) -> torch.Tensor:
+    """As much of it as can be filled in time, and at least a third. A virtual machine maps memory slowly."""
+    deadline, filled = time.perf_counter() + _TOUCH_SECONDS, 0
+    for chunk in buffer.chunk(12):
+        filled += len(chunk.fill_(1.0))
+        if 3 * filled >= len(buffer) and time.perf_counter() > deadline:
+            break
+    return buffer[:filled]
+
+
+def _peak_flops(dtype: str, device: Device, timer: Timer, seconds: float) -> float | None:
+    """The best rate of square products, doubled in size for as long as the time allows."""
+    deadline = time.perf_counter() + seconds
+    best, side = 0.0, _SMALLEST_SIDE
+    while True:
+        # Random values, since a GPU multiplies constants at a higher clock.
+        matrix = torch.empty(side, side, device=device.torch_device).uniform_(-4, 4).to(getattr(torch, dtype))
+        product = partial(_PRODUCTS[dtype], matrix, matrix.clone().mT)
+        try:
+            once = _fastest(product, timer, 0.0)
+        except RuntimeError:
+            return best or None
+        # The next size takes 8 times as long, and needs at least two calls.
+        last = side >= _LARGEST_SIDE or time.perf_counter() + 24 * once > deadline
+        if last and time.perf_counter() + 2 * once < deadline:
+            once = min(once, _fastest(product, timer, deadline))
+        best = max(best, 2 * side**3 / once)
+        if last:
+            return best
+        side *= 2
+
+
+def _fastest(call: Callable[[], Any], timer: Timer, deadline: float) -> float:
+    """The shortest of at least two calls: interference only ever slows one down."""
+    best, calls = math.inf, 0
+    while calls < 2 or time.perf_counter() + best < deadline:
+        best, calls = min(best, timer.time(call, 1)[0]), calls + 1
+    return best
