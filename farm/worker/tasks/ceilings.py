@@ -12,8 +12,8 @@ from farm.jobs import Job
 from farm.worker.context import Context
 from farm.worker.devices.base import Device, Timer
 
-# A GPU needs longer to reach its clock, and larger matrices to fill it.
-_PRODUCT_SECONDS = {"cpu": 0.12, "cuda": 1.0}
+# With the time to touch the buffer, these add up to what a run may lose to this: 0.3 s.
+_PRODUCT_SECONDS = {"cpu": 0.12, "cuda": 0.18}
 _STREAM_SECONDS = {"cpu": 0.04, "cuda": 0.05}
 _STREAM_BYTES = {"cpu": 96 << 20, "cuda": 1 << 30}
 _TOUCH_SECONDS = 0.08
@@ -23,17 +23,43 @@ _PRODUCTS: dict[str, Callable[..., Any]] = {
     "int8": torch._int_mm,
 }
 
+Work = Callable[[int], tuple[Callable[[], Any], float]]
+"""Gives a call and its FLOPs, which grow with the cube of the argument."""
+
 
 def run(job: Job, context: Context) -> list[dict[str, Any]]:
     """One record, which is not a result row. A dtype that has no matrix product gets None."""
     assert job.payload is not None
     device, dtypes = context.device, job.payload["dtypes"]
     device.pin_settings()
-    timer = device.timer("warm")
-    known = [dtype for dtype in dtypes if dtype in _PRODUCTS]
-    seconds = _PRODUCT_SECONDS[device.torch_device.type] / max(len(known), 1)
-    peaks = dict.fromkeys(dtypes) | {dtype: _peak_flops(dtype, device, timer, seconds) for dtype in known}
-    return [{"flops_per_s": peaks, **_bandwidth(device, timer)}]
+    timer, place = device.timer("warm"), device.torch_device
+    works: list[tuple[str, Work]] = [
+        (each, partial(_product, each, place)) for each in dtypes if each in _PRODUCTS
+    ]
+    if place.type == "cpu" and "float32" in dtypes:
+        works.append(("float32", _convolution))
+    peaks = dict.fromkeys(dtypes, 0.0)
+    for dtype, work in works:
+        peaks[dtype] = max(peaks[dtype], _peak_flops(work, timer, _PRODUCT_SECONDS[place.type] / len(works)))
+    return [
+        {"flops_per_s": {dtype: peak or None for dtype, peak in peaks.items()}, **_bandwidth(device, timer)}
+    ]
+
+
+def _product(dtype: str, place: torch.device, side: int) -> tuple[Callable[[], Any], float]:
+    # Random values, since a GPU multiplies constants at a higher clock.
+    matrix = torch.empty(side, side, device=place).uniform_(-4, 4).to(getattr(torch, dtype))
+    return partial(_PRODUCTS[dtype], matrix, matrix.clone().mT), 2 * side**3
+
+
+def _convolution(side: int) -> tuple[Callable[[], Any], float]:
+    """Reaches oneDNN. A float32 product goes to MKL, which gets half as much out of an AMD core."""
+    channels, edge = 64, round((side**3 / 9 / 64**2) ** 0.5) + 2
+    image, weights = (
+        torch.rand(shape).contiguous(memory_format=torch.channels_last)
+        for shape in ((1, channels, edge + 2, edge + 2), (channels, channels, 3, 3))
+    )
+    return partial(torch.conv2d, image, weights), 2 * weights.numel() * edge**2
 
 
 def _bandwidth(device: Device, timer: Timer) -> dict[str, float]:
@@ -55,23 +81,21 @@ def _touched(buffer: torch.Tensor) -> torch.Tensor:
     return buffer[:filled]
 
 
-def _peak_flops(dtype: str, device: Device, timer: Timer, seconds: float) -> float | None:
-    """The best rate of square products, doubled in size for as long as the time allows."""
+def _peak_flops(work: Work, timer: Timer, seconds: float) -> float:
+    """The best rate of the work, doubled in size for as long as the time allows; 0 if it cannot run."""
     deadline = time.perf_counter() + seconds
     best, side = 0.0, _SMALLEST_SIDE
     while True:
-        # Random values, since a GPU multiplies constants at a higher clock.
-        matrix = torch.empty(side, side, device=device.torch_device).uniform_(-4, 4).to(getattr(torch, dtype))
-        product = partial(_PRODUCTS[dtype], matrix, matrix.clone().mT)
         try:
-            once = _fastest(product, timer, 0.0)
+            call, flops = work(side)
+            once = _fastest(call, timer, 0.0)
         except RuntimeError:
-            return best or None
+            return best
         # The next size takes 8 times as long, and needs at least two calls.
         last = side >= _LARGEST_SIDE or time.perf_counter() + 24 * once > deadline
         if last and time.perf_counter() + 2 * once < deadline:
-            once = min(once, _fastest(product, timer, deadline))
-        best = max(best, 2 * side**3 / once)
+            once = min(once, _fastest(call, timer, deadline))
+        best = max(best, flops / once)
         if last:
             return best
         side *= 2
