@@ -22,6 +22,11 @@ _SETTINGS_THAT_MATTER = (
 
 def reproducer(row: Mapping[str, Any], manifest: Mapping[str, Any]) -> str:
     """Same case, kernel, kind of device and random inputs."""
+    return f"echo {shlex.quote(row['command'])} | {farm_command(row, manifest)}"
+
+
+def farm_command(row: Mapping[str, Any], manifest: Mapping[str, Any]) -> str:
+    """What the case is piped into, which is the same for every case of one kernel."""
     words = ["farm", "run", "-", "--device", "cpu" if row["target"].startswith("cpu") else "gpu"]
     if len({environment["kind"] for environment in manifest["environments"].values()}) > 1:
         words += ["--kind", row["kind"]]
@@ -36,4 +41,4 @@ def reproducer(row: Mapping[str, Any], manifest: Mapping[str, Any]) -> str:
         if value is not None and value != SETTINGS[name].default:
             for each in value if isinstance(value, list | tuple) else [value]:
                 words += [flag(name), str(each)]
-    return f"echo {shlex.quote(row['command'])} | {shlex.join(words)}"
+    return shlex.join(words)

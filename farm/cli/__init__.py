@@ -13,6 +13,7 @@ from farm.cli.doctor import doctor
 from farm.cli.export import export
 from farm.cli.ops import ops
 from farm.cli.parse import parse
+from farm.cli.report import report
 from farm.cli.run import run
 from farm.cli.show import show
 from farm.cli.terminal import Diagnostics
@@ -27,7 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (run, parse, show, export, capture, ops, doctor):
+for command in (run, parse, show, report, export, capture, ops, doctor):
     app.command()(command)
 
 

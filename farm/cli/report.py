@@ -1,0 +1,35 @@
+"""`farm report`"""
+
+from typing import Annotated, Any
+
+import typer
+
+from farm.cli.options import RunArgument, with_settings
+from farm.cli.terminal import say
+
+
+@with_settings("results")
+def report(
+    run: RunArgument,
+    output: Annotated[
+        str | None,
+        typer.Option(
+            "-o", "--output", metavar="FILE.html", help="By default, report.html in the run's folder."
+        ),
+    ] = None,
+    base: Annotated[str | None, typer.Option(metavar="RUN", help="Show what changed since this run.")] = None,
+    *,
+    config: str | None,
+    flags: dict[str, Any],
+) -> None:
+    """Write a run, finished or not, as one HTML page that works offline."""
+    from farm.config import resolve
+    from farm.report import write_report
+    from farm.store.location import open_location
+    from farm.store.reading import find_run
+
+    results = resolve(config, flags).results
+    stored = find_run(run, results)
+    destination = stored.location / "report.html" if output is None else open_location(output)
+    write_report(stored, destination.address, base=base, results=results)
+    say(f"Report: {destination}", err=True)

@@ -1,0 +1,66 @@
+"""Sets each entry against the ceilings that were measured on its device during the run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from farm.report.entries import records
+
+_MOST_POINTS = 2000
+_FURTHEST = 8
+
+
+@dataclass(frozen=True)
+class Roofline:
+    kind: str
+    bytes_per_s: float
+    flops_per_s: dict[str, float]
+    points: list[int]
+    """The costliest entries that have a roof."""
+    undrawn: int
+    """Timed entries that are not among them."""
+    above: int
+    furthest: list[dict[str, Any]]
+    """The entries that would save the most by reaching their roof."""
+
+
+def with_roofs(table: pd.DataFrame, ceilings: Mapping[str, Any]) -> pd.DataFrame:
+    """Adds `of_roof`, the time that the ceilings allow over the time taken, and `bound`, the nearer ceiling."""
+    peaks = [
+        ceilings.get(kind, {}).get("flops_per_s", {}).get(dtype)
+        for kind, dtype in zip(table["kind"].tolist(), table["dtype"].tolist(), strict=True)
+    ]
+    bandwidths = table["kind"].map({kind: each["bytes_per_s"] for kind, each in ceilings.items()})
+    compute = table["flops_per_s"] / np.array(peaks, float)
+    compute = compute.where(table["flops"] > 0, 0.0)  # a copy has a roof whatever its dtype
+    memory = table["bytes_per_s"] / bandwidths.astype(float)
+    of_roof = np.maximum(compute, memory)
+    bound = pd.Series(np.where(compute > memory, "compute", "memory"), table.index).where(of_roof.notna())
+    return table.assign(of_roof=of_roof, bound=bound)
+
+
+def rooflines(table: pd.DataFrame, ceilings: Mapping[str, Any]) -> list[Roofline]:
+    found = []
+    for kind, measured in ceilings.items():
+        timed = table[(table["kind"] == kind) & table["median_us"].notna()]
+        roofed = timed[timed["of_roof"].notna()]
+        drawn = roofed[(roofed["flops"] > 0) & (roofed["bytes"] > 0)].nlargest(_MOST_POINTS, "total_us")
+        if drawn.empty:
+            continue
+        below = roofed[roofed["of_roof"] < 1]
+        below = below.assign(excess_us=below["total_us"] * (1 - below["of_roof"]))
+        found.append(
+            Roofline(
+                kind=kind,
+                bytes_per_s=measured["bytes_per_s"],
+                flops_per_s={dtype: measured["flops_per_s"][dtype] for dtype in drawn["dtype"].unique()},
+                points=drawn.index.tolist(),
+                undrawn=len(timed) - len(drawn),
+                above=int((drawn["of_roof"] > 1).sum()),
+                furthest=records(below.nlargest(_FURTHEST, "excess_us")),
+            )
+        )
+    return found

@@ -1,0 +1,63 @@
+// Unpacks what farm/report/payload.py wrote. An entry is a number that indexes every column.
+
+let report, columns, rows, packedSamples, firstRow, firstSample;
+
+function unpacked(name) {
+  const text = atob(byId(`packed-${name}`).textContent);
+  const bytes = new Uint8Array(text.length);
+  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip")));
+}
+
+function decoded(encoded) {
+  const plain = (column) =>
+    column.codes?.map((code) => column.values[code]) ?? column.map((value) => (value === null ? null : Number(value)));
+  return Object.fromEntries(Object.entries(encoded).map(([name, column]) => [name, plain(column)]));
+}
+
+function starts(lengths) {
+  const found = new Uint32Array(lengths.length + 1);
+  lengths.forEach((length, at) => (found[at + 1] = found[at] + length));
+  return found;
+}
+
+async function loadData() {
+  const [parsed, buffer] = await Promise.all([unpacked("data").json(), unpacked("samples").arrayBuffer()]);
+  report = parsed;
+  packedSamples = new Int16Array(buffer);
+  columns = decoded(report.columns);
+  rows = decoded(report.rows);
+  firstRow = starts(columns.rows);
+  firstSample = starts(rows.kept);
+}
+
+const range = (from, to) => Array.from({ length: to - from }, (_, at) => from + at);
+const distinct = (name) => report.columns[name]?.values.filter(Boolean) ?? [];
+const valuesOf = (entry) => Object.fromEntries(Object.entries(columns).map(([name, column]) => [name, column[entry]]));
+const rowsOf = (entry) => range(firstRow[entry], firstRow[entry + 1]);
+const shortCommand = (entry) => columns.command[entry].replace(/^MIOpenDriver /, "");
+const caseLink = (entry, label = shortCommand(entry)) =>
+  element("a", { class: "case", href: `#case-${entry}`, title: columns.command[entry] }, label);
+
+/** In microseconds, rising. */
+function samplesOf(row) {
+  const steps = packedSamples.subarray(firstSample[row], firstSample[row + 1]);
+  return Array.from(steps, (step) => rows.median_us[row] * 2 ** (step / report.steps_per_doubling));
+}
+
+function kernelName(entry) {
+  const knobs = Object.entries(JSON.parse(columns.config[entry] || "{}")).map(([knob, value]) => `${knob}=${value}`);
+  return [[columns.backend[entry], columns.implementation[entry]].filter(Boolean).join("/"), ...knobs].join(" ");
+}
+
+function reproducer(entry) {
+  return `echo '${columns.command[entry].replaceAll("'", `'"'"'`)}' | ${columns.run_with[entry]}`;
+}
+
+/** How much of its tolerance the result used: above 1 is a mismatch. */
+function toleranceUsed(entry) {
+  const used = ["rms", "max"].map((name) => fractionOf(columns[`${name}_error`][entry], columns[`${name}_limit`][entry]));
+  return used.every((each) => each == null) ? null : largest(used);
+}
+
+const fractionOf = (error, limit) => (error == null || limit == null ? null : error === 0 ? 0 : error / limit);

@@ -1,0 +1,127 @@
+// Everything about one entry, in a dialog that the address #case-N opens.
+
+const MOST_PROCESSES = 20;
+
+function showAddressedCase() {
+  const dialog = byId("detail");
+  const entry = Number(location.hash.match(/^#case-(\d+)$/)?.[1]);
+  if (!(entry < report.entries)) return dialog.close();
+  dialog.querySelectorAll("[data-drawn]").forEach((chart) => Plotly.purge(chart));
+  const parts = [heading, figures, distribution, numerics, otherKernels, trials].map((part) => part(entry));
+  dialog.replaceChildren(element("article", {}, parts));
+  if (!dialog.open) dialog.showModal();
+  dialog.scrollTop = 0;
+}
+
+function connectDetail() {
+  const dialog = byId("detail");
+  dialog.addEventListener("click", (event) => event.target === dialog && dialog.close());
+  dialog.addEventListener("close", () => {
+    if (!dialog.open && location.hash.startsWith("#case-")) history.replaceState(null, "", "#");
+  });
+  addEventListener("hashchange", showAddressedCase);
+  showAddressedCase();
+}
+
+function chartCard(figure) {
+  const node = element("div", { class: "chart" });
+  draw(node, figure);
+  return element("div", { class: "card" }, node);
+}
+
+function heading(entry) {
+  const it = valuesOf(entry);
+  const close = element("button", { onclick: () => byId("detail").close() }, "Close");
+  const flaky = it.failed_rows > 0 && it.failed_rows < it.rows;
+  return [
+    element("h2", {}, `${it.op} ${it.direction} ${it.dtype}`, badge(it.status), close),
+    note(`${kernelName(entry)} on ${it.kind} · ${it.file}:${it.line} · key ${it.key}`),
+    shell(reproducer(entry)),
+    flaky && note(`It failed in ${it.failed_rows} of ${it.rows} processes.`),
+    it.message ? element("pre", {}, it.message) : null,
+  ];
+}
+
+function figures(entry) {
+  const it = valuesOf(entry);
+  const tiles = [
+    [it.median_us, duration, "median"],
+    [it.count > 1 ? it.total_us : null, duration, `for ${counted(it.count, "call")}`],
+    [it.flops_per_s || null, giga, "GFLOP/s"],
+    [it.bytes_per_s, giga, "GB/s"],
+    [it.of_roof, percent, `of its ${it.bound} ceiling`],
+    [it.gain, times, "gain from tuning"],
+    [it.build_s == null ? null : it.build_s * 1e6, duration, "to build"],
+  ].filter(([value]) => value != null);
+  return element("div", { class: "tiles" }, tiles.map(([value, format, label]) => tile(format(value), label)));
+}
+
+function distribution(entry) {
+  const timed = rowsOf(entry).filter((row) => rows.kept[row] > 0);
+  if (!timed.length) return null;
+  const shown = timed.slice(0, MOST_PROCESSES);
+  const total = (name) => shown.reduce((sum, row) => sum + rows[name][row], 0);
+  const [scale, unit] = timeUnit(rows.median_us[shown[0]]);
+  const box = (row, at) => ({
+    type: "box",
+    name: `process ${at + 1} `,
+    x: samplesOf(row).map((us) => us / scale),
+    boxpoints: "all",
+    pointpos: 0,
+    jitter: 0.7,
+    hoveron: "points",
+    hovertext: literal(`${rows.host[row]}: median ${duration(rows.median_us[row])}, stopped by ${spaced(rows.stop_reason[row])}`),
+    hoverinfo: "x+text",
+    marker: { color: colourOf(0), size: 4, opacity: 0.55 },
+    line: { color: colourOf(0), width: 1.2 },
+  });
+  const layout = {
+    height: 70 + (shown.length > 4 ? 30 : 52) * shown.length,
+    margin: { t: 12, r: 20, b: 30, l: 20 },
+    showlegend: false,
+    xaxis: { ticksuffix: ` ${unit}` },
+    yaxis: { autorange: "reversed", showticklabels: shown.length > 1, fixedrange: true },
+  };
+  const facts = [
+    `${counted(total("taken"), "sample")} by ${spaced(columns.timer[entry])}, with a ${columns.cache_state[entry]} cache.`,
+    total("kept") < total("taken") && ` ${total("kept")} are drawn, evenly spaced by rank.`,
+    shown.length < timed.length && ` These are the first ${shown.length} of ${timed.length} processes.`,
+  ];
+  return [element("h3", {}, "Samples"), chartCard(() => ({ traces: shown.map(box), layout })), note(facts)];
+}
+
+function numerics(entry) {
+  if (toleranceUsed(entry) == null) return null;
+  const line = ([name, label]) => {
+    const [error, limit] = [columns[`${name}_error`][entry], columns[`${name}_limit`][entry]];
+    const used = fractionOf(error, limit);
+    const bar = used == null ? NOTHING : meter(used, used > 10 ? "over 10×" : percent(used));
+    return [label, scientific(error), scientific(limit), element("span", { class: used > 1 ? "bad" : "good" }, bar)];
+  };
+  const headings = [["Against the reference"], ["Error", "number"], ["Limit", "number"], ["Of the limit"]];
+  return [element("h3", {}, "Numerics"), smallTable(headings, [["rms", "Root mean square"], ["max", "Worst element"]].map(line))];
+}
+
+function otherKernels(entry) {
+  const same = range(0, report.entries).filter((other) => columns.key[other] === columns.key[entry]);
+  if (same.length < 2) return null;
+  const slowest = largest(same.map((other) => columns.median_us[other]));
+  const line = (other) => {
+    const time = columns.median_us[other];
+    const name = other === entry ? element("b", { class: "case" }, kernelName(other)) : caseLink(other, kernelName(other));
+    return [time == null ? badge(columns.status[other]) : meter(time / slowest, duration(time)), columns.kind[other], name];
+  };
+  return [element("h3", {}, "This case with each kernel"), smallTable([["Median"], ["Device"], ["Kernel", "fill"]], same.map(line))];
+}
+
+function trials(entry) {
+  const search = report.searches[columns.search?.[entry]];
+  if (!search?.trials.length) return null;
+  const slowest = largest(search.trials.map(([, time]) => time));
+  const line = ([name, time, remark]) => [time == null ? NOTHING : meter(time / slowest, duration(time)), name, remark];
+  return [
+    element("h3", {}, `The search, of ${counted(search.tried, "candidate")} `, badge(search.verdict)),
+    smallTable([["Time in the search"], ["Candidate", "wrap"], ["", "wrap"]], search.trials.map(line)),
+    note("The best of many is partly luck, so a gain is judged by fresh measurements and not by these."),
+  ];
+}

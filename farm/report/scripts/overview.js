@@ -1,0 +1,138 @@
+// The charts of the page itself. A template names one in `data-chart`, and its panel in `data-index`.
+
+const marker = (colour, more) => ({ color: colour, opacity: 0.8, line: { color: themed("card"), width: 0.7 }, ...more });
+
+function sized(entries) {
+  const most = largest(entries.map((entry) => columns.total_us[entry]));
+  const [least, extra] = entries.length > 300 ? [4, 12] : [7, 20];
+  return (entry) => least + extra * Math.sqrt(columns.total_us[entry] / most);
+}
+
+const CHARTS = {
+  byOp(index) {
+    const ops = report.by_op[index];
+    const sum = (values) => values.reduce((a, b) => a + b, 0);
+    const totals = ops.map(([, parts]) => sum(Object.values(parts)));
+    const directions = distinct("direction").filter((direction) => ops.some(([, parts]) => direction in parts));
+    const traces = directions.map((direction) => ({
+      type: "bar",
+      orientation: "h",
+      name: literal(direction),
+      x: ops.map(([, parts]) => (parts[direction] ?? 0) / sum(totals)),
+      y: range(0, ops.length),
+      hovertext: ops.map(([op, parts]) => literal(`${op} ${direction}: ${duration(parts[direction])}`)),
+      hoverinfo: "text",
+      marker: { color: colourOf(distinct("direction").indexOf(direction)) },
+    }));
+    const label = (total, y) => ({ x: total / sum(totals), y, text: duration(total), xanchor: "left", showarrow: false });
+    return {
+      traces,
+      layout: {
+        barmode: "stack",
+        bargap: 0.35,
+        showlegend: true,
+        margin: { t: 40, r: 16, b: 30, l: 16 },
+        annotations: totals.map(label),
+        xaxis: { tickformat: ".0%", range: [0, (1.25 * largest(totals)) / sum(totals)], fixedrange: true },
+        yaxis: {
+          tickvals: range(0, ops.length),
+          ticktext: ops.map(([op]) => `${literal(op)} `),
+          range: [Math.max(ops.length, 4) - 0.5, -0.5],
+          showgrid: false,
+          fixedrange: true,
+        },
+      },
+    };
+  },
+
+  gains(index) {
+    const winners = report.winners[index];
+    const [before, after] = [(entry) => columns.total_us[entry] * columns.gain[entry], (entry) => columns.total_us[entry]];
+    const [scale, unit] = timeUnit(largest(winners.map(before)));
+    const bars = (name, time, colour) => ({
+      type: "bar",
+      orientation: "h",
+      name,
+      x: winners.map((entry) => time(entry) / scale),
+      y: range(0, winners.length),
+      customdata: winners,
+      hovertext: winners.map((entry) => hoverText(entry, `${duration(before(entry))} to ${duration(after(entry))}`)),
+      hoverinfo: "text",
+      marker: { color: colour },
+    });
+    const label = (entry, y) => ({ x: before(entry) / scale, y, text: times(columns.gain[entry]), xanchor: "left", showarrow: false });
+    const clipped = (text) => (text.length > 56 ? `${text.slice(0, 55)}…` : text);
+    return {
+      traces: [bars("tuned", after, colourOf(0)), bars("saved", (entry) => before(entry) - after(entry), "#7fd0a8")],
+      layout: {
+        barmode: "stack",
+        bargap: 0.35,
+        height: 100 + 28 * winners.length,
+        annotations: winners.map(label),
+        xaxis: { title: { text: "count × median" }, ticksuffix: ` ${unit}`, fixedrange: true },
+        yaxis: {
+          tickvals: range(0, winners.length),
+          ticktext: winners.map((entry) => `${literal(clipped(shortCommand(entry)))} `),
+          tickfont: { family: themed("mono") },
+          autorange: "reversed",
+          showgrid: false,
+          fixedrange: true,
+        },
+      },
+    };
+  },
+
+  roofline(index) {
+    const { points, bytes_per_s: bandwidth, flops_per_s: peaks } = report.rooflines[index];
+    const intensity = (entry) => columns.flops[entry] / columns.bytes[entry];
+    const ridges = Object.values(peaks).map((peak) => peak / bandwidth);
+    const reach = [...points.map(intensity), ...ridges];
+    const [left, right] = [smallest(reach) / 2, largest(reach) * 2];
+    const [size, backends] = [sized(points), distinct("backend")];
+    const describe = (entry) =>
+      hoverText(
+        entry,
+        `${kernelName(entry)}: ${duration(columns.median_us[entry])}, ${giga(columns.flops_per_s[entry])} GFLOP/s`,
+        `${percent(columns.of_roof[entry])} of its ${columns.bound[entry]} ceiling`,
+      );
+    const traces = Object.entries(peaks).flatMap(([dtype, peak], at) => {
+      const own = points.filter((entry) => columns.dtype[entry] === dtype);
+      const symbol = own.map((entry) => SYMBOLS[backends.indexOf(columns.backend[entry]) % SYMBOLS.length]);
+      const roof = {
+        mode: "lines",
+        name: literal(dtype),
+        x: [left, peak / bandwidth, right],
+        y: [left * bandwidth, peak, peak].map((rate) => rate / 1e9),
+        line: { color: colourOf(at), width: 1.5 },
+        hoverinfo: "skip",
+      };
+      const cases = {
+        mode: "markers",
+        showlegend: false,
+        x: own.map(intensity),
+        y: own.map((entry) => columns.flops_per_s[entry] / 1e9),
+        customdata: own,
+        hovertext: own.map(describe),
+        hoverinfo: "text",
+        marker: marker(colourOf(at), { size: own.map(size), symbol }),
+      };
+      return [roof, cases].map((trace) => ({ ...trace, legendgroup: dtype }));
+    });
+    const key = (backend, at) => ({
+      mode: "markers",
+      name: literal(backend),
+      x: [null],
+      y: [null],
+      marker: { color: themed("muted"), symbol: SYMBOLS[at % SYMBOLS.length] },
+    });
+    const decades = { type: "log", dtick: 1, exponentformat: "none" };
+    return {
+      traces: [...traces, ...(backends.length > 1 ? backends.map(key) : [])],
+      layout: {
+        showlegend: true,
+        xaxis: { ...decades, title: { text: "FLOPs per byte" }, range: [left, right].map(Math.log10) },
+        yaxis: { ...decades, title: { text: "GFLOP/s" } },
+      },
+    };
+  },
+};

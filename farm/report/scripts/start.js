@@ -1,0 +1,19 @@
+// Brings the page to life. Its text is readable without any of this.
+
+async function start() {
+  document.querySelectorAll(".tabs").forEach(connectTabs);
+  await loadData();
+  const table = report.entries ? new CaseTable() : null;
+  document.addEventListener("click", ({ target }) => {
+    if (target.matches(".copy")) copyBeside(target);
+    const link = target.closest("[data-filter]");
+    if (link) table.showOnly(link.dataset.filter, link.dataset.value);
+  });
+  connectDetail();
+  for (const node of document.querySelectorAll("[data-chart]")) {
+    drawWhenSeen(node, () => CHARTS[node.dataset.chart](Number(node.dataset.index)));
+  }
+  document.body.dataset.ready = "";
+}
+
+start();

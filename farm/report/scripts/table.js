@@ -1,0 +1,137 @@
+// The table of every entry. It filters and sorts numbers, and builds DOM for one page of them only.
+
+const PAGE_LENGTH = 25;
+const FILTERS = { status: "Any status", verdict: "Any verdict", op: "Any op", direction: "Any direction", dtype: "Any dtype", backend: "Any backend", kind: "Any device" };
+const SEARCHED = ["command", "key", "op", "direction", "dtype", "file", "kind", "backend", "implementation", "config", "status", "message"];
+
+const hasFailed = (entry) => columns.failed_rows[entry] > 0;
+
+/** The samples of all processes around the median, on one scale for every row: half to double. */
+function distributionSpark(entry) {
+  const median = columns.median_us[entry];
+  if (!median) return NOTHING;
+  const samples = rowsOf(entry).flatMap(samplesOf).sort((a, b) => a - b);
+  if (!samples.length) return NOTHING;
+  const [width, bins] = [75, 25];
+  const heights = new Array(bins).fill(0);
+  for (const us of samples) heights[Math.max(0, Math.min(bins - 1, Math.floor(((Math.log2(us / median) + 1) / 2) * bins)))]++;
+  const bar = (count, at) => {
+    const height = 16 * Math.sqrt(count / largest(heights));
+    return count > 0 && shape("rect", { x: at * 3, y: 17 - height, width: 2.4, height, fill: "currentColor" });
+  };
+  const [low, first, third, high] = [0, 0.25, 0.75, 1].map((fraction) => duration(quantile(samples, fraction)));
+  return shape(
+    "svg",
+    { class: "spark", width, height: 18, role: "img" },
+    shape("title", {}, `From ${low} to ${high}; the middle half from ${first} to ${third}`),
+    shape("rect", { y: 17, width, height: 1, fill: "var(--line)" }),
+    heights.map(bar),
+  );
+}
+
+function tableColumns() {
+  const has = (name) => columns[name]?.some((value) => value != null);
+  const text = (title, name) => ({ title, value: (entry) => columns[name][entry], cell: (entry) => columns[name][entry] });
+  const number = (title, name, format, help) =>
+    has(name) && { title, help, class: "number", value: (entry) => columns[name][entry], cell: (entry) => format(columns[name][entry]) };
+  const entriesDifferByKernel = report.entries > distinct("key").length * distinct("kind").length;
+  return [
+    { ...text("Status", "status"), cell: (entry) => badge(columns.status[entry]) },
+    { ...text("Case", "command"), class: "fill", cell: (entry) => caseLink(entry) },
+    distinct("kind").length > 1 && text("Device", "kind"),
+    entriesDifferByKernel && { title: "Kernel", class: "kernel", value: kernelName, cell: kernelName },
+    columns.count.some((count) => count > 1) && number("Count", "count", whole),
+    number("Median", "median_us", duration, "The median of each process's median"),
+    columns.count.some((count) => count > 1) && number("Total", "total_us", duration, "Count × median"),
+    number("Gain", "gain", times, "The default's time over the winner's"),
+    has("median_us") && { ...text("Samples", "spread"), help: "From half the median to double; sorts by spread", cell: distributionSpark },
+    number("GFLOP/s", "flops_per_s", giga),
+    number("GB/s", "bytes_per_s", giga),
+    number("Roof", "of_roof", percent, "How much of its nearer ceiling the case reaches"),
+    has("max_error") && {
+      title: "Error",
+      help: "The numerical error, as a share of what is allowed",
+      class: "number",
+      value: toleranceUsed,
+      cell: (entry) => (toleranceUsed(entry) > 10 ? "over 10×" : percent(toleranceUsed(entry))),
+    },
+  ].filter(Boolean);
+}
+
+class CaseTable {
+  constructor() {
+    this.columns = tableColumns();
+    this.selects = new Map();
+    this.order = range(0, report.entries);
+    this.order.sort((a, b) => hasFailed(b) - hasFailed(a) || columns.total_us[b] - columns.total_us[a]);
+    const heading = (column) =>
+      element("th", { class: column.class, title: column.help }, element("button", { onclick: () => this.sortBy(column) }, column.title));
+    this.headings = this.columns.map(heading);
+    byId("case-table").tHead.append(element("tr", {}, this.headings));
+    for (const [name, label] of Object.entries(FILTERS)) this.addFilter(name, label);
+    byId("search").addEventListener("input", () => this.filter());
+    byId("previous-page").addEventListener("click", () => this.show(this.first - PAGE_LENGTH));
+    byId("next-page").addEventListener("click", () => this.show(this.first + PAGE_LENGTH));
+    this.filter();
+  }
+
+  addFilter(name, label) {
+    const values = distinct(name).sort();
+    if (values.length < 2) return;
+    if (name === "status" && columns.failed_rows.some(Boolean)) values.unshift("failed");
+    const options = values.map((value) => element("option", { value }, value));
+    const select = element("select", { name, "aria-label": label, onchange: () => this.filter() }, element("option", { value: "" }, label), options);
+    this.selects.set(name, select);
+    byId("search").parentElement.append(select);
+  }
+
+  showOnly(wanted, value) {
+    byId("search").value = "";
+    for (const [name, select] of this.selects) select.value = name === wanted ? value : "";
+    this.filter();
+  }
+
+  /** Entries without a value go last either way. */
+  sortBy(column) {
+    const values = range(0, report.entries).map((entry) => column.value(entry));
+    const isText = typeof values[0] === "string";
+    const heading = this.headings[this.columns.indexOf(column)];
+    const ascending = heading.ariaSort ? heading.ariaSort === "descending" : isText;
+    for (const each of this.headings) each.removeAttribute("aria-sort");
+    heading.setAttribute("aria-sort", ascending ? "ascending" : "descending");
+    const compare = isText ? new Intl.Collator("en", { numeric: true }).compare : (a, b) => (a > b) - (a < b);
+    const sign = ascending ? 1 : -1;
+    this.order.sort((a, b) => (values[a] == null) - (values[b] == null) || sign * compare(values[a], values[b]));
+    this.filter();
+  }
+
+  /** Every word must occur. A flag and its value count as one word, so that "-c 64" means what it says. */
+  filter() {
+    const tests = [...this.selects]
+      .filter(([, select]) => select.value)
+      .map(([name, { value }]) => (name === "status" && value === "failed" ? hasFailed : (entry) => columns[name][entry] === value));
+    for (const [word, flag, value] of byId("search").value.matchAll(/(-\S+)\s+([^-\s]\S*)|\S+/g)) {
+      this.texts ??= range(0, report.entries).map((entry) => SEARCHED.map((name) => columns[name][entry]).join(" ").toLowerCase());
+      const lower = word.toLowerCase();
+      tests.push(flag ? (entry) => `${columns.command[entry]} `.includes(` ${flag} ${value} `) : (entry) => this.texts[entry].includes(lower));
+    }
+    this.matches = this.order.filter((entry) => tests.every((test) => test(entry)));
+    this.show(0);
+  }
+
+  show(first) {
+    this.first = first;
+    const page = this.matches.slice(first, first + PAGE_LENGTH);
+    const line = (entry) =>
+      element(
+        "tr",
+        { onclick: (event) => event.target.closest("a") || (location.hash = `case-${entry}`) },
+        this.columns.map((column) => element("td", { class: column.class }, column.cell(entry))),
+      );
+    byId("case-table").tBodies[0].replaceChildren(...page.map(line));
+    const span = `${whole(first + 1)} to ${whole(first + page.length)} of ${whole(this.matches.length)}`;
+    byId("matches").textContent = page.length ? span : "No case matches.";
+    byId("previous-page").disabled = first === 0;
+    byId("next-page").disabled = first + PAGE_LENGTH >= this.matches.length;
+  }
+}
