@@ -3,10 +3,12 @@
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+_CACHE_HOME = tempfile.TemporaryDirectory(prefix="farm-benchmark-")
 
 
 def command(*arguments: object) -> list[str]:
@@ -14,11 +16,11 @@ def command(*arguments: object) -> list[str]:
 
 
 def environment(**changes: str) -> dict[str, str]:
-    """Uses this source tree, installed or not, and never a cluster that happens to be configured."""
+    """Uses this source tree, installed or not, and never the user's own cluster or kernel cache."""
     ignored = ("RAY_ADDRESS", "PYTHONDONTWRITEBYTECODE")
     kept = {name: value for name, value in os.environ.items() if name not in ignored}
     path = os.pathsep.join(filter(None, [str(ROOT), kept.get("PYTHONPATH")]))
-    return kept | {"PYTHONPATH": path} | changes
+    return kept | {"PYTHONPATH": path, "XDG_CACHE_HOME": _CACHE_HOME.name} | changes
 
 
 def farm(*arguments: object, cwd: Path, allowed: tuple[int, ...] = (0,), **env: str) -> tuple[float, str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 MEASURE = "farm.worker.tasks.measure"
+COMPILE = "farm.worker.tasks.compile"
 
 
 @dataclass(slots=True, kw_only=True)

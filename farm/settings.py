@@ -43,6 +43,9 @@ class Settings:
     name: str | None = _setting(None, str, "The run's name; the date and time by default.", "NAME")
     resume: bool = _setting(False, bool, "Run only what the named (or else the latest) run is missing.")
     retry_failures: bool = _setting(False, bool, "With --resume, also run the failed cases again.")
+    cache: str | None = _setting(
+        None, str, "The folder of compiled kernels; ~/.cache/farm by default.", "DIR", file=True
+    )
 
     # Where to run
     device: str = _setting("auto", str, "auto takes GPUs if there are any.", choices=("auto", "cpu", "gpu"))

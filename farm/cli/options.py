@@ -25,7 +25,7 @@ RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder 
 
 PARSING = ("dialect", "max_batch", "plugin")
 PLACEMENT = ("device", "address", "kind", "wait", "workers", "threads")
-STORAGE = ("results", "name", "resume", "retry_failures")
+STORAGE = ("results", "name", "resume", "retry_failures", "cache")
 MEASURING = ("precision", "min_time", "max_time", "min_samples", "max_samples", "l2", "check", "seed")
 RUNNING = (
     *STORAGE,

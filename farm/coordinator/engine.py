@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 from farm import status
 from farm.cluster import actors
@@ -26,6 +26,16 @@ _PATIENCE_SECONDS = 60.0  # for devices that exist but are busy, or that were lo
 _WORTH_A_NODE_SECONDS = 60.0
 
 
+class Sink(Protocol):
+    """Where rows go. Only to a `RunWriter`'s run may slots write by themselves."""
+
+    manifest: dict[str, Any]
+
+    def update(self, **changes: Any) -> None: ...
+    def next_batch(self) -> int: ...
+    def write_part(self, batch: int, part: bytes) -> None: ...
+
+
 @dataclass
 class _Lane:
     """The jobs for one kind of device, or for any kind."""
@@ -46,7 +56,7 @@ class Engine:
         kinds: Iterable[str],
         *,
         pool: Pool,
-        writer: RunWriter,
+        writer: Sink,
         settings: Settings,
         on_progress: ProgressCallback | None,
     ) -> None:
@@ -128,11 +138,15 @@ class Engine:
             "number": number,
             "suffix": self._lane_of(slot).suffix,
             "seconds": 2 * BATCH_SECONDS,
+            "stored": isinstance(self._writer, RunWriter),
+            "kernels": self._pool.depot.pack(jobs, slot.kernels) if self._pool.depot else {},
         }
         slot.batches.append(Batch(jobs, number, actors.call(slot.actor, "run", batch)))
 
     def _batch_returned(self, slot: Slot, reply: dict[str, Any]) -> None:
         batch, lane, statuses = slot.batches.popleft(), self._lane_of(slot), reply["statuses"]
+        if self._pool.depot:
+            self._pool.depot.keep(reply["kernels"])
         if batch.number is None:
             if reply["broken"] or statuses[0] in status.FAILURES:
                 self._take_out(slot, reply["broken"] or "it fails everything, even a case that passed before")

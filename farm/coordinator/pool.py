@@ -11,6 +11,8 @@ from dataclasses import asdict, dataclass, field
 from enum import Enum, auto
 from typing import Any
 
+from farm.cache.shipping import Depot
+from farm.cache.store import Cache, cache_root
 from farm.cluster import actors
 from farm.cluster.actors import Call, Node, SlotLost
 from farm.coordinator.fleet import Fleet, matches_kind
@@ -59,6 +61,8 @@ class Slot:
     failures: list[Job] = field(default_factory=list)
     """What it has failed since it last passed a job."""
     has_passed: bool = False
+    kernels: set[str] = field(default_factory=set)
+    """The cache entries that it holds, on a cluster."""
 
     def __str__(self) -> str:
         host = self.node.host if self.node else "an unplaced slot"
@@ -76,15 +80,18 @@ class Pool:
         run: str | None = None,
         token: str | None = None,
     ) -> None:
-        self._settings = settings
+        self.settings = settings
         self._admit = admit
         self.fleet = Fleet(settings, embedded=embedded)
         self._actors = actors.Actors(gpu=self.fleet.gpu, cpus=settings.threads)
         self._registrations = set(registrations())
+        cache = Cache(cache_root(settings.cache))
+        self.depot = None if embedded else Depot(cache)
         self._setup = {
             "settings": asdict(settings) | {"results": ""},
             "plugins": [asdict(plugin) for plugin in plugins],
             "gpu": self.fleet.gpu,
+            "cache": str(cache.root) if embedded else None,
             "run": run,
             "token": token,
         }
@@ -94,6 +101,10 @@ class Pool:
 
     def in_stage(self, *stages: Stage) -> list[Slot]:
         return [slot for slot in self.slots if slot.stage in stages]
+
+    @property
+    def environments(self) -> list[dict[str, Any]]:
+        return [slot.environment for slot in self.in_stage(Stage.READY)]
 
     @property
     def expects_slots(self) -> bool:
@@ -113,9 +124,9 @@ class Pool:
         wanted = self.fleet.capacity - len(self.in_stage(Stage.PARKED))
         if grow and not self.fleet.embedded:
             wanted += max(1, len(self.in_stage(Stage.READY)))
-        if not self._settings.each_kind or self.fleet.embedded:
+        if not self.settings.each_kind or self.fleet.embedded:
             wanted = min(wanted, self.fleet.workers or wanted)
-        if not self._settings.each_kind and not self._settings.kind:  # else every device must say what it is
+        if not self.settings.each_kind and not self.settings.kind:  # else every device must say what it is
             wanted = min(wanted, jobs_left)
         if time.monotonic() >= self._paused_until:
             self.slots += [
@@ -201,11 +212,11 @@ class Pool:
             side = "only the coordinator" if min(differences) in self._registrations else "only the worker"
             reason = f"its registry differs: {side} has {min(differences)}; register it from a plugin"
             return self.park(slot, reason, whole_node=True)
-        if not matches_kind(self._settings, kind, slot.environment["target"]):
+        if not matches_kind(self.settings, kind, slot.environment["target"]):
             reason = f"kind {kind} and target {slot.environment['target']} do not match --kind"
             return self.park(slot, reason, warn=False, whole_node=cpu)
         alike = [each for each in self.in_stage(Stage.READY) if each.environment["kind"] == kind]
-        if self._settings.each_kind and len(alike) == self._settings.workers:
+        if self.settings.each_kind and len(alike) == self.settings.workers:
             return self.park(slot, f"--workers slots of kind {kind} are already running", warn=False)
         if refusal := self._admit(slot.identity, slot.environment):
             return self.park(slot, refusal, whole_node=cpu)

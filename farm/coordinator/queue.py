@@ -42,7 +42,8 @@ class JobQueue:
     def _take_quickest(self) -> Job:
         """A quick first result shows that the setup works before anything long is begun."""
         generation = self._waiting[0].generation
-        index = sum(job.generation == generation for job in self._waiting) - 1
+        costs = [job.cost for job in self._waiting if job.generation == generation]
+        index = costs.index(min(costs))
         job = self._waiting[index]
         del self._waiting[index]
         return job

@@ -8,6 +8,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from farm.coordinator import resuming
+from farm.coordinator.pools import Pools
 from farm.database.reading import read_database
 from farm.errors import FarmError
 from farm.jobs import Job
@@ -36,9 +37,9 @@ class Session:
         cleanup: contextlib.ExitStack,
     ) -> None:
         self.writer, self.settings = writer, settings
-        self._plugins, self._on_progress, self._cleanup = plugins, on_progress, cleanup
+        self._on_progress = on_progress
         self._earlier_environments = list(writer.manifest["environments"].values())
-        self._pool: Pool | None = None
+        self.pools = Pools(settings, plugins, cleanup, self._admit, writer.location.address, writer.token)
         self._planned = 0
         self._keys: set[str] = set()
 
@@ -74,21 +75,7 @@ class Session:
 
     def pool(self) -> "Pool":
         """The slots. Ray starts only when they are first needed."""
-        from farm.cluster.connection import connected
-        from farm.coordinator.pool import Pool
-
-        if self._pool is None:
-            embedded = self._cleanup.enter_context(connected(self.settings.address))
-            self._pool = Pool(
-                self.settings,
-                self._plugins,
-                embedded=embedded,
-                admit=self._admit,
-                run=self.writer.location.address,
-                token=self.writer.token,
-            )
-            self._cleanup.callback(self._pool.close)
-        return self._pool
+        return self.pools.devices()
 
     def _admit(self, identity: str, environment: dict[str, Any]) -> str | None:
         settings, known = self.settings, self.writer.manifest["environments"]

@@ -34,6 +34,7 @@ SCHEMA = pa.schema(
         "check": _TEXT,
         **dict.fromkeys(("rms_error", "max_error", "rms_limit", "max_limit"), _REAL),
         **dict.fromkeys(("flops", "bytes", "flops_per_s", "bytes_per_s", "build_s"), _REAL),
+        **dict.fromkeys(("cache", "binary"), _TEXT),
         "seed": _WHOLE,
         **dict.fromkeys(("host", "device", "kind"), _TEXT),
         "process": _WHOLE,

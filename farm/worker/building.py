@@ -1,12 +1,16 @@
-"""From a job to a kernel: choose the implementation, compile it, load it."""
+"""From a job to a kernel: choose the implementation, compile it or find it in the cache, load it."""
 
 import shutil
 import tempfile
+import time
 import weakref
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from farm.cache.entry import encode, entry_name
+from farm.cache.ingredients import ingredients_of
+from farm.errors import FarmError
 from farm.jobs import Job, config_text
 from farm.knobs import split_config
 from farm.worker.backends import backend_named, pipeline_for
@@ -45,24 +49,13 @@ def recipe_for(job: Job, signature: Signature, context: Context, target: Target 
     return Recipe(backend, pipeline, implementation, config, Program(signature, function, knobs))
 
 
-def compile_artifact(recipe: Recipe, context: Context) -> Path:
-    """A new folder with the artifact, which the caller removes. It is made within --build-timeout."""
-    context.enter(f"compiling with {recipe.backend.name}", seconds=context.settings.build_timeout)
-    folder = Path(tempfile.mkdtemp(prefix="artifact-", dir=context.scratch))
-    try:
-        recipe.pipeline.compile(recipe.program, folder)
-    except BaseException:
-        shutil.rmtree(folder, ignore_errors=True)
-        raise
-    return folder
-
-
 def build(recipe: Recipe, context: Context) -> Kernel:
-    """Compiles and loads. The job's time limit then starts anew at --timeout."""
+    """Loads the kernel, compiling it unless the cache has it. The job's time limit then starts anew."""
     if not recipe.pipeline.has_artifacts:
         return recipe.pipeline.load(recipe.program, Path())
-    folder = compile_artifact(recipe, context)
+    folder = Path(tempfile.mkdtemp(prefix="artifact-", dir=context.scratch))
     try:
+        _obtain(recipe, context, folder, must_keep=False)
         context.enter(f"loading what {recipe.backend.name} compiled")
         kernel = recipe.pipeline.load(recipe.program, folder)
         kernel.digest = recipe.pipeline.digest(folder)
@@ -70,5 +63,34 @@ def build(recipe: Recipe, context: Context) -> Kernel:
         shutil.rmtree(folder, ignore_errors=True)
         raise
     weakref.finalize(kernel, shutil.rmtree, folder, ignore_errors=True)
-    context.enter("preparing the inputs", seconds=context.settings.timeout)
+    context.enter("preparing the inputs", seconds=context.settings.timeout, binary=kernel.digest)
     return kernel
+
+
+def fill_cache(recipe: Recipe, context: Context) -> None:
+    """Compiles the kernel unless the cache has it. Raises `FarmError` if the cache cannot take it."""
+    with tempfile.TemporaryDirectory(prefix="artifact-", dir=context.scratch) as folder:
+        _obtain(recipe, context, Path(folder), must_keep=True)
+        context.enter("finishing", binary=recipe.pipeline.digest(Path(folder)))
+
+
+def _obtain(recipe: Recipe, context: Context, folder: Path, *, must_keep: bool) -> None:
+    """Fills an empty folder with the artifact, within --build-timeout."""
+    limit, cache = context.settings.build_timeout, context.cache
+    context.enter("looking in the cache", seconds=limit)
+    ingredients = ingredients_of(recipe)
+    name = entry_name(ingredients)
+    if cache and (entry := cache.get(name)):
+        context.enter("unpacking a cached kernel", cache="hit")
+        entry.extract(folder)
+        return
+    context.enter(f"compiling with {recipe.backend.name}", seconds=limit, cache="miss")
+    started = time.perf_counter()
+    recipe.pipeline.compile(recipe.program, folder)
+    if cache:
+        command, seconds = recipe.program.signature.command(), time.perf_counter() - started
+        try:
+            cache.put(name, encode(command, ingredients, folder, seconds))
+        except FarmError:
+            if must_keep:  # a run can go on with a cache that is read-only or full
+                raise

@@ -57,6 +57,7 @@ def _start(setup: dict[str, Any], scratch: Path, send: Any) -> tuple["Context", 
     import numpy
     import torch
 
+    from farm.cache.store import Cache
     from farm.plugins import Plugin, load_shipped, registrations
     from farm.settings import Settings
     from farm.worker.backends import backend_versions
@@ -82,7 +83,8 @@ def _start(setup: dict[str, Any], scratch: Path, send: Any) -> tuple["Context", 
     }
     hello = {"environment": environment, "registrations": registrations()}
     gc.freeze()  # later collections need not walk torch's million objects
-    return Context(device, settings, send, scratch), hello
+    cache = Cache(Path(setup["cache"]) if setup["cache"] else scratch)
+    return Context(device, settings, send, scratch, cache), hello
 
 
 def _run(job: Job, context: "Context") -> dict[str, Any]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from farm.cache.store import Cache
 from farm.settings import Settings
 from farm.worker.devices.base import Device
 
@@ -16,6 +17,7 @@ class Context:
     send: Callable[[dict[str, Any]], None]
     scratch: Path | None = None
     """A folder that is removed when this process ends, however it ends."""
+    cache: Cache | None = None
 
     def enter(self, phase: str, *, seconds: float | None = None, **columns: Any) -> None:
         """Tells the supervisor what is going on, for the row that it writes if this process dies.

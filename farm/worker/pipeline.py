@@ -45,8 +45,6 @@ class Pipeline(ABC):
 
     has_artifacts = True
     """False where `compile` writes nothing, so that there is nothing to cache."""
-    needs_device = False
-    """True where `compile` works only on the target itself, so that a CPU slot cannot do it for a GPU."""
 
     def __init__(self, target: Target, threads: int) -> None:
         self.target = target
@@ -80,6 +78,8 @@ class Backend:
     """The distributions that it needs. The first one's version is the backend's."""
     install: str = ""
     """The command that installs them, if that is not simply `pip install` with their names."""
+    needs_device: bool = False
+    """True where building works only on the target itself, so that a CPU slot cannot do it for a GPU."""
     space: Callable[[Signature, Target], Space] = lambda signature, target: {}
     """Its knobs for a case, by bare name. A knob's first value is its default."""
 

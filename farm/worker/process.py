@@ -42,13 +42,13 @@ class ChildDied(Exception):
 class ChildProcess:
     def __init__(self, *, gpu: bool, threads: int, memory_limit: int) -> None:
         self._memory_limit = memory_limit
-        self._scratch = tempfile.mkdtemp(prefix="farm-slot-")
-        self._output = os.open(f"{self._scratch}/output", os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+        self.scratch = tempfile.mkdtemp(prefix="farm-slot-")
+        self._output = os.open(f"{self.scratch}/output", os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
         ours, theirs = socket.socketpair()
         with theirs:
             # -P keeps the working directory, where a user's own registry.py may lie, off the import path.
             self._popen = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-m", "farm.worker.child", str(theirs.fileno()), self._scratch],
+                [sys.executable, "-P", "-u", "-m", "farm.worker.child", str(theirs.fileno()), self.scratch],
                 stdin=subprocess.PIPE,
                 stdout=self._output,
                 stderr=self._output,
@@ -95,7 +95,7 @@ class ChildProcess:
             self._popen.stdin.close()
         self._connection.close()
         os.close(self._output)
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        shutil.rmtree(self.scratch, ignore_errors=True)
 
     def _watch_resources(self) -> None:
         if os.fstat(self._output).st_size > _MOST_OUTPUT_BYTES:

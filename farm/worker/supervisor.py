@@ -7,8 +7,12 @@ import hashlib
 import json
 import socket
 import time
+from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
+from farm.cache.shipping import Shelf
+from farm.cache.store import Cache
 from farm.errors import FarmError
 from farm.jobs import Job
 from farm.status import job_status
@@ -26,6 +30,7 @@ class Supervisor:
         self._child: ChildProcess | None = None
         self._generation: int | None = None
         self._cores: CoreClaim | None = None
+        self._shelf = Shelf()
 
     def start(self, setup: dict[str, Any]) -> dict[str, Any]:
         """The slot's environment and registrations, or why it cannot work."""
@@ -53,6 +58,7 @@ class Supervisor:
         """Runs jobs in order until the batch has taken too long, and stores their rows before returning."""
         rows: list[dict[str, Any]] = []
         reply: dict[str, Any] = {"statuses": [], "seconds": 0.0, "broken": None, "part": None}
+        self._shelf.unpack(batch["kernels"])
         started = time.monotonic()
         for fields in batch["jobs"]:
             try:
@@ -69,7 +75,7 @@ class Supervisor:
                 break
         if rows and batch["number"] is not None:
             reply["part"] = self._store(batch, rows)
-        return reply
+        return reply | {"kernels": self._shelf.new}
 
     def probe(self, fields: dict[str, Any]) -> dict[str, Any] | None:
         """Runs a job between batches and returns its one record unstored, or None if no child is up."""
@@ -95,14 +101,15 @@ class Supervisor:
         known = job.row() | self._columns | {"process": child.pid}
         phase, limit = "starting the case", self._timeout
         deadline = time.monotonic() + limit
-        child.send(job.to_wire())
         try:
-            while "rows" not in (message := child.receive(deadline, limit)):
-                phase = message["phase"]
-                known |= message["columns"]
-                if message["seconds"] is not None:
-                    limit = message["seconds"]
-                    deadline = time.monotonic() + limit
+            with nullcontext() if self._setup["cache"] else self._shelf.lent(job, Cache(Path(child.scratch))):
+                child.send(job.to_wire())
+                while "rows" not in (message := child.receive(deadline, limit)):
+                    phase = message["phase"]
+                    known |= message["columns"]
+                    if message["seconds"] is not None:
+                        limit = message["seconds"]
+                        deadline = time.monotonic() + limit
         except ChildDied as death:
             self._drop_child()
             if death.from_outside and not second_try:
@@ -173,7 +180,7 @@ class Supervisor:
         )
         try:
             # Without the claim, our coordinator is gone and the run may be someone else's.
-            if self._run and self._claim.exists():
+            if batch["stored"] and self._run and self._claim.exists():
                 part_location(self._run, batch["number"]).write(part)
                 return None
         except OSError:

@@ -26,4 +26,4 @@ class Eager(Pipeline):
         return Kernel(program.function)
 
 
-BACKEND = Backend(name="eager", pipeline=Eager)
+BACKEND = Backend(name="eager", pipeline=Eager, needs_device=True)

@@ -38,4 +38,4 @@ def _pipeline(target: Target, threads: int) -> Pipeline:
     return Inductor(target, threads)
 
 
-BACKEND = Backend(name="inductor", pipeline=_pipeline, space=_space)
+BACKEND = Backend(name="inductor", pipeline=_pipeline, needs_device=True, space=_space)

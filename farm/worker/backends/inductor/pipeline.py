@@ -39,13 +39,13 @@ _NO_BEARING_ON_CODE = ("_CACHE_DIR", "_COMPILE_THREADS", "_PRECOMPILE_HEADERS")
 
 
 class Inductor(Pipeline):
-    needs_device = True
-
     def __init__(self, target: Target, threads: int) -> None:
         super().__init__(target, threads)
         self._is_cpu = target.kind == "cpu"
         if not (target == host_target() if self._is_cpu else torch.cuda.is_available()):
-            raise Unsupported(f"Inductor compiles for {target} only on such a device")
+            raise Unsupported(
+                f"Inductor compiles for {target} only on such a device; leave --target out there"
+            )
         self._device = torch.device("cpu") if self._is_cpu else torch.device("cuda", 0)
         self._identity = {
             "torch": str(torch.__version__),
