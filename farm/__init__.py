@@ -5,15 +5,20 @@ from farm.capturing.model import capture
 from farm.capturing.result import Capture
 from farm.errors import FarmError
 from farm.progress import Progress
+from farm.regress.api import compare
+from farm.regress.verdicts import CaseVerdict, Comparison
 from farm.version import __version__
 
 __all__ = [
     "Capture",
+    "CaseVerdict",
+    "Comparison",
     "FarmError",
     "Progress",
     "Run",
     "__version__",
     "capture",
+    "compare",
     "export",
     "load",
     "parse",

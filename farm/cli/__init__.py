@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from farm.cli.capture import capture
+from farm.cli.compare import compare
 from farm.cli.doctor import doctor
 from farm.cli.export import export
 from farm.cli.ops import ops
@@ -28,7 +29,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (run, parse, show, report, export, capture, ops, doctor):
+for command in (run, parse, show, compare, report, export, capture, ops, doctor):
     app.command()(command)
 
 

@@ -35,6 +35,7 @@ RUNNING = (
     *("each_kind", "timeout", "build_timeout", "memory_limit"),
     *MEASURING,
 )
+JUDGING = ("min_effect", "confirmations", "known_failures", "series")
 
 _CONFIG = Annotated[str | None, typer.Option(metavar="FILE", help="A TOML file of settings; flags beat it.")]
 

@@ -42,6 +42,14 @@ class Location:
         return self.path.rstrip("/").rpartition("/")[2]
 
     @property
+    def parent(self) -> Location:
+        path = self.path.rstrip("/").rpartition("/")[0] or "/"
+        if self._is_local:
+            return Location(path, self.filesystem, path)
+        folder, mark, options = self.address.partition("?")
+        return Location(f"{folder.rstrip('/').rpartition('/')[0]}{mark}{options}", self.filesystem, path)
+
+    @property
     def _is_local(self) -> bool:
         return isinstance(self.filesystem, fs.LocalFileSystem)
 

@@ -1,0 +1,118 @@
+"""What a comparison gives."""
+
+from collections import Counter
+from dataclasses import dataclass
+from statistics import geometric_mean
+
+REGRESSED = "regressed"
+BROKEN = "broken"
+MISSING = "missing"
+IMPROVED = "improved"
+FIXED = "fixed"
+ADDED = "added"
+UNDECIDED = "undecided"
+SAME = "same"
+
+AGAINST = (REGRESSED, BROKEN, MISSING)
+VERDICTS = (*AGAINST, IMPROVED, FIXED, ADDED, UNDECIDED, SAME)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CaseVerdict:
+    """One case on one backend. What describes the case is from the new side, unless it is missing there."""
+
+    key: str
+    backend: str
+    verdict: str
+    ratio: float | None
+    """The new time over the old."""
+    low: float | None
+    high: float | None
+    """The ratio's 95% interval; None with too few processes."""
+    base_us: float | None
+    new_us: float | None
+    base_processes: int
+    new_processes: int
+    fails_gate: bool
+    """Whether it counts against the run. A known or accepted failure does not."""
+    status: str | None
+    """On the new side."""
+    note: str
+    """Why, in a few words; for a failure, the first line of its message."""
+    since: str | None
+    """In a nightly run, the night on which it began to fail the gate."""
+    op: str
+    direction: str
+    dtype: str
+    count: int
+    target: str
+    kind: str
+    implementation: str | None
+    config: str
+    file: str
+    line: int
+    command: str
+
+
+@dataclass(frozen=True)
+class Change:
+    """Something in the environment or the settings that differs between the two sides."""
+
+    name: str
+    base: str
+    new: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    base: str
+    new: str
+    """The two sides' names."""
+    min_effect: float
+    cases: list[CaseVerdict]
+    """In the order of `VERDICTS`, and the largest change first."""
+    changes: list[Change]
+    notes: list[str]
+    """What a reader should know before trusting the verdicts."""
+    settle: list[str]
+    """The commands that would settle the undecided cases."""
+
+    @property
+    def ok(self) -> bool:
+        return not any(case.fails_gate for case in self.cases)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        counts = Counter(case.verdict for case in self.cases)
+        return {verdict: counts[verdict] for verdict in VERDICTS if counts[verdict]}
+
+    @property
+    def geomean(self) -> float | None:
+        """Of the ratios."""
+        ratios = [case.ratio for case in self.cases if case.ratio]
+        return geometric_mean(ratios) if ratios else None
+
+    @property
+    def totals_us(self) -> tuple[float, float]:
+        """The sum of count x time on each side, over the cases that both sides timed."""
+        timed = [
+            (case.count, case.base_us, case.new_us) for case in self.cases if case.base_us and case.new_us
+        ]
+        return sum(n * base for n, base, _ in timed), sum(n * new for n, _, new in timed)
+
+    @property
+    def total_ratio(self) -> float | None:
+        base, new = self.totals_us
+        return new / base if base else None
+
+
+@dataclass(frozen=True, slots=True)
+class HistoryPoint:
+    """A case on one night."""
+
+    night: str
+    created: str
+    """ISO 8601, in UTC."""
+    median_us: float | None
+    baseline_us: float | None
+    verdict: str
