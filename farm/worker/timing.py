@@ -11,7 +11,7 @@ from farm.settings import Settings
 from farm.worker.devices.base import Timer
 from farm.worker.sampling import StoppingRule, loops_per_sample, spread, uncertainty
 
-_WARM_UP_SECONDS = 0.005
+WARM_UP_SECONDS = 0.005
 _SHORTEST_SAMPLE_SECONDS = 200e-6
 
 
@@ -26,9 +26,9 @@ class Sampler:
         self.loops = 1
         started = time.perf_counter()
         self.sample()
-        if time.perf_counter() - started >= _WARM_UP_SECONDS:
+        if time.perf_counter() - started >= WARM_UP_SECONDS:
             return  # the checked calls have warmed up an op this long, so its first sample counts
-        while time.perf_counter() - started < _WARM_UP_SECONDS:
+        while time.perf_counter() - started < WARM_UP_SECONDS:
             self.sample()
         self.loops = loops_per_sample(min(self.samples_us) / 1e6, _SHORTEST_SAMPLE_SECONDS, timer.most_loops)
         self.samples_us.clear()

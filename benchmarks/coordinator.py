@@ -1,0 +1,67 @@
+"""How many cases a coordinator passes when its workers do no work, and in how much memory."""
+
+import itertools
+import json
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from harness import Figures, environment
+
+SIZES = (20_000, 200_000)
+IDLE_TASK = """
+def run(job, context):
+    return [{"status": "ok", "median_us": 1.0, "samples_us": [1.0] * 20}]
+"""
+
+
+def coordinate(cases: int, folder: Path) -> dict[str, float]:
+    """A whole run as `farm.run` makes it, on real Ray and Parquet, but for the task that each job names."""
+    from farm import api, plan, plugins
+    from farm.config import resolve
+    from farm.coordinator.session import open_session
+
+    shapes = itertools.islice(itertools.product(range(1, 101), repeat=3), cases)
+    with (folder / "list.txt").open("w") as listed:
+        listed.writelines(f"conv -n {n} -c {c} -k {k} -H 14 -W 14 -F 1\n" for n, c, k in shapes)
+    (folder / "idle.py").write_text(IDLE_TASK)
+    settings = resolve(None, {"results": folder, "plugin": folder / "idle.py", "device": "cpu"})
+    first_result: list[float] = []
+
+    def note_first_result(progress) -> None:
+        if progress.done and not first_result:
+            first_result.extend((time.perf_counter(), time.process_time()))
+
+    started = time.perf_counter()
+    with api.loaded(folder / "list.txt", settings) as (workload, loaded):
+        jobs = list(plan.measurements(workload.cases, settings))
+        for job in jobs:
+            job.task = plugins.module_name(loaded[-1])
+        with open_session("run", workload, settings, loaded, note_first_result) as session:
+            session.execute(jobs)
+    assert api.outcome(session.run).counts == {"ok": cases}
+    return {
+        "whole": time.perf_counter() - started,
+        "running": time.perf_counter() - first_result[0],
+        "cpu": time.process_time() - first_result[1],
+        "bytes": 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
+    }
+
+
+if sys.argv[1:]:
+    with tempfile.TemporaryDirectory() as scratch:
+        print(json.dumps(coordinate(int(sys.argv[1]), Path(scratch))))
+else:
+    small, large = (
+        json.loads(subprocess.check_output([sys.executable, __file__, str(size)], env=environment()))
+        for size in SIZES
+    )
+    with Figures() as figures:
+        figures.at_least("from first result to compacted run", SIZES[1] / large["running"], 5000, " cases/s")
+        figures.note("with parsing and start-up", SIZES[1] / large["whole"], " cases/s")
+        figures.note("per second of the coordinator's own CPU time", SIZES[1] / large["cpu"], " cases")
+        figures.at_most(f"memory for {SIZES[1]:,} cases", large["bytes"] / 1e6, 1000, " MB")
+        figures.at_most("time for ten times the cases", large["running"] / small["running"], 12, "x")

@@ -1,0 +1,64 @@
+"""farm on one slot against the usual serial script: how much sooner it is done, and how near the truth.
+
+The truth is a long run, half before and half after the two contenders, so that drift favours neither.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pandas
+from harness import ROOT, Figures, environment, farm
+
+SHORT_RUNS = 3
+LONG_HALF = ("--min-samples", 100, "--max-samples", 100, "--max-time", 0)
+
+
+def serial_baseline(listed: Path, *options: object) -> tuple[float, pandas.Series]:
+    command = [sys.executable, ROOT / "benchmarks" / "serial_baseline.py", listed, *options]
+    started = time.perf_counter()
+    output = subprocess.check_output(list(map(str, command)), env=environment())
+    return time.perf_counter() - started, pandas.Series(json.loads(output))
+
+
+def main(listed: Path, max_batch: int, folder: Path) -> None:
+    def run(name: str, *options: object) -> tuple[float, pandas.DataFrame]:
+        placement = ("--device", "cpu", "--workers", 1, "--max-batch", max_batch)
+        seconds, _ = farm("run", listed, "--name", name, *placement, *options, cwd=folder)
+        return seconds, pandas.read_parquet(folder / "results" / name / "results.parquet").set_index("key")
+
+    _, before = run("long-before", *LONG_HALF)
+    short = [run("short-0")]
+    baseline_seconds, baseline = serial_baseline(listed, "--max-batch", max_batch)
+    short += [run(f"short-{index}") for index in range(1, SHORT_RUNS)]
+    _, after = run("long-after", *LONG_HALF)
+    truth = before.samples_us.combine(after.samples_us, lambda a, b: pandas.Series([*a, *b]).median())
+
+    def distance(medians: pandas.Series) -> float:
+        return 100 * float((medians / truth - 1).abs().median())
+
+    farm_seconds = pandas.Series([seconds for seconds, _ in short]).median()
+    farm_distance = pandas.Series([distance(rows.median_us) for _, rows in short]).median()
+    with Figures() as figures:
+        figures.note("cases", len(truth))
+        figures.note("serial baseline", baseline_seconds, " s")
+        figures.note(f"farm, median of {SHORT_RUNS} runs", farm_seconds, " s")
+        figures.at_least("speed-up", baseline_seconds / farm_seconds, 7, "x")
+        figures.note("baseline's median distance from the long run", distance(baseline), "%")
+        figures.note("farm's median distance from the long run", farm_distance, "%")
+        figures.at_most("difference", farm_distance - distance(baseline), 1, " points")
+        halves = 100 * float((before.median_us / after.median_us - 1).abs().median())
+        figures.note("distance between the halves of the long run", halves, "%")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("list", type=Path, help="convolutions, such as MIOpen's Resnet50_v1_FP32_BS128.txt")
+    parser.add_argument("--max-batch", type=int, default=16)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        main(options.list.resolve(), options.max_batch, Path(scratch))
