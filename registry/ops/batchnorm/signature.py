@@ -111,10 +111,8 @@ class BatchNorm(Signature):
         return [replace(self._per_feature(name), mutated=updated) for name in names if self.running]
 
     def flops(self) -> int:
-        if self.direction == "bwd":
-            per_element = 9 if self.saved else 12
-        else:
-            per_element = 7 if self.uses_batch_statistics else 4
+        forward, backward = 7 if self.uses_batch_statistics else 4, 9 if self.saved else 12
+        per_element = backward if self.direction == "bwd" else forward
         per_element += bool(self.activation) + (self.alpha != 1) + 2 * bool(self.beta)
         return math.prod(self.shape) * per_element
 
