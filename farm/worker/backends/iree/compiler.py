@@ -1,5 +1,6 @@
 """Runs `iree-compile`, in a process of its own since it can crash or stall."""
 
+import functools
 import re
 import signal
 import subprocess
@@ -52,12 +53,13 @@ def iree_compile(mlir: str, flags: Sequence[str], folder: Path | None = None) ->
     return done
 
 
-def ops_not_lowered(mlir: str, flags: Sequence[str]) -> set[str]:
+@functools.lru_cache(maxsize=16)
+def ops_not_lowered(mlir: str, flags: tuple[str, ...]) -> frozenset[str]:
     """Names such as `aten.lgamma`. IREE's own diagnostic often blames a constant that such an op uses."""
     done = _run(mlir, [*flags, "--compile-to=input", "--mlir-print-ir-after-failure"])
     if not _NOT_LOWERED.search(done.stderr):
-        return set()
-    return set(_ATEN_OP.findall(done.stderr.partition("IR Dump After")[2]))
+        return frozenset()
+    return frozenset(_ATEN_OP.findall(done.stderr.partition("IR Dump After")[2]))
 
 
 def _run(mlir: str, flags: Sequence[str], folder: Path | None = None) -> Finished:

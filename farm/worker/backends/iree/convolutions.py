@@ -55,7 +55,7 @@ class AsForward:
         """`dy` is the filter, and the batch is summed as channels are."""
         x = x.unflatten(1, (g.groups, -1)).transpose(0, 2).flatten(1, 2)
         dw = self.forward(x, dy.transpose(0, 1), replace(g, stride=g.dilation, dilation=g.stride))
-        return dw.transpose(0, 1)[(..., *map(slice, taps))]
+        return _cropped(dw.transpose(0, 1), taps)
 
 
 class AsMatmul(AsForward):
@@ -114,7 +114,7 @@ def _gradients(form: AsForward, dy: Tensor, x: Tensor, w: Tensor, *settings: Any
     dx = dw = dbias = None
     if wanted[0]:
         dx = form.forward(dy, w, g) if transposed else form.input_gradient(dy, w, g, x.shape[2:])
-        dx = dx[(..., *map(slice, x.shape[2:]))]
+        dx = _cropped(dx, x.shape[2:])
     if wanted[1]:
         dw = form.weight_gradient(*((x, dy) if transposed else (dy, x)), g, w.shape[2:])
     if wanted[2]:
@@ -125,6 +125,10 @@ def _gradients(form: AsForward, dy: Tensor, x: Tensor, w: Tensor, *settings: Any
 
 def _has_channels_last(x: Tensor) -> bool:
     return x.shape[1] > 1 and x.stride(1) == 1
+
+
+def _cropped(x: Tensor, size: Sequence[int]) -> Tensor:
+    return x[:, :, *(slice(length) for length in size)]
 
 
 def _padded(x: Tensor, edges: Sequence[tuple[int, int]]) -> Tensor:
@@ -166,7 +170,7 @@ def _patch_rows(x: Tensor, taps: Sequence[int], g: Geometry) -> tuple[Tensor, Se
 
 
 def _taps(w: Tensor) -> list[Tensor]:
-    return [w[(..., *tap)] for tap in itertools.product(*map(range, w.shape[2:]))]
+    return [w[:, :, *tap] for tap in itertools.product(*map(range, w.shape[2:]))]
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:

@@ -1,5 +1,8 @@
 """What can be tuned. The first value of each knob leaves the choice to IREE."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from farm.worker.pipeline import Space
 from registry import Signature, Target
 from registry.signature import CONVOLUTION
@@ -22,3 +25,7 @@ def space(signature: Signature, target: Target) -> Space:
         return {"rewrite": (NONE, DECOMPOSE, *[FLOAT32] * has_halves), "opt_level": ("O0", "O3")}
     rewrites = {"rewrite": (NONE, MATMUL, FORWARD)} if signature.motif == CONVOLUTION else {}
     return rewrites | (TILE_KNOBS if target.kind == "cpu" else {"opt_level": ("O0", "O3")})
+
+
+def sets_tiles(knobs: Mapping[str, Any]) -> bool:
+    return any(knobs.get(name, DEFAULT) != DEFAULT for name in TILE_KNOBS)

@@ -9,14 +9,14 @@ import torch
 
 from farm.worker.backends.iree.compiler import iree_compile, ops_not_lowered, target_flags
 from farm.worker.backends.iree.exporting import exported
-from farm.worker.backends.iree.spec import SPEC_FLAG, spec_text
-from farm.worker.backends.iree.tiling import entry_for, sets_tiles
+from farm.worker.backends.iree.knobs import sets_tiles
+from farm.worker.backends.iree.tiling import RESUME_FLAG, tiled
 from farm.worker.devices.cpu import host_cpu, host_target
 from farm.worker.kernel import Kernel
 from farm.worker.pipeline import Pipeline, Program
 from registry import Target, Unsupported
 
-_BINARY, _SOURCE, _SPEC = "module.vmfb", "module.mlir", "spec.mlir"
+_BINARY = "module.vmfb"
 
 
 class Iree(Pipeline):
@@ -40,15 +40,13 @@ class Iree(Pipeline):
     def compile(self, program: Program, folder: Path) -> None:
         mlir, flags = self.source(program)
         if sets_tiles(program.knobs):
-            (folder / _SPEC).write_text(spec_text([entry_for(mlir, flags, program.knobs)]))
-            flags.append(f"{SPEC_FLAG}={_SPEC}")
-        (folder / _SOURCE).write_text(mlir)
+            mlir, flags = tiled(mlir, flags, program.knobs).module, (*flags, RESUME_FLAG)
         iree_compile(mlir, [*flags, "-o", _BINARY], folder)
 
-    def source(self, program: Program) -> tuple[str, list[str]]:
+    def source(self, program: Program) -> tuple[str, tuple[str, ...]]:
         """The MLIR and the flags to compile it with. An op that IREE lacks is replaced by its decomposition."""
         level = program.knobs.get("opt_level")
-        flags = self.flags + ([f"--iree-opt-level={level}"] if level else [])
+        flags = (*self.flags, f"--iree-opt-level={level}") if level else tuple(self.flags)
         lacking: set[str] = set()
         while True:
             mlir = exported(program, lacking)

@@ -1,6 +1,5 @@
 """The text of a tuning spec, which `iree-compile` takes through --iree-codegen-tuning-spec-path."""
 
-import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,13 +14,9 @@ _READ = f"{_OP} {{transform.readonly}}"
 class Entry:
     matcher: str
     """A block holding the one op that the entry is for."""
-    compilation_info: str
+    lowering_config: str
+    translation_info: str
     comment: str = ""
-
-    @property
-    def tiles(self) -> str:
-        """As IREE prints them on an op that it has configured."""
-        return re.findall(r"#iree_cpu\.lowering_config<[^>]*>", self.compilation_info)[0]
 
 
 def spec_text(entries: Sequence[Entry], heading: str = "") -> str:
@@ -53,7 +48,10 @@ def _matching_sequence(index: int, entry: Entry) -> str:
     %ins, %outs = transform.iree.match.cast_compatible_dag_from_root %root {{
 {textwrap.indent(entry.matcher, "    ")}
     }} : ({_OP}) -> (!transform.any_value, !transform.any_value)
-    %info = transform.param.constant {entry.compilation_info} -> !transform.any_param
+    %info = transform.param.constant #iree_codegen.compilation_info<
+      lowering_config = {entry.lowering_config},
+      translation_info = {entry.translation_info}
+    > -> !transform.any_param
     transform.yield %root, %info : {_OP}, !transform.any_param
   }}
 

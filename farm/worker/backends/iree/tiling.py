@@ -1,60 +1,78 @@
-"""Turns the tile knobs into an entry of a tuning spec, for the product or convolution in a program."""
+"""Applies the tile knobs to the product or convolution in a program.
 
+IREE is stopped once it has chosen tiles, the knobs replace some of them, and it goes on from there.
+"""
+
+import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from iree.compiler import ir
 from iree.compiler.dialects import linalg
 
-from farm.worker.backends.iree.compiler import iree_compile
-from farm.worker.backends.iree.knobs import DEFAULT, TILE_KNOBS
+from farm.worker.backends.iree.compiler import Finished, iree_compile
+from farm.worker.backends.iree.knobs import DEFAULT
 from farm.worker.backends.iree.spec import Entry
 from registry import Unsupported
 
-_CONFIGURE = ("--compile-to=executable-configurations", "--mlir-print-local-scope")
-# A matcher sees an op as this pass does. Earlier and later forms differ, and would silently match nothing.
+RESUME_FLAG = "--compile-from=executable-configurations"
+
+_STOP_FLAGS = ("--compile-to=executable-configurations", "--mlir-print-local-scope")
+# A spec's matcher sees an op as this pass does. Earlier and later forms differ, and would match nothing.
 _SHOW_MATCHED_FORM = "--mlir-print-ir-before=iree-codegen-materialize-user-configs"
 _DUMP_HEADER = re.compile(r"^// -----// IR Dump .*$", re.MULTILINE)
-_LEVEL = re.compile(r"(\w+) = \[([\d, ]*)\]")
-_PIPELINE = re.compile(r"#iree_cpu\.pipeline<(\w+)>")
+_LEVEL = re.compile(r"(\w+) = \[([\d, ]+)\]")
+_PIPELINE = re.compile(r"#iree_cpu\.pipeline<\w+>")
 
 Levels = dict[str, list[int]]
 
 
-def sets_tiles(knobs: Mapping[str, Any]) -> bool:
-    return any(knobs.get(name, DEFAULT) != DEFAULT for name in TILE_KNOBS)
+@dataclass(frozen=True)
+class Tiled:
+    module: str
+    """For `iree-compile` to resume from."""
+    entry: Entry
+    """The same choice, as a tuning spec says it."""
 
 
-def entry_for(mlir: str, flags: Sequence[str], knobs: Mapping[str, Any]) -> Entry:
-    """Starts from the tiles that IREE would choose, and replaces those that a knob sets."""
-    done = iree_compile(mlir, [*flags, *_CONFIGURE, _SHOW_MATCHED_FORM])
+def tiled(mlir: str, flags: Sequence[str], knobs: Mapping[str, Any]) -> Tiled:
+    done = configured(mlir, tuple(flags))
     with ir.Context():
-        configured = ir.Module.parse(done.stdout)
-        dumps = [ir.Module.parse(text) for text in _DUMP_HEADER.split(done.stderr)[1:]]
-        matched = {name: op for dump in dumps for name, op in _roots(dump)}
-        roots = [(name, op) for name, op in _roots(configured) if name in matched]
+        module = ir.Module.parse(done.stdout)
+        roots = {name: op for name, op in _roots(module) if "lowering_config" in op.attributes}
         if not roots:
             raise Unsupported("IREE compiles this case into no product or convolution that has tiles")
-        name, root = max(roots, key=lambda each: sum(len(operand.type.shape) for operand in each[1].operands))
-        return Entry(_matcher(matched[name]), _compilation_info(root, knobs))
+        name = next(iter(roots))
+        root, function = roots[name], roots[name].parent
+        dumps = [ir.Module.parse(text) for text in _DUMP_HEADER.split(done.stderr)[1:] if f"@{name}(" in text]
+        matched = [op for dump in dumps for _, op in _roots(dump)] or [root]
+        entry = Entry(_matcher(matched[0]), _lowering_config(root, knobs), _translation_info(root))
+        # As with a spec, the ops around the root follow its tiles.
+        for op in function.regions[0].blocks[0]:
+            if "lowering_config" in op.attributes:
+                del op.attributes["lowering_config"]
+        root.attributes["lowering_config"] = ir.Attribute.parse(entry.lowering_config)
+        function.attributes["translation_info"] = ir.Attribute.parse(entry.translation_info)
+        return Tiled(str(module), entry)
 
 
-def applies(entry: Entry, mlir: str, flags: Sequence[str]) -> bool:
-    """Whether a compilation with these flags, which name a spec, gives some op the entry's tiles."""
-    return entry.tiles in iree_compile(mlir, [*flags, *_CONFIGURE]).stdout
+@functools.lru_cache(maxsize=16)
+def configured(mlir: str, flags: tuple[str, ...]) -> Finished:
+    """The module with every op's tiles chosen, on standard output. A case's candidates share it."""
+    return iree_compile(mlir, [*flags, *_STOP_FLAGS, _SHOW_MATCHED_FORM])
 
 
 def _roots(module: Any) -> Iterator[tuple[str, Any]]:
-    """Each product and convolution, with the name of its dispatch."""
+    """Each product and convolution in order, with the name of its dispatch."""
     pending = [module.operation]
     while pending:
-        op = pending.pop()
-        if op.name.startswith("linalg.") and (linalg.isa_contraction_op(op) or linalg.isa_convolution_op(op)):
-            if op.parent.name == "func.func" and op.results:
-                yield op.parent.attributes["sym_name"].value, op
-        else:
+        op = pending.pop(0)
+        if not op.name.startswith("linalg."):
             pending += [each.operation for region in op.regions for block in region for each in block]
+        elif op.parent.name == "func.func" and (linalg.isa_contraction_op(op) or linalg.isa_convolution_op(op)):
+            yield op.parent.attributes["sym_name"].value, op
 
 
 def _matcher(op: Any) -> str:
@@ -66,39 +84,39 @@ def _matcher(op: Any) -> str:
             copy = op.clone()
         for index, argument in enumerate(block.arguments):
             copy.operands[index] = argument
-        text = holder.get_asm(use_local_scope=True, assume_verified=True, print_generic_op_form=True)
+        text = holder.get_asm(use_local_scope=True, assume_verified=True)
     return "\n".join(text.strip().splitlines()[1:-1])
 
 
-def _compilation_info(op: Any, knobs: Mapping[str, Any]) -> str:
-    if "lowering_config" not in op.attributes:
-        raise Unsupported("IREE does not tile this case's main op")
+def _lowering_config(op: Any, knobs: Mapping[str, Any]) -> str:
     config = str(op.attributes["lowering_config"])
     levels = {name: [int(size) for size in sizes.split(",")] for name, sizes in _LEVEL.findall(config)}
-    (pipeline,) = _PIPELINE.findall(str(op.parent.attributes["translation_info"]))
     sizes = _loop_sizes(op)
-    is_product = linalg.isa_contraction_op(op)
     across, summed = _tiled_loops(op)
-
-    def replace(level: str, knob: str, chosen_loops: Sequence[int]) -> None:
+    for level, knob, loops in (
+        ("vector_common_parallel", "tile", across),
+        ("distribution", "block", across),
+        ("vector_reduction", "unroll", summed),
+    ):
         if knobs[knob] == DEFAULT:
-            return
+            continue
         tiles = levels.setdefault(level, [0] * len(sizes))
         wanted = [int(size) for size in str(knobs[knob]).split("x")]
-        for loop, size in zip(reversed(chosen_loops), reversed(wanted), strict=False):
-            # Only a product's last, partial tile can be peeled off.
-            tiles[loop] = min(size, sizes[loop]) if is_product else _largest_divisor(sizes[loop], size)
+        for loop, size in zip(reversed(loops), reversed(wanted), strict=False):
+            tiles[loop] = min(size, sizes[loop]) if _can_peel(op) else _largest_divisor(sizes[loop], size)
+    _fit_blocks(levels, sizes, across, exactly=not _can_peel(op))
+    return f"#iree_cpu.lowering_config<{', '.join(f'{name} = {levels[name]}' for name in sorted(levels))}>"
 
-    replace("vector_common_parallel", "tile", across)
-    replace("distribution", "block", across)
-    replace("vector_reduction", "unroll", summed)
-    _fit_blocks(levels, sizes, across)
-    tiles = ", ".join(f"{level} = {levels[level]}" for level in sorted(levels))
-    options = ", {enable_loop_peeling}" if is_product else ""
-    return (
-        f"#iree_codegen.compilation_info<lowering_config = #iree_cpu.lowering_config<{tiles}>, "
-        f"translation_info = #iree_codegen.translation_info<pipeline = #iree_cpu.pipeline<{pipeline}>{options}>>"
-    )
+
+def _translation_info(op: Any) -> str:
+    (pipeline,) = _PIPELINE.findall(str(op.parent.attributes["translation_info"]))
+    options = ", {enable_loop_peeling}" if _can_peel(op) else ""
+    return f"#iree_codegen.translation_info<pipeline = {pipeline}{options}>"
+
+
+def _can_peel(op: Any) -> bool:
+    """Whether a last, partial tile can get code of its own. Otherwise tiles must divide their loops."""
+    return linalg.isa_contraction_op(op)
 
 
 def _tiled_loops(op: Any) -> tuple[list[int], list[int]]:
@@ -115,12 +133,19 @@ def _tiled_loops(op: Any) -> tuple[list[int], list[int]]:
     return innermost(loops.output_image) + channels, innermost(loops.input_channel)
 
 
-def _fit_blocks(levels: Levels, sizes: Sequence[int], loops: Sequence[int]) -> None:
-    """Rounds a block to whole tiles, so that only the last block has a partial one."""
+def _fit_blocks(levels: Levels, sizes: Sequence[int], loops: Sequence[int], *, exactly: bool) -> None:
+    """Grows each block to whole tiles, and if `exactly` to a divisor of its loop as well."""
     blocks, tiles = levels.get("distribution"), levels.get("vector_common_parallel")
-    for loop in loops if blocks and tiles else ():
+    if not blocks or not tiles:
+        return
+    for loop in loops:
         if blocks[loop] and tiles[loop]:
-            blocks[loop] = min(-(-blocks[loop] // tiles[loop]) * tiles[loop], sizes[loop])
+            fitting = (
+                size
+                for size in range(blocks[loop], sizes[loop])
+                if size % tiles[loop] == 0 and not (exactly and sizes[loop] % size)
+            )
+            blocks[loop] = next(fitting, sizes[loop])
 
 
 def _loop_sizes(op: Any) -> list[int]:
