@@ -1,6 +1,6 @@
 """A distributed benchmarking and tuning farm for tensor ops. docs/python.md describes this API."""
 
-from farm.api import Run, export, load, parse, run
+from farm.api import Run, Tuning, autotune, export, load, parse, run
 from farm.capturing.model import capture
 from farm.capturing.result import Capture
 from farm.errors import FarmError
@@ -16,7 +16,9 @@ __all__ = [
     "FarmError",
     "Progress",
     "Run",
+    "Tuning",
     "__version__",
+    "autotune",
     "capture",
     "compare",
     "export",

@@ -7,7 +7,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from farm.errors import FarmError
@@ -28,6 +28,7 @@ Path = str | os.PathLike[str]
 Files = Path | Sequence[Path]
 
 _MOST_REJECTIONS_LOGGED = 1000
+_CONFIRMING_PROCESSES = 2
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,19 @@ class Run:
     def ok(self) -> bool:
         """No case failed and no line was rejected."""
         return not self.rejected and not any(status in FAILURES for status in self.counts)
+
+
+@dataclass(frozen=True)
+class Tuning(Run):
+    """A finished search. Its rows are the trials."""
+
+    cases: list[dict[str, Any]]
+    """Verdict, winner and gain per case and kind of device, as `farm tune --format json` prints them."""
+
+    @property
+    def ok(self) -> bool:
+        """No line was rejected and no case failed. A candidate that fails is part of searching."""
+        return not self.rejected and not any(case["status"] in FAILURES for case in self.cases)
 
 
 def parse(files: Files, *, config: Path | None = None, **settings: Any) -> Workload:
@@ -73,6 +87,31 @@ def run(
         with open_session("run", workload, resolved, plugins, on_progress) as session:
             session.execute(list(plan.measurements(workload.cases, resolved)))
     return outcome(session.run)
+
+
+def autotune(
+    files: Files, *, config: Path | None = None, on_progress: ProgressCallback | None = None, **settings: Any
+) -> Tuning:
+    """Searches for each case's fastest kernel. Settings are named as the flags of `farm tune`."""
+    from farm import plan
+    from farm.config import resolve
+    from farm.coordinator.session import open_session
+    from farm.tune.budget import Budget
+    from farm.tune.outcomes import outcomes
+    from farm.tune.progress import SearchProgress
+    from farm.tune.search import Search
+
+    # A winner holds for one kind of device, so each kind has a search of its own.
+    resolved = replace(
+        resolve(config, settings, repeats=_CONFIRMING_PROCESSES), each_kind=True, tuning_db=None
+    )
+    budget = Budget(resolved)
+    progress = SearchProgress(on_progress, budget)
+    with loaded(files, resolved) as (workload, plugins):
+        plan.check(workload, resolved)
+        with open_session("tune", workload, resolved, plugins, progress) as session:
+            Search(session, workload.cases, budget, progress).run()
+    return Tuning(**vars(outcome(session.run)), cases=[each.record() for each in outcomes(session.run)])
 
 
 def load(run: Run | Path, *, results: Path = "results") -> pandas.DataFrame:

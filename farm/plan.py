@@ -27,9 +27,12 @@ _CALLS_PER_CASE = 12
 _SECONDS_PER_CASE = 0.08
 
 
+def call_seconds(signature: Signature) -> float:
+    return signature.flops() / _FLOPS_PER_SECOND + signature.bytes() / _BYTES_PER_SECOND
+
+
 def estimated_seconds(signature: Signature) -> float:
-    call = signature.flops() / _FLOPS_PER_SECOND + signature.bytes() / _BYTES_PER_SECOND
-    return _SECONDS_PER_CASE + _CALLS_PER_CASE * call
+    return _SECONDS_PER_CASE + _CALLS_PER_CASE * call_seconds(signature)
 
 
 def case_job(case: Case, position: int, variant: str, **fields: Any) -> Job:

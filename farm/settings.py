@@ -38,6 +38,23 @@ class Settings:
         1, int, "Measure each case in this many fresh processes.", "N", least=1, most=1000
     )
 
+    # How far to search
+    budget: float | None = _setting(
+        None,
+        float,
+        "Stop searching in time to finish within this long; no limit by default.",
+        "SECONDS",
+        above=0,
+    )
+    trials: int | None = _setting(
+        None,
+        int,
+        "Try at most this many candidates per case; by default all of a small space.",
+        "N",
+        least=1,
+        most=100_000,
+    )
+
     # Where the results go
     results: str = _setting("results", str, "The folder or pyarrow URI that holds runs.", "DIR|URI")
     name: str | None = _setting(None, str, "The run's name; the date and time by default.", "NAME")

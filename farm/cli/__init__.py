@@ -18,6 +18,7 @@ from farm.cli.report import report
 from farm.cli.run import run
 from farm.cli.show import show
 from farm.cli.terminal import Diagnostics
+from farm.cli.tune import tune
 from farm.errors import FarmError
 from farm.version import __version__
 
@@ -29,7 +30,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (run, parse, show, compare, report, export, capture, ops, doctor):
+for command in (run, parse, show, compare, report, tune, export, capture, ops, doctor):
     app.command()(command)
 
 

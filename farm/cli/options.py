@@ -40,10 +40,11 @@ JUDGING = ("min_effect", "confirmations", "known_failures", "series")
 _CONFIG = Annotated[str | None, typer.Option(metavar="FILE", help="A TOML file of settings; flags beat it.")]
 
 
-def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def with_settings(*names: str, **own_help: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Gives a command `--config` and a flag for each named setting.
 
     The command takes them as `config` and `flags`, which holds only the flags that were given.
+    `own_help` replaces the help of a setting that means something else to this command.
     """
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
@@ -59,7 +60,7 @@ def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
             for each in inspect.signature(command).parameters.values()
             if each.name not in ("config", "flags")
         ]
-        added = {"config": _CONFIG} | {name: _option(name) for name in names}
+        added = {"config": _CONFIG} | {name: _option(name, own_help.get(name)) for name in names}
         parameters = own + [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
             for name, annotation in added.items()
@@ -71,7 +72,7 @@ def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
     return decorate
 
 
-def _option(name: str) -> Any:
+def _option(name: str, own_help: str | None) -> Any:
     rules, default = SETTINGS[name].metadata, SETTINGS[name].default
     kind, help_text = rules["kind"], rules["help"]
     if isinstance(default, tuple):
@@ -80,5 +81,5 @@ def _option(name: str) -> Any:
         help_text += f"  [default: {default:g}]" if kind is float else f"  [default: {default}]"
     metavar = rules["metavar"] or "|".join(rules.get("choices", ())) or None
     return Annotated[
-        kind | None, typer.Option(flag(name), metavar=metavar, help=help_text, show_default=False)
+        kind | None, typer.Option(flag(name), metavar=metavar, help=own_help or help_text, show_default=False)
     ]

@@ -35,19 +35,28 @@ def show(
     limit: Annotated[
         int | None, typer.Option(metavar="N", min=0, help="Print at most this many rows.")
     ] = None,
+    trials: Annotated[
+        bool, typer.Option("--trials", help="Print a tuning run's rows, as any filter does, not its gains.")
+    ] = False,
     *,
     config: str | None,
     flags: dict[str, Any],
 ) -> None:
     """Print a run, finished or not."""
     from farm.cli.summary import print_counts, print_failures
+    from farm.cli.tuning_report import print_tuning_report
     from farm.config import resolve
     from farm.store.query import filtered, ordered
     from farm.store.reading import find_run
+    from farm.tune.outcomes import is_tuning_run
 
     stored = find_run(run, resolve(config, flags).results)
-    everything = stored.rows()
     wanted = {"status": status, "op": op, "direction": direction, "dtype": dtype, "backend": backend}
+    narrowed = any(wanted.values()) or match or sort or descending or limit is not None
+    if is_tuning_run(stored) and form is Format.TABLE and not (narrowed or trials):
+        print_tuning_report(stored)
+        return
+    everything = stored.rows()
     rows = ordered(filtered(everything, wanted, match or ()), sort, descending=descending)[:limit]
     if form is not Format.TABLE:
         print_rows(rows, form)
@@ -73,6 +82,8 @@ def _print_as_table(records: list[dict[str, Any]]) -> None:
         return three_digits(None if rate is None else rate / 1e9)
 
     variants = variant_columns(records) + ["repeat"] * any(row["repeat"] for row in records)
+    if any(row["stage"] for row in records):
+        variants += ["stage", "role", "config"]
     cells = (
         (
             *(

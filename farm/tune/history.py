@@ -8,10 +8,26 @@ from statistics import fmean, median
 from typing import Any
 
 from farm.status import FAILURES, OK
-from farm.tune.gain import LEAST_GAIN, log_ratios, typical
-from farm.tune.trials import BASELINE, CANDIDATE, CONFIRM, CONTROL, DEFAULT, FINAL, SEARCH, Candidate
+from farm.tune.gain import LEAST_GAIN, Gain, confirmed_gain, log_ratios, typical
+from farm.tune.trials import (
+    BASELINE,
+    CANDIDATE,
+    CONFIRM,
+    CONTROL,
+    DEFAULT,
+    DUPLICATE,
+    FINAL,
+    SEARCH,
+    Candidate,
+)
 
 Row = dict[str, Any]
+
+COLUMNS = (
+    *("key", "target", "kind", "backend", "implementation", "config", "stage", "race", "role"),
+    *("status", "median_us", "samples_us", "stop_reason", "binary", "batch"),
+)
+"""All that a `History` reads."""
 
 
 class History:
@@ -20,6 +36,13 @@ class History:
         self.rows = sorted(rows, key=lambda row: row["race"])
         self.baseline = self.rows[0]
         self.default = Candidate.in_row(self.baseline)
+        self.next_race = self.rows[-1]["race"] + 1
+
+    def forget_failures(self, before_batch: int) -> None:
+        """So that the search tries them again. The baseline is a job of its own, which the engine retries."""
+        self.rows[1:] = [
+            row for row in self.rows[1:] if row["status"] not in FAILURES or row["batch"] >= before_batch
+        ]
 
     def races(self, *stages: str) -> list[list[Row]]:
         grouped = defaultdict(list)
@@ -64,6 +87,27 @@ class History:
                 logs[each] = before + (log_time - drift - before) * samples / weights[each]
         return {each: math.exp(log_time) for each, log_time in logs.items() if self.passes(each)}
 
+    @cached_property
+    def binaries(self) -> dict[str, Candidate]:
+        """Who was timed with each binary."""
+        return {
+            row["binary"]: Candidate.in_row(row)
+            for row in self.rows
+            if row["status"] == OK and row.get("binary")
+        }
+
+    def time_of(self, candidate: Candidate) -> float | None:
+        """Also for a duplicate, which has its twin's."""
+        row = self.tried.get(candidate)
+        if row and row["stop_reason"] == DUPLICATE:
+            candidate = self.binaries.get(row["binary"], candidate)
+        return self.times.get(candidate)
+
+    @property
+    def best(self) -> Candidate | None:
+        """The fastest so far, which may be the default."""
+        return min(self.times, key=self.times.__getitem__, default=None)
+
     def passes(self, candidate: Candidate) -> bool:
         if candidate == self.default:
             return self.default_fault is None
@@ -98,14 +142,34 @@ class History:
             and (CONTROL in race or self.default_fault)
         ]
 
+    @cached_property
+    def confirmation(self) -> Gain | None:
+        """The challenger against the default."""
+        races = [] if self.default_fault else self.confirmations()
+        samples = [
+            tuple(race[role]["samples_us"] for role in (DEFAULT, CONTROL, CANDIDATE)) for race in races
+        ]
+        return confirmed_gain(samples) if samples else None
 
-def histories(rows: Iterable[Row]) -> dict[tuple[str, str], History]:
+    def is_decided(self, processes: int) -> bool:
+        """A win takes every process, so the first in which the challenger does not win ends the matter."""
+        if self.default_fault:
+            return bool(self.confirmations())
+        return bool(
+            self.confirmation and (len(self.confirmations()) >= processes or not self.confirmation.is_win)
+        )
+
+
+def histories(rows: Iterable[Row], *, retry_before_batch: int = 0) -> dict[tuple[str, str], History]:
     """By key and kind, in the order of the rows."""
     grouped = defaultdict(list)
     for row in rows:
         if row["stage"] in (BASELINE, SEARCH, FINAL, CONFIRM):
             grouped[row["key"], row["kind"]].append(row)
-    return {case: History(each) for case, each in grouped.items()}
+    found = {case: History(each) for case, each in grouped.items()}
+    for history in found.values() if retry_before_batch else ():
+        history.forget_failures(retry_before_batch)
+    return found
 
 
 def _log_times(race: list[Row]) -> dict[Candidate, tuple[float, int]]:

@@ -8,9 +8,9 @@ from typing import Any
 
 from farm.status import FAILURES, OK, UNSUPPORTED
 from farm.store.reading import StoredRun
-from farm.tune.gain import Gain, confirmed_gain
+from farm.tune.gain import Gain
 from farm.tune.history import History, histories
-from farm.tune.trials import CANDIDATE, CONTROL, DEFAULT, DUPLICATE, Candidate
+from farm.tune.trials import CANDIDATE, DUPLICATE, Candidate
 
 WIN = "win"
 TIE = "tie"
@@ -87,6 +87,22 @@ class Outcome:
     def failed(self) -> bool:
         return self.fault is not None and self.fault["status"] in FAILURES
 
+    def record(self) -> dict[str, Any]:
+        """Flat, for JSON and CSV. Backend, implementation and config are the winner's."""
+        names = ("key", "op", "direction", "dtype", "command", "count", "target", "kind", "verdict")
+        low, high = self.gain_interval or (None, None)
+        return {
+            **{name: getattr(self, name) for name in names},
+            "status": self.fault["status"] if self.fault else OK,
+            **(self.winner.columns() if self.winner else dict.fromkeys(self.default.columns())),
+            **{name: getattr(self, name) for name in ("default_us", "tuned_us", "gain")},
+            "gain_low": low,
+            "gain_high": high,
+            "saved_us": self.saved_us,
+            "trials": self.trials.total,
+            "failed_trials": self.trials.failed,
+        }
+
 
 def is_tuning_run(run: StoredRun) -> bool:
     return run.manifest.get("plan") == "tune"
@@ -95,11 +111,14 @@ def is_tuning_run(run: StoredRun) -> bool:
 def outcomes(run: StoredRun) -> list[Outcome]:
     """One per case and kind of device, in the order of the input. A run that tuned nothing has none."""
     environments = run.manifest["environments"]
-    return [outcome_of(history, environments) for history in histories(run.rows().to_pylist()).values()]
+    processes = run.manifest["settings"].get("repeats", 1)
+    return [outcome_of(each, environments, processes) for each in histories(run.rows().to_pylist()).values()]
 
 
-def outcome_of(history: History, environments: Mapping[str, Mapping[str, Any]]) -> Outcome:
-    races = history.confirmations()
+def outcome_of(
+    history: History, environments: Mapping[str, Mapping[str, Any]], processes: int = 1
+) -> Outcome:
+    races = history.confirmations() if history.is_decided(processes) else []
     winner: Candidate | None = history.default
     default_us = tuned_us = history.baseline["median_us"]
     confirmation = None
@@ -107,10 +126,7 @@ def outcome_of(history: History, environments: Mapping[str, Mapping[str, Any]]) 
         verdict, default_us = NO_DEFAULT, None
         winner = history.challenger if races else None
         tuned_us = median(race[CANDIDATE]["median_us"] for race in races) if races else None
-    elif races:
-        confirmation = confirmed_gain(
-            [tuple(race[role]["samples_us"] for role in (DEFAULT, CONTROL, CANDIDATE)) for race in races]
-        )
+    elif races and (confirmation := history.confirmation):
         verdict, default_us, tuned_us = TIE, confirmation.default_us, confirmation.default_us
         if confirmation.is_win:
             verdict, winner, tuned_us = WIN, history.challenger, confirmation.challenger_us

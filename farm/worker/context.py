@@ -25,3 +25,13 @@ class Context:
         `phase` completes "while ...". With `seconds`, the job's time limit starts anew at that length.
         """
         self.send({"phase": phase, "seconds": seconds, "columns": columns})
+
+    def enter_part(
+        self, part: int | None, phase: str, *, seconds: float | None = None, **columns: Any
+    ) -> None:
+        """Like `enter`, for a job of several parts. None says that no one part is at work.
+
+        If the process dies or the job raises during a part, the row is that part's alone. The job then runs
+        again in a new process, with the part added to the list `failed_parts` in its payload.
+        """
+        self.send({"phase": phase, "seconds": seconds, "columns": columns, "part": part})

@@ -40,6 +40,16 @@ class Inputs:
         for buffer in self._buffers:
             buffer.remember()
 
+    def snapshot(self) -> list[Tensor]:
+        return [buffer.drawn.clone() for buffer in self._buffers]
+
+    def load(self, snapshot: list[Tensor]) -> None:
+        """Brings back earlier values, in new views, whatever a kernel did to the old ones."""
+        for buffer, values in zip(self._buffers, snapshot, strict=True):
+            buffer.flat.copy_(values)
+            buffer.remember()
+        self.tensors = [buffer.shaped(buffer.flat) for buffer in self._buffers]
+
     def restore(self) -> bool:
         """Undoes the updates that the op is allowed to make, and says whether it has any."""
         for buffer in self._buffers:

@@ -8,6 +8,7 @@ import json
 import socket
 import time
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -95,17 +96,28 @@ class Supervisor:
         if self._cores:
             self._cores.release()
 
-    def _run_job(self, job: Job, *, second_try: bool = False) -> list[dict[str, Any]]:
+    def _run_job(self, job: Job) -> list[dict[str, Any]]:
         job = job.on(*(self._columns[name] for name in ("target", "device", "threads")))
+        rows, failed_parts = [], []
+        while True:
+            attempt_rows, failed_part = self._attempt(job)
+            rows += attempt_rows
+            if failed_part is None:
+                return rows
+            failed_parts.append(failed_part)
+            job = replace(job, payload=(job.payload or {}) | {"failed_parts": failed_parts})
+
+    def _attempt(self, job: Job, *, second_try: bool = False) -> tuple[list[dict[str, Any]], int | None]:
+        """The rows, and the part of the job that cut it short, if one did."""
         child = self._ready_child(job.generation)
         known = job.row() | self._columns | {"process": child.pid}
-        phase, limit = "starting the case", self._timeout
+        phase, limit, part = "starting the case", self._timeout, None
         deadline = time.monotonic() + limit
         try:
             with nullcontext() if self._setup["cache"] else self._shelf.lent(job, Cache(Path(child.scratch))):
                 child.send(job.to_wire())
                 while "rows" not in (message := child.receive(deadline, limit)):
-                    phase = message["phase"]
+                    phase, part = message["phase"], message.get("part", part)
                     known |= message["columns"]
                     if message["seconds"] is not None:
                         limit = message["seconds"]
@@ -113,12 +125,12 @@ class Supervisor:
         except ChildDied as death:
             self._drop_child()
             if death.from_outside and not second_try:
-                return self._run_job(job, second_try=True)
+                return self._attempt(job, second_try=True)
             message = {"rows": [{"status": death.status, "message": death.message(phase)}], "tainted": True}
-        if message["tainted"]:
+        if message["tainted"] or part is not None:
             self._drop_child()
         known["finished_at"] = int(time.time() * 1000)
-        return [known | row for row in message["rows"]]
+        return [known | row for row in message["rows"]], part
 
     def _ready_child(self, generation: int) -> ChildProcess:
         if self._child and (self._generation not in (None, generation) or not self._child.alive):

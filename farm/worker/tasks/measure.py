@@ -12,6 +12,7 @@ from farm.worker.checking import FULL, CheckedCall
 from farm.worker.context import Context
 from farm.worker.failures import TooLarge, figure_columns
 from farm.worker.memory import estimated_bytes, gibibytes
+from farm.worker.numerics import Figures
 from farm.worker.timing import time_call
 from registry import Signature, parse_command
 
@@ -27,11 +28,11 @@ def run(
 
     started = time.perf_counter()
     recipe = recipe_for(job, signature, context)
-    _refuse_if_too_large(signature, context)
+    refuse_if_too_large(signature, context)
     kernel = build(recipe, context)
     build_seconds = time.perf_counter() - started
 
-    seed = _seed(job, recipe, settings.seed)
+    seed = kernel_seed(job, recipe, settings.seed)
     flops, size = signature.flops(), signature.bytes()
     context.enter("checking", seed=seed, build_s=build_seconds, flops=float(flops), bytes=float(size))
     checked = CheckedCall(
@@ -41,14 +42,17 @@ def run(
     context.enter("timing")
     timing, last_result = time_call(checked.call, kernel.timer(device, settings.l2), settings)
     checked.confirm(last_result)
-    seconds = timing["median_us"] / 1e6
+    return [passed(signature, timing, checked.method, checked.figures)]
+
+
+def passed(signature: Signature, timing: dict[str, Any], check: str, figures: Figures) -> dict[str, Any]:
+    """The columns of an `ok` row."""
+    seconds, flops, size = timing["median_us"] / 1e6, signature.flops(), signature.bytes()
     rates = {"flops_per_s": flops / seconds, "bytes_per_s": size / seconds} if seconds else {}
-    return [
-        {"status": status.OK, **timing, **rates, "check": checked.method, **figure_columns(checked.figures)}
-    ]
+    return {"status": status.OK, **timing, **rates, "check": check, **figure_columns(figures)}
 
 
-def _refuse_if_too_large(signature: Signature, context: Context) -> None:
+def refuse_if_too_large(signature: Signature, context: Context) -> None:
     needed, available = estimated_bytes(signature), context.device.memory_bytes()
     if needed > available:
         raise TooLarge(
@@ -57,7 +61,7 @@ def _refuse_if_too_large(signature: Signature, context: Context) -> None:
         )
 
 
-def _seed(job: Job, recipe: Recipe, base: int) -> int:
+def kernel_seed(job: Job, recipe: Recipe, base: int) -> int:
     """Differs between kernels, lest one pass on the right answer that another left in freed memory."""
     identity = f"{base} {job.key} {job.backend} {recipe.implementation.name} {config_text(recipe.config)}"
     return int.from_bytes(hashlib.sha256(identity.encode()).digest()[:4])
