@@ -18,6 +18,7 @@ _LONGEST_LINE = 300
 _ERROR = re.compile(r"\berror: (.*)")
 _UNKNOWN_GPU = re.compile(r"missing GPU target|Unknown (HIP|ROCM|CUDA) target", re.IGNORECASE)
 _NOT_LOWERED = re.compile(r"failed to legalize operation 'torch\.")
+_UNKNOWN_OP = re.compile(r"""torch\.operator\b.*?"torch\.((?:aten|prims)\.\w+)""")
 _ATEN_OP = re.compile(r"\btorch\.(aten\.\w+)")
 
 
@@ -59,7 +60,9 @@ def ops_not_lowered(mlir: str, flags: tuple[str, ...]) -> frozenset[str]:
     done = _run(mlir, [*flags, "--compile-to=input", "--mlir-print-ir-after-failure"])
     if not _NOT_LOWERED.search(done.stderr):
         return frozenset()
-    return frozenset(_ATEN_OP.findall(done.stderr.partition("IR Dump After")[2]))
+    left = done.stderr.partition("IR Dump After")[2]
+    # An op that IREE has never heard of stops it early, while ops that it could lower are still there.
+    return frozenset(_UNKNOWN_OP.findall(left) or _ATEN_OP.findall(left))
 
 
 def _run(mlir: str, flags: Sequence[str], folder: Path | None = None) -> Finished:

@@ -39,7 +39,7 @@ def decompositions(rewrite: str | None, lacking: Collection[str]) -> dict[Any, C
         table |= rewrites(AsMatmul())
     elif rewrite == FORWARD or "aten.convolution_backward" in lacking:
         table |= rewrites(AsForward())
-    return table | {aten.as_strided.default: _as_strided}
+    return table | {aten.as_strided.default: _as_strided, aten.squeeze.dims: _squeeze}
 
 
 def respell(node: torch.fx.Node) -> None:
@@ -52,8 +52,15 @@ def respell(node: torch.fx.Node) -> None:
         node.target, node.args = aten.native_batch_norm.default, (*node.args[:3], None, None, *node.args[3:])
     elif node.target is aten._native_batch_norm_legit_no_training.default:
         node.target, node.args = aten.native_batch_norm.default, (*node.args[:5], False, *node.args[5:])
+        # A CPU returns empty statistics, and IREE insists on one per channel.
+        node.meta["val"] = node.meta["val"][0], *(each.meta["val"] for each in node.args[3:5])  # type: ignore[union-attr]
     if "memory_format" in node.kwargs:
         node.kwargs = {name: value for name, value in node.kwargs.items() if name != "memory_format"}
+
+
+def _squeeze(tensor: Tensor, dims: Sequence[int]) -> Tensor:
+    chosen = {dim % max(tensor.dim(), 1) for dim in dims}
+    return tensor.reshape([size for dim, size in enumerate(tensor.shape) if size != 1 or dim not in chosen])
 
 
 def _as_strided(
