@@ -1,6 +1,6 @@
 """A distributed benchmarking and tuning farm for tensor ops. docs/python.md describes this API."""
 
-from farm.api import Run, Tuning, autotune, export, load, parse, run
+from farm.api import Run, Tuning, autotune, export, load, load_kernel, parse, run
 from farm.capturing.model import capture
 from farm.capturing.result import Capture
 from farm.errors import FarmError
@@ -23,6 +23,7 @@ __all__ = [
     "compare",
     "export",
     "load",
+    "load_kernel",
     "parse",
     "run",
 ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -135,6 +135,17 @@ def export(
     from farm.database import exporting
 
     exporting.export(sources, os.fspath(output), format, os.fspath(results))
+
+
+def load_kernel(command: str, *, config: Path | None = None, **settings: Any) -> Callable[..., Any]:
+    """One case's kernel from the cache, as a function of its input tensors. Nothing is compiled.
+
+    Settings are those that `farm cache build` had, such as `cache` and `backend`. `FarmError` explains a miss.
+    """
+    from farm.cache import loading
+    from farm.config import resolve
+
+    return loading.load_kernel(command, resolve(config, settings))
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from typing import Any
 
 MEASURE = "farm.worker.tasks.measure"
 COMPILE = "farm.worker.tasks.compile"
+VERIFY = "farm.worker.tasks.verify"
 
 
 @dataclass(slots=True, kw_only=True)

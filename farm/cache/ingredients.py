@@ -35,14 +35,17 @@ def differences(stored: Mapping[str, Any], here: Mapping[str, Any]) -> list[str]
         return [f"built for {stored['target']}, and this is {here['target']}"]
     reasons = []
     if stored["threads"] != here["threads"]:
+        reasons.append(f"built for {counted(stored['threads'], 'thread')}, and this uses {here['threads']}")
+    if stored["implementation"] != here["implementation"]:
         reasons.append(
-            f"built for {counted(stored['threads'], 'thread')}, and --threads is {here['threads']}"
+            f"built from the implementation {stored['implementation']}, not {here['implementation']}"
         )
-    if stored["code"] != here["code"]:
+    elif stored["code"] != here["code"]:
         reasons.append(f"the code of the implementation {stored['implementation']} has changed")
     if stored["backend_code"] != here["backend_code"]:
         reasons.append(f"the code of the {stored['backend']} backend has changed")
-    for group in ("compiler", "config", "knobs"):
+    # A config repeats those of the backend's knobs that are off their default.
+    for group in ("compiler", "config" if stored["config"] != here["config"] else "knobs"):
         then, now = stored[group], here[group]
         reasons += [
             f"{name} was {_text(then.get(name))} and is {_text(now.get(name))} here"
@@ -53,4 +56,4 @@ def differences(stored: Mapping[str, Any], here: Mapping[str, Any]) -> list[str]
 
 
 def _text(value: Any) -> str:
-    return "absent" if value is None else value if isinstance(value, str) else json.dumps(value)
+    return "unset" if value is None else value if isinstance(value, str) else json.dumps(value)

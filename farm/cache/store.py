@@ -23,9 +23,14 @@ def cache_root(stated: str | os.PathLike[str] | None) -> Path:
 
 
 class Cache:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, section: str = "kernels") -> None:
         self.root = root
-        self._kernels = root / "kernels"
+        self._folder = root / section
+
+    @property
+    def models(self) -> "Cache":
+        """The entries of whole models, which no slot ever needs."""
+        return Cache(self.root, "models")
 
     @classmethod
     def created(cls, stated: str | os.PathLike[str] | None) -> "Cache":
@@ -44,7 +49,7 @@ class Cache:
         return cls(root)
 
     def path(self, name: str) -> Path:
-        return self._kernels / name
+        return self._folder / name
 
     def read(self, name: str) -> Entry:
         """Raises `Damaged`, also if the entry is missing."""
@@ -69,11 +74,14 @@ class Cache:
     def put(self, name: str, data: bytes) -> None:
         if not NAME.fullmatch(name):
             raise ValueError(f"{name} is not the name of an entry")
-        partial = self.path(f"{name}.{secrets.token_hex(4)}.partial")
+        self.write(self.path(name), data)
+
+    def write(self, file: Path, data: bytes) -> None:
+        partial = file.with_name(f"{file.name}.{secrets.token_hex(4)}.partial")
         try:
             partial.parent.mkdir(parents=True, exist_ok=True)
             partial.write_bytes(data)
-            partial.replace(self.path(name))
+            partial.replace(file)
         except OSError as error:
             with contextlib.suppress(OSError):
                 partial.unlink()
@@ -98,9 +106,9 @@ class Cache:
     def _files(self, keys: Iterable[str] | None) -> Iterator[str]:
         """Links are left out: farm makes none, so what they lead to is someone else's."""
         if keys is None:
-            keys = [each.name for each in _listing(self._kernels) if each.is_dir(follow_symlinks=False)]
+            keys = [each.name for each in _listing(self._folder) if each.is_dir(follow_symlinks=False)]
         for key in keys:
-            for each in _listing(self._kernels / key):
+            for each in _listing(self._folder / key):
                 if each.is_file(follow_symlinks=False):
                     yield f"{key}/{each.name}"
 

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from farm.cli import cache
 from farm.cli.capture import capture
 from farm.cli.compare import compare
 from farm.cli.doctor import doctor
@@ -32,6 +33,7 @@ app = typer.Typer(
 )
 for command in (run, parse, show, compare, report, tune, export, capture, ops, doctor):
     app.command()(command)
+app.add_typer(cache.app, name="cache")
 
 
 def _print_version(wanted: bool) -> None:

@@ -4,6 +4,7 @@ import shutil
 import tempfile
 import time
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -35,16 +36,24 @@ class Recipe:
 
 def recipe_for(job: Job, signature: Signature, context: Context, target: Target | None = None) -> Recipe:
     """Runs the implementation's builder, for the slot's own device unless another target is given."""
-    target = target or context.device.target
+    return recipe_on(job, signature, target or context.device.target, context.settings.threads, context.enter)
+
+
+def recipe_on(
+    job: Job, signature: Signature, target: Target, threads: int, enter: Callable[..., None] | None = None
+) -> Recipe:
+    """The same, outside a slot."""
     backend = backend_named(job.backend)
     own, moved, knobs = split_config(job.config or {}, backend, signature, target)
 
     def announce(entry: Implementation) -> None:
-        config = entry.default_config | own | moved
-        context.enter("building", implementation=entry.name, config=config_text(config))
+        if enter:
+            enter(
+                "building", implementation=entry.name, config=config_text(entry.default_config | own | moved)
+            )
 
     implementation, function = select(signature, target, job.implementation, own, announce)
-    pipeline = pipeline_for(backend, target, context.settings.threads)
+    pipeline = pipeline_for(backend, target, threads)
     config = implementation.default_config | own | moved
     return Recipe(backend, pipeline, implementation, config, Program(signature, function, knobs))
 
@@ -53,17 +62,27 @@ def build(recipe: Recipe, context: Context) -> Kernel:
     """Loads the kernel, compiling it unless the cache has it. The job's time limit then starts anew."""
     if not recipe.pipeline.has_artifacts:
         return recipe.pipeline.load(recipe.program, Path())
-    folder = Path(tempfile.mkdtemp(prefix="artifact-", dir=context.scratch))
-    try:
+
+    def fill(folder: Path) -> None:
         _obtain(recipe, context, folder, must_keep=False)
         context.enter(f"loading what {recipe.backend.name} compiled")
+
+    kernel = load(recipe, fill, context.scratch)
+    context.enter("preparing the inputs", seconds=context.settings.timeout, binary=kernel.digest)
+    return kernel
+
+
+def load(recipe: Recipe, fill: Callable[[Path], None], scratch: Path | None = None) -> Kernel:
+    """Loads the artifact that `fill` writes, from a folder that lasts as long as the kernel."""
+    folder = Path(tempfile.mkdtemp(prefix="farm-artifact-", dir=scratch))
+    try:
+        fill(folder)
         kernel = recipe.pipeline.load(recipe.program, folder)
         kernel.digest = recipe.pipeline.digest(folder)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
     weakref.finalize(kernel, shutil.rmtree, folder, ignore_errors=True)
-    context.enter("preparing the inputs", seconds=context.settings.timeout, binary=kernel.digest)
     return kernel
 
 

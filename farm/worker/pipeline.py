@@ -83,6 +83,10 @@ class Backend:
     space: Callable[[Signature, Target], Space] = lambda signature, target: {}
     """Its knobs for a case, by bare name. A knob's first value is its default."""
 
+    @property
+    def compiles(self) -> bool:
+        return getattr(self.pipeline, "has_artifacts", True)
+
     def version(self) -> str | None:
         """None if a package is missing."""
         try:

@@ -85,12 +85,10 @@ class Gpu(Device):
         self.torch_device = torch.device("cuda", 0)
         self._properties = properties = torch.cuda.get_device_properties(0)
         self.name = properties.name
-        if torch.version.hip:
-            self.target = Target("rocm", properties.gcnArchName.partition(":")[0])
-            self.has_tf32 = self.target.arch in ("gfx942", "gfx950")
-        else:
-            self.target = Target("cuda", f"sm_{properties.major}{properties.minor}")
-            self.has_tf32 = properties.major >= 8
+        self.target = gpu_target(properties)
+        self.has_tf32 = (
+            self.target.arch in ("gfx942", "gfx950") if torch.version.hip else properties.major >= 8
+        )
         flush_bytes = max(_LEAST_FLUSH_BYTES, 2 * properties.L2_cache_size)
         self._flush = torch.zeros(flush_bytes // 4, dtype=torch.int32, device=self.torch_device)
         torch.cuda.synchronize()
@@ -119,6 +117,12 @@ class Gpu(Device):
             "device_id": str(self._properties.uuid),
             "device_memory_bytes": self._properties.total_memory,
         }
+
+
+def gpu_target(properties: Any) -> Target:
+    if torch.version.hip:
+        return Target("rocm", properties.gcnArchName.partition(":")[0])
+    return Target("cuda", f"sm_{properties.major}{properties.minor}")
 
 
 def _driver_version() -> str | None:

@@ -71,7 +71,9 @@ def _roots(module: Any) -> Iterator[tuple[str, Any]]:
         op = pending.pop(0)
         if not op.name.startswith("linalg."):
             pending += [each.operation for region in op.regions for block in region for each in block]
-        elif op.parent.name == "func.func" and (linalg.isa_contraction_op(op) or linalg.isa_convolution_op(op)):
+        elif op.parent.name == "func.func" and (
+            linalg.isa_contraction_op(op) or linalg.isa_convolution_op(op)
+        ):
             yield op.parent.attributes["sym_name"].value, op
 
 
