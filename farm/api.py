@@ -126,6 +126,8 @@ def export(
     output: Path,
     *,
     format: str | None = None,
+    target: str | None = None,
+    plugin: Sequence[Path] = (),
     results: Path = "results",
 ) -> None:
     """Merges tuning runs and earlier databases into one, in the format that `output`'s extension names."""
@@ -134,7 +136,14 @@ def export(
 
     from farm.database import exporting
 
-    exporting.export(sources, os.fspath(output), format, os.fspath(results))
+    exporting.export(
+        sources,
+        os.fspath(output),
+        format,
+        os.fspath(results),
+        target=target,
+        plugins=[os.fspath(each) for each in plugin],
+    )
 
 
 def load_kernel(command: str, *, config: Path | None = None, **settings: Any) -> Callable[..., Any]:

@@ -24,7 +24,7 @@ class Finding:
 
     @classmethod
     def of_row(cls, row: Mapping[str, Any]) -> "Finding":
-        return cls(**{name: row[name] for name in cls.__dataclass_fields__} | {"line": row["line"] or None})
+        return cls(**{name: row[name] for name in cls.__dataclass_fields__ if row[name] or name != "line"})
 
     @property
     def where(self) -> str:

@@ -190,7 +190,7 @@ def _row_from_process(
 def _wait(process: psutil.Popen, seconds: float) -> int | None:
     """None if it took too long. No compiler outlives the wait, however that ends."""
     try:
-        return int(process.wait(seconds))
+        return int(process.wait(seconds) or 0)
     except psutil.TimeoutExpired:
         return None
     finally:

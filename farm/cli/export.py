@@ -12,7 +12,7 @@ from farm.wording import duration
 _FIGURES = ("threads", "cases", "tuned", "stale", "default", "winners")
 
 
-@with_settings("results")
+@with_settings("results", "plugin")
 def export(
     sources: Annotated[
         list[str], typer.Argument(metavar="RUN...", help="Tuning runs, and earlier databases to merge in.")
@@ -20,8 +20,11 @@ def export(
     output: Annotated[str, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")],
     form: Annotated[
         str | None,
-        typer.Option("--format", metavar="json|csv|parquet", help="By default, the file's extension."),
+        typer.Option(
+            "--format", metavar="json|csv|parquet|iree-spec", help="By default, the file's extension."
+        ),
     ] = None,
+    target: Annotated[str | None, typer.Option(metavar="ARCH", help="Only this target's entries.")] = None,
     *,
     config: str | None,
     flags: dict[str, Any],
@@ -30,7 +33,10 @@ def export(
     from farm.config import resolve
     from farm.database import exporting
 
-    entries = exporting.export(sources, output, form, resolve(config, flags).results)
+    settings = resolve(config, flags)
+    entries = exporting.export(
+        sources, output, form, settings.results, target=target, plugins=settings.plugin
+    )
     by_place = defaultdict(list)
     for entry in entries:
         by_place[entry.place].append(entry)

@@ -43,6 +43,7 @@ def show(
     flags: dict[str, Any],
 ) -> None:
     """Print a run, finished or not."""
+    from farm.cli.side_by_side import compares_backends, print_side_by_side
     from farm.cli.summary import print_counts, print_failures
     from farm.cli.tuning_report import print_tuning_report
     from farm.config import resolve
@@ -63,6 +64,8 @@ def show(
         return
     records = rows.drop_columns("samples_us").to_pylist()
     _print_as_table(records)
+    if not is_tuning_run(stored) and compares_backends(records):
+        print_side_by_side(records, stored.manifest["settings"]["backend"])
     print_failures(stored, [row for row in records if row["status"] in FAILURES])
     for rejection in stored.manifest["rejected"]:
         say(f"{rejection['file']}:{rejection['line']}: {rejection['cause']}", err=True)

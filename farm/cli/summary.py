@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from statistics import median
 from typing import Any
 
+from farm.cli.side_by_side import compares_backends, print_side_by_side
 from farm.cli.terminal import print_table, say
 from farm.reproducing import reproducer
 from farm.status import FAILURES, OK, STATUSES, UNSUPPORTED
@@ -31,8 +32,12 @@ Row = dict[str, Any]
 
 
 def print_summary(run: StoredRun, *, err: bool = False) -> None:
-    rows = run.rows([*_COLUMNS, "message", "median_us"]).to_pylist()
-    _print_costliest([row for row in rows if row["status"] == OK], err)
+    rows = run.rows([*_COLUMNS, "message", "median_us", "cache", "build_s"]).to_pylist()
+    if compares_backends(rows):
+        print_side_by_side(rows, run.manifest["settings"]["backend"], err=err)
+    else:
+        _print_costliest([row for row in rows if row["status"] == OK], err)
+        _print_building([row for row in rows if row["cache"]], err)
     if database := run.manifest["settings"].get("tuning_db"):
         tuned = sum(map(bool, run.rows(["tuned"])["tuned"].to_pylist()))
         say(f"{tuned:,} of {counted(len(rows), 'row')} ran a winner from {database}\n", err=err)
@@ -85,6 +90,15 @@ def _print_costliest(rows: list[Row], err: bool) -> None:
         err=err,
     )
     say(err=err)
+
+
+def _print_building(rows: list[Row], err: bool) -> None:
+    if rows:
+        hits, seconds = sum(row["cache"] == "hit" for row in rows), sum(row["build_s"] or 0 for row in rows)
+        say(
+            f"Building took {duration(1e6 * seconds)}; cache: {hits:,} hit, {len(rows) - hits:,} miss\n",
+            err=err,
+        )
 
 
 def _print_unsupported(rows: list[Row], err: bool) -> None:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import PurePath
 
+from farm.database import iree_spec
 from farm.database.entry import VERDICTS, Entry
 from farm.database.formats import ENCODERS
 from farm.database.merging import merged
@@ -21,23 +22,50 @@ from registry.implementations import implementations
 
 log = logging.getLogger("farm")
 
-FORMATS = (*ENCODERS,)
+FORMATS = (*ENCODERS, iree_spec.FORMAT)
 
-_EXTENSIONS = {".json": "json", ".csv": "csv", ".parquet": "parquet", ".pq": "parquet"}
+_EXTENSIONS = {
+    ".json": "json",
+    ".csv": "csv",
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".mlir": iree_spec.FORMAT,
+}
 _WHY_LEFT_OUT = {
     UNCONFIRMED: "the run stopped before the winner was confirmed",
     UNTRIED: "only the default was measured",
 }
 
 
-def export(sources: Sequence[str], output: str, stated_format: str | None, results: str) -> list[Entry]:
+def export(
+    sources: Sequence[str],
+    output: str,
+    stated_format: str | None,
+    results: str,
+    *,
+    target: str | None = None,
+    plugins: Sequence[str] = (),
+) -> list[Entry]:
     """Writes the file, and returns what it holds."""
     form = format_for(output, stated_format)
-    entries = merged(gathered(sources, results))
+    entries = _for_target(merged(gathered(sources, results)), target)
     for change, number in Counter(entry.stale for entry in entries if entry.stale).items():
         log.warning("%s flagged as stale: tuned with %s", counted(number, "case"), change)
-    write(entries, output, form)
+    if form == iree_spec.FORMAT:
+        data, entries = iree_spec.encode(entries, plugins)
+    else:
+        data = ENCODERS[form](entries)
+    write(data, output)
     return entries
+
+
+def _for_target(entries: list[Entry], target: str | None) -> list[Entry]:
+    kept = [entry for entry in entries if target in (None, entry.target, entry.target.partition(":")[2])]
+    if not kept:
+        raise FarmError(
+            f"no entry is for {target}, only for {', '.join(sorted({each.target for each in entries}))}"
+        )
+    return kept
 
 
 def format_for(output: str, stated: str | None) -> str:
@@ -117,10 +145,10 @@ def _is_built_in(op: str, name: str) -> bool:
     return any(module.startswith("registry.") for module in modules)
 
 
-def write(entries: Sequence[Entry], output: str, form: str) -> None:
+def write(data: bytes, output: str) -> None:
     """The file appears whole or not at all, so a database can be merged into itself."""
     file = open_location(output)
     with explained("write", file):
         if file.name in (MANIFEST, RESULTS) and file.exists():
             raise FarmError(f"{file} is a run's own file; choose another name")
-        file.write(ENCODERS[form](entries))
+        file.write(data)

@@ -170,7 +170,7 @@ def _patch_rows(x: Tensor, taps: Sequence[int], g: Geometry) -> tuple[Tensor, Se
 
 
 def _taps(w: Tensor) -> list[Tensor]:
-    return [w[:, :, *tap] for tap in itertools.product(*map(range, w.shape[2:]))]
+    return [w[:, :, *tap] for tap in itertools.product(*map(range, w.shape[2:]))]  # type: ignore[index]
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:

@@ -1,0 +1,37 @@
+"""`farm export --format iree-spec`. Unlike the other formats it cannot be read back, and it needs torch and IREE."""
+
+import logging
+from collections.abc import Sequence
+
+from farm.database.entry import Entry
+from farm.errors import FarmError
+from farm.plugins import plugins_loaded
+from farm.wording import counted, short_command
+from farm.worker.backends import backend_named
+
+log = logging.getLogger("farm")
+
+FORMAT = "iree-spec"
+
+
+def encode(entries: Sequence[Entry], plugins: Sequence[str]) -> tuple[bytes, list[Entry]]:
+    """The spec, and the entries that it holds. Each winner that it cannot hold is logged."""
+    if len(targets := sorted({entry.target for entry in entries})) > 1:
+        raise FarmError(f"a spec is for one target; choose from {', '.join(targets)} with --target")
+    if not (winners := [entry for entry in entries if entry.beats_default]):
+        raise FarmError("nothing to export: no candidate beat its default")
+    if (backend := backend_named("iree")).version() is None:
+        raise FarmError(backend.install_hint)
+    from farm.worker.backends.iree.winners import spec_of
+
+    with plugins_loaded(plugins):
+        spec = spec_of(winners)
+    for winner, reason in spec.left_out:
+        log.warning("not in the spec: %s: %s", short_command(winner.command), reason)
+    if not spec.expressed:
+        raise FarmError(
+            f"a spec can express none of the {counted(len(winners), 'winner')}; "
+            "to search tiles alone, tune with --backend iree, and for convolutions --knob iree.rewrite=none"
+        )
+    log.info("%d of %s verified with iree-compile", len(spec.expressed), counted(len(winners), "winner"))
+    return spec.text.encode(), spec.expressed
