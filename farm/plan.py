@@ -107,7 +107,7 @@ def _stated_config(cases: Sequence[Case], settings: Settings) -> dict[str, Any]:
 def _implementation_names(op: str, wanted: str | None) -> list[str | None]:
     if wanted != "all":
         return [wanted]
-    return list(dict.fromkeys(entry.name for entry in implementations(op))) or [None]
+    return list(dict.fromkeys(entry.name for entry in implementations(op) if not entry.drop_in)) or [None]
 
 
 def check(workload: Workload, settings: Settings) -> None:
@@ -121,7 +121,8 @@ def check(workload: Workload, settings: Settings) -> None:
             raise FarmError(backend.install_hint)
     _stated_config(workload.cases, settings)
     if settings.implementation not in (None, "all"):
-        known = {entry.name for op in ops() for entry in implementations(op.name)}
+        names = {op.name for op in ops()} | {case.signature.op for case in workload.cases}
+        known = {entry.name for name in names for entry in implementations(name)}
         _check_name("implementation", settings.implementation, sorted(known))
     if settings.tuning_db:
         _check_database(read_database(settings.tuning_db), workload.cases, settings)

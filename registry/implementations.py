@@ -17,6 +17,8 @@ PLUGIN_LEVEL = 20
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])
 Config = Mapping[str, Any]
+Space = Mapping[str, Sequence[Any]]
+Narrowing = Callable[[Any, Target], Space | None]
 
 
 @dataclass(frozen=True)
@@ -25,8 +27,10 @@ class Implementation:
     name: str
     target: str
     level: int
-    space: Mapping[str, Sequence[Any]]
+    space: Space
     builder: Callable[..., Any]
+    narrow: Narrowing | None = None
+    drop_in: bool = False
 
     @property
     def default_config(self) -> dict[str, Any]:
@@ -35,11 +39,28 @@ class Implementation:
     def serves(self, target: Target) -> bool:
         return self.target in ("any", target.kind, str(target))
 
+    def space_for(self, signature: Signature, target: Target) -> Space | None:
+        """The part of the space that is worth searching for a case, or None if no part is."""
+        kept = self.narrow(signature, target) if self.narrow else {}
+        if kept is None:
+            return None
+        return {
+            knob: tuple(value for value in values if value in kept.get(knob, values))
+            for knob, values in self.space.items()
+        }
+
     def build(self, signature: Signature, target: Target, config: Config | None = None) -> Callable[..., Any]:
         """The function from input tensors to outputs. Raises `Unsupported` if the builder declines."""
         if unknown := (config or {}).keys() - self.space.keys():
             raise Unsupported(f"it has no knob {min(unknown)}")
-        function = self.builder(signature, target, **{**self.default_config, **(config or {})})
+        config = {**self.default_config, **(config or {})}
+        if self.narrow:
+            if (space := self.space_for(signature, target)) is None:
+                raise Unsupported("it does not take this case")
+            for knob, value in config.items():
+                if value not in space[knob]:
+                    raise Unsupported(f"it offers no {knob}={value} for this case")
+        function = self.builder(signature, target, **config)
         if not callable(function):
             raise RegistryError(
                 f"implementation {self.name} of {self.op} for target {self.target} returned "
@@ -57,7 +78,9 @@ def implementation(
     name: str,
     target: str = "any",
     level: int = PLUGIN_LEVEL,
-    space: Mapping[str, Sequence[Any]] | None = None,
+    space: Space | None = None,
+    narrow: Narrowing | None = None,
+    drop_in: bool = False,
     override: bool = False,
 ) -> Callable[[Builder], Builder]:
     """Registers `builder(signature, target, **config)`, which returns a function of torch tensors.
@@ -65,6 +88,9 @@ def implementation(
     `target` is `any`, a kind (`cpu`, `cuda`, `rocm`) or one architecture (`rocm:gfx942`). Two
     implementations of one op and target clash if they share a name or a level; `override=True` replaces
     the earlier one. The first value of each knob in `space` is its default.
+
+    `narrow(signature, target)` gives the values that suit a case, for the knobs where not all do, or None to
+    decline the case. A `drop_in` is never the default: `farm tune` tries it against the default, in eager only.
     """
     what = f"implementation {name} of {op} for target {target}"
     kinds = ("any", *TARGET_KINDS)
@@ -90,7 +116,7 @@ def implementation(
                 "choose another name and level, or pass override=True"
             )
         entries[:] = [old for old in entries if old not in clashes]
-        entries.append(Implementation(op, name, target, level, knobs, builder))
+        entries.append(Implementation(op, name, target, level, knobs, builder, narrow, drop_in))
         return builder
 
     return register
@@ -126,7 +152,7 @@ def select(
     """
     refusals = []
     for entry in implementations(signature.op, target):
-        if name in (None, entry.name):
+        if name == entry.name or (name is None and (config or not entry.drop_in)):
             if on_attempt:
                 on_attempt(entry)
             try:

@@ -39,6 +39,18 @@ class Command:
         return self.given[flag] if flag in self.given else self.defaults[flag]
 
 
+@dataclass(frozen=True)
+class AtenCall:
+    """Where a case's tensors stand in the ATen call that it does the work of, or a part of it."""
+
+    overload: str
+    """Such as `convolution.default`."""
+    inputs: tuple[int, ...]
+    """The position of each input among the call's arguments."""
+    outputs: tuple[int, ...]
+    """The position of each output among the call's results."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Op:
     """A module under `registry/ops/` exposes one of these as `OP`.
@@ -77,11 +89,13 @@ class Op:
 
     The name is like `aten::conv2d`. Arguments go by their names in the schema, tensors as `TensorSpec`s.
     """
+    to_aten: Callable[[Any], AtenCall | None] | None = None
+    """`(signature)` to the call in which `farm.apply` can put the case's winner, if there is one."""
 
     @property
     def traits(self) -> tuple[str, ...]:
         """The optional hooks that this op has."""
-        hooks = ("prepare", "settle_ties", "slices", "shrink", "scratch_bytes", "from_aten")
+        hooks = ("prepare", "settle_ties", "slices", "shrink", "scratch_bytes", "from_aten", "to_aten")
         return tuple(hook for hook in hooks if getattr(self, hook) is not None)
 
 

@@ -10,7 +10,7 @@ from farm.settings import Settings
 from farm.tune.trials import Candidate
 from farm.worker.backends import backend_named
 from registry import Signature, Target
-from registry.implementations import implementations
+from registry.implementations import Implementation, implementations
 
 Point = tuple[int, ...]
 """For each knob of a family, the index of its value."""
@@ -71,15 +71,18 @@ def families(
     signature: Signature, target: Target, settings: Settings, pinned: Mapping[str, Any]
 ) -> list[Family]:
     """--implementation narrows them, and a `pinned` knob keeps one value wherever it occurs."""
-    spaces: dict[str, Mapping[str, Any]] = {}
+    entries: dict[str, Implementation] = {}
     for entry in implementations(signature.op, target):
         if settings.implementation in (None, "all", entry.name):
-            spaces.setdefault(entry.name, entry.space)
+            entries.setdefault(entry.name, entry)
     found = []
     for backend in settings.backend:
         own = backend_named(backend).knobs(signature, target)
         implied = {name: values[0] for name, values in own.items()}
-        for name, space in spaces.items():
+        for name, entry in entries.items():
+            space = entry.space_for(signature, target)
+            if space is None or (entry.drop_in and backend != "eager"):
+                continue
             knobs = {
                 knob: tuple(dict.fromkeys(each for each in values if pinned.get(knob, each) == each))
                 for knob, values in {**space, **own}.items()

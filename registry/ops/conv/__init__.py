@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from registry.op import Op
-from registry.ops.conv import eager  # noqa: F401 (registers the implementation)
-from registry.ops.conv.from_aten import from_aten
+from registry.ops.conv import drop_in, eager  # noqa: F401 (they register the implementations)
+from registry.ops.conv.from_aten import from_aten, to_aten
 from registry.ops.conv.parse import FLAGS, parse
 from registry.ops.conv.reference import reference, unfolded_image_bytes
 from registry.ops.conv.signature import COMMANDS
@@ -22,6 +22,7 @@ OP = Op(
     shrink=lambda conv, max_batch: replace(conv, batch=min(conv.batch, max_batch)),
     scratch_bytes=unfolded_image_bytes,
     from_aten=from_aten,
+    to_aten=to_aten,
     examples=(
         "conv -n 2 -c 4 -H 9 -W 8 -k 6 -y 3 -x 2 -p 1 -u 2 -b 1 -F 0",
         "convfp16 -n 3 -c 8 -H 7 -W 9 -k 4 -g 2 -l 2 -p 2 -q 1 -I NHWC -f NHWC -O NHWC -F 0",

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from registry.errors import Unsupported
 from registry.implementations import BUILT_IN_LEVEL, implementation
+from registry.ops._drop_in import onednn_has
 from registry.ops.conv.int8 import int8_forward
 from registry.ops.conv.signature import Conv
 from registry.target import Target
@@ -54,13 +55,13 @@ def build(conv: Conv, target: Target) -> Callable[..., Any]:
 
 def _cpu_would_sum_in_16_bits(conv: Conv) -> bool:
     """Where oneDNN lacks the dtype, ATen adds up overlapping taps, and the images of a batch, in 16 bits."""
-    import torch
-
-    name = {"float16": "fp16", "bfloat16": "bf16"}.get(conv.dtype)
-    if name is None or conv.direction == "bias" or (conv.direction == "fwd" and not conv.transposed):
+    if (
+        conv.dtype == "float32"
+        or conv.direction == "bias"
+        or (conv.direction == "fwd" and not conv.transposed)
+    ):
         return False
-    has_onednn = torch.backends.mkldnn.is_available()
-    return not (has_onednn and getattr(torch.ops.mkldnn, f"_is_mkldnn_{name}_supported")())
+    return not onednn_has(conv.dtype)
 
 
 def _through_float32(conv: Conv, target: Target) -> Callable[..., Any]:

@@ -1,10 +1,11 @@
-"""ATen's convolutions as conv cases."""
+"""ATen's convolutions as conv cases, and the reverse."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from registry.op import AtenCall
 from registry.ops.conv.signature import AXES, Conv
 from registry.tensors import Shape, TensorSpec, layout_strides, logical_layout
 
@@ -52,6 +53,16 @@ def from_aten(name: str, arguments: Mapping[str, Any]) -> list[Conv]:
     if any(extra >= stride for extra, stride in zip(conv.output_padding, conv.stride, strict=True)):
         return []
     return _gradients(conv, *arguments["output_mask"]) if dy else [conv]
+
+
+def to_aten(conv: Conv) -> AtenCall:
+    bias = (2,) * conv.bias
+    if conv.direction == "fwd":
+        return AtenCall("convolution.default", (0, 1, *bias), (0,))
+    inputs, outputs = {"bwd": ((0, 2), (0, *bias)), "wrw": ((0, 1), (1, *bias)), "bias": ((0,), (2,))}[
+        conv.direction
+    ]
+    return AtenCall("convolution_backward.default", inputs, outputs)
 
 
 def _gradients(conv: Conv, of_input: bool, of_weight: bool, of_bias: bool) -> list[Conv]:

@@ -1,7 +1,7 @@
 """Matrix products, from MIOpenDriver, BOO, rocblas-bench and hipblaslt-bench lines."""
 
 from registry.op import Command, Op
-from registry.ops.gemm import blas, driver, eager  # noqa: F401 (eager registers the implementation)
+from registry.ops.gemm import blas, driver, drop_in, eager  # noqa: F401 (the last two register implementations)
 from registry.ops.gemm.reference import reference, slices
 from registry.ops.gemm.signature import Gemm
 from registry.ops.gemm.spelling import BLAS_COMMANDS, DRIVER_COMMANDS

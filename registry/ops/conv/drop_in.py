@@ -1,0 +1,99 @@
+"""Other ways for eager PyTorch to compute a convolution: another kernel, memory format or arithmetic type."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from registry.implementations import Space, implementation
+from registry.ops import _drop_in as shared
+from registry.ops._drop_in import AUTO, CHANNELS_FIRST, CHANNELS_LAST, GIVEN
+from registry.ops.conv import eager, pointwise
+from registry.ops.conv.signature import Conv
+from registry.target import Target
+from registry.tensors import logical_layout
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+ONEDNN, NATIVE, SEARCH, GEMM = "onednn", "native", "search", "gemm"
+
+
+def _laid_out(conv: Conv, layout: str) -> Conv:
+    if layout == GIVEN:
+        return conv
+    first = logical_layout(len(conv.size) + 2)
+    word = first if layout == CHANNELS_FIRST else f"N{first[2:]}C"
+    return replace(conv, in_layout=word, filter_layout=word, out_layout=word)
+
+
+def _narrow(conv: Conv, target: Target) -> Space | None:
+    if conv.dtype not in shared.FLOATS or conv.direction == "bias" or conv.vector_length != 1 or conv.casts:
+        return None
+    rank, is_forward = len(conv.size), conv.direction == "fwd"
+    kernels = [AUTO, *[GEMM] * pointwise.suits(conv)]
+    if target.kind != "cpu":
+        kernels += [NATIVE, SEARCH]
+    elif not is_forward:
+        kernels += [NATIVE]
+    elif not conv.transposed and rank > 1:
+        kernels += [ONEDNN, *[NATIVE] * (conv.dilation == (1, 1) and conv.groups == 1)]
+    others = [each for each in (CHANNELS_LAST, CHANNELS_FIRST) if rank > 1 and _laid_out(conv, each) != conv]
+    return shared.unless_empty(
+        {"kernel": kernels, "layout": (GIVEN, *others), "upcast": shared.upcasts(conv.dtype, target)}
+    )
+
+
+@implementation(
+    "conv",
+    name=shared.NAME,
+    level=shared.LEVEL,
+    space={
+        "kernel": (AUTO, ONEDNN, NATIVE, SEARCH, GEMM),
+        "layout": shared.LAYOUTS,
+        "upcast": shared.UPCASTS,
+    },
+    narrow=_narrow,
+    drop_in=True,
+)
+def build(conv: Conv, target: Target, kernel: str, layout: str, upcast: bool) -> Callable[..., Any]:
+    shared.refuse_the_default(kernel, layout, upcast)
+    inner = replace(_laid_out(conv, layout), dtype="float32" if upcast else conv.dtype)
+    if kernel == GEMM:
+        function = pointwise.as_product(inner)
+    else:
+        function = (_forward if conv.direction == "fwd" else _gradient)(inner, target, kernel)
+    return shared.converting(function, conv.inputs(), inner.inputs(), conv.outputs())
+
+
+def _forward(conv: Conv, target: Target, kernel: str) -> Callable[..., Tensor]:
+    """Calls what lies below `torch.convolution`, where a choice is an argument and not a global switch."""
+    import torch
+
+    stride, padding, dilation = conv.stride, conv.padding, conv.dilation
+    if kernel == ONEDNN:
+        shared.require_onednn(conv.dtype)
+        return lambda x, w, bias=None: torch.mkldnn_convolution(
+            x, w, bias, padding, stride, dilation, conv.groups
+        )
+    if kernel == NATIVE and target.kind == "cpu":
+        unfolding = torch._C._nn.thnn_conv2d  # type: ignore[attr-defined]
+        return lambda x, w, bias=None: unfolding(x, w, conv.filter, bias, stride, padding)
+    geometry = (stride, padding, dilation, conv.transposed, conv.output_padding, conv.groups)
+    # Torch's cache of cuDNN plans is keyed by `deterministic` but not by `benchmark`. Without the first, a
+    # search would find the default's plan there, or leave its own for the default.
+    benchmark = deterministic = kernel == SEARCH
+    choices = (benchmark, deterministic, kernel != NATIVE, conv.tf32)
+    return lambda x, w, bias=None: torch._convolution(x, w, bias, *geometry, *choices)
+
+
+def _gradient(conv: Conv, target: Target, kernel: str) -> Callable[..., Any]:
+    function = eager.build(conv, target)
+    if kernel == AUTO:
+        return function
+    if kernel == SEARCH:
+        return shared.switched(function, {"_set_cudnn_benchmark": True, "_set_cudnn_deterministic": True})
+    return shared.switched(
+        function, {"_set_mkldnn_enabled" if target.kind == "cpu" else "_set_cudnn_enabled": False}
+    )
