@@ -13,21 +13,21 @@ ROOT = Path(__file__).resolve().parent.parent
 QUICK = ("--min-time", "0", "--max-time", "0", "--min-samples", "2")
 
 
-def _options(cwd, env):
+def process_options(cwd, env):
     inherited = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
     # Without bytecode, every start of a worker would compile its imports again.
     inherited.pop("PYTHONDONTWRITEBYTECODE", None)
     return {"cwd": cwd, "env": inherited | {"PYTHONPATH": str(ROOT)} | (env or {}), "text": True}
 
 
-def _argv(arguments):
+def farm_argv(arguments):
     return [sys.executable, "-P", "-m", "farm", *map(str, arguments)]
 
 
 def farm(*arguments, cwd, env=None, stdin="", expect=0, timeout=300):
     """The finished process. It must exit with `expect`, unless that is None, and print no traceback."""
     done = subprocess.run(
-        _argv(arguments), input=stdin, capture_output=True, timeout=timeout, **_options(cwd, env)
+        farm_argv(arguments), input=stdin, capture_output=True, timeout=timeout, **process_options(cwd, env)
     )
     assert "Traceback (most recent call last)" not in done.stderr, done.stderr
     assert expect in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
@@ -36,7 +36,7 @@ def farm(*arguments, cwd, env=None, stdin="", expect=0, timeout=300):
 
 def start_farm(*arguments, cwd, env=None):
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen(_argv(arguments), **pipes, **_options(cwd, env))
+    return subprocess.Popen(farm_argv(arguments), **pipes, **process_options(cwd, env))
 
 
 def json_lines(text):

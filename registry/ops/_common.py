@@ -65,3 +65,10 @@ def generator_from(drawn: Tensor) -> Generator:
 
     seed = hash(tuple(drawn.flatten()[:16].tolist())) % 2**63
     return torch.Generator(drawn.device).manual_seed(seed)
+
+
+def cpu_int8_product(a: Tensor, b: Tensor) -> Tensor:
+    """PyTorch's CPU kernel misreads the stride of a dimension of size 1, and returns garbage."""
+    import torch
+
+    return a.int() @ b.int() if 1 in (*a.shape, *b.shape) else torch._int_mm(a, b)

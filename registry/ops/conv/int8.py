@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from registry.ops._common import cpu_int8_product
 from registry.ops.conv.signature import Conv
 from registry.target import Target
 
@@ -16,7 +17,7 @@ def int8_forward(conv: Conv, target: Target) -> Callable[..., Tensor]:
     import torch
 
     arrange = conv.outputs()[0].arrange
-    product = _cpu_product if target.kind == "cpu" else _aligned_product
+    product = cpu_int8_product if target.kind == "cpu" else _aligned_product
     rank = len(conv.size)
 
     def forward(x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -55,13 +56,6 @@ def _as_plain_convolution(conv: Conv, x: Tensor, w: Tensor) -> tuple[Tensor, Ten
         edges = [(d * (f - 1) - p, d * (f - 1) - p + extra) for f, d, p, extra in axes]
     flat_edges = [edge for pair in reversed(edges) for edge in pair]
     return (pad(x, flat_edges) if any(flat_edges) else x), w
-
-
-def _cpu_product(a: Tensor, b: Tensor) -> Tensor:
-    """The CPU kernel misreads the stride of a dimension of size 1, and returns garbage."""
-    import torch
-
-    return a.int() @ b.int() if 1 in (*a.shape, *b.shape) else torch._int_mm(a, b)
 
 
 def _aligned_product(a: Tensor, b: Tensor) -> Tensor:

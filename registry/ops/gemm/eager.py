@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from registry.errors import Unsupported
 from registry.implementations import BUILT_IN_LEVEL, implementation
+from registry.ops._common import cpu_int8_product
 from registry.ops.gemm.signature import Gemm
 from registry.target import Target
 
@@ -96,7 +97,10 @@ def _row_major_product(gemm: Gemm) -> Callable[..., Tensor]:
     number = int if gemm.dtype == "int8" else float
 
     def widening(a: Tensor, b: Tensor, c: Tensor | None = None, beta: float = 0.0) -> Tensor:
-        y = torch._int_mm(a, b) if gemm.dtype == "int8" else multiply(a, b, out_dtype=torch.float32)
+        if gemm.dtype == "int8":
+            y = cpu_int8_product(a, b) if a.is_cpu else torch._int_mm(a, b)
+        else:
+            y = multiply(a, b, out_dtype=torch.float32)
         y = y if alpha == 1 else y.mul_(number(alpha))
         return y if c is None else y.add_(c, alpha=number(beta))
 

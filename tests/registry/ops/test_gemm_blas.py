@@ -135,3 +135,9 @@ def test_published_lists_parse_but_for_their_broken_lines():
                 except ParseError:
                     rejected.append((path.name, number))
     assert rejected == [("sgemm_msra_batched.sh.txt", number) for number in range(14, 24)]
+
+
+@pytest.mark.parametrize("sizes", ["-m 5 -n 4 -k 1", "-m 1 -n 4 -k 5", "-m 4 -n 1 -k 5 --transposeB T"])
+def test_int8_with_a_dimension_of_one_is_exact(sizes):
+    case = only_case(f"rocblas-bench -f gemm_ex {sizes} -r i8_r --c_type i32_r --d_type i32_r")
+    assert check(case).max_error == 0

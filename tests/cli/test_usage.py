@@ -1,0 +1,64 @@
+"""What the commands answer without starting a worker."""
+
+import csv
+import io
+
+import pytest
+
+from tests.command_line import ROOT, farm, json_lines
+
+CONV = "MIOpenDriver conv -n 8 -c 4 -H 8 -W 8 -k 6 -y 3 -x 3"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("run absent.txt", "absent.txt"),
+        ("run empty.txt", "nothing to run"),
+        ("run list.txt --backend inducter", "did you mean inductor"),
+        ("run list.txt --implementation torhc", "did you mean torch"),
+        ("run list.txt --workers 0", "--workers must be at least 1"),
+        ("run list.txt --config absent.toml", "cannot read the config file"),
+        ("run list.txt --plugin broken.py", "broken.py:2 failed to load: ZeroDivisionError"),
+        ("run list.txt --results list.txt/inside", "cannot "),
+        ("run list.txt --name a/b", "plain folder name"),
+        ("run list.txt --resume", "no run to resume"),
+        ("show absent", "no run named absent"),
+    ],
+)
+def test_what_cannot_run_exits_with_2_and_names_the_cause(tmp_path, arguments, cause):
+    (tmp_path / "list.txt").write_text(CONV)
+    (tmp_path / "empty.txt").write_text("# nothing\n")
+    (tmp_path / "broken.py").write_text("import math\n1 / 0\n")
+    done = farm(*arguments.split(), cwd=tmp_path, expect=2)
+    assert cause in done.stderr and not done.stdout
+    assert not list(tmp_path.glob("results/*"))
+
+
+def test_parse_gives_the_same_rows_as_json_and_as_csv(tmp_path):
+    def parsed(form):
+        text = f"{CONV}\n{CONV} -F 1\nconv -n x\n"
+        return farm("parse", "-", "--max-batch", 2, "--format", form, stdin=text, cwd=tmp_path, expect=1)
+
+    rows = json_lines(parsed("json").stdout)
+    assert [(row["direction"], row["count"], row["output_shape"]) for row in rows] == [
+        ("fwd", 2, [2, 6, 6, 6]),
+        ("bwd", 1, [2, 4, 8, 8]),
+        ("wrw", 1, [6, 4, 3, 3]),
+    ]
+    done = parsed("csv")
+    assert [(row["key"], row["command"]) for row in csv.DictReader(io.StringIO(done.stdout))] == [
+        (row["key"], row["command"]) for row in rows
+    ]
+    assert ":3: " in done.stderr
+
+
+def test_ops_lists_a_plugins_implementation(tmp_path):
+    assert "faulty" not in farm("ops", cwd=tmp_path).stdout
+    assert "faulty" in farm("ops", "--plugin", ROOT / "tests/plugins/faults.py", cwd=tmp_path).stdout
+
+
+def test_every_shipped_workload_parses(tmp_path):
+    done = farm("parse", *ROOT.glob("workloads/**/*.txt"), "--format", "json", cwd=tmp_path)
+    assert {"conv", "gemm", "layernorm", "batchnorm"} <= {row["op"] for row in json_lines(done.stdout)}
+    assert "warning" not in done.stderr
