@@ -1,6 +1,7 @@
 """A distributed benchmarking and tuning farm for tensor ops. docs/python.md describes this API."""
 
 from farm.api import Run, Tuning, autotune, export, load, load_kernel, parse, run
+from farm.applying.applied import Applied, apply
 from farm.capturing.model import capture
 from farm.capturing.result import Capture
 from farm.errors import FarmError
@@ -10,6 +11,7 @@ from farm.regress.verdicts import CaseVerdict, Comparison
 from farm.version import __version__
 
 __all__ = [
+    "Applied",
     "Capture",
     "CaseVerdict",
     "Comparison",
@@ -18,6 +20,7 @@ __all__ = [
     "Run",
     "Tuning",
     "__version__",
+    "apply",
     "autotune",
     "capture",
     "compare",

@@ -38,7 +38,7 @@ def load_kernel(command: str, settings: Settings) -> Callable[..., Any]:
         target = target_here(settings.device)
         job = jobs[0].on(str(target), name_here(settings.device), settings.threads)
         try:
-            kernel = _cached(cache, recipe_on(job, signature, target, settings.threads))
+            kernel = cached_kernel(cache, recipe_on(job, signature, target, settings.threads))
         except (Miss, Unsupported) as cause:
             raise FarmError(f"{cache.root} has no {job.backend} kernel for {command}: {cause}") from None
     return _guarded(kernel, signature, "cpu" if target.kind == "cpu" else "cuda")
@@ -65,7 +65,7 @@ def _only_backend(cache: Cache, case: Case) -> str:
     return backends[0]
 
 
-def _cached(cache: Cache, recipe: Recipe) -> Kernel:
+def cached_kernel(cache: Cache, recipe: Recipe) -> Kernel:
     if not recipe.pipeline.has_artifacts:  # a tuning database's winner may be eager
         return Kernel(recipe.program.function)
     entry = find(cache, ingredients_of(recipe))

@@ -18,7 +18,7 @@ def suits(conv: Conv) -> bool:
 
 def as_product(conv: Conv) -> Callable[..., Any]:
     """The outputs come in whichever layout needs no copy."""
-    met = (..., *(slice(None, None, stride) for stride in conv.stride))
+    met: Any = (..., *(slice(None, None, stride) for stride in conv.stride))
     if conv.direction == "fwd":
         mix = _mixing(conv.in_layout)
         return lambda x, w, bias=None: mix(x[met], w.flatten(1), bias)

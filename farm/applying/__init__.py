@@ -1,0 +1,1 @@
+"""`farm.apply`, which docs/tuning.md describes: a database's winners in the user's own process, with no Ray."""
