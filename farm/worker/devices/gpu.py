@@ -1,6 +1,7 @@
 """One NVIDIA or AMD GPU. PyTorch's ROCm build answers to the same `torch.cuda` calls."""
 
 import contextlib
+import os
 import subprocess
 import time
 from collections.abc import Callable
@@ -18,6 +19,8 @@ _LEAST_FLUSH_BYTES = 256 << 20
 # The stream is held for about 0.1 ms at first, and 30 ms at most.
 _FIRST_HOLD_CYCLES = 200_000
 _MOST_HOLD_CYCLES = 50_000_000
+# Without these, PyTorch copies channels-last tensors to NCHW, and MIOpen solves another problem than was asked.
+_MIOPEN_LAYOUT_SWITCHES = ("PYTORCH_MIOPEN_SUGGEST_NHWC", "PYTORCH_MIOPEN_SUGGEST_NHWC_BATCHNORM")
 
 
 class DeviceEvents:
@@ -89,6 +92,8 @@ class Gpu(Device):
         self.has_tf32 = (
             self.target.arch in ("gfx942", "gfx950") if torch.version.hip else properties.major >= 8
         )
+        if torch.version.hip:
+            os.environ.update(dict.fromkeys(_MIOPEN_LAYOUT_SWITCHES, "1"))
         flush_bytes = max(_LEAST_FLUSH_BYTES, 2 * properties.L2_cache_size)
         self._flush = torch.zeros(flush_bytes // 4, dtype=torch.int32, device=self.torch_device)
         torch.cuda.synchronize()
