@@ -1,7 +1,6 @@
 """How fast farm reads a large log, and distinct commands beside iree-turbine's parser.
 
-Run as `python benchmarks/parsing.py`; it exits with 1 if a target is missed. The comparison needs
-iree-turbine to be importable, and is left out otherwise.
+The comparison needs iree-turbine to be importable, and is left out otherwise.
 """
 
 import random
@@ -13,11 +12,12 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from harness import Figures
+
 from farm.workloads import read_workload
 
 LOG_LINES, LOG_COMMANDS = 1_000_000, 5_000
-MAX_LOG_SECONDS, MAX_LOG_MEGABYTES = 10, 300
-DISTINCT_LINES, PEER_LINES, ROUNDS, MIN_SPEEDUP = 10_000, 1_000, 5, 10
+DISTINCT_LINES, PEER_LINES, ROUNDS = 10_000, 1_000, 5
 CHATTER = (
     "MIOpen(HIP): Info2 [Measure] Db::Load time: {:.3f} ms",
     "INFO - trainer - step done, loss={:.4f}, lr=1e-4, target=gfx942:sramecc+:xnack-",
@@ -41,14 +41,13 @@ def distinct_commands(count: int) -> list[str]:
     return list(commands)
 
 
-def timed(work: Callable[[], object]) -> tuple[float, float]:
-    """Seconds on the clock, and of this process's CPU time."""
-    wall, cpu = time.perf_counter(), time.process_time()
+def seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
     work()
-    return time.perf_counter() - wall, time.process_time() - cpu
+    return time.perf_counter() - started
 
 
-def large_log(folder: Path, commands_every: int) -> bool:
+def large_log(folder: Path, commands_every: int, figures: Figures) -> None:
     """No two lines have the same prefix, and those that hold no command are an application's chatter."""
     commands, rng = distinct_commands(LOG_COMMANDS), random.Random(1)
     path = folder / "train.log"
@@ -67,15 +66,11 @@ def large_log(folder: Path, commands_every: int) -> bool:
         cases = read_workload([path]).cases
         assert (len(cases), sum(case.count for case in cases)) == (LOG_COMMANDS, LOG_LINES // commands_every)
 
-    wall, cpu = timed(read)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-    print(
-        f"{LOG_LINES:,} lines, 1 in {commands_every} a command: {wall:.1f} s, {cpu:.1f} s CPU, {peak:.0f} MB"
-    )
-    return wall < MAX_LOG_SECONDS and peak < MAX_LOG_MEGABYTES
+    figures.at_most(f"{LOG_LINES:,} lines, 1 in {commands_every} a command", seconds(read), 10, " s")
+    figures.at_most("peak memory", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3, 300, " MB")
 
 
-def distinct_lines(folder: Path) -> bool:
+def distinct_lines(folder: Path, figures: Figures) -> None:
     """farm goes from a file to keyed cases; the peer only from a line to its signature."""
     commands = distinct_commands(DISTINCT_LINES)
     contenders: dict[str, tuple[int, Callable[[], object]]] = {}
@@ -95,20 +90,17 @@ def distinct_lines(folder: Path) -> bool:
         contenders["iree-turbine"] = (len(sample), lambda: [parse(shlex.split(line)) for line in sample])
 
     # The contenders take turns, so that a busy spell on the machine falls on all of them.
-    rounds = [{label: timed(work) for label, (_, work) in contenders.items()} for _ in range(ROUNDS)]
-    rates = {
-        label: [lines / min(times[label][clock] for times in rounds) for clock in (0, 1)]
-        for label, (lines, _) in contenders.items()
-    }
-    peer = rates.get("iree-turbine")
-    for label, (wall, cpu) in rates.items():
-        ratio = f" ({wall / peer[0]:.1f}x, {cpu / peer[1]:.1f}x)" if peer else ""
-        print(f"{label}: {wall:,.0f} lines/s, {cpu:,.0f} per CPU second{ratio}")
-    return not peer or all(rate is peer or rate[1] >= MIN_SPEEDUP * peer[1] for rate in rates.values())
+    rounds = [{label: seconds(work) for label, (_, work) in contenders.items()} for _ in range(ROUNDS)]
+    rates = {label: lines / min(times[label] for times in rounds) for label, (lines, _) in contenders.items()}
+    for label, rate in rates.items():
+        figures.note(label, rate, " lines/s")
+    if peer := rates.pop("iree-turbine", None):
+        figures.at_least("farm's slower rate over iree-turbine's", min(rates.values()) / peer, 10, "x")
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, Figures() as all_figures:
         # The logs come first: their peak memory must not include torch, which the peer imports.
-        met = [large_log(Path(scratch), 1), large_log(Path(scratch), 4), distinct_lines(Path(scratch))]
-    sys.exit(0 if all(met) else 1)
+        large_log(Path(scratch), 1, all_figures)
+        large_log(Path(scratch), 4, all_figures)
+        distinct_lines(Path(scratch), all_figures)

@@ -18,10 +18,12 @@ SHORT_RUNS = 3
 LONG_HALF = ("--min-samples", 100, "--max-samples", 100, "--max-time", 0)
 
 
-def serial_baseline(listed: Path, *options: object) -> tuple[float, pandas.Series]:
+def serial_baseline(
+    listed: Path, *options: object, timeout: float | None = None
+) -> tuple[float, pandas.Series]:
     command = [sys.executable, ROOT / "benchmarks" / "serial_baseline.py", listed, *options]
     started = time.perf_counter()
-    output = subprocess.check_output(list(map(str, command)), env=environment())
+    output = subprocess.check_output(list(map(str, command)), env=environment(), timeout=timeout)
     return time.perf_counter() - started, pandas.Series(json.loads(output))
 
 
