@@ -6,7 +6,6 @@ The comparison needs iree-turbine to be importable, and is left out otherwise.
 import random
 import resource
 import shlex
-import sys
 import tempfile
 import time
 from collections.abc import Callable
