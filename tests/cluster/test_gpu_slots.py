@@ -1,0 +1,43 @@
+"""How GPUs are handed out, on a node with two pretend ones and a CPU."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import farm as api
+from tests.command_line import QUICK, ROOT, farm, json_lines
+from tests.faults import healthy, write_list
+
+
+@pytest.fixture
+def on_gpus(cluster, tmp_path):
+    path = f"{Path(__file__).parent / 'pretend_gpu'}:{ROOT}"
+    cluster.add_node(gpus=2, env={"PYTHONPATH": path, "CUDA_VISIBLE_DEVICES": "0,1"})
+    return lambda *arguments: farm(*arguments, "--address", cluster.address, cwd=tmp_path, env=cluster.env)
+
+
+def test_each_gpu_gets_a_slot_of_its_own_and_the_cpu_none(on_gpus, tmp_path):
+    on_gpus("run", write_list(tmp_path, healthy(6)), "--name", "r", "--each-kind", *QUICK)
+    rows = api.load(tmp_path / "results" / "r")
+    assert rows[["status", "target", "device", "timer", "cache_state"]].values.tolist() == 6 * [
+        ["ok", "cuda:sm_80", "Pretend A100", "device_events", "cold"]
+    ]
+    environments = json.loads((tmp_path / "results" / "r" / "run.json").read_text())["environments"]
+    assert sorted(each["device_id"] for each in environments.values()) == ["0", "1"]
+
+
+def test_a_cache_is_filled_for_the_gpus_own_target(on_gpus, tmp_path):
+    pytest.importorskip("iree.compiler")
+    done = on_gpus(
+        "cache",
+        "build",
+        write_list(tmp_path, healthy(2)),
+        "--backend",
+        "iree",
+        "-o",
+        "cache",
+        "--format",
+        "json",
+    )
+    assert [(row["status"], row["target"]) for row in json_lines(done.stdout)] == [("ok", "cuda:sm_80")] * 2
