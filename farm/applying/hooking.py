@@ -6,7 +6,6 @@ That place is below autograd and autocast, so gradients and casts work as ever, 
 
 import contextlib
 import functools
-import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -16,18 +15,9 @@ from torch import Tensor
 from torch._C import DispatchKey
 
 from farm.applying.routing import Router
+from farm.applying.shielding import shielded, thread
 
 Kernel = Callable[..., Any]
-"""Takes the dispatcher's key set, and then the op's arguments."""
-
-
-class _Thread(threading.local):
-    is_substituting = False
-    """What a winner calls is PyTorch's own, as it was when the winner was timed."""
-
-
-_thread = _Thread()
-_is_autocasting = torch._C._is_any_autocast_enabled
 
 
 @contextlib.contextmanager
@@ -37,37 +27,35 @@ def hooked(routers: Sequence[Router]) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):  # torch warns of replacing a kernel
             for overload, key, kernel in kernels:
-                library.impl(overload, kernel, key, with_keyset=True)
+                library.impl(overload, kernel, key, with_keyset=key.startswith("Autograd"))
         yield
     finally:
         library._destroy()
 
 
 def _kernels(router: Router) -> dict[str, Kernel]:
-    key, name = "CPU" if router.is_cpu else "CUDA", router.overload.name()
-    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, name)
-    if has_kernel(key) or not has_kernel("CompositeImplicitAutograd"):
-        return {key: _routing(router, _original(router, key))}
-    # An op that is made of other ops, as attention is, never gets below autograd but in inference mode.
-    above = _original(router, f"Autograd{key}")
-    return {
-        key: _routing(router, _original(router, key)),
-        f"Autograd{key}": _above_autograd(router, above, key),
-    }
+    key = "CPU" if router.is_cpu else "CUDA"
+    kernels = {key: _routing(router, _original(router, key))}
+    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, router.overload.name())
+    # An op that is made of other ops, as attention is, gets below autograd only in inference mode.
+    if has_kernel("CompositeImplicitAutograd") and not has_kernel(key):
+        kernels[f"Autograd{key}"] = _above_autograd(router, kernels[key], key)
+    return kernels
 
 
 def _original(router: Router, key: str) -> Kernel:
     if router.overload is torch.ops.aten.convolution.default:
         return _cpu_convolution if router.is_cpu else _gpu_convolution
-    return torch.library.get_kernel(router.overload, key).call_boxed
+    keys = torch.DispatchKeySet(getattr(DispatchKey, key))
+    return functools.partial(torch.library.get_kernel(router.overload, key).call_boxed, keys)
 
 
 # All that ATen's convolution does is to add four settings. This way takes half as long as boxing its lists.
-def _cpu_convolution(keyset: Any, *args: Any) -> Tensor:
+def _cpu_convolution(*args: Any) -> Tensor:
     return torch._convolution(*args, False, False, True, False)
 
 
-def _gpu_convolution(keyset: Any, *args: Any) -> Tensor:
+def _gpu_convolution(*args: Any) -> Tensor:
     c: Any = torch._C
     deterministic = c._get_cudnn_deterministic() or c._get_deterministic_algorithms()
     tf32 = c._get_fp32_precision_getter("cuda", "conv") == "tf32"
@@ -75,46 +63,39 @@ def _gpu_convolution(keyset: Any, *args: Any) -> Tensor:
 
 
 def _routing(router: Router, original: Kernel) -> Kernel:
-    routes_for, is_cpu = router.routes.get, router.is_cpu
+    routes_for, telling, has_one_result = router.routes.get, router.telling, router.results == 1
 
-    def kernel(keyset: Any, *args: Any, **kwargs: Any) -> Any:
-        if _thread.is_substituting:
-            return original(keyset, *args, **kwargs)
-        routes, substitute = routes_for(args[0].shape), None
-        if routes is not None and (is_cpu or router.is_on_its_device(args[0])):
-            form = [
-                (each.shape, each.stride(), each.dtype) if isinstance(each, Tensor) else each for each in args
-            ]
-            for known, known_kwargs, its_substitute in routes:
-                if form == known and kwargs == known_kwargs:
-                    substitute = its_substitute
-                    break
-            else:
-                default = functools.partial(original, keyset, *args, **kwargs)
-                substitute = _substituting(router.add_route, form, args, kwargs, default)
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        if thread.is_shielded:
+            return original(*args, **kwargs)
+        if (routes := routes_for(args[telling].shape)) is None:
+            router.misses += 1
+            return original(*args, **kwargs)
+        for length, constants_of, constants, keywords, tensors_of, are_alike, substitute in routes:  # noqa: B007
+            if (
+                length == len(args)
+                and constants_of(args) == constants
+                and are_alike(*(tensors := tensors_of(args)))
+                and kwargs == keywords
+            ):
+                break
+        else:
+            default = functools.partial(original, *args, **kwargs)
+            substitute, tensors = router.add_route(args, kwargs, default)
         if substitute is None:
             router.misses += 1
-            return original(keyset, *args, **kwargs)
+            return original(*args, **kwargs)
         router.hits += 1
-        return _substituting(substitute, args)
+        result = shielded(substitute, tensors)
+        return result[0] if has_one_result and type(result) is tuple else result
 
     return kernel
 
 
-def _substituting(function: Callable[..., Any], *arguments: Any) -> Any:
-    _thread.is_substituting = True
-    try:
-        if not _is_autocasting():
-            return function(*arguments)
-        with torch._C._DisableAutocast():  # it would lower the precision of the winner's own products
-            return function(*arguments)
-    finally:
-        _thread.is_substituting = False
-
-
-def _above_autograd(router: Router, original: Kernel, key: str) -> Kernel:
+def _above_autograd(router: Router, routing: Kernel, key: str) -> Kernel:
     """A winner would here decide the backward pass too, which was not timed, so it serves inference alone."""
-    routing, plain = _routing(router, original), {}
+    original = torch.library.get_kernel(router.overload, f"Autograd{key}").call_boxed
+    plain: dict[int, bool] = {}
 
     def is_plain(keyset: Any) -> bool:
         """No sparse tensor, subclass, mode or transform has a say in the call."""
@@ -123,11 +104,12 @@ def _above_autograd(router: Router, original: Kernel, key: str) -> Kernel:
         return keyset.highestPriorityTypeId() == getattr(DispatchKey, key)
 
     def kernel(keyset: Any, *args: Any, **kwargs: Any) -> Any:
-        if (keys := keyset.raw_repr()) not in plain:
-            plain[keys] = is_plain(keyset)
-        if plain[keys] and not (torch.is_grad_enabled() and torch._C._any_requires_grad(*args)):
-            return routing(keyset, *args, **kwargs)
-        router.misses += not _thread.is_substituting
+        if not (thread.is_shielded or (torch.is_grad_enabled() and torch._C._any_requires_grad(*args))):
+            if (keys := keyset.raw_repr()) not in plain:
+                plain[keys] = is_plain(keyset)
+            if plain[keys]:
+                return routing(*args, **kwargs)
+        router.misses += not thread.is_shielded
         return original(keyset, *args, **kwargs)
 
     return kernel

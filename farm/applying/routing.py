@@ -1,64 +1,98 @@
 """Decides once, for each form of call, what runs in its place."""
 
+import contextlib
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from operator import call, itemgetter
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from farm.applying.shielding import shielded
 from farm.applying.winners import Winner, aten_call
 from registry import ParseError, Signature, Unsupported
 from registry.implementations import select
-from registry.op import AtenCall
 from registry.ops.aten.calls import describe, map_call
 
-Substitute = Callable[[Sequence[Any]], Any]
-"""Takes a call's positional arguments, and returns what the op would."""
-Route = tuple[list[Any], Mapping[str, Any], Substitute | None]
-"""The form of the positional arguments, the keyword arguments, and what runs for them."""
+Substitute = Callable[..., Any]
+"""Takes the tensors among a call's arguments."""
+Picker = Callable[[Sequence[Any]], tuple[Any, ...]]
 
 _MOST_ROUTES_PER_SHAPE = 64  # a number that changes on every call must not make each a long search
+
+
+class Route(NamedTuple):
+    """One form of call. Every part of the comparison is native code, since each call pays for it."""
+
+    length: int
+    constants_of: Picker
+    constants: tuple[Any, ...]
+    keywords: Mapping[str, Any]
+    tensors_of: Picker
+    are_alike: Callable[..., bool]
+    """Whether tensors have the first call's shapes, strides, dtypes and device."""
+    substitute: Substitute | None
 
 
 class Router:
     """For one overload on one kind of device."""
 
     def __init__(self, winners: Sequence[Winner]) -> None:
-        self._name, self._target = winners[0].call.overload, winners[0].target
-        self._winners = {each.case: each for each in winners}
+        self._target, self._winners = winners[0].target, {each.case: each for each in winners}
         self._shapes = {spec.shape for case in self._winners for spec in (*case.inputs(), *case.outputs())}
-        self.overload: Any = functools.reduce(getattr, self._name.split("."), torch.ops.aten)
+        self.overload: Any = functools.reduce(getattr, winners[0].call.overload.split("."), torch.ops.aten)
         self.is_cpu = self._target.kind == "cpu"
-        self.routes: dict[tuple[int, ...], list[Route]] = {shape: [] for shape in self._shapes}
-        """By the shape of the first argument. A call with another shape has no winner."""
+        self.results = len(self.overload._schema.returns)
+        shapes = [
+            dict(zip(each.call.inputs, (spec.shape for spec in each.case.inputs()), strict=True))
+            for each in winners
+        ]
+        common = [position for position in shapes[0] if all(position in each for each in shapes)]
+        self.telling = max(common, key=lambda position: len(shapes[0][position]))
+        """The position of the first argument of the highest rank, so not that of a bias."""
+        self.routes: dict[tuple[int, ...], list[Route]] = {each[self.telling]: [] for each in shapes}
+        """By that argument's shape. A call with another shape has no winner."""
         self.hits = self.misses = 0
-        self._gpus = [] if self.is_cpu else _gpus_like_the_current_one()
-
-    def is_on_its_device(self, tensor: Tensor) -> bool:
-        return tensor.get_device() in self._gpus
 
     def add_route(
-        self, form: list[Any], args: Sequence[Any], kwargs: Mapping[str, Any], default: Callable[[], Any]
-    ) -> Substitute | None:
-        """For a call of a new form. `default` makes it with PyTorch's own kernel."""
-        routes = self.routes[args[0].shape]
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], default: Callable[[], Any]
+    ) -> tuple[Substitute | None, tuple[Tensor, ...]]:
+        """For a call of a new form: what to run, and on what. `default` makes it with PyTorch's own kernel."""
+        routes = self.routes[args[self.telling].shape]
+        places = [position for position, each in enumerate(args) if isinstance(each, Tensor)]
+        tensors = tuple(args[position] for position in places)
         # Mapping takes a millisecond, which a program whose shapes keep changing should not pay.
-        shapes = [each.shape for each in args if isinstance(each, Tensor)][:2]
-        if not self._shapes.issuperset(shapes) or len(routes) >= _MOST_ROUTES_PER_SHAPE:
-            return None
-        try:
-            substitute = self._substitute(
-                map_call(*describe(self.overload, args, kwargs)).cases, args, default
+        if len(routes) >= _MOST_ROUTES_PER_SHAPE or not self._shapes.issuperset(
+            each.shape for each in tensors[:2]
+        ):
+            return None, tensors
+        substitute = None
+        if self.is_cpu or torch.cuda.get_device_name(tensors[0].device) == torch.cuda.get_device_name():
+            with contextlib.suppress(ParseError, Unsupported):
+                cases = map_call(*describe(self.overload, args, kwargs)).cases
+                substitute = self._substitute(cases, places, tensors, default)
+        constants_of = _picker([position for position in range(len(args)) if position not in places])
+        routes.append(
+            Route(
+                len(args),
+                constants_of,
+                constants_of(args),
+                kwargs,
+                _picker(places),
+                _likeness(tensors),
+                substitute,
             )
-        except (ParseError, Unsupported):
-            substitute = None
-        routes.append((form, kwargs, substitute))
-        return substitute
+        )
+        return substitute, tensors
 
     def _substitute(
-        self, cases: Sequence[Signature], args: Sequence[Any], default: Callable[[], Any]
+        self,
+        cases: Sequence[Signature],
+        places: list[int],
+        tensors: Sequence[Tensor],
+        default: Callable[[], Any],
     ) -> Substitute | None:
         """A call that is several cases, as a convolution's backward is, runs the default for those that tied."""
         winners = [self._winners[case] for case in cases if case in self._winners]
@@ -66,12 +100,14 @@ class Router:
             return None
         parts = []
         for case in cases:
-            call, winner = aten_call(case), self._winners.get(case)
-            assert call is not None
-            parts.append((call, winner.function if winner else select(case, self._target)[1]))
-        substitute = _joined(parts, len(self.overload._schema.returns))
+            place, winner = aten_call(case), self._winners.get(case)
+            assert place is not None
+            function = winner.function if winner else select(case, self._target)[1]
+            parts.append((function, _picker([places.index(each) for each in place.inputs]), place.outputs))
+        is_whole = self.results == 1 and list(winners[0].call.inputs) == places
+        substitute = winners[0].function if is_whole else _joined(parts, self.results)
         if any(spec.any_layout for case in cases for spec in case.outputs()):
-            substitute = _laid_out_as(default(), substitute(args), substitute)
+            substitute = _laid_out_as(shielded(default, ()), shielded(substitute, tensors), substitute)
         for winner in winners:
             winner.was_used = True
         return substitute
@@ -84,31 +120,35 @@ def routers_for(winners: Sequence[Winner]) -> list[Router]:
     return [Router(each) for each in grouped.values()]
 
 
-def _gpus_like_the_current_one() -> list[int]:
-    name = torch.cuda.get_device_name()
-    return [index for index in range(torch.cuda.device_count()) if torch.cuda.get_device_name(index) == name]
+def _likeness(tensors: Sequence[Tensor]) -> Callable[..., bool]:
+    """Through the guards of `torch.compile`, which hold on to no tensor."""
+
+    def guard(*tensors: Tensor) -> Callable[..., bool]:
+        guards: Any = torch._C._dynamo.guards
+        return guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+
+    if len(set(map(id, tensors))) == len(tensors):
+        return guard(*tensors)
+    checks = list(map(guard, tensors))  # one guard refuses a tensor that is passed twice
+    return lambda *others: all(map(call, checks, others))
 
 
-def _joined(parts: Sequence[tuple[AtenCall, Callable[..., Any]]], results: int) -> Substitute:
-    if results == 1:
-        ((call, function),) = parts
-        positions = call.inputs
+def _picker(positions: Sequence[int]) -> Picker:
+    """Always gives a tuple, which `itemgetter` does not for fewer than two positions."""
+    if len(positions) > 1:
+        return itemgetter(*positions)
+    return itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
 
-        def only(args: Sequence[Any]) -> Any:
-            result = function(*[args[position] for position in positions])
-            return result[0] if isinstance(result, tuple | list) else result
 
-        return only
+def _joined(parts: Sequence[tuple[Callable[..., Any], Picker, Sequence[int]]], results: int) -> Substitute:
+    def joined(*tensors: Tensor) -> tuple[Any, ...]:
+        outputs = [None] * results
+        for function, inputs_of, positions in parts:
+            for position, output in zip(positions, _listed(function(*inputs_of(tensors))), strict=True):
+                outputs[position] = output
+        return tuple(outputs)
 
-    def several(args: Sequence[Any]) -> Any:
-        joined = [None] * results
-        for call, function in parts:
-            result = function(*[args[position] for position in call.inputs])
-            for position, output in zip(call.outputs, _listed(result), strict=True):
-                joined[position] = output
-        return tuple(joined)
-
-    return several
+    return joined
 
 
 def _laid_out_as(expected: Any, got: Any, substitute: Substitute) -> Substitute:
@@ -119,11 +159,7 @@ def _laid_out_as(expected: Any, got: Any, substitute: Substitute) -> Substitute:
     if wanted == found:
         return substitute
 
-    def arranged(args: Sequence[Any]) -> Any:
-        outputs = tuple(map(_with_strides, _listed(substitute(args)), wanted))
-        return outputs if len(outputs) > 1 else outputs[0]
-
-    return arranged
+    return lambda *tensors: tuple(map(_with_strides, _listed(substitute(*tensors)), wanted))
 
 
 def _with_strides(tensor: Tensor | None, strides: tuple[int, ...] | None) -> Tensor | None:
@@ -135,4 +171,4 @@ def _with_strides(tensor: Tensor | None, strides: tuple[int, ...] | None) -> Ten
 
 
 def _listed(result: Any) -> Sequence[Any]:
-    return result if isinstance(result, tuple | list) else (result,)
+    return result if isinstance(result, tuple) else (result,)

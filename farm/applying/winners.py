@@ -34,6 +34,7 @@ from registry.signature import CONVOLUTION
 log = logging.getLogger("farm")
 
 _TORCH_ITSELF = Candidate("eager", "torch")
+_LEAST_SAVING_US = 10
 
 
 @dataclass(eq=False)
@@ -88,6 +89,8 @@ def _loaded(entry: Entry, target: Target, cache: Cache) -> Winner:
         raise Unsupported("its key is not that of its command")
     if (call := aten_call(case)) is None:
         raise Unsupported(f"{case.op} stands in for no whole PyTorch call; tune a capture of the model")
+    if (entry.default_us or 0.0) - entry.tuned_us < _LEAST_SAVING_US:
+        raise Unsupported(f"it saves under {_LEAST_SAVING_US} us, much of which would be spent on finding it")
     if entry.default.backend != "eager":
         raise Unsupported("it was not measured against eager; add --backend eager to farm tune")
     if (

@@ -187,8 +187,9 @@ def test_autocast_decides_the_dtype_as_ever(apply):
     with torch.autocast("cpu"):
         expected = functional.conv2d(x, w)
         with apply(entry(CONV, implementation="marked"), half) as applied:
-            assert_close(functional.conv2d(x, w), expected)
-    assert (applied.hits, applied.unused) == (1, [entry(CONV).command])
+            for _ in range(100):
+                assert_close(functional.conv2d(x, w), expected)
+    assert (applied.hits, applied.unused) == (100, [entry(CONV).command])
 
 
 def test_a_compiled_model_still_compiles_whole(apply):
@@ -238,6 +239,7 @@ ONES = torch.ones(4, 4)
         (lambda: entry(only_command(torch.add, ONES, ONES), backend="inductor"), "no whole PyTorch call"),
         (lambda: entry(CONV, backend="inductor"), "farm cache build --tuning-db"),
         (lambda: entry(CONV, backend="unheard_of"), "unknown backend"),
+        (lambda: entry(CONV, GEMM, implementation="drop_in", tuned_us=17.0), "would be spent on finding it"),
         (
             lambda: entry(CONV, GEMM, implementation="drop_in", default=Candidate("iree", "torch")),
             "against eager",
@@ -274,7 +276,7 @@ def test_a_gpus_convolution_is_handed_the_programs_own_settings(monkeypatch):
         with torch.backends.cudnn.flags(
             enabled=True, benchmark=benchmark, deterministic=tf32, allow_tf32=tf32
         ):
-            assert hooking._gpu_convolution(None, "x") == ("x", benchmark, tf32, True, tf32)
+            assert hooking._gpu_convolution("x") == ("x", benchmark, tf32, True, tf32)
 
 
 @pytest.mark.gpu
