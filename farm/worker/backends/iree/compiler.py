@@ -17,6 +17,7 @@ _PORTABLE_CPUS = {"x86_64-avx512": "x86-64-v4", "x86_64-avx2": "x86-64-v3", "x86
 _LONGEST_LINE = 300
 _ERROR = re.compile(r"\berror: (.*)")
 _UNKNOWN_GPU = re.compile(r"missing GPU target|Unknown (HIP|ROCM|CUDA) target", re.IGNORECASE)
+_GPU_FLAG = re.compile(r"--iree-(?:rocm|cuda)-target=(\S+)")
 _NOT_LOWERED = re.compile(r"failed to legalize operation 'torch\.")
 _UNKNOWN_OP = re.compile(r"""torch\.operator\b.*?"torch\.((?:aten|prims)\.\w+)""")
 _ATEN_OP = re.compile(r"\btorch\.(aten\.\w+)")
@@ -50,7 +51,7 @@ def iree_compile(mlir: str, flags: Sequence[str], folder: Path | None = None) ->
     """Runs in `folder`. Raises `CompileError`, or `Unsupported` for a GPU that IREE does not know."""
     done = _run(mlir, flags, folder)
     if done.returncode:
-        raise _failure(done.returncode, done.stderr)
+        raise _failure(done.returncode, done.stderr, flags)
     return done
 
 
@@ -73,12 +74,13 @@ def _run(mlir: str, flags: Sequence[str], folder: Path | None = None) -> Finishe
     return subprocess.run(command, input=mlir, cwd=folder, capture_output=True, text=True, errors="replace")
 
 
-def _failure(code: int, output: str) -> Exception:
+def _failure(code: int, output: str, flags: Sequence[str]) -> Exception:
     # A diagnostic quotes whole ops, with every attribute on one line.
     details = "\n".join(line[:_LONGEST_LINE] for line in output.splitlines() if line.strip())
     errors = _ERROR.findall(details)
     if unknown := _UNKNOWN_GPU.search(output):
-        return Unsupported(f"this IREE does not support the GPU: {unknown[0]}\n{details}")
+        gpu = " ".join(_GPU_FLAG.findall(" ".join(flags)))
+        return Unsupported(f"this IREE does not support the GPU {gpu}: {unknown[0]}\n{details}")
     if code < 0:
         return CompileError(f"iree-compile died of {signal.Signals(-code).name}\n{details}", status.CRASH)
     return CompileError(f"iree-compile failed: {errors[0] if errors else f'exit status {code}'}\n{details}")

@@ -1,0 +1,99 @@
+"""What tuning gains on IREE, measured again in runs of their own, and what a spec gains in stock `iree-compile`."""
+
+import random
+import statistics
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import iree.runtime as rt
+import numpy
+import pandas
+import torch
+from harness import Figures, farm
+from iree.compiler.extras.fx_importer import FxImporter
+from iree.compiler.tools.binaries import find_tool
+
+CONV = "conv -n 2 -c 64 -H 28 -W 28 -k 64 -y 3 -x 3 -p 1 -q 1"
+NHWC = "-I NHWC -f NHWC -O NHWC"
+CASES = {
+    "forward conv, NHWC": (f"{CONV} {NHWC} -F 1", 5),
+    "input gradient, NCHW": (f"{CONV} -F 2", 5),
+    "input gradient, NHWC": (f"{CONV} {NHWC} -F 2", 5),
+    "512-cubed gemm": ("gemm -m 512 -n 512 -k 512", 1.5),
+}
+ONE_SLOT = ("--device", "cpu", "--workers", 1, "--dialect", "miopen")
+STOCK_FLAGS = (
+    "--iree-hal-target-device=local",
+    "--iree-hal-local-target-device-backends=llvm-cpu",
+    "--iree-llvmcpu-target-cpu=host",
+)
+ROUNDS = 101
+
+
+class Perceptron(torch.nn.Module):
+    """Nothing that farm has seen, but for the size of its products."""
+
+    def forward(self, x, first, second, third, bias):
+        hidden = torch.relu(x @ first + bias)
+        return torch.relu(hidden @ second + bias) @ third + x
+
+
+def tuned_cases(folder: Path, figures: Figures) -> None:
+    (folder / "cases.txt").write_text("".join(f"{command}\n" for command, _ in CASES.values()))
+    common = ("cases.txt", "--backend", "iree", *ONE_SLOT)
+    seconds, report = farm("tune", *common, "--trials", 20, "--name", "search", cwd=folder)
+    print(report)
+    figures.note("tuning took", seconds, " s")
+    farm("export", "search", "-o", "tuning.json", cwd=folder)
+    rows = []
+    for index, is_tuned in enumerate((False, True, True, False, False, True)):
+        options = ("--tuning-db", "tuning.json") if is_tuned else ("--backend", "eager")
+        farm("run", *common, *options, "--min-time", 0.25, "--name", index, cwd=folder)
+        run = pandas.read_parquet(folder / "results" / str(index) / "results.parquet")
+        rows.append(run.assign(backend="tuned") if is_tuned else run)
+    times = pandas.concat(rows).pivot_table("median_us", "line", "backend", "median") / 1e3
+    for (name, (_, target)), each in zip(CASES.items(), times.itertuples(), strict=True):
+        print(f"{name}: eager {each.eager:.2f} ms, IREE {each.iree:.2f} ms, tuned {each.tuned:.2f} ms")
+        figures.at_least("  tuned over default", each.iree / each.tuned, target, "x")
+
+
+def exported_spec(folder: Path, figures: Figures) -> None:
+    farm("export", "tuning.json", "--format", "iree-spec", "-o", "spec.mlir", cwd=folder)
+    torch.manual_seed(0)
+    inputs = (*(torch.randn(512, 512) / 20 for _ in range(4)), torch.randn(512))
+    importer = FxImporter()
+    importer.import_frozen_program(torch.export.export(Perceptron(), inputs), func_name="main")
+    (folder / "model.mlir").write_text(str(importer.module))
+    builds = {"stock": (), "stock again": (), "spec": ("--iree-codegen-tuning-spec-path=spec.mlir",)}
+    calls = {name: compiled(folder, flags, inputs) for name, flags in builds.items()}
+    for call in calls.values():
+        numpy.testing.assert_allclose(call().to_host(), Perceptron()(*inputs), rtol=1e-4, atol=1e-4)
+    samples = {name: [] for name in calls}
+    shuffler = random.Random(0)
+    for _ in range(ROUNDS):
+        for name in shuffler.sample(list(calls), len(calls)):
+            calls[name]()
+            started = time.perf_counter()
+            calls[name]()
+            samples[name].append(time.perf_counter() - started)
+    stock, again, spec = (1e3 * statistics.median(each) for each in samples.values())
+    print(f"a three-layer perceptron: stock {stock:.2f} ms, with the spec {spec:.2f} ms")
+    figures.note("  stock over itself", stock / again, "x")
+    figures.at_least("  spec over stock", stock / spec, 1.3, "x")
+
+
+def compiled(folder: Path, flags: tuple[str, ...], inputs: tuple[torch.Tensor, ...]):
+    command = [find_tool("iree-compile"), "model.mlir", *STOCK_FLAGS, *flags]
+    binary = subprocess.check_output(command, cwd=folder)
+    config = rt.Config("local-sync")
+    module = rt.load_vm_module(rt.VmModule.copy_buffer(config.vm_instance, binary), config)
+    arrays = [rt.asdevicearray(config.device, each.numpy()) for each in inputs]
+    return lambda: module.main(*arrays)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch, Figures() as all_figures:
+        tuned_cases(Path(scratch), all_figures)
+        exported_spec(Path(scratch), all_figures)
