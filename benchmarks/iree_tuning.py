@@ -1,5 +1,7 @@
 """What tuning gains on IREE, measured again in runs of their own, and what a spec gains in stock `iree-compile`."""
 
+import argparse
+import json
 import random
 import statistics
 import subprocess
@@ -21,23 +23,26 @@ CASES = {
     "forward conv, NHWC": (f"{CONV} {NHWC} -F 1", 5),
     "input gradient, NCHW": (f"{CONV} -F 2", 5),
     "input gradient, NHWC": (f"{CONV} {NHWC} -F 2", 5),
-    "512-cubed gemm": ("gemm -m 512 -n 512 -k 512", 1.5),
+    "512-cubed gemm, float32": ("gemm -m 512 -n 512 -k 512", 1.5),
+    "512-cubed gemm, float16": ("gemmfp16 -m 512 -n 512 -k 512", 1.5),
+    "512-cubed gemm, bfloat16": ("gemmbfp16 -m 512 -n 512 -k 512", 1.5),
 }
+TOKENS, WIDTH, HIDDEN = 128, 1024, 4096  # GPT-2 medium
 ONE_SLOT = ("--device", "cpu", "--workers", 1, "--dialect", "miopen")
 STOCK_FLAGS = (
     "--iree-hal-target-device=local",
     "--iree-hal-local-target-device-backends=llvm-cpu",
     "--iree-llvmcpu-target-cpu=host",
 )
-ROUNDS = 101
+ROUNDS = 41
 
 
-class Perceptron(torch.nn.Module):
-    """Nothing that farm has seen, but for the size of its products."""
+class FeedForward(torch.nn.Module):
+    """A transformer's. farm sees only the sizes of its two products."""
 
-    def forward(self, x, first, second, third, bias):
-        hidden = torch.relu(x @ first + bias)
-        return torch.relu(hidden @ second + bias) @ third + x
+    def forward(self, x, up, up_bias, down, down_bias):
+        hidden = torch.nn.functional.layer_norm(x, (WIDTH,)) @ up + up_bias
+        return x + torch.nn.functional.gelu(hidden, approximate="tanh") @ down + down_bias
 
 
 def tuned_cases(folder: Path, figures: Figures) -> None:
@@ -57,19 +62,27 @@ def tuned_cases(folder: Path, figures: Figures) -> None:
     for (name, (_, target)), each in zip(CASES.items(), times.itertuples(), strict=True):
         print(f"{name}: eager {each.eager:.2f} ms, IREE {each.iree:.2f} ms, tuned {each.tuned:.2f} ms")
         figures.at_least("  tuned over default", each.iree / each.tuned, target, "x")
+    (ceilings,) = json.loads((folder / "results" / "0" / "run.json").read_text())["ceilings"].values()
+    floor = 1e3 * 2 * 512**3 / ceilings["flops_per_s"]["float32"]
+    figures.note("the float32 gemm at the highest FLOP/s that this core showed", floor, " ms")
 
 
 def exported_spec(folder: Path, figures: Figures) -> None:
-    farm("export", "tuning.json", "--format", "iree-spec", "-o", "spec.mlir", cwd=folder)
+    products = (f"gemm -m {TOKENS} -k {k} -n {n}\n" for k, n in ((WIDTH, HIDDEN), (HIDDEN, WIDTH)))
+    (folder / "products.txt").write_text("".join(products))
+    tiles_alone = ("--backend", "iree", "--knob", "iree.data_tiling=false", *ONE_SLOT)
+    print(farm("tune", "products.txt", *tiles_alone, "--name", "tiles", cwd=folder)[1])
+    farm("export", "tiles", "--format", "iree-spec", "-o", "spec.mlir", cwd=folder)
     torch.manual_seed(0)
-    inputs = (*(torch.randn(512, 512) / 20 for _ in range(4)), torch.randn(512))
+    shapes = (TOKENS, WIDTH), (WIDTH, HIDDEN), (HIDDEN,), (HIDDEN, WIDTH), (WIDTH,)
+    inputs = tuple(torch.randn(shape) / 40 for shape in shapes)
     importer = FxImporter()
-    importer.import_frozen_program(torch.export.export(Perceptron(), inputs), func_name="main")
+    importer.import_frozen_program(torch.export.export(FeedForward(), inputs), func_name="main")
     (folder / "model.mlir").write_text(str(importer.module))
     builds = {"stock": (), "stock again": (), "spec": ("--iree-codegen-tuning-spec-path=spec.mlir",)}
     calls = {name: compiled(folder, flags, inputs) for name, flags in builds.items()}
     for call in calls.values():
-        numpy.testing.assert_allclose(call().to_host(), Perceptron()(*inputs), rtol=1e-4, atol=1e-4)
+        numpy.testing.assert_allclose(call().to_host(), FeedForward()(*inputs), rtol=1e-3, atol=1e-3)
     samples = {name: [] for name in calls}
     shuffler = random.Random(0)
     for _ in range(ROUNDS):
@@ -79,7 +92,7 @@ def exported_spec(folder: Path, figures: Figures) -> None:
             calls[name]()
             samples[name].append(time.perf_counter() - started)
     stock, again, spec = (1e3 * statistics.median(each) for each in samples.values())
-    print(f"a three-layer perceptron: stock {stock:.2f} ms, with the spec {spec:.2f} ms")
+    print(f"a feed-forward block: stock {stock:.2f} ms, with the spec {spec:.2f} ms")
     figures.note("  stock over itself", stock / again, "x")
     figures.at_least("  spec over stock", stock / spec, 1.3, "x")
 
@@ -94,6 +107,10 @@ def compiled(folder: Path, flags: tuple[str, ...], inputs: tuple[torch.Tensor, .
 
 
 if __name__ == "__main__":
+    parts = {"cases": tuned_cases, "spec": exported_spec}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    only = parser.parse_args().only
     with tempfile.TemporaryDirectory() as scratch, Figures() as all_figures:
-        tuned_cases(Path(scratch), all_figures)
-        exported_spec(Path(scratch), all_figures)
+        for part in [only] if only else parts:
+            parts[part](Path(scratch), all_figures)

@@ -31,7 +31,8 @@ def encode(entries: Sequence[Entry], plugins: Sequence[str]) -> tuple[bytes, lis
     if not spec.expressed:
         raise FarmError(
             f"a spec can express none of the {counted(len(winners), 'winner')}; "
-            "to search tiles alone, tune with --backend iree, and for convolutions --knob iree.rewrite=none"
+            "to search tiles alone, tune with --backend iree --knob iree.data_tiling=false, "
+            "and for convolutions --knob iree.rewrite=none"
         )
     log.info("%d of %s verified with iree-compile", len(spec.expressed), counted(len(winners), "winner"))
     return spec.text.encode(), spec.expressed

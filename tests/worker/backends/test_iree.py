@@ -35,6 +35,7 @@ def test_kernels_are_right_whatever_their_dtype_and_layout(command):
     ("command", "knobs"),
     [
         (GEMM, {"tile": "6x64", "block": "96x64", "unroll": 4}),
+        ("gemmbfp16 -m 50 -n 70 -k 24", {"data_tiling": True}),
         ("conv -n 1 -c 8 -H 14 -W 14 -k 32 -y 3 -x 3 -F 1", {"tile": "4x64"}),
         (f"{CONV} {NHWC} -F 4", {"rewrite": "matmul", "tile": "6x16"}),
     ],

@@ -24,7 +24,9 @@ def space(signature: Signature, target: Target) -> Space:
         has_halves = any(spec.dtype in HALVES for spec in signature.inputs())
         return {"rewrite": (NONE, DECOMPOSE, *[FLOAT32] * has_halves), "opt_level": ("O0", "O3")}
     rewrites = {"rewrite": (NONE, MATMUL, FORWARD)} if signature.motif == CONVOLUTION else {}
-    return rewrites | (TILE_KNOBS if target.kind == "cpu" else {"opt_level": ("O0", "O3")})
+    if target.kind != "cpu":
+        return rewrites | {"opt_level": ("O0", "O3")}
+    return rewrites | {"data_tiling": (False, True)} | TILE_KNOBS
 
 
 def sets_tiles(knobs: Mapping[str, Any]) -> bool:

@@ -38,6 +38,8 @@ class Iree(Pipeline):
         )
 
     def compile(self, program: Program, folder: Path) -> None:
+        if program.knobs.get("data_tiling") and sets_tiles(program.knobs):
+            raise Unsupported("with data_tiling, IREE packs the operands into tiles of its own choice")
         mlir, flags = self.source(program)
         if sets_tiles(program.knobs):
             mlir, flags = tiled(mlir, flags, program.knobs).module, (*flags, RESUME_FLAG)
@@ -45,8 +47,11 @@ class Iree(Pipeline):
 
     def source(self, program: Program) -> tuple[str, tuple[str, ...]]:
         """The MLIR and the flags to compile it with. An op that IREE lacks is replaced by its decomposition."""
-        level = program.knobs.get("opt_level")
-        flags = (*self.flags, f"--iree-opt-level={level}") if level else tuple(self.flags)
+        flags = tuple(self.flags)
+        if level := program.knobs.get("opt_level"):
+            flags += (f"--iree-opt-level={level}",)
+        if program.knobs.get("data_tiling"):
+            flags += ("--iree-opt-data-tiling",)
         lacking: set[str] = set()
         while True:
             mlir = exported(program, lacking)
