@@ -1,10 +1,12 @@
 """What the benchmarks share: running farm as a user does, and setting figures beside their targets."""
 
+import argparse
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -62,6 +64,17 @@ class Figures:
             f"{name}: {_number(value)}{unit} (target {target}{unit}: {'met' if met else 'MISSED'})",
             flush=True,
         )
+
+
+def run_parts(description: str, *parts: Callable[[Path, Figures], None]) -> None:
+    """Runs each part in a scratch folder, or the one that --only names."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--only", choices=[part.__name__ for part in parts])
+    only = parser.parse_args().only
+    with tempfile.TemporaryDirectory() as scratch, Figures() as figures:
+        for part in parts:
+            if only in (None, part.__name__):
+                part(Path(scratch), figures)
 
 
 def _number(value: float) -> str:

@@ -1,11 +1,9 @@
 """What tuning gains on IREE, measured again in runs of their own, and what a spec gains in stock `iree-compile`."""
 
-import argparse
 import json
 import random
 import statistics
 import subprocess
-import tempfile
 import time
 from pathlib import Path
 
@@ -13,7 +11,7 @@ import iree.runtime as rt
 import numpy
 import pandas
 import torch
-from harness import Figures, farm
+from harness import Figures, farm, run_parts
 from iree.compiler.extras.fx_importer import FxImporter
 from iree.compiler.tools.binaries import find_tool
 
@@ -45,7 +43,7 @@ class FeedForward(torch.nn.Module):
         return x + torch.nn.functional.gelu(hidden, approximate="tanh") @ down + down_bias
 
 
-def tuned_cases(folder: Path, figures: Figures) -> None:
+def cases(folder: Path, figures: Figures) -> None:
     (folder / "cases.txt").write_text("".join(f"{command}\n" for command, _ in CASES.values()))
     common = ("cases.txt", "--backend", "iree", *ONE_SLOT)
     seconds, report = farm("tune", *common, "--trials", 20, "--name", "search", cwd=folder)
@@ -67,7 +65,7 @@ def tuned_cases(folder: Path, figures: Figures) -> None:
     figures.note("the float32 gemm at the highest FLOP/s that this core showed", floor, " ms")
 
 
-def exported_spec(folder: Path, figures: Figures) -> None:
+def spec(folder: Path, figures: Figures) -> None:
     products = (f"gemm -m {TOKENS} -k {k} -n {n}\n" for k, n in ((WIDTH, HIDDEN), (HIDDEN, WIDTH)))
     (folder / "products.txt").write_text("".join(products))
     tiles_alone = ("--backend", "iree", "--knob", "iree.data_tiling=false", *ONE_SLOT)
@@ -91,10 +89,10 @@ def exported_spec(folder: Path, figures: Figures) -> None:
             started = time.perf_counter()
             calls[name]()
             samples[name].append(time.perf_counter() - started)
-    stock, again, spec = (1e3 * statistics.median(each) for each in samples.values())
-    print(f"a feed-forward block: stock {stock:.2f} ms, with the spec {spec:.2f} ms")
+    stock, again, tuned = (1e3 * statistics.median(each) for each in samples.values())
+    print(f"a feed-forward block: stock {stock:.2f} ms, with the spec {tuned:.2f} ms")
     figures.note("  stock over itself", stock / again, "x")
-    figures.at_least("  spec over stock", stock / spec, 1.3, "x")
+    figures.at_least("  spec over stock", stock / tuned, 1.3, "x")
 
 
 def compiled(folder: Path, flags: tuple[str, ...], inputs: tuple[torch.Tensor, ...]):
@@ -107,10 +105,4 @@ def compiled(folder: Path, flags: tuple[str, ...], inputs: tuple[torch.Tensor, .
 
 
 if __name__ == "__main__":
-    parts = {"cases": tuned_cases, "spec": exported_spec}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=parts)
-    only = parser.parse_args().only
-    with tempfile.TemporaryDirectory() as scratch, Figures() as all_figures:
-        for part in [only] if only else parts:
-            parts[part](Path(scratch), all_figures)
+    run_parts(__doc__, cases, spec)

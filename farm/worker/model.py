@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import sys
+import sysconfig
 import time
 import traceback
 from collections.abc import Mapping
@@ -66,8 +67,8 @@ def _build(cache: Cache, model: Model, folder: Path) -> dict[str, Any]:
 def _verify(cache: Cache, model: Model, folder: Path) -> dict[str, Any]:
     _check_unpacked(cache, find(cache.models, _ingredients(model.key)))
     shutil.copytree(models.unpacked_folder(cache), folder, dirs_exist_ok=True)
-    if _run(model, folder):
-        raise Miss("torch.compile had to compile: the model or its inputs have changed since it was built")
+    if cause := _run(model, folder):
+        raise Miss(cause)
     return {"cache": HIT}
 
 
@@ -89,6 +90,11 @@ def _check_unpacked(cache: Cache, entry: Entry) -> None:
 
 def _ingredients(key: str) -> dict[str, Any]:
     target, threads = target_here("auto"), torch.get_num_threads()
+    # Inductor names a C++ library by its whole command line, which holds these.
+    paths = {
+        "torch's folder": str(Path(torch.__file__).parent),
+        "Python's headers": sysconfig.get_path("include"),
+    }
     return {
         **dict.fromkeys(("implementation", "code", "backend_code")),
         "key": key,
@@ -97,12 +103,12 @@ def _ingredients(key: str) -> dict[str, Any]:
         "knobs": {},
         "target": str(target),
         "threads": threads,
-        "compiler": Inductor(target, threads).identity(),
+        "compiler": Inductor(target, threads).identity() | (paths if target.kind == "cpu" else {}),
     }
 
 
-def _run(model: Model, folder: Path) -> bool:
-    """Says whether anything had to be compiled."""
+def _run(model: Model, folder: Path) -> str | None:
+    """Says why anything had to be compiled, if it had."""
     from torch._dynamo.utils import counters
 
     def binaries() -> set[Path]:
@@ -116,7 +122,11 @@ def _run(model: Model, folder: Path) -> bool:
     }
     if not any(graphs.values()):
         raise FarmError(f"Inductor was given no graph; {model.factory} should return (model, inputs)")
-    return bool(graphs["miss"] or binaries() - before)
+    if graphs["miss"]:
+        return "torch.compile met a new graph: the model, its inputs or a setting of torch has changed"
+    return (
+        "its graphs were found, but the compiler or its flags have changed" if binaries() - before else None
+    )
 
 
 def _factory(model: Model) -> Any:

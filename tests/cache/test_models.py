@@ -33,7 +33,7 @@ if __name__ == "__main__":
     with torch.no_grad():
         torch.testing.assert_close(torch.compile(model)(x), model(x))
 """
-# Spares Inductor's trial compiles, and shows that a user's option is carried along.
+# Part of Inductor's keys, so the printed settings must carry it along.
 OPTION = {"TORCHINDUCTOR_VEC_ISA_OK": "1"}
 
 
@@ -64,7 +64,7 @@ def test_the_program_launches_no_compiler_with_the_printed_settings(folder, laun
     script = f'{settings}exec "$0" program.py'
     subprocess.run(["sh", "-c", script, sys.executable], cwd=folder, env=environment, check=True)
     assert launches.take() == []
-    assert "1 hit" in farm("cache", "verify", moved, "program.py:make", cwd=folder).stdout
+    assert "1 hit" in farm("cache", "verify", moved, "program.py:make", cwd=folder, env=launches.env).stdout
 
 
 def test_damage_is_found_without_the_model_and_pruning_takes_the_unpacked_files_too(moved, tmp_path):

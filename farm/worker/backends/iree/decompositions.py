@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._decomp import get_decompositions
+from torch.overrides import TorchFunctionMode
 
 from farm.worker.backends.iree.convolutions import AsForward, AsMatmul, rewrites
 from farm.worker.backends.iree.knobs import DECOMPOSE, FORWARD, MATMUL
@@ -33,13 +34,28 @@ def decompositions(rewrite: str | None, lacking: Collection[str]) -> dict[Any, C
     table: dict[Any, Callable[..., Any]] = {}
     if rewrite == DECOMPOSE or lacking:
         table |= torch.export.default_decompositions().materialize() | get_decompositions(_NORMS)
-    named = [getattr(aten, name.removeprefix("aten."), None) for name in lacking]
-    table |= get_decompositions([*_NEVER_LOWERED, *filter(None, named)])
+    table |= get_decompositions([*_NEVER_LOWERED, *_named(lacking)])
     if rewrite == MATMUL:
         table |= rewrites(AsMatmul())
     elif rewrite == FORWARD or "aten.convolution_backward" in lacking:
         table |= rewrites(AsForward())
     return table | {aten.as_strided.default: _as_strided, aten.squeeze.dims: _squeeze}
+
+
+class DecomposingEarly(TorchFunctionMode):
+    """Export passes over the decomposition of a composite op that also has a kernel, such as `silu_backward`."""
+
+    def __init__(self, lacking: Collection[str]) -> None:
+        super().__init__()
+        table: dict[Any, Callable[..., Any]] = get_decompositions(_named(lacking))
+        self._table = {op: function for op, function in table.items() if op._can_decompose()}
+
+    def __torch_function__(self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        return self._table.get(op, op)(*args, **(kwargs or {}))
+
+
+def _named(names: Collection[str]) -> list[Any]:
+    return [op for name in names if (op := getattr(aten, name.removeprefix("aten."), None))]
 
 
 def respell(node: torch.fx.Node) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from farm.worker.backends.iree.decompositions import decompositions, respell
+from farm.worker.backends.iree.decompositions import DecomposingEarly, decompositions, respell
 from farm.worker.backends.iree.knobs import FLOAT32
 from farm.worker.backends.iree.layouts import from_storage, stored_shape, to_storage
 from farm.worker.inputs import torch_dtype
@@ -21,9 +21,9 @@ ENTRY_POINT = "main"
 class _OnStorage(torch.nn.Module):
     """The function as IREE calls it: on packed storage, changing no input."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, lacking: Collection[str]) -> None:
         super().__init__()
-        self.program = program
+        self.program, self.lacking = program, lacking
 
     def forward(self, *storages: Tensor) -> tuple[Tensor, ...]:
         signature = self.program.signature
@@ -36,7 +36,8 @@ class _OnStorage(torch.nn.Module):
             inputs = [
                 each.float() if each.dtype in (torch.float16, torch.bfloat16) else each for each in inputs
             ]
-        outputs, specs = as_tuple(self.program.function(*inputs)), signature.outputs()
+        with DecomposingEarly(self.lacking):
+            outputs, specs = as_tuple(self.program.function(*inputs)), signature.outputs()
         if len(outputs) != len(specs):
             raise Mismatch(f"returned {len(outputs)} outputs, expected {len(specs)}")
         if widened:
@@ -65,7 +66,7 @@ def exported(program: Program, lacking: Collection[str] = ()) -> str:
     )
     try:
         with warnings.catch_warnings(action="ignore"):
-            traced = torch.export.export(_OnStorage(program), examples, strict=False)
+            traced = torch.export.export(_OnStorage(program, lacking), examples, strict=False)
             return as_mlir(traced.run_decompositions(decompositions(program.knobs.get("rewrite"), lacking)))
     except (Mismatch, Unsupported):
         raise
