@@ -1,5 +1,6 @@
 """2,000 cases, 2% of them faulty, while nodes are killed and added and the coordinator is killed three times."""
 
+import itertools
 import os
 import random
 import subprocess
@@ -32,12 +33,8 @@ EVENTS = {200: "node", 450: "coordinator", 700: "node", 950: "coordinator", 1200
 
 def planted(rng: random.Random) -> dict[str, str]:
     """Each line with its due status. Sizes set the order of running, so the faults are spread over the run."""
-    sizes = rng.sample(range(5, CASES), FAULTY)
-    faults = list(FAULTS.items())
-    lines = {
-        gemm(faults[i % len(faults)][0], 1 + m // 10 + i): faults[i % len(faults)][1]
-        for i, m in enumerate(sizes)
-    }
+    sizes = rng.sample(range(1, CASES // 10), FAULTY)
+    lines = {gemm(fault, m): FAULTS[fault] for m, fault in zip(sizes, itertools.cycle(FAULTS))}
     return lines | dict.fromkeys(healthy(CASES - len(lines)), "ok")
 
 
@@ -72,7 +69,7 @@ def main(folder: Path) -> None:
         coordinator = start()
         for rows, victim in EVENTS.items():
             while rows_so_far(run) < rows and coordinator.poll() is None:
-                time.sleep(0.3)
+                time.sleep(1)
             if coordinator.poll() is not None:
                 sys.exit(f"the run ended before {rows} rows:\n{(folder / 'log').read_text()[-3000:]}")
             print(f"killing a {victim} at {rows_so_far(run)} rows", flush=True)
@@ -87,11 +84,14 @@ def main(folder: Path) -> None:
 
     rows = pandas.read_parquet(run / "results.parquet")
     expected = pandas.Series(list(due.values()), index=range(1, CASES + 1))
+    wrong = rows[rows.status != rows.line.map(expected)]
+    for row in wrong.itertuples():
+        print(f"{row.status}, not {expected[row.line]}: {row.command}\n{row.message}")
     with Figures() as figures:
         figures.note("cases that failed", (rows.status != "ok").sum())
         figures.at_most("lost", len(expected.index.difference(rows.line)), 0)
         figures.at_most("duplicated", rows.line.duplicated().sum(), 0)
-        figures.at_most("wrongly blamed or cleared", (rows.status != rows.line.map(expected)).sum(), 0)
+        figures.at_most("wrongly blamed or cleared", len(wrong), 0)
 
 
 if __name__ == "__main__":
