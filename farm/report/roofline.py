@@ -18,6 +18,8 @@ class Roofline:
     kind: str
     bytes_per_s: float
     flops_per_s: dict[str, float]
+    raised: list[str]
+    """The dtypes whose ceiling is that of a case, which beat the probe."""
     points: list[int]
     """The costliest entries that have a roof."""
     undrawn: int
@@ -28,18 +30,21 @@ class Roofline:
 
 
 def with_roofs(table: pd.DataFrame, ceilings: Mapping[str, Any]) -> pd.DataFrame:
-    """Adds `of_roof`, the time that the ceilings allow over the time taken, and `bound`, the nearer ceiling."""
-    peaks = [
+    """Adds `of_roof`, the time that the ceilings allow over the time taken; `bound`, the nearer ceiling; and `peak`."""
+    probed = [
         ceilings.get(kind, {}).get("flops_per_s", {}).get(dtype)
         for kind, dtype in zip(table["kind"].tolist(), table["dtype"].tolist(), strict=True)
     ]
+    # The probe is brief, and a case that beat it proves that the device can do more.
+    fastest = table.groupby(["kind", "dtype"])["flops_per_s"].transform("max")
+    peak = np.maximum(fastest, np.array(probed, float))
     bandwidths = table["kind"].map({kind: each["bytes_per_s"] for kind, each in ceilings.items()})
-    compute = table["flops_per_s"] / np.array(peaks, float)
+    compute = table["flops_per_s"] / peak
     compute = compute.where(table["flops"] > 0, 0.0)  # a copy has a roof whatever its dtype
     memory = table["bytes_per_s"] / bandwidths.astype(float)
     of_roof = np.maximum(compute, memory)
     bound = pd.Series(np.where(compute > memory, "compute", "memory"), table.index).where(of_roof.notna())
-    return table.assign(of_roof=of_roof, bound=bound)
+    return table.assign(of_roof=of_roof, bound=bound, peak=peak)
 
 
 def rooflines(table: pd.DataFrame, ceilings: Mapping[str, Any]) -> list[Roofline]:
@@ -52,11 +57,13 @@ def rooflines(table: pd.DataFrame, ceilings: Mapping[str, Any]) -> list[Roofline
             continue
         below = roofed[roofed["of_roof"] < 1]
         below = below.assign(excess_us=below["total_us"] * (1 - below["of_roof"]))
+        peaks = drawn.groupby("dtype")["peak"].max().sort_values(ascending=False).to_dict()
         found.append(
             Roofline(
                 kind=kind,
                 bytes_per_s=measured["bytes_per_s"],
-                flops_per_s={dtype: measured["flops_per_s"][dtype] for dtype in drawn["dtype"].unique()},
+                flops_per_s=peaks,
+                raised=[dtype for dtype, peak in peaks.items() if peak > measured["flops_per_s"][dtype]],
                 points=drawn.index.tolist(),
                 undrawn=len(timed) - len(drawn),
                 above=int((drawn["of_roof"] > 1).sum()),

@@ -101,8 +101,8 @@ const CHARTS = {
       const roof = {
         mode: "lines",
         name: literal(dtype),
-        x: [left, peak / bandwidth, right],
-        y: [left * bandwidth, peak, peak].map((rate) => rate / 1e9),
+        x: [peak / bandwidth, right],
+        y: [peak / 1e9, peak / 1e9],
         line: { color: colourOf(at), width: 1.5 },
         hoverinfo: "skip",
       };
@@ -118,6 +118,15 @@ const CHARTS = {
       };
       return [roof, cases].map((trace) => ({ ...trace, legendgroup: dtype }));
     });
+    const slope = [left, largest(ridges)];
+    const memory = {
+      mode: "lines",
+      name: "memory",
+      x: slope,
+      y: slope.map((flopsPerByte) => (flopsPerByte * bandwidth) / 1e9),
+      line: { color: themed("muted"), width: 1.5 },
+      hoverinfo: "skip",
+    };
     const key = (backend, at) => ({
       mode: "markers",
       name: literal(backend),
@@ -127,7 +136,7 @@ const CHARTS = {
     });
     const decades = { type: "log", dtick: 1, exponentformat: "none" };
     return {
-      traces: [...traces, ...(backends.length > 1 ? backends.map(key) : [])],
+      traces: [memory, ...traces, ...(backends.length > 1 ? backends.map(key) : [])],
       layout: {
         showlegend: true,
         xaxis: { ...decades, title: { text: "FLOPs per byte" }, range: [left, right].map(Math.log10) },

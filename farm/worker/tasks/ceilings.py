@@ -27,6 +27,11 @@ Work = Callable[[int], tuple[Callable[[], Any], float]]
 """Gives a call and its FLOPs, which grow with the cube of the argument."""
 
 
+def _clock() -> float:
+    """Budgets on a CPU leave out the time that other processes took, or a busy machine would stop at tiny sizes."""
+    return time.perf_counter() if torch.cuda.is_initialized() else time.thread_time()
+
+
 def run(job: Job, context: Context) -> list[dict[str, Any]]:
     """One record, which is not a result row. A dtype that has no matrix product gets None."""
     assert job.payload is not None
@@ -67,23 +72,23 @@ def _bandwidth(device: Device, timer: Timer) -> dict[str, float]:
     kind = device.torch_device.type
     elements = min(_STREAM_BYTES[kind], device.memory_bytes() // 4) // 4
     buffer = _touched(torch.empty(elements, dtype=torch.float32, device=device.torch_device))
-    seconds = _fastest(buffer.neg_, timer, time.perf_counter() + _STREAM_SECONDS[kind])
+    seconds = _fastest(buffer.neg_, timer, _clock() + _STREAM_SECONDS[kind])
     return {"bytes_per_s": 2 * buffer.nbytes / seconds, "buffer_bytes": buffer.nbytes}
 
 
 def _touched(buffer: torch.Tensor) -> torch.Tensor:
     """As much of it as can be filled in time, and at least a third. A virtual machine maps memory slowly."""
-    deadline, filled = time.perf_counter() + _TOUCH_SECONDS, 0
+    deadline, filled = _clock() + _TOUCH_SECONDS, 0
     for chunk in buffer.chunk(12):
         filled += len(chunk.fill_(1.0))
-        if 3 * filled >= len(buffer) and time.perf_counter() > deadline:
+        if 3 * filled >= len(buffer) and _clock() > deadline:
             break
     return buffer[:filled]
 
 
 def _peak_flops(work: Work, timer: Timer, seconds: float) -> float:
     """The best rate of the work, doubled in size for as long as the time allows; 0 if it cannot run."""
-    deadline = time.perf_counter() + seconds
+    deadline = _clock() + seconds
     best, side = 0.0, _SMALLEST_SIDE
     while True:
         try:
@@ -92,8 +97,8 @@ def _peak_flops(work: Work, timer: Timer, seconds: float) -> float:
         except RuntimeError:
             return best
         # The next size takes 8 times as long, and needs at least two calls.
-        last = side >= _LARGEST_SIDE or time.perf_counter() + 24 * once > deadline
-        if last and time.perf_counter() + 2 * once < deadline:
+        last = side >= _LARGEST_SIDE or _clock() + 24 * once > deadline
+        if last and _clock() + 2 * once < deadline:
             once = min(once, _fastest(call, timer, deadline))
         best = max(best, flops / once)
         if last:
@@ -104,6 +109,6 @@ def _peak_flops(work: Work, timer: Timer, seconds: float) -> float:
 def _fastest(call: Callable[[], Any], timer: Timer, deadline: float) -> float:
     """The shortest of at least two calls: interference only ever slows one down."""
     best, calls = math.inf, 0
-    while calls < 2 or time.perf_counter() + best < deadline:
+    while calls < 2 or _clock() + best < deadline:
         best, calls = min(best, timer.time(call, 1)[0]), calls + 1
     return best
