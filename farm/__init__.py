@@ -6,7 +6,7 @@ from farm.capturing.model import capture
 from farm.capturing.result import Capture
 from farm.errors import FarmError
 from farm.progress import Progress
-from farm.regress.api import compare
+from farm.regress.api import Night, accept, compare, nightly
 from farm.regress.verdicts import CaseVerdict, Comparison
 from farm.version import __version__
 
@@ -16,10 +16,12 @@ __all__ = [
     "CaseVerdict",
     "Comparison",
     "FarmError",
+    "Night",
     "Progress",
     "Run",
     "Tuning",
     "__version__",
+    "accept",
     "apply",
     "autotune",
     "capture",
@@ -27,6 +29,7 @@ __all__ = [
     "export",
     "load",
     "load_kernel",
+    "nightly",
     "parse",
     "run",
 ]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 MEASURE = "farm.worker.tasks.measure"
+MEASURE_BESIDE_CONTROL = "farm.worker.tasks.measure_beside_control"
 COMPILE = "farm.worker.tasks.compile"
 VERIFY = "farm.worker.tasks.verify"
 
@@ -52,7 +53,9 @@ class Job:
 
         by_place = {tuple(each["place"]): each["fields"] for each in self.winners}
         place = nearest_place(by_place, target, device, threads)
-        return replace(self, winners=None, **(by_place[place] if place else {}))
+        fields = by_place[place] if place else {}
+        columns = (self.columns or {}) | fields.get("columns", {})
+        return replace(self, winners=None, **fields | {"columns": columns})
 
     def to_wire(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__slots__}

@@ -55,7 +55,9 @@ def write_run(folder, rows, *, finished=True, settings=None, **manifest):
     }
     description = {
         "plan": "run",
-        "inputs": [{"path": "list.txt", "lines": len(rows), "commands": len(rows), "skipped": 0, "rejected": 0}],
+        "inputs": [
+            {"path": "list.txt", "lines": len(rows), "commands": len(rows), "skipped": 0, "rejected": 0}
+        ],
         "rejected": [],
         "settings": asdict(settings),
         "measurement": settings.measurement(),

@@ -13,6 +13,7 @@ from farm.cli.capture import capture
 from farm.cli.compare import compare
 from farm.cli.doctor import doctor
 from farm.cli.export import export
+from farm.cli.nightly import accept, nightly
 from farm.cli.ops import ops
 from farm.cli.parse import parse
 from farm.cli.report import report
@@ -31,7 +32,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (run, parse, show, compare, report, tune, export, capture, ops, doctor):
+for command in (run, parse, show, compare, nightly, accept, report, tune, export, capture, ops, doctor):
     app.command()(command)
 app.add_typer(cache.app, name="cache")
 

@@ -65,7 +65,8 @@ def print_comparison(comparison: Comparison, form: Format, *, everything: bool =
         print_table(("changed", "base", "new"), rows, err=err)
         say(err=err)
     if comparison.settle:
-        say("To settle the undecided cases, measure each side again in its own environment:", err=err)
+        where = ", measure each side again in its own environment" * (len(comparison.settle) > 1)
+        say(f"To settle the undecided cases{where}:", err=err)
         for command in comparison.settle:
             say(f"  {command}", err=err)
         say(err=err)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from farm.cluster import actors
 from farm.cluster.actors import Call, SlotLost
 from farm.coordinator.pool import Slot
-from farm.jobs import MEASURE, Job
+from farm.jobs import MEASURE, MEASURE_BESIDE_CONTROL, Job
 from farm.store.writing import RunWriter
 
 _TASK = "farm.worker.tasks.ceilings"
@@ -19,7 +19,7 @@ class Ceilings:
 
     def __init__(self, jobs: Sequence[Job], writer: RunWriter) -> None:
         self._writer = writer
-        self._examples = {job.dtype: job for job in jobs if job.task == MEASURE}
+        self._examples = {job.dtype: job for job in jobs if job.task in (MEASURE, MEASURE_BESIDE_CONTROL)}
         self._asked: set[str] = set()
         self._pending: dict[Call, Slot] = {}
 

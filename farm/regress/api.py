@@ -1,10 +1,25 @@
 """The public functions of the gate. Each imports what it needs when called."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
-from farm.api import Path, Run
-from farm.regress.verdicts import Comparison
+from farm.api import Files, Path, Run, loaded, outcome
+from farm.errors import FarmError
+from farm.progress import ProgressCallback
+from farm.regress.verdicts import CaseVerdict, Comparison
+
+
+@dataclass(frozen=True)
+class Night:
+    run: Run
+    comparison: Comparison
+    """Each case against its baseline."""
+
+    @property
+    def ok(self) -> bool:
+        """No case fails the gate and no line was rejected."""
+        return self.comparison.ok and not self.run.rejected
 
 
 def compare(
@@ -44,3 +59,66 @@ def compare(
     if new is None or (alone and len(backends) == 2):
         return compare_backends(first, backends, settings.min_effect)
     return compare_runs(first, second, settings.min_effect, backends=backends, force=force)
+
+
+def nightly(
+    files: Files,
+    *,
+    output: Path | None = None,
+    config: Path | None = None,
+    on_progress: ProgressCallback | None = None,
+    **settings: Any,
+) -> Night:
+    """Runs the cases and judges them against their history. Settings are named as the flags of `farm nightly`.
+
+    junit.xml, summary.md and report.html go into the run's folder, and into the folder `output` too.
+    """
+    from farm import plan
+    from farm.config import resolve
+    from farm.coordinator.session import open_session
+    from farm.regress.naming import NamedCases
+    from farm.regress.nightly import check_before_measuring, run_night
+    from farm.regress.outputs import clear_outputs, write_outputs
+    from farm.store.location import open_location
+
+    resolved = resolve(config, settings)
+    copies = [] if output is None else [open_location(output)]
+    for folder in copies:
+        clear_outputs(folder)
+    with loaded(files, resolved) as (workload, plugins):
+        plan.check(workload, resolved)
+        known = NamedCases(resolved.known_failures, dialect=resolved.dialect, max_batch=resolved.max_batch)
+        check_before_measuring(resolved)
+        with open_session("nightly", workload, resolved, plugins, on_progress) as session:
+            comparison = run_night(session, workload.cases, known)
+    write_outputs(session.run, comparison, [session.run.location, *copies])
+    return Night(outcome(session.run), comparison)
+
+
+def accept(
+    night: Run | Path | None = None,
+    *,
+    cases: str | Sequence[str] = (),
+    everything: bool = False,
+    results: Path | None = None,
+    config: Path | None = None,
+) -> list[CaseVerdict]:
+    """Takes what fails the gate as the new baseline, or only `cases` (keys or commands), or `everything`.
+
+    `night` is the latest of its series, and may be left out if `results` has one series. Gives what was accepted.
+    """
+    from farm.config import resolve
+    from farm.regress import accepting
+    from farm.store.location import open_location
+    from farm.store.reading import find_run
+
+    if cases and everything:
+        raise FarmError("give --case or --all, not both")
+    root = resolve(config, {"results": results}).results
+    if night is None:
+        series = accepting.only_series(open_location(root))
+    else:
+        series = accepting.series_ending_in(
+            find_run(night.location if isinstance(night, Run) else night, root)
+        )
+    return accepting.accept(series, [cases] if isinstance(cases, str) else cases, everything=everything)

@@ -35,7 +35,7 @@ def measurements(run: StoredRun) -> pd.DataFrame:
     """The rows that measure a case as it is. Of a tuning run, those are the defaults measured by themselves."""
     if (plan := run.manifest.get("plan", "run")) not in _MEASURING_PLANS:
         raise FarmError(f"{run.location} was made by farm {plan}, and holds no times to compare")
-    rows = run.rows([*DESCRIPTION, *_TIMES, "status", "message", "stage"]).to_pandas()
+    rows = run.rows([*DESCRIPTION, *_TIMES, "status", "message", "stage", "job", "repeat"]).to_pandas()
     rows = rows[rows["stage"].isna() | rows["stage"].isin([BASELINE, RECHECK])]
     return rows[(rows["status"] != OK) | rows["median_us"].notna()]
 

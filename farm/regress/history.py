@@ -4,21 +4,26 @@ A series is a folder of numbered entries. Each holds the whole state of the gate
 acceptance and is written in one step, so a night reads only the latest and an interrupted night leaves none.
 """
 
+import contextlib
 import re
-from collections import defaultdict
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from farm.errors import FarmError
 from farm.regress.records import read_record, verdicts_header
-from farm.regress.verdicts import CaseVerdict, HistoryPoint
+from farm.regress.verdicts import VERDICTS
+from farm.store.lease import Lease
 from farm.store.location import Location, explained
 from farm.store.reading import StoredRun
 
 HISTORY_FOLDER = "nightly-history"
-
-CaseIdentity = tuple[str, str, str, str | None]
 
 _ENTRY = re.compile(r"([0-9]{6,})\.parquet")
 _READERS = 8  # an object store answers slowly, but many at once
@@ -43,6 +48,16 @@ class Series:
         """0 before the first night."""
         return max(self.numbers(), default=0)
 
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Keeps out any other night or acceptance, which would write the same entry."""
+        with explained("write to", self.location):
+            lease = Lease(self.location)
+        try:
+            yield
+        finally:
+            lease.release()
+
 
 def series_named(results: Location, name: str) -> Series:
     if "/" in name or name.startswith(".") or not name.isprintable():
@@ -59,31 +74,45 @@ def series_of(run: StoredRun, header: dict[str, Any]) -> Series:
     return series_named(run.location.parent, header["series"])
 
 
-def case_identity(case: CaseVerdict) -> CaseIdentity:
-    return case.key, case.backend, case.kind, case.implementation
+@dataclass(frozen=True)
+class History:
+    """Each matrix has a row for each case and a column for each night, oldest first."""
+
+    series: str
+    nights: list[str]
+    created: list[str]
+    """ISO 8601, in UTC."""
+    median_us: np.ndarray
+    baseline_us: np.ndarray
+    verdicts: np.ndarray
+    """Places in `VERDICTS`, and -1 on a night that did not have the case."""
 
 
-def case_history(run: StoredRun, nights: int = 90) -> dict[CaseIdentity, list[HistoryPoint]]:
-    """The latest nights up to this one, oldest first, by the `case_identity` of each of its verdicts.
-
-    It is empty for a run that is no night, or that was moved away from its history.
-    """
+def case_history(run: StoredRun, cases: pd.DataFrame, most_nights: int) -> History | None:
+    """The latest nights up to this one. None for a run that is no night, or was moved away from its history."""
     header = verdicts_header(run)
     if header is None:
-        return {}
+        return None
     series = series_of(run, header)
-    numbers = [number for number in series.numbers() if number <= header["entry"]][-nights:]
+    numbers = [number for number in series.numbers() if number <= header["entry"]][-most_nights:]
     columns = ["key", "backend", "kind", "implementation", "new_us", "base_us", "verdict"]
     with ThreadPoolExecutor(_READERS) as readers:
         entries = list(readers.map(lambda number: read_record(series.entry(number), columns), numbers))
-    points: defaultdict[tuple[Any, ...], list[HistoryPoint]] = defaultdict(list)
-    found = {}
-    for table, entry in entries:
-        if "accepted" in entry:
-            continue
-        width = len(entry["identity"])
-        for row in zip(*(table[name].to_pylist() for name in columns), strict=True):
-            points[row[:width]].append(HistoryPoint(entry["night"], entry["created"], *row[4:]))
-            if entry["night"] == header["comparison"]["new"]:
-                found[row[:4]] = points[row[:width]]
-    return found
+    entries = [(table, entry) for table, entry in entries if "accepted" not in entry]
+    if not entries or entries[-1][1]["night"] != header["comparison"]["new"]:
+        return None
+    identity = entries[-1][1]["identity"]
+    wanted = _joined(pa.Table.from_pandas(cases[identity].astype(object)), identity)
+    times, baselines, verdicts = [], [], []
+    for table, _ in entries:
+        found = table.take(pc.index_in(wanted, _joined(table, identity)))
+        times.append(found["new_us"].to_numpy())
+        baselines.append(found["base_us"].to_numpy())
+        verdicts.append(pc.index_in(found["verdict"], pa.array(VERDICTS)).fill_null(-1).to_numpy())
+    nights, created = ([entry[name] for _, entry in entries] for name in ("night", "created"))
+    return History(series.name, nights, created, *map(np.column_stack, (times, baselines, verdicts)))
+
+
+def _joined(table: pa.Table, columns: list[str]) -> pa.Array:
+    texts = (table[name].cast(pa.string()).fill_null("") for name in columns)
+    return pc.binary_join_element_wise(*texts, "\n").combine_chunks()

@@ -36,6 +36,14 @@ class Processes:
     def where(self, kept: np.ndarray) -> "Processes":
         return Processes(*(np.where(kept, matrix, np.nan) for matrix in self.matrices()))
 
+    @staticmethod
+    def joined(first: "Processes", second: "Processes") -> "Processes":
+        return Processes(*map(np.hstack, zip(first.matrices(), second.matrices(), strict=True)))
+
+    def last(self, most: int) -> "Processes":
+        later = np.cumsum(np.isfinite(self.medians)[:, ::-1], axis=1)[:, ::-1]
+        return self.where(later <= most)
+
     def calm(self) -> "Processes":
         """Without those in which the machine was slower than in the case's others."""
         return self.where(~(self.controls > least(self.controls)[:, None] + 2 * CALM))
@@ -100,10 +108,6 @@ def estimate(base: Processes, new: Processes, min_effect: float, *, looks: int =
 
 def least(matrix: np.ndarray) -> np.ndarray:
     return np.fmin.reduce(matrix, axis=1)
-
-
-def typical(matrix: np.ndarray) -> np.ndarray:
-    return _Trimmed(matrix).mean
 
 
 class _Trimmed:

@@ -104,15 +104,3 @@ class Comparison:
     def total_ratio(self) -> float | None:
         base, new = self.totals_us
         return new / base if base else None
-
-
-@dataclass(frozen=True, slots=True)
-class HistoryPoint:
-    """A case on one night."""
-
-    night: str
-    created: str
-    """ISO 8601, in UTC."""
-    median_us: float | None
-    baseline_us: float | None
-    verdict: str

@@ -1,9 +1,14 @@
 """Verdicts as people read them, in the terminal, Markdown and JUnit alike."""
 
+import shlex
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from farm.regress.verdicts import CaseVerdict, Comparison
 from farm.wording import duration
+
+if TYPE_CHECKING:
+    from farm.store.reading import StoredRun
 
 
 def ratio(value: float | None) -> str:
@@ -40,3 +45,7 @@ def variant_columns(cases: Sequence[CaseVerdict]) -> list[str]:
     columns = [name for name in ("kind", "backend") if len({getattr(case, name) for case in cases}) > 1]
     distinct = {(case.key, case.kind, case.backend) for case in cases}
     return columns + ["implementation"] * (len(distinct) < len(cases))
+
+
+def accept_command(night: "StoredRun") -> str:
+    return shlex.join(["farm", "accept", str(night.location)])

@@ -1,0 +1,88 @@
+"""Finds the series that a night continues."""
+
+import logging
+import re
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Any
+
+import pandas as pd
+
+from farm.errors import FarmError
+from farm.regress import changes
+from farm.regress.history import Series, all_series, series_named
+from farm.regress.records import read_record
+from farm.store.location import Location
+
+log = logging.getLogger("farm")
+
+_MOSTLY = 0.5
+_LONGEST_NAME = 40
+
+
+def choose_series(results: Location, manifest: Mapping[str, Any], rows: pd.DataFrame) -> Series:
+    """Of those on the same devices and timing settings, the one with the same workload; else a new one.
+
+    Lists get edited, moved and renamed. So a workload is the same if it has the same file names and
+    a case in common, or else most of its cases in common.
+    """
+    if name := manifest["settings"]["series"]:
+        series = series_named(results, name)
+        check_comparable(series, manifest)
+        return series
+    cases = set(zip(rows["key"].tolist(), rows["backend"].tolist(), strict=True))
+    existing = all_series(results)
+    likeness, passed_over = {}, []
+    for series in existing:
+        if not (number := series.latest()):
+            continue
+        table, header = read_record(series.entry(number), ["key", "backend"])
+        theirs = set(zip(table["key"].to_pylist(), table["backend"].to_pylist(), strict=True))
+        shared = len(cases & theirs) / len(cases | theirs)
+        same_files = _file_names(header["run"]) == _file_names(manifest)
+        if shared > (0 if same_files else _MOSTLY):
+            if reasons := _obstacles(header["run"], manifest):
+                passed_over.append(f"the series {series.name} is not continued, as {reasons}")
+            else:
+                likeness[series.name] = (same_files, shared)
+        elif shared or same_files:
+            passed_over.append(f"the series {series.name} is not continued, as it has few of these cases")
+    if likeness:
+        return series_named(results, max(likeness, key=likeness.__getitem__))
+    for reason in passed_over:
+        log.warning("%s", reason)
+    return series_named(results, _new_name(manifest, {series.name for series in existing}))
+
+
+def check_comparable(series: Series, manifest: Mapping[str, Any]) -> None:
+    """A manifest with no environments yet is checked for its settings alone."""
+    if number := series.latest():
+        earlier = read_record(series.entry(number), [])[1]["run"]
+        tonight = {**manifest, "environments": manifest["environments"] or earlier["environments"]}
+        if reasons := _obstacles(earlier, tonight):
+            raise FarmError(f"cannot continue the series {series.name}, as {reasons}; name another --series")
+
+
+def identity_of(manifest: Mapping[str, Any]) -> list[str]:
+    """The columns that make a case the same from night to night."""
+    return ["key", "backend", "kind"] + ["implementation"] * (manifest["settings"]["implementation"] == "all")
+
+
+def _obstacles(earlier: Mapping[str, Any], tonight: Mapping[str, Any]) -> str:
+    found = changes.obstacles(earlier, tonight)
+    if identity_of(earlier) != identity_of(tonight):
+        found.append("only one of them has --implementation all")
+    return "; ".join(found)
+
+
+def _file_names(manifest: Mapping[str, Any]) -> list[str]:
+    return sorted(PurePath(each["path"]).name for each in manifest["inputs"])
+
+
+def _new_name(manifest: Mapping[str, Any], taken: set[str]) -> str:
+    workload = "-".join(PurePath(name).stem for name in _file_names(manifest))[:_LONGEST_NAME]
+    kind, _ = min(changes.devices(manifest))
+    name = re.sub(r"\W+", "-", f"{workload} on {kind[:_LONGEST_NAME]}").strip("-").lower()
+    return next(
+        each for each in (name, *(f"{name}-{n}" for n in range(2, len(taken) + 3))) if each not in taken
+    )

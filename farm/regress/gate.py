@@ -1,0 +1,122 @@
+"""One night's rows against the ledger: what to measure again, the verdicts, and the next baseline."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from farm.regress import verdicts as v
+from farm.regress.evidence import gather, outcomes
+from farm.regress.judging import judge
+from farm.regress.ledger import AT_BASELINE, Ledger
+from farm.regress.naming import NamedCases
+from farm.regress.statistics import Processes, least
+from farm.settings import Settings
+from farm.status import MISMATCH
+
+FIRST_BASELINE = 4
+"""Processes on a case's first night."""
+FULL_BASELINE = 12
+"""Later nights add one each. Then the baseline stays put, so that slow drift adds up against it."""
+FEWEST_CONFIRMATIONS = 3
+
+
+class Look:
+    """The gate's view of a night so far. Every array has one item per case of the night or the ledger."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        rows: pd.DataFrame,
+        identity: Sequence[str],
+        settings: Settings,
+        known: NamedCases,
+    ) -> None:
+        self._most_rechecks, self._effect = settings.confirmations, np.log1p(settings.min_effect)
+        looks = settings.confirmations - FEWEST_CONFIRMATIONS + 1
+        self.judgement = judgement = judge(
+            ledger.evidence(), gather(rows, identity), identity, settings.min_effect, looks=looks
+        )
+        self._before, self._after, self._found = judgement.base_cases, judgement.new_cases, judgement.estimate
+        self._verdicts = judgement.table["verdict"].to_numpy(object)
+        self._passes, self._fails, _ = outcomes(self._after["status"])
+        self._rechecks = self._after["rechecks"].fillna(0).to_numpy()
+        self._known = known.among(judgement.table)
+
+    def wanting_more(self) -> pd.DataFrame:
+        """The cases to measure in one more process, each with `calm_us`, its control's best time so far."""
+        judgement = self.judgement
+        unproven = (self._after["failures"] == 1) & (self._after["status"] != MISMATCH)
+        failure = self._is(v.BROKEN) & unproven.to_numpy(bool) & ~self._known & ~self._was_red(v.BROKEN)
+        no_baseline = self._passes & (self._found.base_count == 0) & (judgement.new.count < FIRST_BASELINE)
+        wanted = (failure | no_baseline | self._time_in_doubt()) & (self._rechecks < self._most_rechecks)
+        calm_us = np.exp(np.fmin(least(judgement.base.controls), least(judgement.new.controls)))
+        return judgement.table.assign(calm_us=calm_us)[wanted]
+
+    def _time_in_doubt(self) -> np.ndarray:
+        unconfirmed = self._rechecks < FEWEST_CONFIRMATIONS
+        moved = np.abs(self._found.change) >= self._effect
+        undecided = self._is(v.UNDECIDED) & (moved | (self._rechecks == 0))
+        changed = self._is(v.REGRESSED, v.IMPROVED) | self._was_red(v.REGRESSED)
+        return self._passes & (undecided | (changed & unconfirmed))
+
+    def verdicts(self, night: str) -> pd.DataFrame:
+        """Unlike a comparison of two runs, these remember what was red."""
+        verdicts, notes = self._verdicts.copy(), self.judgement.table["note"].to_numpy(object).copy()
+        was_slow = self._was_red(v.REGRESSED) & self._passes
+        # It takes evidence to turn red, and evidence to turn green again.
+        still_slow = was_slow & self._is(v.UNDECIDED) & (self._found.high >= self._effect)
+        still_slow &= self._found.change - np.minimum(self._found.machine, 0) >= self._effect / 2
+        verdicts[still_slow], notes[still_slow] = v.REGRESSED, "not shown to be fixed"
+        notes[was_slow & (verdicts != v.REGRESSED)] = "no longer regressed"
+
+        recovered = self._was(v.BROKEN) & self._passes & (verdicts != v.REGRESSED)
+        verdicts[recovered], notes[recovered] = v.FIXED, "was failing"
+        notes[self._known & (verdicts == v.FIXED)] = "passes, so it can leave known_failures"
+        excused = self._known & self._is(v.BROKEN, v.MISSING) & self._after["status"].notna().to_numpy()
+        notes[excused] = ["known; " + note for note in notes[excused]]
+
+        red = np.isin(verdicts, v.AGAINST) & ~excused
+        since = self._before["since"].where(self._was_red(*v.AGAINST), night).where(red, None)
+        return self.judgement.table.assign(verdict=verdicts, note=notes, fails_gate=red, since=since)
+
+    def ledger(self, verdicts: pd.DataFrame, header: dict[str, Any]) -> Ledger:
+        judgement, found = self.judgement, self._found
+        # A lucky night must not become the standard, so a gain moves the baseline on its second night.
+        restarts = self._passes & ((found.base_count == 0) | (self._is(v.IMPROVED) & self._was(v.IMPROVED)))
+        steady = self._passes & ~verdicts["fails_gate"].to_numpy(bool) & ~self._is(v.IMPROVED)
+        calmer = steady & (found.machine < 0)
+        grows = steady & (np.abs(found.change) < self._effect) & (found.base_count < FULL_BASELINE)
+        # Rechecks were chosen for looking odd, and one night should not outweigh the others.
+        first = np.arange(judgement.new.medians.shape[1]) == 0
+        added = judgement.new.where((restarts | calmer)[:, None] | (grows[:, None] & first))
+        baseline = Processes.joined(judgement.base.where(~restarts[:, None]), added).calm()
+
+        described = {
+            f"base_{name}": self._after[name].where(
+                self._passes if name == "status" else restarts, self._before[name]
+            )
+            for name in AT_BASELINE
+        }
+        ledger = Ledger(header, verdicts.assign(**described), baseline.last(FULL_BASELINE), judgement.new)
+        return ledger.only((verdicts["status"].notna() | ledger.table["base_status"].notna()).to_numpy())
+
+    def _is(self, *verdicts: str) -> np.ndarray:
+        return np.isin(self._verdicts, verdicts)
+
+    def _was(self, *verdicts: str) -> np.ndarray:
+        return self._before["was"].isin(verdicts).to_numpy()
+
+    def _was_red(self, *verdicts: str) -> np.ndarray:
+        return self._was(*verdicts) & self._before["was_red"].eq(True).to_numpy(bool)
+
+
+def with_rescaled_controls(ledger: Ledger, look: Look) -> Ledger:
+    """For when the control's own code has changed: takes the machine to be as fast as at the baseline."""
+    shifts = least(look.judgement.new.controls) - least(look.judgement.base.controls)
+    if not np.isfinite(shifts).any():
+        return ledger
+    controls = ledger.baseline.controls + np.nanmedian(shifts)
+    return replace(ledger, baseline=replace(ledger.baseline, controls=controls))
