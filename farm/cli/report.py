@@ -8,7 +8,7 @@ from farm.cli.options import RunArgument, with_settings
 from farm.cli.terminal import say
 
 
-@with_settings("results")
+@with_settings("results", "min_effect")
 def report(
     run: RunArgument,
     output: Annotated[
@@ -28,8 +28,10 @@ def report(
     from farm.store.location import open_location
     from farm.store.reading import find_run
 
-    results = resolve(config, flags).results
-    stored = find_run(run, results)
+    settings = resolve(config, flags)
+    stored = find_run(run, settings.results)
     destination = stored.location / "report.html" if output is None else open_location(output)
-    write_report(stored, destination.address, base=base, results=results)
+    write_report(
+        stored, destination.address, base=base, min_effect=settings.min_effect, results=settings.results
+    )
     say(f"Report: {destination}", err=True)

@@ -14,7 +14,7 @@ def write_outputs(run: StoredRun, comparison: Comparison, folders: list[Location
     files = {
         JUNIT: junit(run, comparison),
         SUMMARY: summary(run, comparison).encode(errors="backslashreplace"),
-        REPORT: page(run, None),
+        REPORT: page(run, None, comparison.min_effect),
     }
     for folder in folders:
         for name, data in files.items():

@@ -6,6 +6,7 @@ import os
 from typing import TYPE_CHECKING
 
 from farm.api import Path, Run
+from farm.settings import Settings
 
 if TYPE_CHECKING:
     from farm.store.reading import StoredRun
@@ -18,6 +19,7 @@ def write_report(
     file: Path,
     *,
     base: Run | StoredRun | Path | None = None,
+    min_effect: float = Settings.min_effect,
     results: Path = "results",
 ) -> None:
     """Writes the report of a run, finished or not, to a path or URI.
@@ -28,7 +30,7 @@ def write_report(
     from farm.report.page import page
     from farm.store.location import explained, open_location
 
-    html = page(_opened(run, results), None if base is None else _opened(base, results))
+    html = page(_opened(run, results), None if base is None else _opened(base, results), min_effect)
     destination = open_location(os.fspath(file))
     with explained("write", destination):
         destination.write(html)

@@ -39,11 +39,27 @@ def entries_of(stored: pa.Table) -> Entries:
     table[_TYPICAL] = grouped[_TYPICAL].median()
     table["rows"] = grouped.size()
     table["failed_rows"] = grouped["failed"].sum()
-    table.loc[table["failed"], ["median_us", "spread"]] = np.nan
-    table["total_us"] = table["count"] * table["median_us"]
-    seconds = table["median_us"].where(table["median_us"] > 0) / 1e6
-    table["flops_per_s"], table["bytes_per_s"] = table["flops"] / seconds, table["bytes"] / seconds
-    return Entries(table, rows, stored["samples_us"].take(pa.array(order, pa.int64())))
+    table.loc[table["failed"], "spread"] = np.nan
+    samples = stored["samples_us"].take(pa.array(order, pa.int64()))
+    return Entries(with_medians(table, table["median_us"]), rows, samples)
+
+
+def with_medians(table: pd.DataFrame, medians_us: pd.Series) -> pd.DataFrame:
+    """Sets the times, and all that follows from them."""
+    medians_us = medians_us.mask(table["failed"])
+    seconds = medians_us.where(medians_us > 0) / 1e6
+    return table.assign(
+        median_us=medians_us,
+        total_us=table["count"] * medians_us,
+        flops_per_s=table["flops"] / seconds,
+        bytes_per_s=table["bytes"] / seconds,
+    )
+
+
+def entry_numbers(table: pd.DataFrame) -> dict[tuple[str, ...], int]:
+    return dict(
+        zip(zip(*(table[name].tolist() for name in IDENTITY), strict=True), table.index.tolist(), strict=True)
+    )
 
 
 def records(table: pd.DataFrame) -> list[dict]:

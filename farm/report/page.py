@@ -17,11 +17,22 @@ from farm.report.payload import encoded
 from farm.store.reading import StoredRun
 from farm.version import __version__
 
-_SCRIPTS = ("elements", "numbers", "data", "charts", "overview", "detail", "table", "start")
+_SCRIPTS = (
+    "elements",
+    "numbers",
+    "data",
+    "charts",
+    "overview",
+    "comparisons",
+    "history",
+    "detail",
+    "table",
+    "start",
+)
 
 
-def page(run: StoredRun, base: StoredRun | None) -> bytes:
-    shown, data, samples = contents(run, base)
+def page(run: StoredRun, base: StoredRun | None, min_effect: float) -> bytes:
+    shown, data, arrays = contents(run, base, min_effect)
     own = resources.files(__package__)
     parts = [(own / "scripts" / f"{name}.js").read_text("utf-8") for name in _SCRIPTS]
     script = "\n".join(['"use strict";', *parts])
@@ -35,7 +46,10 @@ def page(run: StoredRun, base: StoredRun | None) -> bytes:
             style=Markup((own / "templates" / "style.css").read_text("utf-8")),
             script=Markup(script),
             allowed_scripts=Markup(f"{_digest(script.encode())} {_digest(library)}"),
-            packed={"data": _packed(encoded(data)), "samples": _packed(samples), "library": _packed(library)},
+            packed={
+                name: _packed(each)
+                for name, each in (arrays | {"data": encoded(data), "library": library}).items()
+            },
         )
     )
     return html.encode(errors="backslashreplace")  # a file's name can hold bytes that are not UTF-8
@@ -67,6 +81,7 @@ def _templates() -> jinja2.Environment:
         "short": wording.short_command,
         "number": "{:,}".format,
         "percent": _percent,
+        "change": lambda ratio: ("\N{MINUS SIGN}" if ratio < 1 else "+") + _percent(abs(ratio - 1)),
         "quoted": lambda word: shlex.quote(str(word)),
         "knobs": lambda config: " ".join(knob_word(*knob) for knob in json.loads(config or "{}").items()),
     }

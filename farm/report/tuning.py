@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from farm.report.entries import IDENTITY, entries_of
+from farm.report.entries import entries_of, entry_numbers
 from farm.report.failures import Causes, causes_of, headline
 from farm.status import FAILURES
 from farm.tune.history import History, Row, histories
@@ -44,7 +44,7 @@ class Tuning:
         self.failed_candidates: Causes = causes_of(entries_of(_taken(stored, failed)).table, manifest)
 
     def gains(self, table: pd.DataFrame) -> list[Gains]:
-        entry = _entry_numbers(table)
+        entry = entry_numbers(table)
         found = []
         for kind in dict.fromkeys(outcome.kind for outcome in self._outcomes):
             outcomes = [each for each in self._outcomes if each.kind == kind]
@@ -65,7 +65,7 @@ class Tuning:
         """Adds `gain` to the winners, and `search`, which numbers an entry's item of `searches`."""
         search = {(each.key, each.kind): number for number, each in enumerate(self._outcomes)}
         gain = {_identity(each, each.winner): each.gain for each in self._outcomes if each.is_win}
-        identities = list(_entry_numbers(table))
+        identities = list(entry_numbers(table))
         return table.assign(
             search=[search[identity[:2]] for identity in identities],
             gain=pd.Series([gain.get(identity) for identity in identities], table.index, float),
@@ -90,10 +90,6 @@ def _standing_rows(history: History, outcome: Outcome) -> list[Row]:
 
 def _taken(stored: pa.Table, rows: list[Row]) -> pa.Table:
     return stored.take(pa.array(list(dict.fromkeys(row["number"] for row in rows)), pa.int64()))
-
-
-def _entry_numbers(table: pd.DataFrame) -> dict[tuple[str, ...], int]:
-    return dict(zip(table[IDENTITY].itertuples(index=False, name=None), table.index.tolist(), strict=True))
 
 
 def _identity(outcome: Outcome, candidate: Candidate | None) -> tuple[str, ...]:

@@ -17,6 +17,8 @@ const colourOf = (at) => PALETTE[at % PALETTE.length];
 /** Plotly reads tags and entities in every label. */
 const literal = (text) => text.replace(/[&<>%]/g, (character) => `&#${character.charCodeAt(0)};`);
 
+const clipped = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
+
 function hoverText(entry, ...lines) {
   const wrapped = shortCommand(entry).match(/.{1,70}(?=\s|$)|.{1,70}/gs).slice(0, 4);
   return [...wrapped.map((line) => literal(line.trim())), ...lines.map((line) => `<b>${literal(line)}</b>`)].join("<br>");

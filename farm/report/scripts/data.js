@@ -1,6 +1,6 @@
 // Unpacks what farm/report/payload.py wrote. An entry is a number that indexes every column.
 
-let report, columns, rows, packedSamples, firstRow, firstSample;
+let report, columns, rows, packedSamples, packedHistory, firstRow, firstSample;
 
 function unpacked(name) {
   const text = atob(byId(`packed-${name}`).textContent);
@@ -22,9 +22,9 @@ function starts(lengths) {
 }
 
 async function loadData() {
-  const [parsed, buffer] = await Promise.all([unpacked("data").json(), unpacked("samples").arrayBuffer()]);
-  report = parsed;
-  packedSamples = new Int16Array(buffer);
+  const arrays = ["samples", "history"].map((name) => unpacked(name).arrayBuffer());
+  const [parsed, samples, nights] = await Promise.all([unpacked("data").json(), ...arrays]);
+  [report, packedSamples, packedHistory] = [parsed, new Int16Array(samples), new Uint16Array(nights)];
   columns = decoded(report.columns);
   rows = decoded(report.rows);
   firstRow = starts(columns.rows);

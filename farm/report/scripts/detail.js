@@ -7,7 +7,7 @@ function showAddressedCase() {
   const entry = Number(location.hash.match(/^#case-(\d+)$/)?.[1]);
   if (!(entry < report.entries)) return dialog.close();
   dialog.querySelectorAll("[data-drawn]").forEach((chart) => Plotly.purge(chart));
-  const parts = [heading, figures, distribution, numerics, otherKernels, trials].map((part) => part(entry));
+  const parts = [heading, figures, caseHistory, distribution, numerics, otherKernels, trials].map((part) => part(entry));
   dialog.replaceChildren(element("article", {}, parts));
   if (!dialog.open) dialog.showModal();
   dialog.scrollTop = 0;
@@ -34,10 +34,11 @@ function heading(entry) {
   const close = element("button", { onclick: () => byId("detail").close() }, "Close");
   const flaky = it.failed_rows > 0 && it.failed_rows < it.rows;
   return [
-    element("h2", {}, `${it.op} ${it.direction} ${it.dtype}`, badge(it.status), close),
+    element("h2", {}, `${it.op} ${it.direction} ${it.dtype}`, badge(it.status), it.verdict ? badge(it.verdict) : null, close),
     note(`${kernelName(entry)} on ${it.kind} · ${it.file}:${it.line} · key ${it.key}`),
     shell(reproducer(entry)),
     flaky && note(`It failed in ${it.failed_rows} of ${it.rows} processes.`),
+    it.note && !it.message ? note(it.note) : null,
     it.message ? element("pre", {}, it.message) : null,
   ];
 }
@@ -46,6 +47,7 @@ function figures(entry) {
   const it = valuesOf(entry);
   const tiles = [
     [it.median_us, duration, "median"],
+    [it.ratio, change, `from ${duration(it.base_us)}${it.low == null ? "" : ` (${change(it.low)} to ${change(it.high)})`}`],
     [it.count > 1 ? it.total_us : null, duration, `for ${counted(it.count, "call")}`],
     [it.flops_per_s || null, giga, "GFLOP/s"],
     [it.bytes_per_s, giga, "GB/s"],

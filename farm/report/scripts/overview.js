@@ -61,7 +61,6 @@ const CHARTS = {
       marker: { color: colour },
     });
     const label = (entry, y) => ({ x: before(entry) / scale, y, text: times(columns.gain[entry]), xanchor: "left", showarrow: false });
-    const clipped = (text) => (text.length > 56 ? `${text.slice(0, 55)}…` : text);
     return {
       traces: [bars("tuned", after, colourOf(0)), bars("saved", (entry) => before(entry) - after(entry), "#7fd0a8")],
       layout: {
@@ -72,7 +71,7 @@ const CHARTS = {
         xaxis: { title: { text: "count × median" }, ticksuffix: ` ${unit}`, fixedrange: true },
         yaxis: {
           tickvals: range(0, winners.length),
-          ticktext: winners.map((entry) => `${literal(clipped(shortCommand(entry)))} `),
+          ticktext: winners.map((entry) => `${literal(clipped(shortCommand(entry), 56))} `),
           tickfont: { family: themed("mono") },
           autorange: "reversed",
           showgrid: false,

@@ -5,6 +5,7 @@ const FILTERS = { status: "Any status", verdict: "Any verdict", op: "Any op", di
 const SEARCHED = ["command", "key", "op", "direction", "dtype", "file", "kind", "backend", "implementation", "config", "status", "message"];
 
 const hasFailed = (entry) => columns.failed_rows[entry] > 0;
+const hasRegressed = (entry) => columns.verdict?.[entry] === "regressed";
 
 /** The samples of all processes around the median, on one scale for every row: half to double. */
 function distributionSpark(entry) {
@@ -43,6 +44,11 @@ function tableColumns() {
     columns.count.some((count) => count > 1) && number("Count", "count", whole),
     number("Median", "median_us", duration, "The median of each process's median"),
     columns.count.some((count) => count > 1) && number("Total", "total_us", duration, "Count × median"),
+    has("ratio") && {
+      ...number("Change", "ratio", change, "Against the baseline; coloured where the change is more than noise"),
+      cell: (entry) => element("span", { class: `toned ${columns.verdict[entry]}`, title: columns.verdict[entry] }, change(columns.ratio[entry])),
+    },
+    report.history && { title: "History", help: "Sorts by the change over these nights", value: drift, cell: historySpark },
     number("Gain", "gain", times, "The default's time over the winner's"),
     has("median_us") && { ...text("Samples", "spread"), help: "From half the median to double; sorts by spread", cell: distributionSpark },
     number("GFLOP/s", "flops_per_s", giga),
@@ -63,7 +69,7 @@ class CaseTable {
     this.columns = tableColumns();
     this.selects = new Map();
     this.order = range(0, report.entries);
-    this.order.sort((a, b) => hasFailed(b) - hasFailed(a) || columns.total_us[b] - columns.total_us[a]);
+    this.order.sort((a, b) => hasFailed(b) - hasFailed(a) || hasRegressed(b) - hasRegressed(a) || columns.total_us[b] - columns.total_us[a]);
     const heading = (column) =>
       element("th", { class: column.class, title: column.help }, element("button", { onclick: () => this.sortBy(column) }, column.title));
     this.headings = this.columns.map(heading);

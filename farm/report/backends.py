@@ -1,0 +1,97 @@
+"""The backends of one run, side by side on each kind of device."""
+
+from dataclasses import dataclass
+from statistics import geometric_mean
+from typing import Any
+
+import pandas as pd
+
+_COSTLIEST = 12
+_MOST_POINTS = 2000
+
+
+@dataclass(frozen=True)
+class Standing:
+    backend: str
+    timed: int
+    total_us: float
+    ratio: float
+    """The geometric mean of its time over the first backend's. This and the total cover the common cases."""
+    fastest: int
+    """Cases in which it leads every other by the minimum effect."""
+
+
+@dataclass(frozen=True)
+class SideBySide:
+    kind: str
+    cases: int
+    common: int
+    """Cases that every backend timed."""
+    best_us: float
+    """Their total with the fastest backend for each."""
+    standings: list[Standing]
+    costliest: list[dict[str, Any]]
+    """Each has `cells`, by backend: `entry`, `status`, `time`, `ratio` to the fastest, and whether it `leads`."""
+    pairs: list[list[int]]
+    """Entries of one case: the first backend's, and another's."""
+
+
+def side_by_side(table: pd.DataFrame, order: list[str], min_effect: float) -> list[SideBySide]:
+    found = (_on_kind(str(kind), rows, order, min_effect) for kind, rows in table.groupby("kind", sort=False))
+    return [each for each in found if each]
+
+
+def _on_kind(kind: str, table: pd.DataFrame, order: list[str], min_effect: float) -> SideBySide | None:
+    table = table.assign(median_us=table["median_us"].where(table["median_us"] > 0))
+    timing = set(table.loc[table["median_us"].notna(), "backend"])
+    backends = [name for name in dict.fromkeys([*order, *sorted(timing)]) if name in timing]
+    if len(backends) < 2:
+        return None
+    fastest = table.reset_index().sort_values("median_us", kind="stable").drop_duplicates(["key", "backend"])
+    times, entries = (
+        fastest.pivot(index="key", columns="backend", values=name)[backends]
+        for name in ("median_us", "entry")
+    )
+    counts = fastest.groupby("key")["count"].first()
+    common = times.dropna()
+    if common.empty:
+        return None
+    ratios = times.div(times.min(axis=1), axis=0)
+    leads = ratios.eq(1).mul(ratios.lt(1 + min_effect).sum(axis=1).eq(1) & times.count(axis=1).gt(1), axis=0)
+    by_cost = times.max(axis=1).mul(counts).dropna().sort_values(ascending=False, kind="stable").index
+
+    def line(key: str) -> dict[str, Any]:
+        cells = {}
+        for backend, entry in entries.loc[key].dropna().astype(int).items():
+            cell = {
+                "time": times.at[key, backend],
+                "ratio": ratios.at[key, backend],
+                "leads": leads.at[key, backend],
+            }
+            cells[backend] = cell | {"entry": entry, "status": table.at[entry, "status"]}
+        first = next(iter(cells.values()))["entry"]
+        return {"entry": first, "command": table.at[first, "command"], "count": counts[key], "cells": cells}
+
+    drawn = entries.where(times.notna()).loc[by_cost[:_MOST_POINTS]]
+    return SideBySide(
+        kind=kind,
+        cases=len(times),
+        common=len(common),
+        best_us=common.min(axis=1).mul(counts).sum(),
+        standings=[
+            Standing(
+                backend=name,
+                timed=int(times[name].count()),
+                total_us=common[name].mul(counts).sum(),
+                ratio=geometric_mean(common[name] / common[backends[0]]),
+                fastest=int(leads[name].sum()),
+            )
+            for name in backends
+        ],
+        costliest=[line(key) for key in by_cost[:_COSTLIEST]],
+        pairs=[
+            pair
+            for name in backends[1:]
+            for pair in drawn[[backends[0], name]].dropna().to_numpy(int).tolist()
+        ],
+    )

@@ -1,0 +1,79 @@
+"""A night's verdicts, or those against another run, set beside the report's entries."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import pandas as pd
+
+from farm.regress import wording
+from farm.regress.comparing import compare_runs
+from farm.regress.records import stored_verdicts
+from farm.regress.verdicts import ADDED, BROKEN, MISSING, REGRESSED, SAME, UNDECIDED, CaseVerdict, Comparison
+from farm.report.entries import IDENTITY, entry_numbers, with_medians
+from farm.reproducing import reproducer
+from farm.store.reading import StoredRun
+
+_MOST_LISTED = 25
+_MOST_POINTS = 3000
+_NUMBERS = ("ratio", "low", "high", "base_us", "new_us")
+
+
+@dataclass(frozen=True)
+class Changes:
+    comparison: Comparison
+    accept: str | None
+    """The command that accepts a night's verdicts; None against another run."""
+    red: dict[str, int]
+    """How many of each verdict count against the run."""
+    worst: dict[str, Any] | None
+    """The regression that costs the most time, with its `reproducer`."""
+    lost_us: float
+    listed: list[dict[str, Any]]
+    """Verdicts with their `entry`, which a missing case lacks."""
+    unlisted: int
+    points: list[int]
+
+
+def with_changes(
+    run: StoredRun, base: StoredRun | None, table: pd.DataFrame, min_effect: float
+) -> tuple[pd.DataFrame, Changes | None]:
+    """Adds `verdict`, `note`, `ratio`, `low`, `high` and `base_us`, if there is anything to compare with."""
+    comparison = stored_verdicts(run) if base is None else compare_runs(base, run, min_effect)
+    if comparison is None:
+        return table, None
+    numbers = entry_numbers(table)
+
+    def entry(case: CaseVerdict) -> int | None:
+        return numbers.get(tuple(getattr(case, name) or "" for name in IDENTITY)) if case.status else None
+
+    def described(case: CaseVerdict) -> dict[str, Any]:
+        return asdict(case) | {"entry": entry(case), "note": wording.remark(case, comparison)}
+
+    placed = {number: case for case in comparison.cases if (number := entry(case)) is not None}
+    columns = {name: [getattr(case, name) for case in placed.values()] for name in ("verdict", *_NUMBERS)}
+    columns["note"] = [wording.remark(case, comparison) for case in placed.values()]
+    table = table.join(pd.DataFrame(columns, list(placed)).astype(dict.fromkeys(_NUMBERS, float)))
+    # The page then gives a case one time, the one that it was judged by.
+    table = with_medians(table, table["new_us"].fillna(table["median_us"]))
+
+    red = [case for case in comparison.cases if case.fails_gate]
+    slower = sorted((case for case in red if case.verdict == REGRESSED), key=_lost_us, reverse=True)
+    others = [c for c in comparison.cases if not c.fails_gate and c.verdict not in (SAME, UNDECIDED, ADDED)]
+    notable = [*slower, *(case for case in red if case.verdict != REGRESSED), *others]
+    worst = described(slower[0]) if slower else None
+    compared = table[table["ratio"].notna() & (table["total_us"] > 0)]
+    drawn = compared.assign(plain=compared["verdict"].isin([SAME, UNDECIDED]), cheap=-compared["total_us"])
+    return table, Changes(
+        comparison=comparison,
+        accept=wording.accept_command(run) if base is None else None,
+        red={each: sum(case.verdict == each for case in red) for each in (REGRESSED, BROKEN, MISSING)},
+        worst=worst and worst | {"reproducer": reproducer(worst, run.manifest)},
+        lost_us=sum(map(_lost_us, slower)),
+        listed=[described(case) for case in notable[:_MOST_LISTED]],
+        unlisted=max(0, len(notable) - _MOST_LISTED),
+        points=drawn.sort_values(["plain", "cheap"]).index[:_MOST_POINTS].tolist(),
+    )
+
+
+def _lost_us(case: CaseVerdict) -> float:
+    return case.count * ((case.new_us or 0) - (case.base_us or 0))

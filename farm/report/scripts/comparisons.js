@@ -1,0 +1,76 @@
+// The charts that set one time against another: a baseline's, or another backend's.
+
+const toneOf = (verdict) =>
+  themed({ regressed: "bad", broken: "bad", missing: "bad", improved: "good", fixed: "good", undecided: "warn" }[verdict] ?? "muted");
+
+/** A logarithmic axis around 1, so that half and double are equally far. */
+function ratioAxis(title, ratios, label) {
+  const [low, high] = [Math.min(smallest(ratios), 0.93) / 1.04, Math.max(largest(ratios), 1.07) * 1.04];
+  const spans = [[1.5, [1.05, 1.1, 1.15, 1.2, 1.3]], [3, [1.1, 1.25, 1.5, 2, 2.5]], [30, [1.5, 2, 3, 5, 10, 20]], [Infinity, [3, 10, 100, 1e3, 1e4]]];
+  const [, above] = spans.find(([span]) => high / low < span);
+  const tickvals = [1, ...above, ...above.map((ratio) => (ratio < 1.4 ? 2 - ratio : 1 / ratio))];
+  const margin = (high / low) ** 0.04;
+  return { title: { text: title }, type: "log", tickvals, ticktext: tickvals.map(label), range: [low / margin, high * margin].map(Math.log10) };
+}
+
+const changeTick = (ratio) => (ratio === 1 ? "0" : ratio > 3 ? `${ratio}×` : change(ratio).replace(".0%", "%"));
+
+const band = (from, to) => ({ type: "rect", layer: "below", xref: "paper", x0: 0, x1: 1, y0: from, y1: to, fillcolor: themed("inset"), line: { width: 0 } });
+
+CHARTS.changes = () => {
+  const { points, min_effect: effect } = report.changes;
+  const describe = (entry) => hoverText(entry, `${duration(columns.base_us[entry])} to ${duration(columns.median_us[entry])}, ${change(columns.ratio[entry])}`);
+  const traces = ["same", "undecided", "fixed", "improved", "regressed"].map((verdict) => {
+    const own = points.filter((entry) => columns.verdict[entry] === verdict);
+    const moved = verdict === "regressed" || verdict === "improved";
+    const reach = (end) => own.map((entry) => Math.abs((columns[end][entry] ?? columns.ratio[entry]) - columns.ratio[entry]));
+    return {
+      mode: "markers",
+      name: verdict,
+      x: own.map((entry) => columns.total_us[entry]),
+      y: own.map((entry) => columns.ratio[entry]),
+      error_y: { visible: moved && own.length < 100, array: reach("high"), arrayminus: reach("low"), color: toneOf(verdict), thickness: 1, width: 0 },
+      customdata: own,
+      hovertext: own.map(describe),
+      hoverinfo: "text",
+      marker: marker(toneOf(verdict), moved ? { size: 9, opacity: 1 } : { size: 6, opacity: 0.55 }),
+    };
+  });
+  return {
+    traces: traces.filter((trace) => trace.x.length),
+    layout: {
+      showlegend: true,
+      shapes: [band(1 / (1 + effect), 1 + effect)],
+      xaxis: timeAxis("count × median", points.map((entry) => columns.total_us[entry])),
+      yaxis: ratioAxis("change in time", points.map((entry) => columns.ratio[entry]), changeTick),
+    },
+  };
+};
+
+CHARTS.backends = (index) => {
+  const pairs = report.backend_pairs[index];
+  const ratio = ([first, other]) => columns.median_us[other] / columns.median_us[first];
+  const firstName = columns.backend[pairs[0][0]];
+  const traces = [...new Set(pairs.map(([, other]) => columns.backend[other]))].map((backend, at) => {
+    const own = pairs.filter(([, other]) => columns.backend[other] === backend);
+    return {
+      mode: "markers",
+      name: literal(backend),
+      x: own.map(([first]) => columns.median_us[first]),
+      y: own.map(ratio),
+      customdata: own.map(([, other]) => other),
+      hovertext: own.map((pair) => hoverText(pair[1], ...pair.map((entry) => `${columns.backend[entry]}: ${duration(columns.median_us[entry])}`))),
+      hoverinfo: "text",
+      marker: marker(colourOf(at), { size: 7 }),
+    };
+  });
+  return {
+    traces,
+    layout: {
+      showlegend: true,
+      shapes: [{ ...band(1, 1), type: "line", line: { color: themed("muted"), width: 1 } }],
+      xaxis: timeAxis(literal(`median with ${firstName}`), pairs.map(([first]) => columns.median_us[first])),
+      yaxis: ratioAxis(literal(`time over ${firstName}'s`), pairs.map(ratio), (value) => `${Number(value.toPrecision(3))}×`),
+    },
+  };
+};

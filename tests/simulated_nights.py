@@ -1,0 +1,89 @@
+"""A machine with planted times, which stands in for the slots so that a night takes a fraction of a second."""
+
+import math
+import random
+from unittest import mock
+
+import farm
+from farm.coordinator.session import Session
+from farm.store.schema import encode_part
+from tests import synthetic_runs
+from tests.synthetic_runs import CEILINGS, KIND, TARGET
+
+CONTROL_US = 40.0
+
+
+def gemms(count, first=1):
+    return [f"gemm -m {m} -n 8 -k 8" for m in range(first, first + count)]
+
+
+class Machine:
+    """Cases are known by their line in `lines`, counted from 0. Change any attribute between nights."""
+
+    def __init__(self, folder, lines, *, noise=0.01, seed=0):
+        self.folder, self.results, self.file = folder, folder / "results", folder / "list.txt"
+        self.lines, self.noise = list(lines), noise
+        self.factors = {}
+        """By case: its time's factor, or a function of the repeat that gives it. Text is a status instead."""
+        self.slowness = self.control_factor = 1.0
+        self.kinds, self.software = [KIND], {"python": "3.11.0", "torch": "2.0"}
+        self.message = "planted failure\nwith details"
+        self.jobs = []
+        self._nights = 0
+        self._random = random.Random(seed)
+
+    def night(self, *, outputs=False, **settings):
+        """Without `outputs`, the files for people are not written, which takes most of the time."""
+        self.file.write_text("".join(f"{line}\n" for line in self.lines))
+        self.jobs.clear()
+        self._nights += 1
+        settings = {"results": self.results, "name": f"night-{self._nights}"} | settings
+        with mock.patch.object(Session, "execute", lambda session, jobs: self._execute(session, jobs)):
+            if outputs:
+                return farm.nightly(self.file, **settings)
+            with mock.patch("farm.regress.outputs.write_outputs"):
+                return farm.nightly(self.file, **settings)
+
+    def time_us(self, job):
+        return 1000.0
+
+    def _execute(self, session, jobs):
+        writer, each_kind = session.writer, session.settings.each_kind
+        environments = {
+            kind: {"kind": kind, "device": kind, "target": TARGET, "host": "node", **self.software}
+            for kind in self.kinds
+        }
+        writer.update(environments=environments, ceilings=CEILINGS)
+        batch, done = writer.next_batch(), set(session.run.rows(["job"])["job"].to_pylist())
+        rows = [
+            self._row(job, kind) | {"batch": batch, "job": job.id + f"@{kind}" * each_kind}
+            for number, job in enumerate(jobs)
+            for kind in (self.kinds if each_kind else [self.kinds[number % len(self.kinds)]])
+            if job.kind in (None, kind) and job.id not in done
+        ]
+        if rows:
+            writer.write_part(batch, encode_part(rows))
+
+    def _row(self, job, kind):
+        self.jobs.append(job)
+        case = job.line - 1
+        factor = self.factors.get(
+            (case, kind), self.factors.get((case, job.backend), self.factors.get(case, 1))
+        )
+        factor = factor(job.repeat) if callable(factor) else factor
+        known = job.row() | {"kind": kind, "implementation": job.implementation or "torch"}
+        if isinstance(factor, str):
+            return synthetic_runs.row(**known, status=factor, message=self.message)
+        time_us = self.time_us(job) * factor * self.slowness * math.exp(self._random.gauss(0, self.noise))
+        control_us = CONTROL_US * self.slowness * self.control_factor
+        return synthetic_runs.row(**known, time_us=time_us, control_us=control_us)
+
+
+def verdicts(night, *, besides=("same", "undecided")):
+    """By case."""
+    return {case.line - 1: case.verdict for case in night.comparison.cases if case.verdict not in besides}
+
+
+def verdict_of(night, case):
+    (found,) = (each for each in night.comparison.cases if each.line - 1 == case)
+    return found
