@@ -16,12 +16,12 @@ from pathlib import Path
 from harness import Figures, farm
 
 CASES = [
-    *(f"gemm -m {m} -n 512 -k 512" for m in range(320, 560, 10)),
-    *(f"conv -n 1 -c 64 -H {h} -W 48 -k 64 -y 3 -x 3 -p 1 -q 1 -F 1" for h in range(48, 68)),
-    *(f"softmax -n {n} -c 1024 -H 1 -W 1 -F 1" for n in range(64, 320, 16)),
-    *(f"layernorm --input {n}x768 -o 1 -m 1 -F 1" for n in range(64, 320, 16)),
-    *(f"gemm -m {m} -n 64 -k 64" for m in range(32, 256, 16)),
-    *(f"conv -n 1 -c 16 -H {h} -W 28 -k 16 -y 3 -x 3 -p 1 -q 1 -F 1" for h in range(14, 42, 2)),
+    *(f"gemm -m {m} -n 384 -k 384" for m in range(400, 560, 10)),
+    *(f"conv -n 1 -c 64 -H {h} -W 40 -k 64 -y 3 -x 3 -p 1 -q 1 -F 1" for h in range(40, 54)),
+    *(f"softmax -n {n} -c 1024 -H 1 -W 1 -F 1" for n in (1792, 1920, *range(32, 176, 8))),
+    *(f"layernorm --input {n}x768 -o 1 -m 1 -F 1" for n in range(32, 176, 8)),
+    *(f"gemm -m {m} -n 64 -k 64" for m in range(32, 320, 16)),
+    *(f"conv -n 1 -c 16 -H {h} -W 28 -k 16 -y 3 -x 3 -p 1 -q 1 -F 1" for h in range(14, 46, 2)),
 ]
 PLANTED_PER_NIGHT = {0.20: 10, 0.10: 5, 0.05: 5}
 PLUGIN = Path(__file__).resolve().with_name("gate_slowdowns.py")

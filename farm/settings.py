@@ -113,7 +113,7 @@ class Settings:
         0.05, float, "The smallest change of a time that counts.", "FRACTION", least=0.001, most=10
     )
     confirmations: int = _setting(
-        6, int, "Measure a suspect again in at most this many fresh processes.", "N", least=3, most=100
+        10, int, "Measure a suspect again in at most this many fresh processes.", "N", least=3, most=100
     )
     known_failures: tuple[str, ...] = _setting(
         (), str, "A case that may fail, by key or command; BACKEND: in front narrows it.", "CASE"

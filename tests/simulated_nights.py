@@ -14,7 +14,7 @@ CONTROL_US = 40.0
 
 
 def gemms(count, first=1):
-    return [f"gemm -m {m} -n 8 -k 8" for m in range(first, first + count)]
+    return [f"MIOpenDriver gemm -m {m} -n 8 -k 8" for m in range(first, first + count)]
 
 
 class Machine:
@@ -26,18 +26,18 @@ class Machine:
         self.factors = {}
         """By case: its time's factor, or a function of the repeat that gives it. Text is a status instead."""
         self.slowness = self.control_factor = 1.0
-        self.kinds, self.software = [KIND], {"python": "3.11.0", "torch": "2.0"}
+        self.kinds, self.software = [KIND], {"numpy": "2.0", "torch": "2.0"}
         self.message = "planted failure\nwith details"
         self.jobs = []
-        self._nights = 0
+        self.nights = 0
         self._random = random.Random(seed)
 
     def night(self, *, outputs=False, **settings):
         """Without `outputs`, the files for people are not written, which takes most of the time."""
         self.file.write_text("".join(f"{line}\n" for line in self.lines))
         self.jobs.clear()
-        self._nights += 1
-        settings = {"results": self.results, "name": f"night-{self._nights}"} | settings
+        self.nights += 1
+        settings = {"results": self.results, "name": f"night-{self.nights}"} | settings
         with mock.patch.object(Session, "execute", lambda session, jobs: self._execute(session, jobs)):
             if outputs:
                 return farm.nightly(self.file, **settings)

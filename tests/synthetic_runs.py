@@ -47,6 +47,21 @@ def row(command, time_us=None, **columns):
     return known | columns
 
 
+def tuning_rows(command, *, default_us, searched_us, confirmed_us, **columns):
+    """A search that tried one candidate, and then confirmed it."""
+    races = [
+        ("baseline", {"default": default_us}),
+        ("search", {"default": default_us, "candidate": searched_us}),
+        ("confirm", {"default": default_us, "control": default_us, "candidate": confirmed_us}),
+    ]
+    configs = {"candidate": '{"block": 32}'}
+    return [
+        row(command, time, stage=stage, race=race, role=role, config=configs.get(role, "{}"), **columns)
+        for race, (stage, times) in enumerate(races)
+        for role, time in times.items()
+    ]
+
+
 def write_run(folder, rows, *, finished=True, settings=None, **manifest):
     settings = Settings(**settings or {})
     environments = {

@@ -12,15 +12,17 @@ from farm.regress.evidence import gather, outcomes
 from farm.regress.judging import judge
 from farm.regress.ledger import AT_BASELINE, Ledger
 from farm.regress.naming import NamedCases
-from farm.regress.statistics import Processes, least
+from farm.regress.statistics import CALM, FEWEST_TO_TRIM, Processes, least
 from farm.settings import Settings
 from farm.status import MISMATCH
 
-FIRST_BASELINE = 4
+FIRST_BASELINE = FEWEST_TO_TRIM
 """Processes on a case's first night."""
 FULL_BASELINE = 12
 """Later nights add one each. Then the baseline stays put, so that slow drift adds up against it."""
 FEWEST_CONFIRMATIONS = 3
+
+_PROMISING_SCORE = 2  # below this, further processes would seldom prove a change
 
 
 class Look:
@@ -35,9 +37,8 @@ class Look:
         known: NamedCases,
     ) -> None:
         self._most_rechecks, self._effect = settings.confirmations, np.log1p(settings.min_effect)
-        looks = settings.confirmations - FEWEST_CONFIRMATIONS + 1
         self.judgement = judgement = judge(
-            ledger.evidence(), gather(rows, identity), identity, settings.min_effect, looks=looks
+            ledger.evidence(), gather(rows, identity), identity, settings.min_effect
         )
         self._before, self._after, self._found = judgement.base_cases, judgement.new_cases, judgement.estimate
         self._verdicts = judgement.table["verdict"].to_numpy(object)
@@ -56,19 +57,23 @@ class Look:
         return judgement.table.assign(calm_us=calm_us)[wanted]
 
     def _time_in_doubt(self) -> np.ndarray:
-        unconfirmed = self._rechecks < FEWEST_CONFIRMATIONS
-        moved = np.abs(self._found.change) >= self._effect
-        undecided = self._is(v.UNDECIDED) & (moved | (self._rechecks == 0))
+        found, unconfirmed = self._found, self._rechecks < FEWEST_CONFIRMATIONS
+        moved = np.abs(found.own) >= self._effect
+        suspect = moved & ((found.new_count < FEWEST_TO_TRIM) | (found.score >= _PROMISING_SCORE))
+        undecided = self._is(v.UNDECIDED) & (suspect | (self._rechecks == 0))
         changed = self._is(v.REGRESSED, v.IMPROVED) | self._was_red(v.REGRESSED)
-        return self._passes & (undecided | (changed & unconfirmed))
+        return self._passes & (undecided | (changed & unconfirmed) | self._is_still_slow())
+
+    def _is_still_slow(self) -> np.ndarray:
+        """It takes evidence to turn red, and evidence to turn green again."""
+        unproven = self._is(v.UNDECIDED) & (self._found.own >= self._effect / 2)
+        return self._was_red(v.REGRESSED) & unproven
 
     def verdicts(self, night: str) -> pd.DataFrame:
         """Unlike a comparison of two runs, these remember what was red."""
         verdicts, notes = self._verdicts.copy(), self.judgement.table["note"].to_numpy(object).copy()
         was_slow = self._was_red(v.REGRESSED) & self._passes
-        # It takes evidence to turn red, and evidence to turn green again.
-        still_slow = was_slow & self._is(v.UNDECIDED) & (self._found.high >= self._effect)
-        still_slow &= self._found.change - np.minimum(self._found.machine, 0) >= self._effect / 2
+        still_slow = self._is_still_slow()
         verdicts[still_slow], notes[still_slow] = v.REGRESSED, "not shown to be fixed"
         notes[was_slow & (verdicts != v.REGRESSED)] = "no longer regressed"
 
@@ -87,8 +92,8 @@ class Look:
         # A lucky night must not become the standard, so a gain moves the baseline on its second night.
         restarts = self._passes & ((found.base_count == 0) | (self._is(v.IMPROVED) & self._was(v.IMPROVED)))
         steady = self._passes & ~verdicts["fails_gate"].to_numpy(bool) & ~self._is(v.IMPROVED)
-        calmer = steady & (found.machine < 0)
-        grows = steady & (np.abs(found.change) < self._effect) & (found.base_count < FULL_BASELINE)
+        calmer = steady & (found.machine < -2 * CALM)
+        grows = steady & (np.abs(found.own) < self._effect) & (found.base_count < FULL_BASELINE)
         # Rechecks were chosen for looking odd, and one night should not outweigh the others.
         first = np.arange(judgement.new.medians.shape[1]) == 0
         added = judgement.new.where((restarts | calmer)[:, None] | (grows[:, None] & first))

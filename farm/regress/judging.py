@@ -8,7 +8,7 @@ import pandas as pd
 
 from farm.regress import verdicts as v
 from farm.regress.evidence import DESCRIPTION, Evidence, outcomes
-from farm.regress.statistics import Estimate, Processes, estimate
+from farm.regress.statistics import CALM, Estimate, Processes, estimate
 
 COLUMNS = [each.name for each in fields(v.CaseVerdict)]
 
@@ -26,15 +26,13 @@ class Judgement:
     estimate: Estimate
 
 
-def judge(
-    base: Evidence, new: Evidence, identity: Sequence[str], min_effect: float, *, looks: int = 1
-) -> Judgement:
+def judge(base: Evidence, new: Evidence, identity: Sequence[str], min_effect: float) -> Judgement:
     in_base, in_new = _aligned(base.cases, new.cases, list(identity))
     before, after = (
         side.cases.reindex(rows).reset_index(drop=True) for side, rows in ((base, in_base), (new, in_new))
     )
     old, now = base.processes.take(in_base), new.processes.take(in_new)
-    found = estimate(old, now, min_effect, looks=looks)
+    found = estimate(old, now, min_effect)
     passed, failed, _ = outcomes(before["status"])
     passes, fails, _ = outcomes(after["status"])
     verdicts = np.select(
@@ -85,10 +83,10 @@ def _notes(before: pd.DataFrame, after: pd.DataFrame, verdicts: np.ndarray, foun
         old, now = (side[name].fillna("").to_numpy(object) for side in (before, after))
         moved = passed & passes & (old != now)
         notes[moved] = [f"{name} was {each}" for each in old[moved]]
-    unexplained = (verdicts == v.UNDECIDED) & (found.machine != 0)
-    notes[unexplained] = [
+    unsteady = np.isin(verdicts, [v.UNDECIDED, v.SAME]) & (np.abs(found.machine) > CALM)
+    notes[unsteady] = [
         f"the machine ran {np.exp(abs(each)):.2f}x {'slower' if each > 0 else 'faster'}"
-        for each in found.machine[unexplained]
+        for each in found.machine[unsteady]
     ]
     notes[passes & (after["failures"] > 0).to_numpy()] = "failed once, and passed when run again"
     notes[failed & passes] = [f"was {each}" for each in before["status"][failed & passes]]

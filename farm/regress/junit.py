@@ -59,5 +59,5 @@ def _headline(case: CaseVerdict, comparison: Comparison) -> str:
         f"{wording.ratio(case.ratio)} ({wording.interval(case)}), "
         f"from {duration(case.base_us)} to {duration(case.new_us)}"
     )
-    details = "; ".join(filter(None, [case.ratio and times, wording.remark(case, comparison)]))
+    details = "; ".join(filter(None, [times if case.ratio else None, wording.remark(case, comparison)]))
     return f"{case.verdict}: {details}"

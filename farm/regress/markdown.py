@@ -36,7 +36,9 @@ def summary(run: StoredRun, comparison: Comparison) -> str:
         rows = ([_cell(f"{each['file']}:{each['line']}"), _cell(each["cause"])] for each in rejected)
         blocks.append(_table(["Rejected line", "Why"], rows))
     if comparison.changes:
-        rows = (map(_cell, (each.name, each.base, each.new)) for each in comparison.changes[:_MOST_ROWS])
+        rows = (
+            [_cell(each.name), _cell(each.base), _cell(each.new)] for each in comparison.changes[:_MOST_ROWS]
+        )
         blocks.append(_table(["Changed since the last night", "Was", "Is"], rows))
     if others:
         title = f"{counted(len(others), 'other case')} of note"

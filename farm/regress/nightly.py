@@ -23,6 +23,7 @@ from farm.regress.ledger import Ledger, empty_ledger, read_ledger, write_ledger
 from farm.regress.naming import NamedCases
 from farm.regress.records import VERDICTS_FILE, write_verdicts
 from farm.regress.settling import command_of, repeats_needed
+from farm.regress.statistics import CALM
 from farm.regress.verdicts import Comparison
 from farm.settings import Settings
 from farm.store.location import explained, open_location
@@ -33,7 +34,7 @@ from farm.workloads import Case
 
 log = logging.getLogger("farm")
 
-_PATIENCE = 4  # a recheck waits this many times --max-time for the machine to calm down
+_PATIENCE = 2  # a recheck waits this many times --max-time for the machine to calm down
 _REMEMBERED = ("settings", "environments", "plugins", "inputs")
 
 
@@ -82,9 +83,9 @@ def run_night(session: Session, cases: Sequence[Case], known: NamedCases) -> Com
 
 
 def _control_version(manifest: Mapping[str, Any]) -> set[str]:
-    """A CPU's control is Python's own code, and a GPU's is torch's."""
+    """A CPU's control is numpy's code, and a GPU's is torch's."""
     return {
-        str(each.get("python" if each["target"].startswith("cpu") else "torch"))
+        str(each.get("numpy" if each["target"].startswith("cpu") else "torch"))
         for each in manifest["environments"].values()
     }
 
@@ -145,7 +146,7 @@ def _notes(run: StoredRun, series: Series, number: int, look: Look) -> list[str]
         notes.append(f"This is the first night of the series {series.name}, and sets its baseline.")
     found = look.judgement.estimate
     machine = found.machine[np.isfinite(found.change)]
-    if len(machine) and (slowdown := np.median(machine)) > 0:
+    if len(machine) and (slowdown := np.median(machine)) > CALM:
         notes.append(
             f"The machine ran {np.exp(slowdown):.2f}x slower than at the baseline, which can hide a regression. "
             f"If that is for good: farm accept {shlex.quote(str(run.location))} --all"

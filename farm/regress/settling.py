@@ -25,7 +25,7 @@ def repeats_needed(judgement: Judgement, min_effect: float) -> int | None:
     found = judgement.estimate
     have = np.minimum(found.base_count, found.new_count)[undecided]
     effect = math.log1p(min_effect)
-    distance = np.maximum(np.abs(found.change[undecided]) / 2, effect)
+    distance = np.maximum(np.abs(found.own[undecided]) / 2, effect)
     needed = have * (_ERRORS_PER_EFFECT * found.error[undecided] / distance) ** 2
     wanted = min(np.quantile(np.nan_to_num(needed), 0.75), _MOST_REPEATS)
     return max(_FEWEST_REPEATS, math.ceil(wanted), int(have.max()) + 2)

@@ -11,8 +11,13 @@ FALSE_ALARM_RATE = 0.05
 """For a whole comparison, however many cases it has."""
 CALM = np.log(1.12)
 """Controls this close mean that the machine ran at one speed."""
+FEWEST_TO_TRIM = 5
+"""From this many processes on, one wild process is ignored."""
 
-_SENSITIVITY = 1.25  # the most that a case was seen to slow down, in logs, per slowdown of the control
+# Until its processes say otherwise, a case slows down as much as the control does, give or take this.
+_SENSITIVITY_DEVIATION = 0.4
+_USUAL_DEVIATION = 0.03
+_FITTING_ROUNDS = 3
 _BORROWED_DEGREES = 4  # the weight of the other cases' noise in each case's own
 _LEAST_DEVIATION = 0.002  # a coarse timer can give equal medians
 
@@ -59,12 +64,16 @@ class Estimate:
 
     base: np.ndarray
     new: np.ndarray
+    own: np.ndarray
+    """The change, less what the machine's speed explains."""
     low: np.ndarray
     high: np.ndarray
+    """The 95% interval of that, widened to hold the measured change."""
     error: np.ndarray
-    """The standard error of the change."""
+    score: np.ndarray
+    """By how many standard errors it is beyond half the minimum effect."""
     machine: np.ndarray
-    """How much slower the control ran on the new side; 0 if it did not, or there is none."""
+    """How much slower the control ran on the new side; 0 if there is none."""
     base_count: np.ndarray
     new_count: np.ndarray
     verdicts: np.ndarray
@@ -74,36 +83,70 @@ class Estimate:
         return self.new - self.base
 
 
-def estimate(base: Processes, new: Processes, min_effect: float, *, looks: int = 1) -> Estimate:
-    """`looks` is how often the same cases may be judged as processes are added, each a chance to err."""
+def estimate(base: Processes, new: Processes, min_effect: float) -> Estimate:
     base, new = base.calm(), new.calm()
-    old, now = _Trimmed(base.medians), _Trimmed(new.medians)
-    change, effect = now.mean - old.mean, np.log1p(min_effect)
-    variance, degrees = _noise(old, now)
+    base_time, new_time = _Trimmed(base.medians).mean, _Trimmed(new.medians).mean
+    measured, effect = new_time - base_time, np.log1p(min_effect)
     machine = _Trimmed(new.controls).mean - _Trimmed(base.controls).mean
+    controlled, machine = np.isfinite(machine), np.nan_to_num(machine)
+
+    sensitivity, its_variance = _sensitivity(base, new, controlled)
+    old, now = (_Trimmed(_without_machine(side, sensitivity)) for side in (base, new))
+    own = now.mean - old.mean
+    variance, degrees = _noise(old, now)
+    error = np.sqrt(variance * (old.weight + now.weight) + its_variance * machine**2)
     # Only a control can vouch for a lone process.
-    enough = (np.minimum(base.count, new.count) >= 2) | np.isfinite(machine)
-    error = np.where(enough, np.sqrt(variance * (old.weight + now.weight)), np.nan)
-
-    machine = np.where(np.abs(machine) > CALM, machine, 0.0)
-    lowest = change - _SENSITIVITY * np.maximum(machine, 0)
-    highest = change - _SENSITIVITY * np.minimum(machine, 0)
+    error = np.where((np.minimum(base.count, new.count) >= 2) | controlled, error, np.nan)
     margin = stdtrit(degrees, 0.975) * error
-    low, high = lowest - margin, highest + margin
 
-    level = FALSE_ALARM_RATE / (looks * max(1, np.isfinite(change).sum()))
+    level = FALSE_ALARM_RATE / max(1, np.isfinite(own).sum())
+    score = (np.abs(own) - effect / 2) / error
+    proven = stdtr(degrees, -score) < level
     # Without a control, a slow spell shows only in that it spares the quickest samples.
-    floor = np.where(np.isfinite(least(new.controls) - least(base.controls)), change, np.nan)
-    floor = np.where(np.isnan(floor), least(new.minimums) - least(base.minimums), floor)
-    slower = (lowest >= effect) & (stdtr(degrees, (effect / 2 - lowest) / error) < level)
-    faster = (highest <= -effect) & (stdtr(degrees, (effect / 2 + highest) / error) < level)
-    same = (np.abs(change) < effect) & (low > -2 * effect) & (high < 2 * effect)
-    verdicts = np.select(
-        [slower & ~(floor < effect / 2), faster & ~(floor > -effect / 2), same],
-        [REGRESSED, IMPROVED, SAME],
-        UNDECIDED,
-    ).astype(object)
-    return Estimate(old.mean, now.mean, low, high, error, machine, base.count, new.count, verdicts)
+    floor = np.where(controlled, own, least(new.minimums) - least(base.minimums))
+    slower = proven & (np.minimum(own, measured) >= effect) & ~(floor < effect / 2)
+    faster = proven & (np.maximum(own, measured) <= -effect) & ~(floor > -effect / 2)
+    same = (np.abs(own) < effect) & (np.abs(own) + margin < 2 * effect)
+    return Estimate(
+        base=base_time,
+        new=new_time,
+        own=own,
+        low=np.minimum(own - margin, measured),
+        high=np.maximum(own + margin, measured),
+        error=error,
+        score=score,
+        machine=machine,
+        base_count=base.count,
+        new_count=new.count,
+        verdicts=np.select([slower, faster, same], [REGRESSED, IMPROVED, SAME], UNDECIDED).astype(object),
+    )
+
+
+def _without_machine(side: Processes, sensitivity: np.ndarray) -> np.ndarray:
+    return side.medians - sensitivity[:, None] * np.nan_to_num(side.controls)
+
+
+def _sensitivity(base: Processes, new: Processes, controlled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How much each case slows down per slowdown of the control, and the variance of that estimate.
+
+    It is a Bayesian line fit within each side, so that a change between the sides cannot tilt it.
+    """
+    controls, times = (
+        np.hstack([_centred(getattr(side, name)) for side in (base, new)]) for name in ("controls", "medians")
+    )
+    degrees = np.maximum(base.count + new.count - 2, 0)
+    slope = np.ones(len(times))
+    for _ in range(_FITTING_ROUNDS):
+        squares = ((times - slope[:, None] * controls) ** 2).sum(axis=1)
+        noise = (squares + _USUAL_DEVIATION**2) / (degrees + 1)
+        variance = 1 / ((controls**2).sum(axis=1) / noise + _SENSITIVITY_DEVIATION**-2)
+        slope = variance * ((controls * times).sum(axis=1) / noise + _SENSITIVITY_DEVIATION**-2)
+    return np.where(controlled, np.maximum(slope, 0), 0), variance
+
+
+def _centred(matrix: np.ndarray) -> np.ndarray:
+    mean = np.nansum(matrix, axis=1) / np.maximum(np.isfinite(matrix).sum(axis=1), 1)
+    return np.nan_to_num(matrix - mean[:, None])
 
 
 def least(matrix: np.ndarray) -> np.ndarray:
@@ -116,7 +159,7 @@ class _Trimmed:
     def __init__(self, matrix: np.ndarray) -> None:
         ordered = np.sort(matrix, axis=1)  # NaN goes last
         count = np.isfinite(matrix).sum(axis=1)
-        cut = count // 5
+        cut = count // FEWEST_TO_TRIM
         rows, columns = np.arange(len(matrix)), np.arange(matrix.shape[1])
         inside = (columns >= cut[:, None]) & (columns < (count - cut)[:, None])
         kept = np.where(count > 0, count - 2 * cut, np.nan)

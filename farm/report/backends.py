@@ -15,8 +15,8 @@ class Standing:
     backend: str
     timed: int
     total_us: float
-    ratio: float
-    """The geometric mean of its time over the first backend's. This and the total cover the common cases."""
+    speed_up: float
+    """Over the first backend, as a geometric mean. This and the total cover the common cases."""
     fastest: int
     """Cases in which it leads every other by the minimum effect."""
 
@@ -44,7 +44,7 @@ def side_by_side(table: pd.DataFrame, order: list[str], min_effect: float) -> li
 def _on_kind(kind: str, table: pd.DataFrame, order: list[str], min_effect: float) -> SideBySide | None:
     table = table.assign(median_us=table["median_us"].where(table["median_us"] > 0))
     timing = set(table.loc[table["median_us"].notna(), "backend"])
-    backends = [name for name in dict.fromkeys([*order, *sorted(timing)]) if name in timing]
+    backends = [name for name in dict.fromkeys(["eager", *order, *sorted(timing)]) if name in timing]
     if len(backends) < 2:
         return None
     fastest = table.reset_index().sort_values("median_us", kind="stable").drop_duplicates(["key", "backend"])
@@ -60,6 +60,8 @@ def _on_kind(kind: str, table: pd.DataFrame, order: list[str], min_effect: float
     leads = ratios.eq(1).mul(ratios.lt(1 + min_effect).sum(axis=1).eq(1) & times.count(axis=1).gt(1), axis=0)
     by_cost = times.max(axis=1).mul(counts).dropna().sort_values(ascending=False, kind="stable").index
 
+    statuses, commands = table["status"].to_dict(), table["command"].to_dict()
+
     def line(key: str) -> dict[str, Any]:
         cells = {}
         for backend, entry in entries.loc[key].dropna().astype(int).items():
@@ -68,9 +70,9 @@ def _on_kind(kind: str, table: pd.DataFrame, order: list[str], min_effect: float
                 "ratio": ratios.at[key, backend],
                 "leads": leads.at[key, backend],
             }
-            cells[backend] = cell | {"entry": entry, "status": table.at[entry, "status"]}
+            cells[backend] = cell | {"entry": entry, "status": statuses[entry]}
         first = next(iter(cells.values()))["entry"]
-        return {"entry": first, "command": table.at[first, "command"], "count": counts[key], "cells": cells}
+        return {"entry": first, "command": commands[first], "count": counts[key], "cells": cells}
 
     drawn = entries.where(times.notna()).loc[by_cost[:_MOST_POINTS]]
     return SideBySide(
@@ -83,7 +85,7 @@ def _on_kind(kind: str, table: pd.DataFrame, order: list[str], min_effect: float
                 backend=name,
                 timed=int(times[name].count()),
                 total_us=common[name].mul(counts).sum(),
-                ratio=geometric_mean(common[name] / common[backends[0]]),
+                speed_up=geometric_mean(common[backends[0]] / common[name]),
                 fastest=int(leads[name].sum()),
             )
             for name in backends

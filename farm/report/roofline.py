@@ -57,7 +57,8 @@ def rooflines(table: pd.DataFrame, ceilings: Mapping[str, Any]) -> list[Roofline
             continue
         below = roofed[roofed["of_roof"] < 1]
         below = below.assign(excess_us=below["total_us"] * (1 - below["of_roof"]))
-        peaks = drawn.groupby("dtype")["peak"].max().sort_values(ascending=False).to_dict()
+        highest = drawn.groupby("dtype")["peak"].max().sort_values(ascending=False)
+        peaks = {str(dtype): peak for dtype, peak in highest.items()}
         found.append(
             Roofline(
                 kind=kind,

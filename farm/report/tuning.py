@@ -36,7 +36,8 @@ class Tuning:
     def __init__(self, stored: pa.Table, manifest: Mapping[str, Any]) -> None:
         numbered = [row | {"number": number} for number, row in enumerate(stored.to_pylist())]
         self._histories = list(histories(numbered).values())
-        self._outcomes = [outcome_of(history, manifest["environments"]) for history in self._histories]
+        environments, processes = manifest["environments"], manifest["settings"]["repeats"]
+        self._outcomes = [outcome_of(history, environments, processes) for history in self._histories]
         pairs = zip(self._histories, self._outcomes, strict=True)
         self.rows = _taken(stored, [row for pair in pairs for row in _standing_rows(*pair)])
         """Of each default and each winner. The search's own rows are partly luck, so they are left out."""
@@ -67,7 +68,7 @@ class Tuning:
         gain = {_identity(each, each.winner): each.gain for each in self._outcomes if each.is_win}
         identities = list(entry_numbers(table))
         return table.assign(
-            search=[search[identity[:2]] for identity in identities],
+            search=[search[key, kind] for key, kind, *_ in identities],
             gain=pd.Series([gain.get(identity) for identity in identities], table.index, float),
         )
 

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import numpy
 import torch
 
 from farm.settings import Settings
@@ -17,9 +18,9 @@ from farm.worker.devices.base import Device, Timer
 from farm.worker.sampling import StoppingRule
 from farm.worker.timing import Sampler, garbage_collection_paused
 
-# A busy sibling thread slows the control about 2x, and a calm core varies it by a few percent.
+# A busy sibling thread slows the control 1.3x to 2x, and a calm core varies it by a few percent.
 _CALM = 1.2
-_CPU_ADDITIONS = 3000
+_CPU_MATRIX_SIZE, _CPU_PRODUCTS = 60, 4
 _GPU_MATRIX_SIZE = 1024
 _SCHEDULER_STATISTICS = "/proc/thread-self/schedstat"
 
@@ -32,8 +33,12 @@ class Control:
         self._quickest_us = math.inf
         self._scheduler: int | None = None
         if device.torch_device.type == "cpu":
-            # It touches next to no memory, so the case's caches stay warm.
-            self._work: Callable[[], Any] = lambda: sum(range(_CPU_ADDITIONS))
+            # Vector arithmetic slows down as kernels do, and numpy's does not change with torch.
+            # This size stays on one thread, and leaves the case's caches warm.
+            block, product = numpy.ones((2, _CPU_MATRIX_SIZE, _CPU_MATRIX_SIZE), numpy.float32)
+            self._work: Callable[[], Any] = lambda: [
+                numpy.dot(block, block, product) for _ in range(_CPU_PRODUCTS)
+            ]
             if os.path.exists(_SCHEDULER_STATISTICS):
                 self._scheduler = os.open(_SCHEDULER_STATISTICS, os.O_RDONLY)
         else:

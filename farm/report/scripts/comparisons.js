@@ -49,7 +49,7 @@ CHARTS.changes = () => {
 
 CHARTS.backends = (index) => {
   const pairs = report.backend_pairs[index];
-  const ratio = ([first, other]) => columns.median_us[other] / columns.median_us[first];
+  const ratio = ([first, other]) => columns.median_us[first] / columns.median_us[other];
   const firstName = columns.backend[pairs[0][0]];
   const traces = [...new Set(pairs.map(([, other]) => columns.backend[other]))].map((backend, at) => {
     const own = pairs.filter(([, other]) => columns.backend[other] === backend);
@@ -70,7 +70,7 @@ CHARTS.backends = (index) => {
       showlegend: true,
       shapes: [{ ...band(1, 1), type: "line", line: { color: themed("muted"), width: 1 } }],
       xaxis: timeAxis(literal(`median with ${firstName}`), pairs.map(([first]) => columns.median_us[first])),
-      yaxis: ratioAxis(literal(`time over ${firstName}'s`), pairs.map(ratio), (value) => `${Number(value.toPrecision(3))}×`),
+      yaxis: ratioAxis(literal(`speed-up over ${firstName}`), pairs.map(ratio), (value) => `${Number(value.toPrecision(value < 1 ? 2 : 3))}×`),
     },
   };
 };
