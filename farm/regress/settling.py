@@ -11,6 +11,7 @@ from farm.regress.judging import Judgement
 from farm.regress.verdicts import UNDECIDED
 from farm.settings import SETTINGS, flag
 from farm.store.reading import StoredRun
+from farm.workloads.files import STANDARD_INPUT, display_name
 
 _FEWEST_REPEATS, _MOST_REPEATS = 5, 50
 _ERRORS_PER_EFFECT = 3
@@ -44,7 +45,12 @@ def command_of(verb: str, manifest: Mapping[str, Any], *more: str) -> str:
     """The run's own files and settings, as far as `farm VERB` takes them."""
     from farm.cli.options import JUDGING, RUNNING
 
-    words = ["farm", verb, *(each["path"] for each in manifest["inputs"])]
+    paths = (each["path"] for each in manifest["inputs"])
+    words = [
+        "farm",
+        verb,
+        *(STANDARD_INPUT if path == display_name(STANDARD_INPUT) else path for path in paths),
+    ]
     for name in (*RUNNING, *(JUDGING if verb == "nightly" else ())):
         default = SETTINGS[name].default
         value = manifest["settings"].get(name, default)

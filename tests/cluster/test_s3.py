@@ -3,11 +3,13 @@
 import pytest
 from moto.server import ThreadedMotoServer
 
+from farm import accept
 from farm.errors import FarmError
 from farm.store.location import open_location
 from farm.store.writing import RunWriter
 from tests.command_line import QUICK, farm, json_lines
 from tests.faults import healthy, write_list
+from tests.simulated_nights import Machine, gemms, verdicts
 
 
 @pytest.fixture(scope="module")
@@ -46,3 +48,15 @@ def test_a_missing_bucket_is_explained(bucket, tmp_path):
     listed = write_list(tmp_path, healthy(1))
     errors = farm("run", listed, "--results", bucket("runs", "absent"), cwd=tmp_path, expect=2).stderr
     assert "cannot write to s3://absent/runs" in errors and "hunter2" not in errors
+
+
+def test_the_gate_keeps_its_history_in_a_bucket(bucket, tmp_path):
+    machine = Machine(tmp_path, gemms(3))
+    machine.results = bucket("nights")
+    machine.night()
+    machine.factors[1] = 2
+    assert verdicts(machine.night(outputs=True, output=tmp_path / "ci")) == {1: "regressed"}
+    assert 'id="history"' in (tmp_path / "ci/report.html").read_text()
+    assert not any(b"hunter2" in file.read_bytes() for file in (tmp_path / "ci").iterdir())
+    assert len(accept(results=machine.results)) == 1
+    assert machine.night().ok

@@ -37,7 +37,8 @@ function timeAxis(title, values) {
 async function draw(node, figure) {
   await loadPlotly();
   const { traces, layout } = figure();
-  const axis = { gridcolor: themed("line"), linecolor: themed("line"), zeroline: false, automargin: true };
+  const axis = { gridcolor: themed("line"), linecolor: themed("line"), zeroline: false, automargin: true, ticklabelstandoff: 5 };
+  const styled = (own = {}) => ({ ...axis, ...own, title: { ...own.title, standoff: 10 } });
   if (layout.height) node.style.height = `${layout.height}px`;
   await Plotly.newPlot(
     node,
@@ -46,13 +47,13 @@ async function draw(node, figure) {
       font: { family: themed("sans"), size: 12, color: themed("muted") },
       paper_bgcolor: "transparent",
       plot_bgcolor: "transparent",
-      margin: { t: 16, r: 20, b: 52, l: 64 },
+      margin: { t: 16, r: 20, b: 60, l: 76 },
       legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", traceorder: "normal" },
       hovermode: "closest",
       hoverlabel: { bgcolor: themed("card"), bordercolor: themed("line"), font: { color: themed("text") }, align: "left" },
       ...layout,
-      xaxis: { ...axis, ...layout.xaxis },
-      yaxis: { ...axis, ...layout.yaxis },
+      xaxis: styled(layout.xaxis),
+      yaxis: styled(layout.yaxis),
     },
     { responsive: true, displayModeBar: false },
   );

@@ -51,7 +51,7 @@ CHARTS.history = () => {
   const traces = [all, ...lines];
   const beside = innerWidth > 900 && { legend: { x: 1.01, y: 1, font: { family: themed("mono"), size: 11 } } };
   const ratios = traces.flatMap((trace) => trace.y).filter(Boolean);
-  return { traces, layout: { height: beside ? 300 : 420, margin: { t: 16, r: 20, b: 36, l: 64 }, ...beside, xaxis: nightAxis(), yaxis: ratioAxis("change in time", ratios, changeTick) } };
+  return { traces, layout: { height: beside ? 300 : 420, margin: { t: 16, r: 20, b: 36, l: 76 }, ...beside, xaxis: nightAxis(), yaxis: ratioAxis("change in time", ratios, changeTick) } };
 };
 
 function caseHistory(entry) {
@@ -82,7 +82,7 @@ function caseHistory(entry) {
   const annotations = x
     .filter((at) => failing(nights[at]))
     .map((at) => ({ x: at, y: 0, yref: "paper", text: "✕", hovertext: literal(`${nightLabel(at)}: no time`), font: { color: toneOf(nights[at].verdict) }, showarrow: false }));
-  const layout = { height: 230, margin: { t: 30, r: 20, b: 32, l: 20 }, annotations, xaxis: nightAxis(), yaxis: { ticksuffix: ` ${unit}`, fixedrange: true } };
+  const layout = { height: 230, margin: { t: 30, r: 20, b: 32, l: 72 }, annotations, xaxis: nightAxis(), yaxis: { ticksuffix: ` ${unit}`, fixedrange: true } };
   return [element("h3", {}, "History"), chartCard(() => ({ traces: [medians, baseline], layout }))];
 }
 
