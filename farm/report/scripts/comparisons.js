@@ -68,7 +68,7 @@ CHARTS.backends = (index) => {
     traces,
     layout: {
       showlegend: true,
-      shapes: [{ ...band(1, 1), type: "line", line: { color: themed("muted"), width: 1 } }],
+      shapes: [{ ...band(1, 1), type: "line", layer: "above", line: { color: themed("muted"), width: 1 } }],
       xaxis: timeAxis(literal(`median with ${firstName}`), pairs.map(([first]) => columns.median_us[first])),
       yaxis: ratioAxis(literal(`speed-up over ${firstName}`), pairs.map(ratio), (value) => `${Number(value.toPrecision(value < 1 ? 2 : 3))}×`),
     },
