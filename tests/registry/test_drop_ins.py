@@ -39,6 +39,7 @@ LINES = [
     "conv -n 2 -c 6 -H 5 -W 4 -k 8 -y 1 -x 1 -b 1 -F 0",
     "convfp16 -n 2 -c 6 -H 5 -W 4 -k 8 -y 1 -x 1 -u 2 -v 2 -b 1 -I NHWC -f NHWC -O NHWC -F 0",
     "conv -n 2 -c 6 -H 5 -W 4 -k 8 -y 1 -x 1 -I NHWC -f NHWC -O NHWC -F 0",
+    "conv -n 2 -c 5 -H 9 -W 11 -k 7 -y 3 -x 3 -p 2 -q 1 -b 1 -I NHWC -f NHWC -O NHWC -F 1",
     "convfp16 -n 1 -c 6 -H 5 -W 4 -k 8 -y 3 -x 3 -p 1 -F 1",
     """aten::linear "[[2, 3, 8], [5, 8], [5]]" "['float', 'float', 'float']" """
     """ "[[24, 8, 1], [8, 1], [1]]" "['', '', '']" """,
@@ -63,7 +64,7 @@ def _built(case, target=CPU):
         try:
             yield config, select(case, target, "drop_in", config)[1]
         except Unsupported as refusal:
-            assert "no knob moved" in str(refusal) or "oneDNN has no" in str(refusal)
+            assert any(each in str(refusal) for each in ("no knob moved", "oneDNN has no", "NNPACK needs"))
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.command()[:70])
@@ -85,7 +86,8 @@ def test_the_cases_reach_every_value_that_a_cpu_has():
         (case.op[:6], *item) for case in CASES for config, _ in _built(case) for item in config.items()
     }
     assert {each[2] for each in reached if each[0] == "conv"} >= {
-        *("onednn", "native", "gemm", "channels_last", "channels_first", True)
+        *["nnpack"] * torch._nnpack_available(),
+        *("onednn", "native", "gemm", "channels_last", "channels_first", True),
     }
     assert {each[2] for each in reached if each[0] == "aten::"} >= {
         *("onednn", "math", "channels_last", "channels_first", True)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from registry.errors import Unsupported
 from registry.implementations import Space, implementation
 from registry.ops import _drop_in as shared
 from registry.ops._drop_in import AUTO, CHANNELS_FIRST, CHANNELS_LAST, GIVEN
@@ -17,7 +18,7 @@ from registry.tensors import logical_layout
 if TYPE_CHECKING:
     from torch import Tensor
 
-ONEDNN, NATIVE, SEARCH, GEMM = "onednn", "native", "search", "gemm"
+ONEDNN, NNPACK, NATIVE, SEARCH, GEMM = "onednn", "nnpack", "native", "search", "gemm"
 
 
 def _laid_out(conv: Conv, layout: str) -> Conv:
@@ -38,7 +39,9 @@ def _narrow(conv: Conv, target: Target) -> Space | None:
     elif not is_forward:
         kernels += [NATIVE]
     elif not conv.transposed and rank > 1:
-        kernels += [ONEDNN, *[NATIVE] * (conv.dilation == (1, 1) and conv.groups == 1)]
+        is_plain = conv.dilation == (1, 1) and conv.groups == 1
+        is_winograds = is_plain and (conv.filter, conv.stride) == ((3, 3), (1, 1)) and max(conv.padding) < 3
+        kernels += [ONEDNN, *[NATIVE] * is_plain, *[NNPACK] * is_winograds]
     others = [each for each in (CHANNELS_LAST, CHANNELS_FIRST) if rank > 1 and _laid_out(conv, each) != conv]
     return shared.unless_empty(
         {"kernel": kernels, "layout": (GIVEN, *others), "upcast": shared.upcasts(conv.dtype, target)}
@@ -50,7 +53,7 @@ def _narrow(conv: Conv, target: Target) -> Space | None:
     name=shared.NAME,
     level=shared.LEVEL,
     space={
-        "kernel": (AUTO, ONEDNN, NATIVE, SEARCH, GEMM),
+        "kernel": (AUTO, ONEDNN, NNPACK, NATIVE, SEARCH, GEMM),
         "layout": shared.LAYOUTS,
         "upcast": shared.UPCASTS,
     },
@@ -77,6 +80,14 @@ def _forward(conv: Conv, target: Target, kernel: str) -> Callable[..., Tensor]:
         return lambda x, w, bias=None: torch.mkldnn_convolution(
             x, w, bias, padding, stride, dilation, conv.groups
         )
+    if kernel == NNPACK:
+        if (
+            conv != _laid_out(conv, CHANNELS_FIRST)
+            or conv.dtype != "float32"
+            or not torch._nnpack_available()
+        ):
+            raise Unsupported("NNPACK needs float32, channels first, and a build of torch that has it")
+        return lambda x, w, bias=None: torch._nnpack_spatial_convolution(x, w, bias, padding, stride)
     if kernel == NATIVE and target.kind == "cpu":
         unfolding = torch._C._nn.thnn_conv2d  # type: ignore[attr-defined]
         return lambda x, w, bias=None: unfolding(x, w, conv.filter, bias, stride, padding)
