@@ -96,7 +96,7 @@ def autotune(
     from farm import plan
     from farm.config import resolve
     from farm.coordinator.session import open_session
-    from farm.tune.budget import Budget
+    from farm.tune.budget import Budget, within_budget
     from farm.tune.outcomes import outcomes
     from farm.tune.progress import SearchProgress
     from farm.tune.search import Search
@@ -105,7 +105,7 @@ def autotune(
     resolved = replace(
         resolve(config, settings, repeats=_CONFIRMING_PROCESSES), each_kind=True, tuning_db=None
     )
-    budget = Budget(resolved)
+    budget = Budget(resolved := within_budget(resolved))
     progress = SearchProgress(on_progress, budget)
     with loaded(files, resolved) as (workload, plugins):
         plan.check(workload, resolved)

@@ -36,8 +36,15 @@ def print_tuning_report(run: StoredRun, *, err: bool = False) -> None:
 
 def _print_kind(kind: str, found: Sequence[Outcome], err: bool) -> None:
     say(f"{kind} ({found[0].target}, {counted(found[0].threads, 'thread')})", err=err, bold=True)
-    ordered = sorted(found, key=lambda each: (-each.saved_us, -each.count * (each.default_us or 0.0)))
-    print_table((*_NUMBERS, "winner", "command"), map(_cells, ordered), right=_NUMBERS, err=err)
+    searched = [each for each in found if each.verdict != UNTRIED]
+    ordered = sorted(searched, key=lambda each: (-each.saved_us, -each.count * (each.default_us or 0.0)))
+    if ordered:
+        print_table((*_NUMBERS, "winner", "command"), map(_cells, ordered), right=_NUMBERS, err=err)
+    if others := [each.count * (each.default_us or 0.0) for each in found if each.verdict == UNTRIED]:
+        say(
+            f"No candidate was tried for {counted(len(others), 'case')}: {duration(sum(others))} per pass",
+            err=err,
+        )
     before = sum(each.count * (each.default_us or 0.0) for each in found)
     if saved := sum(each.saved_us for each in found):
         change = f"{duration(before)} -> {duration(before - saved)}"

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from farm.settings import Settings
 from farm.tune.history import History
@@ -13,25 +14,41 @@ from farm.tune.trials import CONFIRM, SEARCH, Candidate
 _COMPILE_SECONDS = 1.5
 _PROCESS_SECONDS = 3.0
 _CALLS_TO_CHECK = 6
+_ADMITTING_SECONDS = 0.1
 _LEAST_WAVES = 4  # so that what one wave reveals can steer the next
 _LEAST_WAVE_SECONDS = 2.0
+_LEAST_COMPILING_PATIENCE_SECONDS = 60.0  # Inductor's first kernel can take half of this
+
+
+def within_budget(settings: Settings) -> Settings:
+    """A compiler that hangs must not outlast the budget many times over."""
+    patience = max((settings.budget or math.inf) / 2, _LEAST_COMPILING_PATIENCE_SECONDS)
+    return replace(settings, build_timeout=min(settings.build_timeout, patience))
 
 
 class Budget:
     def __init__(self, settings: Settings, clock: Callable[[], float] = time.monotonic) -> None:
-        self._settings, self._clock = settings, clock
+        self._settings, self.clock = settings, clock
         self._end = clock() + (settings.budget or math.inf)
         self._scale = 1.0
         self.slots = 1
 
     @property
     def left(self) -> float:
-        return self._end - self._clock()
+        return self._end - self.clock()
 
     def for_searching(self, confirming_seconds: float) -> float:
         """What is left once the confirmations, which cost this much on one slot, are provided for."""
         each_process = _PROCESS_SECONDS + confirming_seconds / self.slots
         return self.left - self._settings.repeats * each_process * bool(confirming_seconds)
+
+    def share(self, stage: str, entrants: int, seconds: float, waves: int) -> float:
+        """How much of their usual time so many entrants can have, in each of `waves` waves within `seconds`."""
+        longest = waves * entrants * Rules.of(stage, self._settings).seconds_each / self.slots
+        spare = seconds - waves * (
+            _PROCESS_SECONDS * (stage == CONFIRM) + entrants * _ADMITTING_SECONDS / self.slots
+        )
+        return min(1.0, max(spare, 0.0) / longest) if longest else 1.0
 
     def wave_seconds(self, available: float) -> float:
         """The work to hand out at once, summed over the slots."""

@@ -10,6 +10,7 @@ from farm.worker.sampling import median_interval
 LEAST_GAIN = 1.01
 """A win's whole interval lies above this."""
 
+_CLEAR_GAIN = 1.05
 _SHORTEST_US = 1e-3  # a device's timer can read zero
 
 Samples = Sequence[float]
@@ -38,6 +39,10 @@ def log_ratios(first: Samples, second: Samples) -> list[float]:
     return [
         math.log(max(a, _SHORTEST_US) / max(b, _SHORTEST_US)) for a, b in zip(first, second, strict=False)
     ]
+
+
+def is_clearly_slower(first: Samples, second: Samples) -> bool:
+    return median_interval(log_ratios(first, second))[0] > math.log(_CLEAR_GAIN)
 
 
 def typical(samples: Samples) -> float:

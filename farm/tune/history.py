@@ -4,11 +4,11 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
-from statistics import fmean, median
+from statistics import median
 from typing import Any
 
 from farm.status import FAILURES, OK
-from farm.tune.gain import LEAST_GAIN, Gain, confirmed_gain, log_ratios, typical
+from farm.tune.gain import LEAST_GAIN, Gain, confirmed_gain, is_clearly_slower, log_ratios, typical
 from farm.tune.trials import (
     BASELINE,
     CANDIDATE,
@@ -72,15 +72,13 @@ class History:
     def times(self) -> dict[Candidate, float]:
         """Microseconds of whatever still passes, on one scale although the races ran at different moments.
 
-        The entrants that a race shares with earlier ones tell how fast the device was during it.
+        The oldest entrant that a race shares with earlier ones tells how fast the device was during it.
         """
         logs: dict[Candidate, float] = {}
         weights: defaultdict[Candidate, int] = defaultdict(int)
         for race in self.races(SEARCH, FINAL):
             measured = _log_times(race)
-            shared = [each for each in measured if each in logs]
-            drifts = [measured[each][0] - logs[each] for each in shared]
-            drift = fmean(drifts, [min(measured[each][1], weights[each]) for each in shared]) if shared else 0
+            drift = next((measured[each][0] - logs[each] for each in logs if each in measured), 0.0)
             for each, (log_time, samples) in measured.items():
                 weights[each] += samples
                 before = logs.get(each, 0.0)
@@ -107,6 +105,20 @@ class History:
     def best(self) -> Candidate | None:
         """The fastest so far, which may be the default."""
         return min(self.times, key=self.times.__getitem__, default=None)
+
+    @property
+    def pacer(self) -> Candidate | None:
+        """Runs in every search race, to tie their times together, until one clearly beats it.
+
+        The best so far will not do: it owes part of its time to luck, which would flatter each later race more.
+        """
+        pacer = self.default
+        for race in self.races(SEARCH):
+            timed = {Candidate.in_row(row): row["samples_us"] for row in race if row["status"] == OK}
+            leader = min(filter(self.times.__contains__, timed), key=self.times.__getitem__, default=pacer)
+            if pacer not in timed or (leader in timed and is_clearly_slower(timed[pacer], timed[leader])):
+                pacer = leader
+        return pacer if pacer in self.times else self.best
 
     def passes(self, candidate: Candidate) -> bool:
         if candidate == self.default:

@@ -1,65 +1,80 @@
-"""Asks Optuna where to look next in a large space. It keeps no state: each call starts from the rows."""
+"""Bayesian optimisation: where to look next in a large space. It keeps no state, as each call has the rows.
 
-import math
+The model is a Gaussian process in which each knob mostly has an effect of its own, so one trial says something
+about every config that shares a value with it. That matters when a search gets 16 trials.
+"""
+
+import heapq
 import random
-import warnings
-from collections.abc import Collection, Mapping
-from typing import Any
+import sys
+from collections.abc import Collection, Mapping, Sequence
 
-import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
+import numpy as np
+from scipy.special import ndtr
 
 from farm.tune.space import Family, Point, is_ordered
 
-_RANDOM_TRIALS = 6
-_MOST_STEPS = 200
+_INTERACTION = 0.3  # the variance that knobs have together, where those of single knobs sum to 1
+_NOISE = 0.01
+_REACH = 2.0  # in steps of a size, over which times stay alike
+_MOST_MODELLED = 300
+_POOL = 500
+_LEADERS = 3
 
 
 def suggest(
     family: Family, times: Mapping[Point, float | None], taken: Collection[Point], wanted: int, seed: int
 ) -> list[Point]:
     """New points. `times` holds None for a point that failed; `taken` are chosen, but not yet measured."""
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
-        sampler = optuna.samplers.TPESampler(
-            seed=seed, n_startup_trials=_RANDOM_TRIALS, multivariate=True, constant_liar=True
-        )
-    study = optuna.create_study(sampler=sampler)
-    orders = {name: _order(values) for name, values in family.knobs.items()}
-    space = {name: _distribution(values) for name, values in family.knobs.items()}
-    worst = max((time for time in times.values() if time), default=1.0)
-    for point, time in times.items():
-        ranks = {name: order.index(index) for (name, order), index in zip(orders.items(), point, strict=True)}
-        value = math.log(time or 2 * worst)
-        study.add_trial(optuna.trial.create_trial(params=ranks, distributions=space, value=value))
-
-    walker, seen, chosen = random.Random(seed), {*times, *taken}, []
-    for _ in range(min(wanted, family.size - len(seen))):
-        ranks = study.ask(space).params
-        point = _new_point_near(
-            tuple(order[ranks[name]] for name, order in orders.items()), family, seen, walker
-        )
-        seen.add(point)
-        chosen.append(point)
-    return chosen
+    draw, worst = random.Random(seed), max(filter(None, times.values()), default=1.0)
+    scores = {point: time or worst for point, time in times.items()}
+    fastest = heapq.nsmallest(_MOST_MODELLED, scores, key=scores.__getitem__)
+    # So many distinct draws include every point of a space that is small or nearly used up.
+    indices = draw.sample(
+        range(min(family.size, sys.maxsize)), min(family.size, _POOL + len(times) + len(taken))
+    )
+    near = [point for leader in fastest[:_LEADERS] for point in family.neighbours(leader)]
+    offered = dict.fromkeys([*draw.sample(near, min(len(near), _POOL)), *map(family.point_numbered, indices)])
+    pool = [point for point in offered if point not in times and point not in taken][: 2 * _POOL]
+    if not fastest or len(pool) <= wanted:
+        return pool[:wanted]
+    draw.shuffle(pool)  # where the model sees no difference, the order of a knob's values must not decide
+    return _most_promising(family, {point: scores[point] for point in fastest}, pool, wanted)
 
 
-def _order(values: tuple[Any, ...]) -> list[int]:
-    """A knob lists its default first, but the optimiser must see sizes in order."""
-    indices = range(len(values))
-    return sorted(indices, key=values.__getitem__) if is_ordered(values) else list(indices)
+def _most_promising(
+    family: Family, times: Mapping[Point, float], pool: Sequence[Point], wanted: int
+) -> list[Point]:
+    """By expected improvement. Each choice counts as measured at its prediction, so that the next is unlike it."""
+    points, known = np.array([*times, *pool]), len(times)
+    logs = np.log(list(times.values()))
+    # How slow the slow ones are is of no interest, and would drown the differences among the fast.
+    logs = np.log1p(4 * (logs - logs.min()))
+    values = (logs - logs.mean()) / (logs.std() or 1.0)
+    covariance = _covariance(family, points)
+    gains = np.linalg.solve(covariance[:known, :known] + _NOISE * np.eye(known), covariance[:known, known:])
+    means = values @ gains
+    spread = covariance[known:, known:] - covariance[known:, :known] @ gains
+    best, chosen = values.min(), list[int]()
+    for _ in range(min(wanted, len(pool))):
+        deviations = np.sqrt(np.maximum(spread.diagonal(), 1e-9))
+        z = (best - means) / deviations
+        improvement = deviations * (z * ndtr(z) + np.exp(-z * z / 2) / np.sqrt(2 * np.pi))
+        improvement[chosen] = -np.inf
+        chosen.append(pick := int(improvement.argmax()))
+        best = min(best, means[pick])
+        spread = spread - np.outer(spread[pick], spread[pick]) / (spread[pick, pick] + _NOISE)
+    return [pool[index] for index in chosen]
 
 
-def _distribution(values: tuple[Any, ...]) -> BaseDistribution:
-    count = len(values)
-    return IntDistribution(0, count - 1) if is_ordered(values) else CategoricalDistribution(range(count))
-
-
-def _new_point_near(point: Point, family: Family, seen: Collection[Point], walker: random.Random) -> Point:
-    """In a discrete space the optimiser often names a point again."""
-    for _ in range(_MOST_STEPS):
-        if point not in seen:
-            return point
-        neighbours = list(family.neighbours(point))
-        point = walker.choice([each for each in neighbours if each not in seen] or neighbours)
-    return next(each for each in family.points() if each not in seen)
+def _covariance(family: Family, points: np.ndarray) -> np.ndarray:
+    alike = []
+    for axis, values in enumerate(family.knobs.values()):
+        if len(values) == 1:
+            continue
+        if is_ordered(values):
+            ranks = np.argsort(np.argsort(values))[points[:, axis]] / max(_REACH, len(values) / 4)
+            alike.append(np.exp(-(np.subtract.outer(ranks, ranks) ** 2) / 2))
+        else:
+            alike.append(np.equal.outer(points[:, axis], points[:, axis]).astype(float))
+    return 1 + np.mean(alike, axis=0) + _INTERACTION * np.prod([(1 + 2 * each) / 3 for each in alike], axis=0)

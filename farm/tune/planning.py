@@ -31,10 +31,11 @@ class Race:
 
 
 def search_race(history: History, newcomers: Sequence[Candidate]) -> Race | None:
-    """Against the best so far, which ties this race's times to the others'."""
+    """Against the pacer, and the best so far, whose luck is thereby tested."""
     if not newcomers:
         return None
-    return Race(SEARCH, _entries(history, [history.best or history.default]), tuple(newcomers))
+    seated = dict.fromkeys(each or history.default for each in (history.pacer, history.best))
+    return Race(SEARCH, _entries(history, list(seated)), tuple(newcomers))
 
 
 def final_race(history: History) -> Race | None:

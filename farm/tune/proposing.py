@@ -15,6 +15,7 @@ SMALL_SPACE = 32
 _MOST_DEFAULT_TRIALS = 96
 _WHOLE_RACE = 16
 _GUIDED_RACE = 6  # the optimiser learns between races, so they are short
+_MOST_METHODS = 6  # of a knob, for each to be tried before the optimiser is asked
 _MOST_DECLINED_PER_TRIAL = 8
 
 Seeds = Callable[[], Sequence[Candidate]]
@@ -70,7 +71,7 @@ class Proposer:
             if family.size > SMALL_SPACE and family not in self._open_families:
                 continue
             for axis, values in enumerate(family.knobs.values()):
-                if not is_ordered(values) and len(values) <= _GUIDED_RACE:
+                if not is_ordered(values) and len(values) <= _MOST_METHODS:
                     yield from (family.candidate(p) for p in family.neighbours(family.origin) if p[axis])
 
     def _adopted(self, seeds: Sequence[Candidate]) -> Iterator[Candidate]:

@@ -34,14 +34,15 @@ class Rules:
     drops_losers: bool
 
     @classmethod
-    def of(cls, stage: str, settings: Settings) -> "Rules":
+    def of(cls, stage: str, settings: Settings, share: float = 1.0) -> "Rules":
+        """`share` is the part of its usual time that a budget leaves the race."""
         steady, patience = _EFFORT[stage]
         confirming = stage == CONFIRM
         return cls(
             least_rounds=max(settings.min_samples, _LEAST_CONFIRMING_ROUNDS * confirming),
             steady_rounds=steady,
             most_rounds=settings.max_samples,
-            seconds_each=patience * settings.max_time,
+            seconds_each=share * patience * settings.max_time,
             precision=settings.precision / (1 if stage == SEARCH else 2),
             drops_losers=not confirming,
         )

@@ -1,9 +1,9 @@
 """Drives a tuning run: measures the defaults, then hands the engine one wave of races after another."""
 
 import math
-import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,6 +14,7 @@ from farm.jobs import Job
 from farm.knobs import config_from_words
 from farm.plan import call_seconds, case_job, estimated_seconds
 from farm.tune.budget import Budget
+from farm.tune.compiling import compiled_ahead
 from farm.tune.history import COLUMNS, History, histories
 from farm.tune.planning import Race, confirming_race, final_race, search_race
 from farm.tune.progress import SearchProgress
@@ -73,10 +74,15 @@ class Search:
             pass
         cut_short = sum(bool(each.proposer.left) for each in self._live()) * math.isfinite(self._budget.left)
         self._session.writer.update(cut_short=cut_short)
-        self._race_all(final_race)
+        if (available := self._available(with_finals=False)) > 0:
+            self._race_all(final_race, available, 1)
+        repeats = self._settings.repeats
         while True:
             self._generation += 1
-            if not self._race_all(lambda history: confirming_race(history, self._settings.repeats)):
+            waves = max(1, 1 + repeats - self._generation)
+            if not self._race_all(
+                lambda history: confirming_race(history, repeats), self._budget.left, waves
+            ):
                 break
         self._progress.finish()
 
@@ -101,29 +107,41 @@ class Search:
         self._execute(jobs, len(jobs))
         return True
 
-    def _available(self) -> float:
-        promising = (each.history for each in self._live() if each.history.challenger)
-        return self._budget.for_searching(sum(map(self._budget.confirming_seconds, promising)))
+    def _available(self, *, with_finals: bool = True) -> float:
+        """The seconds that are not yet spoken for by the races that must follow a search."""
+        budget, live = self._budget, [each.history for each in self._live()]
+        if math.isinf(budget.left):
+            return math.inf
+        unsettled = (each for each in live if confirming_race(each, self._settings.repeats))
+        finals = (
+            budget.race_seconds(race, each) for each in live if with_finals and (race := final_race(each))
+        )
+        return (
+            budget.for_searching(sum(map(budget.confirming_seconds, unsettled))) - sum(finals) / budget.slots
+        )
 
     def _search_once(self) -> bool:
         available = self._available()
         if available <= 0:
             return False
         jobs: list[Job] = []
-        trials, room = 0, self._budget.wave_seconds(available)
+        trials, room = {}, self._budget.wave_seconds(available)
         for subject, race in self._search_races():
             if room <= 0 and len(jobs) >= self._budget.slots:
                 break
             race = self._within(race, subject.history, available)
-            jobs.append(self._job(subject, race, available))
+            jobs.append(self._job(subject, race, seconds=available))
             room -= jobs[-1].cost + self._budget.confirming_seconds(subject.history)
-            trials += len(race.newcomers)
+            trials[jobs[-1].id, subject.kind] = len(race.newcomers)
         if not jobs:
             return False
-        started = time.monotonic()
-        self._execute(jobs, trials)
+        started = self._budget.clock()
+        targets = {each.kind: each.history.baseline["target"] for each in self._subjects.values()}
+        with closing(compiled_ahead(self._session.pools, jobs, self._budget.slots, targets)) as groups:
+            for group in groups:
+                self._execute(group, sum(trials[job.id, job.kind or ""] for job in group))
         costs = [job.cost for job in jobs]
-        self._budget.observe(max(*costs, sum(costs) / self._budget.slots), time.monotonic() - started)
+        self._budget.observe(max(*costs, sum(costs) / self._budget.slots), self._budget.clock() - started)
         return True
 
     def _search_races(self) -> Iterator[tuple[_Subject, Race]]:
@@ -142,18 +160,21 @@ class Search:
             race = replace(race, newcomers=race.newcomers[:-1])
         return race
 
-    def _race_all(self, plan: Callable[[History], Race | None]) -> bool:
-        jobs = [self._job(each, race, math.inf) for each in self._live() if (race := plan(each.history))]
-        if jobs:
-            self._execute(jobs, 0)
-        return bool(jobs)
+    def _race_all(self, plan: Callable[[History], Race | None], seconds: float, waves: int) -> bool:
+        """Where time is short they take fewer samples, which widens intervals and may cost a win."""
+        races = [(each, race) for each in self._live() if (race := plan(each.history))]
+        if races:
+            entrants = sum(len(race.entries) for _, race in races)
+            share = self._budget.share(races[0][1].stage, entrants, seconds, waves)
+            self._execute([self._job(each, race, share=share) for each, race in races], 0)
+        return bool(races)
 
     def _live(self) -> list[_Subject]:
         return [each for each in self._subjects.values() if not each.history.race_fault]
 
-    def _job(self, subject: _Subject, race: Race, seconds: float) -> Job:
+    def _job(self, subject: _Subject, race: Race, **limits: float) -> Job:
         history = subject.history
-        allowance = {"seconds": seconds} if math.isfinite(seconds) else {}
+        allowance = {name: limit for name, limit in limits.items() if math.isfinite(limit)}
         return case_job(
             subject.case,
             subject.position,

@@ -38,6 +38,13 @@ class Family:
     def points(self) -> Iterator[Point]:
         return itertools.product(*(range(len(values)) for values in self.knobs.values()))
 
+    def point_numbered(self, number: int) -> Point:
+        point = []
+        for values in self.knobs.values():
+            number, index = divmod(number, len(values))
+            point.append(index)
+        return tuple(point)
+
     def candidate(self, point: Point) -> Candidate:
         values = {
             name: values[index] for (name, values), index in zip(self.knobs.items(), point, strict=True)

@@ -22,6 +22,14 @@ def _marker(name):
     return Path(os.environ["FAULT_FOLDER"]) / name
 
 
+def _is_first_process(story, behaviour):
+    """Whether no other process has built this candidate."""
+    first = _marker(f"first-{story}-{behaviour}")
+    if not first.exists():
+        first.write_text(str(os.getpid()))
+    return first.read_text() == str(os.getpid())
+
+
 def _pausing(seconds):
     def gemm(a, b):
         time.sleep(seconds)
@@ -73,9 +81,10 @@ def build(signature, target, behaviour):
         return _faulty("wrong")
     if story == TIED:
         return _pausing(PAUSES["middling"])
-    if story == LUCKY:  # fast only in the process that first built it
-        first = _marker(f"first-{behaviour}")
-        if not first.exists():
-            first.write_text(str(os.getpid()))
-        return _pausing(PAUSES[behaviour if first.read_text() == str(os.getpid()) else "slow"])
+    if story == LUCKY and not _is_first_process(story, behaviour):
+        return _pausing(PAUSES["slow"])
+    if story == GATED and behaviour == "fast" and not _is_first_process(story, behaviour):
+        _marker("waiting").touch()
+        while not _marker("open").exists():
+            time.sleep(0.05)
     return _pausing(PAUSES[behaviour])

@@ -82,8 +82,10 @@ class _Race:
         entrants = []
         for entrant in self._arrivals():
             entrants.append(entrant)
-            with self._blaming(entrant, "building"):
-                self._admit(entrant)
+            entrant.ending = self._payload.get("endings", {}).get(str(entrant.part), {})
+            if not entrant.ending:
+                with self._blaming(entrant, "building"):
+                    self._admit(entrant)
             self._room -= not entrant.ending
         self._time([each for each in entrants if not each.ending])
         self._context.enter_part(None, "ending the race", **_NOBODY)
@@ -117,7 +119,13 @@ class _Race:
             self._check.repair()
 
     def _admit(self, entrant: _Entrant) -> None:
-        context, columns = self._context, entrant.columns
+        columns = entrant.columns
+
+        def noting(message: dict[str, Any]) -> None:
+            columns.update(message["columns"])  # such as `cache`, which the supervisor keeps for one row only
+            self._context.send(message)
+
+        context = replace(self._context, send=noting)
         names = {name: columns[name] for name in ("backend", "implementation")}
         job = replace(self._job, **names, config=json.loads(columns["config"]))
         started = time.perf_counter()
@@ -145,10 +153,9 @@ class _Race:
             self._binaries.setdefault(kernel.digest, str(Candidate.in_row(columns)))
 
     def _time(self, entrants: list[_Entrant]) -> None:
+        rules = Rules.of(self._stage, self._context.settings, self._payload.get("share", 1.0))
         with garbage_collection_paused():
-            finish = race(
-                entrants, self._take_turn, Rules.of(self._stage, self._context.settings), self._seed
-            )
+            finish = race(entrants, self._take_turn, rules, self._seed)
         if not self._check.is_intact:
             self._check.repair()  # whoever did it will do it again below
         for entrant, samples in finish.samples.items():

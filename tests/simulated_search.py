@@ -1,0 +1,109 @@
+"""The real search and the real races, on a device whose times come from a formula and whose clock is a number."""
+
+import json
+import random
+from statistics import median
+from types import SimpleNamespace
+
+import pyarrow as pa
+
+from farm.settings import Settings
+from farm.store.schema import SCHEMA
+from farm.tune.budget import Budget
+from farm.tune.history import histories
+from farm.tune.outcomes import outcome_of
+from farm.tune.progress import SearchProgress
+from farm.tune.racing import Rules, race
+from farm.tune.search import Search
+from farm.tune.trials import BASELINE, DEFAULT
+from farm.workloads import Case
+from registry import implementation, parse_command
+from registry.implementations import temporary_registrations
+
+_BUILD_SECONDS = 0.05
+_PROCESS_SECONDS = 2.0
+
+
+class Interrupted(Exception):
+    pass
+
+
+def gemm_case(m, count=1):
+    (signature,) = parse_command(f"gemm -m {m} -n 64 -k 64")
+    return Case(signature, signature.key, signature.command(), count, "list.txt", 1)
+
+
+class Simulation:
+    """`microseconds(m, **config)` gives a candidate's true time, or None for one that fails."""
+
+    def __init__(self, space, microseconds, *, noise=0.01, luck=0.0, seed=0):
+        self._space, self._microseconds, self._noise, self._luck = space, microseconds, noise, luck
+        self._random, self._generation = random.Random(seed), None
+        self.rows, self.now, self.manifest = [], 0.0, {}
+        self.writer = SimpleNamespace(update=self.manifest.update, first_batch=0)
+        self.run = SimpleNamespace(
+            rows=lambda columns: pa.Table.from_pylist(self.rows, SCHEMA).select(columns)
+        )
+        self.pools = None
+
+    def tune(self, cases, *, interrupt_after=None, **settings):
+        """The outcomes by M. A second call resumes."""
+        self.settings = Settings(**{"repeats": 2, "implementation": "model"} | settings)
+        self._jobs_left, self._generation = interrupt_after, None
+        self.writer.first_batch = len(self.rows)
+        budget = Budget(self.settings, lambda: self.now)
+        with temporary_registrations():
+            implementation("gemm", name="model", space=self._space)(lambda *_, **__: None)
+            Search(self, cases, budget, SearchProgress(None, budget)).run()
+        found = [outcome_of(each, {}, self.settings.repeats) for each in histories(self.rows).values()]
+        return {int(each.command.split()[3]): each for each in found}
+
+    def execute(self, jobs):
+        for job in jobs:
+            if any(row["job"] == job.id for row in self.rows):
+                continue
+            if self._jobs_left == 0:
+                raise Interrupted
+            self._jobs_left = self._jobs_left and self._jobs_left - 1
+            self.now += _PROCESS_SECONDS * (job.generation != self._generation)
+            self._generation = job.generation
+            known = job.row() | {
+                "target": "cpu:x",
+                "device": "X",
+                "kind": "X",
+                "threads": 1,
+                "environment": "",
+            }
+            known |= {
+                "batch": len(self.rows),
+                "process": job.generation,
+                "stop_reason": None,
+                "median_us": None,
+            }
+            self.rows += [known | row for row in self._race(job)]
+
+    def _race(self, job):
+        if job.columns["stage"] == BASELINE:
+            config = json.dumps({knob: values[0] for knob, values in self._space.items()}, sort_keys=True)
+            entrants, stage = [{"role": DEFAULT, "implementation": "model", "config": config}], "search"
+        else:
+            entrants, stage = job.payload["entrants"], job.columns["stage"]
+        true = [
+            self._microseconds(int(job.command.split()[3]), **json.loads(each["config"])) for each in entrants
+        ]
+        lucky = [each and each * self._random.lognormvariate(0, self._luck) for each in true]
+        self.now += _BUILD_SECONDS * len(entrants)
+
+        def take_turn(index):
+            self.now += 2 * lucky[index] / 1e6
+            return lucky[index] * self._random.lognormvariate(0, self._noise)
+
+        share = (job.payload or {}).get("share", 1.0)
+        running = [index for index, each in enumerate(true) if each]
+        finish = race(
+            running, take_turn, Rules.of(stage, self.settings, share), self._random.random(), lambda: self.now
+        )
+        for index, entrant in enumerate(entrants):
+            samples = finish.samples.get(index)
+            timed = {"status": "ok", "samples_us": samples, "median_us": median(samples)} if samples else {}
+            yield entrant | {"status": "error", "stop_reason": finish.reasons.get(index)} | timed
