@@ -1,27 +1,20 @@
 """What farm.apply gains on ResNet-50 inference, and what it adds to each call.
 
-python benchmarks/applying.py [float32] [float16] [overhead] [--batch N] [--isa AVX2]
+On a CPU with native float16, ONEDNN_MAX_CPU_ISA=AVX512_CORE_BF16 gives the figures of one without.
 """
 
-import argparse
-import multiprocessing
-import os
 import random
 import statistics
 import sys
-import tempfile
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from harness import ROOT, Figures
+from harness import ROOT, Figures, afresh, run_parts
 from harness import farm as run_farm
 
 sys.path[:0] = [str(ROOT), str(ROOT / "examples" / "models")]
 
-PARTS = ("float32", "float16", "overhead")
 SAME_WORK = """
 import torch
 from registry import implementation
@@ -40,39 +33,34 @@ def call(case, target):
 """
 
 
-def afresh(function: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
-def resnet(dtype: str, batch: int, side: int) -> tuple[Any, Any]:
+def resnet(dtype: str) -> tuple[Any, Any]:
     import torch
     from resnet50 import resnet50
 
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    model, (images,) = resnet50(batch, side)
+    model, (images,) = resnet50(batch=1)
     return model.eval().to(getattr(torch, dtype)), images.to(getattr(torch, dtype))
 
 
-def capture(file: Path, *shape: Any) -> bool:
+def capture(file: Path, dtype: str) -> bool:
     """Also says whether oneDNN has float16 kernels here."""
     import torch
 
     import farm
 
-    farm.capture(*resnet(*shape), backward=False).write(file)
+    farm.capture(*resnet(dtype), backward=False).write(file)
     return torch.ops.mkldnn._is_mkldnn_fp16_supported()
 
 
-def passes(database: Path, rounds: int, *shape: Any) -> dict[str, float]:
+def passes(database: Path, rounds: int, dtype: str) -> dict[str, float]:
     import contextlib
 
     import torch
 
     import farm
 
-    model, images = resnet(*shape)
+    model, images = resnet(dtype)
     applied = farm.apply(database)
     ways = {"default": contextlib.nullcontext(), "control": contextlib.nullcontext(), "applied": applied}
     seconds: dict[str, list[float]] = {name: [] for name in ways}
@@ -95,13 +83,9 @@ def passes(database: Path, rounds: int, *shape: Any) -> dict[str, float]:
     }
 
 
-def whole_loop(figures: Figures, folder: Path, dtype: str, options: argparse.Namespace) -> None:
-    shape, listing, database = (
-        (dtype, options.batch, options.side),
-        folder / f"{dtype}.txt",
-        folder / f"{dtype}.json",
-    )
-    has_float16 = afresh(capture, listing, *shape)
+def whole_loop(folder: Path, figures: Figures, dtype: str) -> None:
+    listing, database = folder / f"{dtype}.txt", folder / f"{dtype}.json"
+    has_float16 = afresh(capture, listing, dtype)
     seconds, report = run_farm(
         "tune", listing, "--name", dtype, "--device", "cpu", "--workers", 1, cwd=folder
     )
@@ -109,7 +93,7 @@ def whole_loop(figures: Figures, folder: Path, dtype: str, options: argparse.Nam
     print(report, file=sys.stderr)
     is_slow = dtype == "float16" and not has_float16
     name = dtype + (f" {'with' if has_float16 else 'without'} native kernels" if dtype == "float16" else "")
-    found = [afresh(passes, database, 2 if is_slow else 20, *shape) for _ in range(3)]
+    found = [afresh(passes, database, 2 if is_slow else 30, dtype) for _ in range(3)]
     figures.note(f"{name}: tuning", seconds, " s")
     for label, key in (("default", "default ms"), ("with apply", "applied ms")):
         figures.note(f"{name}: {label}", statistics.median(each[key] for each in found), " ms")
@@ -186,25 +170,18 @@ def added_microseconds(folder: Path) -> dict[str, float]:
     return found
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=PARTS, help=", ".join(PARTS))
-    parser.add_argument("--batch", type=int, default=1)
-    parser.add_argument("--side", type=int, default=224, help="of the images")
-    parser.add_argument("--isa", help="cap oneDNN's instruction set, to hide a CPU's native float16")
-    options = parser.parse_args()
-    if unknown := set(options.parts) - set(PARTS):
-        parser.error(f"unknown part {min(unknown)}")
-    if options.isa:
-        os.environ["ONEDNN_MAX_CPU_ISA"] = options.isa
-    with tempfile.TemporaryDirectory() as folder, Figures() as figures:
-        for part in options.parts:
-            if part != "overhead":
-                whole_loop(figures, Path(folder), part, options)
-                continue
-            for name, microseconds in afresh(added_microseconds, Path(folder)).items():
-                figures.at_most(f"added per call: {name}", microseconds, 5, " us")
+def float32(folder: Path, figures: Figures) -> None:
+    whole_loop(folder, figures, "float32")
+
+
+def float16(folder: Path, figures: Figures) -> None:
+    whole_loop(folder, figures, "float16")
+
+
+def overhead(folder: Path, figures: Figures) -> None:
+    for name, microseconds in afresh(added_microseconds, folder).items():
+        figures.at_most(f"added per call: {name}", microseconds, 5, " us")
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, float32, float16, overhead)

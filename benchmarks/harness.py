@@ -1,13 +1,16 @@
 """What the benchmarks share: running farm as a user does, and setting figures beside their targets."""
 
 import argparse
+import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 _CACHE_HOME = tempfile.TemporaryDirectory(prefix="farm-benchmark-")
@@ -75,6 +78,12 @@ def run_parts(description: str, *parts: Callable[[Path, Figures], None]) -> None
         for part in parts:
             if only in (None, part.__name__):
                 part(Path(scratch), figures)
+
+
+def afresh(function: Callable[..., Any], *arguments: Any) -> Any:
+    """What a function returns in a new process."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def _number(value: float) -> str:
