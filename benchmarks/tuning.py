@@ -11,7 +11,7 @@ from harness import ROOT, Figures, afresh, farm, run_parts
 
 sys.path.insert(0, str(ROOT))
 
-CASE = "MIOpenDriver gemm -m 128 -n 4096 -k 1024"
+CASE = "MIOpenDriver gemmbfp16 -m 512 -n 512 -k 512"
 SPACE = ("--backend", "iree", "--knob", "iree.data_tiling=false")
 SEEDS = 3
 ONE_SLOT = ("--device", "cpu", "--workers", 1)

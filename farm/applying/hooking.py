@@ -52,14 +52,15 @@ def _original(router: Router, key: str) -> Kernel:
 
 # All that ATen's convolution does is to add four settings. This way takes half as long as boxing its lists.
 def _cpu_convolution(*args: Any) -> Tensor:
-    return torch._convolution(*args, False, False, True, False)
+    return torch._convolution(*args, False, False, True, False)  # type: ignore[call-overload]
 
 
 def _gpu_convolution(*args: Any) -> Tensor:
     c: Any = torch._C
     deterministic = c._get_cudnn_deterministic() or c._get_deterministic_algorithms()
     tf32 = c._get_fp32_precision_getter("cuda", "conv") == "tf32"
-    return torch._convolution(*args, c._get_cudnn_benchmark(), deterministic, c._get_cudnn_enabled(), tf32)
+    settings = c._get_cudnn_benchmark(), deterministic, c._get_cudnn_enabled(), tf32
+    return torch._convolution(*args, *settings)  # type: ignore[call-overload]
 
 
 def _routing(router: Router, original: Kernel) -> Kernel:

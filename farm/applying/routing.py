@@ -1,10 +1,9 @@
 """Decides once, for each form of call, what runs in its place."""
 
 import contextlib
-import functools
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from operator import call, itemgetter
+from operator import attrgetter, call, itemgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -42,7 +41,7 @@ class Router:
     def __init__(self, winners: Sequence[Winner]) -> None:
         self._target, self._winners = winners[0].target, {each.case: each for each in winners}
         self._shapes = {spec.shape for case in self._winners for spec in (*case.inputs(), *case.outputs())}
-        self.overload: Any = functools.reduce(getattr, winners[0].call.overload.split("."), torch.ops.aten)
+        self.overload: Any = attrgetter(winners[0].call.overload)(torch.ops.aten)
         self.is_cpu = self._target.kind == "cpu"
         self.results = len(self.overload._schema.returns)
         shapes = [

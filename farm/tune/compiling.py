@@ -3,7 +3,7 @@
 import json
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
@@ -20,7 +20,7 @@ _GROUPS = 4  # the devices wait for the first group alone
 
 def compiled_ahead(
     pools: Pools, races: Sequence[Job], slots: int, targets: Mapping[str, str]
-) -> Iterator[list[Job]]:
+) -> Generator[list[Job], None, None]:
     """Yields the races in groups, each once its kernels are in the cache. `targets` has each kind's target.
 
     An entrant that did not compile stays in its race, whose `endings` hold what its row is to say.
@@ -47,7 +47,8 @@ def _beside_the_devices(
             raise CancelledError
 
     def compile_for(group: Sequence[Job]) -> list[Job]:
-        by_target, rows = defaultdict(list), {}
+        by_target: defaultdict[str, list[Job]] = defaultdict(list)
+        rows: dict[str, Mapping[str, Any]] = {}
         for race in group:
             by_target[targets[race.kind or ""]] += [
                 replace(job, kind=None) for job in _newcomers(race, on_its_device=False)
