@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -14,7 +15,14 @@ from torch.testing import assert_close
 
 import farm
 from farm.applying import hooking
+from farm.cache.store import Cache
+from farm.plugins import plugins_loaded
+from farm.settings import Settings
 from farm.tune.trials import Candidate
+from farm.worker.building import fill_cache, recipe_on
+from farm.worker.context import Context
+from farm.worker.devices.cpu import host_target
+from tests.checks import only_case
 from tests.command_line import ROOT
 from tests.databases import entry, write_database
 
@@ -304,3 +312,18 @@ print(applied.hits, "ray" in sys.modules)
     done = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True)
     assert done.stdout == "1 False\n", done.stderr
     assert "Warning" not in done.stderr
+
+
+def test_a_compiled_winner_comes_from_the_cache(apply, tmp_path, monkeypatch):
+    monkeypatch.setenv("FAULT_FOLDER", str(tmp_path))
+    toy, cache = ROOT / "tests" / "plugins" / "toy_backend.py", Cache.created(tmp_path / "cache")
+    winner = entry(CONV, {"toy.pace": "fast"}, backend="toy")
+    with plugins_loaded([str(toy)]):
+        job = SimpleNamespace(backend="toy", implementation="torch", config=winner.winner.config)
+        recipe = recipe_on(job, only_case(CONV), host_target(), 1)
+        fill_cache(recipe, Context(None, Settings(), lambda message: None, tmp_path, cache))
+    x, w = torch.randn(2, 4, 6, 6), torch.randn(8, 4, 1, 1)
+    with apply(winner, plugin=toy, cache=cache.root) as applied:
+        y = functional.conv2d(x, w)
+    assert_close(y, functional.conv2d(x, w))
+    assert (applied.hits, len((tmp_path / "compiled").read_text().splitlines())) == (1, 1)
