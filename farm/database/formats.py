@@ -15,8 +15,8 @@ FORMAT_VERSION = 1
 _NAME = "farm tuning database"
 _VERSION = "format_version"
 _COLUMNS = {_VERSION: int, **COLUMNS}
-# A spreadsheet would run such a cell as a formula. The apostrophe is escaped too, so that reading can undo it.
-_NEEDS_APOSTROPHE = ("=", "+", "-", "@", "\t", "\r", "'")
+# A spreadsheet would run such a cell as a formula. Reading would drop a leading apostrophe or space.
+_NEEDS_APOSTROPHE = ("=", "+", "-", "@", "\t", "\r", "'", " ")
 
 Located = Iterator[tuple[str, Any]]
 
@@ -97,9 +97,12 @@ def _json_records(text: str, file: str) -> Located:
 
 def _csv_records(text: str, file: str) -> Located:
     header = re.split("[\r\n]", text, maxsplit=1)[0]
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=max(",;\t", key=header.count), strict=True)
+    delimiter = max(",;\t", key=header.count)
+    reader = csv.reader(
+        io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True
+    )
     try:
-        names = [name.strip() for name in next(reader, [])]
+        names = [name.strip().lower() for name in next(reader, [])]
         if _VERSION not in names:
             raise _not_a_database(file)
         for cells in reader:

@@ -1,4 +1,4 @@
-"""Exports runs whose samples are chosen, so that every verdict occurs. test_end_to_end.py has a real one."""
+"""Exports runs whose samples are chosen, so that every verdict occurs. tests/tune has real ones."""
 
 import contextlib
 import json
