@@ -22,7 +22,7 @@ NHWC = "-I NHWC -f NHWC -O NHWC"
         "gemmbfp16 -m 8 -n 12 -k 16 -u 1",
         f"{CONV} {NHWC} -u 2 -v 2 -F 2",
         "bnorm -n 4 -c 3 -H 5 -W 5 -m 1 -F 1 -s 1 -r 1",
-        "bnorm -n 4 -c 3 -H 5 -W 5 -m 1 -F 2 -r 1",
+        "bnormfp16 -n 4 -c 3 -H 5 -W 5 -m 1 -F 2 -r 1",
         "layernorm --input 4x6x16 -o 2 -m 1 -F 2",
         """aten::silu_backward "[[5], [5]]" "['float', 'float']" "[[1], [1]]" "['', '']" """,
         """aten::add "[[4, 6], [4, 6], []]" "['double', 'double', 'Scalar']" "[[8, 1], [0, 1], []]" "['', '', '2']" """,

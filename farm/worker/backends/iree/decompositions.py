@@ -1,6 +1,7 @@
 """Changes to the traced graph: the rewrite that a knob asks for, and other words for what IREE lacks."""
 
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ _NORMS = (
     *(aten._native_batch_norm_legit, aten._native_batch_norm_legit_no_training, aten.native_batch_norm),
     *(aten._softmax, aten._log_softmax),
 )
+_BATCH_NORMS = (aten._native_batch_norm_legit.no_stats, aten._native_batch_norm_legit_no_training.default)
 # Naming these spares the attempt that would find IREE lacking them.
 _NEVER_LOWERED = (
     aten.native_layer_norm_backward,
@@ -31,10 +33,10 @@ _NEVER_LOWERED = (
 
 def decompositions(rewrite: str | None, lacking: Collection[str]) -> dict[Any, Callable[..., Any]]:
     """`lacking` holds names such as `aten.lgamma`."""
-    table: dict[Any, Callable[..., Any]] = {}
+    table: dict[Any, Callable[..., Any]] = {op: partial(_mixed_batch_norm, op) for op in _BATCH_NORMS}
     if rewrite == DECOMPOSE or lacking:
         table |= torch.export.default_decompositions().materialize() | get_decompositions(_NORMS)
-    table |= get_decompositions([*_NEVER_LOWERED, *_named(lacking)])
+    table |= get_decompositions(_NEVER_LOWERED) | _decompositions_of(lacking)
     if rewrite == MATMUL:
         table |= rewrites(AsMatmul())
     elif rewrite == FORWARD or "aten.convolution_backward" in lacking:
@@ -47,15 +49,21 @@ class DecomposingEarly(TorchFunctionMode):
 
     def __init__(self, lacking: Collection[str]) -> None:
         super().__init__()
-        table: dict[Any, Callable[..., Any]] = get_decompositions(_named(lacking))
-        self._table = {op: function for op, function in table.items() if op._can_decompose()}
+        self._table = {op: each for op, each in _decompositions_of(lacking).items() if op._can_decompose()}
 
     def __torch_function__(self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         return self._table.get(op, op)(*args, **(kwargs or {}))
 
 
-def _named(names: Collection[str]) -> list[Any]:
-    return [op for name in names if (op := getattr(aten, name.removeprefix("aten."), None))]
+def _decompositions_of(names: Collection[str]) -> dict[Any, Callable[..., Any]]:
+    """The names include bystanders such as `permute`. Their references are in prims, which IREE lacks."""
+    ops = [op for name in names if (op := getattr(aten, name.removeprefix("aten."), None))]
+    table: dict[Any, Callable[..., Any]] = get_decompositions(ops)
+    return {
+        op: function
+        for op, function in table.items()
+        if torch.Tag.core not in op.tags or not function.__module__.startswith("torch._refs")
+    }
 
 
 def respell(node: torch.fx.Node) -> None:
@@ -72,6 +80,13 @@ def respell(node: torch.fx.Node) -> None:
         node.meta["val"] = node.meta["val"][0], *(each.meta["val"] for each in node.args[3:5])  # type: ignore[union-attr]
     if "memory_format" in node.kwargs:
         node.kwargs = {name: value for name, value in node.kwargs.items() if name != "memory_format"}
+
+
+def _mixed_batch_norm(op: Any, x: Tensor, weight: Tensor | None, *rest: Any) -> Any:
+    """IREE cannot compile half-precision data with float32 parameters, which PyTorch computes in float32."""
+    if weight is None or weight.dtype == x.dtype:
+        return NotImplemented
+    return tuple(each.to(x.dtype) for each in op(x.to(weight.dtype), weight, *rest))
 
 
 def _squeeze(tensor: Tensor, dims: Sequence[int]) -> Tensor:
