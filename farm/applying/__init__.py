@@ -1,1 +1,1 @@
-"""`farm.apply`, which docs/tuning-database.md describes: a database's winners in the user's own process, with no Ray."""
+"""`farm.apply`: a database's winners in the user's own process. docs/tuning-database.md describes it."""

@@ -16,6 +16,7 @@ from torch.testing import assert_close
 import farm
 from farm.applying import hooking
 from farm.cache.store import Cache
+from farm.capturing.trace import capture_trace
 from farm.plugins import plugins_loaded
 from farm.settings import Settings
 from farm.tune.trials import Candidate
@@ -327,3 +328,24 @@ def test_a_compiled_winner_comes_from_the_cache(apply, tmp_path, monkeypatch):
         y = functional.conv2d(x, w)
     assert_close(y, functional.conv2d(x, w))
     assert (applied.hits, len((tmp_path / "compiled").read_text().splitlines())) == (1, 1)
+
+
+def test_the_cases_of_a_trace_match_the_calls_that_it_was_made_from(apply, tmp_path):
+    q, w, mask = torch.randn(2, 3, 5, 8), torch.randn(4, 8), torch.ones(5, 5, dtype=torch.bool).tril()
+
+    def program():
+        return functional.linear(functional.scaled_dot_product_attention(q, q + 1, q + 2, mask), w)
+
+    with torch.profiler.profile(record_shapes=True) as profiler:
+        expected = program()
+    profiler.export_chrome_trace(str(tmp_path / "trace.json"))
+    kernels = {"aten::linear": "onednn", "aten::scaled_dot_product_attention": "math"}
+    commands = (
+        (each, kernels.get(each.split()[0])) for each in capture_trace(tmp_path / "trace.json").commands
+    )
+    entries = [
+        entry(each, {"kernel": kernel}, implementation="drop_in") for each, kernel in commands if kernel
+    ]
+    with apply(*entries) as applied:
+        assert_close(program(), expected)
+    assert (applied.hits, applied.misses) == (2, 0)
