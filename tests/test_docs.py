@@ -1,0 +1,66 @@
+"""The manual stays true to the product."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+import typer.main
+
+import farm
+from farm.cli import app
+from farm.store.schema import SCHEMA
+from tests.command_line import ROOT, process_options
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def test_the_tutorial_works_as_written(tmp_path):
+    pytest.importorskip("iree.compiler")
+    text = (ROOT / "docs/tutorial.md").read_text()
+    for name, source in re.findall(r"Save this as `(.+?)`:\s+```python\n(.*?)```", text, re.DOTALL):
+        (tmp_path / name).write_text(source)
+    script = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
+    path = f"{os.path.dirname(sys.executable)}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(
+        ["sh", "-exc", script], capture_output=True, **process_options(tmp_path, {"PATH": path})
+    )
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert list(farm.load(tmp_path / "results/first").status) == ["ok"] * 6
+    assert [each["op"] for each in json.loads((tmp_path / "tuning.json").read_text())["entries"]] == [
+        "conv"
+    ] * 2
+    assert re.search(r"\d calls ran a winner", done.stdout)
+    assert len(list(tmp_path.glob("kernels/kernels/*/*"))) == 3
+    assert list(tmp_path.glob("results/*/junit.xml")) and (tmp_path / "first.html").stat().st_size
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+@each_page
+def test_commands_use_flags_that_exist(page):
+    for words in re.findall(r"(?:^|`|\| )farm ([a-z][^`#|\n]*)", page.read_text(), re.MULTILINE):
+        command = root = typer.main.get_command(app)
+        for word in words.split()[:2]:
+            command = getattr(command, "commands", {}).get(word, command)
+        if command is not root:
+            known = {flag for parameter in command.params for flag in parameter.opts}
+            assert set(re.findall(r" (--[\w-]+)", words)) <= known | {"--help"}, words
+
+
+def test_every_column_and_public_function_is_described():
+    assert [name for name in SCHEMA.names if f"`{name}`" not in (ROOT / "docs/results.md").read_text()] == []
+    functions = [name for name in farm.__all__ if name[0].islower()]
+    assert [name for name in functions if f"`{name}(" not in (ROOT / "docs/python.md").read_text()] == []
