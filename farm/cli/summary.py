@@ -15,6 +15,7 @@ from farm.wording import counted, duration, short_command
 _COSTLIEST = 10
 _MOST_FAILURES = 50
 _MOST_REASONS = 5
+_UNSTEADY_SPREAD = 0.25
 _COLUMNS = (
     "key",
     "command",
@@ -32,7 +33,7 @@ Row = dict[str, Any]
 
 
 def print_summary(run: StoredRun, *, err: bool = False) -> None:
-    rows = run.rows([*_COLUMNS, "message", "median_us", "cache", "build_s"]).to_pylist()
+    rows = run.rows([*_COLUMNS, "message", "median_us", "spread", "cache", "build_s"]).to_pylist()
     if compares_backends(rows):
         print_side_by_side(rows, run.manifest["settings"]["backend"], err=err)
     else:
@@ -41,6 +42,13 @@ def print_summary(run: StoredRun, *, err: bool = False) -> None:
     if database := run.manifest["settings"].get("tuning_db"):
         tuned = sum(map(bool, run.rows(["tuned"])["tuned"].to_pylist()))
         say(f"{tuned:,} of {counted(len(rows), 'row')} ran a winner from {database}\n", err=err)
+    if unsteady := sum((row["spread"] or 0) > _UNSTEADY_SPREAD for row in rows):
+        say(
+            f"Unsteady, with a spread over {_UNSTEADY_SPREAD:.0%}: {counted(unsteady, 'time')}. "
+            "An idle machine, --workers 1 or a longer --max-time may help.\n",
+            err=err,
+            fg="yellow",
+        )
     _print_unsupported([row for row in rows if row["status"] == UNSUPPORTED], err)
     failures = [row for row in rows if row["status"] in FAILURES]
     print_failures(run, failures[:_MOST_FAILURES], err=err)
