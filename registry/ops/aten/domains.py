@@ -27,6 +27,8 @@ _RANGES = (
     (r"relu6|hard(tanh|swish|sigmoid)(_backward)?", r"self", (-8.0, 8.0)),
     (r"(gelu|silu|mish|softplus|sigmoid|tanh)(_backward)?|_?(log_|safe_)?softmax", r"self", (-4.0, 4.0)),
     (r"floor|ceil|round|trunc|fix|frac|_to_copy", r"self", (-4.0, 4.0)),
+    # Around zero, a mean that is skipped, or summed in 16 bits, would pass.
+    (r"(native_)?(layer|batch|group|instance)_norm", r"input", (-0.5, 1.5)),
     (r".*attention.*", r"query|key", (-1.5, 1.5)),
 )
 _INTEGER_RANGES = (

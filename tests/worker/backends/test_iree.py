@@ -49,8 +49,16 @@ def test_a_knob_without_effect_gives_the_same_binary():
     assert checked("iree", f"{CONV} -F 1", knobs={"rewrite": "forward"}) == checked("iree", f"{CONV} -F 1")
 
 
-def test_sums_in_half_precision_are_a_mismatch_which_widening_cures():
-    command = "layernormfp16 --input 4x16384 -o 1 -m 1 -F 1"
+HALF_BATCH_NORM = (
+    'aten::native_batch_norm "[[8, 2, 56, 56], [2], [2], [], [], [], [], []]" '
+    f'''"{["c10::Half"] * 3 + ["", ""] + ["Scalar"] * 3}" '''
+    '"[[6272, 3136, 56, 1], [1], [1], [], [], [], [], []]" '
+    f'''"{[""] * 5 + ["True", "0.1", "1e-05"]}"'''
+)
+
+
+@pytest.mark.parametrize("command", ["layernormfp16 --input 4x16384 -o 1 -m 1 -F 1", HALF_BATCH_NORM])
+def test_sums_in_half_precision_are_a_mismatch_which_widening_cures(command):
     with pytest.raises(Mismatch):
         checked("iree", command)
     assert checked("iree", command, knobs={"rewrite": "float32"})
