@@ -1,7 +1,7 @@
 """Bayesian optimisation: where to look next in a large space. It keeps no state, as each call has the rows.
 
 The model is a Gaussian process in which each knob mostly has an effect of its own, so one trial says something
-about every config that shares a value with it. That matters when a search gets 16 trials.
+about every config that shares a value with it. That matters when a search gets 14 trials.
 """
 
 import heapq

@@ -1,6 +1,7 @@
 """Which candidates of a case to try next."""
 
 import itertools
+import math
 import random
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
@@ -12,7 +13,7 @@ from farm.tune.trials import DUPLICATE, Candidate
 
 SMALL_SPACE = 32
 """Without --trials, this many candidates are searched whole."""
-_MOST_DEFAULT_TRIALS = 96
+_LEAST_DEFAULT_TRIALS, _MOST_DEFAULT_TRIALS = 14, 96
 _WHOLE_RACE = 16
 _GUIDED_RACE = 6  # the optimiser learns between races, so they are short
 _MOST_METHODS = 6  # of a knob, for each to be tried before the optimiser is asked
@@ -111,4 +112,7 @@ class Proposer:
 
 
 def default_trials(size: int) -> int:
-    return size if size <= SMALL_SPACE else min(_MOST_DEFAULT_TRIALS, max(SMALL_SPACE // 2, size // 5))
+    """A space grows with the product of its knobs' values, but what there is to learn about it grows far slower."""
+    if size <= SMALL_SPACE:
+        return size
+    return min(_MOST_DEFAULT_TRIALS, max(_LEAST_DEFAULT_TRIALS, 3 * math.isqrt(size) // 2))

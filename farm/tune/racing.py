@@ -19,6 +19,7 @@ Entrant = TypeVar("Entrant")
 # Disturbances only ever add time, so a good kernel rarely has that many bad samples in a row.
 _HOPELESS = ((2, 2.0), (3, 1.5), (5, 1.15))
 _ROUNDS_FOR_A_CLOSE_CALL = 9
+_SHARE_OF_A_GAP = 0.15  # an interval this narrow beside the gain that it measures is precise enough
 _LEAST_CONFIRMING_ROUNDS = 6  # the fewest that give a median a 95% interval
 # The rounds before a race may be called precise, and each entrant's time as a multiple of --max-time.
 _EFFORT = {SEARCH: (9, 0.5), FINAL: (21, 1.5), CONFIRM: (21, 2.0)}
@@ -105,7 +106,7 @@ def _stop_reason(running: Sequence[list[float]], rounds: int, spent: float, rule
     if rounds >= rules.steady_rounds:
         leader = min(running, key=median)
         intervals = (median_interval(log_ratios(samples, leader)) for samples in running)
-        if all(high - low <= 2 * rules.precision for low, high in intervals):
+        if all(high - low <= max(2 * rules.precision, _SHARE_OF_A_GAP * low) for low, high in intervals):
             return "converged"
     if spent >= rules.seconds_each:
         return "max_time"
