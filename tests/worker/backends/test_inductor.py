@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from farm.worker.backends import backend_named
+from farm.worker.devices.cpu import host_target
 from farm.worker.pipeline import CompileError
 from registry import Target, Unsupported, ops, parse_command
 from tests.compilers import checked, compiled
@@ -53,6 +54,18 @@ def test_falling_back_to_eager_is_an_error(function, tmp_path):
 def test_an_absent_device_is_unsupported(tmp_path):
     with pytest.raises(Unsupported, match="only on such a device"):
         compiled("inductor", GEMM, tmp_path, target=Target("cpu", "riscv64-default"))
+
+
+def test_only_options_that_really_changed_are_part_of_the_identity():
+    from torch._inductor import config
+
+    def options():
+        return backend_named("inductor").pipeline(host_target(), 1).identity()["options"]
+
+    with config.patch(deterministic=config.deterministic):
+        assert options() == {}
+    with config.patch({"cpp.simdlen": 256}):
+        assert options() == {"cpp.simdlen": "256"}
 
 
 def test_every_knob_is_an_option_of_inductor_and_starts_at_its_default():

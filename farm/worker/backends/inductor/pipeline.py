@@ -35,6 +35,7 @@ _OPTIONS = {
     # Spares a trial compile for each instruction set. A compiler that lacks one fails on the kernel instead.
     "cpp.vec_isa_ok": True,
 }
+_CONFIG = "torch._inductor.config"
 _NO_BEARING_ON_CODE = ("_CACHE_DIR", "_COMPILE_THREADS", "_PRECOMPILE_HEADERS")
 
 
@@ -113,20 +114,30 @@ def _users_options() -> dict[str, str]:
         for name, value in os.environ.items()
         if name.startswith("TORCHINDUCTOR_") and not name.endswith(_NO_BEARING_ON_CODE)
     }
-    config = sys.modules.get("torch._inductor.config")
-    changed = config.codegen_config().splitlines() if config else []
-    assignments = (line.partition(" = ") for line in changed if " = " in line)
-    return options | {name: value for name, _, value in assignments if not name.endswith("compile_threads")}
+    config = sys.modules.get(_CONFIG)
+    for line in config.codegen_config().splitlines() if config else []:
+        name, _, value = line.removeprefix(f"{_CONFIG}.").partition(" = ")
+        if value and name != "compile_threads" and value != repr(_initial_value(config, name)):
+            options[name] = value
+    return options
+
+
+def _initial_value(config: Any, name: str) -> Any:
+    """An option that was set back to this, as any `torch.compile` does with some, still counts as changed."""
+    from torch.utils._config_module import _UNSET_SENTINEL
+
+    entry = config._config[name]
+    values = entry.env_value_force, entry.env_value_default, entry.default
+    return next(value for value in values if value is not _UNSET_SENTINEL)
 
 
 def _cxx_version() -> str | None:
     compiler = os.environ.get("CXX") or ("clang++" if sys.platform == "darwin" else "g++")
     try:
-        return subprocess.check_output([compiler, "--version"], text=True, errors="replace").partition("\n")[
-            0
-        ]
+        banner = subprocess.check_output([compiler, "--version"], text=True, errors="replace")
     except (OSError, subprocess.CalledProcessError):
         return None
+    return banner.partition("\n")[0]
 
 
 def _triton_version() -> str | None:
