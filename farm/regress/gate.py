@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from farm.regress import verdicts as v
-from farm.regress.evidence import gather, outcomes
+from farm.regress.evidence import RECHECK, gather, outcomes
 from farm.regress.judging import judge
 from farm.regress.ledger import AT_BASELINE, Ledger
 from farm.regress.naming import NamedCases
@@ -22,7 +22,7 @@ FULL_BASELINE = 12
 """Later nights add one each. Then the baseline stays put, so that slow drift adds up against it."""
 FEWEST_CONFIRMATIONS = 3
 
-_PROMISING_SCORE = 2  # below this, further processes would seldom prove a change
+_PROMISING_SCORE = 2.5  # below this, further processes would seldom prove a change
 
 
 class Look:
@@ -44,6 +44,9 @@ class Look:
         self._verdicts = judgement.table["verdict"].to_numpy(object)
         self._passes, self._fails, _ = outcomes(self._after["status"])
         self._rechecks = self._after["rechecks"].fillna(0).to_numpy()
+        self._has_rounds_left = (
+            rows.loc[rows["stage"] == RECHECK, "repeat"].nunique() < settings.confirmations
+        )
         self._known = known.among(judgement.table)
 
     def wanting_more(self) -> pd.DataFrame:
@@ -58,9 +61,11 @@ class Look:
 
     def _time_in_doubt(self) -> np.ndarray:
         found, unconfirmed = self._found, self._rechecks < FEWEST_CONFIRMATIONS
-        moved = np.abs(found.own) >= self._effect
-        suspect = moved & ((found.new_count < FEWEST_TO_TRIM) | (found.score >= _PROMISING_SCORE))
-        undecided = self._is(v.UNDECIDED) & (suspect | (self._rechecks == 0))
+        promising = (found.new_count < FEWEST_TO_TRIM) | (found.score >= _PROMISING_SCORE)
+        slower = (np.minimum(found.own, found.change) >= self._effect) & promising
+        # A gain that goes unproven harms nobody, so it is not chased far.
+        faster = (np.maximum(found.own, found.change) <= -self._effect) & unconfirmed
+        undecided = self._is(v.UNDECIDED) & (slower | faster | (self._rechecks == 0)) & self._has_rounds_left
         changed = self._is(v.REGRESSED, v.IMPROVED) | self._was_red(v.REGRESSED)
         return self._passes & (undecided | (changed & unconfirmed) | self._is_still_slow())
 

@@ -94,7 +94,10 @@ def estimate(base: Processes, new: Processes, min_effect: float) -> Estimate:
     old, now = (_Trimmed(_without_machine(side, sensitivity)) for side in (base, new))
     own = now.mean - old.mean
     variance, degrees = _noise(old, now)
-    error = np.sqrt(variance * (old.weight + now.weight) + its_variance * machine**2)
+    # The fit says little of speeds at which only one side has run.
+    untried = np.fmax(_gap(base.controls, new.controls), 0)
+    of_machine = np.maximum(its_variance * machine**2, (_SENSITIVITY_DEVIATION * untried) ** 2)
+    error = np.sqrt(variance * (old.weight + now.weight) + of_machine)
     # Only a control can vouch for a lone process.
     error = np.where((np.minimum(base.count, new.count) >= 2) | controlled, error, np.nan)
     margin = stdtrit(degrees, 0.975) * error
@@ -142,6 +145,11 @@ def _sensitivity(base: Processes, new: Processes, controlled: np.ndarray) -> tup
         variance = 1 / ((controls**2).sum(axis=1) / noise + _SENSITIVITY_DEVIATION**-2)
         slope = variance * ((controls * times).sum(axis=1) / noise + _SENSITIVITY_DEVIATION**-2)
     return np.where(controlled, np.maximum(slope, 0), 0), variance
+
+
+def _gap(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Between the ranges of two sides; negative where they overlap."""
+    return np.maximum(least(first) + least(-second), least(second) + least(-first))
 
 
 def _centred(matrix: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 _COSTLIEST = 12
-_MOST_POINTS = 2000
+_MOST_POINTS = 1000
 
 
 @dataclass(frozen=True)

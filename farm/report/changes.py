@@ -14,7 +14,7 @@ from farm.reproducing import reproducer
 from farm.store.reading import StoredRun
 
 _MOST_LISTED = 25
-_MOST_POINTS = 3000
+_MOST_POINTS = 1000
 _NUMBERS = ("ratio", "low", "high", "base_us", "new_us")
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from farm.report.entries import records
 
-_MOST_POINTS = 2000
+_MOST_POINTS = 1000
 _FURTHEST = 8
 
 

@@ -97,6 +97,14 @@ def test_how_much_a_case_follows_the_control_is_learnt(sensitivity):
     assert share(estimate(side(0, 1), side(1, 1.2), EFFECT), "regressed") > 0.95
 
 
+def test_a_fit_is_not_trusted_on_a_slower_machine_than_it_has_seen():
+    calm = np.random.default_rng(0).uniform(0, 0.08, (100, 12))
+    base = Processes(*[calm + noisy(1, 100, 12, 0.005)] * 2, np.log(40) + calm)
+    assert (
+        share(estimate(base, processes(noisy(2, 100, 5, 0.005, 1.35), 40 * 1.18), EFFECT), "undecided") == 1
+    )
+
+
 def test_the_minimum_effect_is_respected():
     base, new = processes(noisy(0, 20, 8, 0.002)), processes(noisy(1, 20, 8, 0.002, 1.08))
     assert share(estimate(base, new, 0.05), "regressed") == 1
