@@ -20,8 +20,11 @@ const band = (from, to) => ({ type: "rect", layer: "below", xref: "paper", x0: 0
 CHARTS.changes = () => {
   const { points, min_effect: effect } = report.changes;
   const describe = (entry) => hoverText(entry, `${duration(columns.base_us[entry])} to ${duration(columns.median_us[entry])}, ${change(columns.ratio[entry])}`);
-  const traces = ["same", "undecided", "fixed", "improved", "regressed"].map((verdict) => {
-    const own = points.filter((entry) => columns.verdict[entry] === verdict);
+  const byMachine = "same, but for the machine";
+  const isOutside = (entry) => Math.abs(Math.log(columns.ratio[entry])) > Math.log1p(effect);
+  const groupOf = (entry) => (columns.verdict[entry] === "same" && isOutside(entry) ? byMachine : columns.verdict[entry]);
+  const traces = ["same", byMachine, "undecided", "fixed", "improved", "regressed"].map((verdict) => {
+    const own = points.filter((entry) => groupOf(entry) === verdict);
     const moved = verdict === "regressed" || verdict === "improved";
     const reach = (end) => own.map((entry) => Math.abs((columns[end][entry] ?? columns.ratio[entry]) - columns.ratio[entry]));
     return {
@@ -33,7 +36,7 @@ CHARTS.changes = () => {
       customdata: own,
       hovertext: own.map(describe),
       hoverinfo: "text",
-      marker: marker(toneOf(verdict), moved ? { size: 9, opacity: 1 } : { size: 6, opacity: 0.55 }),
+      marker: marker(toneOf(verdict), moved ? { size: 9, opacity: 1 } : { size: 6, opacity: 0.55, symbol: verdict === byMachine ? "circle-open" : "circle" }),
     };
   });
   return {
