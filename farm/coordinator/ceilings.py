@@ -3,12 +3,15 @@
 import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from farm.cluster import actors
 from farm.cluster.actors import Call, SlotLost
 from farm.coordinator.pool import Slot
 from farm.jobs import MEASURE, MEASURE_BESIDE_CONTROL, Job
-from farm.store.writing import RunWriter
+
+if TYPE_CHECKING:
+    from farm.coordinator.engine import Sink
 
 _TASK = "farm.worker.tasks.ceilings"
 _PATIENCE_SECONDS = 5.0
@@ -17,7 +20,7 @@ _PATIENCE_SECONDS = 5.0
 class Ceilings:
     """Whatever goes wrong here costs the report its roofline, and the run nothing."""
 
-    def __init__(self, jobs: Sequence[Job], writer: RunWriter) -> None:
+    def __init__(self, jobs: Sequence[Job], writer: "Sink") -> None:
         self._writer = writer
         self._examples = {job.dtype: job for job in jobs if job.task in (MEASURE, MEASURE_BESIDE_CONTROL)}
         self._asked: set[str] = set()

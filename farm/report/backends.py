@@ -64,7 +64,7 @@ def _on_kind(kind: str, table: pd.DataFrame, order: list[str], min_effect: float
 
     def line(key: str) -> dict[str, Any]:
         cells = {}
-        for backend, entry in entries.loc[key].dropna().astype(int).items():
+        for backend, entry in entries.T[key].dropna().astype(int).to_dict().items():
             cell = {
                 "time": times.at[key, backend],
                 "ratio": ratios.at[key, backend],
