@@ -93,12 +93,12 @@ def model(folder: Path, figures: Figures) -> None:
 
 
 def slots(folder: Path, figures: Figures) -> None:
-    """Whole commands, start-up included."""
+    """Whole commands, start-up included. Two slots go first, so that cold files count against them."""
     lines = [line for line in (ROOT / "workloads/models/mobilenet_v2.txt").open() if "Driver conv" in line]
     (folder / "convs.txt").write_text("".join(lines[:SLOT_CASES]))
     build = ("cache", "build", "convs.txt", "--backend", "iree", "--device", "cpu")
-    one, two = (
-        farm(*build, "--workers", workers, "-o", f"slots-{workers}", cwd=folder)[0] for workers in (1, 2)
+    two, one = (
+        farm(*build, "--workers", workers, "-o", f"slots-{workers}", cwd=folder)[0] for workers in (2, 1)
     )
     figures.at_least(
         f"{len(lines[:SLOT_CASES])} IREE kernels, 1 slot ({one:.0f} s) over 2 ({two:.0f} s)",
