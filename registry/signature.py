@@ -63,6 +63,7 @@ class Signature(ABC):
     def output_shape(self) -> Shape:
         return self.outputs()[0].shape
 
+    @functools.lru_cache(maxsize=4)  # noqa: B019 (several steps ask it of the case in hand)
     def bytes(self) -> int:
         """Memory traffic if every input is read once and every output is written once."""
         return sum(spec.bytes for spec in self.inputs() + self.outputs())

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from farm.worker.inputs import Inputs, torch_dtype
 from farm.worker.tolerance import Tolerance, tolerance
-from registry import Signature, TensorSpec
+from registry import TensorSpec
 from registry.catalog import op_named
 
 # Small enough that the temporaries of a comparison stay in a CPU's cache.
@@ -59,7 +59,7 @@ class Reference:
     def judge(self, outputs: Sequence[Any]) -> Figures:
         """The figures of the output nearest to its limits. Raises `Mismatch` if any output is wrong."""
         specs = self._signature.outputs()
-        check_forms(self._signature, outputs, self._expected[0].device)
+        check_forms(specs, outputs, self._expected[0].device)
         expected = self._expected
         if self._op.settle_ties:
             expected = as_tuple(
@@ -108,9 +108,8 @@ class Reference:
         return [(total / _SENSITIVITY_DRAWS).sqrt_().reshape(-1) / (2 * _PERTURBATION) for total in squares]
 
 
-def check_forms(signature: Signature, outputs: Sequence[Any], device: torch.device) -> None:
+def check_forms(specs: Sequence[TensorSpec], outputs: Sequence[Any], device: torch.device) -> None:
     """Raises `Mismatch` unless the outputs have the right number, shapes, dtypes, device and layouts."""
-    specs = signature.outputs()
     if len(outputs) != len(specs):
         names = ", ".join(spec.name for spec in specs)
         raise Mismatch(f"returned {len(outputs)} outputs, expected {len(specs)} ({names})")

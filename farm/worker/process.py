@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import select
 import shutil
 import signal
 import socket
@@ -57,6 +58,8 @@ class ChildProcess:
                 start_new_session=True,
             )
         self._connection = Connection(ours.detach())
+        self._readable = select.poll()  # Connection.poll would set one up for every message
+        self._readable.register(self._connection, select.POLLIN)
         self._process = psutil.Process(self._popen.pid)
         self._next_descendant_watch = 0.0
         self.pid = self._popen.pid
@@ -74,7 +77,7 @@ class ChildProcess:
 
     def receive(self, deadline: float, limit: float) -> dict[str, Any]:
         """The next message. Raises `ChildDied` if the child ends first, or must be ended."""
-        while not self._connection.poll(_WATCH_SECONDS):
+        while not self._readable.poll(1000 * _WATCH_SECONDS):
             if not self.alive:
                 raise self._exited()
             if time.monotonic() > deadline:

@@ -39,7 +39,7 @@ class Projection:
 
     def __init__(self, inputs: Inputs, slices: Slices, seed: int, *, tf32: bool = False) -> None:
         (self._spec,) = inputs.signature.outputs()
-        self._signature, self._axis = inputs.signature, slices.output_axis
+        self._axis = slices.output_axis
         self._limits = tolerance(self._spec, tf32=tf32)
         most = _MOST_MIXED if self._limits.rms < _COARSE_LIMIT else _MOST_MIXED_IF_COARSE
         extent = self._spec.shape[self._axis]
@@ -53,7 +53,7 @@ class Projection:
 
     def accept(self, outputs: Sequence[Any]) -> Figures | None:
         """Estimates of the figures, or None if they are not within the limits."""
-        check_forms(self._signature, outputs, self._expected.device)
+        check_forms([self._spec], outputs, self._expected.device)
         errors = self._mixed(outputs[0].detach(), self._axis).sub_(self._expected)
         size = float(torch.linalg.vector_norm(self._expected))
         if not size:

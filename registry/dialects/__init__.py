@@ -1,5 +1,6 @@
 """Turns one command, already split into tokens, into signatures."""
 
+import re
 import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,6 +14,8 @@ from registry.signature import Signature
 
 DIALECTS = ("miopen", "boo")
 DRIVERS = {"MIOpenDriver": "miopen", "iree-boo-driver": "boo"}
+
+_PLAIN_WORDS = re.compile(r"[\w .,+-]*", re.ASCII)
 
 
 class Reading(NamedTuple):
@@ -42,7 +45,7 @@ def read_tokens(tokens: Sequence[str], dialect: str = "miopen", *, logged: bool 
 def parse_command(line: str, dialect: str = "miopen") -> tuple[Signature, ...]:
     """The cases of one clean command line, such as a signature's own `command()`."""
     try:
-        tokens = shlex.split(line)
+        tokens = line.split() if _PLAIN_WORDS.fullmatch(line) else shlex.split(line)  # shlex is slow
     except ValueError as error:
         raise ParseError(str(error).lower()) from None
     if tokens and tokens[0] in DRIVERS:
