@@ -23,6 +23,8 @@ _FEWEST_MIXED = 4
 _MOST_MIXED, _MOST_MIXED_IF_COARSE = 16, 6
 _COARSE_LIMIT = 1e-3
 _LARGEST_WEIGHT = 1.25
+# Mixing can partly cancel an error that all slices share. One rounding uses a sixth of the limit.
+_RMS_SHARE = 1 / 3
 
 
 def slices_to_project(signature: Signature) -> Slices | None:
@@ -52,7 +54,7 @@ class Projection:
         (self._expected,) = as_tuple(op_named(smaller.op).reference(smaller, *operands))
 
     def accept(self, outputs: Sequence[Any]) -> Figures | None:
-        """Estimates of the figures, or None if they are not within the limits."""
+        """Estimates of the figures, or None if they are not well within the limits."""
         check_forms([self._spec], outputs, self._expected.device)
         errors = self._mixed(outputs[0].detach(), self._axis).sub_(self._expected)
         size = float(torch.linalg.vector_norm(self._expected))
@@ -62,11 +64,8 @@ class Projection:
         typical = size / math.sqrt(errors.numel()) / math.hypot(*self._weights)
         rms = float(torch.linalg.vector_norm(errors)) / size
         worst = float(errors.abs_().max()) / typical
-        return (
-            Figures(rms, worst, self._limits)
-            if rms <= self._limits.rms and worst <= self._limits.worst
-            else None
-        )
+        is_clear = rms <= _RMS_SHARE * self._limits.rms and worst <= self._limits.worst
+        return Figures(rms, worst, self._limits) if is_clear else None
 
     def _mixed(self, tensor: Tensor, axis: int) -> Tensor:
         """The weighted mean of equal parts along the axis. They overlap a little if they do not divide it."""
