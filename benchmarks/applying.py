@@ -93,7 +93,7 @@ def whole_loop(folder: Path, figures: Figures, dtype: str) -> None:
     print(report, file=sys.stderr)
     is_slow = dtype == "float16" and not has_float16
     name = dtype + (f" {'with' if has_float16 else 'without'} native kernels" if dtype == "float16" else "")
-    found = [afresh(passes, database, 2 if is_slow else 30, dtype) for _ in range(3)]
+    found = [afresh(passes, database, 2 if is_slow else 100, dtype) for _ in range(3)]
     figures.note(f"{name}: tuning", seconds, " s")
     for label, key in (("default", "default ms"), ("with apply", "applied ms")):
         figures.note(f"{name}: {label}", statistics.median(each[key] for each in found), " ms")
