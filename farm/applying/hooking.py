@@ -27,10 +27,18 @@ def hooked(routers: Sequence[Router]) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):  # torch warns of replacing a kernel
             for overload, key, kernel in kernels:
+                _hide_from_dynamo(kernel)
                 library.impl(overload, kernel, key, with_keyset=key.startswith("Autograd"))
         yield
     finally:
         library._destroy()
+
+
+def _hide_from_dynamo(kernel: Kernel) -> None:
+    """It would compile the router and the winner. Unlike `torch.compiler.disable`, this costs a call nothing."""
+    frames: Any = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(kernel.__code__, frames._FrameExecStrategy(skip, skip))
 
 
 def _kernels(router: Router) -> dict[str, Kernel]:

@@ -209,6 +209,17 @@ def test_a_compiled_model_still_compiles_whole(apply):
     assert applied.hits == 4
 
 
+def test_the_compiler_keeps_out_of_a_call_that_it_left_to_eager(apply):
+    convolve = torch.compiler.disable(lambda x, w: functional.conv2d(x, w), recursive=False)
+    graphs = []
+    program = torch.compile(
+        lambda x, w: convolve(x + 1, w), backend=lambda graph, _: graphs.append(graph) or graph
+    )
+    with apply(entry(CONV, GEMM, implementation="drop_in")) as applied:
+        program(torch.randn(2, 4, 6, 6), torch.randn(8, 4, 1, 1))
+    assert (applied.hits, len(graphs)) == (1, 1)
+
+
 def test_errors_pass_through_and_leave_pytorch_as_it_was(apply):
     bias, a = torch.randn(4), torch.randn(4, 4)
     applied = apply(entry(only_command(torch.addmm, bias, a, a), implementation="raising"))
