@@ -33,34 +33,34 @@ def call(case, target):
 """
 
 
-def resnet(dtype: str) -> tuple[Any, Any]:
+def resnet(dtype: str, batch: int) -> tuple[Any, Any]:
     import torch
     from resnet50 import resnet50
 
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    model, (images,) = resnet50(batch=1)
+    model, (images,) = resnet50(batch)
     return model.eval().to(getattr(torch, dtype)), images.to(getattr(torch, dtype))
 
 
-def capture(file: Path, dtype: str) -> bool:
+def capture(file: Path, dtype: str, batch: int) -> bool:
     """Also says whether oneDNN has float16 kernels here."""
     import torch
 
     import farm
 
-    farm.capture(*resnet(dtype), backward=False).write(file)
+    farm.capture(*resnet(dtype, batch), backward=False).write(file)
     return torch.ops.mkldnn._is_mkldnn_fp16_supported()
 
 
-def passes(database: Path, rounds: int, dtype: str) -> dict[str, float]:
+def passes(database: Path, rounds: int, dtype: str, batch: int) -> dict[str, float]:
     import contextlib
 
     import torch
 
     import farm
 
-    model, images = resnet(dtype)
+    model, images = resnet(dtype, batch)
     applied = farm.apply(database)
     ways = {"default": contextlib.nullcontext(), "control": contextlib.nullcontext(), "applied": applied}
     seconds: dict[str, list[float]] = {name: [] for name in ways}
@@ -83,17 +83,18 @@ def passes(database: Path, rounds: int, dtype: str) -> dict[str, float]:
     }
 
 
-def whole_loop(folder: Path, figures: Figures, dtype: str) -> None:
-    listing, database = folder / f"{dtype}.txt", folder / f"{dtype}.json"
-    has_float16 = afresh(capture, listing, dtype)
-    seconds, report = run_farm(
-        "tune", listing, "--name", dtype, "--device", "cpu", "--workers", 1, cwd=folder
-    )
-    run_farm("export", dtype, "-o", database, cwd=folder)
+def whole_loop(folder: Path, figures: Figures, dtype: str, batch: int) -> None:
+    run = f"{dtype}-{batch}"
+    listing, database = folder / f"{run}.txt", folder / f"{run}.json"
+    has_float16 = afresh(capture, listing, dtype, batch)
+    seconds, report = run_farm("tune", listing, "--name", run, "--device", "cpu", "--workers", 1, cwd=folder)
+    run_farm("export", run, "-o", database, cwd=folder)
     print(report, file=sys.stderr)
     is_slow = dtype == "float16" and not has_float16
-    name = dtype + (f" {'with' if has_float16 else 'without'} native kernels" if dtype == "float16" else "")
-    found = [afresh(passes, database, 2 if is_slow else 100, dtype) for _ in range(3)]
+    name = f"batch {batch}, {dtype}" + (
+        f" {'with' if has_float16 else 'without'} native kernels" if dtype == "float16" else ""
+    )
+    found = [afresh(passes, database, 2 if is_slow else 100 // batch, dtype, batch) for _ in range(3)]
     figures.note(f"{name}: tuning", seconds, " s")
     for label, key in (("default", "default ms"), ("with apply", "applied ms")):
         figures.note(f"{name}: {label}", statistics.median(each[key] for each in found), " ms")
@@ -171,11 +172,15 @@ def added_microseconds(folder: Path) -> dict[str, float]:
 
 
 def float32(folder: Path, figures: Figures) -> None:
-    whole_loop(folder, figures, "float32")
+    whole_loop(folder, figures, "float32", 1)
+
+
+def float32_batch8(folder: Path, figures: Figures) -> None:
+    whole_loop(folder, figures, "float32", 8)
 
 
 def float16(folder: Path, figures: Figures) -> None:
-    whole_loop(folder, figures, "float16")
+    whole_loop(folder, figures, "float16", 1)
 
 
 def overhead(folder: Path, figures: Figures) -> None:
@@ -184,4 +189,4 @@ def overhead(folder: Path, figures: Figures) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, float32, float16, overhead)
+    run_parts(__doc__, float32, float32_batch8, float16, overhead)
