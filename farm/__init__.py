@@ -8,6 +8,7 @@ from farm.errors import FarmError
 from farm.progress import Progress
 from farm.regress.api import Night, accept, compare, nightly
 from farm.regress.verdicts import CaseVerdict, Comparison
+from farm.report import write_report
 from farm.version import __version__
 
 __all__ = [
@@ -32,4 +33,5 @@ __all__ = [
     "nightly",
     "parse",
     "run",
+    "write_report",
 ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -163,7 +163,12 @@ def loaded(files: Files, settings: Settings) -> Iterator[tuple[Workload, list[Pl
     from farm.plugins import plugins_loaded
     from farm.workloads import read_workload
 
-    paths = [files] if isinstance(files, str | os.PathLike) else list(files)
+    paths = list(files) if isinstance(files, Iterable) and not isinstance(files, str) else [files]
+    for path in paths:
+        if not isinstance(path, str | os.PathLike):
+            raise TypeError(
+                f"files must be paths, not {type(path).__name__}; write the commands to a file first"
+            )
     if not paths:
         raise FarmError("no files were given")
     with plugins_loaded(settings.plugin) as plugins:

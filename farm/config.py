@@ -27,6 +27,8 @@ def resolve(config: str | os.PathLike[str] | None, flags: Mapping[str, Any], **d
         raise FarmError("--retry-failures needs --resume")
     if settings.min_samples > settings.max_samples:
         raise FarmError(f"--min-samples {settings.min_samples} is above --max-samples {settings.max_samples}")
+    if values.get("min_time", 0) > settings.max_time:
+        raise FarmError(f"--min-time {settings.min_time:g} is above --max-time {settings.max_time:g}")
     if not settings.backend:
         raise FarmError("--backend needs at least one name")
     return settings

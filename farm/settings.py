@@ -93,7 +93,7 @@ class Settings:
         measurement=True,
     )
     min_time: float = _setting(
-        0.03, float, "Sample for at least this long.", "SECONDS", least=0, measurement=True
+        0.03, float, "Sample for this long, or up to --max-samples.", "SECONDS", least=0, measurement=True
     )
     max_time: float = _setting(
         0.25, float, "Stop sampling a case after this long.", "SECONDS", least=0, measurement=True
@@ -110,7 +110,7 @@ class Settings:
 
     # How to judge
     min_effect: float = _setting(
-        0.05, float, "The smallest change of a time that counts.", "FRACTION", least=0.001, most=10
+        0.05, float, "The smallest change of a time that counts.", "FRACTION", least=0.001, most=0.9
     )
     confirmations: int = _setting(
         10, int, "Measure a suspect again in at most this many fresh processes.", "N", least=3, most=100

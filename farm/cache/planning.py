@@ -131,7 +131,7 @@ def _jobs(listed: Sequence[Case], runs: Sequence[Mapping[str, Kernels]], setting
                 replace(job, implementation=each.implementation or None, config=each.config)
                 for each in candidates
             ]
-        elif _may_compile(job):
+        elif _may_compile(job) and not any(each.is_tuned for each in history):
             jobs.append(job)
     return jobs
 

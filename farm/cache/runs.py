@@ -33,6 +33,7 @@ class Kernels:
     """Count times the quickest time."""
     by_backend: dict[str, list[Candidate]] = field(default_factory=dict)
     """Empty for a backend that was tried in vain."""
+    is_tuned: bool = False
 
 
 def is_run(source: str, results: str) -> bool:
@@ -62,6 +63,7 @@ def kernels_of_run(source: str, results: str) -> dict[str, Kernels]:
     cases: dict[str, Kernels] = {}
     for row in passed:
         case = cases.setdefault(row["key"], Kernels(row, row["count"] * (row["median_us"] or 0) / 1e6))
+        case.is_tuned = winners is not None
         if winners is None or (row["key"], Candidate.in_row(row)) in winners:
             case.by_backend.setdefault(row["backend"], []).append(Candidate.in_row(row))
     for row in rows:

@@ -45,6 +45,7 @@ class Capture:
 
     def write(self, path: str | os.PathLike[str]) -> None:
         try:
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
             Path(path).write_text(str(self), encoding="utf-8")
         except OSError as error:
             raise FarmError(f"cannot write {path}: {error.strerror}") from None

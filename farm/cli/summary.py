@@ -33,19 +33,19 @@ Row = dict[str, Any]
 
 
 def print_summary(run: StoredRun, *, err: bool = False) -> None:
-    rows = run.rows([*_COLUMNS, "message", "median_us", "spread", "cache", "build_s"]).to_pylist()
+    rows = run.rows([*_COLUMNS, "message", "median_us", "spread", "tuned", "cache", "build_s"]).to_pylist()
     if compares_backends(rows):
         print_side_by_side(rows, run.manifest["settings"]["backend"], err=err)
     else:
         _print_costliest([row for row in rows if row["status"] == OK], err)
         _print_building([row for row in rows if row["cache"]], err)
     if database := run.manifest["settings"].get("tuning_db"):
-        tuned = sum(map(bool, run.rows(["tuned"])["tuned"].to_pylist()))
+        tuned = sum(bool(row["tuned"]) and row["status"] != UNSUPPORTED for row in rows)
         say(f"{tuned:,} of {counted(len(rows), 'row')} ran a winner from {database}\n", err=err)
     if unsteady := sum((row["spread"] or 0) > _UNSTEADY_SPREAD for row in rows):
         say(
-            f"Unsteady, with a spread over {_UNSTEADY_SPREAD:.0%}: {counted(unsteady, 'time')}. "
-            "An idle machine, --workers 1 or a longer --max-time may help.\n",
+            f"Unsteady, with a spread over {_UNSTEADY_SPREAD:.0%}: {counted(unsteady, 'row')}. "
+            "Other work on the machine, or on a neighbouring slot, is the usual cause.\n",
             err=err,
             fg="yellow",
         )

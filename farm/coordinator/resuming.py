@@ -18,6 +18,8 @@ _INCIDENTAL = ("host", "cpus", "device_id", "device_memory_bytes", "system")
 
 def check_same_method(run: Location, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
     """Compares two descriptions of a run."""
+    if before["plan"] != now["plan"]:
+        raise FarmError(f"cannot resume {run}: it was made by farm {before['plan']}, not farm {now['plan']}")
     differences = [
         f"{flag(name)} was {before['settings'].get(name, value)} and is now {value}"
         for name, value in now["settings"].items()
@@ -28,8 +30,6 @@ def check_same_method(run: Location, before: Mapping[str, Any], now: Mapping[str
         differences.append(f"--backend {min(dropped)} is now left out")
     if before["settings"]["repeats"] > now["settings"]["repeats"]:
         differences.append(f"--repeats was {before['settings']['repeats']} and may only grow")
-    if before["plan"] != now["plan"]:
-        differences.append(f"it was made by farm {before['plan']}, not farm {now['plan']}")
     if before.get("tuning_db") != now.get("tuning_db"):
         was = before["settings"].get("tuning_db")
         differences.append(f"--tuning-db was {was}, with other entries" if was else "it had no --tuning-db")

@@ -41,7 +41,8 @@ def write_record(file: Location, columns: dict[str, pa.Array], header: dict[str,
 
 
 def read_record(file: Location, columns: Sequence[str] | None = None) -> tuple[pa.Table, dict[str, Any]]:
-    with explained("read", file), file.filesystem.open_input_file(file.path) as stream:
+    advice = "" if file.name == VERDICTS_FILE else " Delete this entry to go on from the one before."
+    with explained("read", file, advice), file.filesystem.open_input_file(file.path) as stream:
         parquet = pq.ParquetFile(stream)
         try:
             header = json.loads(parquet.schema_arrow.metadata[_HEADER])

@@ -6,6 +6,7 @@ import os
 from typing import TYPE_CHECKING
 
 from farm.api import Path, Run
+from farm.errors import FarmError
 from farm.settings import Settings
 
 if TYPE_CHECKING:
@@ -30,8 +31,11 @@ def write_report(
     from farm.report.page import page
     from farm.store.location import explained, open_location
 
-    html = page(_opened(run, results), None if base is None else _opened(base, results), min_effect)
     destination = open_location(os.fspath(file))
+    with explained("write", destination):
+        if not destination.name.lower().endswith((".html", ".htm")) and destination.exists():
+            raise FarmError(f"{destination} exists and is not a report; give a name that ends in .html")
+    html = page(_opened(run, results), None if base is None else _opened(base, results), min_effect)
     with explained("write", destination):
         destination.write(html)
 

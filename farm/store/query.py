@@ -1,6 +1,7 @@
 """Filters and sorts result rows."""
 
 import functools
+import logging
 from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
@@ -10,11 +11,17 @@ from farm.errors import FarmError
 from farm.status import FAILURES, STATUSES
 from registry.errors import suggestion
 
+log = logging.getLogger("farm")
+
 _SEARCHED = ("command", "key", "file", "kind", "implementation", "message")
 
 
 def filtered(rows: pa.Table, wanted: Mapping[str, Sequence[str] | None], texts: Sequence[str]) -> pa.Table:
     """Rows that have one of the wanted values in each column, and contain every text."""
+    for column, values in wanted.items():
+        present = sorted(rows[column].drop_null().unique().to_pylist()) if values else []
+        if column != "status" and (absent := set(values or ()) - set(present)):
+            log.warning("no row has %s %s; there are: %s", column, min(absent), ", ".join(present) or "none")
     for column, values in wanted.items():
         if values:
             allowed = _statuses(values) if column == "status" else values

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from farm.errors import FarmError
+from farm.settings import SETTINGS
 from farm.store.lease import has_live_writer
 from farm.store.location import Location, explained, open_location
 from farm.store.schema import FORMAT_VERSION, SCHEMA
@@ -57,14 +58,21 @@ def find_run(run: str | os.PathLike[str], results: str | os.PathLike[str] = "res
         if (direct / MANIFEST).exists():
             return open_run(direct)
     if "/" in address:
-        raise FarmError(f"{direct} is not a run: it has no {MANIFEST}")
+        raise _not_a_run(direct)
     root = open_location(results)
     with explained("read", root):
         if (root / address / MANIFEST).exists():
             return open_run(root / address)
+        for place in (root / address, direct):
+            if place.exists():
+                raise _not_a_run(place)
         raise FarmError(
             f"there is no run named {address} here or in {root}{suggestion(address, root.names())}"
         )
+
+
+def _not_a_run(place: Location) -> FarmError:
+    return FarmError(f"{place} is not a run, which is a folder with a {MANIFEST}")
 
 
 def open_run(location: Location) -> StoredRun:
@@ -83,6 +91,11 @@ def open_run(location: Location) -> StoredRun:
         )
     if missing := [key for key in _REQUIRED if key not in manifest]:
         raise FarmError(f"{file} is damaged: it has no {missing[0]}")
+    if not isinstance(manifest["settings"], dict):
+        raise FarmError(f"{file} is damaged: its settings are not an object")
+    for name, setting in SETTINGS.items():  # a run that predates a setting behaved as its default does
+        default = setting.default
+        manifest["settings"].setdefault(name, list(default) if isinstance(default, tuple) else default)
     return StoredRun(location, manifest)
 
 
@@ -125,7 +138,7 @@ def _read_file(file: Location, columns: Sequence[str]) -> pa.Table:
     with file.filesystem.open_input_file(file.path) as stream:
         parquet = pq.ParquetFile(stream)
         stored = set(parquet.schema_arrow.names)
-        if missing := {"key", "status", "job", "batch"} - stored:
+        if missing := {"key", "status", "median_us", "job", "batch"} - stored:
             raise FarmError(f"{file} is not a farm result: it has no column {min(missing)}")
         return _conformed(
             parquet.read([name for name in columns if name in stored], use_threads=False), columns

@@ -5,6 +5,7 @@ import contextlib
 import gzip
 import io
 import os
+import re
 import shlex
 import stat
 import sys
@@ -23,6 +24,11 @@ _WIDE_MARKS = {
 }
 _ARCHIVES = (b"PK\x03\x04", b"PAR1", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh9")
 _HEAD_BYTES = 512
+# Commands can be found in the first of these, but running them is not what was meant.
+_OTHER_INPUTS = {
+    rb'"format":\s*"farm tuning database"': "a tuning database; pass it as --tuning-db",
+    rb'"(traceEvents|schemaVersion)":': "a profiler trace; farm capture turns it into a command list",
+}
 
 
 def display_name(path: str) -> str:
@@ -66,6 +72,9 @@ def _refuse_other_formats(head: bytes, name: str) -> None:
         )
     if head.startswith(_ARCHIVES) or head.count(0) > 8:
         raise FarmError(f"{name} is not a text file; unpack an archive, or save a spreadsheet as CSV")
+    for mark, what in _OTHER_INPUTS.items():
+        if head.lstrip().startswith(b"{") and re.search(mark, head):
+            raise FarmError(f"{name} is {what}")
 
 
 @contextlib.contextmanager
@@ -76,6 +85,8 @@ def _explained(path: str) -> Iterator[None]:
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise FarmError(f"{name} is not a whole gzip file: {error}") from None
     except OSError as error:
+        if os.path.exists(os.path.join(path, "run.json")):
+            raise FarmError(f"{name} is a run, not a command list; farm show prints it") from None
         if os.path.isdir(path):
             raise FarmError(
                 f"{name} is a directory; name its files, as in {os.path.join(name, '*.txt')}"

@@ -2,11 +2,13 @@
 
 import csv
 import io
+import shutil
 
 import pytest
 
 from tests.command_line import ROOT, farm, json_lines
 
+STORED = ROOT / "tests/fixtures/results-v1/finished"
 CONV = "MIOpenDriver conv -n 8 -c 4 -H 8 -W 8 -k 6 -y 3 -x 3"
 
 
@@ -23,6 +25,13 @@ CONV = "MIOpenDriver conv -n 8 -c 4 -H 8 -W 8 -k 6 -y 3 -x 3"
         ("run list.txt --results list.txt/inside", "cannot "),
         ("run list.txt --name a/b", "plain folder name"),
         ("run list.txt --resume", "no run to resume"),
+        ("run list.txt --min-time 3", "--min-time 3 is above --max-time 0.25"),
+        ("run tuning.json", "tuning.json is a tuning database; pass it as --tuning-db"),
+        ("run trace.json", "farm capture turns it into"),
+        ("run stored", "stored is a run, not a command list"),
+        ("show tuning.json", "tuning.json is not a run"),
+        ("report stored -o stored/results.parquet", "exists and is not a report"),
+        ("compare stored stored --min-effect 5", "--min-effect must be at most 0.9"),
         ("show absent", "no run named absent"),
     ],
 )
@@ -30,6 +39,9 @@ def test_what_cannot_run_exits_with_2_and_names_the_cause(tmp_path, arguments, c
     (tmp_path / "list.txt").write_text(CONV)
     (tmp_path / "empty.txt").write_text("# nothing\n")
     (tmp_path / "broken.py").write_text("import math\n1 / 0\n")
+    (tmp_path / "tuning.json").write_text(f'{{"format": "farm tuning database", "command": "{CONV}"}}')
+    (tmp_path / "trace.json").write_text('{"schemaVersion": 1, "traceEvents": []}')
+    shutil.copytree(STORED, tmp_path / "stored")
     done = farm(*arguments.split(), cwd=tmp_path, expect=2)
     assert cause in done.stderr and not done.stdout
     assert not list(tmp_path.glob("results/*"))
@@ -51,6 +63,11 @@ def test_parse_gives_the_same_rows_as_json_and_as_csv(tmp_path):
         (row["key"], row["command"]) for row in rows
     ]
     assert ":3: " in done.stderr
+
+
+def test_a_filter_that_matches_nothing_says_what_there_is(tmp_path):
+    done = farm("show", STORED, "--op", "conv2d", "--format", "json", cwd=tmp_path)
+    assert not done.stdout and "no row has op conv2d; there are: conv, gemm" in done.stderr
 
 
 def test_ops_lists_a_plugins_implementation(tmp_path):

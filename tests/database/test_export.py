@@ -7,6 +7,7 @@ from itertools import pairwise
 import pytest
 
 import farm as api
+from farm.cache.planning import requested
 from farm.database.reading import read_database
 from farm.store.location import open_location
 from farm.store.schema import encode_part
@@ -125,3 +126,8 @@ def test_mistakes_are_named_and_nothing_is_written(run, tmp_path, monkeypatch, s
     with pytest.raises(api.FarmError, match=message):
         api.export(source, output)
     assert not (tmp_path / "t.json").exists()
+
+
+def test_a_cache_built_from_a_run_of_eager_winners_compiles_nothing(run):
+    with requested([str(run)], [], None, {"backend": "inductor"}) as request:
+        assert request.jobs == []

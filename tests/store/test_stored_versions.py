@@ -1,5 +1,6 @@
 """Runs that released versions wrote. These files never change."""
 
+import json
 import shutil
 
 import pandas
@@ -35,3 +36,11 @@ def test_a_column_that_a_run_predates_is_null(tmp_path):
     older.to_parquet(tmp_path / "results.parquet")
     rows = api.load(tmp_path)
     assert rows.spread.isna().all() and rows.median_us.equals(older.median_us)
+
+
+def test_a_setting_that_a_run_predates_has_its_default(tmp_path):
+    shutil.copy(V1 / "finished/results.parquet", tmp_path)
+    manifest = json.loads((V1 / "finished/run.json").read_text())
+    (tmp_path / "run.json").write_text(json.dumps(manifest | {"settings": {}}))
+    assert "2 ok" in farm("show", tmp_path, cwd=tmp_path).stdout
+    farm("report", tmp_path, cwd=tmp_path)
