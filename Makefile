@@ -2,7 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint install
+BENCHMARKS := startup parsing slots coordinator chaos cache iree_tuning tuning applying gate report
+
+.PHONY: run test lint benchmarks install
 
 run: install
 	$(BIN)/farm run workloads/*.txt
@@ -14,6 +16,14 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# CORPUS=DIR adds those that need public lists; see docs/performance.md. A missed target does not stop the rest.
+benchmarks: install
+	@status=0; \
+	for each in $(BENCHMARKS:=.py) $(if $(CORPUS),"corpus.py $(CORPUS)" \
+		"throughput.py $(CORPUS)/miopen/Resnet50_v1_FP32_BS128.txt"); do \
+		echo "== $$each"; $(BIN)/python benchmarks/$$each || status=1; \
+	done; exit $$status
 
 install: $(VENV)/installed
 
