@@ -63,10 +63,9 @@ class Signature(ABC):
     def output_shape(self) -> Shape:
         return self.outputs()[0].shape
 
-    @functools.lru_cache(maxsize=4)  # noqa: B019 (several steps ask it of the case in hand)
     def bytes(self) -> int:
         """Memory traffic if every input is read once and every output is written once."""
-        return sum(spec.bytes for spec in self.inputs() + self.outputs())
+        return _tensor_bytes(self)
 
     @property
     def key(self) -> str:
@@ -77,6 +76,11 @@ class Signature(ABC):
             if (value := getattr(self, name)) != default
         }
         return hashlib.sha256(_encode([self.op, stated]).encode()).hexdigest()[:16]
+
+
+@functools.lru_cache(maxsize=4)  # several steps ask it of the case in hand
+def _tensor_bytes(signature: Signature) -> int:
+    return sum(spec.bytes for spec in signature.inputs() + signature.outputs())
 
 
 @functools.cache
