@@ -63,6 +63,13 @@ def check_comparable(series: Series, manifest: Mapping[str, Any]) -> None:
             raise FarmError(f"cannot continue the series {series.name}, as {reasons}; name another --series")
 
 
+def check_readable(results: Location) -> None:
+    """Choosing a series opens them all, and a night should not be measured only to fail there."""
+    for series in all_series(results):
+        if number := series.latest():
+            read_record(series.entry(number), [])
+
+
 def identity_of(manifest: Mapping[str, Any]) -> list[str]:
     """The columns that make a case the same from night to night."""
     return ["key", "backend", "kind"] + ["implementation"] * (manifest["settings"]["implementation"] == "all")

@@ -49,7 +49,7 @@ def compare_runs(
         cases=case_verdicts(judgement.table),
         changes=changes.changes(changes.conditions(base.manifest), changes.conditions(new.manifest)),
         notes=notes + _shortcomings(base) + _shortcomings(new),
-        settle=[command_for_more(run, repeats) for run in (base, new)] if repeats else [],
+        settle=list(dict.fromkeys(command_for_more(run, repeats) for run in (base, new))) if repeats else [],
     )
 
 

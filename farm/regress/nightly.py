@@ -14,7 +14,7 @@ from farm.coordinator.session import Session
 from farm.errors import FarmError
 from farm.jobs import MEASURE_BESIDE_CONTROL, Job
 from farm.regress import changes
-from farm.regress.choosing import check_comparable, choose_series, identity_of
+from farm.regress.choosing import check_comparable, check_readable, choose_series, identity_of
 from farm.regress.evidence import RECHECK, measurements
 from farm.regress.gate import Look, with_rescaled_controls
 from farm.regress.history import Series, series_named
@@ -43,6 +43,8 @@ def check_before_measuring(settings: Settings) -> None:
     if settings.series:
         manifest = {"settings": vars(settings), "environments": {}}
         check_comparable(series_named(results, settings.series), manifest)
+    else:
+        check_readable(results)
     if settings.resume:
         run = run_location(results, settings.name, resume=True)
         with explained("read", run):

@@ -59,6 +59,10 @@ def test_every_verdict_and_both_totals(folder):
     assert [(each.name, each.base, each.new) for each in comparison.changes] == [("torch", "2.0", "2.1")]
 
 
+def test_a_run_against_itself_is_settled_by_one_command(folder):
+    assert len(farm.compare("new", "new", results=folder / "results").settle) == 1
+
+
 def test_the_command_prints_a_table_json_or_csv(folder):
     table = command_line.farm("compare", "base", "new", cwd=folder, expect=1).stdout
     assert "farm run list.txt --resume --name new --repeats 5" in table

@@ -78,6 +78,13 @@ def test_a_damaged_or_newer_entry_is_named(machine, monkeypatch):
         machine.night()
 
 
+def test_a_damaged_entry_is_found_before_anything_is_measured(machine):
+    next(machine.results.glob("nightly-history/*/000001.parquet")).write_text("cut")
+    with pytest.raises(farm.FarmError, match=r"cannot read .*000001\.parquet"):
+        machine.night()
+    assert not machine.jobs
+
+
 def test_version_1_is_read_and_continued(tmp_path):
     """In the fixture, three cases took 1 ms; on the night `red` the second took 1.5 ms and the third crashed."""
     machine = Machine(tmp_path, gemms(3))
