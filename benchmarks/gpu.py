@@ -65,10 +65,9 @@ class Steps:
 
     def _workloads(self, backend: str, seconds: float) -> None:
         rows = self._rows(backend, seconds, "run", *WORKLOADS, "--backend", backend)
-        planned = json.loads((self.folder / "results" / backend / "run.json").read_text())["planned"]
         for row in rows[rows.status != "ok"].itertuples():
             print(f"{row.status}: {row.command}\n    {row.message.splitlines()[0]}")
-        self.figures.at_least(f"{backend}: cases done in {seconds} s", len(rows), planned)
+        self.figures.at_least(f"{backend}: cases done in {seconds} s", len(rows), self._planned(backend))
         self.figures.at_most(f"{backend}: cases failed", rows.status.isin(FAILURES).sum(), 0)
 
     def triton(self) -> None:
@@ -92,15 +91,21 @@ class Steps:
     def throughput(self) -> None:
         listed = self.folder / "convs.txt"
         lines = (ROOT / "workloads/models/resnet50.txt").read_text().splitlines(keepends=True)
-        listed.write_text("".join(line.replace("-n 8 ", "-n 32 ") for line in lines if "Driver conv" in line))
+        batch = "-n 32 " if self.device == "gpu" else "-n 1 "
+        listed.write_text("".join(line.replace("-n 8 ", batch) for line in lines if "Driver conv" in line))
         started = time.perf_counter()
-        self._rows("convs", 30, "run", listed)
+        rows = self._rows("convs", 30, "run", listed)
         seconds = time.perf_counter() - started
+        if (passed := (rows.status == "ok").sum()) < self._planned("convs"):
+            sys.exit(f"only {passed} convs passed in {seconds:.0f} s, so there is no throughput to compare")
         device = "cuda" if self.device == "gpu" else "cpu"
         baseline, _ = serial_baseline(listed, "--device", device, timeout=50)
         self.figures.note(
             f"ResNet-50's convs in {seconds:.0f} s, over the serial script", baseline / seconds, "x"
         )
+
+    def _planned(self, name: str) -> int:
+        return json.loads((self.folder / "results" / name / "run.json").read_text())["planned"]
 
     def _rows(self, name: str, seconds: float, *arguments: object):
         """What farm has done when it ends, or is told to."""
