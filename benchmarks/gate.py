@@ -17,7 +17,7 @@ from harness import Figures, farm
 
 CASES = [
     *(f"gemm -m {m} -n 384 -k 384" for m in range(400, 560, 10)),
-    *(f"conv -n 1 -c 64 -H {h} -W 40 -k 64 -y 3 -x 3 -p 1 -q 1 -F 1" for h in range(40, 54)),
+    *(f"conv -n 1 -c 64 -H {h} -W 80 -k 64 -y 3 -x 3 -p 1 -q 1 -F 1" for h in range(40, 54)),
     *(f"softmax -n {n} -c 1024 -H 1 -W 1 -F 1" for n in (1792, 1920, *range(32, 176, 8))),
     *(f"layernorm --input {n}x768 -o 1 -m 1 -F 1" for n in range(32, 176, 8)),
     *(f"gemm -m {m} -n 64 -k 64" for m in range(32, 320, 16)),
@@ -78,6 +78,8 @@ folder.mkdir(parents=True, exist_ok=True)
 (folder / "list.txt").write_text("".join(f"MIOpenDriver {case}\n" for case in CASES))
 first = measured("nightly", "first")
 long_cases = sorted(case["key"] for case in first["cases"] if case["new_us"] >= 1000)
+if arguments.planted and len(long_cases) < sum(PLANTED_PER_NIGHT.values()):
+    sys.exit(f"Only {len(long_cases)} cases take 1 ms or more here, too few to plant in; enlarge CASES.")
 nights, plain = [], []
 for number in range(arguments.nights):
     nights.append(measured("nightly", f"night-{number}"))
