@@ -13,7 +13,7 @@ import pandas
 import psutil
 from harness import ROOT, Figures, command, environment, farm
 
-from farm.worker.timing import WARM_UP_SECONDS
+from farm.worker.timing import CALIBRATION_SECONDS
 
 SMALL_CASES = 10_000
 PROJECTED = (
@@ -72,7 +72,7 @@ def many_small_cases(folder: Path, figures: Figures) -> None:
     rows = rows_of(folder, "small")
     assert list(rows.status) == ["ok"] * SMALL_CASES and rows.process.nunique() == 1
     finished = rows.finished_at.map(pandas.Timestamp.timestamp)
-    in_kernel = (rows.samples_us.map(sum) * rows.loops).mean() / 1e6 + WARM_UP_SECONDS
+    in_kernel = (rows.samples_us.map(sum) * rows.loops).mean() / 1e6 + CALIBRATION_SECONDS
     figures.at_most(
         "overhead per case", 1e3 * ((finished.max() - finished.min()) / len(rows) - in_kernel), 3, " ms"
     )

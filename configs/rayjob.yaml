@@ -1,4 +1,5 @@
 # A KubeRay job whose GPU workers scale from zero: kubectl apply -f configs/rayjob.yaml
+# It needs KubeRay 1.6 or later, which gives every pod the token that Ray asks for.
 # Set the image (see Dockerfile) and the bucket, and put AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY in the secret.
 # Only the head needs them: it writes for workers that cannot reach the bucket.
 apiVersion: ray.io/v1
@@ -12,6 +13,8 @@ spec:
   shutdownAfterJobFinishes: true
   rayClusterSpec:
     rayVersion: "2.61.0"
+    authOptions:
+      mode: token
     enableInTreeAutoscaling: true
     headGroupSpec:
       rayStartParams:
@@ -31,8 +34,9 @@ spec:
         replicas: 0
         minReplicas: 0
         maxReplicas: 16
-        rayStartParams:
-          labels: farm/kind=h100
+        labels:
+          farm/kind: h100
+        rayStartParams: {}
         template:
           spec:
             containers:

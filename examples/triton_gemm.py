@@ -48,7 +48,7 @@ def narrow(case, target):
     specs = (*case.inputs(), *case.outputs())
     interpreted = os.environ.get("TRITON_INTERPRET") == "1"
     dtypes = ("float32", "float16") if interpreted else ("float32", "float16", "bfloat16")
-    if (target.kind == "cpu") != interpreted or case.direction != "fwd" or len(specs) != 3:
+    if (target.kind == "cpu" and not interpreted) or case.direction != "fwd" or len(specs) != 3:
         return None
     if case.op == "gemm" and (case.alpha != 1 or case.activation or case.extras):
         return None

@@ -13,6 +13,7 @@ from registry.errors import suggestion
 
 MAX_CONFIG_BYTES = 1 << 20
 _MAX_NUMBER = 2**53
+_LEAST_FIRST_CALL_SECONDS = 30.0
 _KIND_WORDS = {int: "a whole number", float: "a number", str: "text", bool: "true or false"}
 
 
@@ -22,6 +23,7 @@ def resolve(config: str | os.PathLike[str] | None, flags: Mapping[str, Any], **d
     for name, value in flags.items():
         if value is not None or name not in SETTINGS:
             values[name] = _checked(name, value, flag(name))
+    values.setdefault("first_call_timeout", _first_call_timeout(values))
     settings = Settings(**values)
     if settings.retry_failures and not settings.resume:
         raise FarmError("--retry-failures needs --resume")
@@ -32,6 +34,13 @@ def resolve(config: str | os.PathLike[str] | None, flags: Mapping[str, Any], **d
     if not settings.backend:
         raise FarmError("--backend needs at least one name")
     return settings
+
+
+def _first_call_timeout(values: Mapping[str, Any]) -> float:
+    """A hang is likeliest in the first call, so a short --timeout shortens it too, unless --build-timeout is given."""
+    defaults = Settings()
+    in_proportion = values.get("timeout", defaults.timeout) * defaults.build_timeout / defaults.timeout
+    return values.get("build_timeout", max(in_proportion, _LEAST_FIRST_CALL_SECONDS))
 
 
 def _read_config(path: Path) -> dict[str, Any]:

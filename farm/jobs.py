@@ -35,6 +35,8 @@ class Job:
     implementation: str | None = None
     """None takes the most preferred one that accepts the case."""
     config: dict[str, Any] | None = None
+    solution: str | None = None
+    """What a vendor's search found for this config earlier, as in the column of that name."""
     repeat: int = 0
     payload: dict[str, Any] | None = None
     """Whatever else the task needs, as JSON values."""

@@ -11,6 +11,7 @@ from farm.errors import FarmError
 from farm.jobs import Job
 from farm.knobs import config_for, config_from_words
 from farm.settings import Settings
+from farm.vendors import solution_text
 from farm.wording import counted
 from farm.worker.backends import backend_named
 from farm.workloads import Case, Workload
@@ -95,7 +96,8 @@ def _winners(entries: Sequence[Entry], backend: str, backends: Sequence[str]) ->
         replaced = winner.backend if winner.backend in backends else backends[0]
         if replaced != backend or not entry.beats_default:
             return {}
-        return winner.columns() | {"config": winner.config or None, "columns": {"tuned": True}}
+        stored = {"config": winner.config or None, "solution": solution_text(entry.solution)}
+        return winner.columns() | stored | {"columns": {"tuned": True}}
 
     return [{"place": entry.place, "fields": changes(entry)} for entry in entries] or None
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from farm.knobs import knob_word
-from farm.settings import SETTINGS, flag
+from farm.settings import ARITHMETIC, SETTINGS, flag
 
 _SETTINGS_THAT_MATTER = (
     "plugin",
@@ -17,6 +17,7 @@ _SETTINGS_THAT_MATTER = (
     "memory_limit",
     "check",
     "seed",
+    *ARITHMETIC,
 )
 
 
@@ -40,5 +41,5 @@ def farm_command(row: Mapping[str, Any], manifest: Mapping[str, Any]) -> str:
         value = manifest["settings"].get(name)
         if value is not None and value != SETTINGS[name].default:
             for each in value if isinstance(value, list | tuple) else [value]:
-                words += [flag(name), str(each)]
+                words += [flag(name)] if each is True else [flag(name), str(each)]
     return shlex.join(words)

@@ -77,7 +77,12 @@ class Settings:
 
     # Limits per case
     timeout: float = _setting(120.0, float, "Limit on checking and timing one case.", "SECONDS", above=0)
-    build_timeout: float = _setting(600.0, float, "Limit on compiling one case.", "SECONDS", above=0)
+    build_timeout: float = _setting(
+        600.0, float, "Limit on compiling one case, and on its first call.", "SECONDS", above=0
+    )
+    first_call_timeout: float = _setting(
+        600.0, float, "Limit on a kernel's first call, which may search or compile.", "SECONDS", above=0
+    )
     memory_limit: float | None = _setting(
         None, float, "Host memory per slot; by default an equal share of the machine's.", "GIB", above=0
     )
@@ -106,6 +111,30 @@ class Settings:
     check: str = _setting(
         "auto", str, "auto screens large linear cases by projection first.", choices=("auto", "full")
     )
+    tolerance_scale: float = _setting(
+        1.0,
+        float,
+        "Multiply the error limits, for a kernel known to be less exact.",
+        "FACTOR",
+        above=0,
+        most=1000,
+    )
+    tf32: str = _setting(
+        "off",
+        str,
+        "Which float32 cases a GPU may compute in TF32. PyTorch's default is conv.",
+        choices=("off", "conv", "all"),
+        measurement=True,
+    )
+    reduced_precision_sums: bool = _setting(
+        False,
+        bool,
+        "Let a GPU add partial products in 16 bits, as PyTorch does by default.",
+        measurement=True,
+    )
+    cudnn_benchmark: bool = _setting(
+        False, bool, "Let cuDNN or MIOpen search each convolution, as most training does.", measurement=True
+    )
     seed: int = _setting(0, int, "Seeds the random inputs.", "N", least=0)
 
     # How to judge
@@ -130,6 +159,10 @@ class Settings:
 
 
 SETTINGS: dict[str, Field[Any]] = {spec.name: spec for spec in fields(Settings)}
+
+
+ARITHMETIC = ("tolerance_scale", "tf32", "reduced_precision_sums", "cudnn_benchmark")
+"""The settings that decide which kernels may run, and how exact they must be."""
 
 
 def flag(name: str) -> str:

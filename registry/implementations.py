@@ -85,9 +85,10 @@ def implementation(
 ) -> Callable[[Builder], Builder]:
     """Registers `builder(signature, target, **config)`, which returns a function of torch tensors.
 
-    `target` is `any`, a kind (`cpu`, `cuda`, `rocm`) or one architecture (`rocm:gfx942`). Two
-    implementations of one op and target clash if they share a name or a level; `override=True` replaces
-    the earlier one. The first value of each knob in `space` is its default.
+    `target` is `any`, a kind (`cpu`, `cuda`, `rocm`) or one architecture (`rocm:gfx942`). The highest
+    level is preferred, and within a level the first registered. `override=True` replaces an earlier
+    implementation of the same op and target that has this name or level.
+    The first value of each knob in `space` is its default.
 
     `narrow(signature, target)` gives the values that suit a case, for the knobs where not all do, or None to
     decline the case. A `drop_in` is never the default: `farm tune` tries it against the default, in eager only.
@@ -107,15 +108,12 @@ def implementation(
         if not getattr(builder, "__module__", "").startswith("registry.ops."):
             op_named(op)
         entries = _table.setdefault(op, [])
-        clashes = [
-            old for old in entries if old.target == target and (old.name == name or old.level == level)
-        ]
-        if clashes and not override:
-            raise RegistryError(
-                f"{what} at level {level} clashes with {clashes[0].name} at level {clashes[0].level}; "
-                "choose another name and level, or pass override=True"
-            )
-        entries[:] = [old for old in entries if old not in clashes]
+        rivals = [old for old in entries if old.target == target]
+        if override:
+            replaced = [old for old in rivals if old.name == name or (old.level == level and not old.drop_in)]
+            entries[:] = [old for old in entries if old not in replaced]
+        elif any(old.name == name for old in rivals):
+            raise RegistryError(f"{what} is already registered; choose another name, or pass override=True")
         entries.append(Implementation(op, name, target, level, knobs, builder, narrow, drop_in))
         return builder
 

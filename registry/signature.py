@@ -55,6 +55,11 @@ class Signature(ABC):
         """`PRODUCT` or `CONVOLUTION` where that is nearly all the work. A backend chooses its knobs by it."""
         return None
 
+    @property
+    def multiplies(self) -> bool:
+        """Whether matrix units do much of the work, so that TF32 and the like bear on the result."""
+        return self.motif is not None
+
     def is_plainly_small(self) -> bool:
         """A shortcut that an op may offer: True spares parsing the check of every tensor's size."""
         return False

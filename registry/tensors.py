@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from registry.errors import ParseError
@@ -56,6 +56,8 @@ class TensorSpec:
     """Outputs: the dtype whose rounding bounds the accuracy, where that is coarser than `dtype`."""
     any_layout: bool = False
     """Outputs: the command does not ask for a layout, so strides are not checked."""
+    partial_sums: int = 1
+    """Outputs: accepted kernels may split the sum into this many parts, and add those in the output's dtype."""
 
     def __post_init__(self) -> None:
         if not self.strides:
@@ -81,6 +83,11 @@ class TensorSpec:
         """Whether these strides are this layout. A dimension of size 1 has no stride to speak of."""
         pairs = zip(self.shape, self.strides, strides, strict=True)
         return all(size == 1 or wanted == actual for size, wanted, actual in pairs)
+
+    def transposed(self) -> TensorSpec:
+        """With its last two dimensions exchanged."""
+        shape, strides = ((*each[:-2], each[-1], each[-2]) for each in (self.shape, self.strides))
+        return replace(self, shape=shape, strides=strides)
 
     def arrange(self, tensor: Tensor) -> Tensor:
         """The tensor in this layout, copied only if it is in another."""

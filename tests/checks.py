@@ -4,6 +4,7 @@ import torch
 
 from farm.worker.checking import CheckedCall
 from farm.worker.kernel import Kernel
+from farm.worker.tolerance import DEFAULT_OPTIONS
 from registry import Target, parse_command
 from registry.implementations import select
 
@@ -19,13 +20,15 @@ def built_in(signature):
     return select(signature, CPU)[1]
 
 
-def check(signature, function=None, seed=0):
+def check(signature, function=None, seed=0, options=DEFAULT_OPTIONS):
     """The numerics figures of a function, by default the op's own. Raises Mismatch if it is wrong."""
-    return checked_call(signature, function, seed).figures
+    return checked_call(signature, function, seed, options).figures
 
 
-def checked_call(signature, function=None, seed=0):
-    checked = CheckedCall(signature, Kernel(function or built_in(signature)), torch.device("cpu"), seed)
+def checked_call(signature, function=None, seed=0, options=DEFAULT_OPTIONS):
+    checked = CheckedCall(
+        signature, Kernel(function or built_in(signature)), torch.device("cpu"), seed, options
+    )
     checked.call()
     checked.confirm(checked.call())
     return checked

@@ -17,19 +17,23 @@ from farm.database.reading import Database, read_database
 from farm.errors import FarmError
 from farm.plan import case_job
 from farm.plugins import plugins_loaded
-from farm.settings import Settings
+from farm.settings import Settings, flag
 from farm.tune.outcomes import WIN
 from farm.tune.trials import Candidate
+from farm.vendors import solution_text
 from farm.version import __version__
 from farm.wording import counted
 from farm.worker.building import recipe_on
+from farm.worker.devices.base import uses_tf32
+from farm.worker.devices.gpu import has_tf32
 from farm.worker.devices.here import name_here, target_here
 from farm.worker.kernel import Kernel
+from farm.worker.searches import replaying
 from farm.workloads import Case
 from registry import ParseError, RegistryError, Signature, Target, Unsupported, parse_command
 from registry.catalog import op_named
 from registry.op import AtenCall
-from registry.signature import CONVOLUTION
+from registry.signature import CONVOLUTION, PRODUCT
 
 log = logging.getLogger("farm")
 
@@ -60,7 +64,7 @@ def load_winners(file: str | os.PathLike[str], settings: Settings) -> tuple[list
         for target, environment in _places_here(database):
             if refusal := database.refusal(database.by_key, environment):
                 raise FarmError(refusal.replace("the --plugin", "plugin="))
-            for caveat in database.caveats(database.by_key, environment):
+            for caveat in database.caveats(database.by_key, environment, {"tolerance_scale": 1.0}):
                 log.warning("%s", caveat)
             for entry in database.winners(database.by_key, environment):
                 if entry.verdict == WIN and entry.winner != _TORCH_ITSELF:
@@ -91,22 +95,22 @@ def _loaded(entry: Entry, target: Target, cache: Cache) -> Winner:
         raise Unsupported(f"{case.op} stands in for no whole PyTorch call; tune a capture of the model")
     if (entry.default_us or 0.0) - entry.tuned_us < _LEAST_SAVING_US:
         raise Unsupported(f"it saves under {_LEAST_SAVING_US} us, much of which would be spent on finding it")
+    if (
+        _paced(entry.default_us, entry.default_launch_us) - _paced(entry.tuned_us, entry.launch_us)
+        < _LEAST_SAVING_US
+    ):
+        raise Unsupported("launching it takes the host so long that the GPU would wait for it")
     if entry.default.backend != "eager":
         raise Unsupported("it was not measured against eager; add --backend eager to farm tune")
-    if (
-        target.kind != "cpu"
-        and case.dtype == "float32"
-        and case.motif
-        and _uses_tf32(case) != case.allows_tf32
-    ):
-        raise Unsupported("it was tuned with another TF32 setting than this program's")
-
+    if target.kind != "cpu" and (difference := _other_arithmetic(entry, case, target)):
+        raise Unsupported(difference)
     job = case_job(
         Case(case, entry.key, entry.command, entry.count, "", 0), 0, "", backend=entry.winner.backend
     )
     job = replace(job, implementation=entry.winner.implementation, config=entry.winner.config)
     try:
-        kernel = cached_kernel(cache, recipe_on(job, case, target, torch.get_num_threads()))
+        recipe = recipe_on(job, case, target, torch.get_num_threads())
+        kernel = cached_kernel(cache, replaying(recipe, solution_text(entry.solution)))
     except Miss as cause:
         raise Unsupported(f"not in the cache, which farm cache build --tuning-db fills: {cause}") from None
     if type(kernel) is not Kernel:
@@ -114,8 +118,26 @@ def _loaded(entry: Entry, target: Target, cache: Cache) -> Winner:
     return Winner(entry, case, call, target, kernel.function)
 
 
-def _uses_tf32(case: Signature) -> bool:
+def _paced(device_us: float | None, launch_us: float | None) -> float:
+    """The host queues a call while the device runs the one before, so the slower of the two sets the pace."""
+    return max(device_us or 0.0, launch_us or 0.0)
+
+
+def _other_arithmetic(entry: Entry, case: Signature, target: Target) -> str | None:
+    """Under other settings the program's default is another kernel than the one that the winner beat."""
     backends: Any = torch.backends
-    return (
-        backends.cudnn.conv if case.motif == CONVOLUTION else backends.cuda.matmul
-    ).fp32_precision == "tf32"
+    matmul, is_convolution = backends.cuda.matmul, case.motif == CONVOLUTION
+    if case.dtype == "float32" and case.multiplies and has_tf32(target):
+        is_on = (backends.cudnn.conv if is_convolution else matmul).fp32_precision == "tf32"
+        if is_on != uses_tf32(case, entry.setting("tf32")):
+            wanted = "all" if matmul.fp32_precision == "tf32" else "conv" if is_on else "off"
+            return f"this program has TF32 {'on' if is_on else 'off'}; tune with --tf32 {wanted}"
+    switches = {}
+    if is_convolution:
+        switches["cudnn_benchmark"] = backends.cudnn.benchmark
+    if case.motif == PRODUCT and (half := {"float16": "fp16", "bfloat16": "bf16"}.get(case.dtype)):
+        switches["reduced_precision_sums"] = getattr(matmul, f"allow_{half}_reduced_precision_reduction")
+    for name, is_on in switches.items():
+        if is_on != entry.setting(name):
+            return f"this program runs {'with' if is_on else 'without'} what {flag(name)} sets; tune likewise"
+    return None

@@ -19,6 +19,7 @@ from farm.worker.building import Recipe, load, recipe_on
 from farm.worker.devices.here import name_here, target_here
 from farm.worker.inputs import torch_dtype
 from farm.worker.kernel import Kernel
+from farm.worker.searches import replaying
 from farm.workloads import Case, Workload
 from registry import ParseError, Signature, TensorSpec, Unsupported, parse_command
 
@@ -38,7 +39,8 @@ def load_kernel(command: str, settings: Settings) -> Callable[..., Any]:
         target = target_here(settings.device)
         job = jobs[0].on(str(target), name_here(settings.device), settings.threads)
         try:
-            kernel = cached_kernel(cache, recipe_on(job, signature, target, settings.threads))
+            recipe = recipe_on(job, signature, target, settings.threads)
+            kernel = cached_kernel(cache, replaying(recipe, job.solution))
         except (Miss, Unsupported) as cause:
             raise FarmError(f"{cache.root} has no {job.backend} kernel for {command}: {cause}") from None
     return _guarded(kernel, signature, "cpu" if target.kind == "cpu" else "cuda")
@@ -93,6 +95,10 @@ def _guarded(kernel: Kernel, signature: Signature, device: str) -> Callable[...,
                 raise ValueError(
                     f"{spec.name} must be a {spec.dtype} tensor of shape {spec.shape} on the {device}"
                 )
+        if len(devices := {tensor.device for tensor in inputs}) > 1:
+            raise ValueError(
+                f"the inputs must be on one device, not on {' and '.join(sorted(map(str, devices)))}"
+            )
         outputs = kernel.outputs(kernel.bind([*map(TensorSpec.arrange, specs, inputs)])())
         return outputs[0] if len(outputs) == 1 else outputs
 

@@ -15,13 +15,17 @@ _FIGURES = ("threads", "cases", "tuned", "stale", "default", "winners")
 @with_settings("results", "plugin")
 def export(
     sources: Annotated[
-        list[str], typer.Argument(metavar="RUN...", help="Tuning runs, and earlier databases to merge in.")
+        list[str], typer.Argument(metavar="RUN...", help="Tuning runs, and earlier exports to merge in.")
     ],
-    output: Annotated[str, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")],
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="FILE", help="The file or folder to write.")
+    ],
     form: Annotated[
         str | None,
         typer.Option(
-            "--format", metavar="json|csv|parquet|iree-spec", help="By default, the file's extension."
+            "--format",
+            metavar="FORMAT",
+            help="json, csv, parquet, iree-spec, tunableop or miopen. By default, the extension's.",
         ),
     ] = None,
     target: Annotated[str | None, typer.Option(metavar="ARCH", help="Only this target's entries.")] = None,
@@ -29,23 +33,23 @@ def export(
     config: str | None,
     flags: dict[str, Any],
 ) -> None:
-    """Write the winners of tuning runs as a tuning database."""
+    """Write the winners of tuning runs as a tuning database, or as a vendor's own file."""
     from farm.config import resolve
     from farm.database import exporting
 
     settings = resolve(config, flags)
-    entries = exporting.export(
+    exported = exporting.export(
         sources, output, form, settings.results, target=target, plugins=settings.plugin
     )
     by_place = defaultdict(list)
-    for entry in entries:
+    for entry in exported.entries:
         by_place[entry.place].append(entry)
-    print_table(
-        ("target", "device", *_FIGURES),
-        [(*place, *_totals(each)) for place, each in by_place.items()],
-        right=_FIGURES,
-    )
-    say(f"\nTimes are for one pass over the cases. Wrote {output}")
+    if by_place:
+        rows = [(*place, *_totals(each)) for place, each in by_place.items()]
+        print_table(("target", "device", *_FIGURES), rows, right=_FIGURES)
+    say("\nTimes are for one pass over the cases. " * bool(by_place) + f"Wrote {output}")
+    if exported.advice:
+        say(exported.advice)
 
 
 def _totals(entries: list[Any]) -> tuple[Any, ...]:

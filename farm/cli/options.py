@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from farm.settings import SETTINGS, flag
+from farm.settings import ARITHMETIC, SETTINGS, flag
 
 
 class Format(StrEnum):
@@ -34,6 +34,7 @@ RUNNING = (
     *PLACEMENT,
     *("each_kind", "timeout", "build_timeout", "memory_limit"),
     *MEASURING,
+    *ARITHMETIC,
 )
 JUDGING = ("min_effect", "confirmations", "known_failures", "series")
 

@@ -33,7 +33,9 @@ Row = dict[str, Any]
 
 
 def print_summary(run: StoredRun, *, err: bool = False) -> None:
-    rows = run.rows([*_COLUMNS, "message", "median_us", "spread", "tuned", "cache", "build_s"]).to_pylist()
+    rows = run.rows(
+        [*_COLUMNS, "message", "median_us", "spread", "steady", "tuned", "cache", "build_s"]
+    ).to_pylist()
     if compares_backends(rows):
         print_side_by_side(rows, run.manifest["settings"]["backend"], err=err)
     else:
@@ -42,10 +44,10 @@ def print_summary(run: StoredRun, *, err: bool = False) -> None:
     if database := run.manifest["settings"].get("tuning_db"):
         tuned = sum(bool(row["tuned"]) and row["status"] != UNSUPPORTED for row in rows)
         say(f"{tuned:,} of {counted(len(rows), 'row')} ran a winner from {database}\n", err=err)
-    if unsteady := sum((row["spread"] or 0) > _UNSTEADY_SPREAD for row in rows):
+    if unsteady := sum((row["spread"] or 0) > _UNSTEADY_SPREAD or row["steady"] is False for row in rows):
         say(
-            f"Unsteady, with a spread over {_UNSTEADY_SPREAD:.0%}: {counted(unsteady, 'row')}. "
-            "Other work on the machine, or on a neighbouring slot, is the usual cause.\n",
+            f"Unsteady, with times that drift or a spread over {_UNSTEADY_SPREAD:.0%}: {counted(unsteady, 'row')}. "
+            "Other work on the machine, or a throttled GPU, is the usual cause.\n",
             err=err,
             fg="yellow",
         )

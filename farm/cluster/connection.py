@@ -19,6 +19,8 @@ import ray
 
 from farm.cluster import ray_internals
 from farm.errors import FarmError
+from farm.host.gpus import visibility_for_ray
+from farm.host.variables import variables_set
 
 _CONNECT_SECONDS = 3.0
 _LONGEST_TEMP_DIR = 43  # socket paths hold 107 bytes, and Ray appends up to 64
@@ -41,8 +43,11 @@ def connected(address: str | None) -> Iterator[bool]:
         yield False
         return
     address = address or os.environ.get("RAY_ADDRESS") or "local"
-    with _embedded() if address == "local" else _joined(address):
-        yield address == "local"
+    try:
+        with variables_set(visibility_for_ray()), _embedded() if address == "local" else _joined(address):
+            yield address == "local"
+    finally:
+        ray_internals.forget_token()
 
 
 @contextlib.contextmanager
@@ -60,7 +65,7 @@ def _embedded() -> Iterator[None]:
                 prefix="farm-", dir=None if short_enough else "/tmp", ignore_cleanup_errors=True
             )
         )
-        stack.enter_context(_environment(private))
+        stack.enter_context(variables_set(private))
         stack.enter_context(ray_internals.contacting_nobody())
         stack.callback(ray.shutdown)
         _init(
@@ -102,7 +107,7 @@ def _joined(address: str) -> Iterator[None]:
             f"or join first with: ray start --address {address} --num-cpus 0 --num-gpus 0"
         )
     with contextlib.ExitStack() as stack:
-        stack.enter_context(_environment({"RAY_USAGE_STATS_ENABLED": "0"}))
+        stack.enter_context(variables_set({"RAY_USAGE_STATS_ENABLED": "0"}))
         if is_loopback:
             stack.enter_context(ray_internals.loopback_only())
         stack.callback(ray.shutdown)
@@ -156,21 +161,3 @@ def _init(**options: Any) -> None:
     finally:
         if on_main_thread and handler is not None:
             signal.signal(signal.SIGTERM, handler)  # Ray installs its own, which just exits
-
-
-@contextlib.contextmanager
-def _environment(changes: dict[str, Any]) -> Iterator[None]:
-    def apply(values: dict[str, Any]) -> None:
-        for name, value in values.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
-
-    before = {name: os.environ.get(name) for name in changes}
-    apply(changes)
-    try:
-        yield
-    finally:
-        apply(before)
-        ray_internals.forget_token()

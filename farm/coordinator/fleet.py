@@ -6,6 +6,7 @@ import time
 from farm.cluster import actors
 from farm.cluster.actors import Node
 from farm.errors import FarmError
+from farm.host.gpus import uncounted_gpus
 from farm.settings import Settings
 from farm.worker.cores import physical_cores
 from farm.worker.memory import GIB, slot_share
@@ -21,9 +22,19 @@ def matches_kind(settings: Settings, *descriptions: str) -> bool:
     return not settings.kind or any(wanted.lower() in text for wanted in settings.kind)
 
 
+def _cores_per_gpu(node: Node) -> int:
+    """Half of a node launches kernels and runs the vendors' compilers. The rest may compile ahead."""
+    return max(1, node.cpus // (2 * max(node.gpus, 1)))
+
+
+def spare_cpus(node: Node) -> int:
+    return max(0, node.cpus - node.gpus * _cores_per_gpu(node))
+
+
 class Fleet:
-    def __init__(self, settings: Settings, *, embedded: bool) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, *, embedded: bool, beside_gpus: bool = False) -> None:
+        """With `beside_gpus`, these are CPU slots that leave the GPU slots their cores."""
+        self._settings, self._beside_gpus = settings, beside_gpus
         self.embedded = embedded
         self.nodes: dict[str, Node] = {}
         self.excluded: set[str] = set()
@@ -33,6 +44,8 @@ class Fleet:
         self.refresh()
         has_gpus = any(node.gpus for node in self.nodes.values())
         self.gpu = settings.device == "gpu" or (settings.device == "auto" and has_gpus)
+        if embedded and not has_gpus and settings.device != "cpu" and (problem := uncounted_gpus()):
+            raise FarmError(f"this machine {problem}")
         self.workers = self._local_cpu_workers() if embedded and not self.gpu else settings.workers
 
     def _local_cpu_workers(self) -> int:
@@ -61,7 +74,12 @@ class Fleet:
                 self.reasons[f"{node.host}: kind {node.kind} does not match --kind"] = None
 
     def slots_of(self, node: Node) -> int:
-        return node.gpus if self.gpu else node.cpus // self._settings.threads
+        if self.gpu:
+            return node.gpus
+        return (spare_cpus(node) if self._beside_gpus else node.cpus) // self._settings.threads
+
+    def cores_per_slot(self, node: Node) -> int:
+        return _cores_per_gpu(node) if self.gpu else self._settings.threads
 
     @property
     def capacity(self) -> int:

@@ -16,6 +16,7 @@ from farm.cache.store import Cache, cache_root
 from farm.cluster import actors
 from farm.cluster.actors import Call, Node, SlotLost
 from farm.coordinator.fleet import Fleet, matches_kind
+from farm.errors import FarmError
 from farm.jobs import Job
 from farm.plugins import Plugin, registrations
 from farm.settings import Settings
@@ -79,10 +80,11 @@ class Pool:
         admit: Admission,
         run: str | None = None,
         token: str | None = None,
+        beside_gpus: bool = False,
     ) -> None:
         self.settings = settings
         self._admit = admit
-        self.fleet = Fleet(settings, embedded=embedded)
+        self.fleet = Fleet(settings, embedded=embedded, beside_gpus=beside_gpus)
         self._actors = actors.Actors(gpu=self.fleet.gpu, cpus=settings.threads)
         self._registrations = set(registrations())
         cache = Cache(cache_root(settings.cache))
@@ -199,11 +201,14 @@ class Pool:
             self.park(slot, reason, whole_node=True)
         else:
             sharing = min(self.fleet.slots_of(node), self.fleet.workers or self.fleet.slots_of(node))
-            setup = self._setup | {"kind": node.kind, "slots_on_node": sharing}
+            cores = self.fleet.cores_per_slot(node)
+            setup = self._setup | {"kind": node.kind, "slots_on_node": sharing, "cores": cores}
             slot.stage, slot.setup_call = Stage.STARTING, actors.call(slot.actor, "start", setup)
 
     def _started(self, slot: Slot, hello: dict[str, Any]) -> None:
         cpu = not self.fleet.gpu  # a node's CPU slots are all alike, but its GPUs need not be
+        if "uncounted_gpus" in hello:  # else the rest of the cluster's CPUs would be measured in their place
+            raise FarmError(f"{slot} {hello['uncounted_gpus']}")
         if "refused" in hello:
             return self.park(slot, hello["refused"], whole_node=cpu)
         slot.identity, slot.environment = hello["identity"], hello["environment"]

@@ -46,19 +46,23 @@ class Pools:
         return self._devices
 
     def cpus(self) -> "Pool":
-        """The same slots, unless those are GPUs and the cluster also offers CPUs."""
+        """The same slots, unless those are GPUs and the cluster has CPUs to spare."""
+        from farm.coordinator.fleet import spare_cpus
+
         devices = self.devices()
-        if not devices.fleet.gpu or not any(node.cpus for node in devices.fleet.nodes.values()):
+        if not devices.fleet.gpu or not any(map(spare_cpus, devices.fleet.nodes.values())):
             return devices
         if self._cpus is None:
             settings = replace(self.settings, device="cpu", kind=(), each_kind=False, threads=1)
-            self._cpus = self._new(settings, devices.fleet.embedded, lambda identity, environment: None)
+            self._cpus = self._new(
+                settings, devices.fleet.embedded, lambda identity, environment: None, beside_gpus=True
+            )
         return self._cpus
 
-    def _new(self, settings: Settings, embedded: bool, admit: "Admission", **store: str | None) -> "Pool":
+    def _new(self, settings: Settings, embedded: bool, admit: "Admission", **options: Any) -> "Pool":
         from farm.coordinator.pool import Pool
 
-        pool = Pool(settings, self._plugins, embedded=embedded, admit=admit, **store)
+        pool = Pool(settings, self._plugins, embedded=embedded, admit=admit, **options)
         self._cleanup.callback(pool.close)
         return pool
 

@@ -11,7 +11,7 @@ from farm.store.location import Location
 from farm.store.reading import read_rows
 from farm.workloads import Case
 
-_SETTINGS_THAT_PICK_CASES = ("max_batch", "implementation", "knob")
+_SETTINGS_THAT_PICK_CASES = ("max_batch", "implementation", "knob", "tolerance_scale")
 # These tell one slot of a kind from the next, and have no bearing on its figures.
 _INCIDENTAL = ("host", "cpus", "device_id", "device_memory_bytes", "system")
 

@@ -14,7 +14,7 @@ from farm.errors import FarmError
 from farm.jobs import Job
 from farm.plugins import Plugin
 from farm.progress import ProgressCallback
-from farm.settings import Settings
+from farm.settings import ARITHMETIC, Settings
 from farm.store.location import open_location, public_address
 from farm.store.reading import StoredRun
 from farm.store.writing import RunWriter, run_location
@@ -95,7 +95,9 @@ class Session:
                     " and ".join(sorted({*kinds, environment["kind"]})),
                 )
             if database and environment["kind"] not in kinds:
-                for caveat in database.caveats(self._keys, environment):
+                for caveat in database.caveats(
+                    self._keys, environment, {name: getattr(settings, name) for name in ARITHMETIC}
+                ):
                     log.warning("%s", caveat)
             self.writer.update(environments=known | {identity: environment})
         return difference

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from farm.settings import SETTINGS
 from farm.tune.trials import Candidate
 from registry.target import TARGET_KINDS
 
@@ -24,8 +25,12 @@ COLUMNS: dict[str, type] = {
     **dict.fromkeys(("default_us", "tuned_us", "gain", "gain_low", "gain_high"), float),
     "versions": dict,
     **dict.fromkeys(("measured", "stale"), str),
+    **dict.fromkeys(("default_launch_us", "launch_us"), float),
+    **dict.fromkeys(("settings", "solution"), dict),
 }
-_MAY_BE_NULL = ("default_implementation", "default_us", "gain", "gain_low", "gain_high", "stale")
+OPTIONAL = ("default_launch_us", "launch_us", "settings", "solution")
+"""Left out of a file in which no entry has them."""
+_MAY_BE_NULL = ("default_implementation", "default_us", "gain", "gain_low", "gain_high", "stale", *OPTIONAL)
 _KIND_WORDS = {
     str: "text",
     int: "a whole number above 0",
@@ -59,6 +64,19 @@ class Entry:
     """When the tuning run began, in UTC."""
     stale: str | None = None
     """Which of its versions are older than those of other entries for the device."""
+    default_launch_us: float | None = None
+    launch_us: float | None = None
+    settings: Mapping[str, Any] | None = None
+    """Those of `ARITHMETIC` that were off their default."""
+    solution: Mapping[str, str] | None = None
+
+    def setting(self, name: str) -> Any:
+        return (self.settings or {}).get(name, SETTINGS[name].default)
+
+    @property
+    def saved_us(self) -> float:
+        """Per pass over the workload."""
+        return self.count * ((self.default_us or self.tuned_us) - self.tuned_us)
 
     @property
     def place(self) -> tuple[str, str, int]:
@@ -75,7 +93,7 @@ class Entry:
             values[f"{prefix}backend"] = candidate.backend
             values[f"{prefix}implementation"] = candidate.implementation or None
             values[f"{prefix}config"] = candidate.config
-        return {name: values[name] for name in COLUMNS}
+        return {name: values[name] for name in COLUMNS if name not in OPTIONAL or values[name] is not None}
 
     @classmethod
     def from_record(cls, record: Any) -> "Entry":
@@ -90,8 +108,9 @@ class Entry:
             raise ValueError(f"target must be like cpu:x86_64-avx2, not {_shown(values['target'])}")
         if values["verdict"] not in VERDICTS:
             raise ValueError(f"verdict must be one of {', '.join(VERDICTS)}, not {_shown(values['verdict'])}")
-        if not all(isinstance(version, str) for version in values["versions"].values()):
-            raise ValueError("each of the versions must be text")
+        for name in ("versions", "solution"):
+            if not all(isinstance(each, str) for each in (values[name] or {}).values()):
+                raise ValueError(f"each value in {name} must be text")
         winner, default = (
             Candidate.of(
                 values.pop(f"{prefix}backend"),

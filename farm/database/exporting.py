@@ -1,18 +1,20 @@
-"""From tuning runs and earlier databases to one file."""
+"""From tuning runs and earlier databases to one file or folder."""
 
+import json
 import logging
 import os
 from collections import Counter
-from collections.abc import Sequence
-from pathlib import PurePath
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePath
 
-from farm.database import iree_spec
 from farm.database.entry import VERDICTS, Entry
-from farm.database.formats import ENCODERS
 from farm.database.merging import merged
 from farm.database.reading import read_database
 from farm.database.versions import PLUGIN, versions_in
 from farm.errors import FarmError
+from farm.exporters import exporters
+from farm.exporters._base import Export, Exporter, Sources
+from farm.settings import ARITHMETIC, SETTINGS
 from farm.store.location import explained, open_location
 from farm.store.reading import MANIFEST, RESULTS, StoredRun, find_run
 from farm.tune.outcomes import UNCONFIRMED, UNTRIED, Outcome, is_tuning_run, outcomes
@@ -22,15 +24,6 @@ from registry.implementations import implementations
 
 log = logging.getLogger("farm")
 
-FORMATS = (*ENCODERS, iree_spec.FORMAT)
-
-_EXTENSIONS = {
-    ".json": "json",
-    ".csv": "csv",
-    ".parquet": "parquet",
-    ".pq": "parquet",
-    ".mlir": iree_spec.FORMAT,
-}
 _WHY_LEFT_OUT = {
     UNCONFIRMED: "the run stopped before the winner was confirmed",
     UNTRIED: "only the default was measured",
@@ -45,18 +38,22 @@ def export(
     *,
     target: str | None = None,
     plugins: Sequence[str] = (),
-) -> list[Entry]:
-    """Writes the file, and returns what it holds."""
-    form = format_for(output, stated_format)
-    entries = _for_target(merged(gathered(sources, results)), target)
+) -> Export:
+    """Writes the file or folder, and returns what it holds."""
+    exporter = exporter_for(output, stated_format)
+    paths = {source: Path(source).expanduser() for source in sources}
+    with explained("read", open_location(".")):
+        own_files = [path for path in paths.values() if exporter.recognises(path)]
+        # What a vendor's file holds already may have cost hours, and farm could not make it again.
+        if (existing := Path(output).expanduser()) not in own_files and exporter.recognises(existing):
+            own_files.insert(0, existing)
+    others = [source for source, path in paths.items() if path not in own_files]
+    entries = _for_target(merged(gathered(others, results)), target) if others or not own_files else []
     for change, number in Counter(entry.stale for entry in entries if entry.stale).items():
         log.warning("%s flagged as stale: tuned with %s", counted(number, "case"), change)
-    if form == iree_spec.FORMAT:
-        data, entries = iree_spec.encode(entries, plugins)
-    else:
-        data = ENCODERS[form](entries)
-    write(data, output)
-    return entries
+    exported = exporter.encode(Sources(entries, own_files, plugins))
+    write(exported.content, output)
+    return exported
 
 
 def _for_target(entries: list[Entry], target: str | None) -> list[Entry]:
@@ -68,13 +65,17 @@ def _for_target(entries: list[Entry], target: str | None) -> list[Entry]:
     return kept
 
 
-def format_for(output: str, stated: str | None) -> str:
-    form = stated or _EXTENSIONS.get(PurePath(output).suffix.lower())
-    if form is None:
-        raise FarmError(f"the name {output} does not tell the format; pass --format {'|'.join(FORMATS)}")
-    if form not in FORMATS:
-        raise FarmError(f"--format must be one of {', '.join(FORMATS)}, not {form!r}")
-    return form
+def exporter_for(output: str, stated: str | None) -> Exporter:
+    known = exporters()
+    if stated is None and not (stated := _extensions().get(PurePath(output).suffix.lower())):
+        raise FarmError(f"the name {output} does not tell the format; pass --format {'|'.join(known)}")
+    if stated not in known:
+        raise FarmError(f"--format must be one of {', '.join(known)}, not {stated!r}")
+    return known[stated]
+
+
+def _extensions() -> dict[str, str]:
+    return {extension: name for name, each in exporters().items() for extension in each.extensions}
 
 
 def gathered(sources: Sequence[str], results: str) -> list[Entry]:
@@ -95,7 +96,7 @@ def gathered(sources: Sequence[str], results: str) -> list[Entry]:
 
 def _is_missing_file(source: str, results: str) -> bool:
     folders = source, os.path.join(results, source)
-    return PurePath(source).suffix in _EXTENSIONS and not any(map(os.path.isdir, folders))
+    return PurePath(source).suffix in _extensions() and not any(map(os.path.isdir, folders))
 
 
 def entries_of(run: StoredRun) -> list[Entry]:
@@ -121,18 +122,23 @@ def _entry(outcome: Outcome, run: StoredRun) -> Entry:
     assert outcome.winner
     low, high = outcome.gain_interval or (None, None)
     figures = {"gain_low": low, "gain_high": high} | {
-        name: getattr(outcome, name) for name in ("default_us", "tuned_us", "gain")
+        name: getattr(outcome, name)
+        for name in ("default_us", "tuned_us", "gain", "default_launch_us", "launch_us")
     }
     versions = versions_in(outcome.environment, outcome.winner.backend)
     if not _is_built_in(outcome.op, outcome.winner.implementation):
         versions |= {
             PLUGIN + PurePath(each["origin"]).name: each["digest"] for each in run.manifest["plugins"]
         }
+    stated = run.manifest["settings"]
     names = ("key", "command", "op", "direction", "dtype", "count", "target", "device", "threads", "verdict")
     return Entry(
         **{name: getattr(outcome, name) for name in (*names, "winner", "default")},
         **{name: value and float(f"{value:.6g}") for name, value in figures.items()},  # type: ignore[arg-type]
         versions=versions,
+        settings={name: stated[name] for name in ARITHMETIC if stated[name] != SETTINGS[name].default}
+        or None,
+        solution=json.loads(outcome.solution or "null"),
         measured=run.manifest["created"],
     )
 
@@ -145,10 +151,16 @@ def _is_built_in(op: str, name: str) -> bool:
     return any(module.startswith("registry.") for module in modules)
 
 
-def write(data: bytes, output: str) -> None:
-    """The file appears whole or not at all, so a database can be merged into itself."""
-    file = open_location(output)
-    with explained("write", file):
-        if file.name in (MANIFEST, RESULTS) and file.exists():
-            raise FarmError(f"{file} is a run's own file; choose another name")
-        file.write(data)
+def write(content: bytes | Mapping[str, bytes], output: str) -> None:
+    """Each file appears whole or not at all, so a database can be merged into itself."""
+    place = open_location(output)
+    files = (
+        [(place, content)]
+        if isinstance(content, bytes)
+        else [(place / name, each) for name, each in content.items()]
+    )
+    for file, data in files:
+        with explained("write", file):
+            if file.name in (MANIFEST, RESULTS) and file.exists():
+                raise FarmError(f"{file} is a run's own file; choose another name")
+            file.write(data)

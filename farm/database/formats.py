@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from farm.database.entry import COLUMNS, Entry
+from farm.database.entry import COLUMNS, OPTIONAL, Entry
 from farm.errors import FarmError
 
 FORMAT_VERSION = 1
@@ -29,6 +29,10 @@ def _flat_records(entries: Sequence[Entry]) -> list[dict[str, Any]]:
     ]
 
 
+def _columns_of(records: Sequence[dict[str, Any]]) -> list[str]:
+    return [name for name in _COLUMNS if name not in OPTIONAL or any(name in each for each in records)]
+
+
 def _json(entries: Sequence[Entry]) -> bytes:
     document = {"format": _NAME, _VERSION: FORMAT_VERSION, "entries": [entry.record() for entry in entries]}
     return json.dumps(document, indent=2).encode() + b"\n"
@@ -36,11 +40,15 @@ def _json(entries: Sequence[Entry]) -> bytes:
 
 def _csv(entries: Sequence[Entry]) -> bytes:
     text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(_COLUMNS)
+    records = _flat_records(entries)
+    writer = csv.DictWriter(text, _columns_of(records))
+    writer.writeheader()
     writer.writerows(
-        [f"'{cell}" if str(cell).startswith(_NEEDS_APOSTROPHE) else cell for cell in record.values()]
-        for record in _flat_records(entries)
+        {
+            name: f"'{cell}" if str(cell).startswith(_NEEDS_APOSTROPHE) else cell
+            for name, cell in record.items()
+        }
+        for record in records
     )
     return text.getvalue().encode()
 
@@ -50,9 +58,10 @@ def _parquet(entries: Sequence[Entry]) -> bytes:
     import pyarrow.parquet as pq
 
     types = {int: pa.int64(), float: pa.float64()}
-    schema = pa.schema({name: types.get(kind, pa.string()) for name, kind in _COLUMNS.items()})
+    records = _flat_records(entries)
+    schema = pa.schema({name: types.get(_COLUMNS[name], pa.string()) for name in _columns_of(records)})
     sink = pa.BufferOutputStream()
-    pq.write_table(pa.Table.from_pylist(_flat_records(entries), schema), sink, compression="zstd")
+    pq.write_table(pa.Table.from_pylist(records, schema), sink, compression="zstd")
     return sink.getvalue().to_pybytes()
 
 

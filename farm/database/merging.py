@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from farm.database.entry import Entry
 from farm.database.versions import age_order, difference
+from farm.settings import ARITHMETIC
 
 
 def merged(entries: Iterable[Entry]) -> list[Entry]:
@@ -36,7 +37,7 @@ def _best(rivals: Sequence[Entry]) -> Entry:
         return rivals[0]
     by_default = defaultdict(list)
     for entry in [each for each in rivals if not each.stale] or rivals:
-        by_default[entry.default, entry.gain is None].append(entry)
+        by_default[entry.default, entry.gain is None, *map(entry.setting, ARITHMETIC)].append(entry)
     # A gain is a ratio within one process, so unlike a time it does not depend on how busy the machine was.
     # Gains over different defaults say nothing about each other, and there the time decides.
     finalists = [

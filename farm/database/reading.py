@@ -13,6 +13,7 @@ from farm.database.entry import Entry
 from farm.database.formats import ENCODERS, decode
 from farm.database.versions import difference, versions_in
 from farm.errors import FarmError
+from farm.settings import flag
 from farm.wording import counted
 from registry.implementations import implementations
 
@@ -62,7 +63,9 @@ class Database:
             "pass the --plugin that they were tuned with"
         )
 
-    def caveats(self, keys: Iterable[str], environment: Mapping[str, Any]) -> list[str]:
+    def caveats(
+        self, keys: Iterable[str], environment: Mapping[str, Any], settings: Mapping[str, Any]
+    ) -> list[str]:
         """Why the winners of these cases might not be the fastest there."""
         target, device, threads = (environment[name] for name in ("target", "device", "threads"))
         if target not in (targets := sorted({entry.target for entry in self.entries})):
@@ -73,6 +76,9 @@ class Database:
                 causes[f"tuned on {entry.device}, and this is {device}"] += 1
             if entry.threads != threads and target.startswith("cpu"):
                 causes[f"tuned with {counted(entry.threads, 'thread')}, and this uses {threads}"] += 1
+            for name, value in settings.items():
+                if entry.setting(name) != value:
+                    causes[f"tuned with {flag(name)} {entry.setting(name)}, and this has {value}"] += 1
             if change := difference(entry.versions, versions_in(environment, entry.winner.backend)):
                 causes[f"stale, tuned with {change}"] += 1
         return [f"{self.file}, {counted(number, 'winner')}: {cause}" for cause, number in causes.items()]

@@ -13,7 +13,7 @@ Conditions = dict[str, str]
 DEVICE = "device"
 # These tell one slot from the next.
 _INCIDENTAL = ("cpus", "device_id", "device_memory_bytes", "threads")
-_CHOICES_OF_KERNEL = ("implementation", "knob", "tuning_db", "max_batch")
+_CHOICES_OF_KERNEL = ("implementation", "knob", "tuning_db", "max_batch", "tolerance_scale")
 _MOST_VALUES = 4
 
 
@@ -28,8 +28,8 @@ def conditions(manifest: Mapping[str, Any]) -> Conditions:
         if environment["kind"] == environment.get(DEVICE):
             found["kind"].discard(environment["kind"])
     flat = {name: _listed(sorted(values)) for name, values in found.items() if values}
-    for name, value in manifest["settings"].items():
-        if name in (*timing_settings(), *_CHOICES_OF_KERNEL) and value not in (None, [], ()):
+    for name in (*timing_settings(), *_CHOICES_OF_KERNEL):
+        if (value := manifest["settings"].get(name, SETTINGS[name].default)) not in (None, [], ()):
             flat[flag(name)] = value if isinstance(value, str) else json.dumps(value)
     for plugin in manifest.get("plugins", ()):
         flat[f"plugin {plugin['origin'].rpartition('/')[2]}"] = plugin["digest"][:12]

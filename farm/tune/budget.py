@@ -23,7 +23,11 @@ _LEAST_COMPILING_PATIENCE_SECONDS = 60.0  # Inductor's first kernel can take hal
 def within_budget(settings: Settings) -> Settings:
     """A compiler that hangs must not outlast the budget many times over."""
     patience = max((settings.budget or math.inf) / 2, _LEAST_COMPILING_PATIENCE_SECONDS)
-    return replace(settings, build_timeout=min(settings.build_timeout, patience))
+    return replace(
+        settings,
+        build_timeout=min(settings.build_timeout, patience),
+        first_call_timeout=min(settings.first_call_timeout, patience),
+    )
 
 
 class Budget:

@@ -25,7 +25,7 @@ Row = dict[str, Any]
 
 COLUMNS = (
     *("key", "target", "kind", "backend", "implementation", "config", "stage", "race", "role"),
-    *("status", "median_us", "samples_us", "stop_reason", "binary", "batch"),
+    *("status", "median_us", "samples_us", "stop_reason", "binary", "solution", "batch"),
 )
 """All that a `History` reads."""
 
@@ -93,6 +93,10 @@ class History:
             for row in self.rows
             if row["status"] == OK and row.get("binary")
         }
+
+    def solution_of(self, candidate: Candidate) -> str | None:
+        """What its vendor's search found. Later races run that again, since a new search may find another."""
+        return self.tried.get(candidate, {}).get("solution")
 
     def time_of(self, candidate: Candidate) -> float | None:
         """Also for a duplicate, which has its twin's."""

@@ -10,7 +10,7 @@ from farm.status import FAILURES, OK, UNSUPPORTED
 from farm.store.reading import StoredRun
 from farm.tune.gain import Gain
 from farm.tune.history import History, histories
-from farm.tune.trials import CANDIDATE, DUPLICATE, Candidate
+from farm.tune.trials import CANDIDATE, DEFAULT, DUPLICATE, Candidate
 
 WIN = "win"
 TIE = "tie"
@@ -56,6 +56,11 @@ class Outcome:
     default_us: float | None
     tuned_us: float | None
     """The winner's time. Neither time comes from the samples that chose the winner."""
+    default_launch_us: float | None
+    launch_us: float | None
+    """On a GPU, the host's time to queue the default and the winner."""
+    solution: str | None
+    """The winner's, if a vendor's search found it."""
     challenger: Candidate | None
     """The search's choice, whether or not it then won."""
     confirmation: Gain | None
@@ -143,6 +148,9 @@ def outcome_of(
         winner=winner,
         default_us=default_us,
         tuned_us=tuned_us,
+        default_launch_us=races[-1].get(DEFAULT, {}).get("launch_us") if races else None,
+        launch_us=row.get("launch_us") if winner != history.default else None,
+        solution=row.get("solution") if winner != history.default else None,
         challenger=history.challenger,
         confirmation=confirmation,
         trials=_count_trials(history),

@@ -24,7 +24,10 @@ class Race:
     def payload(self, history: History) -> dict[str, Any]:
         listed = (*self.entries, *((CANDIDATE, each) for each in self.newcomers))
         return {
-            "entrants": [{"role": role, **candidate.columns()} for role, candidate in listed],
+            "entrants": [
+                {"role": role, "solution": history.solution_of(each), **each.columns()}
+                for role, each in listed
+            ],
             "seated": len(self.entries),
             "binaries": {digest: str(candidate) for digest, candidate in history.binaries.items()},
         }

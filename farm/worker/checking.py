@@ -1,5 +1,8 @@
 """The calls that prove a kernel right, before and after it is timed."""
 
+import operator
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +13,7 @@ from farm.worker.inputs import Inputs, same_bits
 from farm.worker.kernel import Kernel
 from farm.worker.numerics import Figures, Mismatch, Reference
 from farm.worker.projection import Projection, slices_to_project
+from farm.worker.tolerance import DEFAULT_OPTIONS, CheckOptions
 from registry import Signature
 
 FULL, PROJECTION = "full", "projection"
@@ -23,10 +27,10 @@ _GLIMPSE_PER_AXIS = 8
 class Judge:
     """Judges outputs for the values that `inputs` holds now: by projection if that accepts them, else in full."""
 
-    def __init__(self, inputs: Inputs, seed: int, *, tf32: bool = False, full: bool = False) -> None:
-        self._inputs, self._tf32 = inputs, tf32
-        slices = None if full else slices_to_project(inputs.signature)
-        self._projection = Projection(inputs, slices, seed, tf32=tf32) if slices else None
+    def __init__(self, inputs: Inputs, seed: int, options: CheckOptions = DEFAULT_OPTIONS) -> None:
+        self._inputs, self._options = inputs, options
+        slices = None if options.full else slices_to_project(inputs.signature)
+        self._projection = Projection(inputs, slices, seed, options) if slices else None
 
     @property
     def method(self) -> str:
@@ -46,7 +50,7 @@ class Judge:
 
     @cached_property
     def _reference(self) -> Reference:
-        return Reference(self._inputs, tf32=self._tf32)
+        return Reference(self._inputs, self._options)
 
 
 class CheckedCall:
@@ -62,14 +66,14 @@ class CheckedCall:
         kernel: Kernel,
         device: torch.device,
         seed: int,
-        *,
-        tf32: bool = False,
-        full: bool = False,
+        options: CheckOptions = DEFAULT_OPTIONS,
+        first_call: Callable[[Callable[[], Any]], Any] = operator.call,
     ) -> None:
+        """`first_call` makes that first call, in which the kernel may search or compile."""
         self._kernel = kernel
         self._inputs = Inputs(signature, device, seed)
-        first = kernel.outputs(kernel.bind(self._inputs.tensors)())
-        on_first = Judge(self._inputs, seed, tf32=tf32, full=True)
+        first = kernel.outputs(first_call(kernel.bind(self._inputs.tensors)))
+        on_first = Judge(self._inputs, seed, replace(options, full=True))
         if signature.flops() <= _CHEAP_FLOPS and signature.bytes() <= _CHEAP_BYTES:
             on_first(first)
         else:
@@ -78,7 +82,7 @@ class CheckedCall:
         del first, on_first
 
         self._inputs.draw()
-        self._judge = Judge(self._inputs, seed, tf32=tf32, full=full)
+        self._judge = Judge(self._inputs, seed, options)
         self.call = kernel.bind(self._inputs.tensors)
         outputs = kernel.outputs(self.call())
         try:

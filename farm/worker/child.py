@@ -25,10 +25,11 @@ if TYPE_CHECKING:
 _JANITOR = 'read _; rm -rf -- "$1"; kill -9 0'
 
 
-def main(descriptor: int, scratch: str) -> None:
+def main(descriptor: int, scratch: str, owned: str) -> None:
+    """`owned` is the folder to remove if the parent dies."""
     if os.getsid(0) != os.getpid():
         raise SystemExit("farm's worker process must be started by its supervisor")
-    subprocess.Popen(["sh", "-c", _JANITOR, "sh", scratch])
+    subprocess.Popen(["sh", "-c", _JANITOR, "sh", owned])
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.set_inheritable(descriptor, False)
     faulthandler.enable(all_threads=False)
@@ -41,17 +42,20 @@ def main(descriptor: int, scratch: str) -> None:
     def send(message: dict[str, Any]) -> None:
         connection.send_bytes(json.dumps(message).encode())
 
+    def receive() -> dict[str, Any]:
+        return json.loads(connection.recv_bytes())
+
     try:
-        context, hello = _start(json.loads(connection.recv_bytes()), Path(scratch), send)
+        context, hello = _start(receive(), Path(scratch), send, receive)
     except FarmError as error:
         send({"refused": str(error)})
         return
     send(hello)
     while True:
-        send(_run(Job(**json.loads(connection.recv_bytes())), context))
+        send(_run(Job(**receive()), context))
 
 
-def _start(setup: dict[str, Any], scratch: Path, send: Any) -> tuple["Context", dict[str, Any]]:
+def _start(setup: dict[str, Any], scratch: Path, send: Any, receive: Any) -> tuple["Context", dict[str, Any]]:
     if setup["cpus"]:
         os.sched_setaffinity(0, setup["cpus"])  # before torch makes its threads, which inherit it
     import numpy
@@ -66,7 +70,7 @@ def _start(setup: dict[str, Any], scratch: Path, send: Any) -> tuple["Context", 
     from farm.worker.devices.gpu import Gpu
 
     settings = Settings(**setup["settings"])
-    device = Gpu(settings.threads) if setup["gpu"] else Cpu(settings.threads, setup["memory_limit"])
+    device = Gpu(settings) if setup["gpu"] else Cpu(settings, setup["memory_limit"])
     load_shipped([Plugin(**plugin) for plugin in setup["plugins"]], scratch / "plugins")
     device.pin_settings()
     environment = {
@@ -84,7 +88,7 @@ def _start(setup: dict[str, Any], scratch: Path, send: Any) -> tuple["Context", 
     hello = {"environment": environment, "registrations": registrations()}
     gc.freeze()  # later collections need not walk torch's million objects
     cache = Cache(Path(setup["cache"]) if setup["cache"] else scratch)
-    return Context(device, settings, send, scratch, cache), hello
+    return Context(device, settings, send, scratch, cache, setup, receive), hello
 
 
 def _run(job: Job, context: "Context") -> dict[str, Any]:
@@ -104,4 +108,4 @@ def _run(job: Job, context: "Context") -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2])
+    main(int(sys.argv[1]), *sys.argv[2:])

@@ -1,7 +1,7 @@
 """What a task may use, inside a slot's child process."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,14 @@ class Context:
     scratch: Path | None = None
     """A folder that is removed when this process ends, however it ends."""
     cache: Cache | None = None
+    setup: dict[str, Any] = field(default_factory=dict)
+    """What this process was started with."""
+    receive: Callable[[], dict[str, Any]] = dict
+    """For a task that a helper runs step by step."""
+
+    @property
+    def is_helper(self) -> bool:
+        return self.setup.get("is_helper", False)
 
     def enter(self, phase: str, *, seconds: float | None = None, **columns: Any) -> None:
         """Tells the supervisor what is going on, for the row that it writes if this process dies.

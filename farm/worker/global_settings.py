@@ -79,4 +79,11 @@ def _others() -> dict[str, Any]:
         "mkldnn.enabled": torch.backends.mkldnn.enabled,
         "cudnn.enabled": torch.backends.cudnn.enabled,
         "cudnn.benchmark": torch.backends.cudnn.benchmark,
+    } | (_blas_choices() if torch.cuda.is_available() else {})
+
+
+def _blas_choices() -> dict[str, Any]:
+    return {
+        "BLAS library": torch.backends.cuda.preferred_blas_library(),
+        "TunableOp": torch.cuda.tunable.is_enabled(),
     }

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from farm.worker.inputs import Inputs, torch_dtype
-from farm.worker.tolerance import Tolerance, tolerance
+from farm.worker.tolerance import DEFAULT_OPTIONS, CheckOptions, Tolerance, tolerance
 from registry import TensorSpec
 from registry.catalog import op_named
 
@@ -49,11 +49,11 @@ def as_tuple(result: Any) -> tuple[Any, ...]:
 class Reference:
     """The right answer for the values that `inputs` holds now."""
 
-    def __init__(self, inputs: Inputs, *, tf32: bool = False) -> None:
+    def __init__(self, inputs: Inputs, options: CheckOptions = DEFAULT_OPTIONS) -> None:
         self._inputs = inputs
         self._signature = inputs.signature
         self._op = op_named(inputs.signature.op)
-        self._tf32 = tf32
+        self._options = options
         self._expected = self._evaluate(inputs.exact())
 
     def judge(self, outputs: Sequence[Any]) -> Figures:
@@ -72,7 +72,7 @@ class Reference:
         return as_tuple(self._op.reference(self._signature, *exact_inputs))
 
     def _compare(self, index: int, spec: TensorSpec, output: Tensor, expected: Tensor) -> Figures:
-        limits = tolerance(spec, tf32=self._tf32)
+        limits = tolerance(self._signature, spec, self._options)
         if not output.is_floating_point():
             return _compare_exactly(spec, output, expected, limits)
         output, expected = _without_special_values(spec, output.reshape(-1), expected.reshape(-1))

@@ -11,14 +11,16 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Mapping
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import psutil
 
 from farm import status
-from farm.version import SOURCE_ROOT
 from farm.worker.memory import GIB, gibibytes
+from farm.worker.variables import child_variables
 
 _WATCH_SECONDS = 0.05
 _DESCENDANT_WATCH_SECONDS = 1.0  # finding them reads all of /proc
@@ -41,20 +43,34 @@ class ChildDied(Exception):
 
 
 class ChildProcess:
-    def __init__(self, *, gpu: bool, threads: int, memory_limit: int) -> None:
-        self._memory_limit = memory_limit
-        self.scratch = tempfile.mkdtemp(prefix="farm-slot-")
+    def __init__(self, setup: dict[str, Any], variables: Mapping[str, str]) -> None:
+        """Sends the setup, which the child answers with its environment."""
+        self._memory_limit = setup["memory_limit"]
+        self.scratch = tempfile.mkdtemp(dir=setup["folder"])
+        owned = self.scratch if setup.get("is_helper") else setup["folder"]
+        usual = child_variables(
+            gpu=setup["gpu"], threads=setup["settings"]["threads"], scratch=Path(self.scratch)
+        )
         self._output = os.open(f"{self.scratch}/output", os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
         ours, theirs = socket.socketpair()
         with theirs:
             # -P keeps the working directory, where a user's own registry.py may lie, off the import path.
             self._popen = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-m", "farm.worker.child", str(theirs.fileno()), self.scratch],
+                [
+                    sys.executable,
+                    "-P",
+                    "-u",
+                    "-m",
+                    "farm.worker.child",
+                    str(theirs.fileno()),
+                    self.scratch,
+                    owned,
+                ],
                 stdin=subprocess.PIPE,
                 stdout=self._output,
                 stderr=self._output,
                 pass_fds=[theirs.fileno()],
-                env=_child_environment(gpu, threads),
+                env=usual | dict(variables),
                 start_new_session=True,
             )
         self._connection = Connection(ours.detach())
@@ -63,6 +79,7 @@ class ChildProcess:
         self._process = psutil.Process(self._popen.pid)
         self._next_descendant_watch = 0.0
         self.pid = self._popen.pid
+        self.send(setup)
 
     @property
     def alive(self) -> bool:
@@ -140,20 +157,3 @@ class ChildProcess:
         return "\n".join(line for line in lines if line and not line.startswith("Extension modules:"))[
             -_TAIL_BYTES:
         ]
-
-
-def _child_environment(gpu: bool, threads: int) -> dict[str, str]:
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_AUTH_")}
-    environment |= dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
-    if not gpu:
-        environment |= dict.fromkeys(("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"), "")
-    # These would lower precision behind the flags that farm pins.
-    for name in (
-        "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE",
-        "ONEDNN_DEFAULT_FPMATH_MODE",
-        "DNNL_DEFAULT_FPMATH_MODE",
-    ):
-        environment.pop(name, None)
-    inherited = [entry for entry in environment.get("PYTHONPATH", "").split(os.pathsep) if entry]
-    environment["PYTHONPATH"] = os.pathsep.join([str(SOURCE_ROOT), *inherited])
-    return environment

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from farm.worker.inputs import Inputs
 from farm.worker.numerics import Figures, as_tuple, check_forms
-from farm.worker.tolerance import tolerance
+from farm.worker.tolerance import CheckOptions, tolerance
 from registry import Signature
 from registry.catalog import op_named
 from registry.slices import Slices
@@ -32,17 +32,17 @@ def slices_to_project(signature: Signature) -> Slices | None:
     if hook is None or signature.flops() < LEAST_FLOPS or (slices := hook(signature)) is None:
         return None
     (output,) = signature.outputs()
-    inexact = tolerance(output).rms > 0
+    inexact = tolerance(signature, output).rms > 0
     return slices if inexact and output.shape[slices.output_axis] >= _FEWEST_MIXED else None
 
 
 class Projection:
     """Can only accept an output. What it finds suspect, the full reference must judge."""
 
-    def __init__(self, inputs: Inputs, slices: Slices, seed: int, *, tf32: bool = False) -> None:
+    def __init__(self, inputs: Inputs, slices: Slices, seed: int, options: CheckOptions) -> None:
         (self._spec,) = inputs.signature.outputs()
         self._axis = slices.output_axis
-        self._limits = tolerance(self._spec, tf32=tf32)
+        self._limits = tolerance(inputs.signature, self._spec, options)
         most = _MOST_MIXED if self._limits.rms < _COARSE_LIMIT else _MOST_MIXED_IF_COARSE
         extent = self._spec.shape[self._axis]
         self._weights = _weights(min(extent, most), seed)

@@ -9,6 +9,7 @@ from farm.worker.checking import Judge
 from farm.worker.inputs import Inputs
 from farm.worker.kernel import Kernel
 from farm.worker.numerics import Figures
+from farm.worker.tolerance import CheckOptions
 from registry import Signature
 
 
@@ -19,23 +20,21 @@ class SharedCheck:
     values, makes that unlikely; a winner must also pass a `CheckedCall` of its own, which rules it out.
     """
 
-    def __init__(
-        self, signature: Signature, device: torch.device, seed: int, *, tf32: bool, full: bool
-    ) -> None:
+    def __init__(self, signature: Signature, device: torch.device, seed: int, options: CheckOptions) -> None:
         self._inputs = Inputs(signature, device, seed)
         self._decoy = self._inputs.snapshot()
         self._inputs.draw()
         self._real = self._inputs.snapshot()
-        self._judge = Judge(self._inputs, seed, tf32=tf32, full=full)
+        self._judge = Judge(self._inputs, seed, options)
 
     @property
     def method(self) -> str:
         return self._judge.method
 
-    def mislead(self, kernel: Kernel) -> None:
+    def mislead(self, kernel: Kernel, first_call: Callable[[Callable[[], Any]], Any]) -> None:
         """Runs a kernel on other values in the same memory, so that whatever it caches or leaves is wrong."""
         self._inputs.load(self._decoy)
-        kernel.outputs(self.bind(kernel)())
+        kernel.outputs(first_call(self.bind(kernel)))
         self._judge.check_inputs()
         self.repair()
 

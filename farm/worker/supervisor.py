@@ -6,8 +6,9 @@ Everything that crosses to the coordinator is plain data, so a farm of another v
 import hashlib
 import json
 import socket
+import tempfile
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,15 +16,18 @@ from typing import Any
 from farm.cache.shipping import Shelf
 from farm.cache.store import Cache
 from farm.errors import FarmError
+from farm.host.gpus import uncounted_gpus
 from farm.jobs import Job
 from farm.status import job_status
 from farm.version import build
 from farm.worker.cores import CoreClaim
 from farm.worker.memory import GIB, slot_share
 from farm.worker.process import ChildDied, ChildProcess
+from farm.worker.variables import private_miopen, vendor_variables
 
 _START_SECONDS = 300.0  # importing torch from a cold network disk is slow
 _PROBE_SECONDS = 30.0
+_STORE_SECONDS = 20.0
 
 
 class Supervisor:
@@ -31,17 +35,29 @@ class Supervisor:
         self._child: ChildProcess | None = None
         self._generation: int | None = None
         self._cores: CoreClaim | None = None
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
         self._shelf = Shelf()
 
     def start(self, setup: dict[str, Any]) -> dict[str, Any]:
         """The slot's environment and registrations, or why it cannot work."""
         settings = setup["settings"]
+        if not setup["gpu"] and settings["device"] == "auto" and (problem := uncounted_gpus()):
+            return {"uncounted_gpus": problem}
         self._timeout = settings["timeout"]
-        self._cores = CoreClaim(settings["threads"]) if not setup["gpu"] else None
+        self._cores = CoreClaim(setup["cores"])
         stated = settings["memory_limit"]
         memory_limit = int(stated * GIB) if stated else slot_share(setup["slots_on_node"])
-        cpus = self._cores.cpus if self._cores else []
-        self._setup: dict[str, Any] = setup | {"cpus": cpus, "memory_limit": memory_limit}
+        cpus = self._cores.cpus
+        try:
+            self._folder = tempfile.TemporaryDirectory(prefix="farm-slot-", ignore_cleanup_errors=True)
+            self._variables = private_miopen(Path(self._folder.name)) if setup["gpu"] else {}
+        except OSError as error:
+            return {"refused": f"cannot make the slot's folder: {error}"}
+        self._setup: dict[str, Any] = setup | {
+            "cpus": cpus,
+            "memory_limit": memory_limit,
+            "folder": self._folder.name,
+        }
         try:
             child = self._launch()
             self._open_store(setup)  # while the child imports torch
@@ -49,6 +65,8 @@ class Supervisor:
         except FarmError as error:
             return {"refused": str(error)}
         environment = hello["environment"] | {"host": socket.gethostname(), "cpus": cpus, "farm": build()}
+        if setup["gpu"]:
+            environment["variables"] = vendor_variables()
         environment["kind"] = setup["kind"] or environment["device"]
         identity = hashlib.sha256(json.dumps(environment, sort_keys=True).encode()).hexdigest()[:12]
         self._columns = {name: environment[name] for name in ("target", "host", "device", "kind", "threads")}
@@ -95,6 +113,8 @@ class Supervisor:
         self._drop_child()
         if self._cores:
             self._cores.release()
+        if self._folder:
+            self._folder.cleanup()
 
     def _run_job(self, job: Job) -> list[dict[str, Any]]:
         job = job.on(*(self._columns[name] for name in ("target", "device", "threads")))
@@ -142,14 +162,10 @@ class Supervisor:
         return child
 
     def _launch(self) -> ChildProcess:
-        setup = self._setup
         try:
-            self._child = ChildProcess(
-                gpu=setup["gpu"], threads=setup["settings"]["threads"], memory_limit=setup["memory_limit"]
-            )
+            self._child = ChildProcess(self._setup, self._variables)
         except OSError as error:
             raise FarmError(f"cannot start a worker process: {error}") from None
-        self._child.send(setup)
         return self._child
 
     def _greeting(self, child: ChildProcess) -> dict[str, Any]:
@@ -168,33 +184,41 @@ class Supervisor:
         self._child = self._generation = None
 
     def _open_store(self, setup: dict[str, Any]) -> None:
+        from farm.store.deadline import within
         from farm.store.lease import claim_location
-        from farm.store.location import open_location
+        from farm.store.location import Location, open_location
         from farm.store.schema import encode_part
+
+        def reachable_run() -> Location | None:
+            run = open_location(setup["run"])
+            return run if claim_location(run, setup["token"]).exists() else None
 
         encode_part([])  # pyarrow loads more of itself on first use
         self._run = None
-        if setup["run"]:
-            try:
-                run = open_location(setup["run"])
-                self._claim = claim_location(run, setup["token"])
-                self._run = run if self._claim.exists() else None
-            except (FarmError, OSError):
-                pass  # the coordinator writes for us
+        with suppress(FarmError, OSError):  # the coordinator writes for us
+            self._run = within(_STORE_SECONDS, reachable_run) if setup["run"] else None
 
     def _store(self, batch: dict[str, Any], rows: list[dict[str, Any]]) -> bytes | None:
         """Writes the part, or returns it if this node cannot."""
+        from farm.store.deadline import within
+        from farm.store.lease import claim_location
         from farm.store.schema import encode_part
         from farm.store.writing import part_location
 
         part = encode_part(
             [row | {"job": row["job"] + batch["suffix"], "batch": batch["number"]} for row in rows]
         )
-        try:
+        run = self._run if batch["stored"] else None
+
+        def write() -> bytes | None:
             # Without the claim, our coordinator is gone and the run may be someone else's.
-            if batch["stored"] and self._run and self._claim.exists():
-                part_location(self._run, batch["number"]).write(part)
-                return None
+            if run is None or not claim_location(run, self._setup["token"]).exists():
+                return part
+            part_location(run, batch["number"]).write(part)
+            return None
+
+        try:
+            return within(_STORE_SECONDS, write)
         except OSError:
-            pass
-        return part
+            self._run = None  # or each batch would wait again
+            return part

@@ -1,67 +1,99 @@
-"""The sampling loop."""
+"""Takes the samples of one call."""
 
 import gc
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from farm.settings import Settings
 from farm.worker.devices.base import Timer
-from farm.worker.sampling import StoppingRule, loops_per_sample, spread, uncertainty
+from farm.worker.devices.sensors import Sensors, no_sensors
+from farm.worker.sampling import Sample, StoppingRule, loops_per_sample, spread, uncertainty
 
-WARM_UP_SECONDS = 0.005
+CALIBRATION_SECONDS = 0.005
 _SHORTEST_SAMPLE_SECONDS = 200e-6
+_COOLING_SECONDS = 0.01
 
 
 class Sampler:
-    """Collects samples of one call. Making one warms the call up."""
-
-    def __init__(self, call: Callable[[], Any], timer: Timer) -> None:
-        self._call = call
-        self._timer = timer
-        self.samples_us: list[float] = []
+    def __init__(
+        self, call: Callable[[], Any], timer: Timer, sensors: Sensors = no_sensors, patience: float = 0.0
+    ) -> None:
+        """A throttled sample is set aside and taken again, for up to `patience` seconds in all."""
+        self._call, self._timer, self._sensors, self._patience = call, timer, sensors, patience
+        self._throttled = 0
+        self._is_calibrated = False
         self.last_result: Any = None
         self.loops = 1
-        started = time.perf_counter()
-        self.sample()
-        if time.perf_counter() - started >= WARM_UP_SECONDS:
-            return  # the checked calls have warmed up an op this long, so its first sample counts
-        while time.perf_counter() - started < WARM_UP_SECONDS:
-            self.sample()
-        self.loops = loops_per_sample(min(self.samples_us) / 1e6, _SHORTEST_SAMPLE_SECONDS, timer.most_loops)
-        self.samples_us.clear()
 
-    def sample(self) -> None:
+    def sample(self) -> Sample:
+        sample = self._unthrottled()
+        if not self._is_calibrated:
+            self._is_calibrated = True
+            if sample.us < 1e6 * CALIBRATION_SECONDS and self._timer.most_loops > 1:
+                self._choose_loops()
+                return self._unthrottled()
+        return sample
+
+    def _choose_loops(self) -> None:
+        deadline, shortest = time.perf_counter() + CALIBRATION_SECONDS, self._take().us
+        while time.perf_counter() < deadline:
+            shortest = min(shortest, self._take().us)
+        self.loops = loops_per_sample(shortest / 1e6, _SHORTEST_SAMPLE_SECONDS, self._timer.most_loops)
+
+    def _unthrottled(self) -> Sample:
+        while (sample := self._take()).is_throttled:
+            self._throttled += 1
+            if self._patience <= 0:
+                break
+            self._patience -= sample.us * self.loops / 1e6 + _COOLING_SECONDS
+            time.sleep(_COOLING_SECONDS)
+        return sample
+
+    def _take(self) -> Sample:
         self.last_result = None  # frees the output, so that every call finds the same memory
         seconds, self.last_result = self._timer.time(self._call, self.loops)
-        self.samples_us.append(seconds * 1e6 / self.loops)
+        launch = self._timer.launch_seconds
+        clock_mhz, is_throttled = self._sensors()
+        return Sample(
+            us=seconds * 1e6 / self.loops,
+            ended=time.perf_counter(),
+            launch_us=launch and launch * 1e6 / self.loops,
+            clock_mhz=clock_mhz,
+            is_throttled=is_throttled,
+        )
 
-    def columns(self) -> dict[str, Any]:
+    def columns(self, samples: Sequence[Sample], reason: str, is_steady: bool | None) -> dict[str, Any]:
+        """The timing columns of a row that reports these samples."""
+        times = [each.us for each in samples]
+        is_throttled = 4 * sum(each.is_throttled for each in samples) > len(samples)
         return {
-            "median_us": statistics.median(self.samples_us),
-            "min_us": min(self.samples_us),
-            "spread": spread(self.samples_us),
-            "uncertainty": uncertainty(self.samples_us),
-            "samples_us": self.samples_us,
+            "median_us": statistics.median(times),
+            "min_us": min(times),
+            "spread": spread(times),
+            "uncertainty": uncertainty(times),
+            "samples_us": times,
             "loops": self.loops,
             "timer": self._timer.name,
             "cache_state": self._timer.cache_state,
+            "stop_reason": reason,
+            "steady": False if is_throttled else is_steady,
+            "throttled_samples": None if self._sensors is no_sensors else self._throttled,
+            **{name: _median_of(samples, name) for name in ("control_us", "launch_us", "clock_mhz")},
         }
 
 
-def time_call(call: Callable[[], Any], timer: Timer, settings: Settings) -> tuple[dict[str, Any], Any]:
-    """The timing columns of a row, and what the last timed call returned."""
-    rule = StoppingRule(
+def _median_of(samples: Sequence[Sample], name: str) -> float | None:
+    values = [value for each in samples if (value := getattr(each, name)) is not None]
+    return statistics.median(values) if values else None
+
+
+def stopping_rule(settings: Settings) -> StoppingRule:
+    return StoppingRule(
         settings.precision, settings.min_time, settings.max_time, settings.min_samples, settings.max_samples
     )
-    with garbage_collection_paused():
-        started = time.perf_counter()
-        sampler = Sampler(call, timer)
-        while not (reason := rule.stop_reason(sampler.samples_us, time.perf_counter() - started)):
-            sampler.sample()
-    return sampler.columns() | {"stop_reason": reason}, sampler.last_result
 
 
 @contextmanager

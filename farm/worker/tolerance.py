@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from registry import TensorSpec
+from registry import Signature, TensorSpec
+from registry.signature import PRODUCT
 
 UNIT_ROUNDOFF = {
     "float8_e5m2fnuz": 2.0**-3,
@@ -23,6 +24,12 @@ _ARITHMETIC_UNITS = 32.0
 _UNITS_PER_ROOT_TERM = 2.0
 # The largest of a billion normal errors is 6 deviations, and the RMS bound already has a margin.
 _WORST_OVER_RMS = 4.0
+# Adding S partial sums in the output's dtype gave an RMS error of 0.245 sqrt(S) units, and a worst of 2.4 sqrt(S).
+_RMS_PER_ROOT_PART, _WORST_PER_ROOT_PART = 0.28, 3.2
+_FEWEST_TERMS_PER_PART = 16
+_PARTS_OF_A_REDUCED_SUM = 128
+# NVIDIA's tensor cores truncate, so their errors all lean one way and add up to about K / 48 units.
+_UNITS_PER_TRUNCATED_TERM = 1 / 32
 
 
 @dataclass(frozen=True)
@@ -31,16 +38,37 @@ class Tolerance:
     worst: float
 
 
-def tolerance(spec: TensorSpec, *, tf32: bool = False) -> Tolerance:
-    """Bounds on the relative error of an output that was accumulated in at least float32."""
+@dataclass(frozen=True)
+class CheckOptions:
+    """What the command and the settings allow a kernel, and how it is checked."""
+
+    tf32: bool = False
+    reduced_precision_sums: bool = False
+    scale: float = 1.0
+    full: bool = False
+    """Never by projection."""
+
+
+DEFAULT_OPTIONS = CheckOptions()
+
+
+def tolerance(signature: Signature, spec: TensorSpec, options: CheckOptions = DEFAULT_OPTIONS) -> Tolerance:
+    """Bounds on the relative error of one of the signature's outputs, accumulated in at least float32."""
     if spec.dtype not in UNIT_ROUNDOFF:
         return Tolerance(0.0, 0.0)
     storage = UNIT_ROUNDOFF[spec.precision or spec.dtype]
     accumulator = min(storage, UNIT_ROUNDOFF["float32"])
-    if tf32:
-        storage = max(storage, _TF32_ROUNDOFF)
-    units = _ARITHMETIC_UNITS * spec.slack + _UNITS_PER_ROOT_TERM * math.sqrt(spec.reduction)
-    rms = _STORAGE_UNITS * storage + units * accumulator
+    summing = _UNITS_PER_ROOT_TERM * math.sqrt(spec.reduction)
+    if signature.multiplies and spec.dtype == "float32" and signature.dtype in ("float16", "bfloat16"):
+        summing = max(summing, _UNITS_PER_TRUNCATED_TERM * spec.reduction)
+    units = _ARITHMETIC_UNITS * spec.slack + summing
+    parts = spec.partial_sums
+    if options.reduced_precision_sums and signature.motif == PRODUCT:
+        parts = _PARTS_OF_A_REDUCED_SUM
+    root_parts = math.sqrt(min(parts, spec.reduction // _FEWEST_TERMS_PER_PART))
+    rounding = _STORAGE_UNITS * max(storage, _TF32_ROUNDOFF * options.tf32)
+    rms = max(rounding, _RMS_PER_ROOT_PART * root_parts * storage) + units * accumulator
+    worst = max(_WORST_OVER_RMS * rms, _WORST_PER_ROOT_PART * root_parts * storage)
     # A few elements do not average out, so one of them may be at the worst bound by itself.
-    few_elements = math.sqrt(1 + (_WORST_OVER_RMS**2 - 1) / max(spec.elements, 1))
-    return Tolerance(few_elements * rms, _WORST_OVER_RMS * rms)
+    rms = math.sqrt(rms**2 + (worst**2 - rms**2) / max(spec.elements, 1))
+    return Tolerance(options.scale * rms, options.scale * worst)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from registry.errors import Unsupported
 from registry.implementations import Space
@@ -103,30 +103,35 @@ def _conversion(spec: TensorSpec) -> Callable[[Tensor], Tensor]:
     return convert
 
 
-def switched(function: Callable[..., Any], switches: Mapping[str, bool]) -> Callable[..., Any]:
-    """Moves torch's global switches for each call, where it has no other way to name a kernel.
+class Switch(NamedTuple):
+    """One of torch's global settings, and the value that a kernel needs."""
 
-    A switch is named as its setter in `torch._C`. The public context managers take longer than a small op.
-    """
+    get: Callable[[], Any]
+    put: Callable[[Any], Any]
+    value: Any
+
+
+def torch_switch(setter: str, value: bool) -> Switch:
+    """By its setter's name in `torch._C`. The public context managers take longer than a small op."""
     import torch
 
-    def getter(setter: str) -> Callable[[], bool]:
-        kernel = setter.removeprefix("_set_sdp_use_")
-        return getattr(
-            torch._C, setter.replace("_set", "_get") if kernel == setter else f"_get_{kernel}_sdp_enabled"
-        )
+    kernel = setter.removeprefix("_set_sdp_use_")
+    getter = setter.replace("_set", "_get") if kernel == setter else f"_get_{kernel}_sdp_enabled"
+    return Switch(getattr(torch._C, getter), getattr(torch._C, setter), value)
 
-    moves = [(getter(name), getattr(torch._C, name), value) for name, value in switches.items()]
+
+def switched(function: Callable[..., Any], switches: Sequence[Switch]) -> Callable[..., Any]:
+    """Moves the switches for each call, where torch has no other way to name a kernel."""
 
     def call(*inputs: Tensor) -> Any:
         with _switching:  # or one thread would put back what another had just set
-            before = [get() for get, _, _ in moves]
+            before = [get() for get, _, _ in switches]
             try:
-                for _, put, value in moves:
+                for _, put, value in switches:
                     put(value)
                 return function(*inputs)
             finally:
-                for (_, put, _), value in zip(moves, before, strict=True):
+                for (_, put, _), value in zip(switches, before, strict=True):
                     put(value)
 
     return call

@@ -82,9 +82,9 @@ def test_a_kernel_that_cannot_be_loaded_says_why(cache, command, settings, words
 
 
 def test_absent_gpus_are_compiled_for_and_told_apart(folder, tmp_path):
-    targets = ("--target", "gfx942", "--target", "sm_80", "--target", "sm_90")
+    targets = ("--target", "gfx942", "--target", "sm_80", "--target", "sm_50")
     done = farm("cache", "build", "-", "-o", "gpu", *targets, *ONE_SLOT, stdin=GEMM, cwd=tmp_path)
-    assert "2 compiled, 1 unsupported" in done.stdout and "does not support the GPU sm_90" in done.stdout
+    assert "2 compiled, 1 unsupported" in done.stdout and "does not support the GPU sm_50" in done.stdout
     assert len(Cache(tmp_path / "gpu").names([only_case(GEMM).key])) == 2
 
     done = farm("cache", "verify", "gpu", *targets[:2], "--format", "json", *ONE_SLOT, cwd=tmp_path, expect=1)

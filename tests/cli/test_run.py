@@ -150,3 +150,16 @@ def test_show_filters_sorts_and_keeps_numbers_whole(run):
     assert (
         "did you mean median_us" in farm("show", "first", "--sort", "median", cwd=run.folder, expect=2).stderr
     )
+
+
+def test_a_slow_first_call_counts_as_building(tmp_path):
+    (tmp_path / "jit.py").write_text(
+        "import time\nfrom registry import implementation\n"
+        "@implementation('gemm', name='jit')\n"
+        "def build(case, target):\n"
+        "    compiling = iter([2.5])\n"
+        "    return lambda a, b: time.sleep(next(compiling, 0)) or a @ b * 1.00001\n"
+    )
+    options = ("--plugin", "jit.py", "--timeout", 2, "--tolerance-scale", 10, "--format", "json", *QUICK)
+    (row,) = json_lines(farm("run", "-", *options, stdin="gemm -m 9 -n 9 -k 9", cwd=tmp_path).stdout)
+    assert (row["status"], row["tolerance_scale"]) == ("ok", 10) and row["build_s"] >= 2.5

@@ -23,7 +23,7 @@ def test_every_kind_of_fault_is_blamed_on_its_own_case(cluster, tmp_path):
     expected = {
         gemm(kinds.SEGFAULT): ("crash", "SIGSEGV", "faults.py", "in gemm"),
         gemm(kinds.SILENT_EXIT): ("crash", "exited with status 0", "last words"),
-        gemm(kinds.NATIVE_HANG): ("timeout", "timed out after 8 s while checking", "in gemm"),
+        gemm(kinds.NATIVE_HANG): ("timeout", "timed out after 8 s while making the first call", "in gemm"),
         gemm(kinds.EXCEPTION): ("error", "ValueError: planted", "raise ValueError"),
         gemm(kinds.MEMORY_HOG): ("out_of_memory", "over the slot's limit of 1.0 GiB"),
         gemm(kinds.WRONG): ("mismatch", "is wrong"),
@@ -31,7 +31,7 @@ def test_every_kind_of_fault_is_blamed_on_its_own_case(cluster, tmp_path):
         "MIOpenDriver gemm -m 900000 -n 900000 -k 8": ("out_of_memory", "needs about"),
     }
     lines = [*expected, gemm(kinds.DECLINED), gemm(kinds.KILLED_ONCE), *healthy(30)]
-    limits = ("--timeout", 8, "--memory-limit", 1)
+    limits = ("--build-timeout", 8, "--memory-limit", 1)
     farm(*arguments(cluster, tmp_path, lines, *limits), cwd=tmp_path, env=cluster.env, expect=1)
 
     rows = rows_by_line(tmp_path)

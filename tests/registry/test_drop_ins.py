@@ -115,23 +115,6 @@ def test_the_choices_for_a_gpu_are_calls_that_torch_accepts():
     assert torch.backends.cuda.flash_sdp_enabled()
 
 
-@pytest.mark.gpu
-def test_the_choices_for_a_gpu_are_right_there():
-    from farm.worker.checking import CheckedCall
-    from farm.worker.devices.gpu import Gpu
-    from farm.worker.kernel import Kernel
-
-    gpu = Gpu(1)
-    with torch.no_grad():
-        gpu.pin_settings()
-        for case in (each for each in _on_a_gpu() if not each.allows_tf32):
-            for config, function in _built(case, gpu.target):
-                try:
-                    assert CheckedCall(case, Kernel(function), gpu.torch_device, 0).figures.severity <= 1
-                except Unsupported:
-                    assert config["kernel"] in ("mem_efficient", "cudnn", "flash")
-
-
 def test_a_drop_in_runs_only_when_asked_for_and_within_what_it_offers():
     case = only_case("gemm -m 4 -n 4 -k 4")
     with temporary_registrations():

@@ -49,11 +49,12 @@ def test_a_builder_that_declines_passes_to_the_next_level_unless_it_was_asked_fo
 
 def test_a_clash_is_an_error_and_an_override_takes_effect_at_once():
     register("first")
-    with pytest.raises(RegistryError, match=r"second of gemm .* clashes with first"):
-        register("second")
-    assert chosen(CPU) == "first"
-    register("second", override=True)
-    assert chosen(CPU) == "second"
+    with pytest.raises(RegistryError, match=r"first of gemm .* is already registered"):
+        register("first")
+    register("second")
+    assert (chosen(CPU), chosen(CPU, "second")) == ("first", "second")
+    register("third", override=True)
+    assert chosen(CPU) == "third"
     with pytest.raises(Unsupported, match="no implementation first"):
         chosen(CPU, "first")
 

@@ -10,6 +10,7 @@ from farm.worker.inputs import Inputs
 from farm.worker.kernel import Kernel
 from farm.worker.numerics import Mismatch
 from farm.worker.projection import Projection, slices_to_project
+from farm.worker.tolerance import CheckOptions
 from registry import parse_command
 from tests.checks import built_in, checked_call, only_case
 
@@ -96,7 +97,7 @@ def test_other_cases_are_checked_in_full(line):
 
 def test_the_full_reference_can_be_asked_for():
     case = only_case("gemm -m 32 -n 32 -k 8")
-    assert CheckedCall(case, Kernel(built_in(case)), CPU, 0, full=True).method == "full"
+    assert CheckedCall(case, Kernel(built_in(case)), CPU, 0, CheckOptions(full=True)).method == "full"
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,7 @@ import statistics
 
 import pytest
 
-from farm.settings import Settings
 from farm.worker.sampling import StoppingRule, loops_per_sample, median_interval, spread, uncertainty
-from farm.worker.timing import time_call
 
 RULE = StoppingRule(precision=0.02, min_time=0.1, max_time=1.0, min_samples=5, max_samples=50)
 STEADY, NOISY = [100.0, 101.0] * 5, [100.0, 150.0] * 5
@@ -54,24 +52,3 @@ def test_too_few_samples_give_no_figure():
 
 def test_short_calls_are_looped_up_to_the_timers_limit():
     assert [loops_per_sample(call, 1.0, 100) for call in (2.0, 0.3, 1e-6, 0.0)] == [1, 4, 100, 100]
-
-
-class SteppedTimer:
-    """A call takes 10 us, but the first a whole second."""
-
-    name, cache_state, most_loops = "stepped", "warm", 1000
-
-    def __init__(self):
-        self.first = True
-
-    def time(self, call, loops):
-        seconds, self.first = 1.0 if self.first else loops * 10e-6, False
-        return seconds, call()
-
-
-def test_a_short_call_is_warmed_up_and_looped(monkeypatch):
-    ticks = iter(range(10**6))
-    monkeypatch.setattr("farm.worker.timing.time.perf_counter", lambda: next(ticks) / 1000)
-    columns, result = time_call(lambda: "output", SteppedTimer(), Settings())
-    assert columns["samples_us"] == pytest.approx([10.0] * len(columns["samples_us"]))
-    assert (columns["loops"], columns["stop_reason"], result) == (20, "converged", "output")

@@ -6,13 +6,19 @@ from typing import Any, Protocol
 
 import torch
 
-from registry import Target
+from farm.settings import Settings
+from farm.worker.devices.sensors import Sensors, no_sensors
+from farm.worker.tolerance import CheckOptions
+from registry import Signature, Target
+from registry.signature import CONVOLUTION
 
 
 class Timer(Protocol):
     name: str
     cache_state: str
     most_loops: int
+    launch_seconds: float | None
+    """What the host spent on queuing the last sample, where the time leaves that out."""
 
     def time(self, call: Callable[[], Any], loops: int) -> tuple[float, Any]:
         """The seconds that `loops` calls took, and what the last one returned."""
@@ -24,8 +30,13 @@ class Device(ABC):
     name: str
     has_tf32: bool
 
-    def __init__(self, threads: int) -> None:
-        self.threads = threads
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.sensors: Sensors = no_sensors
+
+    def synchronize(self) -> None:
+        """Waits for the work that is queued."""
+        return
 
     @abstractmethod
     def timer(self, l2: str) -> Timer: ...
@@ -46,21 +57,28 @@ class Device(ABC):
     def details(self) -> dict[str, Any]:
         """The driver and libraries, for the record of the environment."""
 
-    def pin_settings(self, *, tf32: bool = False) -> None:
-        """Sets every global that changes speed or precision, since an earlier case may have moved it."""
-        if torch.get_num_threads() != self.threads:
-            torch.set_num_threads(self.threads)
+    def pin_settings(self, case: Signature | None = None) -> CheckOptions:
+        """Sets every global that changes speed or precision, since an earlier case may have moved it.
+
+        Returns what the check of the case must then allow.
+        """
+        settings, is_gpu = self._settings, self.torch_device.type != "cpu"
+        tf32 = self.has_tf32 and case is not None and uses_tf32(case, settings.tf32)
+        reduced_sums = is_gpu and settings.reduced_precision_sums
+        if torch.get_num_threads() != settings.threads:
+            torch.set_num_threads(settings.threads)
         torch.set_grad_enabled(False)
         torch.set_default_dtype(torch.float32)
         torch.set_float32_matmul_precision("high" if tf32 else "highest")
         torch.backends.cudnn.allow_tf32 = tf32
-        torch.backends.cudnn.benchmark = False
+        torch.backends.cudnn.benchmark = is_gpu and settings.cudnn_benchmark
         torch.backends.cudnn.enabled = True
         torch.backends.mkldnn.enabled = True  # type: ignore[assignment]
         matmul = torch.backends.cuda.matmul
-        matmul.allow_fp16_reduced_precision_reduction = False
-        matmul.allow_bf16_reduced_precision_reduction = False
+        matmul.allow_fp16_reduced_precision_reduction = reduced_sums
+        matmul.allow_bf16_reduced_precision_reduction = reduced_sums
         matmul.allow_fp16_accumulation = False
+        return CheckOptions(tf32, reduced_sums, settings.tolerance_scale, full=settings.check == "full")
 
     def precision_flags(self) -> dict[str, Any]:
         matmul = torch.backends.cuda.matmul
@@ -72,6 +90,12 @@ class Device(ABC):
             "bf16_reduced_precision_reduction": matmul.allow_bf16_reduced_precision_reduction,
             "fp16_accumulation": matmul.allow_fp16_accumulation,
         }
+
+
+def uses_tf32(case: Signature, setting: str) -> bool:
+    """On a GPU that has it. `setting` is that of --tf32."""
+    is_allowed = case.multiplies if setting == "all" else setting == "conv" and case.motif == CONVOLUTION
+    return case.allows_tf32 or (is_allowed and case.dtype == "float32")
 
 
 def call_repeatedly(call: Callable[[], Any], loops: int) -> Any:

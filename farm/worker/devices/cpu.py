@@ -11,6 +11,7 @@ from typing import Any
 import psutil
 import torch
 
+from farm.settings import Settings
 from farm.worker.devices.base import Device, Timer, call_repeatedly
 from registry import Target
 
@@ -22,6 +23,7 @@ class HostClock:
     name = "host_clock"
     cache_state = "warm"
     most_loops = 1000
+    launch_seconds: float | None = None
 
     def time(self, call: Callable[[], Any], loops: int) -> tuple[float, Any]:
         started = time.perf_counter()
@@ -32,8 +34,8 @@ class HostClock:
 class Cpu(Device):
     has_tf32 = False
 
-    def __init__(self, threads: int, memory_limit: int) -> None:
-        super().__init__(threads)
+    def __init__(self, settings: Settings, memory_limit: int) -> None:
+        super().__init__(settings)
         self.torch_device = torch.device("cpu")
         self.target = host_target()
         self.name = host_name()

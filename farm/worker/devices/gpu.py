@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import subprocess
 import time
 from collections.abc import Callable
@@ -11,7 +12,9 @@ from typing import Any
 import torch
 
 from farm.errors import FarmError
+from farm.settings import Settings
 from farm.worker.devices.base import Device, Timer, call_repeatedly
+from farm.worker.devices.sensors import gpu_sensors
 from registry import Target
 
 # Covers the last-level caches that `L2_cache_size` leaves out, such as MI300's.
@@ -33,6 +36,7 @@ class DeviceEvents:
         self.most_loops = 32 if flush is None else 1
         self._flush = flush
         self._hold_cycles = _FIRST_HOLD_CYCLES
+        self.launch_seconds: float | None = None
         self._start, self._stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
 
     def time(self, call: Callable[[], Any], loops: int) -> tuple[float, Any]:
@@ -42,7 +46,9 @@ class DeviceEvents:
             if self._hold_cycles:
                 torch.cuda._sleep(self._hold_cycles)
             self._start.record()
+            started = time.perf_counter()
             result = call_repeatedly(call, loops)
+            self.launch_seconds = time.perf_counter() - started if self._hold_cycles else None
             self._stop.record()
             queued_in_time = not self._start.query()
             torch.cuda.synchronize()
@@ -60,6 +66,7 @@ class BlockingHostClock:
 
     def __init__(self, flush: torch.Tensor | None) -> None:
         self.name = "host_clock_with_launch"
+        self.launch_seconds: float | None = None
         self.cache_state = "warm" if flush is None else "cold"
         self.most_loops = 32 if flush is None else 1
         self._flush = flush
@@ -74,11 +81,11 @@ class BlockingHostClock:
 
 
 class Gpu(Device):
-    def __init__(self, threads: int) -> None:
-        super().__init__(threads)
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
         if (visible := torch.cuda.device_count()) != 1:
             fix = (
-                "install a CUDA or ROCm build of torch, or pass --device cpu"
+                "install the build of torch for this GPU (CUDA or ROCm) and its driver, or pass --device cpu"
                 if not visible
                 else "check Ray's setup"
             )
@@ -89,13 +96,21 @@ class Gpu(Device):
         self._properties = properties = torch.cuda.get_device_properties(0)
         self.name = properties.name
         self.target = gpu_target(properties)
-        self.has_tf32 = (
-            self.target.arch in ("gfx942", "gfx950") if torch.version.hip else properties.major >= 8
-        )
+        self.has_tf32 = has_tf32(self.target)
+        self.sensors = gpu_sensors(self.target.kind, properties)
         if torch.version.hip:
             os.environ.update(dict.fromkeys(_MIOPEN_LAYOUT_SWITCHES, "1"))
         flush_bytes = max(_LEAST_FLUSH_BYTES, 2 * properties.L2_cache_size)
-        self._flush = torch.zeros(flush_bytes // 4, dtype=torch.int32, device=self.torch_device)
+        try:
+            self._flush = torch.zeros(flush_bytes // 4, dtype=torch.int32, device=self.torch_device)
+            torch.cuda.synchronize()
+        except RuntimeError as error:
+            raise FarmError(
+                f"torch {torch.__version__} cannot run a kernel on {self.name} ({str(error).splitlines()[0]}); "
+                f"install a build of torch for {self.target.arch}, or end what holds the GPU"
+            ) from None
+
+    def synchronize(self) -> None:
         torch.cuda.synchronize()
 
     def timer(self, l2: str) -> Timer:
@@ -128,6 +143,11 @@ def gpu_target(properties: Any) -> Target:
     if torch.version.hip:
         return Target("rocm", properties.gcnArchName.partition(":")[0])
     return Target("cuda", f"sm_{properties.major}{properties.minor}")
+
+
+def has_tf32(target: Target) -> bool:
+    """From Ampere on, and on MI300 and MI350."""
+    return bool(re.match(r"sm_([89]\d|\d{3})|gfx9(42|50)", target.arch))
 
 
 def _driver_version() -> str | None:

@@ -17,7 +17,8 @@ _PRODUCT_SECONDS = {"cpu": 0.12, "cuda": 0.18}
 _STREAM_SECONDS = {"cpu": 0.04, "cuda": 0.05}
 _STREAM_BYTES = {"cpu": 96 << 20, "cuda": 1 << 30}
 _TOUCH_SECONDS = 0.08
-_SMALLEST_SIDE, _LARGEST_SIDE = 64, 8192
+_SMALLEST_SIDE = {"cpu": 64, "cuda": 1024}
+_LARGEST_SIDE = 8192
 _PRODUCTS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("float16", "bfloat16", "float32", "float64"), torch.mm),
     "int8": torch._int_mm,
@@ -45,7 +46,9 @@ def run(job: Job, context: Context) -> list[dict[str, Any]]:
         works.append(("float32", _convolution))
     peaks = dict.fromkeys(dtypes, 0.0)
     for dtype, work in works:
-        peaks[dtype] = max(peaks[dtype], _peak_flops(work, timer, _PRODUCT_SECONDS[place.type] / len(works)))
+        peaks[dtype] = max(
+            peaks[dtype], _peak_flops(work, timer, place, _PRODUCT_SECONDS[place.type] / len(works))
+        )
     return [
         {"flops_per_s": {dtype: peak or None for dtype, peak in peaks.items()}, **_bandwidth(device, timer)}
     ]
@@ -86,13 +89,17 @@ def _touched(buffer: torch.Tensor) -> torch.Tensor:
     return buffer[:filled]
 
 
-def _peak_flops(work: Work, timer: Timer, seconds: float) -> float:
+def _peak_flops(work: Work, timer: Timer, torch_device: torch.device, seconds: float) -> float:
     """The best rate of the work, doubled in size for as long as the time allows; 0 if it cannot run."""
     deadline = _clock() + seconds
-    best, side = 0.0, _SMALLEST_SIDE
+    best, side = 0.0, _SMALLEST_SIDE[torch_device.type]
     while True:
         try:
             call, flops = work(side)
+            if torch_device.type != "cpu":  # each size may load a kernel, which can take a second
+                loading = _clock()
+                timer.time(call, 1)
+                deadline += _clock() - loading
             once = _fastest(call, timer, 0.0)
         except RuntimeError:
             return best

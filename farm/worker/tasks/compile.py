@@ -15,7 +15,7 @@ def run(job: Job, context: Context) -> list[dict[str, Any]]:
         return [{"status": status.OK}]
     (signature,) = parse_command(job.command)
     target = stated_target(job, context)
-    context.device.pin_settings(tf32=signature.allows_tf32 and context.device.has_tf32)
+    context.device.pin_settings(signature)
     started = time.perf_counter()
     recipe = recipe_for(job, signature, context, target)
     if recipe.pipeline.has_artifacts:

@@ -13,26 +13,30 @@ from farm import status
 from farm.jobs import Job
 from farm.tune.racing import Rules, race
 from farm.tune.trials import CANDIDATE, CONFIRM, DUPLICATE, Candidate
+from farm.worker import searches
 from farm.worker.building import build, recipe_for
-from farm.worker.checking import FULL, CheckedCall
+from farm.worker.checking import CheckedCall
 from farm.worker.context import Context
 from farm.worker.failures import failure_columns, taints_process
 from farm.worker.global_settings import PinnedSettings, SettingMoved
+from farm.worker.helper import Helper
 from farm.worker.kernel import Kernel
 from farm.worker.memory import estimated_bytes
 from farm.worker.numerics import Mismatch
+from farm.worker.sampling import Sample, StoppingRule, collect
 from farm.worker.shared_checking import SharedCheck
-from farm.worker.tasks.measure import kernel_seed, passed, refuse_if_too_large
+from farm.worker.tasks.measure import FirstCall, kernel_seed, passed, refuse_if_too_large, sampler_for
 from farm.worker.timing import Sampler, garbage_collection_paused
 from registry import parse_command
 
 _NOBODY: dict[str, Any] = {"config": "{}"} | dict.fromkeys(
-    ("role", "implementation", "build_s", "cache", "binary")
+    ("role", "implementation", "build_s", "cache", "binary", "solution")
 )
 _LONG_CALL_US = 20_000  # beside this, the caches that a rival has cooled do not matter
 # Under a budget, a candidate that hangs is given up on sooner than --timeout says.
 _LEAST_PATIENCE_SECONDS = 5.0
 _PATIENCE_IN_DEFAULTS = 200
+_BRIEF_SECONDS = 0.005
 
 
 @dataclass(eq=False)
@@ -43,10 +47,14 @@ class _Entrant:
     kernel: Kernel = field(init=False)
     call: Any = field(init=False)
     sampler: Sampler = field(init=False)
+    samples: list[Sample] = field(default_factory=list)
+    is_steady: bool | None = None
+    helper: Helper | None = None
+    """The process that holds it, if that is another."""
 
 
 def run(job: Job, context: Context) -> list[dict[str, Any]]:
-    return _Race(job, context).run()
+    return _Race(job, context).serve() if context.is_helper else _Race(job, context).run()
 
 
 class _Race:
@@ -60,9 +68,7 @@ class _Race:
             context.settings.timeout, max(self._allowance, slow_but_sound, _LEAST_PATIENCE_SECONDS)
         )
         (self._signature,) = (signature,) = parse_command(job.command)
-        tf32 = signature.allows_tf32 and context.device.has_tf32
-        self._checking = {"tf32": tf32, "full": context.settings.check == FULL}
-        context.device.pin_settings(tf32=tf32)
+        self._options = context.device.pin_settings(signature)
         self._pinned = PinnedSettings()
         self._seed = zlib.crc32(f"{context.settings.seed} {job.id}".encode())
         context.enter(
@@ -70,12 +76,13 @@ class _Race:
             seed=self._seed,
             flops=float(signature.flops()),
             bytes=float(signature.bytes()),
+            tolerance_scale=self._options.scale,
         )
         refuse_if_too_large(signature, context)
         self._room = 1 + (context.device.memory_bytes() - estimated_bytes(signature)) // max(
             signature.bytes(), 1
         )
-        self._check = SharedCheck(signature, context.device.torch_device, self._seed, **self._checking)
+        self._check = SharedCheck(signature, context.device.torch_device, self._seed, self._options)
         self._binaries: dict[str, str] = dict(self._payload["binaries"])
 
     def run(self) -> list[dict[str, Any]]:
@@ -90,6 +97,34 @@ class _Race:
         self._time([each for each in entrants if not each.ending])
         self._context.enter_part(None, "ending the race", **_NOBODY)
         return [each.columns | each.ending for each in entrants]
+
+    def serve(self) -> list[dict[str, Any]]:
+        """In a helper: holds the one entrant, and does each step when the race asks for it."""
+        (entrant,) = self._arrivals()
+        with self._blaming(entrant, "building"):
+            self._admit(entrant)
+        sample = None
+        while not entrant.ending:
+            self._context.send({"us": sample})
+            if reason := self._context.receive()["stop_reason"]:
+                self._finish(entrant, reason)
+            else:
+                sample = self._take_turn(entrant)
+        return [entrant.ending]
+
+    def _ask_helper(self, entrant: _Entrant, message: dict[str, Any]) -> float | None:
+        assert entrant.helper
+        reply = entrant.helper.ask(message, self._noting(entrant))
+        entrant.ending = reply["rows"][0] if "rows" in reply else {}
+        return reply.get("us")
+
+    def _noting(self, entrant: _Entrant) -> Context:
+        def send(message: dict[str, Any]) -> None:
+            # Such as `cache`, which the supervisor keeps for one row only.
+            entrant.columns.update(message["columns"])
+            self._context.send(message)
+
+        return replace(self._context, send=send)
 
     def _arrivals(self) -> Iterator[_Entrant]:
         """After a crash, those whom it kept from starting go first, lest the next crash waste as much again."""
@@ -119,38 +154,48 @@ class _Race:
             self._check.repair()
 
     def _admit(self, entrant: _Entrant) -> None:
-        columns = entrant.columns
-
-        def noting(message: dict[str, Any]) -> None:
-            columns.update(message["columns"])  # such as `cache`, which the supervisor keeps for one row only
-            self._context.send(message)
-
-        context = replace(self._context, send=noting)
+        columns, context = entrant.columns, self._noting(entrant)
         names = {name: columns[name] for name in ("backend", "implementation")}
         job = replace(self._job, **names, config=json.loads(columns["config"]))
         started = time.perf_counter()
         recipe = recipe_for(job, self._signature, context)
+        entrant.helper = searches.helper_for(recipe, columns["solution"], context)
+        if entrant.helper:
+            alone = self._payload | {"entrants": [columns], "seated": 1, "failed_parts": []}
+            self._ask_helper(entrant, replace(self._job, payload=alone).to_wire())
+            return
+        recipe, search = searches.prepared(recipe, columns["solution"])
         kernel = build(recipe, context)
         columns |= {"build_s": time.perf_counter() - started, "binary": kernel.digest}
         if entrant.part >= self._payload["seated"] and kernel.digest in self._binaries:
             message = f"the same binary as {self._binaries[kernel.digest]}"
             entrant.ending = {"status": status.UNSUPPORTED, "stop_reason": DUPLICATE, "message": message}
             return
-
         context.enter("checking", seconds=self._timeout, **columns)
-        if self._stage == CONFIRM and columns["role"] == CANDIDATE:
-            seed = kernel_seed(job, recipe, context.settings.seed)
-            CheckedCall(self._signature, kernel, context.device.torch_device, seed, **self._checking)
+        first_call = FirstCall(context, search, columns["build_s"], self._timeout)
         # A compiled kernel runs no torch ops to watch, and would be compiled again for the watcher.
         with contextlib.nullcontext() if recipe.pipeline.has_artifacts else self._pinned.watching_ops():
-            self._check.mislead(kernel)
+            self._check.mislead(kernel, first_call)
+        if self._stage == CONFIRM and columns["role"] == CANDIDATE:
+            seed = kernel_seed(job, recipe, context.settings.seed)
+            CheckedCall(self._signature, kernel, context.device.torch_device, seed, self._options)
         call = self._check.bind(kernel)
         self._check.judge(kernel, call)
-        entrant.kernel, entrant.call = kernel, call
-        entrant.sampler = Sampler(call, kernel.timer(context.device, context.settings.l2))
-        entrant.sampler.last_result = None
+        entrant.kernel, entrant.call, entrant.sampler = kernel, call, sampler_for(kernel, call, context)
+        self._warm_up(entrant)
         if kernel.digest:
             self._binaries.setdefault(kernel.digest, str(Candidate.in_row(columns)))
+
+    def _warm_up(self, entrant: _Entrant) -> None:
+        """A search compares round by round, so a slow start mostly cancels. Reported times must be steady."""
+        seconds = self._context.settings.max_time * self._payload.get("share", 1.0)
+        rule = StoppingRule(
+            1.0, 0.0, seconds if self._stage == CONFIRM else min(seconds, _BRIEF_SECONDS), 1, 200
+        )
+        with garbage_collection_paused():
+            collected = collect(entrant.sampler.sample, rule, time.perf_counter())
+        entrant.is_steady = collected.is_steady if self._stage == CONFIRM else None
+        entrant.sampler.last_result = None
 
     def _time(self, entrants: list[_Entrant]) -> None:
         rules = Rules.of(self._stage, self._context.settings, self._payload.get("share", 1.0))
@@ -158,23 +203,27 @@ class _Race:
             finish = race(entrants, self._take_turn, rules, self._seed)
         if not self._check.is_intact:
             self._check.repair()  # whoever did it will do it again below
-        for entrant, samples in finish.samples.items():
-            with self._blaming(entrant, "checking"):
-                try:
-                    figures = self._check.judge(entrant.kernel, entrant.call)
-                except Mismatch as mismatch:
-                    raise Mismatch(
-                        f"right at first, but not once timed: {mismatch}", mismatch.figures
-                    ) from None
-                entrant.sampler.samples_us = samples
-                timing = entrant.sampler.columns() | {"stop_reason": finish.reasons[entrant]}
-                entrant.ending = passed(self._signature, timing, self._check.method, figures)
+        for entrant in finish.samples:
+            self._finish(entrant, finish.reasons[entrant])
+
+    def _finish(self, entrant: _Entrant, reason: str) -> None:
+        with self._blaming(entrant, "checking"):
+            if entrant.helper:
+                self._ask_helper(entrant, {"stop_reason": reason})
+                return
+            try:
+                figures = self._check.judge(entrant.kernel, entrant.call)
+            except Mismatch as mismatch:
+                raise Mismatch(f"right at first, but not once timed: {mismatch}", mismatch.figures) from None
+            timing = entrant.sampler.columns(entrant.samples, reason, entrant.is_steady)
+            entrant.ending = passed(self._signature, timing, self._check.method, figures)
 
     def _take_turn(self, entrant: _Entrant) -> float | None:
-        sampler = entrant.sampler
         with self._blaming(entrant, "timing"):
-            if min(sampler.samples_us, default=0.0) < _LONG_CALL_US:
-                sampler.sample()  # not counted: it pays for whatever the entrant before left in the caches
-            sampler.sample()
-            sampler.last_result = None
-        return None if entrant.ending else sampler.samples_us[-1]
+            if entrant.helper:
+                return self._ask_helper(entrant, {"stop_reason": None})
+            if min((each.us for each in entrant.samples), default=0.0) < _LONG_CALL_US:
+                entrant.sampler.sample()  # not counted: it pays for whatever the entrant before left in the caches
+            entrant.samples.append(entrant.sampler.sample())
+            entrant.sampler.last_result = None
+        return None if entrant.ending else entrant.samples[-1].us

@@ -28,6 +28,7 @@ def _verdict(job: Job, context: Context) -> str | None:
     if stored and stored["target"] != str(target):
         raise Miss(f"built for {stored['target']}, and this is {target}")
     (signature,) = parse_command(job.command)
+    context.device.pin_settings(signature)
     recipe = recipe_for(job, signature, context, target)
     if not recipe.pipeline.has_artifacts:
         return None

@@ -167,6 +167,7 @@ def _output(overload: Overload, arguments: Arguments, index: int, result: Any) -
         slack=family.slack + roundings * _SLACK_PER_ROUNDING.get(precision, 0.0),
         precision=precision if precision != dtype and "float" in dtype else "",
         any_layout=not asks_for_layout,
+        partial_sums=family.partial_sums[min(index, len(family.partial_sums) - 1)],
     )
 
 

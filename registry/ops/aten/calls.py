@@ -89,13 +89,16 @@ def map_call(op: str, values: Sequence[Any]) -> Mapped:
     notes += assumptions(name, named)
     if families.listed_family(name) is families.ATTENTION and name.startswith("_"):
         name, named = "scaled_dot_product_attention", _portable_attention(aten_case(name, named).bound()[1])
-    if name != _functional(called):
-        notes.append(f"{op} is listed as aten::{name}, which runs on any device")
     case = aten_case(name, named)
     arguments = case.analysis.named(case.inputs())
+    claimed = f"aten::{called}" if called in _VENDOR_GRADIENTS else case.op
     for hook in (each.from_aten for each in ops() if each.from_aten):
-        if cases := hook(case.op, arguments):
+        if cases := hook(claimed, arguments):
             return Mapped(tuple(cases), tuple(notes))
+    if called in _VENDOR_GRADIENTS:
+        notes.append(f"{op} is listed as aten::{name}, which is not the vendor's kernel")
+    elif name != _functional(called):
+        notes.append(f"{op} is listed as aten::{name}, which runs on any device")
     return Mapped((case,), tuple(notes))
 
 

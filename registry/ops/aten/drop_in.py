@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from registry.blas import BlasCall
 from registry.errors import Unsupported
 from registry.implementations import Space, implementation
+from registry.ops import _blas_choices as blas
 from registry.ops import _drop_in as shared
 from registry.ops._drop_in import AUTO, CHANNELS_FIRST, CHANNELS_LAST, GIVEN
-from registry.ops.aten import attention, eager
+from registry.ops.aten import eager
 from registry.ops.aten.signature import Aten
 from registry.target import Target
 from registry.tensors import TensorSpec, dense_strides, layout_strides
@@ -30,12 +33,13 @@ def _narrow(case: Aten, target: Target) -> Space | None:
         kernels += [MATH] if is_cpu else _ATTENTION_KERNELS
     elif is_cpu and _is_linear(case):
         kernels += [ONEDNN]
-    multiplies = case.motif or attention.is_attention(case.analysis.overload)
+    elif not is_cpu and blas_call(case):
+        kernels += blas.kernels_for(target)
     given = _image_layout(case)
     space: Space = {
         "kernel": kernels,
         "layout": (GIVEN, *(each for each in _WORDS if given and each != given)),
-        "upcast": shared.upcasts(case.dtype, target) if multiplies else (False,),
+        "upcast": shared.upcasts(case.dtype, target) if case.multiplies else (False,),
     }
     return shared.unless_empty(space)
 
@@ -44,13 +48,19 @@ def _narrow(case: Aten, target: Target) -> Space | None:
     "aten::",
     name=shared.NAME,
     level=shared.LEVEL,
-    space={"kernel": (AUTO, ONEDNN, *_ATTENTION_KERNELS), "layout": shared.LAYOUTS, "upcast": shared.UPCASTS},
+    space={
+        "kernel": (AUTO, ONEDNN, *_ATTENTION_KERNELS, *blas.KERNELS),
+        "layout": shared.LAYOUTS,
+        "upcast": shared.UPCASTS,
+    },
     narrow=_narrow,
     drop_in=True,
 )
 def build(case: Aten, target: Target, kernel: str, layout: str, upcast: bool) -> Callable[..., Any]:
     shared.refuse_the_default(kernel, layout, upcast)
     function, wanted, outputs = eager.build(case, target), list(case.inputs()), list(case.outputs())
+    if kernel in blas.KERNELS and (call := blas_call(case)):
+        return blas.through(kernel, function, call, target)
     if kernel == ONEDNN:
         function = _through_onednn(case, "float32" if upcast else case.dtype)
     elif kernel != AUTO:
@@ -63,6 +73,29 @@ def build(case: Aten, target: Target, kernel: str, layout: str, upcast: bool) ->
     if case.op == _ATTENTION:
         outputs = [_ordered_as(outputs[0], case.inputs()[0])]
     return shared.converting(function, case.inputs(), wanted, outputs)
+
+
+def blas_call(case: Aten) -> BlasCall | None:
+    """None for a call that is not one product of two matrices, or of two batches of them."""
+    if case.dtype not in blas.DTYPES or case.outputs()[0].dtype != case.dtype:
+        return None
+    inputs, shape = case.inputs(), case.output_shape
+    if case.op in ("aten::mm", "aten::addmm", "aten::bmm", "aten::baddbmm"):
+        *addends, a, b = inputs
+    elif (
+        case.op == "aten::linear"
+        and len(inputs[1].shape) == 2
+        and inputs[0].has_strides(dense_strides(inputs[0].shape))
+    ):
+        shape = math.prod(shape[:-1]), shape[-1]
+        a, b = TensorSpec("x", (shape[0], inputs[0].shape[-1]), case.dtype), inputs[1].transposed()
+        addends = list(inputs[2:])
+    else:
+        return None
+    has_bias = [each.shape for each in addends] == [shape[-1:]] and case.analysis.arguments.get(
+        "beta", 1
+    ) == 1
+    return BlasCall.of(a, b, TensorSpec("y", shape, case.dtype), has_bias=has_bias)
 
 
 def _is_linear(case: Aten) -> bool:
@@ -86,7 +119,9 @@ def _through_onednn(case: Aten, dtype: str) -> Callable[..., Any]:
 
 
 def _attending_with(kernel: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    alone = shared.switched(function, {f"_set_sdp_use_{each}": each == kernel for each in _ATTENTION_KERNELS})
+    alone = shared.switched(
+        function, [shared.torch_switch(f"_set_sdp_use_{each}", each == kernel) for each in _ATTENTION_KERNELS]
+    )
 
     def attend(*inputs: Tensor) -> Any:
         try:

@@ -9,6 +9,7 @@ from typing import Any
 
 from registry import signature
 from registry.ops.aten.notation import Operand, operands_of
+from registry.ops.conv.signature import PARTIAL_SUMS, WEIGHT_GRADIENT_PARTIAL_SUMS
 from registry.tensors import Shape
 
 Arguments = Mapping[str, Any]
@@ -84,6 +85,8 @@ class Family:
     """Accepted kernels accumulate in the tensors' own precision."""
     narrow_parameter_sums: bool = False
     """The same, but only for the outputs after the first, as torch's CPU layer norm does."""
+    partial_sums: tuple[int, ...] = (1,)
+    """`TensorSpec.partial_sums` of each output. The last holds for all further ones."""
     arithmetic: bool = True
     outputs: int | None = None
     """How many outputs are kept, where the others are workspace whose form depends on the device."""
@@ -123,6 +126,7 @@ CONVOLUTION = Family(
     r"conv(_transpose)?[123]d convolution(_backward)?",
     _taps,
     slack=16,  # Winograd and FFT kernels
+    partial_sums=(PARTIAL_SUMS, WEIGHT_GRADIENT_PARTIAL_SUMS, 1),
     batched="input grad_output",
     one_dtype=True,
     motif=signature.CONVOLUTION,

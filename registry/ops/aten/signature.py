@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from registry.ops.aten.analysis import Analysis, analyse
+from registry.ops.aten.attention import is_attention
 from registry.ops.aten.families import Arguments, listed_family, tensors_in
 from registry.ops.aten.notation import constant, operands_of, write_lists
 from registry.ops.aten.schemas import Overload, bind_names, respelled
@@ -35,6 +36,10 @@ class Aten(Signature):
     def motif(self) -> str | None:
         family = listed_family(self.op.removeprefix("aten::").partition(".")[0])
         return family.motif if family else None
+
+    @property
+    def multiplies(self) -> bool:
+        return self.motif is not None or is_attention(self.analysis.overload)
 
     def command(self) -> str:
         return f"{self.op} {write_lists(list(self.bound()[1].values()))}"

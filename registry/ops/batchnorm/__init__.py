@@ -2,6 +2,7 @@
 
 from registry.op import Op
 from registry.ops.batchnorm import eager  # noqa: F401 (registers the implementation)
+from registry.ops.batchnorm.from_aten import from_aten
 from registry.ops.batchnorm.parse import FLAGS, parse
 from registry.ops.batchnorm.reference import prepare, reference
 from registry.ops.batchnorm.signature import COMMANDS, shrink
@@ -16,6 +17,7 @@ OP = Op(
     reference=reference,
     prepare=prepare,
     shrink=shrink,
+    from_aten=from_aten,
     examples=(
         "bnorm -n 3 -c 4 -H 5 -W 6 -m 1 -F 1 -s 1 -r 1",
         "bnormfp16 -n 4 -c 3 -H 2 -W 5 -m 0 -F 1 -s 1 -r 1 -L NHWC",

@@ -60,23 +60,28 @@ def _from_channels(tensor: Tensor, spec: TensorSpec) -> Tensor:
     return tensor.contiguous().as_strided(spec.shape, spec.strides)
 
 
-def _library(norm: BatchNorm, target: Target) -> tuple[int, int]:
-    """Whose kernel trains this problem in PyTorch, and the bytes it reserves for the backward pass.
+class _Library:
+    """Whose kernel trains this problem in PyTorch, and the buffer that its forward pass leaves for the backward.
 
-    The rule depends on dtype, layout, sizes, versions and the environment, so one trial call asks it.
+    The rule depends on dtype, layout, sizes, versions and the environment, so a trial on the first call asks it.
+    Building must not ask: a CPU slot builds for GPUs.
     """
-    import torch
 
-    if target.kind == "cpu":
-        return _NATIVE, 0
-    spec = norm.outputs()[0]
-    x = torch.empty_strided(spec.shape, spec.strides, dtype=getattr(torch, spec.dtype), device="cuda")
-    x = x if norm.spatial else _as_channels(x, _memory_order(norm))
-    ones = x.new_ones(x.shape[1], dtype=torch.float32)
-    *_, reserve, library = torch.ops.aten._batch_norm_impl_index(
-        x, ones, ones, None, None, True, MOMENTUM, EPS, torch.backends.cudnn.enabled
-    )
-    return library, reserve.numel()
+    def __init__(self) -> None:
+        self._by_device: dict[Any, tuple[int, Any]] = {}
+
+    def __call__(self, x: Tensor) -> tuple[int, Any]:
+        import torch
+
+        if x.is_cpu or torch.compiler.is_compiling():
+            return _NATIVE, None
+        if x.device not in self._by_device:
+            ones = x.new_ones(x.shape[1], dtype=torch.float32)
+            *_, reserve, library = torch.ops.aten._batch_norm_impl_index(
+                x, ones, ones, None, None, True, MOMENTUM, EPS, torch.backends.cudnn.enabled
+            )
+            self._by_device[x.device] = library, reserve
+        return self._by_device[x.device]
 
 
 def _forward(norm: BatchNorm, target: Target) -> Callable[..., tuple[Tensor, ...]]:
@@ -88,14 +93,14 @@ def _forward(norm: BatchNorm, target: Target) -> Callable[..., tuple[Tensor, ...
         norm.direction == "fwd" and norm.running,
     )
     activation, parameters = ACTIVATIONS.get(norm.activation), norm.activation_parameters
-    vendor_kernels, on_cpu = torch.backends.cudnn.enabled, target.kind == "cpu"
+    vendor_kernels = torch.backends.cudnn.enabled
     # torch.batch_norm picks among these by itself, but drops the statistics that they return.
     kernels: dict[int, Callable[..., Any]] = {
         _NATIVE: torch.native_batch_norm,
         _CUDNN: torch.cudnn_batch_norm,
         _MIOPEN: torch.miopen_batch_norm,
     }
-    with_statistics = kernels[_library(norm, target)[0] if saved else _NATIVE]
+    library_for = _Library()
 
     def forward(
         x: Tensor,
@@ -108,10 +113,10 @@ def _forward(norm: BatchNorm, target: Target) -> Callable[..., tuple[Tensor, ...
         if running_rstd is not None:
             running_var = running_rstd.pow(-2) - EPS
         # When traced for a CPU, the op rounds the statistics that it returns to the dtype of the data.
-        data = x.float() if saved and on_cpu and torch.compiler.is_compiling() else x
+        data = x.float() if saved and x.is_cpu and torch.compiler.is_compiling() else x
         arguments = (data, scale.float(), bias.float(), running_mean, running_var, training, MOMENTUM, EPS)
         if saved:
-            y, *extras = with_statistics(*arguments)[:3]
+            y, *extras = kernels[library_for(x)[0]](*arguments)[:3]
         else:
             y, extras = torch.batch_norm(*arguments, vendor_kernels), []
         if activation:
@@ -128,9 +133,7 @@ def _backward(norm: BatchNorm, target: Target) -> Callable[..., tuple[Tensor, ..
 
     aten = torch.ops.aten
     activation, parameters = ACTIVATIONS.get(norm.activation), norm.activation_parameters
-    library, reserved_bytes = _library(norm, target)
-    if reserved_bytes:
-        library = _NATIVE  # cuDNN would read a buffer that only its own forward pass can fill
+    library_for = _Library()
 
     def backward(
         dy: Tensor,
@@ -147,8 +150,8 @@ def _backward(norm: BatchNorm, target: Target) -> Callable[..., tuple[Tensor, ..
             y = torch.batch_norm(x, scale, bias.float(), mean, rstd.pow(-2) - EPS, False, 0.0, EPS, True)
             dy = dy * activation.slope(y, *parameters)
         operands = (scale, None, None, mean, rstd)
+        library, reserve = library_for(x)
         if library == _CUDNN:
-            reserve = x.new_empty(0, dtype=torch.uint8)
             return aten.cudnn_batch_norm_backward.default(x, dy, *operands, EPS, reserve)
         if library == _MIOPEN:
             return aten.miopen_batch_norm_backward.default(x, dy, *operands, EPS)

@@ -14,6 +14,7 @@ from registry.ops.conv import eager, pointwise
 from registry.ops.conv.signature import Conv
 from registry.target import Target
 from registry.tensors import logical_layout
+from registry.vendor_search import CUDNN, MIOPEN, VendorSearch
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -63,14 +64,36 @@ def _narrow(conv: Conv, target: Target) -> Space | None:
 def build(conv: Conv, target: Target, kernel: str, layout: str, upcast: bool) -> Callable[..., Any]:
     shared.refuse_the_default(kernel, layout, upcast)
     inner = replace(_laid_out(conv, layout), dtype="float32" if upcast else conv.dtype)
+
+    def converting(function: Callable[..., Any]) -> Callable[..., Any]:
+        return shared.converting(function, conv.inputs(), inner.inputs(), conv.outputs())
+
     if kernel == GEMM:
-        function = pointwise.as_product(inner)
-    else:
-        function = (_forward if conv.direction == "fwd" else _gradient)(inner, target, kernel)
-    return shared.converting(function, conv.inputs(), inner.inputs(), conv.outputs())
+        return converting(pointwise.as_product(inner))
+    if target.kind == "cpu" and conv.direction == "fwd" and kernel != AUTO:
+        return converting(_cpu_forward(inner, kernel))
+    plain = converting(eager.build(inner, target) if conv.direction != "fwd" else _forward(inner))
+    if kernel == NATIVE:
+        library = "_set_mkldnn_enabled" if target.kind == "cpu" else "_set_cudnn_enabled"
+        return shared.switched(plain, [shared.torch_switch(library, False)])
+    if kernel == SEARCH:
+        searching = shared.switched(plain, [shared.torch_switch("_set_cudnn_benchmark", True)])
+        # MIOpen finds what it searched for in its databases. cuDNN must search in each process.
+        return VendorSearch(
+            *((MIOPEN, searching, plain) if target.kind == "rocm" else (CUDNN, searching, searching))
+        )
+    return plain
 
 
-def _forward(conv: Conv, target: Target, kernel: str) -> Callable[..., Tensor]:
+def _forward(conv: Conv) -> Callable[..., Tensor]:
+    """The output stays in the layout that torch gives it, so it is converted at most once."""
+    import torch
+
+    geometry = (conv.stride, conv.padding, conv.dilation, conv.transposed, conv.output_padding, conv.groups)
+    return lambda x, w, bias=None: torch.convolution(x, w, bias, *geometry)
+
+
+def _cpu_forward(conv: Conv, kernel: str) -> Callable[..., Tensor]:
     """Calls what lies below `torch.convolution`, where a choice is an argument and not a global switch."""
     import torch
 
@@ -88,23 +111,5 @@ def _forward(conv: Conv, target: Target, kernel: str) -> Callable[..., Tensor]:
         ):
             raise Unsupported("NNPACK needs float32, channels first, and a build of torch that has it")
         return lambda x, w, bias=None: torch._nnpack_spatial_convolution(x, w, bias, padding, stride)
-    if kernel == NATIVE and target.kind == "cpu":
-        unfolding = torch._C._nn.thnn_conv2d  # type: ignore[attr-defined]
-        return lambda x, w, bias=None: unfolding(x, w, conv.filter, bias, stride, padding)
-    geometry = (stride, padding, dilation, conv.transposed, conv.output_padding, conv.groups)
-    # Torch's cache of cuDNN plans is keyed by `deterministic` but not by `benchmark`. Without the first, a
-    # search would find the default's plan there, or leave its own for the default.
-    benchmark = deterministic = kernel == SEARCH
-    choices = (benchmark, deterministic, kernel != NATIVE, conv.tf32)
-    return lambda x, w, bias=None: torch._convolution(x, w, bias, *geometry, *choices)
-
-
-def _gradient(conv: Conv, target: Target, kernel: str) -> Callable[..., Any]:
-    function = eager.build(conv, target)
-    if kernel == AUTO:
-        return function
-    if kernel == SEARCH:
-        return shared.switched(function, {"_set_cudnn_benchmark": True, "_set_cudnn_deterministic": True})
-    return shared.switched(
-        function, {"_set_mkldnn_enabled" if target.kind == "cpu" else "_set_cudnn_enabled": False}
-    )
+    unfolding = torch._C._nn.thnn_conv2d  # type: ignore[attr-defined]
+    return lambda x, w, bias=None: unfolding(x, w, conv.filter, bias, stride, padding)

@@ -26,6 +26,8 @@ _FORW = {"fwd": 1, "bwd": 2, "wrw": 4, "bias": 7}
 
 # Winograd and FFT kernels, which vendor libraries pick freely, lose about a digit to a direct sum.
 _FAST_ALGORITHM_SLACK = 16.0
+# MIOpen's split-K kernels add their parts with 16-bit atomics, and a weight gradient has the most.
+PARTIAL_SUMS, WEIGHT_GRADIENT_PARTIAL_SUMS = 16, 128
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -127,7 +129,13 @@ class Conv(Signature):
     def _output(self, name: str, shape: Shape, layout: str, reduction: int) -> TensorSpec:
         strides = layout_strides(shape, layout)
         return TensorSpec(
-            name, shape, self._out_dtype, strides, reduction=reduction, slack=_FAST_ALGORITHM_SLACK
+            name,
+            shape,
+            self._out_dtype,
+            strides,
+            reduction=reduction,
+            slack=_FAST_ALGORITHM_SLACK,
+            partial_sums=WEIGHT_GRADIENT_PARTIAL_SUMS if name == "dw" else PARTIAL_SUMS,
         )
 
     def _bias_gradient(self) -> TensorSpec:

@@ -16,6 +16,8 @@ from unittest import mock
 import torch
 from torch import Tensor
 
+from farm.worker.backends.inductor.wrapper import DEVICE_INDEX
+
 WRAPPER = "wrapper.py"
 WIRING = "wiring.json"
 TENSORS = "tensors.pt"
@@ -26,23 +28,45 @@ _libraries: dict[str, Callable[..., Any]] = {}  # a library is never unloaded, s
 
 
 def load_function(folder: Path) -> Callable[..., tuple[Tensor, ...]]:
+    """On GPUs, it runs on that of its inputs. Each gets the kernels on its first call, and the current one now."""
     if not (folder / TRITON).exists():
         return wired_function(folder)
+    on_gpu = functools.cache(functools.partial(_load_on_gpu, folder))
+    on_gpu(torch.cuda.current_device())
+    return lambda *inputs: on_gpu(inputs[0].get_device())(*inputs)
+
+
+def _load_on_gpu(folder: Path, index: int) -> Callable[..., tuple[Tensor, ...]]:
+    from torch._inductor.runtime import hints
+
     scratch = Path(tempfile.mkdtemp(prefix="farm-triton-", dir=folder.parent))  # Triton writes as it loads
     shutil.copytree(folder / TRITON, scratch, dirs_exist_ok=True)
     _repoint_groups(scratch)
-    with caching_in(scratch):
-        function = wired_function(folder)
+
+    class OnThisGpu(hints.DeviceProperties):
+        """Each kernel's source names the GPU too, and the launch settings are found by that very text."""
+
+        def __new__(cls, *args: Any, **fields: Any) -> Any:
+            return original(*args, **fields)._replace(index=index)
+
+    original = hints.DeviceProperties
+    with (
+        caching_in(scratch),
+        mock.patch.object(hints, "DeviceProperties", OnThisGpu),
+        torch.cuda.device(index),
+    ):
+        function = wired_function(folder, index)
     weakref.finalize(function, shutil.rmtree, scratch, ignore_errors=True)
     return function
 
 
-def wired_function(folder: Path) -> Callable[..., tuple[Tensor, ...]]:
+def wired_function(folder: Path, gpu: int = 0) -> Callable[..., tuple[Tensor, ...]]:
     wiring = json.loads((folder / WIRING).read_text())
     held, constants = [], {}
     if (folder / TENSORS).exists():
-        held, constants = torch.load(folder / TENSORS, weights_only=True)
+        held, constants = torch.load(folder / TENSORS, {"cuda:0": f"cuda:{gpu}"}, weights_only=True)
     namespace = {"__name__": "inductor_wrapper", "load_library": functools.partial(_library, folder)}
+    namespace[DEVICE_INDEX] = gpu
     exec(compile((folder / WRAPPER).read_bytes(), WRAPPER, "exec"), namespace)
     namespace |= constants
     call: Any = namespace["call"]

@@ -56,7 +56,7 @@ class Inductor(Pipeline):
         if self._is_cpu:  # Inductor passes -march=native
             self._identity |= {"c++": _cxx_version(), "cpu": host_cpu()}
         else:
-            self._identity |= {"triton": _triton_version(), "gpu": torch.cuda.get_device_name(0)}
+            self._identity |= {"triton": _triton_version(), "gpu": torch.cuda.get_device_name()}
 
     def identity(self) -> dict[str, Any]:
         return self._identity

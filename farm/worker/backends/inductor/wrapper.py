@@ -11,6 +11,10 @@ from typing import Any
 
 import torch
 
+DEVICE_INDEX = "device_index"
+"""The name that takes the place of the GPU's number, which Inductor writes into the code."""
+
+_TAKE_DEVICE_INDEX = ("torch.cuda._DeviceGuard", "torch.cuda.set_device", "get_raw_stream")
 _IMPORTS_INDUCTOR = "extern_kernels"
 # Importing Inductor is what registers these.
 _INDUCTORS_OWN_OPS = re.compile(r"\b(torch\.ops\.prims|inductor_ops)\.")
@@ -38,6 +42,18 @@ class _Rewriter(ast.NodeTransformer):
             self.libraries.append(library)
             node.value = _expression(f"load_library({library.name!r})")
         return self.generic_visit(node)
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        text = ast.unparse(node)
+        if ast.unparse(node.func) in _TAKE_DEVICE_INDEX:
+            node.args = [_expression(DEVICE_INDEX)]
+        elif re.fullmatch(r"(torch\.)?device\((type=)?'cuda', (index=)?\d+\)", text):
+            return _expression(f"torch.device('cuda', {DEVICE_INDEX})")
+        return self.generic_visit(node)
+
+    def visit_Constant(self, node: ast.Constant) -> ast.AST:
+        is_gpu = isinstance(node.value, str) and re.fullmatch(r"cuda:\d+", node.value)
+        return _expression(f"f'cuda:{{{DEVICE_INDEX}}}'") if is_gpu else node
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         if isinstance(node.value, ast.Name) and node.value.id == _IMPORTS_INDUCTOR:

@@ -18,6 +18,7 @@ _LONGEST_LINE = 300
 _ERROR = re.compile(r"\berror: (.*)")
 _UNKNOWN_GPU = re.compile(r"missing GPU target|Unknown (HIP|ROCM|CUDA) target", re.IGNORECASE)
 _GPU_FLAG = re.compile(r"--iree-(?:rocm|cuda)-target=(\S+)")
+_NOT_DISTRIBUTED = "op failed to distribute"
 _NOT_LOWERED = re.compile(r"failed to legalize operation 'torch\.")
 _UNKNOWN_OP = re.compile(r"""torch\.operator\b.*?"torch\.((?:aten|prims)\.\w+)""")
 _ATEN_OP = re.compile(r"\btorch\.(aten\.\w+)")
@@ -29,7 +30,7 @@ def target_flags(target: Target, *, is_host: bool) -> list[str]:
     if target.kind == "rocm":
         return [*common, "--iree-hal-target-device=hip", f"--iree-rocm-target={target.arch}"]
     if target.kind == "cuda":
-        return [*common, "--iree-hal-target-device=cuda", f"--iree-cuda-target={target.arch}"]
+        return [*common, "--iree-hal-target-device=cuda", f"--iree-cuda-target={_ptx_target(target.arch)}"]
     if is_host:
         cpu = ["--iree-llvmcpu-target-cpu=host"]
     elif target.arch in _PORTABLE_CPUS:
@@ -47,8 +48,13 @@ def target_flags(target: Target, *, is_host: bool) -> list[str]:
     ]
 
 
+def _ptx_target(arch: str) -> str:
+    """IREE lacks sm_90 to sm_11x. What it writes is PTX, which the driver compiles for any later GPU."""
+    return "sm_80" if re.match(r"sm_(9\d|1[01]\d)(?!\d)", arch) else arch
+
+
 def iree_compile(mlir: str, flags: Sequence[str], folder: Path | None = None) -> Finished:
-    """Runs in `folder`. Raises `CompileError`, or `Unsupported` for a GPU that IREE does not know."""
+    """Runs in `folder`. Raises `CompileError`, or `Unsupported` for what IREE lacks on a GPU."""
     done = _run(mlir, flags, folder)
     if done.returncode:
         raise _failure(done.returncode, done.stderr, flags)
@@ -81,6 +87,10 @@ def _failure(code: int, output: str, flags: Sequence[str]) -> Exception:
     if unknown := _UNKNOWN_GPU.search(output):
         gpu = " ".join(_GPU_FLAG.findall(" ".join(flags)))
         return Unsupported(f"this IREE does not support the GPU {gpu}: {unknown[0]}\n{details}")
+    if errors and _NOT_DISTRIBUTED in errors[0]:
+        return Unsupported(
+            f"IREE's code generator cannot distribute this op over this GPU's threads\n{details}"
+        )
     if code < 0:
         return CompileError(f"iree-compile died of {signal.Signals(-code).name}\n{details}", status.CRASH)
     return CompileError(f"iree-compile failed: {errors[0] if errors else f'exit status {code}'}\n{details}")

@@ -52,6 +52,9 @@ class DecomposingEarly(TorchFunctionMode):
         self._table = {op: each for op, each in _decompositions_of(lacking).items() if op._can_decompose()}
 
     def __torch_function__(self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        if op is aten.scaled_dot_product_attention.default and len(args) > 3 and args[3] is not None:
+            query, key, value, mask, *rest = args  # IREE does not broadcast a mask
+            args = query, key, value, mask.expand(*query.shape[:-1], key.shape[-2]), *rest
         return self._table.get(op, op)(*args, **(kwargs or {}))
 
 

@@ -39,13 +39,13 @@ def _instance() -> Any:
 
 
 @functools.cache
-def _device(target: Target, threads: int) -> Any:
-    """A slot sees one GPU, so that is the driver's default device. One thread needs no pool."""
+def _device(target: Target, threads: int, gpu: int | None) -> Any:
+    """One thread needs no pool."""
     driver = _GPU_DRIVERS.get(target.kind) or ("local-sync" if threads == 1 else "local-task")
     if driver == "local-task":
         rt.flags.parse_flags(f"--task_topology_group_count={threads}")
     try:
-        return rt.get_device(driver)
+        return rt.get_device(driver if gpu is None else f"{driver}://{gpu}")
     except (RuntimeError, ValueError) as error:
         raise Unsupported(f"IREE's runtime cannot open its {driver} driver here: {error}") from None
 
@@ -54,12 +54,13 @@ class IreeKernel(Kernel):
     """Inputs are copied to IREE's buffers when bound and outputs are copied back when read; neither is timed."""
 
     def __init__(self, binary: bytes, signature: Signature, target: Target, threads: int) -> None:
-        instance, self._device = _instance(), _device(target, threads)
+        gpu = None if target.kind == "cpu" else torch.cuda.current_device()
+        instance, self._device = _instance(), _device(target, threads, gpu)
         module = rt.VmModule.copy_buffer(instance, binary)
         self._context = rt.VmContext(instance, [rt.create_hal_module(instance, self._device), module])
         self._entry = module.lookup_function(ENTRY_POINT)
         self._inputs, self._outputs = signature.inputs(), signature.outputs()
-        self._torch_device = "cpu" if target.kind == "cpu" else "cuda"
+        self._torch_device = torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
         super().__init__(self._on_tensors)
 
     def bind(self, inputs: Sequence[Tensor]) -> Callable[[], Any]:
@@ -97,6 +98,10 @@ class IreeKernel(Kernel):
     def _upload(self, tensor: Tensor, spec: TensorSpec) -> Any:
         if tensor.shape != spec.shape or tensor.dtype != torch_dtype(spec.dtype):
             raise ValueError(f"{spec.name} must be {spec.dtype} of shape {spec.shape}")
+        if tensor.device != self._torch_device:
+            raise ValueError(
+                f"{spec.name} is on {tensor.device}, but the kernel was loaded on {self._torch_device}"
+            )
         storage = to_storage(tensor.detach().cpu(), spec)
         packed = torch.empty(storage.numel(), dtype=storage.dtype).copy_(storage.reshape(-1))
         buffer = self._device.allocator.allocate_buffer_copy(

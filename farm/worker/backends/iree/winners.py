@@ -46,7 +46,7 @@ def spec_of(winners: Sequence[Winner]) -> Spec:
     """The winners are for one target. Of two for the same op, the one that saves more time stays."""
     by_matcher: dict[str, _Case] = {}
     cases, left_out = [], []
-    for winner in sorted(winners, key=lambda each: (-_saving(each), each.key)):
+    for winner in sorted(winners, key=lambda each: (-each.saved_us, each.key)):
         try:
             case = _case(winner)
             first = by_matcher.get(case.entry.matcher, case)
@@ -66,10 +66,6 @@ def spec_of(winners: Sequence[Winner]) -> Spec:
     entries = [entry for entry in entries if any(case.entry.matcher == entry.matcher for case in cases)]
     heading = _heading(winners[0].target, cases, left_out)
     return Spec(spec_text(entries, heading), [case.winner for case in cases], left_out)
-
-
-def _saving(winner: Winner) -> float:
-    return winner.count * ((winner.default_us or winner.tuned_us) - winner.tuned_us)
 
 
 def _case(winner: Winner) -> _Case:

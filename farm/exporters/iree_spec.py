@@ -1,21 +1,19 @@
-"""`farm export --format iree-spec`. Unlike the other formats it cannot be read back, and it needs torch and IREE."""
+"""A tuning spec for stock `iree-compile`. Writing one needs torch and IREE."""
 
 import logging
-from collections.abc import Sequence
 
-from farm.database.entry import Entry
 from farm.errors import FarmError
+from farm.exporters._base import Export, Exporter, Sources
 from farm.plugins import plugins_loaded
 from farm.wording import counted, short_command
 from farm.worker.backends import backend_named
 
 log = logging.getLogger("farm")
 
-FORMAT = "iree-spec"
 
-
-def encode(entries: Sequence[Entry], plugins: Sequence[str]) -> tuple[bytes, list[Entry]]:
-    """The spec, and the entries that it holds. Each winner that it cannot hold is logged."""
+def _encode(sources: Sources) -> Export:
+    """Each winner that a spec cannot hold is logged."""
+    entries = sources.entries
     if len(targets := sorted({entry.target for entry in entries})) > 1:
         raise FarmError(f"a spec is for one target; choose from {', '.join(targets)} with --target")
     if not (winners := [entry for entry in entries if entry.beats_default]):
@@ -24,7 +22,7 @@ def encode(entries: Sequence[Entry], plugins: Sequence[str]) -> tuple[bytes, lis
         raise FarmError(backend.install_hint)
     from farm.worker.backends.iree.winners import spec_of
 
-    with plugins_loaded(plugins):
+    with plugins_loaded(sources.plugins):
         spec = spec_of(winners)
     for winner, reason in spec.left_out:
         log.warning("not in the spec: %s: %s", short_command(winner.command), reason)
@@ -35,4 +33,7 @@ def encode(entries: Sequence[Entry], plugins: Sequence[str]) -> tuple[bytes, lis
             "and for convolutions --knob iree.rewrite=none"
         )
     log.info("%d of %s verified with iree-compile", len(spec.expressed), counted(len(winners), "winner"))
-    return spec.text.encode(), spec.expressed
+    return Export(spec.text.encode(), spec.expressed)
+
+
+EXPORTERS = [Exporter("iree-spec", _encode, (".mlir",))]

@@ -1,0 +1,1 @@
+"""What a machine has: cores, memory and GPUs. Imports neither torch nor Ray."""

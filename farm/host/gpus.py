@@ -1,0 +1,44 @@
+"""The GPUs of this machine, as its drivers and the user's visibility variables show them."""
+
+import glob
+import os
+
+DEVICE_FILES = {"rocm": "/dev/kfd", "cuda": "/dev/nvidia[0-9]*"}
+
+CUDA_VISIBLE, HIP_VISIBLE, ROCR_VISIBLE = (f"{each}_VISIBLE_DEVICES" for each in ("CUDA", "HIP", "ROCR"))
+_NO_DEVICE = ("", "-1", "NoDevFiles")
+_WHY_UNCOUNTED = {
+    "rocm": "an AMD GPU, but Ray counts none. Ray needs the package amdsmi, in your ROCm's version "
+    "(pip install /opt/rocm/share/amd_smi), and access to /dev/kfd and /dev/dri",
+    "cuda": "an NVIDIA GPU, but Ray counts none. Check that nvidia-smi works there: "
+    "Ray needs the driver's libnvidia-ml.so",
+}
+
+
+def visibility_for_ray() -> dict[str, str | None]:
+    """The variables to change so that Ray takes the GPUs that the user chose. None unsets one.
+
+    On AMD, Ray reads HIP's variable alone, and raises an error if only ROCR's is set.
+    """
+    if "rocm" not in _vendors() or HIP_VISIBLE in os.environ:
+        return {}
+    rocr, cuda = os.environ.get(ROCR_VISIBLE), os.environ.get(CUDA_VISIBLE)
+    # HIP counts within what ROCR lets through. Slurm gives both variables the same list.
+    if rocr is not None and cuda in (None, rocr):
+        count = 0 if rocr in _NO_DEVICE else len(rocr.split(","))
+        return {HIP_VISIBLE: ",".join(map(str, range(count))), CUDA_VISIBLE: None}
+    return {} if cuda is None else {HIP_VISIBLE: cuda, CUDA_VISIBLE: None}
+
+
+def uncounted_gpus() -> str | None:
+    """For a machine on which Ray counts no GPU: what to fix, if the user has left one visible."""
+    variables = os.environ | visibility_for_ray()
+    for vendor in _vendors():
+        names = (ROCR_VISIBLE, HIP_VISIBLE) if vendor == "rocm" else (CUDA_VISIBLE,)
+        if not any(variables.get(name) in _NO_DEVICE for name in names):
+            return f"has {_WHY_UNCOUNTED[vendor]}. To measure the CPUs instead, pass --device cpu"
+    return None
+
+
+def _vendors() -> list[str]:
+    return [vendor for vendor, pattern in DEVICE_FILES.items() if glob.glob(pattern)]
