@@ -48,7 +48,12 @@ def main(folder: Path) -> None:
     os.environ.update(environment(FAULT_FOLDER=str(folder)))
     with local_cluster() as cluster, (folder / "log").open("w") as log:
         cluster.add_node(), cluster.add_node()
-        limits = ("--build-timeout", 15, "--memory-limit", 1)  # on a busy machine, filling a GiB takes seconds
+        limits = (
+            "--build-timeout",
+            15,
+            "--memory-limit",
+            1,
+        )  # on a busy machine, filling a GiB takes seconds
         options = ("--address", cluster.address, "--plugin", PLUGIN, *limits, *QUICK)
         arguments = command("run", write_list(folder, due), "--name", "chaos", "--resume", *options)
 

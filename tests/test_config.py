@@ -29,7 +29,7 @@ def test_flags_beat_the_file_which_beats_a_commands_defaults(tmp_path):
     ],
 )
 def test_spelling_does_not_matter(read, text):
-    assert read(text) == Settings(max_batch=4, backend=("iree",), timeout=5.0)
+    assert read(text) == Settings(max_batch=4, backend=("iree",), first_call_timeout=30, timeout=5.0)
 
 
 def test_files_are_found_beside_the_config(read, tmp_path):

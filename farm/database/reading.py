@@ -64,7 +64,7 @@ class Database:
         )
 
     def caveats(
-        self, keys: Iterable[str], environment: Mapping[str, Any], settings: Mapping[str, Any]
+        self, keys: Iterable[str], environment: Mapping[str, Any], settings: Mapping[str, Any] | None = None
     ) -> list[str]:
         """Why the winners of these cases might not be the fastest there."""
         target, device, threads = (environment[name] for name in ("target", "device", "threads"))
@@ -76,7 +76,7 @@ class Database:
                 causes[f"tuned on {entry.device}, and this is {device}"] += 1
             if entry.threads != threads and target.startswith("cpu"):
                 causes[f"tuned with {counted(entry.threads, 'thread')}, and this uses {threads}"] += 1
-            for name, value in settings.items():
+            for name, value in (settings or {}).items():
                 if entry.setting(name) != value:
                     causes[f"tuned with {flag(name)} {entry.setting(name)}, and this has {value}"] += 1
             if change := difference(entry.versions, versions_in(environment, entry.winner.backend)):

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from farm.worker.inputs import Inputs
 from farm.worker.numerics import Figures, as_tuple, check_forms
-from farm.worker.tolerance import CheckOptions, tolerance
+from farm.worker.tolerance import DEFAULT_OPTIONS, CheckOptions, tolerance
 from registry import Signature
 from registry.catalog import op_named
 from registry.slices import Slices
@@ -39,7 +39,9 @@ def slices_to_project(signature: Signature) -> Slices | None:
 class Projection:
     """Can only accept an output. What it finds suspect, the full reference must judge."""
 
-    def __init__(self, inputs: Inputs, slices: Slices, seed: int, options: CheckOptions) -> None:
+    def __init__(
+        self, inputs: Inputs, slices: Slices, seed: int, options: CheckOptions = DEFAULT_OPTIONS
+    ) -> None:
         (self._spec,) = inputs.signature.outputs()
         self._axis = slices.output_axis
         self._limits = tolerance(inputs.signature, self._spec, options)

@@ -16,4 +16,6 @@ def test_an_unsteady_time_is_pointed_out(tmp_path, capsys, spread, warned):
     rows = pandas.read_parquet(RUN / "results.parquet")
     rows.assign(spread=[0.01, spread, None, None]).to_parquet(tmp_path / "results.parquet")
     print_summary(find_run(tmp_path))
-    assert ("Unsteady, with a spread over 25%: 1 row." in capsys.readouterr().out) == warned
+    assert (
+        "Unsteady, with times that drift or a spread over 25%: 1 row." in capsys.readouterr().out
+    ) == warned

@@ -29,7 +29,17 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def done(folder):
-    return farm(*TUNE, "--timeout", 2, "--build-timeout", 3, "--format", "json", **write_list(folder, STORIES), expect=1)
+    return farm(
+        *TUNE,
+        "--timeout",
+        2,
+        "--build-timeout",
+        3,
+        "--format",
+        "json",
+        **write_list(folder, STORIES),
+        expect=1,
+    )
 
 
 @pytest.fixture(scope="module")

@@ -72,7 +72,7 @@ def test_absent_gpus_get_their_own_code(target, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "target", [Target("cuda", "sm_90"), Target("rocm", "gfx123"), Target("cpu", "s390x-z")]
+    "target", [Target("cuda", "sm_50"), Target("rocm", "gfx123"), Target("cpu", "s390x-z")]
 )
 def test_a_device_that_iree_lacks_is_unsupported(target, tmp_path):
     with pytest.raises(Unsupported, match=target.arch):
