@@ -4,10 +4,13 @@ BIN := $(VENV)/bin
 
 BENCHMARKS := startup parsing slots coordinator chaos cache iree_tuning tuning applying gate report
 
-.PHONY: run test lint benchmarks install
+.PHONY: run quick test lint benchmarks install
 
 run: install
 	$(BIN)/farm run workloads/*.txt
+
+quick: install
+	$(BIN)/pytest -m "not slow"
 
 test: install
 	$(BIN)/pytest
@@ -16,6 +19,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 # CORPUS=DIR adds those that need public lists; see docs/performance.md. A missed target does not stop the rest.
 benchmarks: install

@@ -13,16 +13,19 @@ from harness import Figures, environment
 
 SIZES = (20_000, 200_000)
 IDLE_TASK = """
-def run(job, context):
+def run(job, task, context):
     return [{"status": "ok", "median_us": 1.0, "samples_us": [1.0] * 20}]
 """
 
 
 def coordinate(cases: int, folder: Path) -> dict[str, float]:
     """A whole run as `farm.run` makes it, on real Ray and Parquet, but for the task that each job names."""
-    from farm import api, plan, plugins
-    from farm.config import resolve
-    from farm.coordinator.session import open_session
+    from farm.commands import plan
+    from farm.commands import run as api
+    from farm.core.config import resolve
+    from farm.core.jobs import Task
+    from farm.engine.session import open_session
+    from farm.kernels import plugins
 
     shapes = itertools.islice(itertools.product(range(1, 101), repeat=3), cases)
     with (folder / "list.txt").open("w") as listed:
@@ -39,7 +42,7 @@ def coordinate(cases: int, folder: Path) -> dict[str, float]:
     with api.loaded(folder / "list.txt", settings) as (workload, loaded):
         jobs = list(plan.measurements(workload.cases, settings))
         for job in jobs:
-            job.task = plugins.module_name(loaded[-1])
+            job.task = Task(module=plugins.module_name(loaded[-1]))
         with open_session("run", workload, settings, loaded, note_first_result) as session:
             session.execute(jobs)
     assert api.outcome(session.run).counts == {"ok": cases}

@@ -19,8 +19,9 @@ from pathlib import Path
 from harness import Figures, farm
 
 from farm import load
-from farm.status import FAILURES
-from farm.workloads import Case, read_workload
+from farm.core.status import FAILURES
+from farm.inputs.reader import read_workload
+from farm.inputs.workload import Case
 
 MINIMAL_SAMPLING = ("--min-time", 0, "--max-time", 0, "--min-samples", 1)
 

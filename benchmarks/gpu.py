@@ -19,8 +19,8 @@ from throughput import serial_baseline
 sys.path.insert(0, str(ROOT))
 
 from farm import load
+from farm.core.status import FAILURES
 from farm.host.gpus import CUDA_VISIBLE, HIP_VISIBLE, visibility_for_ray
-from farm.status import FAILURES
 from tests import rehearsal
 
 SHIPPED, MODELS = sorted(ROOT.glob("workloads/*.txt")), sorted(ROOT.glob("workloads/models/*.txt"))
@@ -47,9 +47,9 @@ convfp16 -n {1} -c 64 -H 14 -W 14 -k 64 -y 3 -x 3 -p 1 -q 1 -F 4
 """
 _DO_BENCH = """
 import json, sys, triton.testing
-from farm.settings import Settings
-from farm.worker.devices.gpu import Gpu
-from farm.worker.inputs import Inputs
+from farm.core.settings import Settings
+from farm.kernels.devices.gpu.device import Gpu
+from farm.kernels.input_values import Inputs
 from registry import parse_command
 from registry.implementations import select
 

@@ -56,12 +56,12 @@ class Figures:
         print(f"{name}: {_number(value)}{unit}", flush=True)
 
     def at_least(self, name: str, value: float, target: float, unit: str = "") -> None:
-        self._judge(name, value, f"at least {_number(target)}", unit, value >= target)
+        self._checker(name, value, f"at least {_number(target)}", unit, value >= target)
 
     def at_most(self, name: str, value: float, target: float, unit: str = "") -> None:
-        self._judge(name, value, f"at most {_number(target)}", unit, value <= target)
+        self._checker(name, value, f"at most {_number(target)}", unit, value <= target)
 
-    def _judge(self, name: str, value: float, target: str, unit: str, met: bool) -> None:
+    def _checker(self, name: str, value: float, target: str, unit: str, met: bool) -> None:
         self._missed |= not met
         print(
             f"{name}: {_number(value)}{unit} (target {target}{unit}: {'met' if met else 'MISSED'})",

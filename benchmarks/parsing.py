@@ -13,7 +13,7 @@ from pathlib import Path
 
 from harness import Figures
 
-from farm.workloads import read_workload
+from farm.inputs.reader import read_workload
 
 LOG_LINES, LOG_COMMANDS = 1_000_000, 5_000
 DISTINCT_LINES, PEER_LINES, ROUNDS = 10_000, 1_000, 5

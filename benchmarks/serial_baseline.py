@@ -11,8 +11,8 @@ import time
 import torch
 
 import farm
-from farm.worker.inputs import torch_dtype
-from farm.worker.numerics import as_tuple
+from farm.kernels.input_values import torch_dtype
+from farm.kernels.kernel import as_tuple
 from registry import Target
 from registry.catalog import op_named
 from registry.implementations import select

@@ -13,7 +13,7 @@ import pandas
 import psutil
 from harness import ROOT, Figures, command, environment, farm
 
-from farm.worker.timing import CALIBRATION_SECONDS
+from farm.measure.sampler import CALIBRATION_SECONDS
 
 SMALL_CASES = 10_000
 PROJECTED = (
@@ -25,8 +25,8 @@ PROJECTED = (
 )
 _CHECK_ALONE = """
 import re, sys, torch
-from farm.worker.checking import CheckedCall
-from farm.worker.kernel import Kernel
+from farm.measure.checking import CheckedCall
+from farm.kernels.kernel import Kernel
 from registry import Target, parse_command
 from registry.implementations import select
 
@@ -66,7 +66,7 @@ def many_small_cases(folder: Path, figures: Figures) -> None:
     while running.poll() is None:
         with contextlib.suppress(psutil.Error):
             for child in running.children(recursive=True):
-                if "farm.worker.child" in child.cmdline():
+                if "farm.engine.worker.child" in child.cmdline():
                     history.append((time.time(), child.memory_info().rss + child.parent().memory_info().rss))
         time.sleep(1)
     rows = rows_of(folder, "small")

@@ -27,8 +27,8 @@ def build(gemm, target, copy):
 
 def tuned(folder: Path, name: str, *options: object) -> tuple[float, Any, list[Any]]:
     """The seconds that it took with an empty cache, the stored run and its outcomes."""
-    from farm.store.reading import find_run
-    from farm.tune.outcomes import outcomes
+    from farm.analysis.tuning.outcomes import outcomes
+    from farm.store.runs.reading import find_run
 
     seconds, _ = farm(
         "tune", "list.txt", "--name", name, "--cache", f"{name}-cache", *ONE_SLOT, *options, cwd=folder
@@ -41,22 +41,17 @@ def times_against_the_first(command: str, candidates: list[Any], cache: Path) ->
     """Times the exhaustive run's binaries in turns, with a loop that shares no code with the tuner's."""
     import torch
 
-    from farm.cache.loading import cached_kernel
-    from farm.cache.store import Cache
-    from farm.plan import case_job
-    from farm.worker.building import recipe_on
-    from farm.worker.devices.cpu import host_target
-    from farm.worker.inputs import Inputs
-    from farm.workloads import Case
+    from farm.kernels.building import cached_kernel, recipe_for
+    from farm.kernels.devices.cpu.device import host_target
+    from farm.kernels.input_values import Inputs
+    from farm.store.cache.folder import Cache
     from registry import parse_command
 
     torch.set_num_threads(1)
     (case,) = parse_command(command)
     inputs, kernels = Inputs(case, torch.device("cpu"), 0).tensors, []
     for each in candidates:
-        fields = {"backend": each.backend, "implementation": each.implementation, "config": each.config}
-        job = case_job(Case(case, case.key, command, 1, "", 0), 0, "", **fields)
-        kernels.append(cached_kernel(Cache(cache), recipe_on(job, case, host_target(), 1)))
+        kernels.append(cached_kernel(recipe_for(case, each, host_target(), 1), Cache(cache)))
     samples: list[list[float]] = [[] for _ in kernels]
     for _ in range(10):
         calls = [kernel.bind(inputs) for kernel in kernels]  # new buffers, so that none keeps a lucky address
@@ -70,11 +65,11 @@ def times_against_the_first(command: str, candidates: list[Any], cache: Path) ->
 
 
 def search(folder: Path, figures: Figures) -> None:
-    from farm.tune.history import histories
+    from farm.analysis.tuning.search_log import search_logs
 
     (folder / "list.txt").write_text(CASE)
     whole_seconds, run, (whole,) = tuned(folder, "whole", *SPACE, "--trials", 100_000)
-    (history,) = histories(run.rows().to_pylist()).values()
+    (history,) = search_logs(run.rows().to_pylist()).values()
     searches = [tuned(folder, f"seed{seed}", *SPACE, "--seed", seed) for seed in range(SEEDS)]
     winners = [found.winner for _, _, (found,) in searches]
     candidates = list(dict.fromkeys([whole.winner, *history.ranking()[:4], *winners, whole.default]))

@@ -1,15 +1,16 @@
 """A distributed benchmarking and tuning farm for tensor ops. docs/python.md describes this API."""
 
-from farm.api import Run, Tuning, autotune, export, load, load_kernel, parse, run
-from farm.applying.applied import Applied, apply
-from farm.capturing.model import capture
-from farm.capturing.result import Capture
-from farm.errors import FarmError
-from farm.progress import Progress
-from farm.regress.api import Night, accept, compare, nightly
-from farm.regress.verdicts import CaseVerdict, Comparison
-from farm.report import write_report
-from farm.version import __version__
+from farm.commands.apply.applied import Applied, apply
+from farm.commands.common import Run
+from farm.commands.gate import Night, accept, compare, nightly
+from farm.commands.report import export, write_report
+from farm.commands.run import Tuning, autotune, load, load_kernel, parse, run
+from farm.core.errors import FarmError
+from farm.core.progress import Progress
+from farm.core.verdicts import CaseVerdict, Comparison
+from farm.core.version import __version__
+from farm.inputs.capture.model import capture
+from farm.inputs.capture.result import Capture
 
 __all__ = [
     "Applied",

@@ -1,7 +1,7 @@
 """What a plugin needs to add a backend. docs/backends.md has an example."""
 
-from farm.worker.backends import register_backend
-from farm.worker.kernel import Kernel
-from farm.worker.pipeline import Backend, CompileError, Pipeline, Program
+from farm.kernels.backend import Backend, CompileError, Pipeline, Program
+from farm.kernels.backends import register_backend
+from farm.kernels.kernel import Kernel
 
 __all__ = ["Backend", "CompileError", "Kernel", "Pipeline", "Program", "register_backend"]

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
+from registry.dtypes import PROFILER_NAMES
 from registry.tensors import TensorSpec
-
-_TUNABLEOP_TYPES = {"float32": "float", "float64": "double", "float16": "Half", "bfloat16": "BFloat16"}
 
 
 @dataclass(frozen=True)
@@ -14,7 +13,7 @@ class BlasCall:
     """Two letters, N or T."""
     sizes: tuple[int, int, int]
     """m, n and k."""
-    leading: tuple[int, int, int]
+    leading: tuple[int, ...]
     """lda, ldb and ldc."""
     batch: int | None
     has_bias: bool
@@ -27,26 +26,17 @@ class BlasCall:
             a, b, y = b.transposed(), a.transposed(), y.transposed()
         (m, k), n = a.shape[-2:], b.shape[-1]
         letters, leading = zip(*map(_as_blas_sees, (a, b, y)), strict=True)
-        return cls(
-            a.dtype,
-            "".join(letters[:2]),
-            (m, n, k),
-            (leading[0], leading[1], leading[2]),
-            a.shape[0] if len(a.shape) == 3 else None,
-            has_bias and len(a.shape) == 2 and 1 not in (m, n, k),
-        )
+        batch = a.shape[0] if len(a.shape) == 3 else None
+        is_fused = has_bias and len(a.shape) == 2 and 1 not in (m, n, k)
+        return cls(a.dtype, "".join(letters[:2]), (m, n, k), leading, batch, is_fused)
 
     def tunableop_problem(self, *, tf32: bool) -> tuple[str, str]:
         """The first two fields of its line in TunableOp's files."""
         family = "GemmStridedBatched" if self.batch else "GemmAndBias" if self.has_bias else "Gemm"
-        dtype = "tf32" if tf32 and self.dtype == "float32" else _TUNABLEOP_TYPES[self.dtype]
-        words = (
-            self.transposes.lower(),
-            *self.sizes,
-            *(("B", self.batch) if self.batch else ()),
-            "ld",
-            *self.leading,
-        )
+        is_tf32 = tf32 and self.dtype == "float32"
+        dtype = "tf32" if is_tf32 else PROFILER_NAMES[self.dtype].removeprefix("c10::")
+        batch = ("B", self.batch) if self.batch else ()
+        words = (self.transposes.lower(), *self.sizes, *batch, "ld", *self.leading)
         return f"{family}TunableOp_{dtype}_{self.transposes}", "_".join(map(str, words))
 
 

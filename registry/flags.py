@@ -1,7 +1,5 @@
 """An op's command-line flags, and how their values are read."""
 
-from __future__ import annotations
-
 import functools
 import math
 import re

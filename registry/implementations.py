@@ -1,14 +1,13 @@
 """The table of implementations, per op and target."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from registry.catalog import op_named, temporary_ops
 from registry.errors import RegistryError, Unsupported, suggestion
+from registry.identity import adapted, twins
 from registry.signature import Signature
 from registry.target import TARGET_KINDS, Target
 
@@ -35,6 +34,10 @@ class Implementation:
     @property
     def default_config(self) -> dict[str, Any]:
         return {knob: values[0] for knob, values in self.space.items()}
+
+    @property
+    def is_built_in(self) -> bool:
+        return _is_built_in(self.builder)
 
     def serves(self, target: Target) -> bool:
         return self.target in ("any", target.kind, str(target))
@@ -105,7 +108,7 @@ def implementation(
 
     def register(builder: Builder) -> Builder:
         # A built-in registers while the scan is still importing its op.
-        if not getattr(builder, "__module__", "").startswith("registry.ops."):
+        if not _is_built_in(builder):
             op_named(op)
         entries = _table.setdefault(op, [])
         rivals = [old for old in entries if old.target == target]
@@ -118,6 +121,10 @@ def implementation(
         return builder
 
     return register
+
+
+def _is_built_in(builder: Callable[..., Any]) -> bool:
+    return getattr(builder, "__module__", "").startswith("registry.ops.")
 
 
 def _knob_values(what: str, knob: str, values: Sequence[Any]) -> tuple[Any, ...]:
@@ -137,6 +144,29 @@ def implementations(op: str, target: Target | None = None) -> list[Implementatio
     return sorted(serving, key=lambda entry: (-entry.level, entry.target == "any", ":" not in entry.target))
 
 
+def implementations_for(case: Signature, target: Target | None = None) -> list[Implementation]:
+    """Those of the case's op, and then, as drop-ins, what plugins registered for its twins."""
+    own = implementations(case.op, target)
+    names = {each.name for each in own}
+    # Finding the twins may import torch.
+    if all(each.name in names or each.is_built_in for entries in _table.values() for each in entries):
+        return own
+    lenders = {twin.op: twin for twin in reversed(twins(case))}
+    return own + [
+        _borrowed(each, twin)
+        for twin in lenders.values()
+        for each in implementations(twin.op, target)
+        if each.name not in names
+    ]
+
+
+def _borrowed(lent: Implementation, twin: Signature) -> Implementation:
+    def build(case: Signature, target: Target, /, **config: Any) -> Callable[..., Any]:
+        return adapted(lent.build(twin, target, config), twin, case)
+
+    return replace(lent, builder=build, narrow=lambda _, target: lent.space_for(twin, target), drop_in=True)
+
+
 def select(
     signature: Signature,
     target: Target,
@@ -149,7 +179,7 @@ def select(
     `on_attempt` hears of each before its builder runs, so that a crash in it can be blamed on it.
     """
     refusals = []
-    for entry in implementations(signature.op, target):
+    for entry in implementations_for(signature, target):
         if name == entry.name or (name is None and (config or not entry.drop_in)):
             if on_attempt:
                 on_attempt(entry)

@@ -1,11 +1,10 @@
 """The record that says what an op is."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from registry.dtypes import BY_SUFFIX
 from registry.flags import FlagTable
 from registry.signature import Signature
 from registry.slices import Slices
@@ -51,6 +50,15 @@ class AtenCall:
     """The position of each output among the call's results."""
 
 
+@dataclass(frozen=True)
+class Canonical:
+    """The one case that stands for all that do the same work on the same memory. It has one output."""
+
+    problem: Signature
+    inputs: tuple[int, ...]
+    """For each input of the problem, its position among those of the case that was asked about."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Op:
     """A module under `registry/ops/` exposes one of these as `OP`.
@@ -91,6 +99,10 @@ class Op:
     """
     to_aten: Callable[[Any], AtenCall | None] | None = None
     """`(signature)` to the call in which `farm.apply` can put the case's winner, if there is one."""
+    canonical: Callable[[Any], Canonical | None] | None = None
+    """`(signature)` to its problem, if other cases do the same work. They then share candidates and winners."""
+    restate: Callable[[Signature], Sequence[Signature]] | None = None
+    """`(problem)`, as any op's `canonical` gives it, to this op's cases for it."""
 
     @property
     def traits(self) -> tuple[str, ...]:
@@ -101,20 +113,9 @@ class Op:
 
 def with_suffixes(base: str, *suffixes: str) -> dict[str, str]:
     """The command names of an op: `base` for float32, and `base` with each dtype suffix."""
-    return {base: "float32"} | {base + suffix: _SUFFIX_DTYPES[suffix] for suffix in suffixes}
+    return {base: "float32"} | {base + suffix: BY_SUFFIX[suffix] for suffix in suffixes}
 
 
 def command_name(commands: Mapping[str, str], dtype: str) -> str:
     """The first command name for a dtype, which is the one that canonical lines use."""
     return next(name for name, its_dtype in commands.items() if its_dtype == dtype)
-
-
-_SUFFIX_DTYPES = {
-    "fp32": "float32",
-    "fp16": "float16",
-    "bfp16": "bfloat16",
-    "fp64": "float64",
-    "int8": "int8",
-    "fp8": "float8_e4m3fnuz",
-    "bfp8": "float8_e5m2fnuz",
-}

@@ -1,7 +1,5 @@
 """One op problem, as a frozen value."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import json

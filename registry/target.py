@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-TARGET_KINDS = ("cpu", "cuda", "rocm")
+TARGET_KINDS = ["cpu", "cuda", "rocm"]
+"""Each of farm's types of device adds its own."""
 
 
 @dataclass(frozen=True)
@@ -11,6 +12,10 @@ class Target:
     """One of `TARGET_KINDS`."""
     arch: str
     """Such as `x86_64-avx512`, `sm_90` or `gfx942`."""
+
+    @classmethod
+    def parse(cls, text: str) -> "Target":
+        return cls(*text.split(":", 1))
 
     def __str__(self) -> str:
         return f"{self.kind}:{self.arch}"

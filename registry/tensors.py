@@ -1,35 +1,23 @@
 """Descriptions of an op's tensors, free of torch so that parsing and planning stay light."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Self
 
+from registry.dtypes import DTYPES
 from registry.errors import ParseError
 
 if TYPE_CHECKING:
     from torch import Tensor
+else:
+    Tensor = Any  # so that an op can annotate its hooks without importing torch
 
 Shape = tuple[int, ...]
 
-# Keys are the names of torch's dtypes.
-ITEM_BYTES = {
-    "bool": 1,
-    "uint8": 1,
-    "int8": 1,
-    "int16": 2,
-    "int32": 4,
-    "int64": 8,
-    "float8_e4m3fnuz": 1,
-    "float8_e5m2fnuz": 1,
-    "float16": 2,
-    "bfloat16": 2,
-    "float32": 4,
-    "float64": 8,
-}
-
+MAX_RANK = 16
+MAX_ELEMENTS = 2**48
+"""Of one tensor, and of the storage that its strides span."""
 _LOGICAL_LAYOUTS = {3: "NCH", 4: "NCHW", 5: "NCDHW"}
 
 
@@ -77,14 +65,17 @@ class TensorSpec:
     @property
     def bytes(self) -> int:
         """Bytes that reading or writing the tensor once must move."""
-        return min(self.elements, self.extent) * ITEM_BYTES[self.dtype]
+        return min(self.elements, self.extent) * DTYPES[self.dtype].bytes
 
     def has_strides(self, strides: Sequence[int]) -> bool:
-        """Whether these strides are this layout. A dimension of size 1 has no stride to speak of."""
+        """Whether these strides are this layout. A dimension of size 1 may have any stride."""
         pairs = zip(self.shape, self.strides, strides, strict=True)
         return all(size == 1 or wanted == actual for size, wanted, actual in pairs)
 
-    def transposed(self) -> TensorSpec:
+    def has_layout(self, layout: str) -> bool:
+        return self.has_strides(layout_strides(self.shape, layout))
+
+    def transposed(self) -> Self:
         """With its last two dimensions exchanged."""
         shape, strides = ((*each[:-2], each[-1], each[-2]) for each in (self.shape, self.strides))
         return replace(self, shape=shape, strides=strides)

@@ -2,9 +2,9 @@
 
 import torch
 
-from farm.worker.checking import CheckedCall
-from farm.worker.kernel import Kernel
-from farm.worker.tolerance import DEFAULT_OPTIONS
+from farm.core.checks import DEFAULT_OPTIONS
+from farm.kernels.kernel import Kernel
+from farm.measure.checking import CheckedCall
 from registry import Target, parse_command
 from registry.implementations import select
 

@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 import torch
 
-from farm.knobs import split_config
-from farm.worker.backends import backend_named, pipeline_for
-from farm.worker.checking import CheckedCall
-from farm.worker.devices.cpu import host_target
-from farm.worker.pipeline import Program
+from farm.kernels.backend import Program
+from farm.kernels.backends import backend_named, pipeline_for
+from farm.kernels.devices.cpu.device import host_target
+from farm.kernels.knobs import split_config
+from farm.measure.checking import CheckedCall
 from registry.implementations import select
 from tests.checks import only_case
 

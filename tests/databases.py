@@ -2,10 +2,10 @@
 
 import torch
 
-from farm.database.entry import Entry
-from farm.database.formats import ENCODERS
-from farm.tune.trials import Candidate
-from farm.worker.devices.cpu import host_name, host_target
+from farm.core.candidate import Candidate
+from farm.kernels.devices.cpu.device import host_name, host_target
+from farm.store.database.entry import Entry
+from farm.store.database.formats import ENCODERS
 from registry import parse_command
 
 DEFAULT = Candidate("eager", "torch")
@@ -25,8 +25,12 @@ def entry(command="gemm -m 8 -n 8 -k 8", config=None, *, backend="eager", implem
         "device": host_name(),
         "threads": 1,
         "verdict": "win",
-        "winner": Candidate.of(backend, implementation, config or {}),
-        "default": DEFAULT,
+        "backend": backend,
+        "implementation": implementation,
+        "config": config or {},
+        "default_backend": DEFAULT.backend,
+        "default_implementation": DEFAULT.implementation,
+        "default_config": {},
         "default_us": 20.0,
         "tuned_us": 10.0,
         "gain": 2.0,

@@ -8,7 +8,7 @@ from unittest import mock
 
 import psutil
 
-from farm.cluster import ray_internals
+from farm.engine.ray import ray_internals
 
 # Notices a dead node in a second or two, not fifteen, but not so fast that a busy machine looks dead.
 _HEALTH_CHECKS = {

@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from farm.worker.inputs import Inputs
-from farm.worker.numerics import as_tuple
+from farm.kernels.input_values import Inputs
+from farm.kernels.kernel import as_tuple
 from registry import parse_command
 from registry.catalog import op_named
 from tests.checks import check

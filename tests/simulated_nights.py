@@ -2,13 +2,15 @@
 
 import math
 import random
-from unittest import mock
 
-import farm
-from farm.coordinator.session import Session
-from farm.store.schema import encode_part
+from farm.commands.common import outcome
+from farm.commands.gate import Night
+from farm.commands.night import run_night, write_outputs
+from farm.core.config import resolve
+from farm.store.location import open_location
 from tests import synthetic_runs
-from tests.synthetic_runs import CEILINGS, KIND, TARGET
+from tests.plain_cluster import PlainCluster, PlantedSlot
+from tests.synthetic_runs import KIND, TARGET
 
 CONTROL_US = 40.0
 
@@ -38,40 +40,28 @@ class Machine:
         self.jobs.clear()
         self.nights += 1
         settings = {"results": self.results, "name": f"night-{self.nights}"} | settings
-        with mock.patch.object(Session, "execute", lambda session, jobs: self._execute(session, jobs)):
-            if outputs:
-                return farm.nightly(self.file, **settings)
-            with mock.patch("farm.regress.outputs.write_outputs"):
-                return farm.nightly(self.file, **settings)
+        folders = [open_location(settings.pop("output"))] if "output" in settings else []
+        cluster = PlainCluster(
+            lambda: PlantedSlot(self.row, target=TARGET, **self.software),
+            self.kinds,
+            {"CPU": settings.get("threads", 1)},
+        )
+        run, comparison = run_night(
+            self.file, resolve(settings.pop("config", None), settings), connect=cluster.connect
+        )
+        if outputs:
+            write_outputs(run, comparison, [run.location, *folders])
+        return Night(outcome(run), comparison)
 
     def time_us(self, job):
         return 1000.0
 
-    def _execute(self, session, jobs):
-        writer, each_kind = session.writer, session.settings.each_kind
-        environments = {
-            kind: {"kind": kind, "device": kind, "target": TARGET, "host": "node", **self.software}
-            for kind in self.kinds
-        }
-        writer.update(environments=environments, ceilings=CEILINGS)
-        batch, done = writer.next_batch(), set(session.run.rows(["job"])["job"].to_pylist())
-        rows = [
-            self._row(job, kind) | {"batch": batch, "job": job.id + f"@{kind}" * each_kind}
-            for number, job in enumerate(jobs)
-            for kind in (self.kinds if each_kind else [self.kinds[number % len(self.kinds)]])
-            if job.kind in (None, kind) and job.id not in done
-        ]
-        if rows:
-            writer.write_part(batch, encode_part(rows))
-
-    def _row(self, job, kind):
+    def row(self, job, kind):
         self.jobs.append(job)
-        case = job.line - 1
-        factor = self.factors.get(
-            (case, kind), self.factors.get((case, job.backend), self.factors.get(case, 1))
-        )
+        case, backend = job.line - 1, job.candidate.backend
+        factor = self.factors.get((case, kind), self.factors.get((case, backend), self.factors.get(case, 1)))
         factor = factor(job.repeat) if callable(factor) else factor
-        known = job.row() | {"kind": kind, "implementation": job.implementation or "torch"}
+        known = job.row() | {"kind": kind, "implementation": job.candidate.implementation or "torch"}
         if isinstance(factor, str):
             return synthetic_runs.row(**known, status=factor, message=self.message)
         time_us = self.time_us(job) * factor * self.slowness * math.exp(self._random.gauss(0, self.noise))

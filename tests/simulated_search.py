@@ -7,16 +7,15 @@ from types import SimpleNamespace
 
 import pyarrow as pa
 
-from farm.settings import Settings
-from farm.store.schema import SCHEMA
-from farm.tune.budget import Budget
-from farm.tune.history import histories
-from farm.tune.outcomes import outcome_of
-from farm.tune.progress import SearchProgress
-from farm.tune.racing import Rules, race
-from farm.tune.search import Search
-from farm.tune.trials import BASELINE, DEFAULT
-from farm.workloads import Case
+from farm.analysis.tuning.outcomes import outcome_of
+from farm.analysis.tuning.search_log import search_logs
+from farm.commands.tune.budget import Budget, SearchProgress
+from farm.commands.tune.search import Search
+from farm.core.settings import Settings
+from farm.core.trials import BASELINE, DEFAULT
+from farm.inputs.workload import Case
+from farm.stats.racing import Rules, race
+from farm.store.runs.schema import SCHEMA
 from registry import implementation, parse_command
 from registry.implementations import temporary_registrations
 
@@ -55,7 +54,7 @@ class Simulation:
         with temporary_registrations():
             implementation("gemm", name="model", space=self._space)(lambda *_, **__: None)
             Search(self, cases, budget, SearchProgress(None, budget)).run()
-        found = [outcome_of(each, {}, self.settings.repeats) for each in histories(self.rows).values()]
+        found = [outcome_of(each, self.settings.repeats) for each in search_logs(self.rows).values()]
         return {int(each.command.split()[3]): each for each in found}
 
     def execute(self, jobs):
@@ -83,11 +82,12 @@ class Simulation:
             self.rows += [known | row for row in self._race(job)]
 
     def _race(self, job):
-        if job.columns["stage"] == BASELINE:
+        if job.stage == BASELINE:
             config = json.dumps({knob: values[0] for knob, values in self._space.items()}, sort_keys=True)
             entrants, stage = [{"role": DEFAULT, "implementation": "model", "config": config}], "search"
         else:
-            entrants, stage = job.payload["entrants"], job.columns["stage"]
+            entrants = [{"role": each.role, **each.candidate.columns()} for each in job.task.entrants]
+            stage = job.stage
         true = [
             self._microseconds(int(job.command.split()[3]), **json.loads(each["config"])) for each in entrants
         ]
@@ -98,7 +98,7 @@ class Simulation:
             self.now += 2 * lucky[index] / 1e6
             return lucky[index] * self._random.lognormvariate(0, self._noise)
 
-        share = (job.payload or {}).get("share", 1.0)
+        share = getattr(job.task, "share", 1.0)
         running = [index for index, each in enumerate(true) if each]
         finish = race(
             running, take_turn, Rules.of(stage, self.settings, share), self._random.random(), lambda: self.now

@@ -5,13 +5,15 @@ import hashlib
 from dataclasses import asdict
 from statistics import median
 
-from farm.settings import Settings
+from farm.core.manifest import Manifest
+from farm.core.records import as_record
+from farm.core.settings import Settings
 from farm.store.location import open_location
-from farm.store.schema import encode_part
-from farm.store.writing import RunWriter
+from farm.store.runs.schema import encode_part
+from farm.store.runs.writing import RunWriter
 
 KIND, TARGET = "Test CPU", "cpu:test"
-CEILINGS = {KIND: {"flops_per_s": {"float32": 100e9}, "bytes_per_s": 10e9}}
+CEILING = {"flops_per_s": {"float32": 100e9}, "bytes_per_s": 10e9}
 
 
 def row(command, time_us=None, **columns):
@@ -78,10 +80,11 @@ def write_run(folder, rows, *, finished=True, settings=None, **manifest):
         "measurement": settings.measurement(),
         "environments": environments,
         "planned": len(rows),
-        "ceilings": CEILINGS,
+        "ceilings": {KIND: CEILING},
+        "state": "running",
     }
     with contextlib.closing(RunWriter(open_location(folder), resume=False)) as writer:
-        writer.begin(description | manifest)
+        writer.begin(as_record(Manifest, description | manifest, "the test"))
         batch = writer.next_batch()
         if rows:
             placed = [{"position": at, "job": str(at), "batch": batch} | each for at, each in enumerate(rows)]

@@ -11,7 +11,7 @@ import typer.main
 
 import farm
 from farm.cli import app
-from farm.store.schema import SCHEMA
+from farm.store.runs.schema import SCHEMA
 from tests.command_line import ROOT, process_options
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

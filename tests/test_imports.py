@@ -1,6 +1,5 @@
-"""Which code may import which."""
+"""What a command loads at start-up. import-linter checks the layers."""
 
-import ast
 import subprocess
 import sys
 
@@ -21,29 +20,6 @@ def heavy_imports(folder, *arguments):
     return (
         subprocess.check_output(command, **process_options(folder, None)).rpartition("imported:")[2].split()
     )
-
-
-def importers(package, imported):
-    def names(node):
-        if isinstance(node, ast.ImportFrom):
-            return [node.module or ""]
-        return [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-
-    return {
-        path.relative_to(ROOT).as_posix()
-        for path in (ROOT / package).rglob("*.py")
-        for node in ast.walk(ast.parse(path.read_text()))
-        if any(name.partition(".")[0] == imported for name in names(node))
-    }
-
-
-def test_the_registry_imports_nothing_from_farm():
-    assert importers("farm", "registry") and not importers("registry", "farm")
-
-
-def test_only_the_cluster_package_imports_ray():
-    found = importers("farm", "ray") | importers("registry", "ray")
-    assert {path.rpartition("/")[0] for path in found} == {"farm/cluster"}
 
 
 def test_the_coordinator_imports_no_torch(tmp_path):

@@ -9,10 +9,10 @@ import sys
 import pytest
 import torch
 
-from farm.plugins import plugins_loaded
-from farm.worker.checking import CheckedCall
-from farm.worker.devices.here import target_here
-from farm.worker.kernel import Kernel
+from farm.kernels.devices import device_here
+from farm.kernels.kernel import Kernel
+from farm.kernels.plugins import plugins_loaded
+from farm.measure.checking import CheckedCall
 from registry import Target, Unsupported
 from registry.implementations import select
 from tests.checks import only_case
@@ -56,7 +56,7 @@ def test_tiles_are_right_in_the_interpreter():
 
 @pytest.mark.gpu
 def test_tiles_are_right_on_a_gpu():
-    assert check_some_tiles(target_here("gpu"), "cuda") >= 12
+    assert check_some_tiles(device_here("gpu")[0], "cuda") >= 12
 
 
 @pytest.mark.parametrize(

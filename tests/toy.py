@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from farm.worker.backends import temporary_backends
+from farm.kernels.backends import temporary_backends
 
 with temporary_backends():
     from tests.plugins import compiler as kinds

@@ -9,20 +9,15 @@ from typing import Annotated
 import typer
 
 from farm.cli import cache
-from farm.cli.capture import capture
-from farm.cli.compare import compare
-from farm.cli.doctor import doctor
-from farm.cli.export import export
-from farm.cli.nightly import accept, nightly
-from farm.cli.ops import ops
-from farm.cli.parse import parse
-from farm.cli.report import report
-from farm.cli.run import run
+from farm.cli.compare import accept, compare, nightly
+from farm.cli.doctor import doctor, ops
+from farm.cli.export import export, report
+from farm.cli.parse import capture, parse
+from farm.cli.run import run, tune
 from farm.cli.show import show
 from farm.cli.terminal import Diagnostics
-from farm.cli.tune import tune
-from farm.errors import FarmError
-from farm.version import __version__
+from farm.core.errors import FarmError, log
+from farm.core.version import __version__
 
 app = typer.Typer(
     help="Checks and times tensor ops from MIOpenDriver-style commands, on this machine or a Ray cluster.",
@@ -53,7 +48,6 @@ def _options(
 
 
 def main() -> None:
-    log = logging.getLogger("farm")
     log.addHandler(Diagnostics())
     log.setLevel(logging.INFO)
     log.propagate = False

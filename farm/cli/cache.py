@@ -1,24 +1,25 @@
 """`farm cache`"""
 
-import json
 import shlex
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, fields
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from farm.cli.options import PARSING, PLACEMENT, Format, FormatOption, with_settings
-from farm.cli.progress import progress_display
-from farm.cli.terminal import print_records, print_table, say
-from farm.errors import FarmError
-from farm.status import FAILURES, OK
-from farm.wording import counted, short_command
+from farm.cli.options import Format, FormatOption, settings_from, with_settings
+from farm.cli.terminal import print_dataclasses, print_table, progress_display, say, summary_stream
+from farm.core.candidate import knob_words
+from farm.core.errors import FarmError
+from farm.core.formatting import counted, first_line, short_command
+from farm.core.settings import PARSING, PLACEMENT, Settings
+from farm.core.status import FAILURES, OK
 
 if TYPE_CHECKING:
-    from farm.cache.findings import Finding
-    from farm.cache.store import Cache
+    from farm.commands.cache.findings import Finding
+    from farm.commands.cache.request import Request
+    from farm.store.cache.folder import Cache
 
 app = typer.Typer(
     help="Compile ahead of time, and look after the cache.", no_args_is_help=True, rich_markup_mode=None
@@ -53,30 +54,19 @@ def build(
     ] = None,
     targets: Targets = None,
     form: FormatOption = Format.TABLE,
-    *,
-    config: str | None,
-    flags: dict[str, Any],
+    **flags: Any,
 ) -> None:
     """Compile what the cache lacks. Without --backend: as a run did, or else with every compiler."""
-    from farm.cache.filling import fill
-    from farm.cache.planning import requested
-    from farm.cache.store import Cache
+    from farm.commands.cache.build import fill
 
-    with requested(sources or [], targets or [], config, flags | {"cache": output}) as request:
+    with _requested(sources, targets, cache=output, **flags) as request:
         if not sources and not request.settings.tuning_db:
             raise FarmError("name what to compile: a command list, a run, FILE.py:FACTORY or --tuning-db")
         with progress_display() as on_progress:
             findings = fill(request, on_progress)
     words = {"miss": "compiled", "hit": "already there"}
-    failed = request.rejected or any(each.status in FAILURES for each in findings)
-    _report(
-        findings,
-        [words[each.cache or ""] if each.status == OK else each.status for each in findings],
-        form,
-        Cache.existing(request.settings.cache),
-        rejected=request.rejected,
-        failed=bool(failed),
-    )
+    outcomes = [words[each.cache or ""] if each.status == OK else each.status for each in findings]
+    _report(request, findings, outcomes, form, failed=any(each.status in FAILURES for each in findings))
 
 
 @app.command()
@@ -86,39 +76,32 @@ def verify(
     sources: Sources = None,
     targets: Targets = None,
     form: FormatOption = Format.TABLE,
-    *,
-    config: str | None,
-    flags: dict[str, Any],
+    **flags: Any,
 ) -> None:
     """Load every entry, or all that the sources need, in a fresh process; say why any would miss."""
-    from farm.cache.lookup import HIT, UNPROVEN
-    from farm.cache.planning import requested
-    from farm.cache.store import Cache
-    from farm.cache.verifying import verify_entries, verify_sources
+    from farm.commands.cache.build import verify_entries, verify_sources
+    from farm.store.cache.lookup import HIT, UNPROVEN
 
-    with requested(sources or [], targets or [], config, flags | {"cache": folder}) as request:
-        cache = Cache.existing(request.settings.cache)
+    with _requested(sources, targets, cache=folder, **flags) as request:
+        cache = _existing(request.settings)
         check = verify_sources if sources or request.settings.tuning_db else verify_entries
         with progress_display() as on_progress:
             findings = check(cache, request, on_progress)
     if not findings and check is verify_entries:
         raise FarmError(f"{cache.root} holds no entries; farm cache build adds them")
-    failed = request.rejected or any(each.cache not in (HIT, UNPROVEN) for each in findings)
-    verdicts = [each.cache or each.status for each in findings]
-    _report(findings, verdicts, form, cache, rejected=request.rejected, failed=bool(failed))
+    failed = any(each.cache not in (HIT, UNPROVEN) for each in findings)
+    _report(request, findings, [each.cache or each.status for each in findings], form, failed=failed)
 
 
 @app.command("list")
 @with_settings()
-def list_entries(
-    folder: Folder = None, form: FormatOption = Format.TABLE, *, config: str | None, flags: dict[str, Any]
-) -> None:
+def list_entries(folder: Folder = None, form: FormatOption = Format.TABLE, **flags: Any) -> None:
     """List the entries."""
-    from farm.cache.inventory import Item, items
+    from farm.commands.cache.inventory import Item, items
 
-    listed = items(cache := _existing(folder, config))
+    listed = items(cache := _existing(settings_from(flags | {"cache": folder})))
     if form is not Format.TABLE:
-        print_records([each.name for each in fields(Item)], map(asdict, listed), form)
+        print_dataclasses(Item, listed, form)
         return
     print_table(
         ("target", "threads", "size", "unused", "kernel", "command"),
@@ -147,17 +130,15 @@ def prune(
         float | None, typer.Option(metavar="MB", min=0, help="Keep only this much, the last used first.")
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be removed.")] = False,
-    *,
-    config: str | None,
-    flags: dict[str, Any],
+    **flags: Any,
 ) -> None:
     """Remove damaged entries, and those that the options name."""
-    from farm.cache import inventory
+    from farm.commands.cache import inventory
 
-    cache = _existing(folder, config)
+    cache = _existing(settings_from(flags | {"cache": folder}))
     removed = inventory.prune(
         cache,
-        stale=_stale_files(cache, config, flags) if stale else (),
+        stale=_stale_files(cache, flags) if stale else (),
         unused_days=older_than,
         most_bytes=None if max_size is None else max_size * 1e6,
         dry_run=dry_run,
@@ -169,82 +150,83 @@ def prune(
 
 @app.command()
 @with_settings()
-def env(folder: Folder = None, *, config: str | None, flags: dict[str, Any]) -> None:
+def env(folder: Folder = None, **flags: Any) -> None:
     """Print the settings with which a program's torch.compile finds the cached models."""
-    cache = _existing(folder, config)
+    cache = _existing(settings_from(flags | {"cache": folder}))
     if not (lines := _export_lines(cache)):
         raise FarmError(f"{cache.root} holds no model; farm cache build FILE.py:FACTORY adds one")
     say("\n".join(lines))
 
 
-def _existing(folder: str | None, config: str | None) -> "Cache":
-    from farm.cache.store import Cache
-    from farm.config import resolve
+def _existing(settings: Settings) -> "Cache":
+    from farm.store.cache.folder import Cache
 
-    return Cache.existing(resolve(config, {"cache": folder}).cache)
+    return Cache.existing(settings.cache)
 
 
-def _stale_files(cache: "Cache", config: str | None, flags: dict[str, Any]) -> set[str]:
-    from farm.cache.lookup import STALE
-    from farm.cache.planning import requested
-    from farm.cache.verifying import verify_entries
+def _requested(
+    sources: list[str] | None, targets: list[str] | None, config: str | None = None, **flags: Any
+) -> AbstractContextManager["Request"]:
+    from farm.commands.cache.request import requested
 
-    with (
-        requested([], [], config, flags | {"cache": cache.root}) as request,
-        progress_display() as on_progress,
-    ):
+    return requested(sources or [], targets or [], config, flags)
+
+
+def _stale_files(cache: "Cache", flags: dict[str, Any]) -> set[str]:
+    from farm.commands.cache.build import verify_entries
+    from farm.store.cache.lookup import STALE
+
+    with _requested([], [], cache=cache.root, **flags) as request, progress_display() as on_progress:
         return {each.file for each in verify_entries(cache, request, on_progress) if each.cache == STALE}
 
 
 def _report(
-    findings: Sequence["Finding"],
-    words: Sequence[str],
-    form: Format,
-    cache: "Cache",
-    *,
-    rejected: int,
-    failed: bool,
+    request: "Request", findings: Sequence["Finding"], words: Sequence[str], form: Format, *, failed: bool
 ) -> None:
     """Prints each finding that has something to say, then the counts, and exits."""
-    from farm.cache.findings import Finding
-    from farm.cache.models import BACKEND as MODEL
+    from farm.commands.cache.findings import Finding
+    from farm.commands.cache.models import BACKEND as MODEL
 
-    if err := form is not Format.TABLE:
-        print_records([each.name for each in fields(Finding)], map(asdict, findings), form)
+    cache, rejected = _existing(request.settings), request.rejected
+    failed = failed or bool(rejected)
+    if form is not Format.TABLE:
+        print_dataclasses(Finding, findings, form)
     notable = [(each, word) for each, word in zip(findings, words, strict=True) if each.message]
-    for finding, word in notable[:_MOST_LISTED]:
-        cause = (finding.message or "").partition("\n")[0]
-        say(f"{finding.where}: {word}: {cause}", err=err)
-        if finding.command:
+    with summary_stream(form):
+        for finding, word in notable[:_MOST_LISTED]:
+            cause = first_line(finding.message)
+            say(f"{finding.where}: {word}: {cause}")
+            if finding.command:
+                say(
+                    f"  {_kernel(finding)} on {finding.target or 'this machine'}: {short_command(finding.command)}"
+                )
+        if len(notable) > _MOST_LISTED:
+            say(f"{len(notable) - _MOST_LISTED:,} more; --format json has them all")
+        parts = [f"{number:,} {word}" for word, number in Counter(words).most_common()] or [
+            "nothing to compile"
+        ]
+        parts += [f"{counted(rejected, 'line')} rejected"] * bool(rejected)
+        say("\n" * bool(notable) + ", ".join(parts), bold=True, fg="red" if failed else "green")
+        say(f"Cache: {cache.root}")
+        if any(each.backend == MODEL for each in findings) and (lines := _export_lines(cache)):
             say(
-                f"  {_kernel(finding)} on {finding.target or 'this machine'}: {short_command(finding.command)}",
-                err=err,
+                "\n".join(
+                    ["\nRun your program with these settings, which farm cache env prints again:", *lines]
+                )
             )
-    if len(notable) > _MOST_LISTED:
-        say(f"{len(notable) - _MOST_LISTED:,} more; --format json has them all", err=err)
-    parts = [f"{number:,} {word}" for word, number in Counter(words).most_common()] or ["nothing to compile"]
-    parts += [f"{counted(rejected, 'line')} rejected"] * bool(rejected)
-    say("\n" * bool(notable) + ", ".join(parts), err=err, bold=True, fg="red" if failed else "green")
-    say(f"Cache: {cache.root}", err=err)
-    if any(each.backend == MODEL for each in findings) and (lines := _export_lines(cache)):
-        say(
-            "\n".join(["\nRun your program with these settings, which farm cache env prints again:", *lines]),
-            err=err,
-        )
     raise typer.Exit(int(failed))
 
 
 def _export_lines(cache: "Cache") -> list[str]:
-    from farm.cache.models import program_environment
+    from farm.commands.cache.models import program_environment
 
     return [f"export {name}={shlex.quote(value)}" for name, value in program_environment(cache).items()]
 
 
 def _kernel(record: Any) -> str:
-    from farm.knobs import knob_word
-
-    knobs = [knob_word(*knob) for knob in json.loads(record.config or "{}").items()]
-    return " ".join(["/".join(filter(None, [record.backend, record.implementation])), *knobs])
+    return " ".join(
+        ["/".join(filter(None, [record.backend, record.implementation])), *knob_words(record.config)]
+    )
 
 
 def _total(listed: Sequence[Any]) -> str:

@@ -1,21 +1,25 @@
-"""`farm compare`"""
+"""`farm compare`, `farm nightly` and `farm accept`"""
 
-from dataclasses import fields
+from dataclasses import asdict
 from typing import Annotated, Any
 
 import typer
 
 import farm
-from farm.cli.options import Format, FormatOption, with_settings
-from farm.cli.terminal import print_records, print_table, say
-from farm.regress import wording
-from farm.regress.verdicts import SAME, VERDICTS, CaseVerdict, Comparison
-from farm.wording import duration, short_command
+from farm.cli.options import FilesArgument, Format, FormatOption, with_settings
+from farm.cli.terminal import print_dataclasses, print_table, progress_display, say, summary_stream
+from farm.commands.common import opened
+from farm.core.command_line import reproducer
+from farm.core.formatting import counted, duration, short_command
+from farm.core.settings import JUDGING, RUNNING
+from farm.core.verdicts import BROKEN, SAME, VERDICTS, CaseVerdict, Comparison
+from farm.report import verdict_text as wording
 
 _MOST_AGAINST, _MOST_OTHERS = 50, 10
 _NUMBERS = ("ratio", "base", "new", "processes")
 
 AllOption = Annotated[bool, typer.Option("--all", help="List every case in the table.")]
+_MOST_LISTED = 20
 
 
 @with_settings("results", "min_effect")
@@ -39,40 +43,38 @@ def compare(
     no_history: Annotated[
         bool, typer.Option("--no-history", help="Judge two consecutive nights by their own rows alone.")
     ] = False,
-    *,
-    config: str | None,
-    flags: dict[str, Any],
+    **flags: Any,
 ) -> None:
     """Give each case a verdict: slower, faster, the same, or undecided."""
-    comparison = farm.compare(
-        base, new, backend=backend or (), force=force, history=not no_history, config=config, **flags
-    )
+    comparison = farm.compare(base, new, backend=backend or (), force=force, history=not no_history, **flags)
     print_comparison(comparison, form, everything=everything)
     raise typer.Exit(0 if comparison.ok else 1)
 
 
 def print_comparison(comparison: Comparison, form: Format, *, everything: bool = False) -> None:
-    err = form is not Format.TABLE
-    if err:
-        columns = [each.name for each in fields(CaseVerdict)]
-        records = ({name: getattr(case, name) for name in columns} for case in comparison.cases)
-        print_records(columns, records, form)
+    if form is not Format.TABLE:
+        print_dataclasses(CaseVerdict, comparison.cases, form)
     else:
         say(f"{comparison.new} against {comparison.base}\n", bold=True)
         _print_cases(comparison, everything)
+    with summary_stream(form):
+        _print_conclusion(comparison)
+
+
+def _print_conclusion(comparison: Comparison) -> None:
     if comparison.changes:
         rows = [(change.name, change.base, change.new) for change in comparison.changes]
-        print_table(("changed", "base", "new"), rows, err=err)
-        say(err=err)
+        print_table(("changed", "base", "new"), rows)
+        say()
     if comparison.settle:
         where = ", measure each side again in its own environment" * (len(comparison.settle) > 1)
-        say(f"To settle the undecided cases{where}:", err=err)
+        say(f"To settle the undecided cases{where}:")
         for command in comparison.settle:
-            say(f"  {command}", err=err)
-        say(err=err)
+            say(f"  {command}")
+        say()
     for line in filter(None, [*comparison.notes, wording.overall(comparison)]):
-        say(line, err=err)
-    say(wording.tally(comparison), err=err, bold=True, fg="green" if comparison.ok else "red")
+        say(line)
+    say(wording.tally(comparison), bold=True, fg="green" if comparison.ok else "red")
 
 
 def _print_cases(comparison: Comparison, everything: bool) -> None:
@@ -109,3 +111,57 @@ def _print_cases(comparison: Comparison, everything: bool) -> None:
     if unlisted:
         say(f"... and {', '.join(unlisted)}; --all lists every case")
     say()
+
+
+@with_settings(*JUDGING, *RUNNING)
+def nightly(
+    files: FilesArgument,
+    form: FormatOption = Format.TABLE,
+    everything: AllOption = False,
+    output: Annotated[
+        str | None,
+        typer.Option(
+            "-o", "--output", metavar="DIR", help="Also put junit.xml, summary.md and report.html here."
+        ),
+    ] = None,
+    **flags: Any,
+) -> None:
+    """Run, and fail only on a confirmed regression or failure. For cron or CI."""
+    with progress_display() as on_progress:
+        night = farm.nightly(files, output=output, on_progress=on_progress, **flags)
+
+    from farm.commands.night import REPORT
+
+    stored = opened(night.run)
+    print_comparison(night.comparison, form, everything=everything)
+    red = [case for case in night.comparison.cases if case.fails_gate]
+    with summary_stream(form):
+        for case in [case for case in red if case.verdict == BROKEN][:_MOST_LISTED]:
+            say(f"{case.file}:{case.line}: {reproducer(asdict(case), stored.manifest)}")
+        if red:
+            say(f"If this is intended: {wording.accept_command(stored.location)}")
+        say(f"Report: {stored.location / REPORT}")
+    raise typer.Exit(0 if night.ok else 1)
+
+
+@with_settings("results")
+def accept(
+    night: Annotated[
+        str | None,
+        typer.Argument(metavar="[NIGHT]", help="The latest night; needed if there are several series."),
+    ] = None,
+    case: Annotated[
+        list[str] | None, typer.Option("--case", metavar="CASE", help="Only this key or command. Repeatable.")
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every case, whatever its verdict.")] = False,
+    **flags: Any,
+) -> None:
+    """Take what fails the nightly gate as the new baseline."""
+    accepted = farm.accept(night, cases=case or (), everything=everything, **flags)
+    if accepted:
+        rows = [
+            (each.verdict, wording.ratio(each.ratio), each.key, each.backend, short_command(each.command))
+            for each in accepted[:_MOST_LISTED]
+        ]
+        print_table(("was", "ratio", "key", "backend", "command"), rows, right=("ratio",))
+    say(f"Accepted {counted(len(accepted), 'case')}." if accepted else "Nothing fails the gate.", err=True)

@@ -1,4 +1,4 @@
-"""`farm doctor`"""
+"""`farm ops` and `farm doctor`, which show what this installation can run."""
 
 import logging
 from collections import Counter
@@ -7,21 +7,23 @@ from typing import Any
 
 import typer
 
-from farm.cli.options import PLACEMENT, Format, FormatOption, with_settings
+from farm.cli.options import Format, FormatOption, settings_from, with_settings
 from farm.cli.terminal import print_records, print_table, say
+from farm.core.errors import log
+from farm.core.settings import PLACEMENT
 
 _SLOT_COLUMNS = ("host", "device", "target", "driver", "torch", "python")
+_COLUMNS = ("op", "summary", "commands", "directions", "traits", "implementations")
 
 
 @with_settings(*PLACEMENT, "plugin")
-def doctor(form: FormatOption = Format.TABLE, *, config: str | None, flags: dict[str, Any]) -> None:
+def doctor(form: FormatOption = Format.TABLE, **flags: Any) -> None:
     """Show nodes, devices, versions and backends, and what to fix."""
-    from farm.config import resolve
-    from farm.doctor import diagnose
-    from farm.worker.backends import backend_names
+    from farm.commands.doctor import diagnose
+    from farm.kernels.backends import backend_names
 
-    logging.getLogger("farm").setLevel(logging.ERROR)  # the same findings are listed below
-    diagnosis = diagnose(resolve(config, flags))
+    log.setLevel(logging.ERROR)  # the same findings are listed below
+    diagnosis = diagnose(settings_from(flags))
     if form is not Format.TABLE:
         record = asdict(diagnosis) | {"backends": backend_names()}
         print_records(list(record), [record], form)
@@ -35,7 +37,9 @@ def doctor(form: FormatOption = Format.TABLE, *, config: str | None, flags: dict
             ]
             print_table(("node", "CPUs", "GPUs", "kind"), rows)
             say()
-        if alike := Counter(tuple(slot[name] or "-" for name in _SLOT_COLUMNS) for slot in diagnosis.slots):
+        if alike := Counter(
+            tuple(getattr(slot, name) or "-" for name in _SLOT_COLUMNS) for slot in diagnosis.slots
+        ):
             print_table(("slots", *_SLOT_COLUMNS), [(count, *slot) for slot, count in alike.items()])
             say()
         for problem in diagnosis.problems:
@@ -43,3 +47,41 @@ def doctor(form: FormatOption = Format.TABLE, *, config: str | None, flags: dict
         if not diagnosis.problems:
             say("All is well.", fg="green")
     raise typer.Exit(0 if not diagnosis.problems else 1 if diagnosis.slots else 2)
+
+
+@with_settings("plugin")
+def ops(form: FormatOption = Format.TABLE, **flags: Any) -> None:
+    """List the ops, their commands and their implementations."""
+    import registry
+    from farm.kernels.plugins import plugins_loaded
+    from registry.implementations import implementations
+
+    with plugins_loaded(settings_from(flags).plugin):
+        records: list[dict[str, Any]] = [
+            {
+                "op": op.name,
+                "summary": op.summary,
+                "commands": list(op.commands),
+                "directions": list(op.directions),
+                "traits": list(op.traits),
+                "implementations": [
+                    {"name": each.name, "target": each.target, "level": each.level, "space": dict(each.space)}
+                    for each in implementations(op.name)
+                ],
+            }
+            for op in registry.ops()
+        ]
+    if form is not Format.TABLE:
+        print_records(_COLUMNS, records, form)
+        return
+    for record in records:
+        say(f"{record['op'].removesuffix('::')}: {record['summary']}", bold=True)
+        record["commands"] = record["commands"] or [record["op"] + "NAME"]
+        record["implementations"] = [_described(each) for each in record["implementations"]]
+        for column in _COLUMNS[2:]:
+            say(f"  {column:<16} {', '.join(record[column]) or '-'}")
+
+
+def _described(implementation: dict[str, Any]) -> str:
+    knobs = f", knobs {' '.join(implementation['space'])}" if implementation["space"] else ""
+    return f"{implementation['name']} (target {implementation['target']}, level {implementation['level']}{knobs})"

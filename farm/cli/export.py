@@ -1,13 +1,15 @@
-"""`farm export`"""
+"""`farm export` and `farm report`, which write files from stored runs."""
 
 from collections import defaultdict
 from typing import Annotated, Any
 
 import typer
 
-from farm.cli.options import with_settings
+from farm.cli.options import RunArgument, settings_from, with_settings
 from farm.cli.terminal import print_table, say
-from farm.wording import duration
+from farm.commands.common import opened
+from farm.commands.report import write_report
+from farm.core.formatting import duration
 
 _FIGURES = ("threads", "cases", "tuned", "stale", "default", "winners")
 
@@ -29,18 +31,13 @@ def export(
         ),
     ] = None,
     target: Annotated[str | None, typer.Option(metavar="ARCH", help="Only this target's entries.")] = None,
-    *,
-    config: str | None,
-    flags: dict[str, Any],
+    **flags: Any,
 ) -> None:
     """Write the winners of tuning runs as a tuning database, or as a vendor's own file."""
-    from farm.config import resolve
-    from farm.database import exporting
+    from farm.commands.export.sources import write_export
 
-    settings = resolve(config, flags)
-    exported = exporting.export(
-        sources, output, form, settings.results, target=target, plugins=settings.plugin
-    )
+    settings = settings_from(flags)
+    exported = write_export(sources, output, form, settings.results, target, settings.plugin)
     by_place = defaultdict(list)
     for entry in exported.entries:
         by_place[entry.place].append(entry)
@@ -61,3 +58,27 @@ def _totals(entries: list[Any]) -> tuple[Any, ...]:
         duration(sum(entry.count * entry.default_us for entry in compared) if compared else None),
         duration(sum(entry.count * entry.tuned_us for entry in compared) if compared else None),
     )
+
+
+@with_settings("results", "min_effect")
+def report(
+    run: RunArgument,
+    output: Annotated[
+        str | None,
+        typer.Option(
+            "-o", "--output", metavar="FILE.html", help="By default, report.html in the run's folder."
+        ),
+    ] = None,
+    base: Annotated[str | None, typer.Option(metavar="RUN", help="Show what changed since this run.")] = None,
+    **flags: Any,
+) -> None:
+    """Write a run, finished or not, as one HTML page that works offline."""
+    from farm.store.location import open_location
+
+    settings = settings_from(flags)
+    stored = opened(run, settings.results)
+    destination = stored.location / "report.html" if output is None else open_location(output)
+    write_report(
+        stored, destination.address, base=base, min_effect=settings.min_effect, results=settings.results
+    )
+    say(f"Report: {destination}", err=True)

@@ -8,7 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from farm.settings import ARITHMETIC, SETTINGS, flag
+from farm.core.config import resolve
+from farm.core.settings import SETTINGS, Settings, flag, type_of
 
 
 class Format(StrEnum):
@@ -22,45 +23,23 @@ FilesArgument = Annotated[
     list[str], typer.Argument(metavar="FILES...", help="Command lists or logs; - reads standard input.")
 ]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder or URI, or its name.")]
-
-PARSING = ("dialect", "max_batch", "plugin")
-PLACEMENT = ("device", "address", "kind", "wait", "workers", "threads")
-STORAGE = ("results", "name", "resume", "retry_failures", "cache")
-MEASURING = ("precision", "min_time", "max_time", "min_samples", "max_samples", "l2", "check", "seed")
-RUNNING = (
-    *STORAGE,
-    *PARSING,
-    *("backend", "implementation", "knob", "tuning_db", "repeats"),
-    *PLACEMENT,
-    *("each_kind", "timeout", "build_timeout", "memory_limit"),
-    *MEASURING,
-    *ARITHMETIC,
-)
-JUDGING = ("min_effect", "confirmations", "known_failures", "series")
-
 _CONFIG = Annotated[str | None, typer.Option(metavar="FILE", help="A TOML file of settings; flags beat it.")]
 
 
 def with_settings(*names: str, **own_help: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Gives a command `--config` and a flag for each named setting.
 
-    The command takes them as `config` and `flags`, which holds only the flags that were given.
+    The command takes those that were given as `**flags`.
     `own_help` replaces the help of a setting that means something else to this command.
     """
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
         def wrapper(**arguments: Any) -> None:
-            given = {name: arguments.pop(name) for name in names}
-            command(
-                **arguments, flags={name: value for name, value in given.items() if value not in (None, [])}
-            )
+            given = {name: arguments.pop(name) for name in ("config", *names)}
+            command(**arguments, **{name: value for name, value in given.items() if value not in (None, [])})
 
-        own = [
-            each
-            for each in inspect.signature(command).parameters.values()
-            if each.name not in ("config", "flags")
-        ]
+        *own, _flags = inspect.signature(command).parameters.values()
         added = {"config": _CONFIG} | {name: _option(name, own_help.get(name)) for name in names}
         parameters = own + [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
@@ -75,12 +54,17 @@ def with_settings(*names: str, **own_help: str) -> Callable[[Callable[..., None]
 
 def _option(name: str, own_help: str | None) -> Any:
     rules, default = SETTINGS[name].metadata, SETTINGS[name].default
-    kind, help_text = rules["kind"], rules["help"]
+    value_type, help_text = type_of(name), rules["help"]
     if isinstance(default, tuple):
-        kind, help_text, default = list[kind], f"{help_text} Repeatable.", ", ".join(default)  # type: ignore[valid-type]
+        value_type, help_text, default = list[value_type], f"{help_text} Repeatable.", ", ".join(default)  # type: ignore[valid-type]
     if default:
-        help_text += f"  [default: {default:g}]" if kind is float else f"  [default: {default}]"
+        help_text += f"  [default: {default:g}]" if value_type is float else f"  [default: {default}]"
     metavar = rules["metavar"] or "|".join(rules.get("choices", ())) or None
     return Annotated[
-        kind | None, typer.Option(flag(name), metavar=metavar, help=own_help or help_text, show_default=False)
+        value_type | None,
+        typer.Option(flag(name), metavar=metavar, help=own_help or help_text, show_default=False),
     ]
+
+
+def settings_from(flags: dict[str, Any]) -> Settings:
+    return resolve(flags.get("config"), {name: value for name, value in flags.items() if name != "config"})

@@ -1,23 +1,25 @@
-"""`farm parse`"""
+"""`farm parse` and `farm capture`, which list cases and run nothing."""
 
-from typing import Any
+import sys
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 import farm
-from farm.cli.options import PARSING, FilesArgument, Format, FormatOption, with_settings
+from farm.cli.options import FilesArgument, Format, FormatOption, with_settings
 from farm.cli.terminal import print_records, print_table, say
-from farm.wording import counted
+from farm.core.errors import FarmError
+from farm.core.formatting import counted
+from farm.core.settings import PARSING
 
 _COLUMNS = ("key", "op", "direction", "dtype", "output_shape", "count", "command", "file", "line")
 
 
 @with_settings(*PARSING)
-def parse(
-    files: FilesArgument, form: FormatOption = Format.TABLE, *, config: str | None, flags: dict[str, Any]
-) -> None:
+def parse(files: FilesArgument, form: FormatOption = Format.TABLE, **flags: Any) -> None:
     """List the distinct cases without running them."""
-    workload = farm.parse(files, config=config, **flags)
+    workload = farm.parse(files, **flags)
     rows = (
         (case.key, s.op, s.direction, s.dtype, s.output_shape, case.count, case.command, case.file, case.line)
         for case in workload.cases
@@ -37,3 +39,27 @@ def parse(
         err=True,
     )
     raise typer.Exit(1 if rejected else 0 if workload.cases else 2)
+
+
+def capture(
+    trace: Annotated[
+        Path,
+        typer.Argument(help="A torch.profiler trace (.json or .json.gz), recorded with record_shapes=True."),
+    ],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write the list here, not to standard output.")
+    ] = None,
+) -> None:
+    """Turn a profiler trace into a counted list of commands."""
+    from farm.inputs.capture.trace import capture_trace
+
+    if output and output.exists() and trace.exists() and output.samefile(trace):
+        raise FarmError(f"-o {output} would overwrite the trace; choose another name")
+    result = capture_trace(trace)
+    print(result.summary(), file=sys.stderr)
+    if not result.commands:
+        raise FarmError(f"{trace} has no op that farm can run")
+    if output and str(output) != "-":
+        result.write(output)
+    else:
+        sys.stdout.write(str(result))

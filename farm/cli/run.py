@@ -1,28 +1,54 @@
-"""`farm run`"""
+"""`farm run` and `farm tune`"""
 
 from typing import Any
 
 import typer
 
 import farm
-from farm.cli.options import RUNNING, FilesArgument, Format, FormatOption, with_settings
-from farm.cli.progress import progress_display
+from farm.cli.options import FilesArgument, Format, FormatOption, with_settings
+from farm.cli.terminal import print_records, progress_display, summary_stream
+from farm.commands.common import opened
+from farm.core.settings import RUNNING
+
+_TUNE_HELP = {
+    "backend": "Search what this builds. The kernel to beat is eager's if it is listed, else the first's."
+    " Repeatable.  [default: eager]",
+    "implementation": "Search only this implementation; all by default.",
+    "knob": "Hold a knob at one value while the others are searched. Repeatable.",
+    "repeats": "A winner must beat the default in this many fresh processes.  [default: 2]",
+    "timeout": "Limit on checking or timing one candidate.  [default: 120]",
+    "retry_failures": "With --resume, also try the failed candidates again.",
+}
+_NOT_FOR_TUNE = ("each_kind", "tuning_db")
 
 
 @with_settings(*RUNNING)
-def run(
-    files: FilesArgument, form: FormatOption = Format.TABLE, *, config: str | None, flags: dict[str, Any]
-) -> None:
+def run(files: FilesArgument, form: FormatOption = Format.TABLE, **flags: Any) -> None:
     """Check and time every case, and write the results as Parquet."""
     with progress_display() as on_progress:
-        outcome = farm.run(files, config=config, on_progress=on_progress, **flags)
+        outcome = farm.run(files, on_progress=on_progress, **flags)
 
     from farm.cli.show import print_rows
     from farm.cli.summary import print_summary
-    from farm.store.reading import find_run
 
-    stored = find_run(outcome.location)
+    stored = opened(outcome)
     if form is not Format.TABLE:
         print_rows(stored.rows(), form)
-    print_summary(stored, err=form is not Format.TABLE)
+    with summary_stream(form):
+        print_summary(stored)
     raise typer.Exit(0 if outcome.ok else 1)
+
+
+@with_settings("budget", "trials", *(name for name in RUNNING if name not in _NOT_FOR_TUNE), **_TUNE_HELP)
+def tune(files: FilesArgument, form: FormatOption = Format.TABLE, **flags: Any) -> None:
+    """Search for each case's fastest kernel, and confirm what it gains."""
+    with progress_display() as on_progress:
+        tuning = farm.autotune(files, on_progress=on_progress, **flags)
+
+    from farm.cli.tuning_report import print_tuning_report
+
+    if form is not Format.TABLE:
+        print_records(list(tuning.cases[0]), tuning.cases, form)
+    with summary_stream(form):
+        print_tuning_report(opened(tuning))
+    raise typer.Exit(0 if tuning.ok else 1)

@@ -4,10 +4,11 @@ from typing import Annotated, Any
 
 import typer
 
-from farm.cli.options import Format, FormatOption, RunArgument, with_settings
+from farm.cli.options import Format, FormatOption, RunArgument, settings_from, with_settings
 from farm.cli.terminal import print_records, print_table, say
-from farm.status import FAILURES
-from farm.wording import duration, short_command, three_digits
+from farm.commands.common import opened
+from farm.core.formatting import duration, short_command, three_digits
+from farm.core.status import FAILURES
 
 _TIMES = ("count", "median", "spread", "GFLOP/s", "GB/s")
 
@@ -38,23 +39,20 @@ def show(
     trials: Annotated[
         bool, typer.Option("--trials", help="Print a tuning run's rows, as any filter does, not its gains.")
     ] = False,
-    *,
-    config: str | None,
-    flags: dict[str, Any],
+    **flags: Any,
 ) -> None:
     """Print a run, finished or not."""
+    import pyarrow.compute as pc
+
     from farm.cli.side_by_side import compares_backends, print_side_by_side
     from farm.cli.summary import print_counts, print_failures
     from farm.cli.tuning_report import print_tuning_report
-    from farm.config import resolve
-    from farm.store.query import filtered, ordered
-    from farm.store.reading import find_run
-    from farm.tune.outcomes import is_tuning_run
+    from farm.store.runs.query import filtered, ordered
 
-    stored = find_run(run, resolve(config, flags).results)
+    stored = opened(run, settings_from(flags).results)
     wanted = {"status": status, "op": op, "direction": direction, "dtype": dtype, "backend": backend}
     narrowed = any(wanted.values()) or match or sort or descending or limit is not None
-    if is_tuning_run(stored) and form is Format.TABLE and not (narrowed or trials):
+    if stored.is_tuning and form is Format.TABLE and not (narrowed or trials):
         print_tuning_report(stored)
         return
     everything = stored.rows()
@@ -62,13 +60,18 @@ def show(
     if form is not Format.TABLE:
         print_rows(rows, form)
         return
-    records = rows.drop_columns("samples_us").to_pylist()
+    rows = rows.drop_columns("samples_us")
+    records = rows.to_pylist()
     _print_as_table(records)
-    if not is_tuning_run(stored) and compares_backends(records):
-        print_side_by_side(records, stored.manifest["settings"]["backend"])
+    if not stored.is_tuning and compares_backends(records):
+        # A filter may leave out the repeat that failed.
+        shown = everything.filter(
+            pc.field("key").isin(rows["key"]) & pc.field("backend").isin(rows["backend"])
+        )
+        print_side_by_side(shown.drop_columns("samples_us"), stored.manifest.settings.backend)
     print_failures(stored, [row for row in records if row["status"] in FAILURES])
-    for rejection in stored.manifest["rejected"]:
-        say(f"{rejection['file']}:{rejection['line']}: {rejection['cause']}", err=True)
+    for rejection in stored.manifest.rejected:
+        say(str(rejection), err=True)
     print_counts(stored, everything["status"].to_pylist())
 
 
@@ -89,14 +92,8 @@ def _print_as_table(records: list[dict[str, Any]]) -> None:
         variants += ["stage", "role", "config"]
     cells = (
         (
-            *(
-                row["status"],
-                row["op"],
-                row["direction"],
-                row["dtype"],
-                row["count"],
-                duration(row["median_us"]),
-            ),
+            *(row[name] for name in ("status", "op", "direction", "dtype", "count")),
+            duration(row["median_us"]),
             "-" if row["spread"] is None else f"{row['spread']:.1%}",
             *(giga(row["flops_per_s"]), giga(row["bytes_per_s"])),
             *("-" if row[name] is None else row[name] for name in variants),

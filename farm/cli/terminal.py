@@ -5,20 +5,26 @@ import json
 import logging
 import re
 import sys
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import time
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import fields
 from typing import Any
 
 import typer
 
 from farm.cli.options import Format
+from farm.core.formatting import clock, counted
+from farm.core.progress import Progress, ProgressCallback
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_LINE_SECONDS = 5.0
 
 
 def printable(text: str) -> str:
-    """The text with control characters spelled out, so that it cannot steer a terminal."""
-    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+    """The text with escape codes spelled out, so that it cannot steer a terminal."""
+    return _UNPRINTABLE.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
 def say(text: str = "", *, err: bool = False, **style: Any) -> None:
@@ -33,7 +39,7 @@ class Diagnostics(logging.Handler):
 
 
 def print_table(
-    headers: Sequence[str], rows: Iterable[Sequence[Any]], *, right: Collection[str] = (), err: bool = False
+    headers: Sequence[str], rows: Iterable[Sequence[Any]], *, right: Collection[str] = ()
 ) -> None:
     """Aligned columns. The last is never wrapped or cut, so that a command in it can be copied."""
     cells = [list(headers), *([printable(" ".join(str(cell).split())) for cell in row] for row in rows)]
@@ -41,9 +47,14 @@ def print_table(
     template = "  ".join(
         f"{{:{'>' if name in right else '<'}{width}}}" for name, width in zip(headers, widths, strict=True)
     )
-    say(template.format(*cells[0]).rstrip(), err=err, bold=True)
+    say(template.format(*cells[0]).rstrip(), bold=True)
     if cells[1:]:
-        typer.echo("\n".join(template.format(*row).rstrip() for row in cells[1:]), err=err)
+        typer.echo("\n".join(template.format(*row).rstrip() for row in cells[1:]))
+
+
+def summary_stream(form: Format) -> redirect_stdout[Any]:
+    """Within it, text for people goes to standard error if standard output carries JSON or CSV."""
+    return redirect_stdout(sys.stdout if form is Format.TABLE else sys.stderr)
 
 
 def print_records(columns: Sequence[str], records: Iterable[Mapping[str, Any]], form: Format) -> None:
@@ -65,3 +76,55 @@ def csv_cell(value: Any) -> Any:
 
 def _timestamp(value: Any) -> str:
     return value.isoformat()
+
+
+def print_dataclasses(record_type: Any, records: Iterable[Any], form: Format) -> None:
+    columns = [each.name for each in fields(record_type)]
+    print_records(columns, ({name: getattr(each, name) for name in columns} for each in records), form)
+
+
+def describe(progress: Progress) -> str:
+    text = f"{progress.done:,}/{progress.total:,} done, {progress.failed:,} failed"
+    if progress.done == progress.total and progress.total:
+        return text
+    if not progress.slots:
+        return f"{text}, waiting for a worker"
+    left = "" if progress.seconds_left is None else f", {clock(progress.seconds_left)} left"
+    return f"{text}, {counted(progress.slots, 'slot')}{left}"
+
+
+@contextmanager
+def progress_display() -> Iterator[ProgressCallback]:
+    """A progress bar on a terminal, and plain lines elsewhere."""
+    if not sys.stderr.isatty():
+        yield _PlainLines()
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
+    from rich.progress import Progress as Bar
+
+    columns = TimeElapsedColumn(), BarColumn(), TextColumn("{task.description}")
+    # Drawing takes time from the slots on this machine, so it is done seldom.
+    with Bar(
+        *columns, console=Console(stderr=True), transient=True, refresh_per_second=2, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task("starting", total=None)
+        yield lambda now: bar.update(
+            task, completed=now.done, total=now.total or None, description=describe(now)
+        )
+
+
+class _PlainLines:
+    """Prints the first result, the last, and one line every few seconds between."""
+
+    def __init__(self) -> None:
+        self._printed: Progress | None = None
+        self._due = time.monotonic() + _LINE_SECONDS
+
+    def __call__(self, progress: Progress) -> None:
+        before = self._printed.done if self._printed else 0
+        milestone = progress.done != before and (before == 0 or progress.done == progress.total)
+        if milestone or time.monotonic() >= self._due:
+            print(describe(progress), file=sys.stderr, flush=True)
+            self._printed = progress
+            self._due = time.monotonic() + _LINE_SECONDS * (1 if progress.done != before else 6)

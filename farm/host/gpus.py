@@ -1,7 +1,9 @@
-"""The GPUs of this machine, as its drivers and the user's visibility variables show them."""
+"""The GPUs of this machine, and the environment variables that choose among them."""
 
+import contextlib
 import glob
 import os
+from collections.abc import Iterator, Mapping
 
 DEVICE_FILES = {"rocm": "/dev/kfd", "cuda": "/dev/nvidia[0-9]*"}
 
@@ -42,3 +44,22 @@ def uncounted_gpus() -> str | None:
 
 def _vendors() -> list[str]:
     return [vendor for vendor, pattern in DEVICE_FILES.items() if glob.glob(pattern)]
+
+
+@contextlib.contextmanager
+def variables_set(changes: Mapping[str, str | None]) -> Iterator[None]:
+    """None unsets a variable. On exit these are put back, and any others are left as they then are."""
+    before = {name: os.environ.get(name) for name in changes}
+    _apply(changes)
+    try:
+        yield
+    finally:
+        _apply(before)
+
+
+def _apply(values: Mapping[str, str | None]) -> None:
+    for name, value in values.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value

@@ -1,10 +1,13 @@
 """The backends of one run, side by side on each kind of device."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean
 from typing import Any
 
 import pandas as pd
+
+from farm.analysis.results import backend_order
 
 _COSTLIEST = 12
 _MOST_POINTS = 1000
@@ -31,26 +34,26 @@ class SideBySide:
     """Their total with the fastest backend for each."""
     standings: list[Standing]
     costliest: list[dict[str, Any]]
-    """Each has `cells`, by backend: `entry`, `status`, `time`, `ratio` to the fastest, and whether it `leads`."""
+    """Each has `cells`, by backend: `result`, `status`, `time`, `ratio` to the fastest, and whether it `leads`."""
     pairs: list[list[int]]
-    """Entries of one case: the first backend's, and another's."""
+    """Results of one case: the first backend's, and another's."""
 
 
-def side_by_side(table: pd.DataFrame, order: list[str], min_effect: float) -> list[SideBySide]:
+def side_by_side(table: pd.DataFrame, order: Sequence[str], min_effect: float) -> list[SideBySide]:
     found = (_on_kind(str(kind), rows, order, min_effect) for kind, rows in table.groupby("kind", sort=False))
     return [each for each in found if each]
 
 
-def _on_kind(kind: str, table: pd.DataFrame, order: list[str], min_effect: float) -> SideBySide | None:
+def _on_kind(kind: str, table: pd.DataFrame, order: Sequence[str], min_effect: float) -> SideBySide | None:
     table = table.assign(median_us=table["median_us"].where(table["median_us"] > 0))
     timing = set(table.loc[table["median_us"].notna(), "backend"])
-    backends = [name for name in dict.fromkeys(["eager", *order, *sorted(timing)]) if name in timing]
+    backends = backend_order(order, timing)
     if len(backends) < 2:
         return None
     fastest = table.reset_index().sort_values("median_us", kind="stable").drop_duplicates(["key", "backend"])
-    times, entries = (
+    times, results = (
         fastest.pivot(index="key", columns="backend", values=name)[backends]
-        for name in ("median_us", "entry")
+        for name in ("median_us", "result")
     )
     counts = fastest.groupby("key")["count"].first()
     common = times.dropna()
@@ -59,22 +62,19 @@ def _on_kind(kind: str, table: pd.DataFrame, order: list[str], min_effect: float
     ratios = times.div(times.min(axis=1), axis=0)
     leads = ratios.eq(1).mul(ratios.lt(1 + min_effect).sum(axis=1).eq(1) & times.count(axis=1).gt(1), axis=0)
     by_cost = times.max(axis=1).mul(counts).dropna().sort_values(ascending=False, kind="stable").index
-
+    figures = {"time": times, "ratio": ratios, "leads": leads}
     statuses, commands = table["status"].to_dict(), table["command"].to_dict()
 
     def line(key: str) -> dict[str, Any]:
-        cells = {}
-        for backend, entry in entries.T[key].dropna().astype(int).to_dict().items():
-            cell = {
-                "time": times.at[key, backend],
-                "ratio": ratios.at[key, backend],
-                "leads": leads.at[key, backend],
-            }
-            cells[backend] = cell | {"entry": entry, "status": statuses[entry]}
-        first = next(iter(cells.values()))["entry"]
-        return {"entry": first, "command": commands[first], "count": counts[key], "cells": cells}
+        cells = {
+            backend: {name: each.at[key, backend] for name, each in figures.items()}
+            | {"result": result, "status": statuses[result]}
+            for backend, result in results.T[key].dropna().astype(int).to_dict().items()
+        }
+        first = next(iter(cells.values()))["result"]
+        return {"result": first, "command": commands[first], "count": counts[key], "cells": cells}
 
-    drawn = entries.where(times.notna()).loc[by_cost[:_MOST_POINTS]]
+    drawn = results.where(times.notna()).loc[by_cost[:_MOST_POINTS]]
     return SideBySide(
         kind=kind,
         cases=len(times),

@@ -1,17 +1,18 @@
-"""A night's verdicts, or those against another run, set beside the report's entries."""
+"""A night's verdicts, or those against another run, set beside the report's results."""
 
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import pandas as pd
 
-from farm.regress import wording
-from farm.regress.comparing import compare_runs
-from farm.regress.records import stored_verdicts
-from farm.regress.verdicts import ADDED, BROKEN, MISSING, REGRESSED, SAME, UNDECIDED, CaseVerdict, Comparison
-from farm.report.entries import IDENTITY, entry_numbers, with_medians
-from farm.reproducing import reproducer
-from farm.store.reading import StoredRun
+from farm.analysis.comparing import compare_runs
+from farm.analysis.results import KERNEL
+from farm.core.command_line import reproducer
+from farm.core.verdicts import ADDED, BROKEN, MISSING, REGRESSED, SAME, UNDECIDED, CaseVerdict, Comparison
+from farm.report import verdict_text as wording
+from farm.report.results_table import result_numbers, with_medians
+from farm.store.gate.records import stored_verdicts
+from farm.store.runs.reading import StoredRun
 
 _MOST_LISTED = 25
 _MOST_POINTS = 1000
@@ -29,7 +30,7 @@ class Changes:
     """The regression that costs the most time, with its `reproducer`."""
     lost_us: float
     listed: list[dict[str, Any]]
-    """Verdicts with their `entry`, which a missing case lacks."""
+    """Verdicts with their `result`, which a missing case lacks."""
     unlisted: int
     points: list[int]
 
@@ -41,15 +42,15 @@ def with_changes(
     comparison = stored_verdicts(run) if base is None else compare_runs(base, run, min_effect)
     if comparison is None:
         return table, None
-    numbers = entry_numbers(table)
+    numbers = result_numbers(table)
 
-    def entry(case: CaseVerdict) -> int | None:
-        return numbers.get(tuple(getattr(case, name) or "" for name in IDENTITY)) if case.status else None
+    def result(case: CaseVerdict) -> int | None:
+        return numbers.get(tuple(getattr(case, name) or "" for name in KERNEL)) if case.status else None
 
     def described(case: CaseVerdict) -> dict[str, Any]:
-        return asdict(case) | {"entry": entry(case), "note": wording.remark(case, comparison)}
+        return asdict(case) | {"result": result(case), "note": wording.remark(case, comparison)}
 
-    placed = {number: case for case in comparison.cases if (number := entry(case)) is not None}
+    placed = {number: case for case in comparison.cases if (number := result(case)) is not None}
     columns = {name: [getattr(case, name) for case in placed.values()] for name in ("verdict", *_NUMBERS)}
     columns["note"] = [wording.remark(case, comparison) for case in placed.values()]
     table = table.join(pd.DataFrame(columns, list(placed)).astype(dict.fromkeys(_NUMBERS, float)))
@@ -65,7 +66,7 @@ def with_changes(
     drawn = compared.assign(plain=compared["verdict"].isin([SAME, UNDECIDED]), cheap=-compared["total_us"])
     return table, Changes(
         comparison=comparison,
-        accept=wording.accept_command(run) if base is None else None,
+        accept=wording.accept_command(run.location) if base is None else None,
         red={each: sum(case.verdict == each for case in red) for each in (REGRESSED, BROKEN, MISSING)},
         worst=worst and worst | {"reproducer": reproducer(worst, run.manifest)},
         lost_us=sum(map(_lost_us, slower)),

@@ -1,14 +1,15 @@
 """What did not pass, grouped by cause, since one bug often fails many cases."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-from farm.report.entries import records
-from farm.reproducing import reproducer
+from farm.analysis.results import records
+from farm.core.command_line import reproducer
+from farm.core.formatting import first_line
+from farm.core.manifest import Manifest
 
 _MOST_CAUSES = 20
 _MOST_EXAMPLES = 5
@@ -20,20 +21,20 @@ class Cause:
     status: str
     backend: str
     headline: str
-    entries: int
+    results: int
     examples: list[dict[str, Any]]
     """The smallest problems first, as they are the easiest to debug. Each has a `reproducer`."""
 
 
 @dataclass(frozen=True)
 class Causes:
-    entries: int
+    results: int
     distinct: int
     commonest: list[Cause]
 
 
-def causes_of(table: pd.DataFrame, manifest: Mapping[str, Any]) -> Causes:
-    likeness = [_NUMBER.sub("#", headline(message)) for message in table["message"].fillna("")]
+def causes_of(table: pd.DataFrame, manifest: Manifest) -> Causes:
+    likeness = [_NUMBER.sub("#", first_line(message)) for message in table["message"].fillna("")]
     ordered = table.assign(likeness=likeness).sort_values("bytes", kind="stable")
     grouped = ordered.groupby(["status", "backend", "likeness"], sort=False)
     sizes = grouped.size().sort_values(ascending=False, kind="stable")
@@ -43,9 +44,7 @@ def causes_of(table: pd.DataFrame, manifest: Mapping[str, Any]) -> Causes:
         for example in examples:
             example["reproducer"] = reproducer(example, manifest)
         first = examples[0]
-        commonest.append(Cause(first["status"], first["backend"], headline(first["message"]), size, examples))
+        commonest.append(
+            Cause(first["status"], first["backend"], first_line(first["message"]), size, examples)
+        )
     return Causes(len(table), len(sizes), commonest)
-
-
-def headline(message: str | None) -> str:
-    return (message or "").partition("\n")[0]

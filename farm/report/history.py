@@ -1,13 +1,13 @@
-"""Each entry's earlier nights, packed for the page."""
+"""Each result's earlier nights, packed for the page."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from farm.regress.history import History, case_history
-from farm.regress.verdicts import AGAINST, VERDICTS
-from farm.store.reading import StoredRun
+from farm.core.verdicts import AGAINST, VERDICTS
+from farm.store.gate.series import History, case_history
+from farm.store.runs.reading import StoredRun
 
 _MOST_NIGHTS, _FEWEST_NIGHTS = 90, 7
 _MOST_POINTS = 400_000
@@ -17,7 +17,7 @@ _STEPS_PER_DOUBLING, _SHORTEST_US = 1024, 1e-4
 
 
 def packed_history(run: StoredRun, table: pd.DataFrame) -> tuple[dict[str, Any] | None, bytes]:
-    """What concerns all cases; and by entry and night a time, a baseline and a verdict. None before two nights."""
+    """A summary, or None before two nights; and a time, baseline and verdict for each result and night."""
     nights = int(np.clip(_MOST_POINTS // max(len(table), 1), _FEWEST_NIGHTS, _MOST_NIGHTS))
     history = case_history(run, table, nights)
     if history is None or len(history.nights) < 2:

@@ -1,34 +1,87 @@
-"""Renders the templates, and embeds the styles, the scripts, the chart library and the data."""
+"""Gathers what a report says, renders the templates, and embeds the styles, scripts and data."""
 
 import base64
 import gzip
 import hashlib
 import json
 import shlex
+from dataclasses import asdict
 from importlib import resources
+from typing import Any
 
 import jinja2
 from markupsafe import Markup
 
-from farm import wording
-from farm.knobs import knob_word
-from farm.report.contents import contents
-from farm.report.payload import encoded
-from farm.store.reading import StoredRun
-from farm.version import __version__
+from farm.core import formatting
+from farm.core.candidate import knob_words
+from farm.core.status import UNSUPPORTED
+from farm.core.trials import CANDIDATE
+from farm.core.version import __version__
+from farm.report.backends import side_by_side
+from farm.report.changes import with_changes
+from farm.report.failures import causes_of
+from farm.report.history import packed_history
+from farm.report.payload import payload
+from farm.report.results_table import results_table
+from farm.report.roofline import rooflines, with_roofs
+from farm.report.time_breakdown import time_breakdown
+from farm.report.tuning import TuningSection
+from farm.store.runs.reading import StoredRun
 
 _SCRIPTS = (
-    "elements",
-    "numbers",
-    "data",
-    "charts",
-    "overview",
-    "comparisons",
-    "history",
-    "detail",
-    "table",
-    "start",
+    *("elements", "numbers", "data", "charts"),
+    *("overview", "comparisons", "history", "detail", "table", "start"),
 )
+
+
+def contents(
+    run: StoredRun, base: StoredRun | None, min_effect: float
+) -> tuple[dict[str, Any], dict[str, Any], dict[str, bytes]]:
+    """What the templates show, what the scripts read, and their packed arrays."""
+    manifest, stored = run.manifest, run.rows()
+    ceilings = manifest.ceilings
+    tuning = TuningSection(stored, manifest) if run.is_tuning else None
+    results = results_table(tuning.rows if tuning else stored)
+    table, changes = with_changes(run, base, results.table, min_effect)
+    table = with_roofs(table, ceilings)
+    history, nights = packed_history(run, table)
+    if tuning:
+        table = tuning.with_gains(table)
+    untuned = table[table["role"] != CANDIDATE] if tuning else table
+
+    shown: dict[str, Any] = {
+        "run": run,
+        "state": run.state,
+        "jobs_done": len(stored["job"].unique()),
+        "cases": table["key"].nunique(),
+        "results": len(table),
+        "statuses": table["status"].value_counts().to_dict(),
+        "kinds": table["kind"].unique().tolist(),
+        "backends": table["backend"].unique().tolist(),
+        "failures": causes_of(table[table["failed"]], manifest),
+        "unsupported": causes_of(table[table["status"] == UNSUPPORTED], manifest),
+        "min_effect": min_effect,
+        "changes": changes,
+        "history": history,
+        "sides": [] if tuning else side_by_side(table, manifest.settings.backend, min_effect),
+        "time_breakdown": time_breakdown(untuned),
+        "gains": tuning.gains(table) if tuning else [],
+        "failed_candidates": tuning.failed_candidates if tuning else None,
+        "rooflines": rooflines(table, ceilings),
+    }
+    data, samples = payload(results, table, manifest)
+    data |= {
+        "changes": changes and {"points": changes.points, "min_effect": changes.comparison.min_effect},
+        "history": history,
+        "backend_pairs": [each.pairs for each in shown["sides"]],
+        "by_op": [list(each.by_op.items()) for each in shown["time_breakdown"]],
+        "rooflines": [asdict(each) | {"furthest": None} for each in shown["rooflines"]],
+        "winners": [
+            [result for result, outcome in each.best[:12] if outcome.is_win] for each in shown["gains"]
+        ],
+        "searches": tuning.searches() if tuning else [],
+    }
+    return shown, data, {"samples": samples, "history": nights}
 
 
 def page(run: StoredRun, base: StoredRun | None, min_effect: float) -> bytes:
@@ -37,20 +90,15 @@ def page(run: StoredRun, base: StoredRun | None, min_effect: float) -> bytes:
     parts = [(own / "scripts" / f"{name}.js").read_text("utf-8") for name in _SCRIPTS]
     script = "\n".join(['"use strict";', *parts])
     library = (resources.files("plotly") / "package_data" / "plotly.min.js").read_bytes()
-    html = (
-        _templates()
-        .get_template("page.html")
-        .render(
-            **shown,
-            version=__version__,
-            style=Markup((own / "templates" / "style.css").read_text("utf-8")),
-            script=Markup(script),
-            allowed_scripts=Markup(f"{_digest(script.encode())} {_digest(library)}"),
-            packed={
-                name: _packed(each)
-                for name, each in (arrays | {"data": encoded(data), "library": library}).items()
-            },
-        )
+    embedded = arrays | {"data": json.dumps(data, separators=(",", ":"), allow_nan=False).encode()}
+    template = _templates().get_template("page.html")
+    html = template.render(
+        **shown,
+        version=__version__,
+        style=Markup((own / "templates" / "style.css").read_text("utf-8")),
+        script=Markup(script),
+        allowed_scripts=Markup(f"{_digest(script.encode())} {_digest(library)}"),
+        packed={name: _packed(each) for name, each in (embedded | {"library": library}).items()},
     )
     return html.encode(errors="backslashreplace")  # a file's name can hold bytes that are not UTF-8
 
@@ -74,16 +122,16 @@ def _templates() -> jinja2.Environment:
     )
     templates.filters |= {
         "duration": lambda time: (
-            wording.duration(time).replace("us", "µs").replace(" ", "\N{NO-BREAK SPACE}")
+            formatting.duration(time).replace("us", "µs").replace(" ", "\N{NO-BREAK SPACE}")
         ),
-        "digits": wording.three_digits,
-        "counted": wording.counted,
-        "short": wording.short_command,
+        "digits": formatting.three_digits,
+        "counted": formatting.counted,
+        "short": formatting.short_command,
         "number": "{:,}".format,
         "percent": _percent,
         "change": lambda ratio: ("\N{MINUS SIGN}" if ratio < 1 else "+") + _percent(abs(ratio - 1)),
         "quoted": lambda word: shlex.quote(str(word)),
-        "knobs": lambda config: " ".join(knob_word(*knob) for knob in json.loads(config or "{}").items()),
+        "knobs": lambda config: " ".join(knob_words(config)),
     }
     return templates
 

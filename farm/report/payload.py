@@ -1,15 +1,15 @@
 """The data that the page's scripts read: columns, since 50,000 objects would be slow to parse."""
 
-import json
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 
-from farm.report.entries import Entries, records
-from farm.report.samples import STEPS_PER_DOUBLING, packed_samples
-from farm.reproducing import farm_command
+from farm.analysis.results import records
+from farm.core.command_line import farm_command
+from farm.core.manifest import Manifest
+from farm.report.results_table import ResultsTable
 
 _TEXTS = (
     *("key", "command", "op", "direction", "dtype", "file", "kind", "backend", "implementation", "config"),
@@ -17,31 +17,26 @@ _TEXTS = (
 )
 _EXACT = ("count", "line", "rows", "failed_rows", "search")
 _ROUNDED = (
-    *(
-        "median_us",
-        "total_us",
-        "spread",
-        "build_s",
-        "flops",
-        "bytes",
-        "flops_per_s",
-        "bytes_per_s",
-        "of_roof",
-    ),
+    *("median_us", "total_us", "spread", "build_s"),
+    *("flops", "bytes", "flops_per_s", "bytes_per_s", "of_roof"),
     *("rms_error", "max_error", "rms_limit", "max_limit", "gain", "ratio", "low", "high", "base_us"),
 )
 _KERNEL = ["target", "kind", "backend", "implementation", "config"]
+STEPS_PER_DOUBLING = 2048
+"""A sample is stored as its ratio to the row's median, which this keeps to 0.02%."""
+
+_MOST_SAMPLES = 1_000_000
+_FEWEST_PER_ROW = 17  # 4n + 1, so that both ends and the quartiles are among them
+_OFFSET = 1 << 15
 
 
-def payload(
-    entries: Entries, table: pd.DataFrame, manifest: Mapping[str, Any]
-) -> tuple[dict[str, Any], bytes]:
-    """`table` is that of the entries, with the columns that the sections added. The bytes are the samples."""
+def payload(results: ResultsTable, table: pd.DataFrame, manifest: Manifest) -> tuple[dict[str, Any], bytes]:
+    """`table` is that of the results, with the columns that the sections added. The bytes are the samples."""
     table = table.assign(run_with=_farm_commands(table, manifest))
-    taken, kept, samples = packed_samples(entries)
-    rows = entries.rows
+    taken, kept, samples = packed_samples(results)
+    rows = results.rows
     return {
-        "entries": len(table),
+        "results": len(table),
         "columns": {
             **{name: _texts(table[name]) for name in _TEXTS if name in table},
             **{name: table[name].tolist() for name in _EXACT if name in table},
@@ -57,10 +52,6 @@ def payload(
     }, samples
 
 
-def encoded(data: Mapping[str, Any]) -> bytes:
-    return json.dumps(data, separators=(",", ":"), allow_nan=False).encode()
-
-
 def rounded(values: Any) -> list[float | str | None]:
     """Five digits. JSON has no infinity, which a wrong kernel's error can be, so that goes as text."""
     return [
@@ -74,7 +65,33 @@ def _texts(column: pd.Series) -> dict[str, list[Any]]:
     return {"codes": codes.tolist(), "values": values.tolist()}
 
 
-def _farm_commands(table: pd.DataFrame, manifest: Mapping[str, Any]) -> list[str]:
+def _farm_commands(table: pd.DataFrame, manifest: Manifest) -> list[str]:
     kernels = table[_KERNEL].fillna("")
     commands = [farm_command(kernel, manifest) for kernel in records(kernels.drop_duplicates())]
     return [commands[number] for number in kernels.groupby(_KERNEL, sort=False).ngroup().tolist()]
+
+
+def packed_samples(results: ResultsTable) -> tuple[np.ndarray, np.ndarray, bytes]:
+    """Each row's number of samples, how many are kept, and those in rising order as 16-bit integers.
+
+    A large run keeps only some of each row's samples.
+    """
+    taken = pc.list_value_length(results.samples).fill_null(0).to_numpy().astype(np.int64)
+    samples = pc.list_flatten(results.samples).to_numpy()
+    row = np.repeat(np.arange(len(taken)), taken)
+    with np.errstate(all="ignore"):  # a device's timer can read zero
+        steps = np.log2(samples / results.rows["median_us"].to_numpy()[row]) * STEPS_PER_DOUBLING
+    codes = np.nan_to_num(steps).clip(-_OFFSET, _OFFSET - 1).round().astype(np.int64) + _OFFSET
+    ordered = np.sort(row << 16 | codes)
+
+    share = max(_FEWEST_PER_ROW, _MOST_SAMPLES // max(len(taken), 1) // 4 * 4 + 1)
+    kept = taken if len(samples) <= _MOST_SAMPLES else np.minimum(taken, share)
+    row = np.repeat(np.arange(len(kept)), kept)
+    place = np.arange(len(row)) - _starts(kept)[row]
+    rank = np.rint(place * (taken[row] - 1) / np.maximum(kept[row] - 1, 1)).astype(np.int64)
+    chosen = (ordered[_starts(taken)[row] + rank] & 0xFFFF) - _OFFSET
+    return taken, kept, chosen.astype("<i2").tobytes()
+
+
+def _starts(lengths: np.ndarray) -> np.ndarray:
+    return np.cumsum(lengths) - lengths

@@ -1,4 +1,4 @@
-"""Sets each entry against the ceilings that were measured on its device during the run."""
+"""Sets each result against the ceilings that were measured on its device during the run."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from farm.report.entries import records
+from farm.analysis.results import records
+from farm.core.manifest import Ceiling
 
 _MOST_POINTS = 1000
 _FURTHEST = 8
@@ -21,24 +22,24 @@ class Roofline:
     raised: list[str]
     """The dtypes whose ceiling is that of a case, which beat the probe."""
     points: list[int]
-    """The costliest entries that have a roof."""
+    """The costliest results that have a roof."""
     undrawn: int
-    """Timed entries that are not among them."""
+    """Timed results that are not among them."""
     above: int
     furthest: list[dict[str, Any]]
-    """The entries that would save the most by reaching their roof."""
+    """The results that would save the most by reaching their roof."""
 
 
-def with_roofs(table: pd.DataFrame, ceilings: Mapping[str, Any]) -> pd.DataFrame:
+def with_roofs(table: pd.DataFrame, ceilings: Mapping[str, Ceiling]) -> pd.DataFrame:
     """Adds `of_roof`, the time that the ceilings allow over the time taken; `bound`, the nearer ceiling; and `peak`."""
     probed = [
-        ceilings.get(kind, {}).get("flops_per_s", {}).get(dtype)
+        ceilings[kind].flops_per_s.get(dtype) if kind in ceilings else None
         for kind, dtype in zip(table["kind"].tolist(), table["dtype"].tolist(), strict=True)
     ]
     # The probe is brief, and a case that beat it proves that the device can do more.
     fastest = table.groupby(["kind", "dtype"])["flops_per_s"].transform("max")
     peak = np.maximum(fastest, np.array(probed, float))
-    bandwidths = table["kind"].map({kind: each["bytes_per_s"] for kind, each in ceilings.items()})
+    bandwidths = table["kind"].map({kind: each.bytes_per_s for kind, each in ceilings.items()})
     compute = table["flops_per_s"] / peak
     compute = compute.where(table["flops"] > 0, 0.0)  # a copy has a roof whatever its dtype
     memory = table["bytes_per_s"] / bandwidths.astype(float)
@@ -47,7 +48,7 @@ def with_roofs(table: pd.DataFrame, ceilings: Mapping[str, Any]) -> pd.DataFrame
     return table.assign(of_roof=of_roof, bound=bound, peak=peak)
 
 
-def rooflines(table: pd.DataFrame, ceilings: Mapping[str, Any]) -> list[Roofline]:
+def rooflines(table: pd.DataFrame, ceilings: Mapping[str, Ceiling]) -> list[Roofline]:
     found = []
     for kind, measured in ceilings.items():
         timed = table[(table["kind"] == kind) & table["median_us"].notna()]
@@ -62,9 +63,9 @@ def rooflines(table: pd.DataFrame, ceilings: Mapping[str, Any]) -> list[Roofline
         found.append(
             Roofline(
                 kind=kind,
-                bytes_per_s=measured["bytes_per_s"],
+                bytes_per_s=measured.bytes_per_s,
                 flops_per_s=peaks,
-                raised=[dtype for dtype, peak in peaks.items() if peak > measured["flops_per_s"][dtype]],
+                raised=[dtype for dtype, peak in peaks.items() if peak > (measured.flops_per_s[dtype] or 0)],
                 points=drawn.index.tolist(),
                 undrawn=len(timed) - len(drawn),
                 above=int((drawn["of_roof"] > 1).sum()),

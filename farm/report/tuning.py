@@ -1,19 +1,22 @@
-"""What a tuning run gained, and which of its many rows stand for each case."""
+"""What a tuning run gained, and which of its many rows represent each case."""
 
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
-from farm.report.entries import entries_of, entry_numbers
-from farm.report.failures import Causes, causes_of, headline
-from farm.status import FAILURES
-from farm.tune.history import History, Row, histories
-from farm.tune.outcomes import NO_DEFAULT, Outcome, outcome_of
-from farm.tune.trials import CANDIDATE, DEFAULT, Candidate
+from farm.analysis.tuning.outcomes import Outcome, outcome_of
+from farm.analysis.tuning.search_log import SearchLog, search_logs
+from farm.core.candidate import Candidate
+from farm.core.formatting import first_line
+from farm.core.jobs import Row
+from farm.core.manifest import Manifest
+from farm.core.status import FAILURES
+from farm.core.trials import CANDIDATE, DEFAULT, NO_DEFAULT
+from farm.report.failures import Causes, causes_of
+from farm.report.results_table import result_numbers, results_table
 
 _MOST_LISTED = 25
 _MOST_TRIALS = 20
@@ -29,23 +32,22 @@ class Gains:
     verdicts: Counter[str]
     trials: int
     best: list[tuple[int, Outcome]]
-    """Winners with their entries, by the time that they save."""
+    """Winners with their results, by the time that they save."""
 
 
-class Tuning:
-    def __init__(self, stored: pa.Table, manifest: Mapping[str, Any]) -> None:
+class TuningSection:
+    def __init__(self, stored: pa.Table, manifest: Manifest) -> None:
         numbered = [row | {"number": number} for number, row in enumerate(stored.to_pylist())]
-        self._histories = list(histories(numbered).values())
-        environments, processes = manifest["environments"], manifest["settings"]["repeats"]
-        self._outcomes = [outcome_of(history, environments, processes) for history in self._histories]
-        pairs = zip(self._histories, self._outcomes, strict=True)
-        self.rows = _taken(stored, [row for pair in pairs for row in _standing_rows(*pair)])
+        self._logs = list(search_logs(numbered).values())
+        self._outcomes = [outcome_of(log, manifest.settings.repeats) for log in self._logs]
+        pairs = zip(self._logs, self._outcomes, strict=True)
+        self.rows = _taken(stored, [row for pair in pairs for row in _representative_rows(*pair)])
         """Of each default and each winner. The search's own rows are partly luck, so they are left out."""
-        failed = [row for each in self._histories for row in each.tried.values() if row["status"] in FAILURES]
-        self.failed_candidates: Causes = causes_of(entries_of(_taken(stored, failed)).table, manifest)
+        failed = [row for each in self._logs for row in each.tried.values() if row["status"] in FAILURES]
+        self.failed_candidates: Causes = causes_of(results_table(_taken(stored, failed)).table, manifest)
 
     def gains(self, table: pd.DataFrame) -> list[Gains]:
-        entry = entry_numbers(table)
+        result = result_numbers(table)
         found = []
         for kind in dict.fromkeys(outcome.kind for outcome in self._outcomes):
             outcomes = [each for each in self._outcomes if each.kind == kind]
@@ -57,36 +59,36 @@ class Tuning:
                     saved_us=sum(each.saved_us for each in outcomes),
                     verdicts=Counter(each.verdict for each in outcomes),
                     trials=sum(each.trials.total for each in outcomes),
-                    best=[(entry[_identity(each, each.winner)], each) for each in winners[:_MOST_LISTED]],
+                    best=[(result[_identity(each, each.winner)], each) for each in winners[:_MOST_LISTED]],
                 )
             )
         return found
 
     def with_gains(self, table: pd.DataFrame) -> pd.DataFrame:
-        """Adds `gain` to the winners, and `search`, which numbers an entry's item of `searches`."""
+        """Adds `gain` to the winners, and `search`, which numbers a result's item of `searches`."""
         search = {(each.key, each.kind): number for number, each in enumerate(self._outcomes)}
         gain = {_identity(each, each.winner): each.gain for each in self._outcomes if each.is_win}
-        identities = list(entry_numbers(table))
+        identities = list(result_numbers(table))
         return table.assign(
             search=[search[key, kind] for key, kind, *_ in identities],
             gain=pd.Series([gain.get(identity) for identity in identities], table.index, float),
         )
 
     def searches(self) -> list[dict[str, Any]]:
-        return [_search(*pair) for pair in zip(self._histories, self._outcomes, strict=True)]
+        return [_search(*pair) for pair in zip(self._logs, self._outcomes, strict=True)]
 
 
 def _has_new_winner(outcome: Outcome) -> bool:
     return outcome.is_win or (outcome.verdict == NO_DEFAULT and outcome.winner is not None)
 
 
-def _standing_rows(history: History, outcome: Outcome) -> list[Row]:
-    races = history.confirmations()
-    defaults = [race[DEFAULT] for race in races if DEFAULT in race] or [history.baseline]
-    rows = [history.default_fault] if history.default_fault else defaults
+def _representative_rows(log: SearchLog, outcome: Outcome) -> list[Row]:
+    races = log.confirmations()
+    defaults = [race[DEFAULT] for race in races if DEFAULT in race] or [log.baseline]
+    rows = [log.default_fault] if log.default_fault else defaults
     if _has_new_winner(outcome):
         rows += [race[CANDIDATE] for race in races]
-    return rows + ([history.race_fault] if history.race_fault else [])
+    return rows + ([log.race_fault] if log.race_fault else [])
 
 
 def _taken(stored: pa.Table, rows: list[Row]) -> pa.Table:
@@ -98,14 +100,14 @@ def _identity(outcome: Outcome, candidate: Candidate | None) -> tuple[str, ...]:
     return (outcome.key, outcome.kind, candidate.backend, candidate.implementation, candidate.config_text)
 
 
-def _search(history: History, outcome: Outcome) -> dict[str, Any]:
+def _search(log: SearchLog, outcome: Outcome) -> dict[str, Any]:
     """The fastest candidates and the default, then those that have no time, each with a note."""
-    times, notes = history.times, {outcome.winner: "winner", history.default: "default"}
+    times, notes = log.times, {outcome.winner: "winner", log.default: "default"}
     ranked = sorted(times, key=times.__getitem__)
     shown = [each for place, each in enumerate(ranked) if place < _MOST_TRIALS or each in notes]
     untimed = [
-        [str(each), None, f"{row['status']}: {headline(row['message'] or row['stop_reason'])}"]
-        for each, row in history.tried.items()
+        [str(each), None, f"{row['status']}: {first_line(row['message'] or row['stop_reason'])}"]
+        for each, row in log.tried.items()
         if each not in times
     ]
     return {

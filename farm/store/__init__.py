@@ -1,1 +1,1 @@
-"""Runs on disk or in an object store: Parquet rows and a `run.json`. docs/results.md has the format."""
+"""What farm keeps in a folder or an object store: formats, and nothing else."""

@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from farm.errors import FarmError
+from farm.core.errors import FarmError
 from farm.store.location import Location
 
 RENEW_SECONDS = 10.0
@@ -42,7 +42,7 @@ class Lease:
         if self._lost:
             raise FarmError(f"another writer took over {self._run} while this one was stalled")
 
-    def release(self) -> None:
+    def close(self) -> None:
         self._released.set()
         self._renewer.join()
         with contextlib.suppress(OSError):
@@ -59,12 +59,9 @@ class Lease:
             if location.name == self._claim.name:
                 continue
             if _is_live(claim):
-                wait = (
-                    "" if claim["machine"] == _machine() else f"; if it died, retry in {EXPIRY_SECONDS:.0f} s"
-                )
-                raise FarmError(
-                    f"{self._run} is being written by process {claim['pid']} on {claim['host']}{wait}"
-                )
+                wait = f"; if it died, retry in {EXPIRY_SECONDS:.0f} s" * (claim["machine"] != _machine())
+                writer = f"process {claim['pid']} on {claim['host']}"
+                raise FarmError(f"{self._run} is being written by {writer}{wait}")
             location.delete()
 
     def _keep_renewing(self) -> None:

@@ -1,19 +1,22 @@
 """A folder, on a local disk or behind a pyarrow URI."""
 
-from __future__ import annotations
-
 import contextlib
+import math
 import os
 import secrets
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
 
 import pyarrow as pa
 from pyarrow import fs
 
-from farm.errors import FarmError
+from farm.core.errors import FarmError
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Location:
             return self.path if relative.startswith("..") else relative
         return public_address(self.address)
 
-    def __truediv__(self, name: str) -> Location:
+    def __truediv__(self, name: str) -> "Location":
         path = f"{self.path.rstrip('/')}/{name}"
         if self._is_local:
             return Location(path, self.filesystem, path)
@@ -42,7 +45,7 @@ class Location:
         return self.path.rstrip("/").rpartition("/")[2]
 
     @property
-    def parent(self) -> Location:
+    def parent(self) -> "Location":
         path = self.path.rstrip("/").rpartition("/")[0] or "/"
         if self._is_local:
             return Location(path, self.filesystem, path)
@@ -57,7 +60,7 @@ class Location:
         return self.filesystem.get_file_info(self.path).type != fs.FileType.NotFound
 
     def names(self) -> list[str]:
-        """What the folder holds, less files that are still being written."""
+        """What the folder holds, without files that are still being written."""
         listing = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
         return sorted(info.base_name for info in listing if not info.base_name.startswith("."))
 
@@ -141,3 +144,20 @@ def explained(action: str, location: Location, advice: str = "") -> Iterator[Non
         raise FarmError(
             f"cannot {action} {location}: {os.strerror(number) if number else error}{advice}"
         ) from None
+
+
+def within(seconds: float, action: Callable[[], Result]) -> Result:
+    """Limits the wait for an object store, whose client may retry in native code for a quarter of an hour.
+
+    Raises `TimeoutError` if the action takes longer. The action then continues in a daemon thread.
+    """
+    outcome: Future[Result] = Future()
+
+    def act() -> None:
+        try:
+            outcome.set_result(action())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=act, daemon=True).start()
+    return outcome.result(seconds if math.isfinite(seconds) else None)

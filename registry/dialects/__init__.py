@@ -7,15 +7,16 @@ from typing import NamedTuple
 
 from registry.catalog import op_for_command
 from registry.dialects.names import unknown_command
-from registry.dialects.sizes import check_size
 from registry.errors import ParseError
 from registry.op import Command
 from registry.signature import Signature
+from registry.tensors import MAX_ELEMENTS, MAX_RANK
 
 DIALECTS = ("miopen", "boo")
 DRIVERS = {"MIOpenDriver": "miopen", "iree-boo-driver": "boo"}
 
 _PLAIN_WORDS = re.compile(r"[\w .,+-]*", re.ASCII)
+MAX_FLOPS = 2**63 - 1
 
 
 class Reading(NamedTuple):
@@ -51,3 +52,14 @@ def parse_command(line: str, dialect: str = "miopen") -> tuple[Signature, ...]:
     if tokens and tokens[0] in DRIVERS:
         dialect = DRIVERS[tokens.pop(0)]
     return read_tokens(tokens, dialect).signatures
+
+
+def check_size(signature: Signature) -> None:
+    """Refuses a problem so large that a number computed from it could overflow an int64 or a float."""
+    for spec in signature.inputs() + signature.outputs():
+        if len(spec.shape) > MAX_RANK:
+            raise ParseError(f"{spec.name} has {len(spec.shape)} dimensions; the limit is {MAX_RANK}")
+        if max(spec.elements, spec.extent, *spec.shape, *spec.strides) > MAX_ELEMENTS:
+            raise ParseError(f"{spec.name} would have over 2^48 elements; check the sizes")
+    if signature.flops() > MAX_FLOPS:
+        raise ParseError("the problem would take over 2^63 operations; check the sizes")

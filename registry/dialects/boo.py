@@ -1,4 +1,4 @@
-"""The flags of iree-boo-driver itself, which may stand anywhere and only steer."""
+"""The flags of iree-boo-driver itself, which may stand anywhere and never change the problem."""
 
 from collections.abc import Sequence
 
@@ -22,7 +22,7 @@ def without_driver_flags(tokens: Sequence[str]) -> list[str]:
         if token in _SWITCHES:
             continue
         name, equals, _ = token.partition("=")
-        # After the command name, the timing flags are the op's to read.
+        # After the command name, the op reads the timing flags.
         if not (name in _WITH_VALUE or name.startswith("--numerics-") or (name in _TIMING and not kept)):
             kept.append(token)
         elif not equals and next(remaining, "-").startswith("-") and name != "--splat-input-value":

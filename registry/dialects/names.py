@@ -5,7 +5,7 @@ import re
 from registry.catalog import commands, ops
 from registry.errors import suggestion
 
-# Every base name that MIOpenDriver has. Which of them farm supports is the catalog's to say.
+# Every base name that MIOpenDriver has. The catalog says which of them farm supports.
 _DRIVER_COMMAND = re.compile(
     r"(conv|bnorm|pool|softmax|gemm|activ|lrn|dropout|rnn|rnn_seq|ctc|CBAInfer|tensorop|cat|getitem|glu"
     r"|(?:transformers)?(?:amp)?adamw?|(?:add|t5)?layernorm|groupnorm|kthvalue|prelu|rope"
@@ -22,8 +22,7 @@ def unknown_command(name: str) -> str:
     if name.startswith("-"):
         return f"flags with no command name; put a name such as conv before {name[:40]}"
     if known := _DRIVER_COMMAND.fullmatch(name):
-        op = commands().get(known[1])
-        if op:
+        if op := commands().get(known[1]):
             return f"{name} has a data type that is not supported; use one of {', '.join(op.commands)}"
         return (
             f"{name} is a known MIOpenDriver command, but is not supported; `farm ops` lists those that are"

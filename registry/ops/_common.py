@@ -1,17 +1,15 @@
 """Small pieces that several ops share."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
 from registry.flags import Flag, one_of, positive
 from registry.op import Command, command_name
-from registry.tensors import Shape, dense_strides
+from registry.signature import Signature
+from registry.tensors import Shape, Tensor, dense_strides
 
-if TYPE_CHECKING:
-    from torch import Generator, Tensor
+Case = TypeVar("Case", bound=Signature)
 
 BOTH_DIRECTIONS = Flag("F", "forw", 0, one_of(0, 1, 2, 3))
 FORWARD_ONLY = Flag("F", "forw", 1, one_of(0, 1))
@@ -35,6 +33,12 @@ def nchw_shape(command: Command) -> Shape:
     return (command["batchsize"], command["in_channels"], command["in_h"], command["in_w"])
 
 
+def nchw_cases(signature_type: type[Case], command: Command, **fields: Any) -> list[Case]:
+    """One for each direction that the command asks for."""
+    fields |= {"dtype": command.dtype, "shape": nchw_shape(command)}
+    return [signature_type(direction=direction, **fields) for direction in directions(command)]
+
+
 def nchw_command(commands: Mapping[str, str], dtype: str, shape: Shape) -> str:
     """The start of a canonical line."""
     n, c, h, w = shape
@@ -53,14 +57,18 @@ def stated_strides(shape: Shape, strides: Shape) -> Shape:
     return tuple(1 if size == 1 else stride for size, stride, _ in axes)
 
 
+def scaled(tensor: Tensor, factor: float) -> Tensor:
+    return tensor if factor == 1 else tensor * factor
+
+
 def blend(result: Tensor, alpha: float, beta: float, old: Tensor | None) -> Tensor:
     """`alpha * result + beta * old`, in the memory of `result`, at no cost where there is nothing to do."""
     result = result if alpha == 1 else result.mul_(alpha)
     return result if old is None else result.add_(old, alpha=beta)
 
 
-def generator_from(drawn: Tensor) -> Generator:
-    """Further randomness for a `prepare` hook, which follows from the seed of the inputs."""
+def generator_from(drawn: Tensor) -> Any:
+    """A `torch.Generator` for a `prepare` hook. It is seeded from an input, so it follows the run's seed."""
     import torch
 
     seed = hash(tuple(drawn.flatten()[:16].tolist())) % 2**63

@@ -1,33 +1,42 @@
 """What the drop-in implementations share. They take and return the default's tensors, so conversions are timed."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from registry import torch_internals
+from registry.blas import BlasCall
+from registry.dtypes import HALVES
 from registry.errors import Unsupported
-from registry.implementations import Space
+from registry.implementations import Narrowing, Space, implementation
 from registry.target import Target
-from registry.tensors import TensorSpec
+from registry.tensors import Tensor, TensorSpec
+from registry.vendor_search import TUNABLEOP, VendorSearch
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-NAME, LEVEL = "drop_in", 0
-AUTO, GIVEN = "auto", "given"
+AUTO, ONEDNN, GIVEN = "auto", "onednn", "given"
 CHANNELS_LAST, CHANNELS_FIRST = "channels_last", "channels_first"
 LAYOUTS = (GIVEN, CHANNELS_LAST, CHANNELS_FIRST)
 UPCASTS = (False, True)
-FLOATS = ("float32", "float16", "bfloat16")
+Function = Callable[..., Any]
 
-_ONEDNN_HALVES = {"float16": "fp16", "bfloat16": "bf16"}
 _switching = threading.RLock()
+# The knob's value, and torch's name for that library.
+_LIBRARIES = {
+    "cuda": {"cublas": "cublas", "cublaslt": "cublaslt"},
+    "rocm": {"rocblas": "cublas", "hipblaslt": "cublaslt", "ck": "ck"},
+}
+BLAS_KERNELS = (TUNABLEOP, *_LIBRARIES["cuda"], *_LIBRARIES["rocm"])
+
+
+def register(op: str, narrow: Narrowing, **knobs: Sequence[Any]) -> Callable[[Function], Function]:
+    """The decorator of an op's drop-in. Each also has the knob `upcast`."""
+    space = {**knobs, "upcast": UPCASTS}
+    return implementation(op, name="drop_in", level=0, space=space, narrow=narrow, drop_in=True)
 
 
 def upcasts(dtype: str, target: Target) -> tuple[bool, ...]:
-    return UPCASTS if target.kind == "cpu" and dtype in _ONEDNN_HALVES else (False,)
+    return UPCASTS if target.kind == "cpu" and dtype in HALVES else (False,)
 
 
 def unless_empty(space: Space) -> Space | None:
@@ -43,7 +52,7 @@ def refuse_the_default(kernel: str, layout: str, upcast: bool) -> None:
 def onednn_has(dtype: str) -> bool:
     import torch
 
-    name = _ONEDNN_HALVES.get(dtype)
+    name = HALVES.get(dtype)
     has_onednn = torch.backends.mkldnn.is_available()
     return has_onednn and (not name or getattr(torch.ops.mkldnn, f"_is_mkldnn_{name}_supported")())
 
@@ -64,23 +73,22 @@ def onednn_linear(dtype: str) -> Callable[..., Tensor]:
 
 def widened(spec: TensorSpec) -> TensorSpec:
     """A half-precision input as float32, in whichever layout `Tensor.to` gives it."""
-    return replace(spec, dtype="float32", any_layout=True) if spec.dtype in _ONEDNN_HALVES else spec
+    return replace(spec, dtype="float32", any_layout=True) if spec.dtype in HALVES else spec
 
 
 def converting(
-    function: Callable[..., Any],
+    function: Function,
     given: Sequence[TensorSpec],
     wanted: Sequence[TensorSpec],
     outputs: Sequence[TensorSpec],
-) -> Callable[..., Any]:
+) -> Function:
     """Turns a function of the `wanted` inputs into one of the `given` ones, which returns the `outputs`."""
     inward = [_conversion(new) if new != old else None for old, new in zip(given, wanted, strict=True)]
     outward = [_conversion(spec) for spec in outputs]
 
     def converted(*inputs: Tensor) -> Any:
-        result = function(
-            *[each if to is None else to(each) for to, each in zip(inward, inputs, strict=True)]
-        )
+        arguments = [each if to is None else to(each) for to, each in zip(inward, inputs, strict=True)]
+        result = function(*arguments)
         if isinstance(result, tuple):
             return tuple([to(each) for to, each in zip(outward, result, strict=True)])
         return outward[0](result)
@@ -111,20 +119,15 @@ class Switch(NamedTuple):
     value: Any
 
 
-def torch_switch(setter: str, value: bool) -> Switch:
-    """By its setter's name in `torch._C`. The public context managers take longer than a small op."""
-    import torch
-
-    kernel = setter.removeprefix("_set_sdp_use_")
-    getter = setter.replace("_set", "_get") if kernel == setter else f"_get_{kernel}_sdp_enabled"
-    return Switch(getattr(torch._C, getter), getattr(torch._C, setter), value)
+def torch_switch(name: str, value: bool) -> Switch:
+    return Switch(*torch_internals.switch(name), value)
 
 
-def switched(function: Callable[..., Any], switches: Sequence[Switch]) -> Callable[..., Any]:
-    """Moves the switches for each call, where torch has no other way to name a kernel."""
+def switched(function: Function, switches: Sequence[Switch]) -> Function:
+    """Sets the switches around each call, where torch has no other way to choose a kernel."""
 
     def call(*inputs: Tensor) -> Any:
-        with _switching:  # or one thread would put back what another had just set
+        with _switching:  # or one thread would undo what another had just set
             before = [get() for get, _, _ in switches]
             try:
                 for _, put, value in switches:
@@ -135,3 +138,47 @@ def switched(function: Callable[..., Any], switches: Sequence[Switch]) -> Callab
                     put(value)
 
     return call
+
+
+def blas_kernels(target: Target) -> tuple[str, ...]:
+    return (TUNABLEOP, *_LIBRARIES[target.kind])
+
+
+def with_blas(kernel: str, function: Function, call: BlasCall, target: Target) -> Function:
+    """Runs a GPU's matrix product through TunableOp's search, or through another BLAS library."""
+    import torch
+
+    if kernel == TUNABLEOP:
+        return _through_tunableop(function, call, target)
+    prefer = torch.backends.cuda.preferred_blas_library
+    before = prefer()
+    try:
+        prefer(_LIBRARIES[target.kind][kernel])
+        library = prefer()
+    except RuntimeError as error:
+        raise Unsupported(str(error).partition("\n")[0]) from None
+    finally:
+        prefer(before)
+    if library == before:
+        raise Unsupported(f"{kernel} is what PyTorch uses here anyway")
+    return switched(function, [Switch(prefer, prefer, library)])
+
+
+def _through_tunableop(function: Function, call: BlasCall, target: Target) -> VendorSearch:
+    import torch
+
+    tunable = torch.cuda.tunable
+    if target.kind == "cuda" and not hasattr(tunable, "set_cublaslt_requested_algo_count"):
+        raise Unsupported("TunableOp has kernels to choose from on NVIDIA GPUs only from torch 2.14")
+    if tunable.is_enabled():
+        raise Unsupported(
+            "TunableOp is on already, as with PYTORCH_TUNABLEOP_ENABLED=1, so it is the default"
+        )
+    enabled = Switch(tunable.is_enabled, tunable.enable, True)
+    searching, replaying = (
+        switched(function, [enabled, Switch(tunable.tuning_is_enabled, tunable.tuning_enable, tunes)])
+        for tunes in (True, False)
+    )
+    backends: Any = torch.backends
+    problem = call.tunableop_problem(tf32=backends.cuda.matmul.fp32_precision == "tf32")
+    return VendorSearch(TUNABLEOP, searching, replaying, problem)

@@ -1,15 +1,9 @@
 """The formulas that every normalization shares, and inputs on which their mistakes show."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
 from registry.errors import Unsupported
-from registry.tensors import Shape
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from registry.tensors import Shape, Tensor
 
 DEFAULT_EPS = 1e-5
 

@@ -1,14 +1,13 @@
 """What the norms over trailing dimensions share: their shape flags and their signature."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from registry.errors import ParseError
 from registry.flags import Flag, boolean, natural, positive, real, steering
 from registry.op import Command
+from registry.ops._common import shrink_first_dimension
 from registry.ops._norm_math import DEFAULT_EPS, WEIGHT_VALUES
 from registry.signature import Signature
 from registry.tensors import Shape, TensorSpec, checked_layout, dense_strides, logical_layout
@@ -71,12 +70,9 @@ class RowNorm(Signature):
         return " ".join(words)
 
 
-Norm = TypeVar("Norm", bound=RowNorm)
-
-
-def shrink(norm: Norm, max_batch: int) -> Norm:
+def shrink(norm: RowNorm, max_batch: int) -> RowNorm:
     """A case that normalizes everything has no batch."""
-    return replace(norm, shape=(min(norm.shape[0], max_batch), *norm.shape[1:])) if norm.axis else norm
+    return shrink_first_dimension(norm, max_batch) if norm.axis else norm
 
 
 def epsilon(text: str) -> float:
@@ -144,6 +140,7 @@ AXIS_FLAG = Flag("o", "normalized_dim", 3, natural)
 _OLD_SIZES = ("batchsize", "in_channels")
 _NEW_SIZES = ("in_n", "in_c")
 _SPATIAL_SIZES = ("in_d", "in_h", "in_w")
+_SIZE_FLAGS = (_OLD_SIZES, _NEW_SIZES, _SPATIAL_SIZES)
 
 
 def has_newest_flags(command: Command) -> bool:
@@ -171,10 +168,7 @@ def row_fields(command: Command, *, has_axis_flag: bool = True) -> dict[str, Any
 
 
 def _shape(command: Command, logged: bool) -> tuple[Shape, Shape | None]:
-    old, new, spatial = (
-        [flag for flag in flags if flag in command.given]
-        for flags in (_OLD_SIZES, _NEW_SIZES, _SPATIAL_SIZES)
-    )
+    old, new, spatial = ([flag for flag in flags if flag in command.given] for flags in _SIZE_FLAGS)
     stated = old + new + spatial
     if not stated:
         return command["input"]

@@ -1,39 +1,25 @@
 """Elementwise activation functions."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from registry.errors import ParseError
 from registry.flags import Flag, FlagTable, one_of, real
 from registry.implementations import BUILT_IN_LEVEL, implementation
 from registry.op import Command, Op, with_suffixes
 from registry.ops import _common
+from registry.ops._activations import ACTIVATIONS
+from registry.ops._common import scaled
 from registry.signature import Signature
 from registry.target import Target
-from registry.tensors import Shape, TensorSpec
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from registry.tensors import Shape, Tensor, TensorSpec
 
 COMMANDS = with_suffixes("activ", "fp16", "bfp16")
+_NAMES = ("sigmoid", "tanh", "relu", "softplus", "abs", "power", "clipped_relu", "leaky_relu", "elu", "clamp")
+_FORMULAS = {name: ACTIVATIONS[number] for number, name in enumerate(_NAMES, 1)}
 # In the order of their numbers, each with the parameters that it reads.
-MODES = {
-    "identity": (),
-    "sigmoid": (),
-    "tanh": ("alpha", "beta"),
-    "relu": (),
-    "softplus": (),
-    "abs": (),
-    "power": ("alpha", "beta", "gamma"),
-    "clipped_relu": ("alpha",),
-    "leaky_relu": ("alpha",),
-    "elu": ("alpha",),
-    "clamp": ("alpha", "beta"),
-}
+MODES = {"identity": ()} | {name: formula.parameters for name, formula in _FORMULAS.items()}
 FLAGS = FlagTable(
     *_common.nchw_flags(),
     _common.BOTH_DIRECTIONS,
@@ -57,6 +43,10 @@ class Activation(Signature):
     gamma: float = 1.0
 
     @property
+    def parameters(self) -> list[float]:
+        return [getattr(self, name) for name in MODES[self.mode]]
+
+    @property
     def bounds(self) -> tuple[float, float]:
         """Of the two modes that clamp."""
         return (self.alpha, self.beta) if self.mode == "clamp" else (0.0, self.alpha)
@@ -68,9 +58,7 @@ class Activation(Signature):
             margin = (high - low) / 2 or 1.0
             largest = 3e4 if self.dtype == "float16" else 1e30
             return max(min(low - margin, 0.0), -largest), min(max(high + margin, 0.0), largest)
-        reach = (
-            3 / max(abs(self.alpha), 1e-3) if self.mode == "tanh" else 1.0 if self.mode == "power" else 4.0
-        )
+        reach = {"tanh": 3 / max(abs(self.alpha), 1e-3), "power": 1.0}.get(self.mode, 4.0)
         # Mostly negative, or a slope of 0.01 would be lost in the rounding of the positive half.
         return (-64.0, 1.0) if self.mode == "leaky_relu" else (-reach, reach)
 
@@ -98,12 +86,7 @@ class Activation(Signature):
 def parse(command: Command) -> list[Activation]:
     mode = list(MODES)[command["mode"]]
     parameters = {name: command[name] for name in MODES[mode]}
-    cases = [
-        Activation(
-            direction=way, dtype=command.dtype, shape=_common.nchw_shape(command), mode=mode, **parameters
-        )
-        for way in _common.directions(command)
-    ]
+    cases = _common.nchw_cases(Activation, command, mode=mode, **parameters)
     low, high = cases[0].bounds
     if mode in _CLAMPS and low > high:
         raise ParseError(f"-m {command['mode']} clamps to the range from {low} to {high}, which is empty")
@@ -111,37 +94,15 @@ def parse(command: Command) -> list[Activation]:
 
 
 def _value(f: Activation, x: Tensor) -> Tensor:
-    formulas: dict[str, Callable[[], Tensor]] = {
-        "identity": lambda: x,
-        "sigmoid": lambda: 1 / (1 + (-x).exp()),
-        "tanh": lambda: f.beta * (f.alpha * x).tanh(),
-        "relu": lambda: x.where(x > 0, 0),
-        "softplus": lambda: x.exp().log1p(),
-        "abs": lambda: x.where(x > 0, -x),
-        "power": lambda: ((f.alpha + f.beta * x) ** f.gamma).where(f.alpha + f.beta * x > 0, 0),
-        "leaky_relu": lambda: x.where(x > 0, f.alpha * x),
-        "elu": lambda: x.where(x > 0, f.alpha * x.expm1()),
-    }
-    return x.clamp(*f.bounds) if f.mode in _CLAMPS else formulas[f.mode]()
+    return x if f.mode == "identity" else _FORMULAS[f.mode].value(x, *f.parameters)
 
 
 def _slope(f: Activation, saved: Tensor) -> Tensor:
-    x = y = saved
-    if f.mode in _CLAMPS:
-        return (x > f.bounds[0]) & (x < f.bounds[1])
-    if f.mode == "power":
-        base = f.alpha + f.beta * x
-        return (f.gamma * f.beta * base ** (f.gamma - 1)).where(base > 0, 0)
-    formulas: dict[str, Callable[[], Tensor]] = {
-        "sigmoid": lambda: y * (1 - y),
-        "tanh": lambda: f.alpha * (f.beta - y * y / (f.beta or 1)),
-        "relu": lambda: x > 0,
-        "softplus": lambda: 1 / (1 + (-x).exp()),
-        "abs": x.sign,
-        "leaky_relu": lambda: x.new_ones(()).where(x > 0, f.alpha),
-        "elu": lambda: (f.alpha * x.exp()).where(x <= 0, 1),
-    }
-    return formulas[f.mode]()
+    if f.mode == "sigmoid":
+        return saved * (1 - saved)
+    if f.mode == "tanh":
+        return f.alpha * (f.beta - saved * saved / (f.beta or 1))
+    return _FORMULAS[f.mode].slope(saved, *f.parameters)
 
 
 def reference(activation: Activation, first: Tensor, saved: Tensor | None = None) -> Tensor:
@@ -174,9 +135,6 @@ def build(f: Activation, target: Target) -> Callable[..., Tensor]:
     largest = torch.finfo(getattr(torch, f.dtype)).max
     low, high = (min(max(bound, -largest), largest) for bound in f.bounds)
     wide = torch.float32
-
-    def scaled(tensor: Tensor, factor: float) -> Tensor:
-        return tensor if factor == 1 else tensor * factor
 
     def power(x: Tensor, exponent: float) -> Tensor:
         base = x.to(wide) * beta + alpha  # the exponent would multiply a 16-bit rounding

@@ -1,10 +1,8 @@
 """Layer normalization of the sum of two tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from registry.flags import Flag, FlagTable, one_of
 from registry.implementations import BUILT_IN_LEVEL, implementation
@@ -13,10 +11,7 @@ from registry.ops._norm_math import vary_groups
 from registry.ops._norm_rows import AXIS_FLAG, ROW_FLAGS, RowNorm, forward_only, row_fields, shrink
 from registry.ops.layernorm import forward_reference, torch_forward
 from registry.target import Target
-from registry.tensors import TensorSpec
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from registry.tensors import Tensor, TensorSpec
 
 COMMANDS = with_suffixes("addlayernorm", "fp32", "fp16", "bfp16")
 

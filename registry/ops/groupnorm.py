@@ -1,11 +1,9 @@
 """Group normalization."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from registry.errors import ParseError
 from registry.flags import Flag, FlagTable, natural, one_of, positive
@@ -15,10 +13,7 @@ from registry.ops._norm_math import DEFAULT_EPS, WEIGHT_VALUES, refuse_single_va
 from registry.ops._norm_rows import epsilon, forward_only, from_logger
 from registry.signature import Signature
 from registry.target import Target
-from registry.tensors import Shape, TensorSpec
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from registry.tensors import Shape, Tensor, TensorSpec
 
 COMMANDS = with_suffixes("groupnorm", "fp32", "fp16", "bfp16", "fp64")
 
@@ -72,18 +67,17 @@ def parse(command: Command) -> list[GroupNorm]:
         raise ParseError(f"-g {groups} does not divide -c {channels}; use a divisor of -c")
     # The logger leaves out the dimensions that a tensor lacks, where the driver would fill in 14.
     flags = [flag for flag in ("in_d", "in_h", "in_w") if flag in command.given or not from_logger(command)]
-    return [
-        GroupNorm(
-            direction="fwd",
-            dtype=command.dtype,
-            batch=command["batchsize"],
-            channels=channels,
-            size=tuple(command[flag] for flag in flags if command[flag]),
-            groups=groups,
-            affine=command["mode"] == 1,
-            eps=command["eps"],
-        )
-    ]
+    norm = GroupNorm(
+        direction="fwd",
+        dtype=command.dtype,
+        batch=command["batchsize"],
+        channels=channels,
+        size=tuple(command[flag] for flag in flags if command[flag]),
+        groups=groups,
+        affine=command["mode"] == 1,
+        eps=command["eps"],
+    )
+    return [norm]
 
 
 def prepare(norm: GroupNorm, x: Tensor, *parameters: Tensor) -> None:

@@ -1,10 +1,8 @@
 """Layer normalization over the trailing dimensions."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from registry.flags import Flag, FlagTable, one_of
 from registry.implementations import BUILT_IN_LEVEL, implementation
@@ -12,10 +10,7 @@ from registry.op import Command, Op, command_name, with_suffixes
 from registry.ops._norm_math import input_gradient, refuse_single_values, statistics, vary_groups
 from registry.ops._norm_rows import AXIS_FLAG, ROW_FLAGS, RowNorm, has_newest_flags, row_fields, shrink
 from registry.target import Target
-from registry.tensors import TensorSpec
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from registry.tensors import Tensor, TensorSpec
 
 COMMANDS = with_suffixes("layernorm", "fp32", "fp16", "bfp16")
 

@@ -1,11 +1,8 @@
 """Local response normalisation."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from registry.errors import ParseError
 from registry.flags import Flag, FlagTable, one_of, positive, real, steering
@@ -14,10 +11,7 @@ from registry.op import Command, Op, with_suffixes
 from registry.ops import _common
 from registry.signature import Signature
 from registry.target import Target
-from registry.tensors import Shape, TensorSpec
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from registry.tensors import Shape, Tensor, TensorSpec
 
 COMMANDS = with_suffixes("lrn", "fp16", "bfp16")
 FLAGS = FlagTable(
@@ -82,19 +76,8 @@ def parse(command: Command) -> list[Lrn]:
     alpha, k = command["alpha"], command["lrnK"]
     if min(alpha, k) < 0 or alpha == k == 0:
         raise ParseError(f"-A {alpha} and -K {k} must give a positive divisor; use values above 0")
-    return [
-        Lrn(
-            direction=direction,
-            dtype=command.dtype,
-            shape=_common.nchw_shape(command),
-            mode=command["mode"],
-            window=command["lrnN"],
-            alpha=alpha,
-            beta=command["beta"],
-            k=k,
-        )
-        for direction in _common.directions(command)
-    ]
+    mode, window, beta = command["mode"], command["lrnN"], command["beta"]
+    return _common.nchw_cases(Lrn, command, mode=mode, window=window, alpha=alpha, beta=beta, k=k)
 
 
 def _window_mean(lrn: Lrn, tensor: Tensor, back: int) -> Tensor:

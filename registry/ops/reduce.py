@@ -1,12 +1,11 @@
 """Reductions over any set of dimensions."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from registry.dtypes import COMMON_FLOATS, HALVES
 from registry.errors import ParseError, Unsupported
 from registry.flags import Flag, FlagTable, boolean, natural, one_of, positive, real, steering
 from registry.implementations import BUILT_IN_LEVEL, implementation
@@ -14,10 +13,7 @@ from registry.op import Command, Op, command_name, with_suffixes
 from registry.ops import _common
 from registry.signature import Signature
 from registry.target import Target
-from registry.tensors import Shape, TensorSpec
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from registry.tensors import Shape, Tensor, TensorSpec
 
 COMMANDS = with_suffixes("reduce", "fp16", "bfp16", "fp64", "int8", "fp8", "bfp8")
 COMMANDS |= {"reducefp": "float32", "reduceint": "int32"}
@@ -26,7 +22,7 @@ MODES = ("sum", "prod", "min", "max", "absmax", "mean", "norm1", "norm2")
 _SELECTIONS = ("min", "max", "absmax")
 _ACCUMULATORS = {0: "float16", 1: "float32", 2: "int32", 3: "int8", 5: "bfloat16", 6: "float64"}
 # A product has about this many factors other than 1 and -1, so that it stays in range at any length.
-_TELLING_FACTORS = 64
+_NON_UNIT_FACTORS = 64
 # The CPU's norm kernel keeps one running sum, which drifts over longer rows. Its `sum` does not.
 _LONGEST_RUNNING_SUM = 1 << 17
 
@@ -75,12 +71,9 @@ class Reduce(Signature):
     def inputs(self) -> tuple[TensorSpec, ...]:
         reach = {"int8": 127.0, "int32": 2.0**30}.get(self.dtype, 1.0)
         x = TensorSpec("x", self.shape, self.dtype, values=(-reach, reach))
-        size = self.terms**-0.5 if self.mode == "mean" else 1.0  # a larger `old` would drown the result
-        return (
-            (x, TensorSpec("old", self.reduced_shape, self.dtype, values=(-size, size)))
-            if self.beta
-            else (x,)
-        )
+        size = self.terms**-0.5 if self.mode == "mean" else 1.0  # a larger `old` would hide errors
+        old = TensorSpec("old", self.reduced_shape, self.dtype, values=(-size, size))
+        return (x, old) if self.beta else (x,)
 
     def outputs(self) -> tuple[TensorSpec, ...]:
         terms = 1 if self.mode in _SELECTIONS or self.in_float64 else self.terms
@@ -109,7 +102,7 @@ def parse(command: Command) -> list[Reduce]:
         raise ParseError(f"-R names dimension {max(dims)}, but those of -D are 0 to {len(shape) - 1}")
     if len(set(dims)) < len(dims):
         raise ParseError("-R names a dimension twice")
-    accumulates = mode not in _SELECTIONS and command.dtype in ("float16", "bfloat16", "float32")
+    accumulates = mode not in _SELECTIONS and command.dtype in COMMON_FLOATS
     accumulator = _ACCUMULATORS[command["CompType"]]
     if accumulates and accumulator not in ("float32", "float64"):
         command.warnings.append(f"-C {command['CompType']} ({accumulator}) is run with a float32 accumulator")
@@ -180,13 +173,11 @@ def prepare(reduce: Reduce, x: Tensor, old: Tensor | None = None) -> None:
     import torch
 
     generator = _common.generator_from(x)
-    values = torch.empty_like(x, dtype=torch.promote_types(x.dtype, torch.float32)).normal_(
-        generator=generator
-    )
+    wide = torch.promote_types(x.dtype, torch.float32)
+    values = torch.empty_like(x, dtype=wide).normal_(generator=generator)
     if reduce.mode == "prod":
-        values *= torch.empty_like(values).bernoulli_(
-            min(1, _TELLING_FACTORS / reduce.terms), generator=generator
-        )
+        share = min(1, _NON_UNIT_FACTORS / reduce.terms)
+        values *= torch.empty_like(values).bernoulli_(share, generator=generator)
         values = values.mul_(0.15).exp_().copysign_(x)
     else:
         # float16 must hold a sum of magnitudes.
@@ -206,7 +197,7 @@ def build(reduce: Reduce, target: Target) -> Callable[..., Any]:
         raise Unsupported("integer results have no stated rounding or overflow; only plain -O 2 to 4 run")
     dims, mode, shape = reduce.dims, reduce.mode, reduce.reduced_shape
     wide = torch.float64 if reduce.in_float64 else None
-    if mode == "prod" and reduce.dtype in ("float16", "bfloat16") and target.kind == "cpu":
+    if mode == "prod" and reduce.dtype in HALVES and target.kind == "cpu":
         wide = wide or torch.float32  # the CPU kernel would round after every factor
     adjacent = dims[-1] - dims[0] + 1 == len(dims)
     axis = dims[0] if adjacent else 1

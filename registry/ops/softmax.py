@@ -1,11 +1,8 @@
 """Softmax and log-softmax."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from registry.flags import Flag, FlagTable, one_of, real
 from registry.implementations import BUILT_IN_LEVEL, implementation
@@ -13,10 +10,7 @@ from registry.op import Command, Op, with_suffixes
 from registry.ops import _common
 from registry.signature import Signature
 from registry.target import Target
-from registry.tensors import Shape, TensorSpec, layout_strides
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from registry.tensors import Shape, Tensor, TensorSpec, layout_strides
 
 COMMANDS = with_suffixes("softmax", "fp16", "bfp16")
 FLAGS = FlagTable(
@@ -59,7 +53,7 @@ class Softmax(Signature):
         return math.prod(self.shape[axis] for axis in self.axes)
 
     def inputs(self) -> tuple[TensorSpec, ...]:
-        size = 1.0 if self.log else 1 / self._row_length  # a larger `old` would drown the result
+        size = 1.0 if self.log else 1 / self._row_length  # a larger `old` would hide errors in the result
         old = (self._spec("old", (-size, size)),) if self.beta else ()
         if self.direction == "fwd":
             return (self._spec("x", _LOGITS), *old)
@@ -84,19 +78,15 @@ class Softmax(Signature):
 def parse(command: Command) -> list[Softmax]:
     shape = _common.nchw_shape(command)
     has_pixels = shape[2] * shape[3] > 1
-    return [
-        Softmax(
-            direction=direction,
-            dtype=command.dtype,
-            shape=shape,
-            log=command["algorithm"] == 2,
-            per_image=command["mode"] == 0 and has_pixels,
-            alpha=command["alpha"],
-            beta=command["beta"],
-            layout=command["layout"].upper() if has_pixels and shape[1] > 1 else "NCHW",
-        )
-        for direction in _common.directions(command)
-    ]
+    return _common.nchw_cases(
+        Softmax,
+        command,
+        log=command["algorithm"] == 2,
+        per_image=command["mode"] == 0 and has_pixels,
+        alpha=command["alpha"],
+        beta=command["beta"],
+        layout=command["layout"].upper() if has_pixels and shape[1] > 1 else "NCHW",
+    )
 
 
 def _forward(softmax: Softmax, x: Tensor) -> Tensor:

@@ -1,23 +1,18 @@
 """Elementwise arithmetic on tensors of one shape."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from registry.errors import ParseError
 from registry.flags import Flag, FlagTable, one_of, real
 from registry.implementations import BUILT_IN_LEVEL, implementation
 from registry.op import Command, Op, with_suffixes
 from registry.ops import _common
+from registry.ops._common import scaled
 from registry.signature import Signature
 from registry.target import Target
-from registry.tensors import Shape, TensorSpec
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from registry.tensors import Shape, Tensor, TensorSpec
 
 COMMANDS = with_suffixes("tensorop", "fp16", "bfp16")
 MODES = ("fill", "scale", "add", "mul", "min", "max")
@@ -96,9 +91,6 @@ def build(problem: TensorOp, target: Target) -> Callable[..., Tensor]:
         return lambda a: torch.full_like(a, problem.value)
     if problem.mode == "scale":
         return lambda a: a * problem.value
-
-    def scaled(tensor: Tensor, factor: float) -> Tensor:
-        return tensor if factor == 1 else tensor * factor
 
     first, second = problem.alpha1, problem.alpha2
     combinations: dict[str, Callable[[Tensor, Tensor], Tensor]] = {

@@ -4,7 +4,7 @@ import pandas
 import pytest
 
 from farm.cli.summary import print_summary
-from farm.store.reading import find_run
+from farm.store.runs.reading import find_run
 from tests.command_line import ROOT
 
 RUN = ROOT / "tests/fixtures/results-v1/finished"

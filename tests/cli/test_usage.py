@@ -19,6 +19,7 @@ CONV = "MIOpenDriver conv -n 8 -c 4 -H 8 -W 8 -k 6 -y 3 -x 3"
         ("run empty.txt", "nothing to run"),
         ("run list.txt --backend inducter", "did you mean inductor"),
         ("run list.txt --implementation torhc", "did you mean torch"),
+        ("run list.txt --device gpus", "did you mean gpu"),
         ("run list.txt --workers 0", "--workers must be at least 1"),
         ("run list.txt --config absent.toml", "cannot read the config file"),
         ("run list.txt --plugin broken.py", "broken.py:2 failed to load: ZeroDivisionError"),

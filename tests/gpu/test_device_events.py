@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from farm.worker.devices.gpu import DeviceEvents
+from farm.kernels.devices.gpu.device import DeviceEvents
 
 CYCLES_PER_SECOND, KERNEL, FLUSH = 2e9, 20e-6, 90e-6
 
@@ -49,7 +49,9 @@ def stream(monkeypatch):
     stream = Stream()
     monkeypatch.setattr(torch.cuda, "Event", stream.event)
     monkeypatch.setattr(torch.cuda, "synchronize", stream.synchronize)
-    monkeypatch.setattr(torch.cuda, "_sleep", lambda cycles: stream.queue(cycles / CYCLES_PER_SECOND))
+    monkeypatch.setattr(
+        "farm.kernels.devices.gpu.device.gpu_sleep", lambda cycles: stream.queue(cycles / CYCLES_PER_SECOND)
+    )
     return stream
 
 

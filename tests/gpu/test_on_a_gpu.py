@@ -9,15 +9,15 @@ import pytest
 import torch
 
 import farm as api
-from farm.settings import Settings
-from farm.worker.backends.inductor.pipeline import Inductor
-from farm.worker.checking import CheckedCall
-from farm.worker.devices.gpu import Gpu
-from farm.worker.failures import failure_columns
-from farm.worker.kernel import Kernel
-from farm.worker.numerics import Mismatch
-from farm.worker.pipeline import Program
-from farm.worker.tasks import ceilings
+from farm.core.checks import Mismatch
+from farm.core.settings import Settings
+from farm.engine.worker.tasks import ceilings
+from farm.kernels.backend import Program
+from farm.kernels.backends.inductor.pipeline import Inductor
+from farm.kernels.devices.gpu.device import Gpu
+from farm.kernels.kernel import Kernel
+from farm.measure.checking import CheckedCall
+from farm.measure.failures import failure_columns
 from registry import Unsupported, ops, parse_command
 from registry.implementations import implementations, select
 from tests import rehearsal

@@ -11,7 +11,7 @@ from torch.cuda import tunable
 
 from registry import TensorSpec
 from registry.blas import BlasCall
-from registry.ops.aten.drop_in import blas_call as of_aten
+from registry.ops.aten.products import blas_call as of_aten
 from registry.ops.gemm.drop_in import blas_call as of_gemm
 from tests.checks import only_case
 from tests.rehearsal.blas import blas_problem

@@ -4,8 +4,8 @@ import os
 import time
 from pathlib import Path
 
-from farm.worker.backends import register_backend
-from farm.worker.pipeline import Backend, CompileError, Pipeline
+from farm.kernels.backend import Backend, CompileError, Pipeline
+from farm.kernels.backends import register_backend
 
 PAUSES = {"slow": 0.004, "fast": 0.0005, "slow_again": 0.004, "fast_again": 0.0005, "broken": None}
 
@@ -22,7 +22,7 @@ class Toy(Pipeline):
         (folder / "binary").write_text(str(pause))
 
     def load(self, program, folder):
-        from farm.worker.kernel import Kernel
+        from farm.kernels.kernel import Kernel
 
         pause = float(self.digest(folder))
         return Kernel(lambda *inputs: time.sleep(pause) or program.function(*inputs))

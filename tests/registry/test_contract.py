@@ -3,8 +3,9 @@
 import pytest
 import torch
 
-from farm.worker.inputs import Inputs
-from farm.worker.numerics import Mismatch, as_tuple
+from farm.core.checks import Mismatch
+from farm.kernels.input_values import Inputs
+from farm.kernels.kernel import as_tuple
 from registry import ops, parse_command
 from registry.catalog import op_named
 from registry.dialects import DIALECTS

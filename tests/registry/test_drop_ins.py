@@ -9,9 +9,9 @@ from torch import nn
 from torch.nn import functional
 
 import farm
-from farm.worker.global_settings import PinnedSettings
-from farm.worker.inputs import Inputs
-from farm.worker.numerics import as_tuple
+from farm.kernels.input_values import Inputs
+from farm.kernels.kernel import as_tuple
+from farm.measure.global_settings import PinnedSettings
 from registry import Target, Unsupported, implementation, ops, parse_command
 from registry.implementations import implementations, select, temporary_registrations
 from tests.checks import CPU, built_in, check, only_case

@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 import registry
 from registry import ParseError, parse_command
 from registry.catalog import ops
-from registry.dialects import DIALECTS, DRIVERS, read_tokens
-from registry.dialects.sizes import check_size
+from registry.dialects import DIALECTS, DRIVERS, check_size, read_tokens
 from tests.mutations import HOSTILE_VALUES, SMALL_VALUES, mutated
 
 each_op = pytest.mark.parametrize("op", ops(), ids=lambda op: op.name)

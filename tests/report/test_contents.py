@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from farm.report import samples
-from farm.report.contents import contents
-from farm.store.reading import find_run
+from farm.report import payload
+from farm.report.page import contents
+from farm.store.runs.reading import find_run
 from tests import command_line
 from tests.simulated_nights import Machine, gemms
 from tests.synthetic_runs import row, tuning_rows, write_run
@@ -27,16 +27,16 @@ def test_time_is_count_times_the_median_of_processes(tmp_path):
         row("d", 10**6),
         row("d", status="crash", message="", repeat=1),
     ]
-    (spending,) = shown_for(tmp_path, rows)["spending"]
-    assert (spending.total_us, spending.untimed, spending.vital) == (1000, 1, 1)
-    assert [each["command"] for each in spending.costliest] == ["b", "a", "c"]
-    assert spending.by_op == {"conv": {"fwd": 890}, "gemm": {"fwd": 110}}
+    (time_breakdown,) = shown_for(tmp_path, rows)["time_breakdown"]
+    assert (time_breakdown.total_us, time_breakdown.untimed, time_breakdown.vital) == (1000, 1, 1)
+    assert [each["command"] for each in time_breakdown.costliest] == ["b", "a", "c"]
+    assert time_breakdown.by_op == {"conv": {"fwd": 890}, "gemm": {"fwd": 110}}
 
 
 def test_failures_are_grouped_by_cause_with_the_smallest_first(tmp_path):
     rows = [row(f"m{n}", status="mismatch", message=f"error {n}.5 at 0x{n}f", bytes=n) for n in (3, 1, 2)]
     failures = shown_for(tmp_path, [row("c", status="crash", message="SIGSEGV"), *rows])["failures"]
-    assert [(cause.status, cause.entries) for cause in failures.commonest] == [("mismatch", 3), ("crash", 1)]
+    assert [(cause.status, cause.results) for cause in failures.commonest] == [("mismatch", 3), ("crash", 1)]
     assert failures.commonest[0].examples[0]["reproducer"].startswith("echo m1 | farm run -")
 
 
@@ -85,7 +85,7 @@ def test_regressions_against_another_run_are_ranked_by_the_time_lost(tmp_path):
 
     base = write_run(tmp_path / "base", rows(small=10, large=1000, gone=5))
     changes = report_of(write_run(tmp_path / "new", rows(small=30, large=1200)), base)[0]["changes"]
-    assert [(each["command"], each["entry"]) for each in changes.listed] == [
+    assert [(each["command"], each["result"]) for each in changes.listed] == [
         ("large", 1),
         ("small", 0),
         ("gone", None),
@@ -110,10 +110,10 @@ def test_a_night_has_the_history_up_to_itself(tmp_path):
 
 
 def test_thinned_samples_keep_their_ends_and_quartiles(tmp_path, monkeypatch):
-    monkeypatch.setattr(samples, "_MOST_SAMPLES", 10)
+    monkeypatch.setattr(payload, "_MOST_SAMPLES", 10)
     times = np.random.default_rng(0).permutation(np.arange(100.0, 301.0)).tolist()
     packed = report_of(write_run(tmp_path / "run", [row("a", 200, samples_us=times)]))[2]["samples"]
-    kept = 200 * 2 ** (np.frombuffer(packed, "<i2") / samples.STEPS_PER_DOUBLING)
+    kept = 200 * 2 ** (np.frombuffer(packed, "<i2") / payload.STEPS_PER_DOUBLING)
     assert kept[::4] == pytest.approx([100, 150, 200, 250, 300], rel=3e-4)
 
 

@@ -6,7 +6,7 @@ import shlex
 import pytest
 from playwright.sync_api import expect
 
-from farm.report import write_report
+from farm.commands.report import write_report
 from tests.browser import CHROMIUM, chromium, load, wait_for_charts, watched_page
 from tests.simulated_nights import Machine, gemms
 from tests.synthetic_runs import row, tuning_rows, write_run

@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from farm.store.deadline import within
+from farm.store.location import within
 
 
 def test_a_store_that_never_answers_is_given_up_on():

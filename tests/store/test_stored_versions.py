@@ -44,3 +44,19 @@ def test_a_setting_that_a_run_predates_has_its_default(tmp_path):
     (tmp_path / "run.json").write_text(json.dumps(manifest | {"settings": {}}))
     assert "2 ok" in farm("show", tmp_path, cwd=tmp_path).stdout
     farm("report", tmp_path, cwd=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("edit", "field"),
+    [
+        (lambda manifest: manifest["settings"].update(threads="two"), "settings.threads"),
+        (lambda manifest: manifest["inputs"][0].update(lines=None), r"inputs\[0\].lines"),
+        (lambda manifest: manifest.update(state="done"), "state"),
+        (lambda manifest: manifest.pop("environments"), "environments"),
+    ],
+)
+def test_a_manifest_that_was_edited_by_hand_is_named_with_its_field(tmp_path, edit, field):
+    edit(manifest := json.loads((V1 / "finished/run.json").read_text()))
+    (tmp_path / "run.json").write_text(json.dumps(manifest))
+    with pytest.raises(api.FarmError, match=f"run.json is damaged: .*`{field}`"):
+        api.load(tmp_path)

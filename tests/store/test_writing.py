@@ -10,14 +10,18 @@ import time
 import pytest
 
 import farm
-from farm.errors import FarmError
+from farm.core.errors import FarmError
+from farm.core.manifest import Manifest
+from farm.core.settings import Settings
 from farm.store import lease
 from farm.store.location import open_location
-from farm.store.reading import find_run
-from farm.store.schema import encode_part
-from farm.store.writing import RunWriter
+from farm.store.runs.reading import find_run
+from farm.store.runs.schema import encode_part
+from farm.store.runs.writing import RunWriter
 
-DESCRIPTION = {"settings": {}, "inputs": [], "rejected": []}
+DESCRIPTION = Manifest(
+    settings=Settings(), environments={}, inputs=[], rejected=[], state="running", planned=0
+)
 
 
 def add(writer, *positions, status="ok", **columns):
@@ -120,7 +124,7 @@ def test_a_second_writer_is_refused_until_the_first_is_done(tmp_path):
     with writing(tmp_path), pytest.raises(FarmError, match=f"being written by process {os.getpid()}"):
         RunWriter(open_location(tmp_path), resume=True)
     with writing(tmp_path, resume=True) as writer:
-        assert writer.manifest["sessions"] == 2
+        assert writer.manifest.sessions == 2
 
 
 def test_a_writer_on_another_machine_holds_the_run_until_its_claim_expires(tmp_path):

@@ -19,8 +19,8 @@ const literal = (text) => text.replace(/[&<>%]/g, (character) => `&#${character.
 
 const clipped = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 
-function hoverText(entry, ...lines) {
-  const wrapped = shortCommand(entry).match(/.{1,70}(?=\s|$)|.{1,70}/gs).slice(0, 4);
+function hoverText(result, ...lines) {
+  const wrapped = shortCommand(result).match(/.{1,70}(?=\s|$)|.{1,70}/gs).slice(0, 4);
   return [...wrapped.map((line) => literal(line.trim())), ...lines.map((line) => `<b>${literal(line)}</b>`)].join("<br>");
 }
 
@@ -33,7 +33,7 @@ function timeAxis(title, values) {
   return { title: { text: title }, type: "log", tickvals, ticktext, range: [Math.log10(low / 1.4), Math.log10(high * 1.4)] };
 }
 
-/** Draws `figure()`, which gives traces and a layout. A point whose `customdata` is an entry opens it. */
+/** Draws `figure()`, which gives traces and a layout. A point whose `customdata` is a result opens it. */
 async function draw(node, figure) {
   await loadPlotly();
   const { traces, layout } = figure();

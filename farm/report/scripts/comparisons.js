@@ -19,19 +19,19 @@ const band = (from, to) => ({ type: "rect", layer: "below", xref: "paper", x0: 0
 
 CHARTS.changes = () => {
   const { points, min_effect: effect } = report.changes;
-  const describe = (entry) => hoverText(entry, `${duration(columns.base_us[entry])} to ${duration(columns.median_us[entry])}, ${change(columns.ratio[entry])}`);
+  const describe = (result) => hoverText(result, `${duration(columns.base_us[result])} to ${duration(columns.median_us[result])}, ${change(columns.ratio[result])}`);
   const byMachine = "same, but for the machine";
-  const isOutside = (entry) => Math.abs(Math.log(columns.ratio[entry])) > Math.log1p(effect);
-  const groupOf = (entry) => (columns.verdict[entry] === "same" && isOutside(entry) ? byMachine : columns.verdict[entry]);
+  const isOutside = (result) => Math.abs(Math.log(columns.ratio[result])) > Math.log1p(effect);
+  const groupOf = (result) => (columns.verdict[result] === "same" && isOutside(result) ? byMachine : columns.verdict[result]);
   const traces = ["same", byMachine, "undecided", "fixed", "improved", "regressed"].map((verdict) => {
-    const own = points.filter((entry) => groupOf(entry) === verdict);
+    const own = points.filter((result) => groupOf(result) === verdict);
     const moved = verdict === "regressed" || verdict === "improved";
-    const reach = (end) => own.map((entry) => Math.abs((columns[end][entry] ?? columns.ratio[entry]) - columns.ratio[entry]));
+    const reach = (end) => own.map((result) => Math.abs((columns[end][result] ?? columns.ratio[result]) - columns.ratio[result]));
     return {
       mode: "markers",
       name: verdict,
-      x: own.map((entry) => columns.total_us[entry]),
-      y: own.map((entry) => columns.ratio[entry]),
+      x: own.map((result) => columns.total_us[result]),
+      y: own.map((result) => columns.ratio[result]),
       error_y: { visible: moved && own.length < 100, array: reach("high"), arrayminus: reach("low"), color: toneOf(verdict), thickness: 1, width: 0 },
       customdata: own,
       hovertext: own.map(describe),
@@ -44,8 +44,8 @@ CHARTS.changes = () => {
     layout: {
       showlegend: true,
       shapes: [band(1 / (1 + effect), 1 + effect)],
-      xaxis: timeAxis("count × median", points.map((entry) => columns.total_us[entry])),
-      yaxis: ratioAxis("change in time", points.map((entry) => columns.ratio[entry]), changeTick),
+      xaxis: timeAxis("count × median", points.map((result) => columns.total_us[result])),
+      yaxis: ratioAxis("change in time", points.map((result) => columns.ratio[result]), changeTick),
     },
   };
 };
@@ -62,7 +62,7 @@ CHARTS.backends = (index) => {
       x: own.map(([first]) => columns.median_us[first]),
       y: own.map(ratio),
       customdata: own.map(([, other]) => other),
-      hovertext: own.map((pair) => hoverText(pair[1], ...pair.map((entry) => `${columns.backend[entry]}: ${duration(columns.median_us[entry])}`))),
+      hovertext: own.map((pair) => hoverText(pair[1], ...pair.map((result) => `${columns.backend[result]}: ${duration(columns.median_us[result])}`))),
       hoverinfo: "text",
       marker: marker(colourOf(at), { size: 7 }),
     };

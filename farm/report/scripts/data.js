@@ -1,4 +1,4 @@
-// Unpacks what farm/report/payload.py wrote. An entry is a number that indexes every column.
+// Unpacks what farm/report/payload.py wrote. A result is a number that indexes every column.
 
 let report, columns, rows, packedSamples, packedHistory, firstRow, firstSample;
 
@@ -33,11 +33,11 @@ async function loadData() {
 
 const range = (from, to) => Array.from({ length: to - from }, (_, at) => from + at);
 const distinct = (name) => report.columns[name]?.values.filter(Boolean) ?? [];
-const valuesOf = (entry) => Object.fromEntries(Object.entries(columns).map(([name, column]) => [name, column[entry]]));
-const rowsOf = (entry) => range(firstRow[entry], firstRow[entry + 1]);
-const shortCommand = (entry) => columns.command[entry].replace(/^MIOpenDriver /, "");
-const caseLink = (entry, label = shortCommand(entry)) =>
-  element("a", { class: "case", href: `#case-${entry}`, title: columns.command[entry] }, label);
+const valuesOf = (result) => Object.fromEntries(Object.entries(columns).map(([name, column]) => [name, column[result]]));
+const rowsOf = (result) => range(firstRow[result], firstRow[result + 1]);
+const shortCommand = (result) => columns.command[result].replace(/^MIOpenDriver /, "");
+const caseLink = (result, label = shortCommand(result)) =>
+  element("a", { class: "case", href: `#case-${result}`, title: columns.command[result] }, label);
 
 /** In microseconds, rising. */
 function samplesOf(row) {
@@ -45,18 +45,18 @@ function samplesOf(row) {
   return Array.from(steps, (step) => rows.median_us[row] * 2 ** (step / report.steps_per_doubling));
 }
 
-function kernelName(entry) {
-  const knobs = Object.entries(JSON.parse(columns.config[entry] || "{}")).map(([knob, value]) => `${knob}=${value}`);
-  return [[columns.backend[entry], columns.implementation[entry]].filter(Boolean).join("/"), ...knobs].join(" ");
+function kernelName(result) {
+  const knobs = Object.entries(JSON.parse(columns.config[result] || "{}")).map(([knob, value]) => `${knob}=${value}`);
+  return [[columns.backend[result], columns.implementation[result]].filter(Boolean).join("/"), ...knobs].join(" ");
 }
 
-function reproducer(entry) {
-  return `echo '${columns.command[entry].replaceAll("'", `'"'"'`)}' | ${columns.run_with[entry]}`;
+function reproducer(result) {
+  return `echo '${columns.command[result].replaceAll("'", `'"'"'`)}' | ${columns.run_with[result]}`;
 }
 
 /** How much of its tolerance the result used: above 1 is a mismatch. */
-function toleranceUsed(entry) {
-  const used = ["rms", "max"].map((name) => fractionOf(columns[`${name}_error`][entry], columns[`${name}_limit`][entry]));
+function toleranceUsed(result) {
+  const used = ["rms", "max"].map((name) => fractionOf(columns[`${name}_error`][result], columns[`${name}_limit`][result]));
   return used.every((each) => each == null) ? null : largest(used);
 }
 

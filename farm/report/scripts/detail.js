@@ -1,13 +1,13 @@
-// Everything about one entry, in a dialog that the address #case-N opens.
+// Everything about one result, in a dialog that the address #case-N opens.
 
 const MOST_PROCESSES = 20;
 
 function showAddressedCase() {
   const dialog = byId("detail");
-  const entry = Number(location.hash.match(/^#case-(\d+)$/)?.[1]);
-  if (!(entry < report.entries)) return dialog.close();
+  const result = Number(location.hash.match(/^#case-(\d+)$/)?.[1]);
+  if (!(result < report.results)) return dialog.close();
   dialog.querySelectorAll("[data-drawn]").forEach((chart) => Plotly.purge(chart));
-  const parts = [heading, figures, caseHistory, distribution, numerics, otherKernels, trials].map((part) => part(entry));
+  const parts = [heading, figures, caseHistory, distribution, numerics, otherKernels, trials].map((part) => part(result));
   dialog.replaceChildren(element("article", {}, parts));
   if (!dialog.open) dialog.showModal();
   dialog.scrollTop = 0;
@@ -29,22 +29,22 @@ function chartCard(figure) {
   return element("div", { class: "card" }, node);
 }
 
-function heading(entry) {
-  const it = valuesOf(entry);
+function heading(result) {
+  const it = valuesOf(result);
   const close = element("button", { onclick: () => byId("detail").close() }, "Close");
   const flaky = it.failed_rows > 0 && it.failed_rows < it.rows;
   return [
     element("h2", {}, `${it.op} ${it.direction} ${it.dtype}`, badge(it.status), it.verdict ? badge(it.verdict) : null, close),
-    note(`${kernelName(entry)} on ${it.kind} · ${it.file}:${it.line} · key ${it.key}`),
-    shell(reproducer(entry)),
+    note(`${kernelName(result)} on ${it.kind} · ${it.file}:${it.line} · key ${it.key}`),
+    shell(reproducer(result)),
     flaky && note(`It failed in ${it.failed_rows} of ${it.rows} processes.`),
     it.note && !it.message ? note(it.note) : null,
     it.message ? element("pre", {}, it.message) : null,
   ];
 }
 
-function figures(entry) {
-  const it = valuesOf(entry);
+function figures(result) {
+  const it = valuesOf(result);
   const tiles = [
     [it.median_us, duration, "median"],
     [it.ratio, change, `from ${duration(it.base_us)}${it.low == null ? "" : ` (${change(it.low)} to ${change(it.high)})`}`],
@@ -58,8 +58,8 @@ function figures(entry) {
   return element("div", { class: "tiles" }, tiles.map(([value, format, label]) => tile(format(value), label)));
 }
 
-function distribution(entry) {
-  const timed = rowsOf(entry).filter((row) => rows.kept[row] > 0);
+function distribution(result) {
+  const timed = rowsOf(result).filter((row) => rows.kept[row] > 0);
   if (!timed.length) return null;
   const shown = timed.slice(0, MOST_PROCESSES);
   const total = (name) => shown.reduce((sum, row) => sum + rows[name][row], 0);
@@ -85,17 +85,17 @@ function distribution(entry) {
     yaxis: { autorange: "reversed", showticklabels: shown.length > 1, fixedrange: true },
   };
   const facts = [
-    `${counted(total("taken"), "sample")} by ${spaced(columns.timer[entry])}, with a ${columns.cache_state[entry]} cache.`,
+    `${counted(total("taken"), "sample")} by ${spaced(columns.timer[result])}, with a ${columns.cache_state[result]} cache.`,
     total("kept") < total("taken") && ` ${total("kept")} are drawn, evenly spaced by rank.`,
     shown.length < timed.length && ` These are the first ${shown.length} of ${timed.length} processes.`,
   ];
   return [element("h3", {}, "Samples"), chartCard(() => ({ traces: shown.map(box), layout })), note(facts)];
 }
 
-function numerics(entry) {
-  if (toleranceUsed(entry) == null) return null;
+function numerics(result) {
+  if (toleranceUsed(result) == null) return null;
   const line = ([name, label]) => {
-    const [error, limit] = [columns[`${name}_error`][entry], columns[`${name}_limit`][entry]];
+    const [error, limit] = [columns[`${name}_error`][result], columns[`${name}_limit`][result]];
     const used = fractionOf(error, limit);
     const bar = used == null ? NOTHING : meter(used, used > 10 ? "over 10×" : percent(used));
     return [label, scientific(error), scientific(limit), element("span", { class: used > 1 ? "bad" : "good" }, bar)];
@@ -104,20 +104,20 @@ function numerics(entry) {
   return [element("h3", {}, "Numerics"), smallTable(headings, [["rms", "Root mean square"], ["max", "Worst element"]].map(line))];
 }
 
-function otherKernels(entry) {
-  const same = range(0, report.entries).filter((other) => columns.key[other] === columns.key[entry]);
+function otherKernels(result) {
+  const same = range(0, report.results).filter((other) => columns.key[other] === columns.key[result]);
   if (same.length < 2) return null;
   const slowest = largest(same.map((other) => columns.median_us[other]));
   const line = (other) => {
     const time = columns.median_us[other];
-    const name = other === entry ? element("b", { class: "case" }, kernelName(other)) : caseLink(other, kernelName(other));
+    const name = other === result ? element("b", { class: "case" }, kernelName(other)) : caseLink(other, kernelName(other));
     return [time == null ? badge(columns.status[other]) : meter(time / slowest, duration(time)), columns.kind[other], name];
   };
   return [element("h3", {}, "This case with each kernel"), smallTable([["Median"], ["Device"], ["Kernel", "fill"]], same.map(line))];
 }
 
-function trials(entry) {
-  const search = report.searches[columns.search?.[entry]];
+function trials(result) {
+  const search = report.searches[columns.search?.[result]];
   if (!search?.trials.length) return null;
   const slowest = largest(search.trials.map(([, time]) => time));
   const line = ([name, time, remark]) => [time == null ? NOTHING : meter(time / slowest, duration(time)), name, remark];

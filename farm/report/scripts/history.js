@@ -1,10 +1,10 @@
 // A case's earlier nights, as farm/report/history.py packed them.
 
-function nightsOf(entry) {
+function nightsOf(result) {
   const { nights, verdicts, shortest_us: shortest, steps_per_doubling: steps } = report.history;
   const time = (code) => (code ? shortest * 2 ** (code / steps) : null);
   return nights.map((_, night) => {
-    const at = 3 * (entry * nights.length + night);
+    const at = 3 * (result * nights.length + night);
     return { us: time(packedHistory[at]), baseline: time(packedHistory[at + 1]), verdict: verdicts[packedHistory[at + 2] - 1] };
   });
 }
@@ -24,16 +24,16 @@ function nightAxis() {
 CHARTS.history = () => {
   const { mean, movers, against } = report.history;
   const x = range(0, mean.length);
-  const lines = movers.map((entry, at) => {
-    const nights = nightsOf(entry);
+  const lines = movers.map((result, at) => {
+    const nights = nightsOf(result);
     const [first] = timesOf(nights);
     return {
       mode: "lines",
-      name: literal(clipped(shortCommand(entry), 44)),
+      name: literal(clipped(shortCommand(result), 44)),
       x,
       y: nights.map((night) => night.us && night.us / first),
-      customdata: x.map(() => entry),
-      hovertext: nights.map((night, index) => hoverText(entry, `${nightLabel(index)}: ${duration(night.us)}`)),
+      customdata: x.map(() => result),
+      hovertext: nights.map((night, index) => hoverText(result, `${nightLabel(index)}: ${duration(night.us)}`)),
       hoverinfo: "text",
       line: { color: colourOf(at), width: 1.3 },
     };
@@ -54,8 +54,8 @@ CHARTS.history = () => {
   return { traces, layout: { height: beside ? 300 : 420, margin: { t: 16, r: 20, b: 36, l: 76 }, ...beside, xaxis: nightAxis(), yaxis: ratioAxis("change in time", ratios, changeTick) } };
 };
 
-function caseHistory(entry) {
-  const nights = report.history ? nightsOf(entry) : [];
+function caseHistory(result) {
+  const nights = report.history ? nightsOf(result) : [];
   const timed = timesOf(nights);
   if (!timed.length) return null;
   const [scale, unit] = timeUnit(timed.at(-1));
@@ -86,18 +86,18 @@ function caseHistory(entry) {
   return [element("h3", {}, "History"), chartCard(() => ({ traces: [medians, baseline], layout }))];
 }
 
-function drift(entry) {
-  const timed = timesOf(nightsOf(entry));
+function drift(result) {
+  const timed = timesOf(nightsOf(result));
   return timed.length > 1 ? timed.at(-1) / timed[0] : null;
 }
 
 /** At least 25% from bottom to top, so that a steady case looks steady. */
-function historySpark(entry) {
-  const nights = nightsOf(entry);
+function historySpark(result) {
+  const nights = nightsOf(result);
   const logs = timesOf(nights).map(Math.log);
   if (logs.length < 2) return NOTHING;
   const [width, middle, span] = [64, (smallest(logs) + largest(logs)) / 2, Math.max(largest(logs) - smallest(logs), 0.25)];
   const place = (night, at) => night.us && `${(width * at) / (nights.length - 1)},${9 - (16 * (Math.log(night.us) - middle)) / span}`;
   const line = shape("polyline", { points: nights.map(place).filter(Boolean).join(" "), fill: "none", stroke: "currentColor", "stroke-width": 1.3 });
-  return shape("svg", { class: `spark ${columns.verdict[entry]}`, width, height: 18, role: "img" }, shape("title", {}, `${change(drift(entry))} over ${counted(logs.length, "night")}`), line);
+  return shape("svg", { class: `spark ${columns.verdict[result]}`, width, height: 18, role: "img" }, shape("title", {}, `${change(drift(result))} over ${counted(logs.length, "night")}`), line);
 }

@@ -2,10 +2,10 @@
 
 const marker = (colour, more) => ({ color: colour, opacity: 0.8, line: { color: themed("card"), width: 0.7 }, ...more });
 
-function sized(entries) {
-  const most = largest(entries.map((entry) => columns.total_us[entry]));
-  const [least, extra] = entries.length > 300 ? [4, 12] : [7, 20];
-  return (entry) => least + extra * Math.sqrt(columns.total_us[entry] / most);
+function sized(results) {
+  const most = largest(results.map((result) => columns.total_us[result]));
+  const [least, extra] = results.length > 300 ? [4, 12] : [7, 20];
+  return (result) => least + extra * Math.sqrt(columns.total_us[result] / most);
 }
 
 const CHARTS = {
@@ -47,22 +47,22 @@ const CHARTS = {
 
   gains(index) {
     const winners = report.winners[index];
-    const [before, after] = [(entry) => columns.total_us[entry] * columns.gain[entry], (entry) => columns.total_us[entry]];
+    const [before, after] = [(result) => columns.total_us[result] * columns.gain[result], (result) => columns.total_us[result]];
     const [scale, unit] = timeUnit(largest(winners.map(before)));
     const bars = (name, time, colour) => ({
       type: "bar",
       orientation: "h",
       name,
-      x: winners.map((entry) => time(entry) / scale),
+      x: winners.map((result) => time(result) / scale),
       y: range(0, winners.length),
       customdata: winners,
-      hovertext: winners.map((entry) => hoverText(entry, `${duration(before(entry))} to ${duration(after(entry))}`)),
+      hovertext: winners.map((result) => hoverText(result, `${duration(before(result))} to ${duration(after(result))}`)),
       hoverinfo: "text",
       marker: { color: colour },
     });
-    const label = (entry, y) => ({ x: before(entry) / scale, y, text: times(columns.gain[entry]), xanchor: "left", showarrow: false });
+    const label = (result, y) => ({ x: before(result) / scale, y, text: times(columns.gain[result]), xanchor: "left", showarrow: false });
     return {
-      traces: [bars("tuned", after, colourOf(0)), bars("saved", (entry) => before(entry) - after(entry), "#7fd0a8")],
+      traces: [bars("tuned", after, colourOf(0)), bars("saved", (result) => before(result) - after(result), "#7fd0a8")],
       layout: {
         barmode: "stack",
         bargap: 0.35,
@@ -71,7 +71,7 @@ const CHARTS = {
         xaxis: { title: { text: "count × median" }, ticksuffix: ` ${unit}`, fixedrange: true },
         yaxis: {
           tickvals: range(0, winners.length),
-          ticktext: winners.map((entry) => `${literal(clipped(shortCommand(entry), 56))} `),
+          ticktext: winners.map((result) => `${literal(clipped(shortCommand(result), 56))} `),
           tickfont: { family: themed("mono") },
           autorange: "reversed",
           showgrid: false,
@@ -83,20 +83,20 @@ const CHARTS = {
 
   roofline(index) {
     const { points, bytes_per_s: bandwidth, flops_per_s: peaks } = report.rooflines[index];
-    const intensity = (entry) => columns.flops[entry] / columns.bytes[entry];
+    const intensity = (result) => columns.flops[result] / columns.bytes[result];
     const ridges = Object.values(peaks).map((peak) => peak / bandwidth);
     const reach = [...points.map(intensity), ...ridges];
     const [left, right] = [smallest(reach) / 2, largest(reach) * 2];
     const [size, backends] = [sized(points), distinct("backend")];
-    const describe = (entry) =>
+    const describe = (result) =>
       hoverText(
-        entry,
-        `${kernelName(entry)}: ${duration(columns.median_us[entry])}, ${giga(columns.flops_per_s[entry])} GFLOP/s`,
-        `${percent(columns.of_roof[entry])} of its ${columns.bound[entry]} ceiling`,
+        result,
+        `${kernelName(result)}: ${duration(columns.median_us[result])}, ${giga(columns.flops_per_s[result])} GFLOP/s`,
+        `${percent(columns.of_roof[result])} of its ${columns.bound[result]} ceiling`,
       );
     const traces = Object.entries(peaks).flatMap(([dtype, peak], at) => {
-      const own = points.filter((entry) => columns.dtype[entry] === dtype);
-      const symbol = own.map((entry) => SYMBOLS[backends.indexOf(columns.backend[entry]) % SYMBOLS.length]);
+      const own = points.filter((result) => columns.dtype[result] === dtype);
+      const symbol = own.map((result) => SYMBOLS[backends.indexOf(columns.backend[result]) % SYMBOLS.length]);
       const roof = {
         mode: "lines",
         name: literal(dtype),
@@ -109,7 +109,7 @@ const CHARTS = {
         mode: "markers",
         showlegend: false,
         x: own.map(intensity),
-        y: own.map((entry) => columns.flops_per_s[entry] / 1e9),
+        y: own.map((result) => columns.flops_per_s[result] / 1e9),
         customdata: own,
         hovertext: own.map(describe),
         hoverinfo: "text",

@@ -3,7 +3,7 @@
 async function start() {
   document.querySelectorAll(".tabs").forEach(connectTabs);
   await loadData();
-  const table = report.entries ? new CaseTable() : null;
+  const table = report.results ? new CaseTable() : null;
   document.addEventListener("click", ({ target }) => {
     if (target.matches(".copy")) copyBeside(target);
     const link = target.closest("[data-filter]");

@@ -1,17 +1,17 @@
-// The table of every entry. It filters and sorts numbers, and builds DOM for one page of them only.
+// The table of every result. It filters and sorts numbers, and builds DOM for one page of them only.
 
 const PAGE_LENGTH = 25;
 const FILTERS = { status: "Any status", verdict: "Any verdict", op: "Any op", direction: "Any direction", dtype: "Any dtype", backend: "Any backend", kind: "Any device" };
 const SEARCHED = ["command", "key", "op", "direction", "dtype", "file", "kind", "backend", "implementation", "config", "status", "message"];
 
-const hasFailed = (entry) => columns.failed_rows[entry] > 0;
-const hasRegressed = (entry) => columns.verdict?.[entry] === "regressed";
+const hasFailed = (result) => columns.failed_rows[result] > 0;
+const hasRegressed = (result) => columns.verdict?.[result] === "regressed";
 
 /** The samples of all processes around the median, on one scale for every row: half to double. */
-function distributionSpark(entry) {
-  const median = columns.median_us[entry];
+function distributionSpark(result) {
+  const median = columns.median_us[result];
   if (!median) return NOTHING;
-  const samples = rowsOf(entry).flatMap(samplesOf).sort((a, b) => a - b);
+  const samples = rowsOf(result).flatMap(samplesOf).sort((a, b) => a - b);
   if (!samples.length) return NOTHING;
   const [width, bins] = [75, 25];
   const heights = new Array(bins).fill(0);
@@ -32,21 +32,21 @@ function distributionSpark(entry) {
 
 function tableColumns() {
   const has = (name) => columns[name]?.some((value) => value != null);
-  const text = (title, name) => ({ title, value: (entry) => columns[name][entry], cell: (entry) => columns[name][entry] });
+  const text = (title, name) => ({ title, value: (result) => columns[name][result], cell: (result) => columns[name][result] });
   const number = (title, name, format, help) =>
-    has(name) && { title, help, class: "number", value: (entry) => columns[name][entry], cell: (entry) => format(columns[name][entry]) };
-  const entriesDifferByKernel = report.entries > distinct("key").length * distinct("kind").length;
+    has(name) && { title, help, class: "number", value: (result) => columns[name][result], cell: (result) => format(columns[name][result]) };
+  const resultsDifferByKernel = report.results > distinct("key").length * distinct("kind").length;
   return [
-    { ...text("Status", "status"), cell: (entry) => badge(columns.status[entry]) },
-    { ...text("Case", "command"), class: "fill", cell: (entry) => caseLink(entry) },
+    { ...text("Status", "status"), cell: (result) => badge(columns.status[result]) },
+    { ...text("Case", "command"), class: "fill", cell: (result) => caseLink(result) },
     distinct("kind").length > 1 && text("Device", "kind"),
-    entriesDifferByKernel && { title: "Kernel", class: "kernel", value: kernelName, cell: kernelName },
+    resultsDifferByKernel && { title: "Kernel", class: "kernel", value: kernelName, cell: kernelName },
     columns.count.some((count) => count > 1) && number("Count", "count", whole),
     number("Median", "median_us", duration, "The median of each process's median"),
     columns.count.some((count) => count > 1) && number("Total", "total_us", duration, "Count × median"),
     has("ratio") && {
       ...number("Change", "ratio", change, "Against the baseline; coloured where the change is more than noise"),
-      cell: (entry) => element("span", { class: `toned ${columns.verdict[entry]}`, title: columns.verdict[entry] }, change(columns.ratio[entry])),
+      cell: (result) => element("span", { class: `toned ${columns.verdict[result]}`, title: columns.verdict[result] }, change(columns.ratio[result])),
     },
     report.history && { title: "History", help: "Sorts by the change over these nights", value: drift, cell: historySpark },
     number("Gain", "gain", times, "The default's time over the winner's"),
@@ -59,7 +59,7 @@ function tableColumns() {
       help: "The numerical error, as a share of what is allowed",
       class: "number",
       value: toleranceUsed,
-      cell: (entry) => (toleranceUsed(entry) > 10 ? "over 10×" : percent(toleranceUsed(entry))),
+      cell: (result) => (toleranceUsed(result) > 10 ? "over 10×" : percent(toleranceUsed(result))),
     },
   ].filter(Boolean);
 }
@@ -68,7 +68,7 @@ class CaseTable {
   constructor() {
     this.columns = tableColumns();
     this.selects = new Map();
-    this.order = range(0, report.entries);
+    this.order = range(0, report.results);
     this.order.sort((a, b) => hasFailed(b) - hasFailed(a) || hasRegressed(b) - hasRegressed(a) || columns.total_us[b] - columns.total_us[a]);
     const heading = (column) =>
       element("th", { class: column.class, title: column.help }, element("button", { onclick: () => this.sortBy(column) }, column.title));
@@ -97,9 +97,9 @@ class CaseTable {
     this.filter();
   }
 
-  /** Entries without a value go last either way. */
+  /** ResultsTable without a value go last either way. */
   sortBy(column) {
-    const values = range(0, report.entries).map((entry) => column.value(entry));
+    const values = range(0, report.results).map((result) => column.value(result));
     const isText = typeof values[0] === "string";
     const heading = this.headings[this.columns.indexOf(column)];
     const ascending = heading.ariaSort ? heading.ariaSort === "descending" : isText;
@@ -115,24 +115,24 @@ class CaseTable {
   filter() {
     const tests = [...this.selects]
       .filter(([, select]) => select.value)
-      .map(([name, { value }]) => (name === "status" && value === "failed" ? hasFailed : (entry) => columns[name][entry] === value));
+      .map(([name, { value }]) => (name === "status" && value === "failed" ? hasFailed : (result) => columns[name][result] === value));
     for (const [word, flag, value] of byId("search").value.matchAll(/(-\S+)\s+([^-\s]\S*)|\S+/g)) {
-      this.texts ??= range(0, report.entries).map((entry) => SEARCHED.map((name) => columns[name][entry]).join(" ").toLowerCase());
+      this.texts ??= range(0, report.results).map((result) => SEARCHED.map((name) => columns[name][result]).join(" ").toLowerCase());
       const lower = word.toLowerCase();
-      tests.push(flag ? (entry) => `${columns.command[entry]} `.includes(` ${flag} ${value} `) : (entry) => this.texts[entry].includes(lower));
+      tests.push(flag ? (result) => `${columns.command[result]} `.includes(` ${flag} ${value} `) : (result) => this.texts[result].includes(lower));
     }
-    this.matches = this.order.filter((entry) => tests.every((test) => test(entry)));
+    this.matches = this.order.filter((result) => tests.every((test) => test(result)));
     this.show(0);
   }
 
   show(first) {
     this.first = first;
     const page = this.matches.slice(first, first + PAGE_LENGTH);
-    const line = (entry) =>
+    const line = (result) =>
       element(
         "tr",
-        { onclick: (event) => event.target.closest("a") || (location.hash = `case-${entry}`) },
-        this.columns.map((column) => element("td", { class: column.class }, column.cell(entry))),
+        { onclick: (event) => event.target.closest("a") || (location.hash = `case-${result}`) },
+        this.columns.map((column) => element("td", { class: column.class }, column.cell(result))),
       );
     byId("case-table").tBodies[0].replaceChildren(...page.map(line));
     const span = `${whole(first + 1)} to ${whole(first + page.length)} of ${whole(this.matches.length)}`;

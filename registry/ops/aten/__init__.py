@@ -1,14 +1,12 @@
 """Any functional ATen op, written as torch.profiler records it."""
 
 from registry.op import Op
-from registry.ops.aten import drop_in, eager  # noqa: F401 (they register the implementations)
+from registry.ops.aten import eager, products  # noqa: F401 (eager registers the implementations)
+from registry.ops.aten.calls import parse, to_aten
 from registry.ops.aten.notation import Operand, write_lists
-from registry.ops.aten.parse import parse
 from registry.ops.aten.prepare import prepare
-from registry.ops.aten.reference import reference, scratch_bytes
-from registry.ops.aten.shrink import shrink
-from registry.ops.aten.ties import settle_ties
-from registry.ops.aten.to_aten import to_aten
+from registry.ops.aten.reference import reference, scratch_bytes, settle_ties
+from registry.ops.aten.signature import shrink
 from registry.tensors import dense_strides
 
 
@@ -35,6 +33,8 @@ OP = Op(
     shrink=shrink,
     scratch_bytes=scratch_bytes,
     to_aten=to_aten,
+    canonical=products.canonical,
+    restate=products.restate,
     examples=(
         _line("mm", Operand("bfloat16", (8, 12), (1, 8)), Operand("bfloat16", (12, 5), (8, 1))),
         _line("addmm", _tensor(5), _tensor(4, 3), _tensor(3, 5), 2, 0.5),

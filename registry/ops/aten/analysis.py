@@ -5,14 +5,16 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
+from registry.dtypes import DTYPES, HALVES, UNIT_ROUNDOFF
 from registry.errors import ParseError, Unsupported
 from registry.ops.aten import attention, families
 from registry.ops.aten.domains import value_range
 from registry.ops.aten.families import Arguments, tensors_in
 from registry.ops.aten.invocation import invocation, with_numbers
-from registry.ops.aten.notation import MAX_ELEMENTS, Operand, operands_of
+from registry.ops.aten.notation import Operand, operands_of
 from registry.ops.aten.schemas import Overload
-from registry.tensors import ITEM_BYTES, TensorSpec
+from registry.tensors import MAX_ELEMENTS, TensorSpec
+from registry.torch_internals import schema_of
 
 # Torch divides by some of these before it checks them, which would end the process.
 _POSITIVE = (
@@ -21,7 +23,7 @@ _POSITIVE = (
 )
 _COARSEST_FIRST = ("bfloat16", "float16", "float32", "float64")
 # The slack that allows for one more rounding to the format; a slack of 1 is 32 roundings to float32.
-_SLACK_PER_ROUNDING = {"bfloat16": 2.0**16 / 32, "float16": 2.0**13 / 32}
+_SLACK_PER_ROUNDING = {each: UNIT_ROUNDOFF[each] / UNIT_ROUNDOFF["float32"] / 32 for each in HALVES}
 
 
 @dataclass(frozen=True)
@@ -40,10 +42,8 @@ class Analysis:
 
     def named(self, tensors: Any) -> dict[str, Any]:
         """The arguments by name, with these tensors in the places of the inputs."""
-        return {
-            **self.arguments,
-            **{spec.name: each for spec, each in zip(self.inputs, tensors, strict=True)},
-        }
+        names = [spec.name for spec in self.inputs]
+        return {**self.arguments, **dict(zip(names, tensors, strict=True))}
 
 
 def analyse(overload: Overload, arguments: Arguments) -> Analysis:
@@ -54,9 +54,8 @@ def analyse(overload: Overload, arguments: Arguments) -> Analysis:
         results, counted_flops = _run_on_meta(overload, arguments)
         inputs = _inputs(overload, arguments)
         mask = arguments.get("output_mask") or [True] * len(results)
-        kept = tuple(
-            i for i, each in enumerate(results[: overload.family.outputs]) if each is not None and mask[i]
-        )
+        checked = results[: overload.family.outputs]
+        kept = tuple(index for index, each in enumerate(checked) if each is not None and mask[index])
         outputs = [_output(overload, arguments, index, results[index]) for index in kept]
     except ParseError:
         raise
@@ -67,11 +66,9 @@ def analyse(overload: Overload, arguments: Arguments) -> Analysis:
         raise ParseError(f"aten::{overload.name} refuses these arguments: {cause}") from None
     if not outputs:
         raise ParseError(f"aten::{overload.name} is asked for no output")
-    terms = outputs[0].reduction
+    terms, precision = outputs[0].reduction, outputs[0].dtype
     outputs += [
-        TensorSpec(
-            spec.name, spec.shape, spec.dtype, reduction=terms, precision=outputs[0].dtype, any_layout=True
-        )
+        TensorSpec(spec.name, spec.shape, spec.dtype, reduction=terms, precision=precision, any_layout=True)
         for spec in inputs
         if spec.mutated
     ]
@@ -85,7 +82,7 @@ def _refusal(overload: Overload, arguments: Arguments) -> str:
         return "is given no tensor"
     if not all(each.elements for each in tensors):
         return "is given an empty tensor"
-    if any(each.dtype not in ITEM_BYTES for each in tensors):
+    if any(each.dtype not in DTYPES for each in tensors):
         return "is given a uint64 tensor, which is not supported"
     if overload.family.one_dtype and len(dtypes := {each.dtype for each in tensors}) > 1:
         return f"needs tensors of one dtype, not {' and '.join(sorted(dtypes))}"
@@ -128,7 +125,7 @@ def _run_on_meta(overload: Overload, arguments: Arguments) -> tuple[tuple[Any, .
 
 
 def _inputs(overload: Overload, arguments: Arguments) -> tuple[TensorSpec, ...]:
-    # Batch norm's schema does not admit that training updates the running statistics.
+    # Batch norm's schema does not say that training updates the running statistics.
     trains = bool(arguments.get("training") or arguments.get("use_input_stats"))
     return tuple(
         TensorSpec(
@@ -150,7 +147,7 @@ def _output(overload: Overload, arguments: Arguments, index: int, result: Any) -
         raise ParseError(
             f"the output of aten::{overload.name} would be empty or past 2^48 elements: {list(shape)}"
         )
-    if dtype not in ITEM_BYTES:
+    if dtype not in DTYPES:
         raise ParseError(f"aten::{overload.name} would return {dtype}, which is not supported")
     terms = max(family.terms(arguments, shape), 1)
     involved = {dtype} | {each.dtype for each in tensors_in(arguments) if each.shape and family.arithmetic}
@@ -159,7 +156,7 @@ def _output(overload: Overload, arguments: Arguments, index: int, result: Any) -
     roundings = family.roundings + (math.sqrt(terms) / 2 if narrow else 0)
     asks_for_layout = arguments.get("memory_format") is not None
     return TensorSpec(
-        overload.function._schema.returns[index].name or f"output{index or ''}",
+        schema_of(overload.function).returns[index].name or f"output{index or ''}",
         shape,
         dtype,
         tuple(result.stride()) if asks_for_layout else (),

@@ -1,16 +1,12 @@
 """Attention in all its variants, from the formula: no float64 kernel exists for most of the fused ones."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from registry.ops.aten.families import ATTENTION, ATTENTION_BACKWARD, Arguments
 from registry.ops.aten.schemas import Overload
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from registry.tensors import Tensor
 
 # Scores are quadratic in the sequence length, so they are made for a few queries at a time.
 _SCORE_BYTES = 32 << 20

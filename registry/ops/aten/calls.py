@@ -1,29 +1,69 @@
-"""Maps a call that a program made, live or in a trace, to the cases that measure it."""
+"""Makes aten:: cases from a command or from a call that a program made, and finds the call for a case."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from registry.catalog import ops
+from registry.dtypes import SCALAR_TYPES
 from registry.errors import ParseError
+from registry.flags import FlagTable
+from registry.op import AtenCall, Command
 from registry.ops.aten import attention, families
-from registry.ops.aten.notation import Operand, Unrecorded, checked_constant, operand, read_lists
-from registry.ops.aten.parse import assumptions
+from registry.ops.aten.notation import (
+    LISTS,
+    Operand,
+    Unrecorded,
+    checked_constant,
+    literal,
+    operand,
+    read_lists,
+)
 from registry.ops.aten.schemas import (
     MEMORY_FORMATS,
-    SCALAR_TYPES,
+    bind_names,
     bind_positions,
     dispatched,
     overloads,
     split_name,
 )
-from registry.ops.aten.signature import aten_case
+from registry.ops.aten.signature import Aten, aten_case
 from registry.signature import Signature
+from registry.torch_internals import schema_of
 
+_STEERING = FlagTable()
 _CODES = {f"torch.{name}": code for names in (SCALAR_TYPES, MEMORY_FORMATS) for code, name in names.items()}
 _CODES["torch.strided"] = 0
 _BATCH_NORMS = ("native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm")
 _VENDOR_GRADIENTS = ("cudnn_batch_norm_backward", "miopen_batch_norm_backward")
+
+
+def parse(command: Command) -> list[Aten]:
+    name, _ = split_name(command.name)
+    overloads(name)  # an op that may not run is the cause to report, whatever follows it
+    tokens = command.tokens
+    count = next((index for index, token in enumerate(tokens) if token.startswith("-")), len(tokens))
+    if count != len(LISTS):
+        raise ParseError(
+            f'aten::{name} takes 4 quoted lists, "dims" "types" "strides" "concrete", not {count}'
+        )
+    _STEERING.read(tokens[count:], abbreviations=command.dialect == "boo")
+    lists = [literal(text, what) for what, text in zip(LISTS, tokens, strict=False)]
+    named = bind_positions(command.name, read_lists(*lists))
+    case = aten_case(name, named)
+    command.warnings += assumptions(name, named)
+    if ("TensorList", "") in zip(lists[1], lists[3], strict=True):
+        command.warnings.append("a TensorList is read as float; give another type as its concrete value")
+    return [case]
+
+
+def assumptions(name: str, named: Mapping[str, Any]) -> list[str]:
+    """What had to be assumed because the profiler does not record text."""
+    return [
+        f"traces do not record the argument {each.name} of aten::{name}; it is taken to be {each.default}"
+        for each in bind_names(name, named)[0].parameters
+        if each.type == "str" and named.get(each.name) is Unrecorded
+    ]
 
 
 @dataclass(frozen=True)
@@ -34,20 +74,20 @@ class Mapped:
 
 
 def describe(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[str, list[Any]]:
-    """The name and values of a live call of a `torch.ops` overload, which hold on to no tensor."""
+    """The name and values of a live call of a `torch.ops` overload, without references to its tensors."""
     import torch
 
-    schema = function._schema
+    schema = schema_of(function)
     device = next((each.device for each in args if isinstance(each, torch.Tensor)), None)
 
-    def plain(value: Any, kind: str) -> Any:
+    def plain(value: Any, schema_type: str) -> Any:
         if isinstance(value, torch.Tensor):
             if value.layout != torch.strided or value.is_nested:
                 raise ParseError("sparse and nested tensors are not supported")
             return operand(str(value.dtype).removeprefix("torch."), tuple(value.shape), value.stride())
-        if kind == "Tensor" and type(value) in (int, float):
+        if schema_type == "Tensor" and type(value) in (int, float):
             return Operand("int64" if type(value) is int else "float64", (), ())  # as a trace shows it
-        if kind == "List[Tensor]" and value:
+        if schema_type == "List[Tensor]" and value:
             tensors = tuple(plain(each, "Tensor") for each in value)
             if len({each.dtype for each in tensors}) > 1:
                 raise ParseError("the tensors of a list differ in dtype")
@@ -107,7 +147,7 @@ def _functional(name: str) -> str:
 
 
 def _check_name(op: str) -> None:
-    """An op that never runs is refused for that, and not for something about its arguments."""
+    """An op that never runs is refused for that reason, before its arguments are looked at."""
     if not op.startswith("aten::"):
         raise ParseError("is not an ATen op")
     name = _functional(split_name(op)[0])
@@ -121,7 +161,7 @@ def _without_out(name: str, values: Sequence[Any]) -> int | None:
         bind_positions(f"aten::{name}", values)
     except ParseError:
         for function in dispatched(name):
-            outs = [each.is_out for each in function._schema.arguments]
+            outs = [each.is_out for each in schema_of(function).arguments]
             if len(outs) == len(values) and any(outs) and isinstance(values[-1], Operand):
                 return outs.index(True)
     return None
@@ -137,8 +177,26 @@ def _portable_batch_norm(name: str, values: Sequence[Any]) -> tuple[str, list[An
 
 
 def _portable_attention(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    named = {
-        name: arguments.get(name, Unrecorded) for name in ("query", "key", "value", "is_causal", "scale")
-    }
+    names = ("query", "key", "value", "is_causal", "scale")
+    named = {name: arguments.get(name, Unrecorded) for name in names}
     grouped = arguments["query"].shape[1] != arguments["key"].shape[1]
     return named | {"attn_mask": attention.mask_of(arguments), "enable_gqa": grouped}
+
+
+def to_aten(case: Aten) -> AtenCall | None:
+    """The call that an aten:: case can replace."""
+    call = case.analysis
+    parameters, function = call.overload.parameters, call.overload.function
+    positions = tuple(
+        position
+        for position, each in enumerate(parameters)
+        if isinstance(call.arguments[each.name], Operand) and not each.keyword_only
+    )
+    asked_for = sum(call.arguments.get("output_mask") or [True] * len(schema_of(function).returns))
+    # Torch passes numbers to such an op as specially marked tensors, which Python cannot pass on.
+    tensor_count = sum(each.type == "Tensor" for each in parameters)
+    takes_numbers = call.overload.family is families.ELEMENTWISE and tensor_count > 1
+    has_all = len(positions) == len(call.inputs) and len(call.kept) == asked_for
+    if not has_all or positions[0] != 0 or call.updated or takes_numbers:
+        return None
+    return AtenCall(function.__name__, positions, call.kept)

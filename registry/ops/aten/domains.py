@@ -1,9 +1,12 @@
 """The values from which each input is drawn, so that the op is defined and its branches are all taken."""
 
 import re
+from collections.abc import Sequence
 
 from registry.ops.aten.families import Arguments
 from registry.ops.aten.notation import Operand
+
+Range = tuple[float, float]
 
 _POSITIVE = (0.5, 2.0)
 _PROBABILITY = (0.05, 0.95)
@@ -38,7 +41,7 @@ _INTEGER_RANGES = (
 )
 
 
-def value_range(op: str, name: str, tensor: Operand, arguments: Arguments) -> tuple[float, float]:
+def value_range(op: str, name: str, tensor: Operand, arguments: Arguments) -> Range:
     if tensor.floating:
         low, high = _look_up(_RANGES, op, name) or (-1.0, 1.0)
         # Converting a negative number to an unsigned type is undefined.
@@ -52,9 +55,7 @@ def value_range(op: str, name: str, tensor: Operand, arguments: Arguments) -> tu
     return (0 if tensor.dtype == "uint8" else -8), 8
 
 
-def _look_up(
-    table: tuple[tuple[str, str, tuple[float, float]], ...], op: str, name: str
-) -> tuple[float, float] | None:
+def _look_up(table: Sequence[tuple[str, str, Range]], op: str, name: str) -> Range | None:
     matches = (values for ops, names, values in table if re.fullmatch(ops, op) and re.fullmatch(names, name))
     return next(matches, None)
 

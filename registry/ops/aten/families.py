@@ -20,10 +20,6 @@ def tensors_in(arguments: Arguments) -> list[Operand]:
     return [each for value in arguments.values() for each in operands_of(value)]
 
 
-def _one(arguments: Arguments, output: Shape) -> int:
-    return 1
-
-
 def _folded(arguments: Arguments, output: Shape) -> int:
     return max(each.elements for each in tensors_in(arguments)) // math.prod(output)
 
@@ -76,7 +72,7 @@ def _collisions(arguments: Arguments, output: Shape) -> int:
 class Family:
     names: str = ""
     """Regular expressions for op names, separated by white space."""
-    terms: Callable[[Arguments, Shape], int] = _one
+    terms: Callable[[Arguments, Shape], int] = lambda arguments, output: 1
     """How many terms are accumulated into one element of an output of this shape."""
     slack: float = 1.0
     roundings: float = 0.0
@@ -93,7 +89,7 @@ class Family:
     batched: str = ""
     """The arguments whose first dimension is the batch."""
     one_dtype: bool = False
-    """Real kernels insist on it, although meta kernels do not."""
+    """All tensors must have one dtype. Real kernels check that, but meta kernels do not."""
     motif: str | None = None
 
 

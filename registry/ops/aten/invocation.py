@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from registry.dtypes import SCALAR_TYPES
 from registry.errors import Unsupported
 from registry.ops.aten.families import Arguments
 from registry.ops.aten.notation import Operand, operands_of
-from registry.ops.aten.schemas import MEMORY_FORMATS, SCALAR_TYPES, Overload, Parameter
+from registry.ops.aten.schemas import MEMORY_FORMATS, Overload, Parameter
+from registry.torch_internals import schema_of
 
 # A trace shows the 2.5 of `x * 2.5` as a tensor without dimensions, and does not record its value.
 _TAKES_NUMBERS = ("add", "sub", "mul", "div", "floor_divide", "true_divide")
@@ -35,7 +37,7 @@ def invocation(
         template.append(None if tensors else _torch_value(parameter, value))
         names += [parameter.name] * parameter.keyword_only
     function, split, label = overload.function, len(template) - len(names), f"aten::{overload.name}"
-    single = len(function._schema.returns) == 1
+    single = len(schema_of(function).returns) == 1
 
     def call(*inputs: Any) -> Any:
         values: list[Any] = list(template)
@@ -60,5 +62,5 @@ def invocation(
 def _torch_value(parameter: Parameter, value: Any) -> Any:
     import torch
 
-    names = {"ScalarType": SCALAR_TYPES, "MemoryFormat": MEMORY_FORMATS}.get(parameter.kind)
+    names = {"ScalarType": SCALAR_TYPES, "MemoryFormat": MEMORY_FORMATS}.get(parameter.type)
     return getattr(torch, names[value]) if names and value is not None else value

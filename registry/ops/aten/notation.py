@@ -7,31 +7,17 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from registry.dtypes import PROFILER_NAMES
 from registry.errors import ParseError, suggestion
 from registry.flags import MAX_INTEGER
-from registry.tensors import Shape, TensorSpec, dense_strides
+from registry.tensors import MAX_ELEMENTS, MAX_RANK, Shape, TensorSpec, dense_strides
 
 MAX_LIST_CHARACTERS = 16_384
 MAX_NESTING = 3
-MAX_RANK = 16
-MAX_ELEMENTS = 2**48
-
 LISTS = ("dims", "types", "strides", "concrete")
 
-_TYPE_NAMES = {
-    "float32": "float",
-    "float64": "double",
-    "float16": "c10::Half",
-    "bfloat16": "c10::BFloat16",
-    "bool": "bool",
-    "uint8": "unsigned char",
-    "int8": "signed char",
-    "int16": "short int",
-    "int32": "int",
-    "int64": "long int",
-}
 # Compilers spell C++ types differently, and the profiler passes their spelling on.
-_DTYPES = {name: dtype for dtype, name in _TYPE_NAMES.items()} | {
+_DTYPES = {name: dtype for dtype, name in PROFILER_NAMES.items()} | {
     "short": "int16",
     "long": "int64",
     "long long": "int64",
@@ -67,7 +53,7 @@ class Unrecorded:
 
 def operand(dtype: str, shape: Any, strides: Any) -> Operand:
     """A checked tensor argument, with one spelling for the strides that no element depends on."""
-    if dtype not in _TYPE_NAMES and dtype != "uint64":
+    if dtype not in PROFILER_NAMES and dtype != "uint64":
         raise ParseError(f"tensors of type {dtype} are not supported")
     for what, numbers in (("dims", shape), ("strides", strides)):
         if not isinstance(numbers, list | tuple) or not all(type(n) is int and n >= 0 for n in numbers):
@@ -116,19 +102,19 @@ def literal(text: str, what: str) -> Any:
 def read_lists(dims: Any, types: Any, strides: Any, concrete: Any) -> list[Any]:
     """One value per argument: an operand, a tuple of them, a constant, or `Unrecorded`."""
     lists = (dims, types, strides, concrete)
-    for what, entries in zip(LISTS, lists, strict=True):
-        if not isinstance(entries, list | tuple):
+    for what, items in zip(LISTS, lists, strict=True):
+        if not isinstance(items, list | tuple):
             raise ParseError(f"{what} is not a list with one entry per argument")
-    if len({len(entries) for entries in lists}) > 1:
-        lengths = ", ".join(f"{len(entries)} {what}" for what, entries in zip(LISTS, lists, strict=True))
+    if len({len(items) for items in lists}) > 1:
+        lengths = ", ".join(f"{len(items)} {what}" for what, items in zip(LISTS, lists, strict=True))
         raise ParseError(f"each list needs one entry per argument, but there are {lengths}")
     return [_argument(*row) for row in zip(*lists, strict=True)]
 
 
-def _argument(dims: Any, kind: Any, strides: Any, concrete: Any) -> Any:
-    if not isinstance(kind, str):
+def _argument(dims: Any, type_name: Any, strides: Any, concrete: Any) -> Any:
+    if not isinstance(type_name, str):
         raise ParseError("each type is text in quotes, such as 'float'")
-    if kind == "TensorList":
+    if type_name == "TensorList":
         # The profiler records no dtype for a list, so a line may give one as its concrete value.
         dtype = _dtype(concrete) if concrete != "" else "float32"
         if not (isinstance(dims, list | tuple) and isinstance(strides, list | tuple)):
@@ -136,17 +122,17 @@ def _argument(dims: Any, kind: Any, strides: Any, concrete: Any) -> Any:
         if not dims or len(dims) != len(strides):
             raise ParseError("a TensorList lacks its tensors' dims or strides; traces omit long lists")
         return tuple(operand(dtype, *pair) for pair in zip(dims, strides, strict=True))
-    if kind not in _NOT_TENSORS:
-        tensor = operand(_dtype(kind), dims, strides)
+    if type_name not in _NOT_TENSORS:
+        tensor = operand(_dtype(type_name), dims, strides)
         if concrete == "":
             return tensor
         if tensor.shape:
             raise ParseError("a tensor's concrete value is ''; its elements are generated")
     elif dims not in ([], ()) or strides not in ([], ()):
-        raise ParseError(f"an argument of type {kind!r} has [] for dims and strides")
+        raise ParseError(f"an argument of type {type_name!r} has [] for dims and strides")
     if concrete == "":
-        if kind:
-            raise ParseError(f"a {kind} has no concrete value")
+        if type_name:
+            raise ParseError(f"a {type_name} has no concrete value")
         return Unrecorded
     return constant(concrete) if isinstance(concrete, str) else checked_constant(concrete)
 
@@ -156,13 +142,15 @@ def _dtype(name: Any) -> str:
         return "uint64"
     if not isinstance(name, str) or name not in _DTYPES:
         name = str(name)[:40]
-        hint = f"; did you mean {_TYPE_NAMES[name]}?" if name in _TYPE_NAMES else suggestion(name, _DTYPES)
+        hint = suggestion(name, _DTYPES)
+        if name in PROFILER_NAMES:
+            hint = f"; did you mean {PROFILER_NAMES[name]}?"
         raise ParseError(f"tensors of type {name} are not supported{hint}")
     return _DTYPES[name]
 
 
 def constant(text: str) -> Any:
-    """The value that a concrete entry spells. Text may be a bare word."""
+    """The value that an item of the concrete list spells. Text may be a bare word."""
     if text in _NON_FINITE:
         return float(text)
     if _WORD.fullmatch(text) and text not in ("None", "True", "False"):
@@ -191,12 +179,12 @@ def write_lists(values: Sequence[Any]) -> str:
 
 def _row(value: Any) -> tuple[Any, str, Any, str]:
     if isinstance(value, Operand):
-        return list(value.shape), _TYPE_NAMES[value.dtype], list(value.strides), ""
+        return list(value.shape), PROFILER_NAMES[value.dtype], list(value.strides), ""
     if isinstance(value, tuple):
         dims, strides = [list(each.shape) for each in value], [list(each.strides) for each in value]
-        return dims, "TensorList", strides, _TYPE_NAMES[value[0].dtype]
-    kind = "" if value is None else "ScalarList" if isinstance(value, list) else "Scalar"
-    return [], kind, [], str(value)
+        return dims, "TensorList", strides, PROFILER_NAMES[value[0].dtype]
+    type_name = "" if value is None else "ScalarList" if isinstance(value, list) else "Scalar"
+    return [], type_name, [], str(value)
 
 
 def operands_of(value: Any) -> tuple[Operand, ...]:

@@ -1,16 +1,11 @@
-"""Makes random inputs valid: what a forward pass would have saved, and values clear of an op's steps."""
-
-from __future__ import annotations
+"""Makes random inputs valid: what a forward pass would have saved, and values away from where an op jumps."""
 
 import re
-from typing import TYPE_CHECKING
 
 from registry.ops.aten import attention
 from registry.ops.aten.families import Arguments
 from registry.ops.aten.signature import Aten
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from registry.tensors import Tensor
 
 _STEPPED = re.compile(
     r"eq|ne|[lg][te]|(greater|less)(_equal)?|not_equal|floor_divide|remainder|fmod|round|threshold"
@@ -33,8 +28,8 @@ def prepare(case: Aten, *inputs: Tensor) -> None:
     elif "max_pool" in name and name.endswith("_backward"):
         _store(arguments["indices"], _pooled_indices(name, arguments))
     elif _STEPPED.fullmatch(name) or arguments.get("rounding_mode"):
-        # Next to a step, rounding decides the side. On odd multiples of 1/32 no format rounds, round
-        # thresholds are never met, and two tensors are sometimes equal.
+        # Next to a jump, rounding decides the side. Odd multiples of 1/32 are exact in every format, never
+        # equal a usual threshold such as 0.5, and sometimes make two tensors equal.
         for spec, tensor in zip(case.inputs(), inputs, strict=True):
             if tensor.is_floating_point() and not spec.name.startswith("grad"):
                 _store(tensor, ((tensor.double() * _STEPS_PER_UNIT).floor() + 0.5) / _STEPS_PER_UNIT)
@@ -77,6 +72,5 @@ def _pooled_indices(name: str, arguments: Arguments) -> Tensor:
     forward, x = getattr(torch.ops.aten, name.removesuffix("_backward")), arguments["self"].float()
     if name.startswith("adaptive"):
         return forward(x, arguments["indices"].shape[-3 if "3d" in name else -2 :])[1]
-    return forward(
-        x, *(arguments[each] for each in ("kernel_size", "stride", "padding", "dilation", "ceil_mode"))
-    )[1]
+    names = ("kernel_size", "stride", "padding", "dilation", "ceil_mode")
+    return forward(x, *(arguments[name] for name in names))[1]

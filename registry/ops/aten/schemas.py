@@ -2,26 +2,37 @@
 
 import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from registry import torch_internals
+from registry.dtypes import SCALAR_TYPES
 from registry.errors import ParseError, suggestion
 from registry.ops.aten import families
 from registry.ops.aten.families import Family
 from registry.ops.aten.notation import Operand, Unrecorded, operands_of
+from registry.torch_internals import schema_of
 
 # c10's numbering, which traces use and serialised models depend on.
-SCALAR_TYPES = dict(enumerate(("uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")))
-SCALAR_TYPES |= {11: "bool", 15: "bfloat16"}
-MEMORY_FORMATS = dict(
-    enumerate(("contiguous_format", "preserve_format", "channels_last", "channels_last_3d"))
-)
+MEMORY_FORMATS = {0: "contiguous_format", 1: "preserve_format", 2: "channels_last", 3: "channels_last_3d"}
 
 # The random state and ragged offsets of fused attention, which dense calls without dropout never read.
 UNREAD = ("cum_seq_q", "cum_seq_k", "philox_seed", "philox_offset")
 
 _NAME = re.compile(r"aten::(\w{1,80})(?:\.(\w{1,40}))?", re.ASCII)
+_NUMBERED_TYPES: dict[str, Container[int]] = {
+    "ScalarType": SCALAR_TYPES,
+    "MemoryFormat": MEMORY_FORMATS,
+    "Layout": {0: "strided"},
+}
+_PYTHON_TYPES = {
+    "int": [int],
+    "float": [int, float],
+    "bool": [bool],
+    "number": [int, float, bool],
+    "str": [str],
+}
 _REFUSED_TAGS = {
     "nondeterministic_seeded": "is random",
     "dynamic_output_shape": "has an output shape that depends on its inputs' values",
@@ -39,7 +50,7 @@ _REFUSED_NAMES = {
 @dataclass(frozen=True)
 class Parameter:
     name: str
-    kind: str
+    type: str
     """The schema's type without `Optional`, such as `Tensor`, `List[int]`, `number` or `ScalarType`."""
     optional: bool
     required: bool
@@ -68,43 +79,38 @@ def dispatched(name: str) -> list[Any]:
     """An op's overloads. TorchScript's builtins, such as aten::save, are not in the dispatcher."""
     import torch
 
-    schemas = torch._C._jit_get_schemas_for_operator(f"aten::{name}")
+    schemas = torch_internals.schemas_named(f"aten::{name}")
     return [
         getattr(getattr(torch.ops.aten, name), schema.overload_name or "default")
         for schema in schemas
-        if torch._C._dispatch_has_kernel(f"aten::{name}.{schema.overload_name}".rstrip("."))
+        if torch_internals.is_dispatched(f"aten::{name}.{schema.overload_name}".rstrip("."))
     ]
 
 
-def parameters_of(function: Any) -> tuple[Parameter, ...]:
-    def parameter(argument: Any) -> Parameter:
-        kind = str(argument.real_type).replace("SymInt", "int").replace("SymBool", "bool")
-        optional = kind.startswith("Optional[") or argument.name in (*UNREAD, "attn_bias")
-        kind = kind[9:-1] if kind.startswith("Optional[") else kind
-        required = not (optional or argument.has_default_value())
-        default = argument.default_value
-        return Parameter(argument.name, kind, optional, required, default, argument.N, argument.kwarg_only)
+def _overload_name(function: Any) -> str:
+    return schema_of(function).overload_name or "default"
 
-    return tuple(map(parameter, function._schema.arguments))
+
+def _parameter(argument: Any) -> Parameter:
+    type_name = str(argument.real_type).replace("SymInt", "int").replace("SymBool", "bool")
+    optional = type_name.startswith("Optional[") or argument.name in (*UNREAD, "attn_bias")
+    type_name = type_name[9:-1] if type_name.startswith("Optional[") else type_name
+    required = not (optional or argument.has_default_value())
+    default = argument.default_value
+    return Parameter(argument.name, type_name, optional, required, default, argument.N, argument.kwarg_only)
 
 
 @functools.lru_cache(maxsize=4096)
 def overloads(name: str) -> tuple[Overload, ...]:
     """The overloads that a line may call, in an order that no torch version changes."""
-    import torch
-
     functions = dispatched(name)
     if not functions:
-        known = {
-            each[6:].partition(".")[0] for each in torch._C._dispatch_get_all_op_names() if "aten::" in each
-        }
+        known = {each[6:].partition(".")[0] for each in torch_internals.all_op_names() if "aten::" in each}
         raise ParseError(f"aten::{name} is not a tensor op{suggestion(name, known)}")
-    functions.sort(
-        key=lambda each: (each._schema.is_mutable, len(each._schema.arguments), each._overloadname)
-    )
+    functions.sort(key=_order)
     verdicts = [_family_or_refusal(name, function) for function in functions]
     allowed = tuple(
-        Overload(function, name, parameters_of(function), verdict)
+        Overload(function, name, tuple(map(_parameter, schema_of(function).arguments)), verdict)
         for function, verdict in zip(functions, verdicts, strict=True)
         if isinstance(verdict, Family)
     )
@@ -113,9 +119,13 @@ def overloads(name: str) -> tuple[Overload, ...]:
     return allowed
 
 
+def _order(function: Any) -> tuple[bool, int, str]:
+    return schema_of(function).is_mutable, len(schema_of(function).arguments), _overload_name(function)
+
+
 def _family_or_refusal(name: str, function: Any) -> Family | str:
-    """The allow rule: a pure function of tensors, which is elementwise, a reduction or in a known family."""
-    schema, tags = function._schema, {tag.name for tag in function.tags}
+    """An op is allowed if it is a pure function of tensors: elementwise, a reduction or in a known family."""
+    schema, tags = schema_of(function), {tag.name for tag in function.tags}
     family = families.listed_family(name)
     if family in (families.ATTENTION, families.ATTENTION_BACKWARD):
         tags.discard("nondeterministic_seeded")  # only through dropout, which is refused by its value
@@ -147,7 +157,7 @@ def _family_or_refusal(name: str, function: Any) -> Family | str:
 def bind_positions(op: str, values: Sequence[Any]) -> dict[str, Any]:
     """Values by parameter name, for the overload that they fit. Trailing defaults may be left out."""
     name, chosen = split_name(op)
-    candidates = [each for each in overloads(name) if chosen in (None, each.function._overloadname)]
+    candidates = [each for each in overloads(name) if chosen in (None, _overload_name(each.function))]
     if not candidates:
         raise ParseError(f"aten::{name} has no functional overload named {chosen}")
     problems = []
@@ -156,15 +166,15 @@ def bind_positions(op: str, values: Sequence[Any]) -> dict[str, Any]:
             problem = f"takes at most {len(overload.parameters)} arguments, not {len(values)}"
         else:
             named = {each.name: value for each, value in zip(overload.parameters, values, strict=False)}
-            if not (problem := _misfit(overload, named)):
+            if not (problem := _mismatch(overload, named)):
                 return named
-        problems.append(f"aten::{name} {problem}; its form is {overload.function._schema}")
+        problems.append(f"aten::{name} {problem}; its form is {schema_of(overload.function)}")
     raise ParseError(problems[0])
 
 
 def _distance(overload: Overload, count: int) -> tuple[bool, int, int]:
     # A `number` takes anything, so overloads with stricter types are asked first.
-    loose = sum(each.kind == "number" for each in overload.parameters)
+    loose = sum(each.type == "number" for each in overload.parameters)
     return len(overload.parameters) < count, abs(len(overload.parameters) - count), loose
 
 
@@ -172,13 +182,13 @@ def bind_names(name: str, named: Mapping[str, Any]) -> tuple[Overload, dict[str,
     """The first overload that takes these arguments, and all its arguments in their canonical form."""
     problems = []
     for overload in overloads(name):
-        if not (problem := _misfit(overload, named)):
+        if not (problem := _mismatch(overload, named)):
             return overload, canonical(overload, named)
         problems.append(problem)
     raise ParseError(f"aten::{name} {problems[0]}")
 
 
-def _misfit(overload: Overload, named: Mapping[str, Any]) -> str:
+def _mismatch(overload: Overload, named: Mapping[str, Any]) -> str:
     if unknown := named.keys() - {each.name for each in overload.parameters}:
         return f"has no argument {min(unknown)}"
     for parameter in overload.parameters:
@@ -187,30 +197,22 @@ def _misfit(overload: Overload, named: Mapping[str, Any]) -> str:
             if parameter.required or (value is None and not parameter.optional):
                 return f"needs a value for {parameter.name}"
         elif not _fits(parameter, value):
-            return f"needs {parameter.name} to be of type {parameter.kind}"
+            return f"needs {parameter.name} to be of type {parameter.type}"
     return ""
 
 
 def _fits(parameter: Parameter, value: Any) -> bool:
-    kind = parameter.kind
-    if kind in ("Tensor", "List[Tensor]"):
-        return type(value) is (Operand if kind == "Tensor" else tuple)
-    if kind in ("ScalarType", "MemoryFormat", "Layout"):
-        codes = {"ScalarType": SCALAR_TYPES, "MemoryFormat": MEMORY_FORMATS, "Layout": {0: "strided"}}[kind]
-        return type(value) is int and value in codes
+    type_name = parameter.type
+    if type_name in ("Tensor", "List[Tensor]"):
+        return type(value) is (Operand if type_name == "Tensor" else tuple)
+    if type_name in _NUMBERED_TYPES:
+        return type(value) is int and value in _NUMBERED_TYPES[type_name]
     items = [value]
-    if kind.startswith("List["):
+    if type_name.startswith("List["):
         if not isinstance(value, list) and not parameter.length:
             return False
-        kind, items = kind[5:-1], value if isinstance(value, list) else items
-    types = {
-        "int": (int,),
-        "float": (int, float),
-        "bool": (bool,),
-        "number": (int, float, bool),
-        "str": (str,),
-    }
-    return all(type(item) in types.get(kind, ()) for item in items)
+        type_name, items = type_name[5:-1], value if isinstance(value, list) else items
+    return all(type(item) in _PYTHON_TYPES.get(type_name, ()) for item in items)
 
 
 def canonical(overload: Overload, named: Mapping[str, Any]) -> dict[str, Any]:
@@ -225,8 +227,8 @@ def canonical(overload: Overload, named: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def respelled(overload: Overload, parameter: Parameter, value: Any, tensors: Sequence[Operand]) -> Any:
-    kind = parameter.kind
-    if value is None or kind == "Layout" or parameter.name == "pin_memory":
+    type_name = parameter.type
+    if value is None or type_name == "Layout" or parameter.name == "pin_memory":
         return None
     if parameter.name in UNREAD and isinstance(value, Operand):
         return value._replace(dtype="int64") if value.elements else None
@@ -234,17 +236,17 @@ def respelled(overload: Overload, parameter: Parameter, value: Any, tensors: Seq
         return None  # batch norm saves no statistics in evaluation mode
     if parameter.name == "non_blocking":
         return False
-    if kind == "MemoryFormat" and MEMORY_FORMATS[value] == "preserve_format":
+    if type_name == "MemoryFormat" and MEMORY_FORMATS[value] == "preserve_format":
         return None
-    if kind == "float":
+    if type_name == "float":
         return value + 0.0
-    if kind == "number" and all(each.floating or each.dtype == "bool" for each in tensors):
+    if type_name == "number" and all(each.floating or each.dtype == "bool" for each in tensors):
         whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
         return int(value) if whole and tensors and tensors[0].floating else value
-    if kind in ("List[int]", "List[float]", "List[bool]"):
+    if type_name in ("List[int]", "List[float]", "List[bool]"):
         value = value if isinstance(value, list) else [value]
         value = value * parameter.length if len(value) == 1 and parameter.length else value
-        value = [float(item) for item in value] if kind == "List[float]" else value
+        value = [float(item) for item in value] if type_name == "List[float]" else value
     if parameter.name == "dim" and tensors and overload.name not in ("stack", "cosine_similarity"):
         rank = len(tensors[0].shape)
 

@@ -1,14 +1,17 @@
 """One call of an ATen op."""
 
 import functools
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from registry.errors import ParseError
+from registry.ops.aten import families
 from registry.ops.aten.analysis import Analysis, analyse
 from registry.ops.aten.attention import is_attention
 from registry.ops.aten.families import Arguments, listed_family, tensors_in
-from registry.ops.aten.notation import constant, operands_of, write_lists
+from registry.ops.aten.notation import constant, operand, operands_of, write_lists
 from registry.ops.aten.schemas import Overload, bind_names, respelled
 from registry.signature import Signature
 from registry.tensors import TensorSpec
@@ -74,3 +77,29 @@ def aten_case(name: str, named: Mapping[str, Any]) -> Aten:
     case = Aten(op=f"aten::{name}", direction="fwd", dtype=dtype, arguments=tuple(sorted(stated.items())))
     _analysis(case)
     return case
+
+
+def shrink(case: Aten, max_batch: int) -> Aten:
+    """Lowers the batch of the ops in which it is certain which dimension that is."""
+    overload, arguments = case.bound()
+    batched = {name: arguments[name] for name in overload.family.batched.split() if arguments.get(name)}
+    rank = max((len(each.shape) for each in batched.values()), default=0)
+    # Pooling, convolution and attention also take inputs without a batch.
+    spatial = re.search(r"([123])d", overload.name)
+    if rank < (int(spatial[1]) + 2 if spatial else 4 if "query" in batched else 2):
+        return case
+    broadcast = ("attn_mask", "attn_bias", *["self"] * (overload.family is families.BATCHED_PRODUCT))
+    smaller = dict(arguments)
+    for name, tensor in batched.items():
+        if name not in broadcast or len(tensor.shape) == rank:
+            shape = (min(tensor.shape[0], max_batch), *tensor.shape[1:])
+            smaller[name] = operand(tensor.dtype, shape, tensor.strides)
+    if "N" in smaller:
+        smaller["N"] = min(smaller["N"], max_batch)
+    # Batch norm cannot train on one value per channel.
+    if arguments.get("training") and smaller["input"].elements == smaller["input"].shape[1]:
+        return shrink(case, 2) if max_batch < 2 else case
+    try:
+        return aten_case(overload.name, smaller)
+    except ParseError:
+        return case

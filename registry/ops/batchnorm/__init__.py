@@ -2,8 +2,7 @@
 
 from registry.op import Op
 from registry.ops.batchnorm import eager  # noqa: F401 (registers the implementation)
-from registry.ops.batchnorm.from_aten import from_aten
-from registry.ops.batchnorm.parse import FLAGS, parse
+from registry.ops.batchnorm.parse import FLAGS, from_aten, parse
 from registry.ops.batchnorm.reference import prepare, reference
 from registry.ops.batchnorm.signature import COMMANDS, shrink
 

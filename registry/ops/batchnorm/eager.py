@@ -1,19 +1,14 @@
 """Batch normalization through the kernels that `F.batch_norm` and its backward use."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from registry.implementations import BUILT_IN_LEVEL, implementation
+from registry.ops._activations import ACTIVATIONS
 from registry.ops._norm_math import refuse_single_values
-from registry.ops.batchnorm.activation import ACTIVATIONS
 from registry.ops.batchnorm.signature import EPS, MOMENTUM, BatchNorm
 from registry.target import Target
-from registry.tensors import TensorSpec, logical_layout
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from registry.tensors import Tensor, TensorSpec, logical_layout
 
 # ATen's numbers for its own kernels, cuDNN's and MIOpen's.
 _NATIVE, _CUDNN, _MIOPEN = range(3)
@@ -23,7 +18,7 @@ _NATIVE, _CUDNN, _MIOPEN = range(3)
 def build(norm: BatchNorm, target: Target) -> Callable[..., Any]:
     if norm.uses_batch_statistics:
         refuse_single_values(norm.count)
-    kernel = (_backward if norm.direction == "bwd" else _forward)(norm, target)
+    kernel = (_backward if norm.direction == "bwd" else _forward)(norm)
     names, specs = [spec.name for spec in norm.inputs()], norm.outputs()
     spatial, alpha, beta = norm.spatial, norm.alpha, norm.beta
     order = _memory_order(norm)
@@ -61,10 +56,10 @@ def _from_channels(tensor: Tensor, spec: TensorSpec) -> Tensor:
 
 
 class _Library:
-    """Whose kernel trains this problem in PyTorch, and the buffer that its forward pass leaves for the backward.
+    """The library that PyTorch trains this problem with, and the buffer that its backward pass needs.
 
-    The rule depends on dtype, layout, sizes, versions and the environment, so a trial on the first call asks it.
-    Building must not ask: a CPU slot builds for GPUs.
+    The choice depends on dtype, layout, sizes, versions and the environment, so the first call runs a trial.
+    The builder cannot run it, because a CPU slot may build for a GPU.
     """
 
     def __init__(self) -> None:
@@ -84,14 +79,11 @@ class _Library:
         return self._by_device[x.device]
 
 
-def _forward(norm: BatchNorm, target: Target) -> Callable[..., tuple[Tensor, ...]]:
+def _forward(norm: BatchNorm) -> Callable[..., tuple[Tensor, ...]]:
     import torch
 
-    training, saved, updates = (
-        norm.uses_batch_statistics,
-        norm.saved,
-        norm.direction == "fwd" and norm.running,
-    )
+    training, saved = norm.uses_batch_statistics, norm.saved
+    updates = norm.direction == "fwd" and norm.running
     activation, parameters = ACTIVATIONS.get(norm.activation), norm.activation_parameters
     vendor_kernels = torch.backends.cudnn.enabled
     # torch.batch_norm picks among these by itself, but drops the statistics that they return.
@@ -128,7 +120,7 @@ def _forward(norm: BatchNorm, target: Target) -> Callable[..., tuple[Tensor, ...
     return forward
 
 
-def _backward(norm: BatchNorm, target: Target) -> Callable[..., tuple[Tensor, ...]]:
+def _backward(norm: BatchNorm) -> Callable[..., tuple[Tensor, ...]]:
     import torch
 
     aten = torch.ops.aten

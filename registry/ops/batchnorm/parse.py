@@ -1,10 +1,14 @@
-"""Reads a bnorm command."""
+"""Makes batch norm cases from a bnorm command or an ATen call."""
 
+from collections.abc import Mapping
+from typing import Any
+
+from registry.dtypes import COMMON_FLOATS
 from registry.flags import Flag, FlagTable, boolean, natural, one_of, positive, real, steering
 from registry.op import Command
-from registry.ops.batchnorm.activation import ACTIVATIONS, SHORT_FLAGS
-from registry.ops.batchnorm.signature import NARROW_PARAMETER_COMMANDS, BatchNorm
-from registry.tensors import checked_layout
+from registry.ops._activations import ACTIVATIONS
+from registry.ops.batchnorm.signature import NARROW_PARAMETER_COMMANDS, SHORT_FLAGS, BatchNorm
+from registry.tensors import checked_layout, logical_layout
 
 _layout = one_of("nchw", "nhwc", "ncdhw", "ndhwc")
 
@@ -25,10 +29,10 @@ FLAGS = FlagTable(
     Flag("I", "inverse_variance", False, boolean),
     Flag("f", "activ_mode", 0, one_of(0, *ACTIVATIONS)),
     *(Flag(short, f"activ_{name}", 1.0, real) for name, short in SHORT_FLAGS.items()),
-    *steering(
-        "P printconv", "~ gpubuffer_check", "& tuning_policy", "J use_hip_graph", "Q ping_pong_buffers"
-    ),
+    *steering("P printconv", "~ gpubuffer_check", "& tuning_policy", "J use_hip_graph"),
+    *steering("Q ping_pong_buffers"),
 )
+VENDOR_GRADIENTS = ("aten::cudnn_batch_norm_backward", "aten::miopen_batch_norm_backward")
 
 
 def parse(command: Command) -> list[BatchNorm]:
@@ -38,25 +42,24 @@ def parse(command: Command) -> list[BatchNorm]:
     parameters = ACTIVATIONS[activation].parameters if activation else ()
     if command.logged:
         _warn_of_swapped_flags(command, direction)
-    return [
-        BatchNorm(
-            direction=direction,
-            dtype=command.dtype,
-            batch=command["batchsize"],
-            channels=command["in_channels"],
-            size=size,
-            layout=checked_layout(command["layout"], len(size) + 2, "--layout"),
-            spatial=command["mode"] == 1 or command.dialect == "boo",  # BOO runs spatial whatever -m says
-            saved=command["save"] and direction != "infer",
-            running=command["run"] and direction != "bwd",
-            inverse_variance=command["inverse_variance"] and command["run"] and direction == "infer",
-            narrow_parameters=command.name in NARROW_PARAMETER_COMMANDS,
-            alpha=command["alpha"],
-            beta=command["beta"],
-            activation=activation,
-            activation_parameters=tuple(command[f"activ_{name}"] for name in parameters),
-        )
-    ]
+    norm = BatchNorm(
+        direction=direction,
+        dtype=command.dtype,
+        batch=command["batchsize"],
+        channels=command["in_channels"],
+        size=size,
+        layout=checked_layout(command["layout"], len(size) + 2, "--layout"),
+        spatial=command["mode"] == 1 or command.dialect == "boo",  # BOO runs spatial whatever -m says
+        saved=command["save"] and direction != "infer",
+        running=command["run"] and direction != "bwd",
+        inverse_variance=command["inverse_variance"] and command["run"] and direction == "infer",
+        narrow_parameters=command.name in NARROW_PARAMETER_COMMANDS,
+        alpha=command["alpha"],
+        beta=command["beta"],
+        activation=activation,
+        activation_parameters=tuple(command[f"activ_{name}"] for name in parameters),
+    )
+    return [norm]
 
 
 def _warn_of_swapped_flags(command: Command, direction: str) -> None:
@@ -67,3 +70,30 @@ def _warn_of_swapped_flags(command: Command, direction: str) -> None:
             "older MIOpen logs swap -s and -r, but the line is read as the driver reads it, which computes "
             f"the statistics again; the logged call is -{used[0]} 1"
         )
+
+
+def from_aten(name: str, arguments: Mapping[str, Any]) -> list[BatchNorm]:
+    """A vendor's gradient as a `bnorm` case, which runs the same kernel on a GPU and ATen's on a CPU."""
+    if name not in VENDOR_GRADIENTS:
+        return []
+    x, weight = arguments["input"], arguments["weight"]
+    if len(x.shape) not in (3, 4, 5) or x.dtype not in COMMON_FLOATS:
+        return []
+    plain = logical_layout(len(x.shape))
+    layouts = (plain,) if len(x.shape) == 3 else (plain, f"N{plain[2:]}C")
+    fitting = [each for each in layouts if x.has_layout(each)]
+    if not fitting:
+        return []
+    size = (*x.shape[2:], 1) if len(x.shape) == 3 else x.shape[2:]  # as torch pads it for the vendors
+    case = BatchNorm(
+        direction="bwd",
+        dtype=x.dtype,
+        batch=x.shape[0],
+        channels=x.shape[1],
+        size=size,
+        layout="NCHW" if len(x.shape) == 3 else fitting[0],
+        spatial=True,
+        saved=True,
+        narrow_parameters=weight is not None and weight.dtype != "float32",
+    )
+    return [case]

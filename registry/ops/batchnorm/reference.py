@@ -1,16 +1,11 @@
 """Batch normalization in float64, and valid inputs for it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
+from registry.ops._activations import ACTIVATIONS
 from registry.ops._norm_math import input_gradient, moments, statistics, vary_groups
-from registry.ops.batchnorm.activation import ACTIVATIONS
 from registry.ops.batchnorm.signature import EPS, MOMENTUM, BatchNorm
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from registry.tensors import Tensor
 
 # Four times what rounding to bfloat16 can move a value by.
 _KINK_MARGIN = 2.0**-6

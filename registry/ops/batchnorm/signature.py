@@ -4,19 +4,20 @@ import math
 from dataclasses import dataclass, replace
 
 from registry.op import command_name, with_suffixes
+from registry.ops._activations import ACTIVATIONS
 from registry.ops._norm_math import WEIGHT_VALUES
-from registry.ops.batchnorm.activation import ACTIVATIONS, SHORT_FLAGS
 from registry.signature import Signature
 from registry.tensors import Shape, TensorSpec, layout_strides, logical_layout
 
 NARROW_PARAMETER_COMMANDS = {"bnormfp16fp32": "float16", "bnormbfp16fp32": "bfloat16"}
 COMMANDS = with_suffixes("bnorm", "fp16", "bfp16") | NARROW_PARAMETER_COMMANDS
+SHORT_FLAGS = {"alpha": "x", "beta": "y", "gamma": "z"}
 
 # No flag sets these. They are PyTorch's defaults, and BOO's.
 EPS = 1e-5
 MOMENTUM = 0.1
 
-# The terms of these sums share a sign, so the roundings of a running total lean one way and grow faster
+# The terms of these sums share a sign, so the roundings of a running total have one sign too, and grow faster
 # than the root of their number. PyTorch's channels-last CPU kernel keeps such a total on each thread.
 _TERMS_PER_SLACK = 2048
 
@@ -136,6 +137,5 @@ class BatchNorm(Signature):
 def shrink(norm: BatchNorm, max_batch: int) -> BatchNorm:
     """Keeps two images where one would leave a single value to take statistics over."""
     small = replace(norm, batch=min(norm.batch, max_batch))
-    return (
-        replace(norm, batch=min(norm.batch, 2)) if small.count == 1 and norm.uses_batch_statistics else small
-    )
+    is_too_small = small.count == 1 and norm.uses_batch_statistics
+    return replace(norm, batch=min(norm.batch, 2)) if is_too_small else small

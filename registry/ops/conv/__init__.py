@@ -6,9 +6,8 @@ from registry.op import Op
 from registry.ops.conv import drop_in, eager  # noqa: F401 (they register the implementations)
 from registry.ops.conv.from_aten import from_aten, to_aten
 from registry.ops.conv.parse import FLAGS, parse
-from registry.ops.conv.reference import reference, unfolded_image_bytes
+from registry.ops.conv.reference import reference, slices, unfolded_image_bytes
 from registry.ops.conv.signature import COMMANDS
-from registry.ops.conv.slices import slices
 
 OP = Op(
     name="conv",

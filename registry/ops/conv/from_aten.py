@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from registry.dtypes import COMMON_FLOATS
 from registry.op import AtenCall
 from registry.ops.conv.signature import AXES, Conv
-from registry.tensors import Shape, TensorSpec, layout_strides, logical_layout
+from registry.tensors import Shape, TensorSpec, logical_layout
 
 _NAMES = re.compile(r"aten::(conv(_transpose)?[123]d|convolution(_backward)?)")
-_DTYPES = ("float32", "float16", "bfloat16")
 
 
 def from_aten(name: str, arguments: Mapping[str, Any]) -> list[Conv]:
@@ -19,7 +19,7 @@ def from_aten(name: str, arguments: Mapping[str, Any]) -> list[Conv]:
     x, w, bias, dy = (arguments.get(each) for each in ("input", "weight", "bias", "grad_output"))
     assert x and w
     rank = len(w.shape) - 2
-    if rank not in AXES or len(x.shape) != len(w.shape) or x.dtype not in _DTYPES:
+    if rank not in AXES or len(x.shape) != len(w.shape) or x.dtype not in COMMON_FLOATS:
         return []
     usual = _memory_format(x, w)
     in_layout, filter_layout, out_layout = (_layout(each, usual) if each else usual for each in (x, w, dy))
@@ -59,10 +59,8 @@ def to_aten(conv: Conv) -> AtenCall:
     bias = (2,) * conv.bias
     if conv.direction == "fwd":
         return AtenCall("convolution.default", (0, 1, *bias), (0,))
-    inputs, outputs = {"bwd": ((0, 2), (0, *bias)), "wrw": ((0, 1), (1, *bias)), "bias": ((0,), (2,))}[
-        conv.direction
-    ]
-    return AtenCall("convolution_backward.default", inputs, outputs)
+    positions = {"bwd": ((0, 2), (0, *bias)), "wrw": ((0, 1), (1, *bias)), "bias": ((0,), (2,))}
+    return AtenCall("convolution_backward.default", *positions[conv.direction])
 
 
 def _gradients(conv: Conv, of_input: bool, of_weight: bool, of_bias: bool) -> list[Conv]:
@@ -71,17 +69,11 @@ def _gradients(conv: Conv, of_input: bool, of_weight: bool, of_bias: bool) -> li
     return [replace(conv, direction=each, bias=of_bias and each == directions[-1]) for each in directions]
 
 
-def _has_layout(tensor: TensorSpec, layout: str) -> bool:
-    return tensor.has_strides(layout_strides(tensor.shape, layout))
-
-
 def _memory_format(x: TensorSpec, w: TensorSpec) -> str:
-    """Torch's choice for the output: channels last if either operand plainly is."""
+    """Torch's choice for the output: channels last if either operand is that and not also contiguous."""
     plain = logical_layout(len(x.shape))
     last = f"N{plain[2:]}C"
-    chosen = len(plain) > 3 and any(
-        _has_layout(each, last) and not _has_layout(each, plain) for each in (x, w)
-    )
+    chosen = len(plain) > 3 and any(each.has_layout(last) and not each.has_layout(plain) for each in (x, w))
     return last if chosen else plain
 
 
@@ -89,4 +81,4 @@ def _layout(tensor: TensorSpec, usual: str) -> str | None:
     """Dimensions of size 1 let several layouts fit, and then the usual one wins. None if it is not packed."""
     plain = logical_layout(len(tensor.shape))
     by_stride = "".join(sorted(plain, key=lambda letter: -tensor.strides[plain.index(letter)]))
-    return next((layout for layout in (usual, plain, by_stride) if _has_layout(tensor, layout)), None)
+    return next((layout for layout in (usual, plain, by_stride) if tensor.has_layout(layout)), None)

@@ -108,8 +108,6 @@ def parse(command: Command) -> list[Conv]:
             f"reads it; the logged layer is -k {first.out_channels * first.groups}"
         )
     _validate(first)
-    if not others:
-        return [first]
     return [first, *(replace(first, direction=direction, bias=bias) for direction, bias in others)]
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from registry.op import command_name, with_suffixes
 from registry.signature import CONVOLUTION, PRODUCT, Signature
@@ -24,7 +24,7 @@ _SPELLINGS = {
 }
 _FORW = {"fwd": 1, "bwd": 2, "wrw": 4, "bias": 7}
 
-# Winograd and FFT kernels, which vendor libraries pick freely, lose about a digit to a direct sum.
+# Winograd and FFT kernels, which vendor libraries pick freely, are about a digit less exact than a direct sum.
 _FAST_ALGORITHM_SLACK = 16.0
 # MIOpen's split-K kernels add their parts with 16-bit atomics, and a weight gradient has the most.
 PARTIAL_SUMS, WEIGHT_GRADIENT_PARTIAL_SUMS = 16, 128
@@ -68,10 +68,15 @@ class Conv(Signature):
 
     @property
     def out_size(self) -> Shape:
-        geometry = self.size, self.filter, self.padding, self.stride, self.dilation
+        axes = self.size, self.filter, self.padding, self.stride, self.dilation
         if self.transposed:
-            return tuple(map(_transposed_out_size, *geometry, self.output_padding))
-        return tuple(map(_out_size, *geometry))
+            return tuple(map(_transposed_out_size, *axes, self.output_padding))
+        return tuple(map(_out_size, *axes))
+
+    @property
+    def geometry(self) -> tuple[Shape, Shape, Shape, bool, Shape, int]:
+        """The last arguments of `torch.convolution`."""
+        return self.stride, self.padding, self.dilation, self.transposed, self.output_padding, self.groups
 
     @property
     def x_shape(self) -> Shape:
@@ -127,16 +132,9 @@ class Conv(Signature):
         return "int32" if self.dtype == "int8" else self.dtype
 
     def _output(self, name: str, shape: Shape, layout: str, reduction: int) -> TensorSpec:
-        strides = layout_strides(shape, layout)
-        return TensorSpec(
-            name,
-            shape,
-            self._out_dtype,
-            strides,
-            reduction=reduction,
-            slack=_FAST_ALGORITHM_SLACK,
-            partial_sums=WEIGHT_GRADIENT_PARTIAL_SUMS if name == "dw" else PARTIAL_SUMS,
-        )
+        spec = TensorSpec(name, shape, self._out_dtype, layout_strides(shape, layout))
+        parts = WEIGHT_GRADIENT_PARTIAL_SUMS if name == "dw" else PARTIAL_SUMS
+        return replace(spec, reduction=reduction, slack=_FAST_ALGORITHM_SLACK, partial_sums=parts)
 
     def _bias_gradient(self) -> TensorSpec:
         terms = self.batch * math.prod(self.out_size)
@@ -154,11 +152,8 @@ class Conv(Signature):
         # No output is larger than the padded input.
         image = (max(self.size) + 2 * max(self.padding)) ** len(self.size)
         weights = self.in_channels * self.out_channels * math.prod(self.filter)
-        return (
-            self.batch * image < 2**28
-            and weights < 2**32
-            and max(self.in_channels, self.out_channels) < 2**20
-        )
+        channels = max(self.in_channels, self.out_channels)
+        return self.batch * image < 2**28 and weights < 2**32 and channels < 2**20
 
     def command(self) -> str:
         # Only BOO can ask for the bias gradient alone.
@@ -189,8 +184,7 @@ class Conv(Signature):
             words.append("-M 0")
         if self.vector_length != 1:
             words.append(f"-Z 1 -L {self.vector_length}")
-        if self.casts:
-            words += [f"--{flag} {cast}" for flag, cast in self.casts]
+        words += [f"--{flag} {cast}" for flag, cast in self.casts]
         return " ".join([*words, f"-F {_FORW[self.direction]}"])
 
 

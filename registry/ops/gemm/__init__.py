@@ -3,8 +3,7 @@
 from registry.op import Command, Op
 from registry.ops.gemm import blas, driver, drop_in, eager  # noqa: F401 (the last two register implementations)
 from registry.ops.gemm.reference import reference, slices
-from registry.ops.gemm.signature import Gemm
-from registry.ops.gemm.spelling import BLAS_COMMANDS, DRIVER_COMMANDS
+from registry.ops.gemm.signature import BLAS_COMMANDS, DRIVER_COMMANDS, Gemm
 
 
 def _parse(command: Command) -> list[Gemm]:
@@ -21,6 +20,8 @@ OP = Op(
     reference=reference,
     slices=slices,
     shrink=Gemm.with_batch_at_most,
+    canonical=Gemm.canonical,
+    restate=lambda problem: [problem] if isinstance(problem, Gemm) else [],
     examples=(
         "gemm -m 12 -n 20 -k 9",
         "gemmfp16 -m 7 -n 5 -k 33 -u 1 -A -0.5",

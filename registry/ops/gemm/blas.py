@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
+from registry.dtypes import BLAS_TYPES
 from registry.errors import ParseError
 from registry.op import Command, command_name
 from registry.ops.gemm import blas_flags
-from registry.ops.gemm.signature import Gemm
-from registry.ops.gemm.spelling import BLAS_TYPES, compute_type
+from registry.ops.gemm.signature import Gemm, compute_type
 from registry.tensors import Shape
 
 Flags = Mapping[str, Any]
@@ -36,9 +36,8 @@ def parse(command: Command) -> Gemm:
     if compute == a and a in ("f16_r", "bf16_r"):
         command.warnings.append(f"--compute_type {compute} is run with sums in float32")
         compute = "f32_r"
-    tf32 = dtype == "float32" and (
-        compute == "xf32_r" or (compute == "f32_r" and flags.get("math_mode") == 1)
-    )
+    asks_for_tf32 = compute == "xf32_r" or (compute == "f32_r" and flags.get("math_mode") == 1)
+    tf32 = dtype == "float32" and asks_for_tf32
     unusual_types = (
         ("b_type", b, b != a),
         ("c_type", c, c != d and flags["beta"]),
@@ -72,7 +71,7 @@ def parse(command: Command) -> Gemm:
 
 
 def _refuse_other_functions(program: str, tokens: Sequence[str]) -> None:
-    """Works on tokens, since other functions have flags of their own that would be blamed first."""
+    """Works on tokens, since other functions have flags of their own which would be reported as unknown first."""
     for flag, function in pairwise(tokens):
         if flag in ("-f", "--function") and function not in _FUNCTIONS[program]:
             raise ParseError(

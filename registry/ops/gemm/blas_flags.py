@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from registry.dtypes import BLAS_TYPES
 from registry.errors import ParseError
 from registry.flags import Flag, FlagTable, boolean, natural, one_of, positive, real, steering
-from registry.ops.gemm.spelling import BLAS_TYPES
 
 _TYPE_ALIASES = {"h": "f16_r", "s": "f32_r", "d": "f64_r", "f8_fnuz_r": "f8_r", "bf8_fnuz_r": "bf8_r"}
 _COMPLEX_TYPES = ("c", "z", "f16_c", "bf16_c", "f32_c", "f64_c")
@@ -26,10 +26,6 @@ def _transposed(text: str) -> bool:
     return one_of("n", "t", "c")(text) != "n"
 
 
-def _switches(*names: str) -> list[Flag]:
-    return [Flag("", name, False, boolean) for name in names]
-
-
 _SHARED = (
     *(Flag(size, f"size{size}", 128, positive) for size in "mnk"),
     Flag("", "alpha", 1.0, real),
@@ -46,32 +42,13 @@ _SHARED = (
 
 # hipBLASLt's features that change the problem in ways that farm has no reference for.
 EXTRA_SWITCHES = (
-    "scaleC",
-    "scaleD",
-    "scaleAlpha_vector",
-    "amaxScaleA",
-    "amaxScaleB",
-    "amaxD",
-    "use_e",
-    "gradient",
-    "grouped_gemm",
-    "swizzleA",
-    "swizzleB",
+    *("scaleC", "scaleD", "scaleAlpha_vector", "amaxScaleA", "amaxScaleB", "amaxD"),
+    *("use_e", "gradient", "grouped_gemm", "swizzleA", "swizzleB"),
 )
 EXTRA_MODES = ("scaleA", "scaleB")
 _STEERING_SWITCHES = (
-    "any_stride",
-    "log_function_name",
-    "log_datatype",
-    "print_kernel_info",
-    "flush",
-    "use_gpu_timer",
-    "use_user_args",
-    "c_equal_d",
-    "atomics_allowed",
-    "outofplace",
-    "atomics_not_allowed",
-    "c_noalias_d",
+    *("log_function_name", "log_datatype", "print_kernel_info", "flush", "use_gpu_timer", "use_user_args"),
+    *("any_stride", "c_equal_d", "c_noalias_d", "outofplace", "atomics_allowed", "atomics_not_allowed"),
 )
 
 _TABLES = {
@@ -81,16 +58,14 @@ _TABLES = {
         *(Flag("", f"transpose{matrix}", False, _transposed) for matrix in "AB"),
         Flag("", "batch", None, positive),
         Flag("", "math_mode", 0, one_of(0, 1)),
-        *steering(
-            "v norm_check", "algo", "flags", "workspace_size", "flush_batch_count", "flush_memory_size"
-        ),
-        *steering(*_STEERING_SWITCHES),
+        *steering("v norm_check", "algo", "flags", "workspace_size", "flush_batch_count"),
+        *steering("flush_memory_size", *_STEERING_SWITCHES),
     ),
     "hipblaslt-bench": FlagTable(
         *_SHARED,
         Flag("f", "function", "matmul", str),
         *(Flag("", f"trans{matrix}", False, _transposed) for matrix in "AB"),
-        *_switches("bias_vector", *EXTRA_SWITCHES),
+        *(Flag("", name, False, boolean) for name in ("bias_vector", *EXTRA_SWITCHES)),
         *(Flag("", name, 0, natural) for name in EXTRA_MODES),
         Flag("", "bias_type", "default", lambda text: _data_type(text, "default")),
         Flag("", "bias_source", "d", one_of("a", "b", "d")),

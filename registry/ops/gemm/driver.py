@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from registry.flags import Flag, FlagTable, boolean, one_of, positive, real
 from registry.op import Command
-from registry.ops.gemm.signature import Gemm
-from registry.ops.gemm.spelling import packed_strides
+from registry.ops.gemm.signature import Gemm, packed_strides
 
 FLAGS = FlagTable(
     Flag("m", "a_h", 256, positive),

@@ -5,46 +5,34 @@ from dataclasses import replace
 from typing import Any
 
 from registry.blas import BlasCall
-from registry.implementations import Space, implementation
-from registry.ops import _blas_choices as blas
+from registry.dtypes import BLAS_FLOATS, COMMON_FLOATS
+from registry.implementations import Space
 from registry.ops import _drop_in as shared
-from registry.ops._drop_in import AUTO, GIVEN
+from registry.ops._drop_in import AUTO, GIVEN, ONEDNN
 from registry.ops.gemm import eager
 from registry.ops.gemm.signature import Gemm
 from registry.target import Target
 
-ONEDNN = "onednn"
-
 
 def _narrow(gemm: Gemm, target: Target) -> Space | None:
-    if target.kind != "cpu":
-        is_plain = gemm.dtype in blas.DTYPES and not gemm.out_dtype and not gemm.extras
-        return {"kernel": (AUTO, *blas.kernels_for(target)), "upcast": (False,)} if is_plain else None
-    if (
-        gemm.dtype not in shared.FLOATS
-        or gemm.out_dtype
-        or gemm.extras
-        or gemm.bias_dtype not in ("", *shared.FLOATS)
-    ):
+    if gemm.out_dtype or gemm.extras:
         return None
-    is_plain = (gemm.batch, gemm.alpha, gemm.beta, gemm.bias_dtype, gemm.activation) == (1, 1, 0, "", "")
-    return shared.unless_empty(
-        {"kernel": (AUTO, *[ONEDNN] * is_plain), "upcast": shared.upcasts(gemm.dtype, target)}
-    )
+    if target.kind != "cpu":
+        kernels = (AUTO, *shared.blas_kernels(target)) if gemm.dtype in BLAS_FLOATS else None
+        return {"kernel": kernels, "upcast": (False,)} if kernels else None
+    if gemm.dtype not in COMMON_FLOATS or gemm.bias_dtype not in ("", *COMMON_FLOATS):
+        return None
+    is_plain = (gemm.batch, gemm.alpha, gemm.beta, gemm.activation) == (1, 1, 0, "")
+    is_plain &= gemm.bias_dtype in ("", gemm.dtype)
+    upcasts = shared.upcasts(gemm.dtype, target)
+    return shared.unless_empty({"kernel": (AUTO, *[ONEDNN] * is_plain), "upcast": upcasts})
 
 
-@implementation(
-    "gemm",
-    name=shared.NAME,
-    level=shared.LEVEL,
-    space={"kernel": (AUTO, ONEDNN, *blas.KERNELS), "upcast": shared.UPCASTS},
-    narrow=_narrow,
-    drop_in=True,
-)
+@shared.register("gemm", _narrow, kernel=(AUTO, ONEDNN, *shared.BLAS_KERNELS))
 def build(gemm: Gemm, target: Target, kernel: str, upcast: bool) -> Callable[..., Any]:
     shared.refuse_the_default(kernel, GIVEN, upcast)
     if target.kind != "cpu":
-        return blas.through(kernel, eager.build(gemm, target), blas_call(gemm), target)
+        return shared.with_blas(kernel, eager.build(gemm, target), blas_call(gemm), target)
     inner = replace(gemm, dtype="float32", bias_dtype=gemm.bias_dtype and "float32") if upcast else gemm
     function = _through_onednn(inner) if kernel == ONEDNN else eager.build(inner, target)
     wanted = [shared.widened(spec) if upcast else spec for spec in gemm.inputs()]
@@ -67,9 +55,11 @@ def blas_call(gemm: Gemm) -> BlasCall:
 
 def _through_onednn(gemm: Gemm) -> Callable[..., Any]:
     linear = shared.onednn_linear(gemm.dtype)
-    products: dict[str, Callable[..., Any]] = {
-        "fwd": lambda a, b: linear(a, b.T),
-        "bwd": linear,
-        "wrw": lambda dy, a: linear(a.T, dy.T),
-    }
-    return products[gemm.direction]
+    # oneDNN's result is row-major, and its bias runs along the rows.
+    is_transposed = bool(gemm.bias_dtype) or gemm.outputs()[0].strides[-1] != 1
+
+    def product(a: Any, b: Any, *bias: Any) -> Any:
+        return linear(b.T, a, *bias).T if is_transposed else linear(a, b.T)
+
+    gradients = {"bwd": lambda dy, b: product(dy, b.T), "wrw": lambda dy, a: product(a.T, dy)}
+    return gradients.get(gemm.direction, product)

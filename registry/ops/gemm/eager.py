@@ -1,18 +1,15 @@
 """Matrix products through PyTorch's own kernels."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from registry.dtypes import BLAS_FLOATS, HALVES
 from registry.errors import Unsupported
 from registry.implementations import BUILT_IN_LEVEL, implementation
 from registry.ops._common import cpu_int8_product
 from registry.ops.gemm.signature import Gemm
 from registry.target import Target
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from registry.tensors import Tensor
 
 
 @implementation("gemm", name="torch", level=BUILT_IN_LEVEL)
@@ -118,10 +115,10 @@ def _refuse_what_torch_lacks(gemm: Gemm, target: Target) -> None:
             raise Unsupported(
                 "PyTorch's int8 product on a GPU needs n above 16, and m and k in multiples of 8"
             )
-    elif gemm.dtype in ("float16", "bfloat16") and out_dtype == "float32":
+    elif gemm.dtype in HALVES and out_dtype == "float32":
         if target.kind == "cpu":
             raise Unsupported(f"PyTorch multiplies {gemm.dtype} into float32 only on a GPU")
-    elif gemm.out_dtype or gemm.dtype not in ("float16", "bfloat16", "float32", "float64"):
+    elif gemm.out_dtype or gemm.dtype not in BLAS_FLOATS:
         raise Unsupported(f"PyTorch has no unscaled matrix product from {gemm.dtype} to {out_dtype}")
     if gemm.bias_dtype.startswith(("float8", "int")):
         raise Unsupported(f"PyTorch has no matrix product with a {gemm.bias_dtype} bias")

@@ -1,16 +1,11 @@
 """Matrix products in float64, which also holds every int8 product exactly."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from registry.ops.gemm.signature import Gemm
 from registry.slices import Slices
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from registry.tensors import Tensor
 
 _WIDENED_ELEMENTS = 1 << 19
 _FEWEST_ROWS = 128

@@ -1,12 +1,28 @@
-"""A matrix product problem."""
+"""A matrix product problem, and its command."""
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
+from registry.dtypes import BLAS_TYPES
+from registry.op import Canonical, command_name, with_suffixes
 from registry.ops._common import stated_strides
-from registry.ops.gemm.spelling import spell
 from registry.signature import PRODUCT, Signature
 from registry.tensors import Shape, TensorSpec
+
+DRIVER_COMMANDS = with_suffixes("gemm", "fp16", "bfp16")
+# With the precision that each assumes.
+BLAS_COMMANDS = {"rocblas-bench": "float32", "hipblaslt-bench": "float16"}
+
+
+def packed_strides(rows: int, columns: int, column_major: bool) -> Shape:
+    """Batch, row and column strides."""
+    return (rows * columns, 1, rows) if column_major else (rows * columns, columns, 1)
+
+
+def compute_type(dtype: str) -> str:
+    """The BLAS type that products of this dtype are normally summed in."""
+    return {"float64": "f64_r", "int8": "i32_r"}.get(dtype, "f32_r")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -70,6 +86,26 @@ class Gemm(Signature):
             y_strides=stated("y", y),
         )
 
+    def canonical(self) -> Canonical:
+        """As a forward product, transposed if that makes y row-major. One with a bias is never transposed."""
+        a, b, c, y = map(self.matrix, "abcy")
+        order = tuple(range(len(self.inputs())))
+        if self.direction == "bwd":
+            a, b, y = y, b.transposed(), a
+        elif self.direction == "wrw":
+            a, b, y, order = a.transposed(), y, b, (1, 0)
+        forms = [Canonical(self.of_matrices(a, b, c, y), order)]
+        if not self.bias_dtype:
+            transposed = self.of_matrices(*(each.transposed() for each in (b, a, c, y)))
+            forms.append(Canonical(transposed, (order[1], order[0], *order[2:])))
+        return min(forms, key=_plainness)
+
+    def of_matrices(self, a: TensorSpec, b: TensorSpec, c: TensorSpec, y: TensorSpec) -> "Gemm":
+        """This problem's forward product, with their sizes and strides."""
+        (m, k), n = a.shape[-2:], b.shape[-1]
+        sized = replace(self, direction="fwd", m=m, n=n, k=k, batch=math.prod(y.shape[:-2]))
+        return sized.laid_out(a.strides, b.strides, c.strides, y.strides)
+
     def with_batch_at_most(self, batch: int) -> "Gemm":
         smaller = replace(self, batch=min(self.batch, batch))
         return smaller.laid_out(*(self.matrix(name).strides for name in "abcy"))
@@ -93,8 +129,71 @@ class Gemm(Signature):
         return 2 * self.k * math.prod(self.shape("y"))
 
     def command(self) -> str:
-        return spell(self)
+        """For the simplest program that can express it."""
+        return _driver_line(self) or _blas_line(self)
+
+
+def _plainness(form: Any) -> tuple[bool, int, str]:
+    return bool(form.problem.y_strides), form.problem.m, form.problem.key
 
 
 def _values(dtype: str) -> tuple[float, float]:
     return (-128.0, 127.0) if dtype.startswith("int") else (-1.0, 1.0)
+
+
+def _is_packed(spec: TensorSpec, column_major: bool) -> bool:
+    rows, columns = spec.shape[-2:]
+    return spec.has_strides(packed_strides(rows, columns, column_major)[-len(spec.shape) :])
+
+
+def _driver_line(gemm: Gemm) -> str | None:
+    features = (gemm.out_dtype, gemm.bias_dtype, gemm.activation, gemm.tf32, gemm.extras)
+    c_differs = gemm.c_strides != (gemm.y_strides if gemm.beta else ())
+    if any(features) or gemm.dtype not in DRIVER_COMMANDS.values() or c_differs:
+        return None
+    a, b, y = map(gemm.matrix, "aby")
+    if not all(_is_packed(spec, False) or _is_packed(spec, True) for spec in (a, b, y)):
+        return None
+    column_major = not _is_packed(y, False)
+    name = command_name(DRIVER_COMMANDS, gemm.dtype)
+    if gemm.direction == "fwd":
+        words = [f"MIOpenDriver {name} -m {gemm.m} -n {gemm.n} -k {gemm.k}"]
+    else:
+        forw = 2 if gemm.direction == "bwd" else 3
+        words = [f"iree-boo-driver {name} --a_w {gemm.m} --a_h {gemm.k} --b_w {gemm.n} -F {forw}"]
+    settings = (
+        ("-u", int(not _is_packed(a, column_major)), 0),
+        ("-v", int(not _is_packed(b, column_major)), 0),
+        ("-C", int(column_major), 0),
+        ("-b", gemm.batch, 1),
+        ("-A", gemm.alpha, 1),
+        ("-B", gemm.beta, 0),
+    )
+    return " ".join(words + [f"{flag} {value}" for flag, value, default in settings if value != default])
+
+
+def _blas_line(gemm: Gemm) -> str:
+    needs_lt = gemm.bias_dtype or gemm.activation or gemm.tf32 or gemm.extras
+    function = "gemm_ex" if gemm.batch == 1 else "gemm_strided_batched_ex"
+    words = ["hipblaslt-bench" if needs_lt else f"rocblas-bench -f {function}"]
+    words.append(f"-m {gemm.m} -n {gemm.n} -k {gemm.k} --alpha {gemm.alpha} --beta {gemm.beta}")
+    types = {}
+    for letter, name in zip("abcd", "abcy" if gemm.beta else "abyy", strict=True):
+        spec = gemm.matrix(name)
+        (rows, columns), (down, across) = spec.shape[-2:], spec.strides[-2:]
+        transposed = rows > 1 and down != 1
+        if letter in "ab":
+            words.append(f"--trans{'' if needs_lt else 'pose'}{letter.upper()} {'T' if transposed else 'N'}")
+        words.append(f"--ld{letter} {down if transposed else across if columns > 1 else rows}")
+        if gemm.batch > 1:
+            words.append(f"--stride_{letter} {spec.strides[0]}")
+        types[f"{letter}_type"] = command_name(BLAS_TYPES, spec.dtype)
+    types["compute_type"] = "xf32_r" if gemm.tf32 else compute_type(gemm.dtype)
+    if gemm.batch > 1:
+        words.append(f"--batch_count {gemm.batch}")
+    words += [f"--{flag} {value}".rstrip() for flag, value in (types | dict(gemm.extras)).items()]
+    if gemm.bias_dtype:
+        words.append(f"--bias_vector --bias_type {command_name(BLAS_TYPES, gemm.bias_dtype)}")
+    if gemm.activation:
+        words.append(f"--activation_type {gemm.activation}")
+    return " ".join(words)

@@ -1,19 +1,14 @@
 """Pooling through PyTorch's own kernels."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from registry.implementations import BUILT_IN_LEVEL, implementation
 from registry.ops.pool.signature import Pool
 from registry.target import Target
+from registry.tensors import Tensor
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-# The CPU's backward kernels round after every window, which 16 bits bear for this many.
+# The CPU's backward kernels round after every window, which in 16 bits is exact enough for this many terms.
 _MOST_NARROW_TERMS = 4
 
 
@@ -79,9 +74,9 @@ def _padded_by_hand(pool: Pool) -> Callable[..., Tensor]:
     crop = tuple(-edge for edge in edges)
 
     def without_padding(means: Tensor) -> Tensor:
-        return (
-            means if pool.mode == "avg_in" else means / average(pad(means.new_ones(plane), edges), *geometry)
-        )
+        if pool.mode == "avg_in":
+            return means
+        return means / average(pad(means.new_ones(plane), edges), *geometry)
 
     if pool.direction == "fwd":
         return lambda x: without_padding(average(pad(x, edges), *geometry))

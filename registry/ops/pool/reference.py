@@ -1,16 +1,11 @@
 """Pooling in float64, one axis at a time."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from registry.ops._common import generator_from
 from registry.ops.pool.signature import Pool
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from registry.tensors import Tensor
 
 
 def _axes(pool: Pool) -> Iterator[tuple[int, int, int]]:

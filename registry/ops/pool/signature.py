@@ -92,9 +92,8 @@ class Pool(Signature):
             words.append(f"--output {_crossed(self.y.shape)},{_crossed(self.y.strides)}")
         for field, letters in SHORT_FLAGS.items():
             values = getattr(self, field)
-            words += [
-                f"-{letter} {value}" for letter, value in zip(letters[-len(values) :], values, strict=True)
-            ]
+            flags = letters[-len(values) :]
+            words += [f"-{flag} {value}" for flag, value in zip(flags, values, strict=True)]
         if self.overhangs:
             words.append("-z same")
         return " ".join([*words, f"-m {self.mode}", FORW[self.direction]])

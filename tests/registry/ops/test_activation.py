@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from farm.worker.numerics import Mismatch
+from farm.core.checks import Mismatch
 from registry import ParseError, parse_command
 from tests.checks import check, only_case
 from tests.naive import assert_reference_gives, drawn, gradient, keys

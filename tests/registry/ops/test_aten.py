@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 import torch
 
-from farm.worker.inputs import Inputs
-from farm.worker.numerics import Mismatch, as_tuple
+from farm.core.checks import Mismatch
+from farm.kernels.input_values import Inputs
+from farm.kernels.kernel import as_tuple
 from registry import ParseError, Unsupported, parse_command
 from registry.ops.aten import OP, _line, _tensor
 from registry.ops.aten.notation import Operand
@@ -157,5 +158,5 @@ def test_compilers_can_trace_the_implementation(line):
 
 
 def test_the_record_loads_without_torch():
-    code = "import sys, registry.ops.aten, farm.capturing.trace; sys.exit('torch' in sys.modules)"
+    code = "import sys, registry.ops.aten, farm.inputs.capture.trace; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

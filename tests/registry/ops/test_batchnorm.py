@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import torch
 
-from farm.worker.inputs import Inputs
-from farm.worker.numerics import Reference
+from farm.kernels.input_values import Inputs
+from farm.measure.numerics import Reference
 from registry import ParseError, Target, Unsupported, parse_command
 from registry.catalog import op_named
 from registry.dialects import read_tokens

@@ -4,7 +4,7 @@ import random
 import numpy as np
 import pytest
 
-from farm.worker.numerics import Mismatch
+from farm.core.checks import Mismatch
 from registry import ParseError, Unsupported, parse_command
 from registry.dialects import read_tokens
 from tests.checks import built_in, check, only_case

@@ -1,0 +1,117 @@
+"""Compares two runs, or two backends of one run."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pandas as pd
+
+from farm.analysis import changes
+from farm.analysis.judging import Judgement, gather, judge, measurements
+from farm.analysis.rerun_advice import command_for_more, repeats_needed
+from farm.core.errors import FarmError, check_choice
+from farm.core.formatting import counted
+from farm.core.verdicts import ADDED, MISSING, UNDECIDED, Comparison
+from farm.store.gate.records import case_verdicts
+from farm.store.runs.reading import StoredRun
+
+
+def compare_runs(
+    base: StoredRun, new: StoredRun, min_effect: float, *, backends: Sequence[str] = (), force: bool = False
+) -> Comparison:
+    """`backends` leaves the others out. `force` compares other devices or timing settings all the same."""
+    old, now = _rows(base), _rows(new)
+    obstacles = changes.obstacles(base.manifest, new.manifest)
+    if obstacles and not force:
+        raise FarmError(
+            f"the times of {base.location} and {new.location} measure different things: "
+            f"{'; '.join(obstacles)}. --force compares them all the same"
+        )
+    if backends:
+        _check_backends(backends, pd.concat([old["backend"], now["backend"]]))
+        old, now = (rows[rows["backend"].isin(backends)] for rows in (old, now))
+    identity = ["key", "backend", *_extra_identity(base, new)]
+    if "kind" in identity and not set(old["kind"]) & set(now["kind"]):
+        raise FarmError("the runs have several kinds of device and none in common, so cases cannot be paired")
+    notes = [f"Compared on request, although {obstacle}." for obstacle in obstacles]
+    if old["control_us"].notna().any() != now["control_us"].notna().any():
+        notes.append(
+            "One run is a nightly, which leaves out disturbed samples and so reads lower on a busy machine."
+        )
+    comparison = _compared([base, new], [old, now], identity, min_effect)
+    return replace(comparison, notes=notes + comparison.notes)
+
+
+def compare_backends(run: StoredRun, backends: Sequence[str], min_effect: float) -> Comparison:
+    """The first backend is the base. A run that has just two need not name them."""
+    rows = _rows(run)
+    _check_backends(backends, rows["backend"])
+    present = [name for name in run.manifest.settings.backend if (rows["backend"] == name).any()]
+    if len(backends or present) != 2:
+        raise FarmError(
+            "give two runs, or one run and two of its backends, as in --backend BASE --backend NEW; "
+            f"{run.location} has {', '.join(present)}"
+        )
+    base, new = backends or present
+    identity = ["key", *_extra_identity(run)]
+    sides = [rows[rows["backend"] == name] for name in (base, new)]
+    return replace(_compared([run], sides, identity, min_effect), base=base, new=new)
+
+
+def _compared(
+    runs: Sequence[StoredRun], sides: Sequence[pd.DataFrame], identity: list[str], min_effect: float
+) -> Comparison:
+    """Takes the rows of the base and of the new side, and names the sides after the runs."""
+    judgement = judge(gather(sides[0], identity), gather(sides[1], identity), identity, min_effect)
+    if "kind" in identity and not all(run.manifest.settings.each_kind for run in runs):
+        judgement = _allowing_other_kinds(judgement, [name for name in identity if name != "kind"])
+    repeats = repeats_needed(judgement, min_effect)
+    return Comparison(
+        base=runs[0].location.name,
+        new=runs[-1].location.name,
+        min_effect=min_effect,
+        cases=case_verdicts(judgement.table),
+        changes=changes.changes(*(changes.conditions(run.manifest) for run in (runs[0], runs[-1]))),
+        notes=[note for run in runs for note in _caveats(run)],
+        settle=list(dict.fromkeys(command_for_more(run, repeats) for run in runs)) if repeats else [],
+    )
+
+
+def _rows(run: StoredRun) -> pd.DataFrame:
+    rows = measurements(run)
+    if rows.empty:
+        raise FarmError(f"{run.location} has no measurements yet")
+    return rows
+
+
+def _check_backends(wanted: Sequence[str], column: pd.Series) -> None:
+    for name in wanted:
+        check_choice(name, sorted(column.unique()), "no rows have the backend")
+
+
+def _extra_identity(*runs: StoredRun) -> list[str]:
+    """The columns beyond the key that identify a case. Each counts only if a run has several values of it."""
+    several_kinds = any(len(run.manifest.kinds) > 1 for run in runs)
+    every = any(run.manifest.settings.implementation == "all" for run in runs)
+    return ["kind"] * several_kinds + ["implementation"] * every
+
+
+def _allowing_other_kinds(judgement: Judgement, identity: list[str]) -> Judgement:
+    """Without --each-kind a case runs on any free device, so one that changed kind is not missing."""
+    table = judgement.table.copy()
+    sides = table.assign(old=judgement.base_cases["status"].notna(), now=table["status"].notna())
+    in_both = sides.groupby(identity, dropna=False)[["old", "now"]].transform("any").all(axis=1)
+    moved = in_both & table["verdict"].isin([ADDED, MISSING]) & (sides["old"] != sides["now"])
+    note = "only one side ran it on this kind of device; use --each-kind"
+    table.loc[moved, ["verdict", "fails_gate", "note"]] = UNDECIDED, False, note
+    return replace(judgement, table=table)
+
+
+def _caveats(run: StoredRun) -> list[str]:
+    notes = []
+    if (state := run.state) != "finished":
+        notes.append(f"{run.location.name} is {state}, so it may lack cases.")
+    if run.rejected_lines:
+        notes.append(f"{run.location.name} rejected {counted(run.rejected_lines, 'line')} of its input.")
+    if run.manifest.plan == "tune":
+        notes.append(f"{run.location.name} is a tuning run; only its untuned defaults are compared.")
+    return notes

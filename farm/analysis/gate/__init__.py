@@ -1,0 +1,1 @@
+"""Judges a night against its series. docs/nightly.md explains the verdicts."""

@@ -1,0 +1,70 @@
+"""Makes what a night measured the baseline for later nights."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from farm.analysis.gate.case_selector import NamedCases
+from farm.core.errors import FarmError
+from farm.core.status import OK
+from farm.core.verdicts import SAME, CaseVerdict
+from farm.stats.across_processes import Processes
+from farm.store.gate.ledger import AT_BASELINE, Ledger, read_ledger, write_ledger
+from farm.store.gate.records import case_verdicts, verdicts_header
+from farm.store.gate.series import Series, all_series, series_named
+from farm.store.location import Location
+from farm.store.runs.reading import StoredRun
+
+
+def series_ending_in(night: StoredRun) -> Series:
+    """Only the latest night can be accepted, so that nothing newer is accepted unseen."""
+    header = verdicts_header(night)
+    if header is None:
+        raise FarmError(f"{night.location} is not a finished night of farm nightly")
+    series = series_named(night.location.parent, header.series)
+    if not (latest := series.latest_header()):
+        raise FarmError(f"{night.location} has no history beside it, at {series.location}")
+    if latest.night != header.comparison.new:
+        raise FarmError(
+            f"{night.location.name} is not the latest night of its series; that is {latest.night}"
+        )
+    return series
+
+
+def only_series(results: Location) -> Series:
+    found = [(series, header) for series in all_series(results) if (header := series.latest_header())]
+    if not found:
+        raise FarmError(f"there is no night in {results}")
+    if len(found) > 1:
+        nights = ", ".join(f"{header.night} ({series.name})" for series, header in found)
+        raise FarmError(f"{results} has several series; name the latest night of one: {nights}")
+    return found[0][0]
+
+
+def accept(series: Series, names: Sequence[str], *, everything: bool) -> list[CaseVerdict]:
+    """The named cases, or every case, or else those that fail the gate. Gives their verdicts as they were."""
+    with series.held():
+        number, header = series.latest(), series.latest_header()
+        assert header
+        ledger = read_ledger(series.ledger_file(number))
+        table, named = ledger.table, NamedCases(names, header.run.settings)
+        if absent := named.absent_from(table):
+            raise FarmError(f"{header.night} has no such case: {absent[0]}")
+        chosen = named.among(table) if names else table["fails_gate"].to_numpy(bool) | everything
+        if chosen.any():
+            header = replace(header, accepted=int(chosen.sum()))
+            write_ledger(series.ledger_file(number + 1), _accepted(ledger, chosen), header)
+        return case_verdicts(table[chosen])
+
+
+def _accepted(ledger: Ledger, chosen: np.ndarray) -> Ledger:
+    table = ledger.table.astype(object)
+    for name in AT_BASELINE:
+        table.loc[chosen, f"base_{name}"] = table[name]
+    table.loc[chosen, ["verdict", "fails_gate", "since"]] = SAME, False, None
+    # An accepted failure keeps its old times, against which its fix is judged.
+    retimed = (chosen & (table["status"] == OK).to_numpy(bool))[:, None]
+    baseline = Processes.joined(ledger.baseline.where(~retimed), ledger.night.where(retimed))
+    accepted = Ledger(table, baseline, ledger.night)
+    return accepted.only(~chosen | table["status"].notna().to_numpy())

@@ -1,0 +1,141 @@
+"""One night's rows against the ledger: what to measure again, the verdicts, and the next baseline."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from farm.analysis.gate.case_selector import NamedCases
+from farm.analysis.judging import DESCRIPTION, Evidence, gather, judge, status_masks
+from farm.core import verdicts as v
+from farm.core.settings import Settings
+from farm.core.status import MISMATCH
+from farm.core.trials import RECHECK
+from farm.stats.across_processes import CALM, FEWEST_TO_TRIM, Processes, least
+from farm.store.gate.ledger import AT_BASELINE, Ledger
+
+FIRST_BASELINE = FEWEST_TO_TRIM
+"""Processes on a case's first night."""
+FULL_BASELINE = 12
+"""Later nights add one each. Then the baseline is fixed, so that slow drift becomes visible."""
+FEWEST_CONFIRMATIONS = 3
+
+_PROMISING_SCORE = 2.5  # below this, further processes would seldom prove a change
+
+
+class GateEvaluation:
+    """The gate's view of a night so far. Every array has one item per case of the night or the ledger."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        rows: pd.DataFrame,
+        identity: Sequence[str],
+        settings: Settings,
+        known: NamedCases,
+    ) -> None:
+        self._most_rechecks, self._effect = settings.confirmations, np.log1p(settings.min_effect)
+        self.judgement = judgement = judge(
+            _baseline_of(ledger), gather(rows, identity), identity, settings.min_effect
+        )
+        self._before, self._after, self._found = judgement.base_cases, judgement.new_cases, judgement.estimate
+        self._verdicts = judgement.table["verdict"].to_numpy(object)
+        self._passes, _, _ = status_masks(self._after["status"])
+        self._rechecks = self._after["rechecks"].fillna(0).to_numpy()
+        self._has_rounds_left = (
+            rows.loc[rows["stage"] == RECHECK, "repeat"].nunique() < settings.confirmations
+        )
+        self._known = known.among(judgement.table)
+
+    def cases_to_recheck(self) -> pd.DataFrame:
+        """The cases to measure in one more process, each with `calm_us`, its control's best time so far."""
+        judgement = self.judgement
+        unproven = (self._after["failed_rows"] == 1) & (self._after["status"] != MISMATCH)
+        failure = self._is(v.BROKEN) & unproven.to_numpy(bool) & ~self._known & ~self._failed_gate(v.BROKEN)
+        no_baseline = self._passes & (self._found.base_count == 0) & (judgement.new.count < FIRST_BASELINE)
+        wanted = (failure | no_baseline | self._time_in_doubt()) & (self._rechecks < self._most_rechecks)
+        calm_us = np.exp(np.fmin(least(judgement.base.controls), least(judgement.new.controls)))
+        return judgement.table.assign(calm_us=calm_us)[wanted]
+
+    def _time_in_doubt(self) -> np.ndarray:
+        found, unconfirmed = self._found, self._rechecks < FEWEST_CONFIRMATIONS
+        promising = (found.new_count < FEWEST_TO_TRIM) | (found.score >= _PROMISING_SCORE)
+        slower = (np.minimum(found.own, found.change) >= self._effect) & promising
+        # An unproven gain does no harm, so it gets only a few rechecks.
+        faster = (np.maximum(found.own, found.change) <= -self._effect) & unconfirmed
+        undecided = self._is(v.UNDECIDED) & (slower | faster | (self._rechecks == 0)) & self._has_rounds_left
+        changed = self._is(v.REGRESSED, v.IMPROVED) | self._failed_gate(v.REGRESSED)
+        return self._passes & (undecided | (changed & unconfirmed) | self._is_still_slow())
+
+    def _is_still_slow(self) -> np.ndarray:
+        """A regressed case stays regressed until it is shown to be fixed."""
+        unproven = self._is(v.UNDECIDED) & (self._found.own >= self._effect / 2)
+        return self._failed_gate(v.REGRESSED) & unproven
+
+    def verdicts(self, night: str) -> pd.DataFrame:
+        """Unlike a comparison of two runs, these take into account what failed the gate before."""
+        verdicts, notes = self._verdicts.copy(), self.judgement.table["note"].to_numpy(object).copy()
+        was_slow = self._failed_gate(v.REGRESSED) & self._passes
+        still_slow = self._is_still_slow()
+        verdicts[still_slow], notes[still_slow] = v.REGRESSED, "not shown to be fixed"
+        notes[was_slow & (verdicts != v.REGRESSED)] = "no longer regressed"
+
+        recovered = self._was(v.BROKEN) & self._passes & (verdicts != v.REGRESSED)
+        verdicts[recovered], notes[recovered] = v.FIXED, "was failing"
+        notes[self._known & (verdicts == v.FIXED)] = "passes, so it can leave known_failures"
+        excused = self._known & self._is(v.BROKEN, v.MISSING) & self._after["status"].notna().to_numpy()
+        notes[excused] = ["known; " + note for note in notes[excused]]
+
+        red = np.isin(verdicts, v.AGAINST) & ~excused
+        since = self._before["since"].where(self._failed_gate(*v.AGAINST), night).where(red, None)
+        return self.judgement.table.assign(verdict=verdicts, note=notes, fails_gate=red, since=since)
+
+    def ledger(self, verdicts: pd.DataFrame) -> Ledger:
+        judgement, found = self.judgement, self._found
+        # A lucky night must not become the baseline, so a gain moves the baseline on its second night.
+        restarts = self._passes & ((found.base_count == 0) | (self._is(v.IMPROVED) & self._was(v.IMPROVED)))
+        steady = self._passes & ~verdicts["fails_gate"].to_numpy(bool) & ~self._is(v.IMPROVED)
+        calmer = steady & (found.machine < -2 * CALM)
+        grows = steady & (np.abs(found.own) < self._effect) & (found.base_count < FULL_BASELINE)
+        # Rechecks were chosen for looking odd, and one night should not outweigh the others.
+        first = np.arange(judgement.new.medians.shape[1]) == 0
+        added = judgement.new.where((restarts | calmer)[:, None] | (grows[:, None] & first))
+        baseline = Processes.joined(judgement.base.where(~restarts[:, None]), added).calm()
+
+        described = {
+            f"base_{name}": self._after[name].where(
+                self._passes if name == "status" else restarts, self._before[name]
+            )
+            for name in AT_BASELINE
+        }
+        ledger = Ledger(verdicts.assign(**described), baseline.last(FULL_BASELINE), judgement.new)
+        return ledger.only((verdicts["status"].notna() | ledger.table["base_status"].notna()).to_numpy())
+
+    def _is(self, *verdicts: str) -> np.ndarray:
+        return np.isin(self._verdicts, verdicts)
+
+    def _was(self, *verdicts: str) -> np.ndarray:
+        return self._before["was"].isin(verdicts).to_numpy()
+
+    def _failed_gate(self, *verdicts: str) -> np.ndarray:
+        return self._was(*verdicts) & self._before["failed_gate"].eq(True).to_numpy(bool)
+
+
+def _baseline_of(ledger: Ledger) -> Evidence:
+    """As one side of a comparison, with the last verdict as `was`, `failed_gate` and `since`."""
+    table = ledger.table
+    at_baseline = {name: table[f"base_{name}"] for name in AT_BASELINE}
+    cases = table[[*DESCRIPTION, "since"]].assign(
+        **at_baseline, was=table["verdict"], failed_gate=table["fails_gate"]
+    )
+    return Evidence(cases, ledger.baseline)
+
+
+def with_rescaled_controls(ledger: Ledger, gate: GateEvaluation) -> Ledger:
+    """For when the control's own code has changed: takes the machine to be as fast as at the baseline."""
+    shifts = least(gate.judgement.new.controls) - least(gate.judgement.base.controls)
+    if not np.isfinite(shifts).any():
+        return ledger
+    controls = ledger.baseline.controls + np.nanmedian(shifts)
+    return replace(ledger, baseline=replace(ledger.baseline, controls=controls))

@@ -1,0 +1,90 @@
+"""Finds the series that a night continues."""
+
+import re
+from dataclasses import replace
+from pathlib import PurePath
+
+import pandas as pd
+
+from farm.analysis import changes
+from farm.core.errors import FarmError, log
+from farm.core.manifest import RunSetup
+from farm.store.gate.records import LedgerHeader, read_record
+from farm.store.gate.series import Series, all_series, series_named
+from farm.store.location import Location
+
+_MOSTLY = 0.5
+_LONGEST_NAME = 40
+
+
+def choose_series(results: Location, run: RunSetup, rows: pd.DataFrame) -> Series:
+    """Of those on the same devices and timing settings, the one with the same workload; else a new one.
+
+    Lists get edited, moved and renamed. So a workload is the same if it has the same file names and
+    a case in common, or else most of its cases in common.
+    """
+    if name := run.settings.series:
+        series = series_named(results, name)
+        check_comparable(series, run)
+        return series
+    cases = set(zip(rows["key"].tolist(), rows["backend"].tolist(), strict=True))
+    existing = all_series(results)
+    likeness, passed_over = {}, []
+    for series in existing:
+        if not (number := series.latest()):
+            continue
+        table, header = read_record(series.ledger_file(number), LedgerHeader, ["key", "backend"])
+        theirs = set(zip(table["key"].to_pylist(), table["backend"].to_pylist(), strict=True))
+        shared = len(cases & theirs) / len(cases | theirs)
+        same_files = _file_names(header.run) == _file_names(run)
+        if shared > (0 if same_files else _MOSTLY):
+            if reasons := _obstacles(header.run, run):
+                passed_over.append(f"the series {series.name} is not continued, as {reasons}")
+            else:
+                likeness[series.name] = (same_files, shared)
+        elif shared or same_files:
+            passed_over.append(f"the series {series.name} is not continued, as it has few of these cases")
+    if likeness:
+        return series_named(results, max(likeness, key=likeness.__getitem__))
+    for reason in passed_over:
+        log.warning("%s", reason)
+    return series_named(results, _new_name(run, {series.name for series in existing}))
+
+
+def check_comparable(series: Series, run: RunSetup) -> None:
+    """A run with no environments yet is checked for its settings alone."""
+    if earlier := series.latest_header():
+        tonight = replace(run, environments=run.environments or earlier.run.environments)
+        if reasons := _obstacles(earlier.run, tonight):
+            raise FarmError(f"cannot continue the series {series.name}, as {reasons}; name another --series")
+
+
+def check_readable(results: Location) -> None:
+    """Choosing a series opens them all, and a night should not be measured only to fail there."""
+    for series in all_series(results):
+        series.latest_header()
+
+
+def identity_of(run: RunSetup) -> list[str]:
+    """The columns that make a case the same from night to night."""
+    return ["key", "backend", "kind"] + ["implementation"] * (run.settings.implementation == "all")
+
+
+def _obstacles(earlier: RunSetup, tonight: RunSetup) -> str:
+    found = changes.obstacles(earlier, tonight)
+    if identity_of(earlier) != identity_of(tonight):
+        found.append("only one of them has --implementation all")
+    return "; ".join(found)
+
+
+def _file_names(run: RunSetup) -> list[str]:
+    return sorted(PurePath(each.path).name for each in run.inputs)
+
+
+def _new_name(run: RunSetup, taken: set[str]) -> str:
+    workload = "-".join(PurePath(name).stem for name in _file_names(run))[:_LONGEST_NAME]
+    kind, _ = min(changes.devices(run))
+    name = re.sub(r"\W+", "-", f"{workload} on {kind[:_LONGEST_NAME]}").strip("-").lower()
+    return next(
+        each for each in (name, *(f"{name}-{n}" for n in range(2, len(taken) + 3))) if each not in taken
+    )

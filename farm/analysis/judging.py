@@ -1,0 +1,144 @@
+"""Gathers one time per process for each case of two sides, and gives each case a verdict."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from farm.analysis.results import fold
+from farm.core import verdicts as v
+from farm.core.errors import FarmError
+from farm.core.formatting import first_line
+from farm.core.status import FAILURES, OK, UNSUPPORTED
+from farm.core.trials import BASELINE, RECHECK
+from farm.stats.across_processes import CALM, Estimate, Processes, estimate
+from farm.store.gate.records import COLUMNS
+from farm.store.runs.reading import StoredRun
+
+DESCRIPTION = (
+    *("key", "backend", "kind", "implementation", "config", "op", "direction", "dtype", "count"),
+    *("target", "file", "line", "command"),
+)
+_TIMES = ("median_us", "min_us", "control_us")
+_MEASURING_PLANS = ("run", "nightly", "tune")
+_SHORTEST_US = 1e-3  # a device's timer can read zero
+
+
+@dataclass(frozen=True)
+class Evidence:
+    cases: pd.DataFrame
+    """`DESCRIPTION`, `status` and `message`, and the columns that `fold` adds."""
+    processes: Processes
+
+
+def measurements(run: StoredRun) -> pd.DataFrame:
+    """The rows that measure a case as it is. Of a tuning run, those are the defaults measured by themselves."""
+    if (plan := run.manifest.plan) not in _MEASURING_PLANS:
+        raise FarmError(f"{run.location} was made by farm {plan}, and holds no times to compare")
+    rows = run.rows([*DESCRIPTION, *_TIMES, "status", "message", "stage", "job", "repeat"]).to_pandas()
+    rows = rows[rows["stage"].isna() | rows["stage"].isin([BASELINE, RECHECK])]
+    return rows[(rows["status"] != OK) | rows["median_us"].notna()]
+
+
+def gather(rows: pd.DataFrame, identity: Sequence[str]) -> Evidence:
+    """Rows that agree in the `identity` columns are the processes of one case."""
+    results = fold(rows, identity)
+    cases, case, size = results.table, results.result_of_row, len(results.table)
+    timed = (rows["status"] == OK).to_numpy(bool) & (cases["status"] == OK).to_numpy(bool)[case]
+    column = pd.Series(case[timed]).groupby(case[timed]).cumcount().to_numpy()
+    matrices = [np.full((size, column.max(initial=0) + 1), np.nan) for _ in _TIMES]
+    for matrix, name in zip(matrices, _TIMES, strict=True):
+        matrix[case[timed], column] = np.log(np.maximum(rows[name].to_numpy(float)[timed], _SHORTEST_US))
+    return Evidence(cases, Processes(*matrices))
+
+
+def status_masks(statuses: pd.Series) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Which cases passed, failed, and were declined. An absent case did none of these."""
+    return tuple(statuses.isin(each).to_numpy() for each in ([OK], FAILURES, [UNSUPPORTED]))  # type: ignore[return-value]
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """Every part has one row for each case of either side."""
+
+    table: pd.DataFrame
+    """The fields of `CaseVerdict`."""
+    base_cases: pd.DataFrame
+    new_cases: pd.DataFrame
+    base: Processes
+    new: Processes
+    estimate: Estimate
+
+
+def judge(base: Evidence, new: Evidence, identity: Sequence[str], min_effect: float) -> Judgement:
+    in_base, in_new = _aligned(base.cases, new.cases, list(identity))
+    before, after = (
+        side.cases.reindex(rows).reset_index(drop=True) for side, rows in ((base, in_base), (new, in_new))
+    )
+    old, now = base.processes.take(in_base), new.processes.take(in_new)
+    found = estimate(old, now, min_effect)
+    passed, failed, _ = status_masks(before["status"])
+    passes, fails, _ = status_masks(after["status"])
+    verdicts = np.select(
+        [
+            passed & passes,
+            fails & ~failed,
+            failed & passes,
+            (passed | failed) & ~(passes | fails),
+            passes | (in_base < 0),
+        ],
+        [found.verdicts, v.BROKEN, v.FIXED, v.MISSING, v.ADDED],
+        v.SAME,
+    )
+    described = pd.concat([new.cases, base.cases.iloc[in_base[in_new < 0]]], ignore_index=True)
+    table = described[list(DESCRIPTION)].assign(
+        verdict=verdicts,
+        ratio=np.exp(found.change),
+        low=np.exp(found.low),
+        high=np.exp(found.high),
+        base_us=np.exp(found.base),
+        new_us=np.exp(found.new),
+        base_processes=found.base_count,
+        new_processes=found.new_count,
+        fails_gate=np.isin(verdicts, v.AGAINST),
+        status=after["status"],
+        note=_notes(before, after, verdicts, found),
+        since=None,
+    )
+    return Judgement(table[COLUMNS], before, after, old, now, found)
+
+
+def _aligned(base: pd.DataFrame, new: pd.DataFrame, identity: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Each case's row on either side, or -1: the new side's cases in their order, and then the others."""
+    both = pd.concat([new[identity], base[identity]], ignore_index=True).astype(object)
+    case = both.groupby(identity, sort=False, dropna=False).ngroup().to_numpy()
+    in_base, in_new = np.full((2, case.max(initial=-1) + 1), -1)
+    in_new[case[: len(new)]] = np.arange(len(new))
+    in_base[case[len(new) :]] = np.arange(len(base))
+    return in_base, in_new
+
+
+def _notes(before: pd.DataFrame, after: pd.DataFrame, verdicts: np.ndarray, found: Estimate) -> np.ndarray:
+    """A later note is more important, and replaces an earlier one."""
+    notes = np.full(len(after), "", dtype=object)
+    passed, failed, _ = status_masks(before["status"])
+    passes, fails, declined = status_masks(after["status"])
+    for name in ("config", "implementation"):
+        old, now = (side[name].fillna("").to_numpy(object) for side in (before, after))
+        moved = passed & passes & (old != now)
+        notes[moved] = [f"{name} was {each}" for each in old[moved]]
+    unsteady = np.isin(verdicts, [v.UNDECIDED, v.SAME]) & (np.abs(found.machine) > CALM)
+    notes[unsteady] = [
+        f"the machine ran {np.exp(abs(each)):.2f}x {'slower' if each > 0 else 'faster'}"
+        for each in found.machine[unsteady]
+    ]
+    notes[passes & (after["failed_rows"] > 0).to_numpy()] = "failed once, and passed when run again"
+    notes[failed & passes] = [f"was {each}" for each in before["status"][failed & passes]]
+    notes[after["status"].isna().to_numpy()] = "not in the run"
+    stopped = fails | declined
+    for index, status, message in zip(
+        np.flatnonzero(stopped), after["status"][stopped], after["message"][stopped].fillna(""), strict=True
+    ):
+        notes[index] = f"{'still ' if fails[index] and failed[index] else ''}{status}: " + first_line(message)
+    return notes

@@ -1,0 +1,150 @@
+"""The result of a tuning run for each case. Imports neither torch nor Ray."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from statistics import median
+from typing import Any
+
+from farm.analysis.tuning.search_log import SearchLog, search_logs
+from farm.core.candidate import Candidate
+from farm.core.status import FAILURES, OK, UNSUPPORTED
+from farm.core.trials import CANDIDATE, DEFAULT, DUPLICATE, NO_DEFAULT, TIE, UNCONFIRMED, UNTRIED, WIN
+from farm.stats.gain import Gain
+from farm.store.runs.reading import StoredRun
+
+
+@dataclass(frozen=True)
+class TrialCounts:
+    """Distinct candidates, without the default."""
+
+    total: int
+    ok: int
+    failed: int
+    unsupported: int
+    duplicates: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    key: str
+    command: str
+    op: str
+    direction: str
+    dtype: str
+    count: int
+    target: str
+    device: str
+    kind: str
+    threads: int
+    environment: str
+    """Its name in the manifest."""
+
+    verdict: str
+    default: Candidate
+    winner: Candidate | None
+    """The default unless a candidate won. None if nothing passed."""
+    default_us: float | None
+    tuned_us: float | None
+    """The winner's time. Neither time comes from the samples that chose the winner."""
+    default_launch_us: float | None
+    launch_us: float | None
+    """On a GPU, the host's time to queue the default and the winner."""
+    solution: str | None
+    """The winner's, if a vendor's search found it."""
+    challenger: Candidate | None
+    """The search's choice, whether or not it then won."""
+    confirmation: Gain | None
+    """The challenger against the default."""
+    trials: TrialCounts
+    fault: Mapping[str, Any] | None
+    """The row on which the default, or a race as a whole, failed or was declined."""
+
+    @property
+    def is_win(self) -> bool:
+        return self.verdict == WIN
+
+    @property
+    def gain(self) -> float | None:
+        """The default's time over the winner's, which is 1 where the default stays."""
+        return self.default_us / self.tuned_us if self.default_us and self.tuned_us else None
+
+    @property
+    def gain_interval(self) -> tuple[float, float] | None:
+        """At least 95%, for a win."""
+        return (self.confirmation.low, self.confirmation.high) if self.confirmation and self.is_win else None
+
+    @property
+    def saved_us(self) -> float:
+        """Per pass over the workload."""
+        return self.count * (self.default_us - self.tuned_us) if self.default_us and self.tuned_us else 0.0
+
+    @property
+    def failed(self) -> bool:
+        return self.fault is not None and self.fault["status"] in FAILURES
+
+    def record(self) -> dict[str, Any]:
+        """Flat, for JSON and CSV. Backend, implementation and config are the winner's."""
+        names = ("key", "op", "direction", "dtype", "command", "count", "target", "kind", "verdict")
+        low, high = self.gain_interval or (None, None)
+        return {
+            **{name: getattr(self, name) for name in names},
+            "status": self.fault["status"] if self.fault else OK,
+            **(self.winner.columns() if self.winner else dict.fromkeys(self.default.columns())),
+            **{name: getattr(self, name) for name in ("default_us", "tuned_us", "gain")},
+            "gain_low": low,
+            "gain_high": high,
+            "saved_us": self.saved_us,
+            "trials": self.trials.total,
+            "failed_trials": self.trials.failed,
+        }
+
+
+def outcomes(run: StoredRun) -> list[Outcome]:
+    """One per case and kind of device, in the order of the input. A run that tuned nothing has none."""
+    logs = search_logs(run.rows().to_pylist()).values()
+    return [outcome_of(each, run.manifest.settings.repeats) for each in logs]
+
+
+def outcome_of(log: SearchLog, processes: int = 1) -> Outcome:
+    races = log.confirmations() if log.is_decided(processes) else []
+    winner: Candidate | None = log.default
+    default_us = tuned_us = log.baseline["median_us"]
+    confirmation = None
+    if log.default_fault:
+        verdict, default_us = NO_DEFAULT, None
+        winner = log.challenger if races else None
+        tuned_us = median(race[CANDIDATE]["median_us"] for race in races) if races else None
+    elif races and (confirmation := log.confirmation):
+        verdict, default_us, tuned_us = TIE, confirmation.default_us, confirmation.default_us
+        if confirmation.is_win:
+            verdict, winner, tuned_us = WIN, log.challenger, confirmation.challenger_us
+    else:
+        verdict = UNCONFIRMED if log.challenger else TIE if log.tried else UNTRIED
+
+    row = races[-1][CANDIDATE] if races else log.baseline
+    names = ("key", "command", "op", "direction", "dtype", "count", "target", "device", "kind", "threads")
+    return Outcome(
+        **{name: row[name] for name in names},
+        environment=row["environment"],
+        verdict=verdict,
+        default=log.default,
+        winner=winner,
+        default_us=default_us,
+        tuned_us=tuned_us,
+        default_launch_us=races[-1].get(DEFAULT, {}).get("launch_us") if races else None,
+        launch_us=row.get("launch_us") if winner != log.default else None,
+        solution=row.get("solution") if winner != log.default else None,
+        challenger=log.challenger,
+        confirmation=confirmation,
+        trials=_count_trials(log),
+        fault=log.race_fault or log.default_fault,
+    )
+
+
+def _count_trials(log: SearchLog) -> TrialCounts:
+    ends = Counter(
+        DUPLICATE if row["stop_reason"] == DUPLICATE else row["status"] for row in log.tried.values()
+    )
+    failed = sum(ends[status] for status in FAILURES)
+    return TrialCounts(len(log.tried), ends[OK], failed, ends[UNSUPPORTED], ends[DUPLICATE])

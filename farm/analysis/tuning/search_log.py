@@ -1,0 +1,190 @@
+"""What the stored rows say about the search for one case on one kind of device."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+from statistics import median
+
+from farm.core.candidate import Candidate
+from farm.core.jobs import Row
+from farm.core.status import FAILURES, OK
+from farm.core.trials import BASELINE, CANDIDATE, CONFIRM, DEFAULT, DEFAULT_COPY, DUPLICATE, FINAL, SEARCH
+from farm.stats.gain import LEAST_GAIN, Gain, confirmed_gain, is_clearly_slower, log_ratios, typical
+
+COLUMNS = (
+    *("key", "target", "kind", "backend", "implementation", "config", "stage", "race", "role"),
+    *("status", "median_us", "samples_us", "stop_reason", "binary", "solution", "batch"),
+)
+"""All that a `SearchLog` reads."""
+
+
+class SearchLog:
+    def __init__(self, rows: Iterable[Row]) -> None:
+        """The rows begin with a baseline."""
+        self.rows = sorted(rows, key=lambda row: row["race"])
+        self.baseline = self.rows[0]
+        self.default = Candidate.in_row(self.baseline)
+        self.next_race = self.rows[-1]["race"] + 1
+
+    def forget_failures(self, before_batch: int) -> None:
+        """The search then tries them again. The baseline is a job of its own, which the engine retries."""
+        self.rows[1:] = [
+            row for row in self.rows[1:] if row["status"] not in FAILURES or row["batch"] >= before_batch
+        ]
+
+    def races(self, *stages: str) -> list[list[Row]]:
+        grouped = defaultdict(list)
+        for row in self.rows:
+            if row["stage"] in stages:
+                grouped[row["race"]].append(row)
+        return list(grouped.values())
+
+    @cached_property
+    def tried(self) -> dict[Candidate, Row]:
+        """Each candidate's latest row, without the default's."""
+        return {Candidate.in_row(row): row for row in self.rows if row["role"] == CANDIDATE}
+
+    @cached_property
+    def default_fault(self) -> Row | None:
+        """The row on which the default failed or was declined, unless it has passed since."""
+        own = [row for row in self.rows if row["role"] in (DEFAULT, DEFAULT_COPY)]
+        return next((row for row in own if row["race"] == own[-1]["race"] and row["status"] != OK), None)
+
+    @property
+    def race_fault(self) -> Row | None:
+        """The row of the last race if it failed as a whole, for example because its inputs do not fit."""
+        last = self.rows[-1]
+        return last if last["role"] is None and last["status"] in FAILURES else None
+
+    @cached_property
+    def times(self) -> dict[Candidate, float]:
+        """Microseconds of each candidate that still passes, on one scale although the races ran at different moments.
+
+        The oldest entrant that a race shares with earlier ones tells how fast the device was during it.
+        """
+        logs: dict[Candidate, float] = {}
+        weights: defaultdict[Candidate, int] = defaultdict(int)
+        for race in self.races(SEARCH, FINAL):
+            measured = _log_times(race)
+            drift = next((measured[each][0] - logs[each] for each in logs if each in measured), 0.0)
+            for each, (log_time, samples) in measured.items():
+                weights[each] += samples
+                before = logs.get(each, 0.0)
+                logs[each] = before + (log_time - drift - before) * samples / weights[each]
+        return {each: math.exp(log_time) for each, log_time in logs.items() if self.passes(each)}
+
+    @cached_property
+    def binaries(self) -> dict[str, Candidate]:
+        """The candidate that was timed with each binary."""
+        return {
+            row["binary"]: Candidate.in_row(row)
+            for row in self.rows
+            if row["status"] == OK and row.get("binary")
+        }
+
+    def solution_of(self, candidate: Candidate) -> str | None:
+        """What its vendor's search found. Later races run that again, since a new search may find another."""
+        return self.tried.get(candidate, {}).get("solution")
+
+    def time_of(self, candidate: Candidate) -> float | None:
+        """A duplicate gets the time of the candidate with the same binary."""
+        row = self.tried.get(candidate)
+        if row and row["stop_reason"] == DUPLICATE:
+            candidate = self.binaries.get(row["binary"], candidate)
+        return self.times.get(candidate)
+
+    @property
+    def best(self) -> Candidate | None:
+        """The fastest so far, which may be the default."""
+        return min(self.times, key=self.times.__getitem__, default=None)
+
+    @property
+    def anchor(self) -> Candidate | None:
+        """Runs in every search race, to tie their times together, until one clearly beats it.
+
+        The best so far is a poor anchor: its time is partly luck, and that error would grow with each race.
+        """
+        anchor = self.default
+        for race in self.races(SEARCH):
+            timed = {Candidate.in_row(row): row["samples_us"] for row in race if row["status"] == OK}
+            leader = min(filter(self.times.__contains__, timed), key=self.times.__getitem__, default=anchor)
+            if anchor not in timed or (leader in timed and is_clearly_slower(timed[anchor], timed[leader])):
+                anchor = leader
+        return anchor if anchor in self.times else self.best
+
+    def passes(self, candidate: Candidate) -> bool:
+        if candidate == self.default:
+            return self.default_fault is None
+        return self.tried[candidate]["status"] == OK
+
+    def ranking(self) -> list[Candidate]:
+        """Fastest first, without the default."""
+        return sorted((each for each in self.times if each != self.default), key=self.times.__getitem__)
+
+    @cached_property
+    def challenger(self) -> Candidate | None:
+        """The best candidate, if it seemed to beat the default."""
+        ranking = self.ranking()
+        # The best of many is partly luck, so a final that came after all of them decides by itself.
+        races = self.races(SEARCH, FINAL)
+        if races and races[-1][0]["stage"] == FINAL:
+            final = _log_times(races[-1])
+            ranking = sorted((each for each in ranking if each in final), key=final.__getitem__) or ranking
+        if ranking and self.times[ranking[0]] * LEAST_GAIN < self.times.get(self.default, math.inf):
+            return ranking[0]
+        return None
+
+    def confirmations(self) -> list[dict[str, Row]]:
+        """By role, the rows of each process in which the challenger was confirmed."""
+        by_role = ({row["role"]: row for row in race} for race in self.races(CONFIRM))
+        return [
+            race
+            for race in by_role
+            if CANDIDATE in race
+            and Candidate.in_row(race[CANDIDATE]) == self.challenger
+            and all(row["status"] == OK for row in race.values())
+            and (DEFAULT_COPY in race or self.default_fault)
+        ]
+
+    @cached_property
+    def confirmation(self) -> Gain | None:
+        """The challenger against the default."""
+        races = [] if self.default_fault else self.confirmations()
+        samples = [
+            tuple(race[role]["samples_us"] for role in (DEFAULT, DEFAULT_COPY, CANDIDATE)) for race in races
+        ]
+        return confirmed_gain(samples) if samples else None
+
+    def is_decided(self, processes: int) -> bool:
+        """A win takes every process, so the first one in which the challenger does not win decides."""
+        if self.default_fault:
+            return bool(self.confirmations())
+        return bool(
+            self.confirmation and (len(self.confirmations()) >= processes or not self.confirmation.is_win)
+        )
+
+
+def search_logs(rows: Iterable[Row], *, retry_before_batch: int = 0) -> dict[tuple[str, str], SearchLog]:
+    """By key and kind, in the order of the rows."""
+    grouped = defaultdict(list)
+    for row in rows:
+        if row["stage"] in (BASELINE, SEARCH, FINAL, CONFIRM):
+            grouped[row["key"], row["kind"]].append(row)
+    found = {case: SearchLog(each) for case, each in grouped.items()}
+    for log in found.values() if retry_before_batch else ():
+        log.forget_failures(retry_before_batch)
+    return found
+
+
+def _log_times(race: list[Row]) -> dict[Candidate, tuple[float, int]]:
+    """Each entrant's log time and number of samples, judged round by round against one that ran them all."""
+    timed = [row for row in race if row["status"] == OK and row["role"] != DEFAULT_COPY]
+    if not timed:
+        return {}
+    anchor = max(timed, key=lambda row: (len(row["samples_us"]), -row["median_us"]))["samples_us"]
+    level = math.log(typical(anchor))
+    return {
+        Candidate.in_row(row): (level + median(log_ratios(row["samples_us"], anchor)), len(row["samples_us"]))
+        for row in timed
+    }

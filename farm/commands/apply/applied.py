@@ -1,0 +1,71 @@
+"""The context manager that users hold. Torch is imported only once one is made."""
+
+import contextlib
+import threading
+from collections.abc import Sequence
+from typing import Self
+
+from farm.commands.common import Path
+from farm.core.config import resolve
+from farm.core.errors import FarmError
+
+_in_use = threading.Lock()
+
+
+class Applied:
+    """A database's winners, ready to use. It may be entered any number of times, and its counts add up."""
+
+    left_out: dict[str, str]
+    """For the command of each winner that cannot be used here, the reason."""
+
+    def __init__(self, database: Path, plugin: Path | Sequence[Path], cache: Path | None) -> None:
+        from farm.commands.apply.routing import routers_for
+        from farm.commands.apply.winners import load_winners
+
+        settings = resolve(None, {"plugin": plugin, "cache": cache})
+        self._winners, self.left_out = load_winners(database, settings)
+        self._routers = routers_for(self._winners)
+        self._hooks = contextlib.ExitStack()
+
+    def __enter__(self) -> Self:
+        from farm.commands.apply.hooking import hooked
+
+        if not _in_use.acquire(blocking=False):
+            raise FarmError("farm.apply is already in effect in this process; farm export merges databases")
+        with contextlib.ExitStack() as hooks:
+            hooks.callback(_in_use.release)
+            hooks.enter_context(hooked(self._routers))
+            self._hooks = hooks.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._hooks.close()
+
+    @property
+    def hits(self) -> int:
+        """Calls that ran a winner."""
+        return sum(router.hits for router in self._routers)
+
+    @property
+    def misses(self) -> int:
+        """Calls of an op that has winners, but none for them. Calls of other ops are never seen."""
+        return sum(router.misses for router in self._routers)
+
+    @property
+    def unused(self) -> list[str]:
+        """The commands of the winners that no call has matched."""
+        return [each.entry.command for each in self._winners if not each.was_used]
+
+    def __repr__(self) -> str:
+        counts = (
+            f"hits={self.hits} misses={self.misses} unused={len(self.unused)} left_out={len(self.left_out)}"
+        )
+        return f"<farm.Applied winners={len(self._winners)} {counts}>"
+
+
+def apply(database: Path, *, plugin: Path | Sequence[Path] = (), cache: Path | None = None) -> Applied:
+    """Within `with`, every PyTorch call that has a winner in the tuning database runs that winner.
+
+    This holds for all threads, and for backward passes. `plugin` and `cache` are those of the tuning run.
+    """
+    return Applied(database, plugin, cache)

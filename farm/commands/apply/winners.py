@@ -1,0 +1,149 @@
+"""Which entries of a database can serve this process, and their functions."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
+
+import torch
+
+from farm.core.candidate import Candidate
+from farm.core.environment import Environment
+from farm.core.errors import FarmError, log
+from farm.core.formatting import counted
+from farm.core.settings import Settings, flag
+from farm.core.trials import WIN
+from farm.core.version import __version__
+from farm.kernels.building import cached_kernel, recipe_for
+from farm.kernels.device import uses_tf32
+from farm.kernels.devices import device_here, device_types
+from farm.kernels.devices.gpu.device import has_tf32
+from farm.kernels.kernel import Kernel
+from farm.kernels.plugins import plugins_loaded
+from farm.kernels.vendor_searches import replaying
+from farm.store.cache.folder import Cache, cache_root
+from farm.store.cache.lookup import Miss
+from farm.store.database.entry import Entry
+from farm.store.database.reading import Database, read_database
+from farm.store.vendors import solution_text
+from registry import ParseError, RegistryError, Signature, Target, Unsupported
+from registry.catalog import op_named
+from registry.dtypes import HALVES
+from registry.identity import twins
+from registry.op import AtenCall
+from registry.signature import CONVOLUTION, PRODUCT
+from registry.torch_internals import is_composite
+
+_TORCH_ITSELF = Candidate("eager", "torch")
+_LEAST_SAVING_US = 10
+
+
+@dataclass(eq=False)
+class LoadedWinner:
+    entry: Entry
+    case: Signature
+    calls: dict[Signature, AtenCall]
+    """The calls that it can serve: its own, and those that do the same work."""
+    target: Target
+    function: Callable[..., Any]
+    was_used: bool = False
+
+
+def aten_call(case: Signature) -> AtenCall | None:
+    hook = op_named(case.op).to_aten
+    return hook(case) if hook else None
+
+
+def load_winners(
+    file: str | os.PathLike[str], settings: Settings
+) -> tuple[list[LoadedWinner], dict[str, str]]:
+    """The usable winners, and by command why each of the others is left out. Warnings are logged."""
+    database, cache = read_database(file), Cache(cache_root(settings.cache))
+    winners, left_out = [], {}
+    with plugins_loaded(settings.plugin):
+        for target, environment in _places_here(database):
+            if refusal := database.refusal(database.by_key, environment):
+                raise FarmError(refusal.replace("the --plugin", "plugin="))
+            for caveat in database.caveats(database.by_key, environment, {"tolerance_scale": 1.0}):
+                log.warning("%s", caveat)
+            for entry in database.winners(database.by_key, environment):
+                if entry.verdict == WIN and entry.winner != _TORCH_ITSELF:
+                    try:
+                        winners.append(_loaded(entry, target, cache))
+                    except (Unsupported, ParseError, RegistryError, FarmError) as cause:
+                        left_out[entry.command] = str(cause)
+    for reason, number in Counter(left_out.values()).items():
+        log.warning("%s, %s left out: %s", database.file, counted(number, "winner"), reason)
+    return winners, left_out
+
+
+def _places_here(database: Database) -> Iterator[tuple[Target, Environment]]:
+    """The CPU and the current GPU, if the database has entries for them. Asking about a GPU starts CUDA."""
+    tuned_for = {Target.parse(entry.target).kind for entry in database.entries}
+    found = [
+        here for each in device_types().values() if tuned_for & set(each.targets) and (here := each.here())
+    ]
+    versions: dict[str, Any] = {"torch": str(torch.__version__), "farm": __version__}
+    threads = torch.get_num_threads()
+    for target, name in found or [device_here("cpu")]:
+        yield target, Environment(target=str(target), device=name, threads=threads, **versions)
+
+
+def _calls_of(case: Signature) -> dict[Signature, AtenCall]:
+    calls = {each: call for each in (case, *twins(case)) if (call := aten_call(each))}
+    # A composite op such as linear calls one of the others, and hooking that one covers training too.
+    return {each: call for each, call in calls.items() if each == case or not is_composite(overload_of(call))}
+
+
+def overload_of(call: AtenCall) -> Any:
+    return attrgetter(call.overload)(torch.ops.aten)
+
+
+def _loaded(entry: Entry, target: Target, cache: Cache) -> LoadedWinner:
+    case = entry.case()
+    if not (calls := _calls_of(case)):
+        raise Unsupported(f"{case.op} stands in for no whole PyTorch call; tune a capture of the model")
+    if (entry.default_us or 0.0) - entry.tuned_us < _LEAST_SAVING_US:
+        raise Unsupported(f"it saves under {_LEAST_SAVING_US} us, much of which would be spent on finding it")
+    before, after = _paced(entry.default_us, entry.default_launch_us), _paced(entry.tuned_us, entry.launch_us)
+    if before - after < _LEAST_SAVING_US:
+        raise Unsupported("launching it takes the host so long that the GPU would wait for it")
+    if entry.default.backend != "eager":
+        raise Unsupported("it was not measured against eager; add --backend eager to farm tune")
+    if target.kind != "cpu" and (difference := _other_arithmetic(entry, case, target)):
+        raise Unsupported(difference)
+    try:
+        recipe = recipe_for(case, entry.winner, target, torch.get_num_threads())
+        kernel = cached_kernel(replaying(recipe, solution_text(entry.solution)), cache)
+    except Miss as cause:
+        raise Unsupported(f"not in the cache, which farm cache build --tuning-db fills: {cause}") from None
+    if type(kernel) is not Kernel:
+        raise Unsupported(f"{entry.winner.backend} has memory of its own, and copying to it was not timed")
+    return LoadedWinner(entry, case, calls, target, kernel.function)
+
+
+def _paced(device_us: float | None, launch_us: float | None) -> float:
+    """The host queues a call while the device runs the one before, so the slower of the two sets the pace."""
+    return max(device_us or 0.0, launch_us or 0.0)
+
+
+def _other_arithmetic(entry: Entry, case: Signature, target: Target) -> str | None:
+    """Under other settings the program's default is another kernel than the one that the winner beat."""
+    backends: Any = torch.backends
+    matmul, is_convolution = backends.cuda.matmul, case.motif == CONVOLUTION
+    if case.dtype == "float32" and case.multiplies and has_tf32(target):
+        is_on = (backends.cudnn.conv if is_convolution else matmul).fp32_precision == "tf32"
+        if is_on != uses_tf32(case, entry.setting("tf32")):
+            wanted = "all" if matmul.fp32_precision == "tf32" else "conv" if is_on else "off"
+            return f"this program has TF32 {'on' if is_on else 'off'}; tune with --tf32 {wanted}"
+    switches = {}
+    if is_convolution:
+        switches["cudnn_benchmark"] = backends.cudnn.benchmark
+    if case.motif == PRODUCT and (half := HALVES.get(case.dtype)):
+        switches["reduced_precision_sums"] = getattr(matmul, f"allow_{half}_reduced_precision_reduction")
+    for name, is_on in switches.items():
+        if is_on != entry.setting(name):
+            return f"this program runs {'with' if is_on else 'without'} what {flag(name)} sets; tune likewise"
+    return None

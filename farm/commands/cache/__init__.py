@@ -1,0 +1,1 @@
+"""`farm cache`: compiling ahead of time. docs/cache.md describes it."""

@@ -1,0 +1,107 @@
+"""`farm cache build` and `farm cache verify`"""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+from farm.commands.cache.findings import Finding
+from farm.commands.cache.models import build_model, inspect_model, verify_model
+from farm.commands.cache.request import Request
+from farm.core.candidate import Candidate
+from farm.core.environment import Place
+from farm.core.errors import FarmError
+from farm.core.jobs import Job, Verify
+from farm.core.progress import ProgressCallback
+from farm.core.status import OK
+from farm.engine.pools import Pools, collect, precompile
+from farm.store.cache.cached_kernel import CachedKernel, backend_of
+from farm.store.cache.folder import Cache
+from farm.store.cache.lookup import MISS, Miss, sound_entry
+
+
+def fill(request: Request, on_progress: ProgressCallback | None = None) -> list[Finding]:
+    """Compiles what the cache lacks. A kernel that fails is a finding, not an exception."""
+    settings = request.settings
+    cache = Cache.created(settings.cache)
+    if not os.access(cache.root, os.W_OK):
+        raise FarmError(f"cannot write to the cache {cache.root}: it is read-only")
+    findings = _kernels(request, on_progress) if request.jobs else []
+    return findings + [
+        build_model(cache, model, request.model_threads, settings.build_timeout) for model in request.models
+    ]
+
+
+def _kernels(request: Request, on_progress: ProgressCallback | None) -> list[Finding]:
+    with contextlib.ExitStack() as cleanup:
+        pools = Pools(request.settings, request.plugins, cleanup)
+        compiled = precompile(
+            pools, request.jobs, targets=request.targets, release_gpus=True, on_progress=on_progress
+        )
+        for pool in (pools.devices(), pools.cpus()):
+            if pool.cache and pool.cache.failure:
+                raise pool.cache.failure
+    # A case whose winner is for another device may have nothing to compile on this one.
+    return [Finding.of_row(row) for _, row in compiled if row["cache"] or row["status"] != OK]
+
+
+def verify_entries(
+    cache: Cache, request: Request, on_progress: ProgressCallback | None = None
+) -> list[Finding]:
+    """Whether each entry would be found here, or on the stated target that it was built for."""
+    findings, jobs = [], []
+    for name in cache.names():
+        file = str(cache.path(name))
+        try:
+            jobs.append(_job_for(name, sound_entry(cache, name), file, request.targets))
+        except Miss as miss:
+            findings.append(Finding.damaged(backend_of(name), file, miss))
+    findings += _looked_up(jobs, request, on_progress)
+    return findings + [
+        inspect_model(cache, name, request.settings.build_timeout) for name in cache.models.names()
+    ]
+
+
+def verify_sources(
+    cache: Cache, request: Request, on_progress: ProgressCallback | None = None
+) -> list[Finding]:
+    """Whether everything that `farm cache build` would compile for the request is there."""
+    settings = request.settings
+    jobs = [
+        replace(job.on(Place(target, "", settings.threads)) if target else job, task=Verify(target=target))
+        for job in request.jobs
+        for target in list[str | None](request.targets) or [None]
+    ]
+    return _looked_up(jobs, request, on_progress) + [
+        verify_model(cache, model, request.model_threads, settings.build_timeout) for model in request.models
+    ]
+
+
+def _job_for(name: str, entry: CachedKernel, file: str, targets: Sequence[str]) -> Job:
+    stored = entry.key_fields
+    return Job(
+        key=stored["key"],
+        candidate=Candidate.of(stored["backend"], stored["implementation"], stored["config"]),
+        id=name,
+        cost=1.0,
+        op="",
+        direction="",
+        dtype="",
+        command=entry.command,
+        count=1,
+        file=file,
+        line=0,
+        position=0,
+        task=Verify(entry=name, target=stored["target"] if stored["target"] in targets else None),
+    )
+
+
+def _looked_up(jobs: Sequence[Job], request: Request, on_progress: ProgressCallback | None) -> list[Finding]:
+    if not jobs:
+        return []
+    jobs = [replace(job, id=f"verify/{index}", cost=1.0) for index, job in enumerate(jobs)]
+    with contextlib.ExitStack() as cleanup:
+        done = collect(Pools(request.settings, request.plugins, cleanup).devices(), jobs, on_progress)
+    # What cannot even be looked up or loaded, such as the entry of a plugin that is absent, is a miss too.
+    rows = [row if row["status"] == OK else row | {"cache": MISS} for _, row in done]
+    return [Finding.of_row(row) for row in rows if row["cache"]]

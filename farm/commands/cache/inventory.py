@@ -1,0 +1,101 @@
+"""`farm cache list` and `farm cache prune`"""
+
+import contextlib
+import json
+import time
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from farm.commands.cache.models import BACKEND as MODEL
+from farm.commands.cache.models import unpack_afresh
+from farm.store.cache.cached_kernel import Damaged, TooNew, backend_of
+from farm.store.cache.folder import Cache
+
+_DAY_SECONDS = 86_400
+_ABANDONED_SECONDS = 3600  # no writer holds a partial file that long
+
+
+@dataclass(frozen=True, kw_only=True)
+class Item:
+    """One entry. Of one that cannot be read, only the file is known."""
+
+    key: str
+    backend: str
+    target: str | None = None
+    threads: int | None = None
+    implementation: str | None = None
+    config: str | None = None
+    bytes: int
+    build_s: float | None = None
+    created: str | None = None
+    unused_days: float
+    file: str
+    command: str | None = None
+    damage: str | None = None
+
+
+def items(cache: Cache) -> list[Item]:
+    return [item for _, _, item, _ in _walk(cache)]
+
+
+def prune(
+    cache: Cache,
+    *,
+    stale: Collection[str],
+    unused_days: float | None,
+    most_bytes: float | None,
+    dry_run: bool,
+) -> list[tuple[Item, str]]:
+    """What was removed, and why. `stale` holds files. Whatever else lies in the folder stays."""
+    removed, kept_bytes = [], 0
+    for section, name, item, is_damaged in sorted(_walk(cache), key=lambda each: each[2].unused_days):
+        if is_damaged or item.file in stale:
+            reason = "damaged" if is_damaged else "stale"
+        elif unused_days is not None and item.unused_days > unused_days:
+            reason = "unused"
+        elif (kept_bytes := kept_bytes + item.bytes) > (kept_bytes if most_bytes is None else most_bytes):
+            reason = "over the size"
+        else:
+            continue
+        removed.append((item, reason))
+        if not dry_run:
+            section.remove(name)
+    if not dry_run:
+        _remove_leftovers(cache, [item for item, _ in removed])
+    return removed
+
+
+def _remove_leftovers(cache: Cache, removed: Sequence[Item]) -> None:
+    if any(item.backend == MODEL for item in removed):
+        unpack_afresh(cache)
+    for section in (cache, cache.models):
+        for name in section.partial_names():
+            with contextlib.suppress(FileNotFoundError):
+                if time.time() - section.path(name).stat().st_mtime > _ABANDONED_SECONDS:
+                    section.remove(name)
+
+
+def _walk(cache: Cache) -> Iterator[tuple[Cache, str, Item, bool]]:
+    """Each entry's section, name and item, and whether it is damaged. A file from a newer farm is not."""
+    for section in (cache, cache.models):
+        for name in section.names():
+            try:
+                stat = section.path(name).stat()
+            except FileNotFoundError:  # pruned just now
+                continue
+            known: dict[str, Any] = {
+                "key": name.partition("/")[0],
+                "backend": backend_of(name),
+                "bytes": stat.st_size,
+                "unused_days": max(time.time() - stat.st_mtime, 0) / _DAY_SECONDS,
+                "file": str(section.path(name)),
+            }
+            try:
+                entry = section.read(name)
+            except Damaged as damage:
+                yield section, name, Item(**known, damage=str(damage)), not isinstance(damage, TooNew)
+                continue
+            known |= {each: entry.key_fields[each] for each in ("target", "threads", "implementation")}
+            known |= {each: getattr(entry, each) for each in ("build_s", "created", "command")}
+            yield section, name, Item(**known, config=json.dumps(entry.key_fields["config"])), False

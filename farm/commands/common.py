@@ -1,0 +1,87 @@
+"""What several public functions share: reading their input, and the `Run` that they return."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from farm.core.errors import FarmError, log
+from farm.core.settings import Settings
+from farm.core.status import FAILURES, STATUSES
+
+if TYPE_CHECKING:
+    from farm.inputs.workload import Workload
+    from farm.kernels.plugins import Plugin
+    from farm.store.runs.reading import StoredRun
+
+
+Path = str | os.PathLike[str]
+Files = Path | Sequence[Path]
+
+_MOST_REJECTIONS_LOGGED = 1000
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run. `farm.load(run)` gives its rows."""
+
+    name: str
+    location: str
+    """Its folder or URI."""
+    counts: dict[str, int]
+    """Rows by status."""
+    rejected: int
+    """How many input lines did not parse."""
+
+    @property
+    def ok(self) -> bool:
+        """No case failed and no line was rejected."""
+        return not self.rejected and not any(status in FAILURES for status in self.counts)
+
+
+@contextmanager
+def loaded(files: Files, settings: Settings) -> Iterator[tuple[Workload, list[Plugin]]]:
+    """Loads the plugins, which may add ops, then reads the files and logs what was wrong with them."""
+    from farm.inputs.reader import read_workload
+    from farm.kernels.plugins import plugins_loaded
+
+    paths = list(files) if isinstance(files, Iterable) and not isinstance(files, str) else [files]
+    for path in paths:
+        if not isinstance(path, str | os.PathLike):
+            raise TypeError(
+                f"files must be paths, not {type(path).__name__}; write the commands to a file first"
+            )
+    if not paths:
+        raise FarmError("no files were given")
+    with plugins_loaded(settings.plugin) as plugins:
+        workload = read_workload(paths, dialect=settings.dialect, max_batch=settings.max_batch)
+        for rejection in workload.rejected[:_MOST_REJECTIONS_LOGGED]:
+            log.error("%s", rejection)
+        if (unlisted := sum(each.rejected for each in workload.inputs) - _MOST_REJECTIONS_LOGGED) > 0:
+            log.error("%d more lines were rejected", unlisted)
+        for warning in workload.warnings:
+            log.warning("%s", warning)
+        yield workload, plugins
+
+
+def outcome(stored: StoredRun) -> Run:
+    counts = Counter(stored.rows(["status"])["status"].to_pylist())
+    return Run(
+        stored.location.name,
+        stored.location.address,
+        {status: counts[status] for status in STATUSES if counts[status]},
+        stored.rejected_lines,
+    )
+
+
+def opened(run: Run | StoredRun | Path, results: Path = "results") -> StoredRun:
+    """A run by its folder, its URI or its name under `results`."""
+    from farm.store.runs.reading import StoredRun, find_run
+
+    if isinstance(run, StoredRun):
+        return run
+    return find_run(run.location if isinstance(run, Run) else run, results)

@@ -1,0 +1,60 @@
+"""Starts a slot on every device as a run would, and reports what it finds."""
+
+import contextlib
+import platform
+import time
+from dataclasses import dataclass, field
+from importlib import metadata
+from typing import Any
+
+from farm.core.environment import Environment
+from farm.core.errors import FarmError
+from farm.core.settings import Settings
+from farm.core.version import build
+from farm.engine.pool import Pool
+from farm.engine.pools import Pools
+from farm.kernels.plugins import plugins_loaded
+
+_POLL_SECONDS = 0.2
+
+
+@dataclass
+class Diagnosis:
+    versions: dict[str, str]
+    embedded: bool = False
+    nodes: list[dict[str, Any]] = field(default_factory=list)
+    slots: list[Environment] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+def diagnose(settings: Settings) -> Diagnosis:
+    versions = {"farm": build(), "python": platform.python_version()}
+    diagnosis = Diagnosis(versions | {name: metadata.version(name) for name in ("ray", "pyarrow")})
+    try:
+        with plugins_loaded(settings.plugin) as plugins, contextlib.ExitStack() as cleanup:
+            _examine_cluster(diagnosis, Pools(settings, plugins, cleanup).devices())
+    except FarmError as error:
+        diagnosis.problems.append(str(error))
+    return diagnosis
+
+
+def _examine_cluster(diagnosis: Diagnosis, pool: Pool) -> None:
+    deadline = time.monotonic() + pool.settings.wait
+    while True:
+        pool.scale(pool.fleet.capacity, grow=False)
+        if not pool.expects_slots and (pool.environments or time.monotonic() >= deadline):
+            break
+        list(pool.poll(_POLL_SECONDS))
+    diagnosis.embedded, diagnosis.slots = pool.cluster.embedded, pool.environments
+    diagnosis.nodes = [
+        {"host": node.host, "cpus": node.count("CPU"), "gpus": node.count("GPU"), "kind": node.kind}
+        for node in pool.fleet.nodes.values()
+    ]
+    if not diagnosis.slots:
+        diagnosis.problems.append(pool.fleet.why_nothing_fits())
+    else:
+        diagnosis.problems += [reason for reason in pool.fleet.reasons if "--kind" not in reason]
+    if len(torches := {str(slot.torch) for slot in diagnosis.slots}) > 1:
+        diagnosis.problems.append(
+            f"slots run torch {' and '.join(sorted(torches))}; install one version everywhere"
+        )

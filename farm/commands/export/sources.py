@@ -1,0 +1,158 @@
+"""From tuning runs and earlier databases to one file or folder."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePath
+
+from farm.analysis.tuning.outcomes import Outcome, outcomes
+from farm.commands.export.formats import exporters
+from farm.commands.export.formats._base import Export, Exporter, Sources
+from farm.core.errors import FarmError, log
+from farm.core.formatting import counted
+from farm.core.settings import ARITHMETIC, SETTINGS
+from farm.core.trials import UNCONFIRMED, UNTRIED
+from farm.store.database.entry import VERDICTS, Entry
+from farm.store.database.merging import merged
+from farm.store.database.reading import read_database
+from farm.store.database.versions import PLUGIN, versions_in
+from farm.store.location import explained, open_location
+from farm.store.runs.reading import MANIFEST, RESULTS, StoredRun, find_run
+from registry import RegistryError
+from registry.implementations import implementations
+
+_WHY_LEFT_OUT = {
+    UNCONFIRMED: "the run stopped before the winner was confirmed",
+    UNTRIED: "only the default was measured",
+}
+
+
+def write_export(
+    sources: Sequence[str],
+    output: str,
+    form: str | None,
+    results: str,
+    target: str | None,
+    plugins: Sequence[str],
+) -> Export:
+    """Writes the file or folder, and returns what it holds."""
+    exporter = exporter_for(output, form)
+    paths = {source: Path(source).expanduser() for source in sources}
+    with explained("read", open_location(".")):
+        own_files = [path for path in paths.values() if exporter.recognises(path)]
+        # What a vendor's file holds already may have cost hours, and farm could not make it again.
+        if (existing := Path(output).expanduser()) not in own_files and exporter.recognises(existing):
+            own_files.insert(0, existing)
+    others = [source for source, path in paths.items() if path not in own_files]
+    entries = _for_target(merged(gathered(others, results)), target) if others or not own_files else []
+    for change, number in Counter(entry.stale for entry in entries if entry.stale).items():
+        log.warning("%s flagged as stale: tuned with %s", counted(number, "case"), change)
+    exported = exporter.encode(Sources(entries, own_files, plugins))
+    write(exported.content, output)
+    return exported
+
+
+def _for_target(entries: list[Entry], target: str | None) -> list[Entry]:
+    kept = [entry for entry in entries if target in (None, entry.target, entry.target.partition(":")[2])]
+    if not kept:
+        raise FarmError(
+            f"no entry is for {target}, only for {', '.join(sorted({each.target for each in entries}))}"
+        )
+    return kept
+
+
+def exporter_for(output: str, stated: str | None) -> Exporter:
+    known = exporters()
+    if stated is None and not (stated := _extensions().get(PurePath(output).suffix.lower())):
+        raise FarmError(f"the name {output} does not tell the format; pass --format {'|'.join(known)}")
+    if stated not in known:
+        raise FarmError(f"--format must be one of {', '.join(known)}, not {stated!r}")
+    return known[stated]
+
+
+def _extensions() -> dict[str, str]:
+    return {extension: name for name, each in exporters().items() for extension in each.extensions}
+
+
+def gathered(sources: Sequence[str], results: str) -> list[Entry]:
+    """The entries of runs and databases, not yet merged."""
+    entries: list[Entry] = []
+    for source in sources:
+        is_file = os.path.isfile(os.path.expanduser(source))
+        if PurePath(source).name not in (MANIFEST, RESULTS) and (
+            is_file or _is_missing_file(source, results)
+        ):
+            entries += read_database(source).entries
+        else:
+            entries += entries_of(find_run(source, results))
+    if not entries:
+        raise FarmError("nothing to export: no case has a confirmed result")
+    return entries
+
+
+def _is_missing_file(source: str, results: str) -> bool:
+    folders = source, os.path.join(results, source)
+    return PurePath(source).suffix in _extensions() and not any(map(os.path.isdir, folders))
+
+
+def entries_of(run: StoredRun) -> list[Entry]:
+    if not run.is_tuning:
+        raise FarmError(f"{run.location} was made by farm {run.manifest.plan}; export takes farm tune's")
+    if (state := run.state) != "finished":
+        log.warning("%s is %s; only what it has confirmed is exported", run.location, state)
+    entries = []
+    left_out: Counter[str] = Counter()
+    for outcome in outcomes(run):
+        if outcome.winner and outcome.verdict in VERDICTS:
+            entries.append(_entry(outcome, run))
+        else:
+            left_out[_WHY_LEFT_OUT.get(outcome.verdict, "nothing passed")] += 1
+    for cause, number in left_out.items():
+        log.warning("%s: %s left out: %s", run.location, counted(number, "case"), cause)
+    return entries
+
+
+def _entry(outcome: Outcome, run: StoredRun) -> Entry:
+    assert outcome.winner
+    low, high = outcome.gain_interval or (None, None)
+    figures = {"gain_low": low, "gain_high": high} | {
+        name: getattr(outcome, name)
+        for name in ("default_us", "tuned_us", "gain", "default_launch_us", "launch_us")
+    }
+    versions = versions_in(run.manifest.environments[outcome.environment], outcome.winner.backend)
+    if not _is_built_in(outcome.op, outcome.winner.implementation):
+        versions |= {PLUGIN + PurePath(each.origin).name: each.digest for each in run.manifest.plugins}
+    stated = vars(run.manifest.settings)
+    names = ("key", "command", "op", "direction", "dtype", "count", "target", "device", "threads", "verdict")
+    record = {name: getattr(outcome, name) for name in names}
+    record |= {name: value and float(f"{value:.6g}") for name, value in figures.items()}
+    for prefix, candidate in (("", outcome.winner), ("default_", outcome.default)):
+        columns = candidate.columns() | {"config": candidate.config}
+        record |= {prefix + name: value for name, value in columns.items()}
+    return Entry(
+        **record,
+        versions=versions,
+        settings={name: stated[name] for name in ARITHMETIC if stated[name] != SETTINGS[name].default}
+        or None,
+        solution=json.loads(outcome.solution or "null"),
+        measured=run.manifest.created,
+    )
+
+
+def _is_built_in(op: str, name: str) -> bool:
+    try:
+        return any(each.is_built_in for each in implementations(op) if each.name == name)
+    except RegistryError:  # a plugin's op
+        return False
+
+
+def write(content: bytes | Mapping[str, bytes], output: str) -> None:
+    """Each file appears whole or not at all, so a database can be merged into itself."""
+    place = open_location(output)
+    for name, data in [("", content)] if isinstance(content, bytes) else content.items():
+        file = place / name if name else place
+        with explained("write", file):
+            if file.name in (MANIFEST, RESULTS) and file.exists():
+                raise FarmError(f"{file} is a run's own file; choose another name")
+            file.write(data)

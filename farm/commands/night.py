@@ -1,0 +1,197 @@
+"""One night: measure, measure the doubtful cases again, record the verdicts, and write the reports."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from farm.analysis import changes
+from farm.analysis.gate.case_selector import NamedCases
+from farm.analysis.gate.evaluation import GateEvaluation, with_rescaled_controls
+from farm.analysis.gate.series_lookup import check_comparable, check_readable, choose_series, identity_of
+from farm.analysis.judging import measurements
+from farm.analysis.rerun_advice import repeats_needed
+from farm.commands import plan
+from farm.commands.common import Files, loaded
+from farm.core.command_line import command_of
+from farm.core.errors import FarmError, log
+from farm.core.formatting import counted
+from farm.core.jobs import Job, Measure
+from farm.core.manifest import RunSetup
+from farm.core.progress import ProgressCallback
+from farm.core.settings import Settings
+from farm.core.trials import RECHECK
+from farm.core.verdicts import Comparison
+from farm.engine.cluster import Connect
+from farm.engine.pools import on_ray
+from farm.engine.session import Session, open_session
+from farm.inputs.workload import Case
+from farm.report.junit import junit
+from farm.report.markdown import summary
+from farm.report.page import page
+from farm.stats.across_processes import CALM
+from farm.store.gate.ledger import empty_ledger, read_ledger, write_ledger
+from farm.store.gate.records import COLUMNS, VERDICTS_FILE, LedgerHeader, case_verdicts, write_verdicts
+from farm.store.gate.series import Series, series_named
+from farm.store.location import Location, explained, open_location
+from farm.store.runs.reading import StoredRun
+from farm.store.runs.writing import run_location
+
+_PATIENCE = 2  # a recheck waits this many times --max-time for the machine to calm down
+JUNIT, SUMMARY, REPORT = "junit.xml", "summary.md", "report.html"
+
+
+def run_night(
+    files: Files, settings: Settings, on_progress: ProgressCallback | None = None, connect: Connect = on_ray
+) -> tuple[StoredRun, Comparison]:
+    with loaded(files, settings) as (workload, plugins):
+        plan.check(workload, settings)
+        known = NamedCases(settings.known_failures, settings)
+        _check_before_measuring(settings)
+        with open_session("nightly", workload, settings, plugins, on_progress, connect) as session:
+            comparison = _measure_and_judge(session, workload.cases, known)
+    return session.run, comparison
+
+
+def _check_before_measuring(settings: Settings) -> None:
+    results = open_location(settings.results)
+    if settings.series:
+        tonight = RunSetup(settings=settings, environments={}, inputs=[])
+        check_comparable(series_named(results, settings.series), tonight)
+    else:
+        check_readable(results)
+    if settings.resume:
+        run = run_location(results, settings.name, resume=True)
+        with explained("read", run):
+            if (run / VERDICTS_FILE).exists():
+                raise FarmError(
+                    f"the night {run} is over, so there is nothing to resume; farm compare shows it"
+                )
+
+
+def _measure_and_judge(session: Session, cases: Sequence[Case], known: NamedCases) -> Comparison:
+    settings = session.settings
+    jobs = [replace(job, task=Measure(with_control=True)) for job in plan.measurements(cases, settings)]
+    session.execute(jobs)
+    run, rows = session.run, measurements(session.run)
+    if len(kinds := sorted(rows["kind"].unique())) > 1 and not settings.each_kind:
+        raise FarmError(
+            f"cases were shared between {' and '.join(kinds)}, so no two nights would be alike; "
+            "use --kind or --each-kind"
+        )
+    for name in known.absent_from(rows):
+        log.warning("known_failures names no case of this run: %s", name)
+
+    series, identity = choose_series(run.location.parent, run.manifest, rows), identity_of(run.manifest)
+    with series.held():
+        number, earlier = series.latest(), series.latest_header()
+        ledger = read_ledger(series.ledger_file(number)) if number else empty_ledger()
+        gate = GateEvaluation(ledger, rows, identity, settings, known)
+        if earlier and _control_version(earlier.run) != _control_version(run.manifest):
+            ledger = with_rescaled_controls(ledger, gate)
+            gate = GateEvaluation(ledger, rows, identity, settings, known)
+        planned = {job.id: job for job in jobs}
+        while len(doubtful := gate.cases_to_recheck()):
+            log.info("measuring %s again in a fresh process", counted(len(doubtful), "case"))
+            session.execute(_rechecks(doubtful, rows, identity, planned, settings))
+            rows = measurements(run)
+            gate = GateEvaluation(ledger, rows, identity, settings, known)
+        return _record(run, series, number + 1, earlier, gate)
+
+
+def _control_version(run: RunSetup) -> set[str | None]:
+    """A CPU's control is numpy's code, and a GPU's is torch's."""
+    return {each.numpy if each.target.startswith("cpu") else each.torch for each in run.environments.values()}
+
+
+def _rechecks(
+    doubtful: pd.DataFrame,
+    rows: pd.DataFrame,
+    identity: list[str],
+    planned: dict[str, Job],
+    settings: Settings,
+) -> list[Job]:
+    repeat = int(rows["repeat"].max()) + 1
+    first_rows = rows.loc[rows["repeat"] == 0, [*identity, "job"]].astype(object)
+    found = doubtful[[*identity, "calm_us"]].astype(object).merge(first_rows, on=identity)
+    jobs = {}
+    for job_id, kind, calm_us in found[["job", "kind", "calm_us"]].itertuples(index=False):
+        job = planned[job_id.removesuffix(f"@{kind}")]
+        jobs[job_id] = replace(
+            job,
+            id=f"{job.id}/{RECHECK}{repeat}",
+            repeat=repeat,
+            generation=repeat,
+            kind=kind if settings.each_kind else None,
+            stage=RECHECK,
+            task=Measure(with_control=True, calm_us=float(np.fmin(calm_us, np.inf)), patience=_PATIENCE),
+        )
+    return list(jobs.values())
+
+
+def _record(
+    run: StoredRun, series: Series, number: int, before: LedgerHeader | None, gate: GateEvaluation
+) -> Comparison:
+    manifest, night, min_effect = run.manifest, run.location.name, run.manifest.settings.min_effect
+    setup = RunSetup(**{name: getattr(manifest, name) for name in RunSetup.__dataclass_fields__})
+    header = LedgerHeader(night=night, created=manifest.created, identity=identity_of(manifest), run=setup)
+    after = gate.ledger(gate.verdicts(night))
+    repeats = repeats_needed(gate.judgement, min_effect)
+    comparison = Comparison(
+        base="its baseline",
+        new=night,
+        min_effect=min_effect,
+        cases=case_verdicts(after.table),
+        changes=changes.changes(
+            changes.conditions(before.run if before else manifest), changes.conditions(manifest)
+        ),
+        notes=_notes(run, series, number, gate),
+        settle=[command_of("nightly", manifest, "--repeats", str(repeats))] if repeats else [],
+    )
+    previous = (before.night, before.created) if before else None
+    # The verdicts go first: they mark the night as over, so it can never enter the series twice.
+    write_verdicts(
+        run.location, after.table[COLUMNS], comparison, series=series.name, entry=number, previous=previous
+    )
+    write_ledger(series.ledger_file(number), after, header)
+    return comparison
+
+
+def _notes(run: StoredRun, series: Series, number: int, gate: GateEvaluation) -> list[str]:
+    notes = []
+    if number == 1:
+        notes.append(f"This is the first night of the series {series.name}, and sets its baseline.")
+    found = gate.judgement.estimate
+    machine = found.machine[np.isfinite(found.change)]
+    if len(machine) and (slowdown := np.median(machine)) > CALM:
+        notes.append(
+            f"The machine ran {np.exp(slowdown):.2f}x slower than at the baseline, which can hide a regression. "
+            f"If that is for good: farm accept {shlex.quote(str(run.location))} --all"
+        )
+    if run.rejected_lines:
+        notes.append(
+            f"{counted(run.rejected_lines, 'line')} of the input did not parse, which fails the night."
+        )
+    return notes
+
+
+def write_outputs(run: StoredRun, comparison: Comparison, folders: list[Location]) -> None:
+    files = {
+        JUNIT: junit(run, comparison),
+        SUMMARY: summary(run, comparison).encode(errors="backslashreplace"),
+        REPORT: page(run, None, comparison.min_effect),
+    }
+    for folder in folders:
+        for name, data in files.items():
+            with explained("write", folder / name):
+                (folder / name).write(data)
+
+
+def clear_outputs(folder: Location) -> None:
+    """Proves that the folder can be written, and removes an earlier night's files, which could be mistaken for new."""
+    for name in (JUNIT, SUMMARY, REPORT):
+        with explained("write", folder / name):
+            (folder / name).write(b"")
+            (folder / name).delete()

@@ -1,0 +1,136 @@
+"""Turns cases into jobs."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from farm.core.candidate import Candidate
+from farm.core.environment import Place
+from farm.core.errors import FarmError, check_choice, log
+from farm.core.formatting import counted
+from farm.core.jobs import Job, Winner
+from farm.core.settings import Settings
+from farm.inputs.workload import Case, Workload
+from farm.kernels.backends import backend_named
+from farm.kernels.knobs import config_for, config_from_words
+from farm.store.database.entry import Entry
+from farm.store.database.reading import Database, read_database
+from farm.store.vendors import solution_text
+from registry import Signature, ops
+from registry.implementations import implementations
+
+# A rough CPU core. The engine rescales these estimates by what it observes.
+_FLOPS_PER_SECOND = 5e10
+_BYTES_PER_SECOND = 2e9
+_CALLS_PER_CASE = 12
+_SECONDS_PER_CASE = 0.08
+
+
+def call_seconds(signature: Signature) -> float:
+    return signature.flops() / _FLOPS_PER_SECOND + signature.bytes() / _BYTES_PER_SECOND
+
+
+def estimated_seconds(signature: Signature) -> float:
+    return _SECONDS_PER_CASE + _CALLS_PER_CASE * call_seconds(signature)
+
+
+def case_job(case: Case, position: int, variant: str, **fields: Any) -> Job:
+    """A job for a case; `variant` tells it apart from the case's other jobs."""
+    signature = case.signature
+    if "cost" not in fields:
+        fields["cost"] = estimated_seconds(signature)
+    return Job(
+        id=f"{case.key}/{variant}",
+        key=case.key,
+        op=signature.op,
+        direction=signature.direction,
+        dtype=signature.dtype,
+        command=case.command,
+        count=case.count,
+        file=case.file,
+        line=case.line,
+        position=position,
+        **fields,
+    )
+
+
+def measurements(
+    cases: Sequence[Case], settings: Settings, repeats: Iterable[int] | None = None
+) -> Iterator[Job]:
+    """One job per case, backend, implementation and repeat. Each repeat gets fresh processes.
+
+    With --tuning-db a job carries the case's winners, of which `Job.on` picks the one for a device.
+    """
+    database = read_database(settings.tuning_db) if settings.tuning_db else None
+    repeats = list(range(settings.repeats) if repeats is None else repeats)
+    chosen = {
+        op: _implementation_names(op, settings.implementation) for op in {c.signature.op for c in cases}
+    }
+    config = stated_config(cases, settings)
+    for position, case in enumerate(cases):
+        cost = estimated_seconds(case.signature)
+        tuned = database.entries_for(case.signature) if database else {}
+        for backend in settings.backend:
+            for name in chosen[case.signature.op]:
+                for repeat in repeats:
+                    yield case_job(
+                        case,
+                        position,
+                        f"{backend}/{name}/{repeat}",
+                        cost=cost,
+                        candidate=Candidate.of(backend, name, config_for(config, backend)),
+                        repeat=repeat,
+                        generation=repeat,
+                        winners=_winners(tuned, backend, settings.backend),
+                    )
+
+
+def _winners(
+    entries: Mapping[Place, Entry], backend: str, backends: Sequence[str]
+) -> dict[Place, Winner | None]:
+    """A winner takes the place of its own backend's job, or of the first backend's if its own is not listed."""
+
+    def winner(entry: Entry) -> Winner | None:
+        if entry.beats_default and backend == (entry.backend if entry.backend in backends else backends[0]):
+            return Winner(entry.key, entry.command, entry.winner, solution_text(entry.solution))
+        return None
+
+    return {place: winner(entry) for place, entry in entries.items()}
+
+
+def stated_config(cases: Sequence[Case], settings: Settings) -> dict[str, Any]:
+    return config_from_words(settings.knob, (case.signature for case in cases), settings.backend)
+
+
+def _implementation_names(op: str, wanted: str | None) -> list[str]:
+    if wanted != "all":
+        return [wanted or ""]
+    return list(dict.fromkeys(each.name for each in implementations(op) if not each.drop_in)) or [""]
+
+
+def check(workload: Workload, settings: Settings) -> None:
+    """Refuses an empty workload, or a mistyped backend, implementation or knob, before anything starts."""
+    if not workload.cases:
+        raise FarmError("nothing to run: the input has no command that parses")
+    # A cluster's nodes may have what this machine lacks; a node that does not says so in its rows.
+    runs_here = (settings.address or os.environ.get("RAY_ADDRESS") or "local") == "local"
+    for backend in map(backend_named, settings.backend):
+        if runs_here and backend.version() is None:
+            raise FarmError(backend.install_hint)
+    stated_config(workload.cases, settings)
+    if settings.implementation not in (None, "all"):
+        names = {op.name for op in ops()} | {case.signature.op for case in workload.cases}
+        known = {each.name for name in names for each in implementations(name)}
+        check_choice(settings.implementation, sorted(known), "unknown implementation")
+    if settings.tuning_db:
+        _check_database(read_database(settings.tuning_db), workload.cases, settings)
+
+
+def _check_database(database: Database, cases: Sequence[Case], settings: Settings) -> None:
+    if settings.implementation or settings.knob:
+        raise FarmError("--tuning-db chooses each case's implementation and knobs; leave those flags out")
+    if absent := [case for case in cases if not database.entries_for(case.signature)]:
+        log.warning(
+            "%s has no entry for %d of %s, which will run the default; the first is at %s:%d",
+            *(database.file, len(absent), counted(len(cases), "case"), absent[0].file, absent[0].line),
+        )

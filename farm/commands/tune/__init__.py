@@ -1,0 +1,1 @@
+"""`farm tune`: the search for faster kernels. docs/tuning.md describes it."""

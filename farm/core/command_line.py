@@ -1,0 +1,49 @@
+"""Rebuilds a command line from what a run stored."""
+
+import shlex
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from farm.core.candidate import knob_words
+from farm.core.manifest import STANDARD_INPUT_NAME, RunSetup
+from farm.core.settings import ARITHMETIC, JUDGING, RUNNING, SETTINGS, Settings, flag
+
+_FOR_ONE_CASE = ("plugin", "address", "threads", "timeout", "build_timeout", "memory_limit", "check", "seed")
+_NOT_REPEATED = ("name", "resume", "retry_failures", "repeats")
+
+
+def reproducer(row: Mapping[str, Any], run: RunSetup) -> str:
+    """Runs one row again: the same case, kernel, kind of device and random inputs."""
+    return f"echo {shlex.quote(row['command'])} | {farm_command(row, run)}"
+
+
+def farm_command(row: Mapping[str, Any], run: RunSetup) -> str:
+    """The command that the case is piped into, which is the same for every case of one kernel."""
+    words = ["farm", "run", "-", "--device", "cpu" if row["target"].startswith("cpu") else "gpu"]
+    if len(run.kinds) > 1:
+        words += ["--kind", row["kind"]]
+    if row["backend"] != "eager":
+        words += ["--backend", row["backend"]]
+    if row["implementation"]:
+        words += ["--implementation", row["implementation"]]
+    for word in knob_words(row.get("config")):
+        words += ["--knob", word]
+    return shlex.join(words + _flags(run.settings, (*_FOR_ONE_CASE, *ARITHMETIC)))
+
+
+def command_of(verb: str, run: RunSetup, *more: str) -> str:
+    """The run's own files and settings, as far as `farm VERB` takes them."""
+    files = ("-" if each.path == STANDARD_INPUT_NAME else each.path for each in run.inputs)
+    taken = (*RUNNING, *JUDGING) if verb == "nightly" else RUNNING
+    names = (name for name in taken if name not in _NOT_REPEATED)
+    return shlex.join(["farm", verb, *files, *_flags(run.settings, names), *more])
+
+
+def _flags(settings: Settings, names: Iterable[str]) -> list[str]:
+    """For those of the named settings that are not at their default."""
+    words = []
+    for name in names:
+        if (value := getattr(settings, name)) != SETTINGS[name].default:
+            for each in value if isinstance(value, tuple) else [value]:
+                words += [flag(name)] if each is True else [flag(name), str(each)]
+    return words

@@ -1,0 +1,82 @@
+"""Where a row was measured, and what makes two such places comparable."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+LIBRARIES = ("torch", "driver", "runtime", "cudnn", "miopen")
+"""The software that a tuned kernel depends on."""
+_PER_SLOT = ("cpus", "device_id", "device_memory_bytes")
+_PER_MACHINE = ("host", "system")
+
+
+class Place(NamedTuple):
+    """A winner is tuned for one of these."""
+
+    target: str
+    device: str
+    threads: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Environment:
+    target: str
+    device: str
+    kind: str = ""
+    """The node's label, or else the device."""
+    threads: int = 1
+    host: str = ""
+    system: str | None = None
+    cpus: list[int] = field(default_factory=list)
+    farm: str | None = None
+    python: str | None = None
+    torch: str | None = None
+    numpy: str | None = None
+    backends: dict[str, str | None] = field(default_factory=dict)
+    precision: dict[str, Any] = field(default_factory=dict)
+    # What the device adds
+    driver: str | None = None
+    runtime: str | None = None
+    cudnn: int | None = None
+    miopen: int | None = None
+    onednn: bool | None = None
+    mkl: bool | None = None
+    allocator: str | None = None
+    device_id: str | None = None
+    device_memory_bytes: int | None = None
+    variables: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def place(self) -> Place:
+        return Place(self.target, self.device, self.threads)
+
+    def columns(self, identity: str) -> dict[str, Any]:
+        """What each row says of it. `identity` is its name in the manifest."""
+        names = ("target", "host", "device", "kind", "threads")
+        return {name: getattr(self, name) for name in names} | {"environment": identity}
+
+    def conditions(self) -> dict[str, str]:
+        """Everything that may affect a time, as flat text."""
+        flat: dict[str, Any] = {}
+        for name, value in vars(self).items():
+            flat |= {} if name in _PER_SLOT else value if isinstance(value, dict) else {name: value}
+        return {name: str(value) for name, value in flat.items() if value is not None}
+
+    def differences(self, earlier: "Environment") -> list[str]:
+        """Why rows from here are not comparable with the earlier ones. Another host of the same model is fine."""
+        then, now = earlier.conditions(), self.conditions()
+        return [
+            f"{name} was {then.get(name)} and is now {now.get(name)}"
+            for name in now | then
+            if name not in _PER_MACHINE and then.get(name) != now.get(name)
+        ]
+
+
+def nearest_place(places: Iterable[Place], here: Place) -> Place | None:
+    """Never another target. Within it, the same device counts first, and then the nearest thread count."""
+    return min(
+        (each for each in places if each.target == here.target),
+        key=lambda each: (each.device != here.device, abs(math.log(each.threads / here.threads)), each),
+        default=None,
+    )

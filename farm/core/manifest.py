@@ -1,0 +1,98 @@
+"""What `run.json` holds. docs/results.md describes it."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from farm.core.environment import Environment
+from farm.core.settings import Settings
+
+STANDARD_INPUT_NAME = "<stdin>"
+
+
+@dataclass(frozen=True, slots=True)
+class Rejection:
+    """Text that looks like a command but does not describe a problem."""
+
+    file: str
+    line: int
+    cause: str
+    text: str
+    """The start of the line."""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.cause}"
+
+
+@dataclass(slots=True)
+class InputFile:
+    """What became of one file."""
+
+    path: str
+    lines: int = 0
+    commands: int = 0
+    """Commands that parsed. A count in front of one does not multiply this."""
+    skipped: int = 0
+    """Blank lines, comments and unrelated text."""
+    rejected: int = 0
+    """Exact, even where `Workload.rejected` is cut off."""
+
+
+@dataclass(frozen=True)
+class PluginDigest:
+    origin: str
+    digest: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ceiling:
+    """The most that a kind of device was measured to deliver."""
+
+    flops_per_s: dict[str, float | None]
+    """By dtype; None for one that has no matrix product."""
+    bytes_per_s: float
+    buffer_bytes: int | None = None
+    environment: str | None = None
+
+
+@dataclass(frozen=True)
+class TakenOut:
+    """A device that a run stopped using."""
+
+    environment: str
+    slot: str
+    reason: str
+
+
+@dataclass(kw_only=True)
+class RunSetup:
+    """What a run measured, how and where. A series of nights keeps this much of each."""
+
+    settings: Settings
+    environments: dict[str, Environment]
+    inputs: list[InputFile]
+    plugins: list[PluginDigest] = field(default_factory=list)
+
+    @property
+    def kinds(self) -> list[str]:
+        return sorted({each.kind for each in self.environments.values()})
+
+
+@dataclass(kw_only=True)
+class Manifest(RunSetup):
+    plan: str = "run"
+    """The command that made the run."""
+    farm: str = ""
+    state: Literal["running", "finished"]
+    created: str = ""
+    finished: str | None = None
+    sessions: int = 0
+    cases: int = 0
+    planned: int
+    rejected: list[Rejection]
+    warnings: list[str] = field(default_factory=list)
+    measurement: dict[str, Any] = field(default_factory=dict)
+    tuning_db: str | None = None
+    ceilings: dict[str, Ceiling] = field(default_factory=dict)
+    taken_out: list[TakenOut] = field(default_factory=list)
+    cut_short: int = 0
+    """Cases whose search the budget ended."""

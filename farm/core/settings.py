@@ -1,0 +1,167 @@
+"""Every setting, declared once for the command line, the config file and the Python API."""
+
+from collections.abc import Iterable
+from dataclasses import Field, dataclass, field, fields
+from typing import Any, get_args
+
+
+def _setting(default: Any, help: str, metavar: str | None = None, **rules: Any) -> Any:
+    """Rules: `choices`, `least`, `above`, `most`; `measurement` if it changes what a row's figures mean;
+    `file` if it names a file that a config finds relative to itself. A tuple default takes several values.
+    """
+    return field(default=default, metadata={"help": help, "metavar": metavar, **rules})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    # What to run
+    dialect: str | None = _setting(
+        None, "How to read lines that name no driver; miopen unless stated.", choices=("miopen", "boo")
+    )
+    max_batch: int | None = _setting(
+        None, "Shrink every case to at most this batch, which changes its key.", "N", least=1
+    )
+    plugin: tuple[str, ...] = _setting((), "A file that adds implementations or ops.", "FILE", file=True)
+    backend: tuple[str, ...] = _setting(("eager",), "What builds each case.", "NAME")
+    implementation: str | None = _setting(
+        None, "One implementation, or all; by default the most preferred that accepts a case.", "NAME|all"
+    )
+    knob: tuple[str, ...] = _setting(
+        (), "Set a knob of the implementation or backend, as in a row's config.", "NAME=VALUE"
+    )
+    tuning_db: str | None = _setting(
+        None, "Take each case's winner from this file, which farm export writes.", "FILE", file=True
+    )
+    repeats: int = _setting(1, "Measure each case in this many fresh processes.", "N", least=1, most=1000)
+
+    # How far to search
+    budget: float | None = _setting(
+        None, "Stop searching in time to finish within this long; no limit by default.", "SECONDS", above=0
+    )
+    trials: int | None = _setting(
+        None,
+        "Try at most this many candidates per case; by default all of a small space.",
+        "N",
+        least=1,
+        most=100_000,
+    )
+
+    # Where the results go
+    results: str = _setting("results", "The folder or pyarrow URI that holds runs.", "DIR|URI")
+    name: str | None = _setting(None, "The run's name; the date and time by default.", "NAME")
+    resume: bool = _setting(False, "Run only what the named (or else the latest) run is missing.")
+    retry_failures: bool = _setting(False, "With --resume, also run the failed cases again.")
+    cache: str | None = _setting(
+        None, "The folder of compiled kernels; ~/.cache/farm by default.", "DIR", file=True
+    )
+
+    # Where to run
+    device: str = _setting("auto", "auto takes GPUs if there are any.", "auto|cpu|gpu")
+    address: str | None = _setting(
+        None, "Join this Ray cluster (or RAY_ADDRESS); local starts a private one.", "HOST:PORT|auto"
+    )
+    kind: tuple[str, ...] = _setting((), "Use only devices whose kind or target contains this.", "TEXT")
+    each_kind: bool = _setting(False, "Run every case once on each kind of device.", measurement=True)
+    wait: float = _setting(0.0, "Wait this long for a matching device.", "SECONDS", least=0)
+    workers: int | None = _setting(None, "Use at most this many slots; all by default.", "N", least=1)
+    threads: int = _setting(1, "Threads per slot.", "N", least=1, most=4096, measurement=True)
+
+    # Limits per case
+    timeout: float = _setting(120.0, "Limit on checking and timing one case.", "SECONDS", above=0)
+    build_timeout: float = _setting(
+        600.0, "Limit on compiling one case, and on its first call.", "SECONDS", above=0
+    )
+    first_call_timeout: float = _setting(
+        600.0, "Limit on a kernel's first call, which may search or compile.", "SECONDS", above=0
+    )
+    memory_limit: float | None = _setting(
+        None, "Host memory per slot; by default an equal share of the machine's.", "GIB", above=0
+    )
+
+    # How to measure
+    precision: float = _setting(
+        0.02, "Stop once the median is known to this fraction.", "FRACTION", least=0, most=1, measurement=True
+    )
+    min_time: float = _setting(
+        0.03, "Sample for this long, or up to --max-samples.", "SECONDS", least=0, measurement=True
+    )
+    max_time: float = _setting(
+        0.25, "Stop sampling a case after this long.", "SECONDS", least=0, measurement=True
+    )
+    min_samples: int = _setting(5, "Take at least this many samples.", "N", least=1, measurement=True)
+    max_samples: int = _setting(200, "Take at most this many samples.", "N", least=1, measurement=True)
+    l2: str = _setting(
+        "cold", "A GPU's L2 cache before each sample.", choices=("cold", "warm"), measurement=True
+    )
+    check: str = _setting(
+        "auto", "auto screens large linear cases by projection first.", choices=("auto", "full")
+    )
+    tolerance_scale: float = _setting(
+        1.0, "Multiply the error limits, for a kernel known to be less exact.", "FACTOR", above=0, most=1000
+    )
+    tf32: str = _setting(
+        "off",
+        "Which float32 cases a GPU may compute in TF32. PyTorch's default is conv.",
+        choices=("off", "conv", "all"),
+        measurement=True,
+    )
+    reduced_precision_sums: bool = _setting(
+        False, "Let a GPU add partial products in 16 bits, as PyTorch does by default.", measurement=True
+    )
+    cudnn_benchmark: bool = _setting(
+        False, "Let cuDNN or MIOpen search each convolution, as most training does.", measurement=True
+    )
+    seed: int = _setting(0, "Seeds the random inputs.", "N", least=0)
+
+    # How to judge
+    min_effect: float = _setting(
+        0.05, "The smallest change of a time that counts.", "FRACTION", least=0.001, most=0.9
+    )
+    confirmations: int = _setting(
+        10, "Measure a suspect again in at most this many fresh processes.", "N", least=3, most=100
+    )
+    known_failures: tuple[str, ...] = _setting(
+        (), "A case that may fail, by key or command; BACKEND: in front narrows it.", "CASE"
+    )
+    series: str | None = _setting(
+        None, "The history to continue; by default that of the same workload and device.", "NAME"
+    )
+
+    def measurement(self) -> dict[str, Any]:
+        """The settings that must be equal for two rows to be comparable."""
+        return {
+            name: getattr(self, name) for name, spec in SETTINGS.items() if spec.metadata.get("measurement")
+        }
+
+
+SETTINGS: dict[str, Field[Any]] = {spec.name: spec for spec in fields(Settings)}
+ARITHMETIC = ("tolerance_scale", "tf32", "reduced_precision_sums", "cudnn_benchmark")
+"""The settings that decide which kernels may run, and how exact they must be."""
+PARSING = ("dialect", "max_batch", "plugin")
+PLACEMENT = ("device", "address", "kind", "wait", "workers", "threads")
+STORAGE = ("results", "name", "resume", "retry_failures", "cache")
+MEASURING = ("precision", "min_time", "max_time", "min_samples", "max_samples", "l2", "check", "seed")
+RUNNING = (
+    *STORAGE,
+    *PARSING,
+    *("backend", "implementation", "knob", "tuning_db", "repeats"),
+    *PLACEMENT,
+    *("each_kind", "timeout", "build_timeout", "memory_limit"),
+    *MEASURING,
+    *ARITHMETIC,
+)
+JUDGING = ("min_effect", "confirmations", "known_failures", "series")
+
+
+def setting_differences(before: Settings, now: Settings, names: Iterable[str]) -> list[str]:
+    pairs = ((name, getattr(before, name), getattr(now, name)) for name in names)
+    return [f"{flag(name)} was {old} and is now {new}" for name, old, new in pairs if old != new]
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def type_of(name: str) -> Any:
+    """The type of one value: `int` for `int | None`, and `str` for `tuple[str, ...]`."""
+    return (get_args(SETTINGS[name].type) or [SETTINGS[name].type])[0]

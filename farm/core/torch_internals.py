@@ -1,0 +1,61 @@
+"""Every private name of torch that farm uses, other than ops. Each is looked up on first use."""
+
+import pkgutil
+from typing import Any
+
+NAMES = {
+    "inductor_hints": "torch._inductor.runtime.hints",
+    "DisableAutocast": "torch._C:_DisableAutocast",
+    "FrameAction": "torch._C:_dynamo.eval_frame._FrameAction",
+    "FrameStrategy": "torch._C:_dynamo.eval_frame._FrameExecStrategy",
+    "PyCodeCache": "torch._inductor.codecache:PyCodeCache",
+    "TensorGuards": "torch._C:_dynamo.guards.TensorGuards",
+    "TorchDispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",
+    "UNSET": "torch.utils._config_module:_UNSET_SENTINEL",
+    "Untraceable": "torch._dynamo.exc:Unsupported",
+    "any_requires_grad": "torch._C:_any_requires_grad",
+    "clear_inductor_caches": "torch._inductor.utils:clear_caches",
+    "compile_fx": "torch._inductor.compile_fx:compile_fx",
+    "compile_fx_inner": "torch._inductor.compile_fx:compile_fx_inner",
+    "cudnn_benchmark": "torch._C:_get_cudnn_benchmark",
+    "cudnn_deterministic": "torch._C:_get_cudnn_deterministic",
+    "cudnn_enabled": "torch._C:_get_cudnn_enabled",
+    "data_pointer_function": "torch._C:_dynamo.guards._torchinductor_pyobject_tensor_data_ptr",
+    "destroy_library": "torch.library:Library._destroy",
+    "dynamo_config": "torch._dynamo.config",
+    "dynamo_counters": "torch._dynamo.utils:counters",
+    "fp32_precision": "torch._C:_get_fp32_precision_getter",
+    "functorch_config": "torch._functorch.config",
+    "get_decompositions": "torch._decomp:get_decompositions",
+    "gpu_sleep": "torch.cuda:_sleep",
+    "inductor_config": "torch._inductor.config",
+    "is_autocasting": "torch._C:_is_any_autocast_enabled",
+    "set_frame_strategy": "torch._C:_dynamo.eval_frame.set_code_exec_strategy",
+    "tree_leaves": "torch.utils._pytree:tree_leaves",
+    "tree_map_only": "torch.utils._pytree:tree_map_only",
+    "vector_isas": "torch._inductor.cpu_vec_isa:valid_vec_isa_list",
+}
+REFERENCE_DECOMPOSITIONS = "torch._refs"
+DEVICE_GUARD = "torch.cuda._DeviceGuard"
+"""As Inductor's generated code spells it."""
+
+
+def __getattr__(name: str) -> Any:
+    if name not in NAMES:
+        raise AttributeError(name)
+    return pkgutil.resolve_name(NAMES[name])
+
+
+def initial_value(config: Any, name: str) -> Any:
+    """Of an option of Inductor's, before the program set any."""
+    option, unset = config._config[name], __getattr__("UNSET")
+    return next(
+        each
+        for each in (option.env_value_force, option.env_value_default, option.default)
+        if each is not unset
+    )
+
+
+def is_compiled(model: Any) -> bool:
+    """Whether it came from `torch.compile` or `Module.compile`."""
+    return hasattr(model, "_torchdynamo_orig_callable") or bool(getattr(model, "_compiled_call_impl", None))

@@ -1,0 +1,33 @@
+"""The values that a search stores in its rows, and its verdicts."""
+
+# Column `stage`
+BASELINE = "baseline"
+"""The default by itself, as `farm run` measures it."""
+SEARCH = "search"
+FINAL = "final"
+"""The best of several races, against each other."""
+CONFIRM = "confirm"
+"""The chosen candidate against the default, in a process that took no part in choosing it."""
+RECHECK = "recheck"
+"""A night measures a doubtful case again."""
+
+# Column `role`
+DEFAULT = "default"
+DEFAULT_COPY = "control"
+"""The default, built a second time. Its distance from the default is the race's own error."""
+CANDIDATE = "candidate"
+
+# Column `stop_reason`
+DUPLICATE = "duplicate"
+OUTPACED = "outpaced"
+
+# The verdict on a case
+WIN = "win"
+TIE = "tie"
+"""No candidate was shown to beat the default, which stays."""
+UNCONFIRMED = "unconfirmed"
+"""A candidate seemed faster, but the run stopped before it was measured afresh."""
+UNTRIED = "untried"
+"""Only the default was measured."""
+NO_DEFAULT = "no_default"
+"""The default failed or is unsupported. The winner is the fastest candidate that passed, and has no gain."""

@@ -1,1 +1,0 @@
-"""The tuning database, which docs/tuning-database.md describes. Imports neither torch nor Ray."""

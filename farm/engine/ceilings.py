@@ -1,0 +1,52 @@
+"""Has one slot of each kind measure its device's ceilings, and keeps them in the run's manifest."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+from farm.core.jobs import Job, Measure, MeasureCeilings
+from farm.core.manifest import Ceiling
+from farm.engine.cluster import Call, Cluster, SlotLost
+from farm.engine.pool import Slot
+from farm.store.runs.writing import RunWriter
+
+_PATIENCE_SECONDS = 5.0
+
+
+class Ceilings:
+    """A failure here only removes the roofline from the report. The run goes on."""
+
+    def __init__(self, jobs: Sequence[Job], cluster: Cluster, writer: RunWriter) -> None:
+        self._cluster, self._writer = cluster, writer
+        self._examples = {job.dtype: job for job in jobs if isinstance(job.task, Measure)}
+        self._asked: set[str] = set()
+        self._pending: dict[Call, Slot] = {}
+
+    def offer(self, slot: Slot) -> None:
+        """Takes a slot that has just passed a case, so the first result never waits for this."""
+        self.collect(0.0)
+        kind = slot.environment.kind
+        if kind in self._asked:
+            return
+        self._asked.add(kind)
+        if missing := sorted(self._examples.keys() - self._known_peaks(kind).keys()):
+            job = replace(self._examples[missing[0]], task=MeasureCeilings(dtypes=tuple(missing)))
+            self._pending[self._cluster.call(slot.actor, "probe", job)] = slot
+
+    def collect(self, timeout: float = _PATIENCE_SECONDS) -> None:
+        if not self._pending:
+            return
+        for call in self._cluster.finished(list(self._pending), timeout, at_least=len(self._pending)):
+            slot, record = self._pending.pop(call), None
+            kind = slot.environment.kind
+            with contextlib.suppress(SlotLost):
+                record = self._cluster.result(call)
+            if record is None:
+                self._asked.discard(kind)
+            elif "flops_per_s" in record:
+                record["flops_per_s"] = self._known_peaks(kind) | record["flops_per_s"]
+                ceiling = Ceiling(**record, environment=slot.identity)
+                self._writer.update(ceilings=self._writer.manifest.ceilings | {kind: ceiling})
+
+    def _known_peaks(self, kind: str) -> dict[str, float | None]:
+        return known.flops_per_s if (known := self._writer.manifest.ceilings.get(kind)) else {}

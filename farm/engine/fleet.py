@@ -1,0 +1,96 @@
+"""Which of a cluster's nodes a run may use, and how many slots each can hold."""
+
+import time
+
+from farm.core.errors import FarmError, log
+from farm.core.settings import Settings
+from farm.engine.cluster import Cluster, Node
+from farm.host.cores import physical_cores
+from farm.host.memory import GIB, slot_share
+from farm.kernels.devices import accelerators, device_type, uncounted_accelerators
+
+_REFRESH_SECONDS = 1.0
+_LEAST_DEFAULT_SLOT_BYTES = 3 * GIB
+
+
+def matches_kind(settings: Settings, *descriptions: str) -> bool:
+    text = " ".join(descriptions).lower()
+    return not settings.kind or any(wanted.lower() in text for wanted in settings.kind)
+
+
+class Fleet:
+    def __init__(self, settings: Settings, cluster: Cluster, beside: "Fleet | None" = None) -> None:
+        """CPU slots `beside` a fleet of accelerators use only the cores that it does not need."""
+        self._settings, self._cluster, self._beside = settings, cluster, beside
+        self.embedded = cluster.embedded
+        self.nodes: dict[str, Node] = {}
+        self.excluded: set[str] = set()
+        self.reasons: dict[str, None] = {}
+        """Why nodes and slots were left out, in order and without repeats."""
+        self._refreshed = 0.0
+        self.refresh()
+        present = [
+            each for each in accelerators() if any(n.count(each.resource) for n in self.nodes.values())
+        ]
+        may_lack_driver = self.embedded and not present and settings.device != "cpu"
+        if may_lack_driver and (problem := uncounted_accelerators()):
+            raise FarmError(f"this machine {problem}")
+        is_auto = settings.device == "auto"
+        self.device = (
+            present[0] if is_auto and present else device_type("cpu" if is_auto else settings.device)
+        )
+        self.slot_resources = {self.device.resource: 1 if self.device.is_accelerator else settings.threads}
+        is_local_cpu = self.embedded and not self.device.is_accelerator
+        self.workers = self._local_cpu_workers() if is_local_cpu else settings.workers
+
+    def _local_cpu_workers(self) -> int:
+        """More slots than cores would time each other's work."""
+        threads, asked = self._settings.threads, self._settings.workers
+        cpus = sum(node.count("CPU") for node in self.nodes.values())
+        if threads > cpus:
+            raise FarmError(f"--threads {threads} is more than the {cpus} CPUs that this machine offers")
+        if asked is None:
+            by_memory = slot_share(1) // _LEAST_DEFAULT_SLOT_BYTES
+            return max(1, min(min(cpus, len(physical_cores())) // threads, by_memory))
+        if asked > cpus // threads:
+            log.warning(
+                "using %d workers, not %d: each needs %d of %d CPUs", cpus // threads, asked, threads, cpus
+            )
+        return min(asked, cpus // threads)
+
+    def refresh(self, *, now: bool = False) -> None:
+        if not now and time.monotonic() - self._refreshed < _REFRESH_SECONDS:
+            return
+        self._refreshed = time.monotonic()
+        self.nodes = {node.id: node for node in self._cluster.nodes()}
+        for node in self.nodes.values():
+            if node.kind and not matches_kind(self._settings, node.kind):
+                self.excluded.add(node.id)
+                self.reasons[f"{node.host}: kind {node.kind} does not match --kind"] = None
+
+    def slots_of(self, node: Node) -> int:
+        count = self._beside.spare_cpus(node) if self._beside else node.count(self.device.resource)
+        return count // self.slot_resources[self.device.resource]
+
+    def cores_per_slot(self, node: Node) -> int:
+        """Accelerators share half of a node's cores, to launch kernels and run the vendors' compilers."""
+        if not self.device.is_accelerator:
+            return self._settings.threads
+        return max(1, node.count("CPU") // (2 * max(self.slots_of(node), 1)))
+
+    def spare_cpus(self, node: Node) -> int:
+        return max(0, node.count("CPU") - self.slots_of(node) * self.cores_per_slot(node))
+
+    @property
+    def capacity(self) -> int:
+        return sum(self.slots_of(node) for node in self.nodes.values() if node.id not in self.excluded)
+
+    def why_nothing_fits(self) -> str:
+        where = "this machine" if self.embedded else "the cluster"
+        if self.reasons:
+            return f"{where} has no usable device:" + "".join(f"\n  {reason}" for reason in self.reasons)
+        if self.capacity:
+            return f"every device of {where} is in use by other work; --wait SECONDS waits longer"
+        cpus = f"node with {self._settings.threads} or more CPUs"
+        advice = "" if self.embedded else "; --wait SECONDS waits for one to join"
+        return f"{where} has no {self.device.resource if self.device.is_accelerator else cpus}{advice}"

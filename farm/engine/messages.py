@@ -1,0 +1,68 @@
+"""What the coordinator and a slot's supervisor say to each other."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from farm.core.environment import Environment
+from farm.core.jobs import Job
+from farm.core.settings import Settings
+from farm.kernels.plugins import Plugin
+
+
+@dataclass(frozen=True, kw_only=True)
+class SlotSetup:
+    settings: Settings
+    plugins: Sequence[Plugin]
+    device: str
+    """The name of a `DeviceType`."""
+    cache: str | None
+    """None on a cluster, where cached kernels travel with each batch."""
+    run: str | None = None
+    token: str | None = None
+    """With these two, the slot can write to the run by itself."""
+    # Known once the slot is placed
+    kind: str | None = None
+    slots_on_node: int = 1
+    cores: int = 1
+    # Added by the supervisor
+    cpus: Sequence[int] = ()
+    memory_limit: int = 0
+    folder: str = ""
+    is_helper: bool = False
+
+
+@dataclass(frozen=True)
+class Ready:
+    environment: Environment
+    identity: str
+    registrations: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Refused:
+    reason: str
+    stops_run: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batch:
+    jobs: Sequence[Job]
+    number: int | None
+    """None for a canary: a job that only tests the slot. Its rows are not stored."""
+    suffix: str
+    """For the column `job`."""
+    seconds: float
+    may_write: bool
+    kernels: Mapping[str, bytes | None]
+
+
+@dataclass(kw_only=True)
+class Reply:
+    statuses: list[str] = field(default_factory=list)
+    """Of the jobs that ran, which are the batch's first."""
+    seconds: float = 0.0
+    broken: str | None = None
+    """Why the slot cannot go on."""
+    part: bytes | None = None
+    """The rows, unless the slot has stored them."""
+    kernels: Mapping[str, bytes] = field(default_factory=dict)

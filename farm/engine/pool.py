@@ -1,0 +1,232 @@
+"""Keeps one slot running on every usable device, as nodes come and go."""
+
+import contextlib
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from typing import Any
+
+from farm.core.environment import Environment
+from farm.core.errors import FarmError, log
+from farm.core.jobs import Job
+from farm.core.settings import Settings
+from farm.core.version import build
+from farm.engine.cache_transfer import CoordinatorCache
+from farm.engine.cluster import Call, Cluster, Node, SlotLost
+from farm.engine.fleet import Fleet, matches_kind
+from farm.engine.messages import Batch, Ready, Refused, Reply, SlotSetup
+from farm.kernels.plugins import Plugin, registrations
+from farm.store.cache.folder import Cache, cache_root
+from farm.store.runs.writing import RunWriter
+
+_MAX_FAILED_STARTS = 3
+_PLACEMENT_SECONDS = 10.0  # an actor that Ray has not placed by then is waiting for someone else's device
+_STOP_SECONDS = 3.0
+_RESPAWN_PAUSE_SECONDS = 1.0
+
+Admission = Callable[[str, Environment], str | None]
+"""Takes an environment's identity and record, and gives the reason to refuse it, if any."""
+
+
+class Stage(Enum):
+    PLACING = auto()
+    STARTING = auto()
+    READY = auto()
+    PARKED = auto()
+    """Unusable, but still holding its device so that Ray does not offer it again."""
+
+
+@dataclass(eq=False)
+class Slot:
+    actor: Any
+    setup_call: Call
+    stage: Stage = Stage.PLACING
+    spawned: float = field(default_factory=time.monotonic)
+    node: Node | None = None
+    identity: str = ""
+    environment: Environment = field(default_factory=lambda: Environment(target="", device=""))
+    batches: deque[tuple[Batch, Call]] = field(default_factory=deque)
+    failures: list[Job] = field(default_factory=list)
+    """What it has failed since it last passed a job."""
+    has_passed: bool = False
+    kernels: set[str] = field(default_factory=set)
+    """The cache entries that it holds, on a cluster."""
+
+    def __str__(self) -> str:
+        host = self.node.host if self.node else "an unplaced slot"
+        return f"{host} ({self.environment.device})" if self.identity else host
+
+
+class Pool:
+    def __init__(
+        self,
+        settings: Settings,
+        plugins: list[Plugin],
+        cluster: Cluster,
+        admit: Admission | None = None,
+        writer: RunWriter | None = None,
+        beside: Fleet | None = None,
+    ) -> None:
+        self.settings, self.cluster, self._admit = settings, cluster, admit
+        self.fleet = Fleet(settings, cluster, beside)
+        self._registrations = set(registrations())
+        cache = Cache(cache_root(settings.cache))
+        self.cache = None if cluster.embedded else CoordinatorCache(cache)
+        self._setup = SlotSetup(
+            settings=replace(settings, results=""),
+            plugins=plugins,
+            device=self.fleet.device.name,
+            cache=str(cache.root) if cluster.embedded else None,
+            run=writer.location.address if writer else None,
+            token=writer.token if writer else None,
+        )
+        self._failed_starts: Counter[str] = Counter()
+        self._paused_until = 0.0
+        self.slots: list[Slot] = []
+
+    def in_stage(self, *stages: Stage) -> list[Slot]:
+        return [slot for slot in self.slots if slot.stage in stages]
+
+    @property
+    def environments(self) -> list[Environment]:
+        return [slot.environment for slot in self.in_stage(Stage.READY)]
+
+    @property
+    def expects_slots(self) -> bool:
+        """Whether a slot is on its way, as opposed to waiting for a device that may never come."""
+        placed = len(self.slots) - len(placing := self.in_stage(Stage.PLACING))
+        recent = any(time.monotonic() - slot.spawned < _PLACEMENT_SECONDS for slot in placing)
+        return bool(self.in_stage(Stage.STARTING)) or (recent and placed < self.fleet.capacity)
+
+    @property
+    def has_free_capacity(self) -> bool:
+        return len(self.in_stage(Stage.PARKED)) < self.fleet.capacity
+
+    def scale(self, jobs_left: int, *, grow: bool) -> None:
+        """Asks for every usable device. With `grow`, asks for more, which an autoscaler sees as demand."""
+        self.fleet.refresh()
+        active = self.in_stage(Stage.PLACING, Stage.STARTING, Stage.READY)
+        wanted = self.fleet.capacity - len(self.in_stage(Stage.PARKED))
+        if grow and not self.fleet.embedded:
+            wanted += max(1, len(self.in_stage(Stage.READY)))
+        if not self.settings.each_kind or self.fleet.embedded:
+            wanted = min(wanted, self.fleet.workers or wanted)
+        if not self.settings.each_kind and not self.settings.kind:  # else every device must say what it is
+            wanted = min(wanted, jobs_left)
+        if time.monotonic() >= self._paused_until:
+            self.slots += [
+                Slot(*self.cluster.spawn(self.fleet.slot_resources, self.fleet.excluded))
+                for _ in range(wanted - len(active))
+            ]
+        for slot in self.in_stage(Stage.PLACING)[::-1][: max(0, len(active) - wanted)]:
+            self._remove(slot)
+
+    def poll(self, timeout: float) -> Iterator[tuple[Slot, Reply | SlotLost]]:
+        """Moves new slots along, and yields each reply to a slot's oldest batch, or the loss of the slot."""
+        waiting = {slot.setup_call: slot for slot in self.in_stage(Stage.PLACING, Stage.STARTING)}
+        waiting |= {slot.batches[0][1]: slot for slot in self.in_stage(Stage.READY) if slot.batches}
+        if not waiting:
+            time.sleep(timeout)
+            return
+        for call in self.cluster.finished(list(waiting), timeout):
+            slot = waiting[call]
+            if slot not in self.slots:
+                continue
+            try:
+                value = self.cluster.result(call)
+            except SlotLost as loss:
+                self._lost(slot, loss)
+                if slot.batches:
+                    yield slot, loss
+                continue
+            if slot.stage is Stage.PLACING:
+                self._placed(slot, *value)
+            elif slot.stage is Stage.STARTING:
+                self._started(slot, value)
+            else:
+                yield slot, value
+
+    def park(self, slot: Slot, reason: str, *, warn: bool = True, whole_node: bool = False) -> None:
+        assert slot.node is not None
+        text = f"{slot}: {reason}"
+        is_private_start = self.fleet.embedded and slot.stage is not Stage.READY
+        if warn and text not in self.fleet.reasons and not is_private_start:
+            log.warning("not using %s", text)
+        self.fleet.reasons[text] = None
+        slot.stage = Stage.PARKED
+        neighbours = [each for each in self.in_stage(Stage.PARKED) if each.node == slot.node]
+        if whole_node or len(neighbours) >= self.fleet.slots_of(slot.node):
+            self.fleet.excluded.add(slot.node.id)
+            for each in neighbours + self.in_stage(Stage.PLACING):
+                self._remove(each)
+        else:
+            self.cluster.call(slot.actor, "stop")
+
+    def close(self) -> None:
+        idle = [slot for slot in self.in_stage(Stage.READY) if not slot.batches]
+        with contextlib.suppress(SlotLost):
+            if calls := [self.cluster.call(slot.actor, "stop") for slot in idle]:
+                self.cluster.finished(calls, _STOP_SECONDS, at_least=len(calls))
+        for slot in list(self.slots):
+            self._remove(slot)
+
+    def _placed(self, slot: Slot, node_id: str, farm: str) -> None:
+        fleet = self.fleet
+        fleet.refresh(now=node_id not in fleet.nodes)
+        slot.node = node = fleet.nodes.get(node_id)
+        if node is None or node.id in fleet.excluded:
+            self._remove(slot)
+        elif farm != build():
+            reason = f"its farm is {farm}, but the coordinator's is {build()}; install the same on both"
+            self.park(slot, reason, whole_node=True)
+        else:
+            sharing = min(fleet.slots_of(node), fleet.workers or fleet.slots_of(node))
+            setup = replace(
+                self._setup, kind=node.kind, slots_on_node=sharing, cores=fleet.cores_per_slot(node)
+            )
+            slot.stage, slot.setup_call = Stage.STARTING, self.cluster.call(slot.actor, "start", setup)
+
+    def _started(self, slot: Slot, hello: Ready | Refused) -> None:
+        # A node's CPU slots are all alike, but its GPUs need not be.
+        cpu = not self.fleet.device.is_accelerator
+        if isinstance(hello, Refused):
+            if hello.stops_run:
+                raise FarmError(f"{slot} {hello.reason}")
+            return self.park(slot, hello.reason, whole_node=cpu)
+        slot.identity, slot.environment = hello.identity, hello.environment
+        kind, target = slot.environment.kind, slot.environment.target
+        if differences := self._registrations.symmetric_difference(hello.registrations):
+            side = "only the coordinator" if min(differences) in self._registrations else "only the worker"
+            reason = f"its registry differs: {side} has {min(differences)}; register it from a plugin"
+            return self.park(slot, reason, whole_node=True)
+        if not matches_kind(self.settings, kind, target):
+            return self.park(
+                slot, f"kind {kind} and target {target} do not match --kind", warn=False, whole_node=cpu
+            )
+        alike = [each for each in self.environments if each.kind == kind]
+        if self.settings.each_kind and len(alike) == self.settings.workers:
+            return self.park(slot, f"--workers slots of kind {kind} are already running", warn=False)
+        if self._admit and (refusal := self._admit(slot.identity, slot.environment)):
+            return self.park(slot, refusal, whole_node=cpu)
+        if cpu and not slot.environment.cpus:
+            log.warning("%s: no core is free to pin this slot to, so its times may be disturbed", slot)
+        self._failed_starts.pop(slot.node.id if slot.node else "", None)
+        slot.stage = Stage.READY
+        return None
+
+    def _lost(self, slot: Slot, loss: SlotLost) -> None:
+        if slot.node and slot.stage is Stage.STARTING:
+            self._failed_starts[slot.node.id] += 1
+            if self._failed_starts[slot.node.id] >= _MAX_FAILED_STARTS:
+                return self.park(slot, f"could not start {_MAX_FAILED_STARTS} times: {loss}", whole_node=True)
+        if slot.stage is Stage.READY:
+            log.warning("lost the slot on %s, as %s; its cases will run again", slot, loss)
+        else:
+            self._paused_until = time.monotonic() + _RESPAWN_PAUSE_SECONDS
+        return self._remove(slot)
+
+    def _remove(self, slot: Slot) -> None:
+        self.cluster.kill(slot.actor)
+        self.slots.remove(slot)

@@ -1,0 +1,87 @@
+"""The engine's `Cluster`, on Ray."""
+
+import os
+import sys
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import ray
+
+from farm.core.version import SOURCE_ROOT
+from farm.engine.cluster import Call, Node, SlotLost
+
+KIND_LABEL = "farm/kind"
+
+
+def _slot_actor() -> Any:
+    # Defined here so that Ray sends its code instead of importing farm, which may be missing or shadowed.
+    class FarmSlot:
+        def locate(self, unwanted_paths: list[str]) -> tuple[str, str]:
+            sys.path[:] = [path for path in sys.path if os.path.realpath(path) not in unwanted_paths]
+            node = ray.get_runtime_context().get_node_id()
+            try:
+                from farm.core.version import build
+
+                return node, build()
+            except ImportError:
+                return node, "missing, or of an earlier release"
+
+        def call(self, method: str, *arguments: Any) -> Any:
+            if not hasattr(self, "supervisor"):
+                from farm.engine.worker.supervisor import Supervisor
+
+                self.supervisor = Supervisor()
+            return getattr(self.supervisor, method)(*arguments)
+
+    return ray.remote(FarmSlot)
+
+
+class RayCluster:
+    def __init__(self, *, embedded: bool) -> None:
+        self.embedded = embedded
+        self._actor_class = _slot_actor()
+
+    def nodes(self) -> list[Node]:
+        return [
+            Node(
+                node["NodeID"],
+                node["NodeManagerHostname"],
+                {name: int(count) for name, count in node["Resources"].items()},
+                node["Labels"].get(KIND_LABEL),
+            )
+            for node in ray.nodes()
+            if node["Alive"]
+        ]
+
+    def spawn(self, resources: Mapping[str, int], avoided_nodes: Collection[str]) -> tuple[Any, Call]:
+        """An actor that Ray cannot place yet is demand that an autoscaler sees."""
+        others = dict(resources)
+        actor = self._actor_class.options(
+            num_cpus=others.pop("CPU", 0),
+            num_gpus=others.pop("GPU", 0),
+            resources=others,
+            max_restarts=0,
+            label_selector={"ray.io/node-id": f"!in({','.join(avoided_nodes)})"} if avoided_nodes else None,
+        ).remote()
+        # Ray puts these on every worker's import path, where a user's registry.py would shadow ours.
+        added = {os.path.realpath("."), os.path.dirname(os.path.realpath(sys.argv[0] or "."))}
+        return actor, actor.locate.remote(sorted(added - {str(SOURCE_ROOT)}))
+
+    def call(self, actor: Any, method: str, *arguments: Any) -> Call:
+        return actor.call.remote(method, *arguments)
+
+    def finished(self, calls: Sequence[Call], timeout: float, *, at_least: int = 1) -> list[Call]:
+        if not ray.wait(list(calls), num_returns=at_least, timeout=timeout)[0]:
+            return []
+        return ray.wait(list(calls), num_returns=len(calls), timeout=0)[0]
+
+    def result(self, done: Call) -> Any:
+        try:
+            return ray.get(done)
+        except ray.exceptions.RayTaskError as error:
+            raise SlotLost(f"its supervisor failed: {type(error.cause).__name__}: {error.cause}") from None
+        except ray.exceptions.RayError as error:
+            raise SlotLost(f"its worker or node died ({type(error).__name__})") from None
+
+    def kill(self, actor: Any) -> None:
+        ray.kill(actor)

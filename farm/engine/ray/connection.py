@@ -1,0 +1,160 @@
+"""Starts a private Ray, or joins one."""
+
+import contextlib
+import ipaddress
+import os
+import secrets
+import signal
+import socket
+import subprocess
+import tempfile
+import threading
+import warnings
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+import psutil
+import ray
+
+from farm.core.errors import FarmError
+from farm.engine.ray import ray_internals
+from farm.engine.ray.actors import RayCluster
+from farm.host.gpus import variables_set, visibility_for_ray
+
+_CONNECT_SECONDS = 3.0
+_LONGEST_TEMP_DIR = 43  # socket paths hold 107 bytes, and Ray appends up to 64
+_HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + b"\0\0\0\x04\0\0\0\0\0"
+_HTTP2_SETTINGS_FRAME = b"\x04"
+
+# Outlives a coordinator that is killed, to end Ray's agents (which would idle for a minute) and tidy up.
+_CLEANUP_SCRIPT = 'trap "" INT TERM; read _; folder=$1; shift; kill -9 "$@" 2>/dev/null; rm -rf -- "$folder"'
+
+
+@contextlib.contextmanager
+def connected(address: str | None) -> Iterator[RayCluster]:
+    if ray.is_initialized():
+        current = ray.get_runtime_context().gcs_address
+        if address not in (None, "auto", current):
+            raise FarmError(
+                f"this program is already connected to Ray at {current}, so it cannot use {address}"
+            )
+        yield RayCluster(embedded=False)
+        return
+    address = address or os.environ.get("RAY_ADDRESS") or "local"
+    try:
+        with variables_set(visibility_for_ray()), _embedded() if address == "local" else _joined(address):
+            yield RayCluster(embedded=address == "local")
+    finally:
+        ray_internals.forget_token()
+
+
+@contextlib.contextmanager
+def _embedded() -> Iterator[None]:
+    short_enough = len(os.fsencode(tempfile.gettempdir())) + len("/farm-12345678") <= _LONGEST_TEMP_DIR
+    private = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this selects loopback
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_ADDRESS": None,
+    }
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(
+            tempfile.TemporaryDirectory(
+                prefix="farm-", dir=None if short_enough else "/tmp", ignore_cleanup_errors=True
+            )
+        )
+        stack.enter_context(variables_set(private))
+        stack.enter_context(ray_internals.contacting_nobody())
+        stack.callback(ray.shutdown)
+        _init(
+            address="local",
+            include_dashboard=False,
+            object_store_memory=100 << 20,
+            _temp_dir=folder,
+            # Ray's monitor would kill the supervisor for its child's memory; the supervisor watches instead.
+            _system_config={"memory_monitor_refresh_ms": 0},
+        )
+        stack.enter_context(_cleanup_process(folder))
+        yield
+
+
+@contextlib.contextmanager
+def _cleanup_process(folder: str) -> Iterator[None]:
+    raylet = ray_internals.embedded_raylet()
+    arguments = ["sh", "-c", _CLEANUP_SCRIPT, "sh", folder, *(str(each.pid) for each in raylet.children())]
+    with subprocess.Popen(
+        arguments, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as sh:
+        try:
+            yield
+        finally:
+            helpers = raylet.children(recursive=True) if raylet.is_running() else []
+            ray.shutdown()
+            sh.kill()
+            for helper in helpers:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    helper.kill()
+
+
+@contextlib.contextmanager
+def _joined(address: str) -> Iterator[None]:
+    address, is_loopback = _probed(address)
+    if not ray_internals.has_local_node():
+        raise FarmError(
+            f"this machine is not a node of the cluster at {address}; run farm on one (ray job submit does), "
+            f"or join first with: ray start --address {address} --num-cpus 0 --num-gpus 0"
+        )
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(variables_set({"RAY_USAGE_STATS_ENABLED": "0"}))
+        if is_loopback:
+            stack.enter_context(ray_internals.loopback_only())
+        stack.callback(ray.shutdown)
+        try:
+            _init(address=address)
+        except ray.exceptions.AuthenticationError:
+            raise FarmError(
+                f"the cluster at {address} needs its own auth token, and ours is missing or wrong; set RAY_AUTH_TOKEN "
+                "or RAY_AUTH_TOKEN_PATH, or RAY_AUTH_MODE=disabled for a cluster without authentication"
+            ) from None
+        except (ConnectionError, RuntimeError, ValueError) as error:
+            raise FarmError(f"cannot join the Ray cluster at {address}: {error.__cause__ or error}") from None
+        yield
+
+
+def _probed(address: str) -> tuple[str, bool]:
+    """The address, once something that speaks gRPC answers there. Ray itself would retry for minutes."""
+    if address == "auto":
+        try:
+            address = ray_internals.discovered_address()
+        except ConnectionError:
+            raise FarmError("--address auto found no running Ray; start one, or give HOST:PORT") from None
+    try:
+        parts = urlsplit(f"//{address}")
+        if "://" in address or not parts.hostname or not parts.port:
+            raise ValueError
+    except ValueError:
+        raise FarmError(
+            f"the address {address} should be the head's HOST:PORT, such as head:6379, or auto"
+        ) from None
+    try:
+        with socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS) as connection:
+            connection.sendall(_HTTP2_PREFACE)
+            is_plain = os.environ.get("RAY_USE_TLS") in (None, "0")
+            if connection.recv(9)[3:4] != _HTTP2_SETTINGS_FRAME and is_plain:
+                raise FarmError(f"what listens at {address} is not a Ray head; its port is usually 6379")
+            return address, ipaddress.ip_address(connection.getpeername()[0]).is_loopback
+    except OSError as error:
+        raise FarmError(f"cannot reach a Ray cluster at {address}: {error.strerror or error}") from None
+
+
+def _init(**options: Any) -> None:
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    handler = signal.getsignal(signal.SIGTERM)
+    ray_internals.forget_token()
+    try:
+        with ray_internals.quiet_driver(), warnings.catch_warnings(action="ignore"):
+            ray.init(log_to_driver=False, logging_level="ERROR", **options)
+    finally:
+        if on_main_thread and handler is not None:
+            signal.signal(signal.SIGTERM, handler)  # Ray installs its own, which just exits

@@ -1,0 +1,78 @@
+"""What a resumed run may keep, and what would make old and new rows incomparable."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from farm.core.environment import Environment
+from farm.core.errors import FarmError
+from farm.core.manifest import Manifest
+from farm.core.settings import setting_differences
+from farm.core.status import FAILURES, job_status
+from farm.inputs.workload import Case
+from farm.store.location import Location
+from farm.store.runs.reading import read_rows
+
+_SETTINGS_THAT_PICK_CASES = ("max_batch", "implementation", "knob", "tolerance_scale")
+
+
+def check_same_method(run: Location, before: Manifest, now: Manifest) -> None:
+    if before.plan != now.plan:
+        raise FarmError(f"cannot resume {run}: it was made by farm {before.plan}, not farm {now.plan}")
+    was, stated = before.settings, now.settings
+    differences = setting_differences(was, stated, (*now.measurement, *_SETTINGS_THAT_PICK_CASES))
+    if dropped := set(was.backend) - set(stated.backend):
+        differences.append(f"--backend {min(dropped)} is now left out")
+    if was.repeats > stated.repeats:
+        differences.append(f"--repeats was {was.repeats} and may only grow")
+    if before.tuning_db != now.tuning_db:
+        text = f"--tuning-db was {was.tuning_db}, with other entries"
+        differences.append(text if was.tuning_db else "it had no --tuning-db")
+    if before.farm != now.farm:
+        differences.append(f"farm was {before.farm} and is now {now.farm}")
+    old, new = ({plugin.digest: plugin.origin for plugin in each.plugins} for each in (before, now))
+    changed = {(old | new)[digest] for digest in old.keys() ^ new.keys()}
+    differences += [f"the plugin {origin} was added, edited or left out" for origin in sorted(changed)]
+    if differences:
+        raise FarmError(f"cannot resume {run}, as the rows would be incomparable: {'; '.join(differences)}")
+
+
+def check_same_cases(run: Location, cases: Sequence[Case]) -> None:
+    """Cases may be added to a run, but every stored row must still belong to it."""
+    counts = {case.key: case.count for case in cases}
+    columns = ("key", "count", "command")
+    stored = read_rows(run, columns)
+    for key, count, command in zip(*(stored[name].to_pylist() for name in columns), strict=True):
+        if key not in counts:
+            raise FarmError(f"cannot resume {run}: it has cases that these files lack, such as {command}")
+        if count != counts[key]:
+            raise FarmError(
+                f"cannot resume {run}: the count of {command} was {count} and is now {counts[key]}"
+            )
+
+
+def finished_jobs(run: Location, manifest: Manifest, *, retry_before_batch: int) -> dict[str, str]:
+    """The status of each job that need not run again. Failures in batches below the given one are retried."""
+    taken_out = {each.environment for each in manifest.taken_out}
+    columns = ("job", "status", "environment", "batch")
+    stored = read_rows(run, columns)
+    statuses, retried = defaultdict(list), set()
+    for job, status, environment, batch in zip(*(stored[name].to_pylist() for name in columns), strict=True):
+        statuses[job].append(status)
+        if batch < retry_before_batch or environment in taken_out:
+            retried.add(job)
+    outcomes = {job: job_status(each) for job, each in statuses.items()}
+    return {job: status for job, status in outcomes.items() if not (status in FAILURES and job in retried)}
+
+
+def environment_difference(
+    environment: Environment, earlier: Sequence[Environment], *, new_kinds_allowed: bool
+) -> str | None:
+    """Why a slot's rows would not be comparable with those of the run's earlier environments."""
+    alike = [each for each in earlier if each.kind == environment.kind]
+    if not alike:
+        if not earlier or new_kinds_allowed:
+            return None
+        kinds = ", ".join(sorted({each.kind for each in earlier}))
+        return f"cannot resume here: the run's device was {kinds}, and this is {environment.kind}"
+    differences = min(map(environment.differences, alike), key=len)
+    return f"cannot resume here: {'; '.join(differences)}" if differences else None

@@ -1,0 +1,230 @@
+"""Runs a list of jobs to the end on a pool of slots."""
+
+import itertools
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from farm.core import status
+from farm.core.errors import FarmError
+from farm.core.jobs import Job, Row
+from farm.core.manifest import TakenOut
+from farm.core.progress import ProgressCallback
+from farm.engine.ceilings import Ceilings
+from farm.engine.cluster import SlotLost
+from farm.engine.messages import Batch, Reply
+from farm.engine.pool import Pool, Slot, Stage
+from farm.engine.queue import BATCH_SECONDS, MAX_LOSSES, JobQueue, Tally
+from farm.store.runs.schema import encode_part
+from farm.store.runs.writing import RunWriter
+
+_POLL_SECONDS = 0.2
+_BATCHES_IN_FLIGHT = 2
+_FAILURES_BEFORE_CANARY = 3
+_PATIENCE_SECONDS = 60.0  # for devices that exist but are busy, or that were lost and may return
+_WORTH_A_NODE_SECONDS = 60.0
+
+
+@dataclass
+class _Lane:
+    """The jobs for one kind of device, or for any kind."""
+
+    suffix: str
+    queue: JobQueue
+    canary: Job | None = None
+    """The quickest job that has passed here. A slot that fails it too is at fault, not its cases."""
+    starved_since: float | None = None
+    was_served: bool = False
+
+
+class MemorySink:
+    """Takes the place of a run's writer, for jobs with one row each."""
+
+    def __init__(self) -> None:
+        self.rows: dict[str, Row] = {}
+        self.next_batch = itertools.count().__next__
+
+    def write_part(self, batch: int, part: bytes) -> None:
+        table = pq.ParquetFile(pa.BufferReader(part)).read(use_threads=False)
+        self.rows.update((row["job"], row) for row in table.to_pylist())
+
+
+class Scheduler:
+    def __init__(
+        self,
+        jobs: Sequence[Job],
+        earlier: Mapping[str, str],
+        kinds: Iterable[str],
+        *,
+        pool: Pool,
+        sink: RunWriter | MemorySink,
+        on_progress: ProgressCallback | None,
+    ) -> None:
+        """`earlier` holds the status of each job that is done; `kinds` are those that the run has met."""
+        self._jobs, self._earlier = jobs, earlier
+        self._pool, self._sink, self._settings, self._on_progress = pool, sink, pool.settings, on_progress
+        self._tally = Tally()
+        self._ceilings = Ceilings(jobs, pool.cluster, sink) if isinstance(sink, RunWriter) else None
+        self._lanes: dict[str, _Lane] = {}
+        self._any_lane = _Lane("", JobQueue([]))
+        for kind in kinds if pool.settings.each_kind else [""]:
+            self._lane(kind)
+
+    def run(self) -> int:
+        """Returns the number of jobs in the plan, once all have rows."""
+        while True:
+            progress = self._tally.progress(len(self._pool.in_stage(Stage.READY)))
+            if self._on_progress:
+                self._on_progress(progress)
+            grow = not progress.slots or (progress.seconds_left or 0) > _WORTH_A_NODE_SECONDS
+            self._pool.scale(self._tally.left, grow=grow)
+            self._dispatch()
+            if self._is_finished():
+                if self._ceilings:
+                    self._ceilings.collect()
+                return self._tally.progress(0).total
+            self._check_for_starvation()
+            for slot, outcome in self._pool.poll(_POLL_SECONDS):
+                if isinstance(outcome, SlotLost):
+                    self._slot_lost(slot, outcome)
+                else:
+                    self._batch_returned(slot, outcome)
+
+    def _lane(self, kind: str) -> _Lane:
+        if kind not in self._lanes:
+            suffix = f"@{kind}" if kind else ""
+            jobs = [job for job in self._jobs if job.kind in (None, kind)]
+            missing = [job for job in jobs if job.id + suffix not in self._earlier]
+            done = [self._earlier[job.id + suffix] for job in jobs if job.id + suffix in self._earlier]
+            self._tally.expect(missing, done)
+            self._lanes[kind] = _Lane(suffix, JobQueue(missing))
+        return self._lanes[kind]
+
+    def _lane_of(self, slot: Slot) -> _Lane:
+        return self._lane(slot.environment.kind if self._settings.each_kind else "")
+
+    def _serving(self, lane: _Lane) -> list[Slot]:
+        return [slot for slot in self._pool.in_stage(Stage.READY) if self._lane_of(slot) is lane]
+
+    def _is_finished(self) -> bool:
+        may_meet_a_kind = self._settings.each_kind and (not self._lanes or self._pool.expects_slots)
+        return not (self._tally.left or may_meet_a_kind or any(slot.batches for slot in self._pool.slots))
+
+    def _dispatch(self) -> None:
+        ready = self._pool.in_stage(Stage.READY)
+        slots = len(self._pool.in_stage(Stage.READY, Stage.STARTING))
+        for depth in range(_BATCHES_IN_FLIGHT):
+            for slot in ready:
+                lane = self._lane_of(slot)
+                if len(slot.batches) != depth or (slot.batches and slot.batches[0][0].number is None):
+                    continue
+                if lane.canary and self._is_suspect(slot, lane):
+                    if not slot.batches:
+                        self._send(
+                            slot, [replace(lane.canary, generation=slot.failures[-1].generation)], None
+                        )
+                # Near the end, a job queued behind a busy slot would keep an idle one waiting.
+                elif len(lane.queue) > depth * slots:
+                    self._send(slot, lane.queue.take(slots), self._sink.next_batch())
+
+    def _is_suspect(self, slot: Slot, lane: _Lane) -> bool:
+        last_chance = not lane.queue and not slot.has_passed
+        enough = 1 if last_chance else _FAILURES_BEFORE_CANARY
+        return len(slot.failures) >= enough and len(self._serving(lane)) > 1
+
+    def _send(self, slot: Slot, jobs: list[Job], number: int | None) -> None:
+        self._tally.start_clock()
+        batch = Batch(
+            jobs=jobs,
+            number=number,
+            suffix=self._lane_of(slot).suffix,
+            seconds=2 * BATCH_SECONDS,
+            may_write=isinstance(self._sink, RunWriter),
+            kernels=self._pool.cache.pack(jobs, slot.kernels) if self._pool.cache else {},
+        )
+        slot.batches.append((batch, self._pool.cluster.call(slot.actor, "run", batch)))
+
+    def _batch_returned(self, slot: Slot, reply: Reply) -> None:
+        (batch, _), lane, statuses = slot.batches.popleft(), self._lane_of(slot), reply.statuses
+        if self._pool.cache:
+            self._pool.cache.keep(reply.kernels)
+        if batch.number is None:
+            if reply.broken or statuses[0] in status.FAILURES:
+                self._take_out(slot, reply.broken or "it fails everything, even a case that passed before")
+            else:
+                slot.failures.clear()
+            return
+        if reply.part:
+            self._sink.write_part(batch.number, reply.part)
+        ran = batch.jobs[: len(statuses)]
+        lane.queue.observe(ran, reply.seconds)
+        lane.queue.put_back(batch.jobs[len(ran) :])
+        for job, outcome in zip(ran, statuses, strict=True):
+            self._tally.finish(job, outcome)
+            if outcome == status.OK:
+                slot.has_passed = True
+                slot.failures.clear()
+                if lane.canary is None or job.cost < lane.canary.cost:
+                    lane.canary = job
+            elif outcome in status.FAILURES:
+                slot.failures.append(job)
+        if reply.broken:
+            self._take_out(slot, reply.broken)
+        elif self._ceilings and status.OK in statuses:
+            self._ceilings.offer(slot)
+
+    def _take_out(self, slot: Slot, reason: str) -> None:
+        """Gives up on a device. What it failed since its last pass runs again elsewhere."""
+        queue = self._lane_of(slot).queue
+        if isinstance(self._sink, RunWriter):
+            device = TakenOut(slot.identity, str(slot), reason)
+            self._sink.update(taken_out=[*self._sink.manifest.taken_out, device])
+        while slot.batches:
+            queue.put_back(slot.batches.pop()[0].jobs)
+        given_up = {job.id for job in queue.put_back_after_loss(slot.failures)}
+        for job in slot.failures:
+            if job.id not in given_up:
+                self._tally.reopen(job)
+        self._pool.park(slot, reason)
+
+    def _slot_lost(self, slot: Slot, loss: SlotLost) -> None:
+        lane = self._lane_of(slot)
+        running, *queued = (batch.jobs if batch.number is not None else [] for batch, _ in slot.batches)
+        for jobs in queued:
+            lane.queue.put_back(jobs)
+        if given_up := lane.queue.put_back_after_loss(running):
+            number = self._sink.next_batch()
+            columns = slot.environment.columns(slot.identity) | {
+                "status": status.ERROR,
+                "message": f"the slot was lost all {MAX_LOSSES} times that this case was sent to one; last, {loss}",
+                "finished_at": int(time.time() * 1000),
+                "batch": number,
+            }
+            rows = [job.row() | columns | {"job": job.id + lane.suffix} for job in given_up]
+            self._sink.write_part(number, encode_part(rows))
+            for job in given_up:
+                self._tally.finish(job, status.ERROR)
+
+    def _check_for_starvation(self) -> None:
+        if not self._lanes:  # with --each-kind, until the first slot says what it is
+            self._check_lane(self._any_lane, "")
+        for kind, lane in list(self._lanes.items()):
+            if lane.queue:
+                self._check_lane(lane, kind)
+
+    def _check_lane(self, lane: _Lane, kind: str) -> None:
+        serving = bool(self._serving(lane))
+        lane.was_served |= serving
+        if serving or self._pool.expects_slots:
+            lane.starved_since = None
+            return
+        lane.starved_since = lane.starved_since or time.monotonic()
+        embedded = self._pool.fleet.embedded
+        hopeful = self._pool.has_free_capacity or (lane.was_served and not embedded)
+        patience = max(0.0 if embedded else self._settings.wait, _PATIENCE_SECONDS if hopeful else 0.0)
+        if time.monotonic() - lane.starved_since >= patience:
+            cause = f"no device of kind {kind} is left" if kind else self._pool.fleet.why_nothing_fits()
+            raise FarmError(cause + ("\n--resume continues this run" if lane.was_served else ""))

@@ -1,0 +1,131 @@
+"""One session of a run: its writer, its cluster and its slots. Every command that runs jobs opens one."""
+
+import contextlib
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from farm.core.environment import Environment
+from farm.core.errors import FarmError, log
+from farm.core.jobs import Job
+from farm.core.manifest import Manifest, PluginDigest
+from farm.core.progress import ProgressCallback
+from farm.core.settings import ARITHMETIC, Settings
+from farm.core.version import build
+from farm.engine import resuming
+from farm.engine.cluster import Connect
+from farm.engine.pools import Pools, on_ray
+from farm.engine.scheduler import Scheduler
+from farm.inputs.workload import Workload
+from farm.kernels.plugins import Plugin
+from farm.store.database.reading import read_database
+from farm.store.location import open_location, public_address
+from farm.store.runs.reading import StoredRun
+from farm.store.runs.writing import RunWriter, run_location
+
+
+class Session:
+    def __init__(self, writer: RunWriter, pools: Pools, on_progress: ProgressCallback | None) -> None:
+        self.writer, self.pools, self.settings = writer, pools, pools.settings
+        self._on_progress = on_progress
+        self._earlier_environments = list(writer.manifest.environments.values())
+        pools.admit = self._admit
+        self._planned = 0
+        self._keys: set[str] = set()
+
+    @property
+    def run(self) -> StoredRun:
+        return StoredRun(self.writer.location, self.writer.manifest)
+
+    def execute(self, jobs: Sequence[Job]) -> None:
+        """Returns once every job has rows in the run. It may be called again with further jobs."""
+        manifest = self.writer.manifest
+        self._keys.update(job.key for job in jobs)
+        self._keys.update(each.key for job in jobs if job.winners for each in job.winners.values() if each)
+        retry_before = self.writer.first_batch if self.settings.retry_failures else 0
+        earlier = resuming.finished_jobs(self.writer.location, manifest, retry_before_batch=retry_before)
+        kinds = manifest.kinds
+        self.writer.update(
+            planned=self._planned + len(jobs) * (max(len(kinds), 1) if self.settings.each_kind else 1)
+        )
+        if not self.settings.each_kind and all(job.id in earlier for job in jobs):
+            self._planned += len(jobs)
+            return
+        pool = self.pools.devices()
+        self._planned += Scheduler(
+            jobs, earlier, kinds, pool=pool, sink=self.writer, on_progress=self._on_progress
+        ).run()
+        self.writer.update(planned=self._planned)
+
+    def _admit(self, identity: str, environment: Environment) -> str | None:
+        settings, known, kinds = self.settings, self.writer.manifest.environments, self.writer.manifest.kinds
+        new_kinds_allowed = settings.each_kind or len({each.kind for each in self._earlier_environments}) > 1
+        difference = resuming.environment_difference(
+            environment, self._earlier_environments, new_kinds_allowed=new_kinds_allowed
+        )
+        database = read_database(settings.tuning_db) if settings.tuning_db else None
+        difference = difference or (database.refusal(self._keys, environment) if database else None)
+        if difference is None and identity not in known:
+            if kinds and environment.kind not in kinds and not settings.each_kind:
+                log.warning(
+                    "cases are being shared between %s; use --kind or --each-kind for comparable times",
+                    " and ".join(sorted({*kinds, environment.kind})),
+                )
+            if database and environment.kind not in kinds:
+                stated = {name: getattr(settings, name) for name in ARITHMETIC}
+                for caveat in database.caveats(self._keys, environment, stated):
+                    log.warning("%s", caveat)
+            self.writer.update(environments=known | {identity: environment})
+        return difference
+
+
+@contextlib.contextmanager
+def open_session(
+    plan: str,
+    workload: Workload,
+    settings: Settings,
+    plugins: list[Plugin],
+    on_progress: ProgressCallback | None = None,
+    connect: Connect = on_ray,
+) -> Iterator[Session]:
+    """Opens a new or resumed run, and compacts it if the block ends without an error.
+
+    `plan` is the command that makes the run, such as `run`.
+    """
+    location = run_location(open_location(settings.results), settings.name, resume=settings.resume)
+    with contextlib.closing(RunWriter(location, resume=settings.resume)) as writer:
+        description = _describe(plan, workload, settings, plugins)
+        if writer.previous:
+            resuming.check_same_method(location, writer.previous, description)
+            resuming.check_same_cases(location, workload.cases)
+        try:
+            writer.begin(description)
+            with contextlib.ExitStack() as cleanup:
+                pools = Pools(settings, plugins, cleanup, connect=connect, writer=writer)
+                yield Session(writer, pools, on_progress)
+            writer.finish()
+        except FarmError:
+            writer.discard_if_empty()
+            raise
+        except KeyboardInterrupt:
+            name = shlex.quote(location.name)
+            log.warning("%s keeps what was done; add --resume --name %s to go on", location, name)
+            raise
+
+
+def _describe(plan: str, workload: Workload, settings: Settings, plugins: list[Plugin]) -> Manifest:
+    return Manifest(
+        plan=plan,
+        farm=build(),
+        state="running",
+        inputs=workload.inputs,
+        cases=len(workload.cases),
+        planned=0,
+        rejected=workload.rejected,
+        warnings=workload.warnings,
+        settings=replace(settings, results=public_address(settings.results)),
+        measurement=settings.measurement(),
+        plugins=[PluginDigest(plugin.origin, plugin.digest) for plugin in plugins],
+        tuning_db=read_database(settings.tuning_db).digest if settings.tuning_db else None,
+        environments={},
+    )

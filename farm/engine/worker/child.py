@@ -1,0 +1,78 @@
+"""The process that runs jobs, one at a time, for a supervisor that expects it to crash or hang."""
+
+import gc
+import importlib
+import os
+import platform
+from pathlib import Path
+from typing import Any
+
+from farm.core.errors import FarmError
+from farm.core.jobs import Job
+from farm.engine.messages import SlotSetup
+from farm.engine.worker.context import Context
+from farm.host.child import Parent
+from farm.kernels.backends import backend_versions
+from farm.kernels.devices import device_type
+from farm.kernels.plugins import load_shipped, registrations
+from farm.store.cache.folder import Cache
+
+
+def main() -> None:
+    parent = Parent()
+    try:
+        context, hello = _start(parent.receive(), parent)
+    except FarmError as error:
+        parent.send({"refused": str(error)})
+        return
+    parent.send(hello)
+    while True:
+        parent.send(_run(parent.receive(), context))
+
+
+def _start(setup: SlotSetup, parent: Parent) -> tuple[Context, dict[str, Any]]:
+    if setup.cpus:
+        os.sched_setaffinity(0, setup.cpus)  # before torch makes its threads, which inherit it
+
+    import numpy
+    import torch
+
+    device = device_type(setup.device).open(setup.settings, setup.memory_limit)
+    load_shipped(setup.plugins, parent.scratch / "plugins")
+    device.pin_settings()
+    environment = {
+        "target": str(device.target),
+        "device": device.name,
+        "threads": torch.get_num_threads(),
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        "numpy": numpy.__version__,
+        "backends": backend_versions(),
+        "system": platform.platform(),
+        "precision": device.precision_flags(),
+        **device.details(),
+    }
+    gc.freeze()  # later collections need not walk torch's million objects
+    cache = Cache(Path(setup.cache or parent.scratch))
+    context = Context(device, setup, cache, parent.scratch, parent.send, parent.receive)
+    return context, {"environment": environment, "registrations": registrations()}
+
+
+def _run(job: Job, context: Context) -> dict[str, Any]:
+    from farm.measure.failures import failure_columns, taints_process
+
+    tainted = False
+    try:
+        rows = importlib.import_module(job.task.module).run(job, job.task, context)
+    except Exception as error:
+        rows, tainted = [failure_columns(error)], taints_process(error, context.device.torch_device)
+    if not tainted:
+        try:
+            context.device.finish_case()
+        except Exception as error:
+            rows, tainted = [failure_columns(error)], True
+    return {"rows": rows, "tainted": tainted}
+
+
+if __name__ == "__main__":
+    main()

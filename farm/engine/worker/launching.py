@@ -1,0 +1,37 @@
+"""Starts the child process of a slot."""
+
+import os
+from collections.abc import Mapping
+
+from farm.core.errors import FarmError
+from farm.core.jobs import Launch
+from farm.engine.messages import SlotSetup
+from farm.host.process import ChildProcess
+from farm.kernels.devices import device_types
+
+# These would lower precision behind the flags that farm pins.
+_DROPPED = ("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "ONEDNN_DEFAULT_FPMATH_MODE", "DNNL_DEFAULT_FPMATH_MODE")
+_THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+
+def launched(setup: SlotSetup, launch: Launch, device_variables: Mapping[str, str]) -> ChildProcess:
+    """The child has been sent the setup, which it answers with its environment."""
+    variables = {
+        name: each for name, each in os.environ.items() if not name.startswith(("RAY_AUTH_", *_DROPPED))
+    }
+    variables |= dict.fromkeys(_THREADS, str(setup.settings.threads))
+    for other in device_types().values():
+        variables |= {} if other.name == setup.device else other.hiding
+    try:
+        child = ChildProcess(
+            "farm.engine.worker.child",
+            variables | dict(device_variables) | dict(launch.variables),
+            python=launch.python,
+            memory_limit=setup.memory_limit,
+            folder=setup.folder,
+            owns_folder=not setup.is_helper,
+        )
+    except OSError as error:
+        raise FarmError(f"cannot start a worker process: {error}") from None
+    child.send(setup)
+    return child

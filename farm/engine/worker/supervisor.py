@@ -1,0 +1,172 @@
+"""Runs batches on one slot. It imports no torch, and returns crashes and timeouts as rows."""
+
+import hashlib
+import os
+import socket
+import tempfile
+import time
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from farm.core.environment import Environment
+from farm.core.errors import FarmError
+from farm.core.jobs import Job, Launch
+from farm.core.status import job_status
+from farm.core.version import build
+from farm.engine.cache_transfer import SlotCache
+from farm.engine.messages import Batch, Ready, Refused, Reply, SlotSetup
+from farm.engine.worker.launching import launched
+from farm.host.cores import CoreClaim
+from farm.host.memory import GIB, slot_share
+from farm.host.process import ChildDied, ChildProcess
+from farm.kernels.devices import device_type, uncounted_accelerators
+from farm.store.cache.folder import Cache
+
+_START_SECONDS = 300.0  # importing torch from a cold network disk is slow
+_PROBE_SECONDS = 30.0
+
+
+class Supervisor:
+    def __init__(self) -> None:
+        self._child: ChildProcess | None = None
+        self._generation: int | None = None
+        self._launch = Launch()
+        self._cores: CoreClaim | None = None
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self._cache = SlotCache()
+
+    def start(self, setup: SlotSetup) -> Ready | Refused:
+        device, stated = device_type(setup.device), setup.settings.memory_limit
+        fell_back_to_cpu = setup.settings.device == "auto" and not device.is_accelerator
+        if fell_back_to_cpu and (problem := uncounted_accelerators()):
+            return Refused(problem, stops_run=True)  # or other nodes' CPUs would be measured in their place
+        self._cores = CoreClaim(setup.cores)
+        try:
+            self._folder = tempfile.TemporaryDirectory(prefix="farm-slot-", ignore_cleanup_errors=True)
+            self._variables = device.variables(Path(self._folder.name))
+            memory_limit = int(stated * GIB) if stated else slot_share(setup.slots_on_node)
+            self._setup = replace(
+                setup, cpus=self._cores.cpus, memory_limit=memory_limit, folder=self._folder.name
+            )
+            self._child = launched(self._setup, self._launch, self._variables)
+            from farm.engine.worker.parts import PartWriter  # pyarrow loads while the child imports torch
+
+            self._parts = PartWriter(setup.run, setup.token)
+            hello = self._await_start(self._child)
+        except (FarmError, OSError) as error:
+            return Refused(str(error))
+        self._environment = environment = Environment(
+            **hello["environment"],
+            kind=setup.kind or hello["environment"]["device"],
+            host=socket.gethostname(),
+            cpus=self._cores.cpus,
+            farm=build(),
+            variables={
+                name: each for name, each in sorted(os.environ.items()) if name.startswith(device.recorded)
+            },
+        )
+        self._identity = hashlib.sha256(repr(environment).encode()).hexdigest()[:12]
+        return Ready(environment, self._identity, hello["registrations"])
+
+    def run(self, batch: Batch) -> Reply:
+        """Runs jobs in order until the batch has taken too long, and stores their rows before returning."""
+        rows: list[dict[str, Any]] = []
+        reply, started = Reply(), time.monotonic()
+        self._cache.unpack(batch.kernels)
+        for job in batch.jobs:
+            try:
+                self._ready_child(job)
+                job_started = time.monotonic()
+                job_rows = self._run_job(job.on(self._environment.place))
+            except FarmError as error:
+                reply.broken = str(error)
+                break
+            rows += job_rows
+            reply.statuses.append(job_status([row["status"] for row in job_rows]))
+            reply.seconds += time.monotonic() - job_started
+            if time.monotonic() - started > batch.seconds:
+                break
+        if rows and batch.number is not None:
+            reply.part = self._parts.store(batch, rows)
+        reply.kernels = self._cache.new
+        return reply
+
+    def probe(self, job: Job) -> dict[str, Any] | None:
+        """Runs a job between batches and returns its one record unstored, or None if no child is up."""
+        if self._child is None or not self._child.alive:
+            return None
+        self._child.send(job)
+        try:
+            message = self._child.receive(time.monotonic() + _PROBE_SECONDS, _PROBE_SECONDS)
+        except ChildDied as death:
+            message = {"rows": [{"status": death.status}], "tainted": True}
+        if message["tainted"]:
+            self._drop_child()
+        return message["rows"][0]
+
+    def stop(self) -> None:
+        self._drop_child()
+        if self._cores:
+            self._cores.release()
+        if self._folder:
+            self._folder.cleanup()
+
+    def _run_job(self, job: Job) -> list[dict[str, Any]]:
+        rows = []
+        while True:
+            attempt_rows, failed_part = self._attempt(job)
+            rows += attempt_rows
+            if failed_part is None:
+                return rows
+            job = replace(job, failed_parts=(*job.failed_parts, failed_part))
+
+    def _attempt(self, job: Job, *, second_try: bool = False) -> tuple[list[dict[str, Any]], int | None]:
+        """The rows, and the part of the job that cut it short, if one did."""
+        child = self._ready_child(job)
+        known = job.row() | self._environment.columns(self._identity) | {"process": child.pid}
+        phase, limit, part = "starting the case", self._setup.settings.timeout, None
+        deadline = time.monotonic() + limit
+        try:
+            with nullcontext() if self._setup.cache else self._cache.lent(job, Cache(Path(child.scratch))):
+                child.send(job)
+                while "rows" not in (message := child.receive(deadline, limit)):
+                    phase, part = message["phase"], message.get("part", part)
+                    known |= message["columns"]
+                    if message["seconds"] is not None:
+                        limit = message["seconds"]
+                        deadline = time.monotonic() + limit
+        except ChildDied as death:
+            self._drop_child()
+            if death.from_outside and not second_try:
+                return self._attempt(job, second_try=True)
+            message = {"rows": [{"status": death.status, "message": death.message(phase)}], "tainted": True}
+        if message["tainted"] or part is not None:
+            self._drop_child()
+        known["finished_at"] = int(time.time() * 1000)
+        return [known | row for row in message["rows"]], part
+
+    def _ready_child(self, job: Job) -> ChildProcess:
+        suits = self._generation in (None, job.generation) and self._launch == job.launch
+        if self._child is None or not (suits and self._child.alive):
+            self._drop_child()
+            self._child, self._launch = launched(self._setup, job.launch, self._variables), job.launch
+            self._await_start(self._child)
+        self._generation = job.generation
+        return self._child
+
+    def _await_start(self, child: ChildProcess) -> dict[str, Any]:
+        try:
+            hello = child.receive(time.monotonic() + _START_SECONDS, _START_SECONDS)
+        except ChildDied as death:
+            hello = {"refused": "the worker process " + death.message("starting")}
+        if "refused" in hello:
+            self._drop_child()
+            raise FarmError(hello["refused"])
+        return hello
+
+    def _drop_child(self) -> None:
+        if self._child:
+            self._child.stop()
+        self._child = self._generation = None

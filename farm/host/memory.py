@@ -1,0 +1,28 @@
+"""How much memory a machine has, and each slot's share of it."""
+
+import contextlib
+from pathlib import Path
+
+import psutil
+
+GIB = 1 << 30
+
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_SHARE_FOR_SLOTS = 0.8
+
+
+def machine_bytes() -> int:
+    """The machine's memory, or its container's."""
+    limits = [psutil.virtual_memory().total]
+    for path in _CGROUP_LIMITS:
+        with contextlib.suppress(OSError, ValueError):  # absent, or "max"
+            limits.append(int(Path(path).read_text()))
+    return min(limits)
+
+
+def slot_share(slots: int) -> int:
+    return int(_SHARE_FOR_SLOTS * machine_bytes() / slots)
+
+
+def gibibytes(size: float) -> str:
+    return f"{size / GIB:,.1f} GiB"

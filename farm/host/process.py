@@ -1,0 +1,159 @@
+"""A handle on a child process: starts it, watches it, and says how it died."""
+
+import contextlib
+import json
+import math
+import os
+import pickle
+import select
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from multiprocessing.connection import Connection
+from typing import Any
+
+import psutil
+
+from farm.core import status
+from farm.core.version import SOURCE_ROOT
+from farm.host.memory import GIB, gibibytes
+
+_WATCH_SECONDS = 0.05
+_DESCENDANT_WATCH_SECONDS = 1.0  # finding them reads all of /proc
+_HOST_RESERVE_BYTES = GIB // 4
+_TAIL_BYTES = 3000
+_MOST_OUTPUT_BYTES = 64 << 20
+_SENT_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+
+class ChildDied(Exception):
+    def __init__(self, row_status: str, cause: str, output: str, *, from_outside: bool = False) -> None:
+        super().__init__(cause)
+        self.status = row_status
+        self.output = output
+        self.from_outside = from_outside
+        """An operator or a dying node may have sent the signal, so the job may not be at fault."""
+
+    def message(self, phase: str) -> str:
+        return f"{self} while {phase}\n{self.output}".rstrip()
+
+
+class ChildProcess:
+    def __init__(
+        self,
+        module: str,
+        variables: Mapping[str, str],
+        *,
+        python: str | None = None,
+        memory_limit: float = math.inf,
+        folder: str | None = None,
+        owns_folder: bool = False,
+    ) -> None:
+        """Runs a module that makes a `Parent`. Its scratch folder is in `folder`, and if it `owns_folder`, it
+        removes all of that should this process die.
+        """
+        self._memory_limit = memory_limit
+        self.scratch = tempfile.mkdtemp(prefix="farm-", dir=folder)
+        owned = folder if folder and owns_folder else self.scratch
+        path = os.pathsep.join(filter(None, [str(SOURCE_ROOT), variables.get("PYTHONPATH")]))
+        self._output = os.open(f"{self.scratch}/output", os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+        ours, theirs = socket.socketpair()
+        with theirs:
+            # -P keeps the working directory, where a user's own registry.py may lie, off the import path.
+            command = [python or sys.executable, "-P", "-u", "-m", module]
+            self._popen = subprocess.Popen(
+                [*command, str(theirs.fileno()), self.scratch, owned],
+                stdin=subprocess.PIPE,
+                stdout=self._output,
+                stderr=self._output,
+                pass_fds=[theirs.fileno()],
+                env={**variables, "PYTHONPATH": path},
+                start_new_session=True,
+            )
+        self._connection = Connection(ours.detach())
+        self._readable = select.poll()  # Connection.poll would set one up for every message
+        self._readable.register(self._connection, select.POLLIN)
+        self._process = psutil.Process(self._popen.pid)
+        self._next_descendant_watch = 0.0
+        self.pid = self._popen.pid
+
+    @property
+    def alive(self) -> bool:
+        return self._popen.poll() is None
+
+    def send(self, message: Any) -> None:
+        """Starts a piece of work. What the child printed before is discarded."""
+        os.ftruncate(self._output, 0)
+        self._next_descendant_watch = time.monotonic() + _DESCENDANT_WATCH_SECONDS
+        with contextlib.suppress(OSError):  # `receive` will say how it died
+            self._connection.send_bytes(pickle.dumps(message))
+
+    def receive(self, deadline: float, limit: float) -> dict[str, Any]:
+        """The next message. Raises `ChildDied` if the child ends first, or must be ended."""
+        while not self._readable.poll(1000 * _WATCH_SECONDS):
+            if not self.alive:
+                raise self._exited()
+            if time.monotonic() > deadline:
+                raise self._timed_out(limit)
+            self._watch_resources()
+        try:
+            return json.loads(self._connection.recv_bytes())
+        except (EOFError, OSError):
+            raise self._exited() from None
+
+    def stop(self) -> None:
+        """Ends the child and everything that it started."""
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+        with contextlib.suppress(subprocess.TimeoutExpired):  # stuck in a driver; nothing more can be done
+            self._popen.wait(10)
+        if self._popen.stdin:
+            self._popen.stdin.close()
+        self._connection.close()
+        os.close(self._output)
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def _watch_resources(self) -> None:
+        if os.fstat(self._output).st_size > _MOST_OUTPUT_BYTES:
+            os.ftruncate(self._output, 0)
+        used = 0
+        with contextlib.suppress(psutil.Error):
+            used = self._process.memory_info().rss
+            if time.monotonic() > self._next_descendant_watch:
+                self._next_descendant_watch = time.monotonic() + _DESCENDANT_WATCH_SECONDS
+                used += sum(each.memory_info().rss for each in self._process.children(recursive=True))
+        if used > self._memory_limit:
+            cause = f"used {gibibytes(used)}, over the slot's limit of {gibibytes(self._memory_limit)},"
+            raise ChildDied(status.OUT_OF_MEMORY, cause, self._tail())
+        if used > GIB and psutil.virtual_memory().available < _HOST_RESERVE_BYTES:
+            raise ChildDied(
+                status.OUT_OF_MEMORY, f"used {gibibytes(used)}, the last of the host's,", self._tail()
+            )
+
+    def _timed_out(self, limit: float) -> ChildDied:
+        self._popen.send_signal(signal.SIGUSR1)  # makes it print where it is, even from native code
+        time.sleep(0.1)
+        return ChildDied(status.TIMEOUT, f"timed out after {limit:g} s", self._tail())
+
+    def _exited(self) -> ChildDied:
+        try:
+            code = self._popen.wait(5)
+        except subprocess.TimeoutExpired:
+            return ChildDied(status.CRASH, "closed its connection to its parent", self._tail())
+        if code >= 0:
+            return ChildDied(status.CRASH, f"exited with status {code}", self._tail())
+        name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
+        cause = f"died of {name} ({signal.strsignal(-code)})"
+        return ChildDied(status.CRASH, cause, self._tail(), from_outside=-code in _SENT_FROM_OUTSIDE)
+
+    def _tail(self) -> str:
+        start = max(0, os.fstat(self._output).st_size - 4 * _TAIL_BYTES)
+        lines = os.pread(self._output, 4 * _TAIL_BYTES, start).decode(errors="replace").splitlines()
+        # faulthandler ends with a list of every extension module, which would crowd out the trace.
+        kept = (line for line in lines if line and not line.startswith("Extension modules:"))
+        return "\n".join(kept)[-_TAIL_BYTES:]

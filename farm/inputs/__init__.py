@@ -1,0 +1,1 @@
+"""Reads users' lists, logs, traces and models into distinct, counted cases."""

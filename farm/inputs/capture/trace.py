@@ -1,0 +1,93 @@
+"""Lists the calls in a torch.profiler trace."""
+
+import os
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from farm.inputs.capture.events import Event, read_events
+from farm.inputs.capture.result import Capture, add_call, reason
+from registry import ParseError
+from registry.dtypes import COMMON_FLOATS, PROFILER_NAMES
+from registry.ops.aten.calls import Mapped, map_recorded
+
+# Events that only group others: autograd's nodes, and names without a namespace, but for compiled kernels.
+_GROUPING_NAMESPACES = ("autograd::", "torch::autograd::")
+_COMPILED = ("triton_", "Torch-Compiled Region")
+_FLOATING = [PROFILER_NAMES[each] for each in COMMON_FLOATS]
+
+Reasons = list[tuple[str, str]]
+
+
+def capture_trace(path: str | os.PathLike[str]) -> Capture:
+    """The calls in a Chrome trace (`.json` or `.json.gz`) that was recorded with `record_shapes=True`."""
+    walk = _Walk()
+    for event in read_events(Path(path)):
+        walk.result.left_out.update(walk.visit(event)[1])
+    for mapped, count in walk.counts.items():
+        add_call(walk.result, mapped, count)
+    return walk.result
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self.result = Capture()
+        self.counts: Counter[Mapped] = Counter()
+        self._outcomes: dict[str, Mapped | tuple[str, str]] = {}
+        self._type_by_dims: dict[str, str] = {}
+        self._latest_type = "float"
+
+    def visit(self, event: Event) -> tuple[bool, Reasons]:
+        """Counts the outermost ops that can run. Returns whether there were any, and what was left out."""
+        outcome = self._outcome(event) if _is_op(event.name) else None
+        if isinstance(outcome, Mapped):
+            self.counts[outcome] += 1
+            return True, []
+        inner = [self.visit(child) for child in event.children]
+        found = any(ran for ran, _ in inner)
+        if outcome and not found:
+            return False, [outcome]
+        if outcome:
+            self.result.notes[f"{event.name[:80]} is listed as those of the ops it calls that can run"] += 1
+        return found, [each for _, reasons in inner for each in reasons]
+
+    def _outcome(self, event: Event) -> Mapped | tuple[str, str]:
+        dims, types, strides, concrete = event.lists
+        guessed = False
+        if all(isinstance(each, list) for each in event.lists) and len(dims) == len(types) == len(concrete):
+            self._remember_types(event)
+            if guessed := "TensorList" in types:
+                triples = zip(dims, types, concrete, strict=True)
+                concrete = [self._list_type(d, event) if t == "TensorList" else c for d, t, c in triples]
+        text = repr((event.name, dims, types, strides, concrete))
+        if text not in self._outcomes:
+            try:
+                mapped = map_recorded(event.name, dims, types, strides, concrete)
+                note = f"traces do not record the dtype of the tensors of {event.name}; it is taken from nearby ops"
+                self._outcomes[text] = replace(mapped, notes=(*mapped.notes, note)) if guessed else mapped
+            except ParseError as error:
+                self._outcomes[text] = reason(event.name[:80], error)
+        return self._outcomes[text]
+
+    def _remember_types(self, event: Event) -> None:
+        for dims, kind in _tensors(event):
+            self._type_by_dims[str(dims)] = kind
+            if kind in _FLOATING:
+                self._latest_type = kind
+
+    def _list_type(self, dims: Any, event: Event) -> str:
+        """That of a tensor in a nested op, else of the last tensor of the same shape, else of the last one."""
+        nested = (kind for child in event.children for _, kind in _tensors(child))
+        alike = (self._type_by_dims.get(str(each)) for each in (dims if isinstance(dims, list) else ()))
+        return next(nested, None) or next(filter(None, alike), self._latest_type)
+
+
+def _tensors(event: Event) -> list[tuple[Any, str]]:
+    dims, types = event.lists[:2]
+    pairs = zip(dims, types, strict=False) if isinstance(dims, list) and isinstance(types, list) else ()
+    return [(each, kind) for each, kind in pairs if each and isinstance(kind, str) and kind != "TensorList"]
+
+
+def _is_op(name: str) -> bool:
+    return name.startswith(_COMPILED) or ("::" in name and not name.startswith(_GROUPING_NAMESPACES))

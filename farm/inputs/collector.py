@@ -1,0 +1,60 @@
+"""Gathers cases and messages into a workload: merged, counted and bounded."""
+
+from farm.core.errors import FarmError
+from farm.core.manifest import InputFile, Rejection
+from farm.inputs.limits import MAX_CASES, MAX_EXCERPT, MAX_MESSAGES
+from farm.inputs.workload import Case, Workload
+from registry.catalog import op_named
+from registry.signature import Signature
+
+
+class Collector:
+    def __init__(self, max_batch: int | None) -> None:
+        self._max_batch = max_batch
+        self._cases: dict[str, Case] = {}
+        self._rejected: list[Rejection] = []
+        self._warnings: dict[tuple[str, str], str] = {}
+        self._warnings_left_out = 0
+
+    def case(self, signature: Signature, file: InputFile, line: int) -> Case:
+        """The case that counts this problem. A new one has a count of 0."""
+        if self._max_batch and (shrink := op_named(signature.op).shrink):
+            signature = shrink(signature, self._max_batch)
+        key = signature.key
+        case = self._cases.get(key)
+        if case is None:
+            if len(self._cases) == MAX_CASES:
+                raise FarmError(f"{file.path}:{line}: over {MAX_CASES:,} distinct cases; split the input")
+            case = self._cases[key] = Case(signature, key, signature.command(), 0, file.path, line)
+        return case
+
+    def reject(self, file: InputFile, line: int, cause: str, text: str) -> None:
+        file.rejected += 1
+        if len(self._rejected) < MAX_MESSAGES:
+            self._rejected.append(Rejection(file.path, line, _excerpt(cause, 1_000), _excerpt(text)))
+
+    def warn(self, file: InputFile, line: int, message: str) -> None:
+        """Notes a message once per file, at its first line."""
+        if len(self._warnings) < MAX_MESSAGES:
+            self._warnings.setdefault((file.path, message), f"{file.path}:{line}: {_excerpt(message, 1_000)}")
+        elif (file.path, message) not in self._warnings:
+            self._warnings_left_out += 1
+
+    def workload(self, inputs: list[InputFile]) -> Workload:
+        warnings = list(self._warnings.values())
+        if self._warnings_left_out:
+            warnings.append(f"{self._warnings_left_out:,} more warnings are not listed")
+        if left_out := sum(file.rejected for file in inputs) - len(self._rejected):
+            warnings.append(f"{left_out:,} more rejected lines are not listed")
+        for file in inputs:
+            if not file.commands and not file.rejected:
+                warnings.append(f"{file.path}: no commands found in {file.lines:,} lines")
+        return Workload(list(self._cases.values()), self._rejected, warnings, inputs)
+
+
+def _excerpt(text: str, limit: int = MAX_EXCERPT) -> str:
+    """Short, and free of control characters that a terminal would obey or XML would refuse."""
+    text = text.strip()
+    if len(text) > limit:
+        text = text[: limit - 3] + "..."
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)

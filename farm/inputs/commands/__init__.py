@@ -1,0 +1,1 @@
+"""Finds commands in free text, and reads them."""

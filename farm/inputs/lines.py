@@ -1,0 +1,76 @@
+"""Turns a stream into lines: bounded, in plain characters, with continuations joined."""
+
+import re
+from collections.abc import Iterator
+from typing import TextIO
+
+from farm.core.errors import FarmError
+from farm.core.manifest import InputFile
+from farm.inputs.limits import MAX_DISCARDED, MAX_LINE
+
+# `#12 0.4 MIOpen...` is a line of a container build's log, and `#<tab>command` a table's header.
+COMMENT = re.compile(r"""\s*+"?(?:#(?!\d+ \d+\.\d)|//(?!\w+/)|REM\s|<!--|$)""")
+# What chat tools, word processors and web pages put in place of what was typed.
+_PLAIN = str.maketrans(
+    dict.fromkeys("\u00a0\u2002\u2003\u2007\u2009\u200a\u202f\u3000", " ")
+    | dict.fromkeys("\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\ufeff", "")
+    | dict.fromkeys("\u2018\u2019", "'")
+    | dict.fromkeys("\u201c\u201d\u201e", '"')
+    | dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212", "-")
+    | {"\u00d7": "x", "\u2502": "|", "\u2503": "|", "\u2192": "->", "\u2190": "<-"}
+)
+# One long dash stands for two hyphens before a long flag, and for one before a short flag.
+_DASH_OF_LONG_FLAG = re.compile(r"(?<!\S)[\u2013\u2014](?=[A-Za-z][A-Za-z_])")
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+# A backslash, or the caret of cmd.exe or the backtick of PowerShell, but not the end of `C:\rocm\`.
+_CONTINUED = re.compile(r"(?:(?<!\S)[\\^]|(?<=\s)`|(?<=\d)\\)$")
+_SECONDARY_PROMPT = re.compile(r"^\s*(?:>>?|More\?)(?: |$)")
+
+
+def logical_lines(stream: TextIO, file: InputFile) -> Iterator[tuple[int, str]]:
+    """Each line without trailing blanks, and the number it starts on. Counts into `file.lines`.
+
+    A line over the limit is cut to one character over it, which is how the caller knows.
+    """
+    held, first, passed = "", 0, 0
+    while text := stream.readline(MAX_LINE + 1):
+        file.lines += 1
+        if len(text) > MAX_LINE and not text.endswith("\n"):
+            _discard_rest_of_line(stream, file)
+            yield first or file.lines, text
+            held, first, passed = "", 0, 0
+            continue
+        if not text.isascii():
+            text = _DASH_OF_LONG_FLAG.sub("--", text.replace("\u00a0", " ")).translate(_PLAIN)
+        if "\x1b" in text:
+            text = _TERMINAL_CODE.sub("", text)
+        text = text.rstrip()
+        if first:
+            text = _SECONDARY_PROMPT.sub(" ", text)
+        if text.endswith(("\\", "^", "`")) and _continues(text):
+            first = first or file.lines
+            if len(held) <= MAX_LINE:
+                held += text[:-1]
+            if (passed := passed + len(text)) > MAX_DISCARDED:
+                raise FarmError(f"{file.path}:{first}: the line is continued without end")
+        elif first:
+            yield first, (held + text)[: MAX_LINE + 1]
+            held, first, passed = "", 0, 0
+        else:
+            yield file.lines, text
+    if first:
+        yield first, (held + " \\")[: MAX_LINE + 1]  # the mark stays, so a command cut short is refused
+
+
+def _continues(text: str) -> bool:
+    if text.lstrip().startswith(("#", "^")) or (text.endswith("`") and text.count("`") > 1):
+        return False
+    return _CONTINUED.search(text, max(len(text) - 2, 0)) is not None or (text[-1] == "\\" and " -" in text)
+
+
+def _discard_rest_of_line(stream: TextIO, file: InputFile) -> None:
+    for _ in range(MAX_DISCARDED // MAX_LINE):
+        piece = stream.readline(MAX_LINE)
+        if not piece or piece.endswith("\n"):
+            return
+    raise FarmError(f"{file.path}:{file.lines}: the line is over {MAX_DISCARDED:,} characters long")

@@ -1,0 +1,122 @@
+"""Streams each file through the stages: lines, readers, commands, cases."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import TextIO
+
+from farm.core.discovery import discovered
+from farm.core.errors import FarmError
+from farm.core.manifest import InputFile
+from farm.inputs.collector import Collector
+from farm.inputs.commands.finder import Finder, Found
+from farm.inputs.commands.interpret import dialect_warning, interpret
+from farm.inputs.files import check_readable, display_name, open_text
+from farm.inputs.limits import MAX_LINE
+from farm.inputs.lines import COMMENT, logical_lines
+from farm.inputs.readers._base import Hit
+from farm.inputs.workload import Case, Workload
+from registry.dialects import DIALECTS
+from registry.errors import ParseError, suggestion
+
+_DIALECT_LINE = re.compile(r"""\s*"?#+\s*dialect\s*[:=]\s*([^\s,;"]*)""", re.IGNORECASE)
+_REMEMBERED = 16_384
+
+
+def read_workload(
+    paths: Sequence[str | os.PathLike[str]], *, dialect: str | None = None, max_batch: int | None = None
+) -> Workload:
+    """The distinct cases of some files, where `-` is standard input.
+
+    `dialect` is for lines that name no driver; None reads them as miopen, and warns where that matters.
+    `max_batch` shrinks larger batches. A bad line becomes a `Rejection`; a bad file raises `FarmError`.
+    """
+    if dialect is not None and dialect not in DIALECTS:
+        raise FarmError(_unknown_dialect(dialect))
+    if max_batch is not None and max_batch < 1:
+        raise FarmError(f"--max-batch must be 1 or more, not {max_batch}")
+    names = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    for name in names:
+        check_readable(name)
+    finder, collector = Finder(), Collector(max_batch)
+    inputs = [InputFile(display_name(name)) for name in names]
+    for name, file in zip(names, inputs, strict=True):
+        with open_text(name) as stream:
+            _FileReader(file, dialect, finder, collector).read(stream)
+    return collector.workload(inputs)
+
+
+def _unknown_dialect(name: str) -> str:
+    return f"unknown dialect {name[:40]!r}{suggestion(name, DIALECTS) or '; use ' + ' or '.join(DIALECTS)}"
+
+
+class _FileReader:
+    """Holds what earlier lines of a file have said about later ones."""
+
+    def __init__(self, file: InputFile, dialect: str | None, finder: Finder, collector: Collector) -> None:
+        self._file, self._dialect, self._collector = file, dialect, collector
+        formats = sorted(discovered("farm.inputs.readers", "READER"), key=lambda each: each.is_last)
+        self._readers = [each(file.path, finder) for each in formats]
+        self._warned_of_dialect = False
+        self._outcomes: dict[tuple[Found, bool, bool], list[Case] | str] = {}
+
+    def read(self, stream: TextIO) -> None:
+        for line, text in logical_lines(stream, self._file):
+            try:
+                if not self._read_line(line, text):
+                    self._file.skipped += 1
+                    for reader in self._readers:
+                        reader.note(text)
+            except ParseError as error:
+                self._collector.reject(self._file, line, str(error), text)
+
+    def _read_line(self, line: int, text: str) -> bool:
+        """Whether the line held anything like a command."""
+        if len(text) > MAX_LINE:
+            raise ParseError(f"the line is over {MAX_LINE:,} characters long; put each command on its own")
+        if COMMENT.match(text):
+            self._read_comment(text)
+            return False
+        for reader in self._readers:
+            if hits := reader.read(text):
+                for hit in hits:
+                    self._add(hit, line, text)
+                return True
+        return False
+
+    def _read_comment(self, text: str) -> None:
+        if stated := _DIALECT_LINE.match(text):
+            if stated[1].lower() not in DIALECTS:
+                raise ParseError(_unknown_dialect(stated[1]))
+            self._dialect = stated[1].lower()
+            self._outcomes.clear()
+
+    def _add(self, hit: Hit, line: int, text: str) -> None:
+        commands, count, logged, in_csv = hit
+        for found in commands:
+            outcome = self._outcomes.get((found, logged, in_csv))
+            if outcome is None:
+                if len(self._outcomes) == _REMEMBERED or len(text) > MAX_LINE // 10:
+                    self._outcomes.clear()
+                outcome = self._outcomes[found, logged, in_csv] = self._outcome(found, logged, in_csv, line)
+            if isinstance(outcome, str):
+                self._collector.reject(self._file, line, outcome, text)
+                continue
+            self._file.commands += 1
+            for case in outcome:
+                case.count += count
+
+    def _outcome(self, found: Found, logged: bool, in_csv: bool, line: int) -> list[Case] | str:
+        """The cases of a command that has not been seen lately, or why it has none."""
+        try:
+            reading = interpret(found, self._dialect, logged=logged, in_csv=in_csv)
+            cases = [self._collector.case(signature, self._file, line) for signature in reading.signatures]
+        except ParseError as error:
+            return str(error)
+        for warning in reading.warnings:
+            self._collector.warn(self._file, line, warning)
+        undecided = not (found.dialect or self._dialect or self._warned_of_dialect)
+        if undecided and (doubt := dialect_warning(found, reading, in_csv=in_csv)):
+            self._collector.warn(self._file, line, doubt)
+            self._warned_of_dialect = True
+        return cases

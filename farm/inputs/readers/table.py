@@ -1,0 +1,83 @@
+"""CSV, TSV and markdown tables whose header row names a column of commands."""
+
+import csv
+import re
+from dataclasses import dataclass
+
+from farm.inputs.commands.prefixes import is_logged, read_count
+from farm.inputs.lines import COMMENT
+from farm.inputs.readers._base import Hit, Reader
+from registry.errors import ParseError
+
+_COMMAND_TITLE = re.compile(
+    r"(?:\w+[ _])?(?:commands?|cmds?|arguments|args|driver|configs?)(?:[ _]?line)?", re.IGNORECASE
+)
+_COUNT_TITLE = re.compile(
+    r"(?:(?:call|num|no\.?|number|#)[ _]?(?:of )?)?(?:counts?|calls|occurrences|freq(?:uency)?|repeats)",
+    re.IGNORECASE,
+)
+_HINTS = ("command", "cmd", "args", "argument", "driver", "config")
+_MAX_HEADER = 2_000
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    delimiter: str
+    width: int
+    count_column: int | None
+    fills_file: bool
+    """The file is a CSV, so a line with too few cells is a short row and not the text after the table."""
+
+    def row(self, text: str) -> tuple[list[str], str] | None:
+        """The cells of a line and the text of its count, or None if it is not a row of this table."""
+        if self.delimiter not in text:
+            return None
+        cells = _cells(text, self.delimiter)
+        while len(cells) > self.width and not cells[-1]:
+            cells.pop()
+        if self.fills_file and self.delimiter == "," and len(cells) > self.width and " -" in text:
+            raise ParseError(
+                f"the row has {len(cells)} cells and the header {self.width}; quote cells that hold commas"
+            )
+        if self.fills_file or self.delimiter == "\t":  # tabs at the end were stripped as blanks
+            cells += [""] * (self.width - len(cells))
+        if len(cells) != self.width:
+            return None
+        return cells, "1" if self.count_column is None else cells[self.count_column] or "1"
+
+
+def table_under(header: str, *, fills_file: bool) -> Table | None:
+    """The table that this line is the header of, if it is one."""
+    if len(header) > _MAX_HEADER or not any(map(header.lower().__contains__, _HINTS)):
+        return None
+    for delimiter in "\t|;,":
+        if delimiter in header:
+            titles = [cell.strip("*`") for cell in _cells(header, delimiter)]
+            if len(titles) > 1 and any(map(_COMMAND_TITLE.fullmatch, titles)):
+                counts = (index for index, title in enumerate(titles) if _COUNT_TITLE.fullmatch(title))
+                return Table(delimiter, len(titles), next(counts, None), fills_file)
+    return None
+
+
+def _cells(text: str, delimiter: str) -> list[str]:
+    try:
+        cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error:
+        cells = text.split(delimiter)
+    return [cell.strip() for cell in cells]
+
+
+class _Rows(Reader):
+    _table: Table | None = None
+
+    def read(self, text: str) -> list[Hit]:
+        if not self._table or not (row := self._table.row(text)):
+            return []
+        found = [self.finder.find(cell) for cell in row[0] if " " in cell and not COMMENT.match(cell)]
+        return [Hit(each, read_count(row[1]), is_logged(prefix)) for prefix, each in found if each]
+
+    def note(self, text: str) -> None:
+        self._table = table_under(text, fills_file=self.is_csv) or self._table
+
+
+READER = _Rows

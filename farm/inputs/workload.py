@@ -1,0 +1,28 @@
+"""What reading a workload gives."""
+
+from dataclasses import dataclass, field
+
+from farm.core.manifest import InputFile, Rejection
+from registry.signature import Signature
+
+
+@dataclass(slots=True)
+class Case:
+    """One distinct problem, and where it first appears."""
+
+    signature: Signature
+    key: str
+    command: str
+    """The canonical line, which parses back to exactly this case."""
+    count: int
+    file: str
+    line: int
+
+
+@dataclass(slots=True)
+class Workload:
+    cases: list[Case] = field(default_factory=list)
+    """In order of first appearance."""
+    rejected: list[Rejection] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    inputs: list[InputFile] = field(default_factory=list)

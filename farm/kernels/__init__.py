@@ -1,0 +1,1 @@
+"""From a signature, a candidate and a target to a kernel: devices, backends and plugins."""

@@ -1,0 +1,61 @@
+"""The backends: each module here that exposes `BACKEND`, and those that plugins add. No torch is imported."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from farm.core.discovery import discovered
+from farm.core.errors import FarmError
+from farm.kernels.backend import Backend, Pipeline
+from registry import RegistryError, Target
+from registry.errors import suggestion
+
+
+@functools.cache
+def _table() -> dict[str, Backend]:
+    return {backend.name: backend for backend in discovered(__name__, "BACKEND")}
+
+
+def register_backend(backend: Backend) -> Backend:
+    """Adds a backend from a plugin."""
+    if not backend.name.replace("-", "_").isidentifier():
+        raise RegistryError(f"a backend's name is a word of letters, digits, - and _, not {backend.name!r}")
+    if backend.name in _table():
+        raise RegistryError(f"a backend named {backend.name} is already registered")
+    _table()[backend.name] = backend
+    return backend
+
+
+@contextmanager
+def temporary_backends() -> Iterator[None]:
+    """Forgets on exit the backends that were registered inside."""
+    before = set(_table())
+    try:
+        yield
+    finally:
+        for name in _table().keys() - before:
+            del _table()[name]
+
+
+def backend_names() -> list[str]:
+    return list(_table())
+
+
+def backend_named(name: str) -> Backend:
+    if name not in (known := _table()):
+        raise FarmError(
+            f"unknown backend {name}{suggestion(name, known) or '; choose from ' + ', '.join(known)}"
+        )
+    return known[name]
+
+
+def backend_versions() -> dict[str, str | None]:
+    """None for each that is not installed here."""
+    return {name: backend.version() for name, backend in _table().items()}
+
+
+@functools.cache
+def pipeline_for(backend: Backend, target: Target, threads: int) -> Pipeline:
+    if backend.version() is None:
+        raise FarmError(backend.install_hint)
+    return backend.pipeline(target, threads)

@@ -1,0 +1,107 @@
+"""From a signature, a candidate and a target to a kernel: choose the implementation, compile it, load it."""
+
+import shutil
+import tempfile
+import time
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from farm.core.candidate import Candidate, config_text
+from farm.core.errors import FarmError
+from farm.kernels.backend import Program
+from farm.kernels.backends import backend_named, pipeline_for
+from farm.kernels.kernel import Kernel
+from farm.kernels.knobs import split_config
+from farm.kernels.recipe import Recipe
+from farm.store.cache.cached_kernel import encode, entry_name
+from farm.store.cache.folder import Cache
+from farm.store.cache.lookup import find
+from registry import Signature, Target
+from registry.implementations import Implementation, select
+
+Report = Callable[..., None]
+"""Hears what is being done, and takes the columns that are known by then."""
+
+
+def _unheard(phase: str, **columns: Any) -> None:
+    pass
+
+
+def recipe_for(
+    signature: Signature, candidate: Candidate, target: Target, threads: int, report: Report = _unheard
+) -> Recipe:
+    """Runs the implementation's builder."""
+    backend = backend_named(candidate.backend)
+    own, moved, knobs = split_config(candidate.config, backend, signature, target)
+
+    def announce(entry: Implementation) -> None:
+        report("building", implementation=entry.name, config=config_text(entry.default_config | own | moved))
+
+    implementation, function = select(signature, target, candidate.implementation or None, own, announce)
+    pipeline = pipeline_for(backend, target, threads)
+    config = implementation.default_config | own | moved
+    return Recipe(backend, pipeline, implementation, config, Program(signature, function, knobs))
+
+
+def build(recipe: Recipe, cache: Cache, scratch: Path | None = None, report: Report = _unheard) -> Kernel:
+    """Loads the kernel, and compiles it first unless the cache has it."""
+    if not recipe.pipeline.has_artifacts:
+        return recipe.pipeline.load(recipe.program, Path())
+
+    def fill(folder: Path) -> None:
+        _obtain(recipe, cache, folder, report, must_keep=False)
+        report(f"loading what {recipe.backend.name} compiled")
+
+    return _load(recipe, fill, scratch)
+
+
+def cached_kernel(recipe: Recipe, cache: Cache, scratch: Path | None = None) -> Kernel:
+    """Never compiles. Raises `Miss`."""
+    if not recipe.pipeline.has_artifacts:
+        return recipe.pipeline.load(recipe.program, Path())
+    found = find(cache, key_fields := recipe.key_fields())
+    cache.mark_used(entry_name(key_fields))
+    return _load(recipe, found.extract, scratch)
+
+
+def fill_cache(recipe: Recipe, cache: Cache, scratch: Path | None = None, report: Report = _unheard) -> None:
+    """Compiles the kernel unless the cache has it. Raises `FarmError` if the cache cannot take it."""
+    with tempfile.TemporaryDirectory(prefix="artifact-", dir=scratch) as folder:
+        _obtain(recipe, cache, Path(folder), report, must_keep=True)
+        report("finishing", binary=recipe.pipeline.digest(Path(folder)))
+
+
+def _load(recipe: Recipe, fill: Callable[[Path], None], scratch: Path | None) -> Kernel:
+    """Loads the artifact that `fill` writes, from a folder that lasts as long as the kernel."""
+    folder = Path(tempfile.mkdtemp(prefix="farm-artifact-", dir=scratch))
+    try:
+        fill(folder)
+        kernel = recipe.pipeline.load(recipe.program, folder)
+        kernel.digest = recipe.pipeline.digest(folder)
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+    weakref.finalize(kernel, shutil.rmtree, folder, ignore_errors=True)
+    return kernel
+
+
+def _obtain(recipe: Recipe, cache: Cache, folder: Path, report: Report, *, must_keep: bool) -> None:
+    """Fills an empty folder with the artifact."""
+    report("looking in the cache")
+    key_fields = recipe.key_fields()
+    name = entry_name(key_fields)
+    if entry := cache.get(name):
+        report("unpacking a cached kernel", cache="hit")
+        entry.extract(folder)
+        return
+    report(f"compiling with {recipe.backend.name}", cache="miss")
+    started = time.perf_counter()
+    recipe.pipeline.compile(recipe.program, folder)
+    command, seconds = recipe.program.signature.command(), time.perf_counter() - started
+    try:
+        cache.put(name, encode(command, key_fields, folder, seconds))
+    except FarmError:
+        if must_keep:  # a run can go on with a cache that is read-only or full
+            raise

@@ -1,0 +1,115 @@
+"""What a worker asks of its device."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import torch
+
+from farm.core.checks import CheckOptions
+from farm.core.settings import Settings
+from registry import Signature, Target
+from registry.signature import CONVOLUTION
+
+
+class Reading(NamedTuple):
+    clock_mhz: float | None
+    is_throttled: bool
+
+
+Sensors = Callable[[], Reading]
+
+
+def no_sensors() -> Reading:
+    return Reading(None, False)
+
+
+class Timer(Protocol):
+    name: str
+    cache_state: str
+    most_loops: int
+    launch_seconds: float | None
+    """What the host spent on queuing the last sample, where the time leaves that out."""
+
+    def time(self, call: Callable[[], Any], loops: int) -> tuple[float, Any]:
+        """The seconds that `loops` calls took, and what the last one returned."""
+
+
+class Device(ABC):
+    torch_device: torch.device
+    target: Target
+    name: str
+    has_tf32: bool
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.sensors: Sensors = no_sensors
+
+    def synchronize(self) -> None:
+        """Waits for the work that is queued."""
+        return
+
+    @abstractmethod
+    def timer(self, l2: str) -> Timer: ...
+
+    def blocking_timer(self, l2: str) -> Timer:
+        """For calls that queue their work out of torch's sight, and return only once it is done."""
+        return self.timer(l2)
+
+    @abstractmethod
+    def memory_bytes(self) -> int:
+        """How much a case may allocate."""
+
+    @abstractmethod
+    def finish_case(self) -> None:
+        """Frees what the case left behind. Raises if the device has failed."""
+
+    @abstractmethod
+    def details(self) -> dict[str, Any]:
+        """The driver and libraries, for the record of the environment."""
+
+    def pin_settings(self, case: Signature | None = None) -> CheckOptions:
+        """Sets every global that changes speed or precision, since an earlier case may have moved it.
+
+        Returns what the check of the case must then allow.
+        """
+        settings, is_gpu = self._settings, self.torch_device.type != "cpu"
+        tf32 = self.has_tf32 and case is not None and uses_tf32(case, settings.tf32)
+        reduced_sums = is_gpu and settings.reduced_precision_sums
+        if torch.get_num_threads() != settings.threads:
+            torch.set_num_threads(settings.threads)
+        torch.set_grad_enabled(False)
+        torch.set_default_dtype(torch.float32)
+        torch.set_float32_matmul_precision("high" if tf32 else "highest")
+        torch.backends.cudnn.allow_tf32 = tf32
+        torch.backends.cudnn.benchmark = is_gpu and settings.cudnn_benchmark
+        torch.backends.cudnn.enabled = True
+        torch.backends.mkldnn.enabled = True  # type: ignore[assignment]
+        matmul = torch.backends.cuda.matmul
+        matmul.allow_fp16_reduced_precision_reduction = reduced_sums
+        matmul.allow_bf16_reduced_precision_reduction = reduced_sums
+        matmul.allow_fp16_accumulation = False
+        return CheckOptions(tf32, reduced_sums, settings.tolerance_scale, full=settings.check == "full")
+
+    def precision_flags(self) -> dict[str, Any]:
+        matmul = torch.backends.cuda.matmul
+        return {
+            "float32_matmul_precision": torch.get_float32_matmul_precision(),
+            "cudnn_allow_tf32": torch.backends.cudnn.allow_tf32,
+            "cudnn_benchmark": torch.backends.cudnn.benchmark,
+            "fp16_reduced_precision_reduction": matmul.allow_fp16_reduced_precision_reduction,
+            "bf16_reduced_precision_reduction": matmul.allow_bf16_reduced_precision_reduction,
+            "fp16_accumulation": matmul.allow_fp16_accumulation,
+        }
+
+
+def uses_tf32(case: Signature, setting: str) -> bool:
+    """On a GPU that has it. `setting` is that of --tf32."""
+    is_allowed = case.multiplies if setting == "all" else setting == "conv" and case.motif == CONVOLUTION
+    return case.allows_tf32 or (is_allowed and case.dtype == "float32")
+
+
+def call_repeatedly(call: Callable[[], Any], loops: int) -> Any:
+    for _ in range(loops - 1):
+        call()
+    return call()

@@ -1,0 +1,38 @@
+"""What the engine knows of a type of device before it opens one. Imports no torch."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from farm.core.settings import Settings
+from registry import Target
+
+if TYPE_CHECKING:
+    from farm.kernels.device import Device
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceType:
+    name: str
+    """As --device takes it."""
+    targets: tuple[str, ...]
+    """What its targets begin with."""
+    resource: str
+    """Ray's name for it."""
+    open: Callable[[Settings, int], "Device"]
+    """In a slot's child process. It also takes the slot's limit on host memory."""
+    here: Callable[[], tuple[Target, str] | None]
+    """The target and name of the one that this process would use, if it has one."""
+    hiding: Mapping[str, str] = field(default_factory=dict)
+    """The variables that hide it from the slots of other types."""
+    variables: Callable[[Path], Mapping[str, str]] = lambda folder: {}
+    """Those for its own slots, given a folder that lasts as long as the slot."""
+    recorded: tuple[str, ...] = ()
+    """The user's variables that begin with these go into the record of the environment."""
+    uncounted: Callable[[], str | None] = lambda: None
+    """Where Ray counts none: what to fix, if this machine has one all the same."""
+
+    @property
+    def is_accelerator(self) -> bool:
+        return self.resource != "CPU"

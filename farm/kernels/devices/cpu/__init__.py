@@ -1,0 +1,20 @@
+"""A few pinned CPU cores."""
+
+from typing import Any
+
+from farm.kernels.devices._type import DeviceType
+
+
+def _module() -> Any:
+    from farm.kernels.devices.cpu import device
+
+    return device
+
+
+TYPE = DeviceType(
+    name="cpu",
+    targets=("cpu",),
+    resource="CPU",
+    open=lambda settings, memory_limit: _module().Cpu(settings, memory_limit),
+    here=lambda: (_module().host_target(), _module().host_name()),
+)

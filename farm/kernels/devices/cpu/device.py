@@ -1,0 +1,85 @@
+"""A few pinned CPU cores."""
+
+import ctypes
+import hashlib
+import json
+import platform
+import time
+from collections.abc import Callable
+from typing import Any
+
+import psutil
+import torch
+
+from farm.core.settings import Settings
+from farm.kernels.device import Device, Timer, call_repeatedly
+from registry import Target
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_MOST_KEPT_BYTES = 1 << 30
+
+
+class HostClock:
+    name = "host_clock"
+    cache_state = "warm"
+    most_loops = 1000
+    launch_seconds: float | None = None
+
+    def time(self, call: Callable[[], Any], loops: int) -> tuple[float, Any]:
+        started = time.perf_counter()
+        result = call_repeatedly(call, loops)
+        return time.perf_counter() - started, result
+
+
+class Cpu(Device):
+    has_tf32 = False
+
+    def __init__(self, settings: Settings, memory_limit: int) -> None:
+        super().__init__(settings)
+        self.torch_device = torch.device("cpu")
+        self.target = host_target()
+        self.name = host_name()
+        self._process = psutil.Process()
+        self._idle_bytes = self._process.memory_info().rss
+        self._memory_limit = memory_limit
+        self._glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+        if self._glibc:
+            # By default, whether an output costs page faults on every call depends on the sizes that earlier
+            # cases freed. Keeping freed memory, as a GPU's allocator does, makes a time the case's own.
+            self._glibc.mallopt(_M_MMAP_MAX, 0)
+            self._glibc.mallopt(_M_TRIM_THRESHOLD, -1)
+
+    def timer(self, l2: str) -> Timer:
+        return HostClock()
+
+    def memory_bytes(self) -> int:
+        return max(self._memory_limit - self._idle_bytes, 0)
+
+    def finish_case(self) -> None:
+        kept = self._process.memory_info().rss - self._idle_bytes
+        if self._glibc and kept > min(_MOST_KEPT_BYTES, self.memory_bytes() // 4):
+            self._glibc.malloc_trim(0)
+
+    def details(self) -> dict[str, Any]:
+        return {
+            "driver": None,
+            "onednn": torch.backends.mkldnn.is_available(),
+            "mkl": torch.backends.mkl.is_available(),
+            "allocator": "glibc, keeping freed memory" if self._glibc else "system",
+        }
+
+
+def host_name() -> str:
+    return str(torch.cpu.get_capabilities().get("cpu_name") or platform.machine()).strip()
+
+
+def host_target() -> Target:
+    capability = torch.backends.cpu.get_cpu_capability().lower().replace(" ", "")
+    return Target("cpu", f"{platform.machine().lower()}-{capability}")
+
+
+def host_cpu() -> str:
+    """What native code is compiled for: the model, and the features that a virtual machine may have masked."""
+    capabilities = torch.cpu.get_capabilities()
+    features = sorted(name for name, value in capabilities.items() if value is True)
+    return f"{capabilities.get('cpu_name')} ({hashlib.sha256(json.dumps(features).encode()).hexdigest()[:8]})"

@@ -1,0 +1,30 @@
+"""Gives each slot its own copy of the vendors' tuning files.
+
+With shared ones, one slot's search would change another's times, and two writers would corrupt them.
+"""
+
+import contextlib
+import os
+import shutil
+from pathlib import Path
+
+from farm.store.vendors import miopen, tunableop
+
+MIOPEN_DATABASES = "MIOPEN_USER_DB_PATH"
+_TUNABLEOP_FILE = "PYTORCH_TUNABLEOP_FILENAME"
+
+
+def private_files(folder: Path) -> dict[str, str]:
+    """They start as copies of those that the user names, so that an export can be measured."""
+    if named := os.environ.get(MIOPEN_DATABASES):
+        miopen.write_databases(miopen.databases_in(Path(named)), folder / "miopen")
+    if os.environ.get("PYTORCH_TUNABLEOP_ENABLED") == "1":
+        name = os.environ.get(_TUNABLEOP_FILE, tunableop.FILE_NAME)
+        numbered = name.replace("%d", "0", 1) if "%d" in name else "0".join(os.path.splitext(name))
+        with contextlib.suppress(OSError):  # as PyTorch does, start with none
+            shutil.copy(numbered, folder / "tunableop0.csv")
+    return {
+        MIOPEN_DATABASES: str(folder / "miopen"),
+        "MIOPEN_CUSTOM_CACHE_DIR": str(folder / "miopen-kernels"),
+        _TUNABLEOP_FILE: str(folder / "tunableop%d.csv"),
+    }

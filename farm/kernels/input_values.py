@@ -1,0 +1,131 @@
+"""Seeded random inputs for a case."""
+
+import functools
+import math
+
+import torch
+from torch import Tensor
+
+from registry import Signature, TensorSpec
+from registry.catalog import op_named
+from registry.dtypes import DTYPES
+
+_WORDS_PER_ROW = 509  # a prime, so that no tensor's own rows line up with the fingerprint's
+# A CPU draws random numbers ten times slower than it copies them, so large inputs are cut from a pool.
+_POOL_ELEMENTS = 1 << 21
+_TILE_ELEMENTS = 65_521
+
+
+def torch_dtype(name: str) -> torch.dtype:
+    return getattr(torch, name)
+
+
+class Inputs:
+    """A case's input tensors. Each is a view of a flat buffer, since strides may leave gaps or overlap."""
+
+    def __init__(self, signature: Signature, device: torch.device, seed: int) -> None:
+        self.signature = signature
+        self.specs = signature.inputs()
+        self._generator = torch.Generator(device).manual_seed(seed)
+        self._buffers = [_Buffer(spec, device) for spec in self.specs]
+        self.tensors = [buffer.shaped(buffer.flat) for buffer in self._buffers]
+        self.draw()
+
+    def draw(self) -> None:
+        """Puts fresh values into the same memory, where a cache keyed by address would not notice them."""
+        for buffer in self._buffers:
+            _fill(buffer.flat, buffer.spec, self._generator)
+        if prepare := op_named(self.signature.op).prepare:
+            prepare(self.signature, *self.tensors)
+        for buffer in self._buffers:
+            buffer.remember()
+
+    def snapshot(self) -> list[Tensor]:
+        return [buffer.drawn.clone() for buffer in self._buffers]
+
+    def load(self, snapshot: list[Tensor]) -> None:
+        """Brings back earlier values, in new views, whatever a kernel did to the old ones."""
+        for buffer, values in zip(self._buffers, snapshot, strict=True):
+            buffer.flat.copy_(values)
+            buffer.remember()
+        self.tensors = [buffer.shaped(buffer.flat) for buffer in self._buffers]
+
+    def restore(self) -> bool:
+        """Undoes the updates that the op is allowed to make, and says whether it has any."""
+        for buffer in self._buffers:
+            if buffer.spec.mutated:
+                buffer.flat.copy_(buffer.drawn)
+        return any(spec.mutated for spec in self.specs)
+
+    def first_changed(self) -> str | None:
+        """The name of an input that was changed although the op does not say so."""
+        for spec, tensor, buffer in zip(self.specs, self.tensors, self._buffers, strict=True):
+            if tensor.shape != spec.shape or tensor.stride() != spec.strides or buffer.was_overwritten():
+                return spec.name
+        return None
+
+    def exact(self) -> list[Tensor]:
+        """Copies of the values as they were drawn, with floating ones widened to float64.
+
+        They are right only while `first_changed` finds nothing.
+        """
+        drawn = [buffer.shaped(buffer.drawn) for buffer in self._buffers]
+        return [
+            each.to(torch.float64 if each.is_floating_point() else each.dtype, copy=True) for each in drawn
+        ]
+
+
+class _Buffer:
+    """The memory of one input. A fingerprint stands in for a copy, which would double a case's memory."""
+
+    def __init__(self, spec: TensorSpec, device: torch.device) -> None:
+        self.spec = spec
+        rows = math.ceil(spec.extent * DTYPES[spec.dtype].bytes / (8 * _WORDS_PER_ROW))
+        self._words = torch.empty(rows, _WORDS_PER_ROW, dtype=torch.int64, device=device)
+        self.drawn = self.flat = self._words.view(-1).view(torch_dtype(spec.dtype))[: spec.extent]
+
+    def shaped(self, flat: Tensor) -> Tensor:
+        # Detached, so that a compiler sees a plain tensor and not a view of its buffer.
+        return flat.as_strided(self.spec.shape, self.spec.strides).detach()
+
+    def remember(self) -> None:
+        if self.spec.mutated:
+            self.drawn = self.flat.clone()
+        else:
+            self._remembered = self._fingerprint()
+
+    def was_overwritten(self) -> bool:
+        return not self.spec.mutated and not torch.equal(self._fingerprint(), self._remembered)
+
+    def _fingerprint(self) -> Tensor:
+        """Sums of the bits along rows and columns. Changing one word moves two, and so does moving one."""
+        return torch.cat([self._words.sum(0), self._words.sum(1)])
+
+
+def same_bits(a: Tensor, b: Tensor) -> bool:
+    """Equality under which NaN equals itself."""
+    bits = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[a.element_size()]
+    return torch.equal(a.view(bits), b.view(bits))
+
+
+def _fill(buffer: Tensor, spec: TensorSpec, generator: torch.Generator) -> None:
+    low, high = spec.values
+    if buffer.dtype == torch.bool:
+        buffer.bernoulli_(0.5, generator=generator)
+    elif not buffer.is_floating_point():
+        buffer.random_(int(low), int(high) + 1, generator=generator)
+    elif buffer.is_cpu and buffer.element_size() <= 4 and len(buffer) > _TILE_ELEMENTS:
+        tiles = buffer.split(_TILE_ELEMENTS)
+        starts = torch.randint(_POOL_ELEMENTS - _TILE_ELEMENTS, (len(tiles),), generator=generator)
+        for tile, start in zip(tiles, starts.tolist(), strict=True):
+            tile.copy_(torch.mul(_pool()[start : start + len(tile)], high - low).add_(low))
+    elif buffer.element_size() >= 4:
+        buffer.uniform_(low, high, generator=generator)
+    else:
+        # Drawn in 16 bits, values lie on a coarse, lopsided grid on which sums come out too exact.
+        buffer.copy_(torch.empty_like(buffer, dtype=torch.float32).uniform_(low, high, generator=generator))
+
+
+@functools.cache
+def _pool() -> Tensor:
+    return torch.rand(_POOL_ELEMENTS, dtype=torch.float32, generator=torch.Generator().manual_seed(0))

@@ -1,0 +1,77 @@
+"""A config is one flat mapping: an implementation's knobs by their own names, a backend's as `BACKEND.KNOB`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from farm.core.candidate import knob_word
+from farm.core.errors import FarmError
+from farm.kernels.backend import Backend
+from farm.kernels.backends import backend_named
+from registry import Signature, Target, Unsupported
+from registry.errors import suggestion
+from registry.implementations import implementations_for
+from registry.target import TARGET_KINDS
+
+Config = dict[str, Any]
+
+
+def split_config(
+    config: Mapping[str, Any], backend: Backend, signature: Signature, target: Target
+) -> tuple[Config, Config, Config]:
+    """The implementation's knobs; the backend's that are off their default; all the backend's by bare name."""
+    own = {name: value for name, value in config.items() if "." not in name}
+    space = backend.knobs(signature, target)
+    for name in config.keys() - own.keys():
+        if config[name] not in space.get(name, ()):
+            raise Unsupported(f"{backend.name} offers no {knob_word(name, config[name])} for this case")
+    chosen = {name: config.get(name, values[0]) for name, values in space.items()}
+    moved = {name: value for name, value in chosen.items() if value != space[name][0]}
+    return own, moved, {name.partition(".")[2]: value for name, value in chosen.items()}
+
+
+def config_from_words(
+    words: Sequence[str], signatures: Iterable[Signature], backends: Sequence[str]
+) -> Config:
+    """Reads --knob. Each value must be one that an implementation or backend offers for one of the cases."""
+    if not words:
+        return {}
+    offered = _offered(signatures, backends)
+    config: Config = {}
+    for word in words:
+        name, equals, text = (part.strip() for part in word.partition("="))
+        if not equals:
+            raise FarmError(f"--knob takes NAME=VALUE, not {word}")
+        if name not in offered:
+            known = f"; choose from {', '.join(offered)}" if offered else ""
+            raise FarmError(
+                f"these cases and backends have no knob {name}{suggestion(name, offered) or known}"
+            )
+        if name in config:
+            raise FarmError(f"--knob {name} is set twice")
+        values = offered[name]
+        matching = [each for each in values if each == text] or [
+            each for each in values if each.lower() == text.lower()
+        ]
+        if not matching:
+            raise FarmError(f"--knob {name} must be one of {', '.join(values)}, not {text!r}")
+        config[name] = values[matching[0]]
+    return config
+
+
+def config_for(config: Mapping[str, Any], backend: str) -> Config:
+    """Without the knobs of other backends."""
+    return {name: value for name, value in config.items() if name.rpartition(".")[0] in ("", backend)}
+
+
+def _offered(signatures: Iterable[Signature], backends: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """Each knob's values, by their spelling. The device is not known yet, so every kind of target counts."""
+    offered: dict[str, dict[str, Any]] = {}
+    targets = [Target(kind, "") for kind in TARGET_KINDS]
+    for signature in signatures:
+        spaces = [entry.space for entry in implementations_for(signature)]
+        spaces += [backend_named(name).knobs(signature, target) for name in backends for target in targets]
+        for space in spaces:
+            for name, values in space.items():
+                spelt = {knob_word(name, value).partition("=")[2]: value for value in values}
+                offered.setdefault(name, {}).update(spelt)
+    return offered

@@ -1,0 +1,140 @@
+"""Loads plugins, and packs their source so that a node with no shared disk can load the same code."""
+
+import hashlib
+import importlib
+import importlib.metadata
+import importlib.util
+import json
+import linecache
+import sys
+import traceback
+import types
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from farm.core.errors import FarmError
+from farm.kernels.backends import temporary_backends
+from farm.kernels.devices import device_types
+from registry import ops
+from registry.implementations import implementations, temporary_registrations
+
+ENTRY_POINT_GROUP = "farm.kernels.plugins"
+MAX_PLUGIN_BYTES = 16 << 20
+
+_loaded_entry_points: set[str] = set()
+
+
+@dataclass(frozen=True)
+class Plugin:
+    origin: str
+    """A file's path, or an entry point's value."""
+    sources: dict[str, str]
+    """The text of each module, by its path below the import root."""
+    is_file: bool
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps(self.sources, sort_keys=True).encode()).hexdigest()[:12]
+
+
+@contextmanager
+def plugins_loaded(files: Sequence[str]) -> Iterator[list[Plugin]]:
+    """Loads the installed plugins for good, and the given files until exit."""
+    device_types()  # a plugin may name the targets of any of them
+    values = sorted({entry.value for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP)})
+    installed = [Plugin(value, _installed_sources(value), is_file=False) for value in values]
+    distinct_files = {Path(file).resolve(): file for file in files}.values()
+    given = [Plugin(file, _read([Path(file)], Path(file).parent), is_file=True) for file in distinct_files]
+    for plugin in installed:
+        _load(plugin)
+    with temporary_registrations(), temporary_backends():
+        for plugin in given:
+            _load(plugin)
+        yield installed + given
+
+
+def load_shipped(plugins: Sequence[Plugin], scratch: Path) -> None:
+    """Loads plugins on a worker. An installed package is used if it is the same, since it may have binaries."""
+    sys.path.insert(0, str(scratch))
+    for plugin in plugins:
+        if not plugin.is_file and _installed_sources(plugin.origin) != plugin.sources:
+            for name, text in plugin.sources.items():
+                (scratch / name).parent.mkdir(parents=True, exist_ok=True)
+                (scratch / name).write_text(text, encoding="utf-8")
+            importlib.invalidate_caches()
+        _load(plugin)
+
+
+def registrations() -> list[str]:
+    """A line for each implementation. A worker whose list differs would run other code than was asked for."""
+    return sorted(
+        f"{entry.op}/{entry.name} (target {entry.target}, level {entry.level})"
+        for op in ops()
+        for entry in implementations(op.name)
+    )
+
+
+def _installed_sources(entry_point: str) -> dict[str, str]:
+    spec = importlib.util.find_spec(entry_point.partition(":")[0].partition(".")[0].strip())
+    if spec is None:
+        return {}
+    if spec.submodule_search_locations:
+        folder = Path(next(iter(spec.submodule_search_locations)))
+        return _read(sorted(folder.rglob("*.py")), folder.parent)
+    module = Path(spec.origin or "")
+    return _read([module], module.parent) if module.suffix == ".py" else {}
+
+
+def _read(paths: Sequence[Path], root: Path) -> dict[str, str]:
+    try:
+        if sum(path.stat().st_size for path in paths) > MAX_PLUGIN_BYTES:
+            raise FarmError(f"the plugin at {paths[0]} has over {MAX_PLUGIN_BYTES >> 20} MiB of source")
+        return {
+            path.relative_to(root).as_posix(): importlib.util.decode_source(path.read_bytes())
+            for path in paths
+        }
+    except OSError as error:
+        raise FarmError(f"cannot read the plugin {error.filename}: {error.strerror}") from None
+    except (SyntaxError, UnicodeDecodeError):
+        raise FarmError(f"the plugin at {paths[0]} is not UTF-8 Python source") from None
+
+
+def _load(plugin: Plugin) -> None:
+    try:
+        if plugin.is_file:
+            _execute(plugin)
+        elif plugin.origin not in _loaded_entry_points:
+            _import(plugin.origin)
+    except (Exception, SystemExit) as error:
+        lines = [
+            each.lineno
+            for each in traceback.extract_tb(error.__traceback__)
+            if each.filename == plugin.origin
+        ]
+        where = f"{plugin.origin}:{lines[-1]}" if lines else plugin.origin
+        raise FarmError(f"the plugin {where} failed to load: {type(error).__name__}: {error}") from None
+
+
+def _import(entry_point: str) -> None:
+    """Importing the module registers; a plain function that the entry point names is called as well."""
+    entry = importlib.metadata.EntryPoint("", entry_point, ENTRY_POINT_GROUP)
+    loaded = entry.load()
+    if isinstance(loaded, types.FunctionType) and loaded.__code__.co_argcount == 0:
+        loaded()
+    _loaded_entry_points.add(entry_point)
+
+
+def module_name(plugin: Plugin) -> str:
+    """A file plugin's name in `sys.modules`. Its own name could shadow a real module."""
+    return f"farm_plugin_{plugin.digest}"
+
+
+def _execute(plugin: Plugin) -> None:
+    (source,) = plugin.sources.values()
+    module = sys.modules[module_name(plugin)] = types.ModuleType(module_name(plugin))
+    module.__file__ = plugin.origin
+    # Tracebacks and Triton look the source up by path, and a worker may not have that path.
+    linecache.cache[plugin.origin] = (len(source), None, source.splitlines(keepends=True), plugin.origin)
+    exec(compile(source, plugin.origin, "exec"), module.__dict__)

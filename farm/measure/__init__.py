@@ -1,0 +1,1 @@
+"""Checks a kernel's answers, and times it."""

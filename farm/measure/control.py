@@ -1,0 +1,66 @@
+"""Times a control around each sample: fixed work that tells how fast the machine was.
+
+The control is no case of the workload, so a change that slows every case is not taken for a slow machine.
+"""
+
+import math
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy
+import torch
+
+from farm.kernels.device import Device
+from farm.stats.sampling import Sample
+
+_CPU_MATRIX_SIZE, _CPU_PRODUCTS = 60, 4
+_GPU_MATRIX_SIZE = 1024
+_SCHEDULER_STATISTICS = "/proc/thread-self/schedstat"
+
+
+class Control:
+    """One per process, so that a case measured in a slow spell knows what calm was like."""
+
+    def __init__(self, device: Device) -> None:
+        self._timer = device.timer("warm")
+        self.quickest_us = math.inf
+        self._scheduler: int | None = None
+        if device.torch_device.type == "cpu":
+            # Vector arithmetic slows down as kernels do, and numpy's does not change with torch.
+            # This size stays on one thread, and leaves the case's caches warm.
+            block, product = numpy.ones((2, _CPU_MATRIX_SIZE, _CPU_MATRIX_SIZE), numpy.float32)
+            self._work: Callable[[], Any] = lambda: [
+                numpy.dot(block, block, product) for _ in range(_CPU_PRODUCTS)
+            ]
+            if os.path.exists(_SCHEDULER_STATISTICS):
+                self._scheduler = os.open(_SCHEDULER_STATISTICS, os.O_RDONLY)
+        else:
+            size = _GPU_MATRIX_SIZE
+            matrix = torch.ones(size, size, dtype=torch.float16, device=device.torch_device)
+            self._work = lambda: matrix @ matrix
+
+    def around(self, take: Callable[[], Sample]) -> Callable[[], Sample]:
+        """Gives each sample the slower of the control's times before and after it."""
+        after = self._time()
+
+        def controlled() -> Sample:
+            nonlocal after
+            started, waited = time.perf_counter(), self._seconds_waited()
+            sample = take()
+            waited, seconds = self._seconds_waited() - waited, time.perf_counter() - started
+            stretch = seconds / max(seconds - waited, seconds / 100)  # by waiting for a core
+            before, after = after, self._time()
+            sample.control_us = max(before, after) * stretch
+            self.quickest_us = min(self.quickest_us, sample.control_us)
+            return sample
+
+        return controlled
+
+    def _time(self) -> float:
+        self._work()  # the case has pushed it out of the caches
+        return self._timer.time(self._work, 1)[0] * 1e6
+
+    def _seconds_waited(self) -> float:
+        return 0.0 if self._scheduler is None else int(os.pread(self._scheduler, 128, 0).split()[1]) / 1e9

@@ -1,0 +1,72 @@
+"""Turns an exception into a row's status and message."""
+
+import re
+import traceback
+from typing import Any
+
+import torch
+
+from farm.core import status
+from farm.core.checks import Figures, Mismatch
+from farm.core.errors import FarmError
+from farm.kernels.backend import CompileError
+from farm.measure.memory import TooLarge
+from registry import Unsupported
+
+MAX_MESSAGE_CHARACTERS = 4000
+_TRACE_FRAMES = 6
+
+_ALLOCATION_FAILED = re.compile(
+    r"can't allocate memory|out of memory|std::bad_alloc|ALLOC_FAILED", re.IGNORECASE
+)
+_NO_KERNEL_FOR_DTYPE = re.compile(r"\"[^\"]+\" not implemented for '\w+'")
+_DEVICE_ERROR = re.compile(r"(CUDA|HIP|cuDNN|MIOpen|CUBLAS)[ _](error|status)", re.IGNORECASE)
+
+
+def failure_columns(error: BaseException) -> dict[str, Any]:
+    text = str(error)
+    if isinstance(error, Mismatch):
+        return {"status": status.MISMATCH, "message": text, **figure_columns(error.figures)}
+    if isinstance(error, Unsupported) or (
+        isinstance(error, RuntimeError) and _NO_KERNEL_FOR_DTYPE.match(text)
+    ):
+        return {"status": status.UNSUPPORTED, "message": _shortened(text)}
+    if isinstance(error, CompileError):
+        return {"status": error.status, "message": _shortened(text)}
+    if isinstance(error, FarmError):
+        return {"status": status.ERROR, "message": _shortened(text)}
+    if isinstance(error, TooLarge):
+        return {"status": status.OUT_OF_MEMORY, "message": text}
+    trace = "".join(traceback.format_tb(error.__traceback__, limit=-_TRACE_FRAMES))
+    message = f"{_shortened(f'{type(error).__name__}: {text}')}\n{trace}".rstrip()
+    return {"status": status.OUT_OF_MEMORY if _ran_out_of_memory(error) else status.ERROR, "message": message}
+
+
+def figure_columns(figures: Figures | None) -> dict[str, float]:
+    if figures is None:
+        return {}
+    return {
+        "rms_error": figures.rms_error,
+        "max_error": figures.max_error,
+        "rms_limit": figures.limits.rms,
+        "max_limit": figures.limits.worst,
+    }
+
+
+def taints_process(error: BaseException, device: torch.device) -> bool:
+    """Whether later cases need a fresh process. A GPU's errors are sticky, and can surface as anything."""
+    if isinstance(error, Mismatch | Unsupported | TooLarge | CompileError):
+        return False
+    return device.type != "cpu" or _ran_out_of_memory(error) or bool(_DEVICE_ERROR.search(str(error)))
+
+
+def _ran_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(
+        _ALLOCATION_FAILED.search(str(error))
+    )
+
+
+def _shortened(text: str) -> str:
+    text = text.encode(errors="backslashreplace").decode()  # Parquet refuses lone surrogates
+    half = MAX_MESSAGE_CHARACTERS // 2
+    return text if len(text) <= 2 * half else f"{text[:half]}\n...\n{text[-half:]}"

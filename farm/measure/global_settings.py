@@ -1,0 +1,89 @@
+"""Catches a kernel that moves torch's global settings, which would favour it or slow down those after it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from farm.core.checks import Mismatch
+
+_LOWERED = ("tf32", "bf16", True)
+
+
+class SettingMoved(Mismatch):
+    """The process is no longer fit to measure in."""
+
+
+class PinnedSettings:
+    """Remembers the settings as they are when it is made."""
+
+    def __init__(self) -> None:
+        self._precision = _precision()
+        self._all = self._precision | _others()
+
+    def check(self) -> None:
+        for name, value in (_precision() | _others()).items():
+            if value != self._all[name]:
+                raise SettingMoved(f"changed torch's {name} from {self._all[name]} to {value}")
+
+    @contextmanager
+    def watching_ops(self) -> Iterator[None]:
+        """Also catches a kernel that lowers precision for one op, and puts the setting back."""
+        watch = _Watch()
+        with watch:
+            yield
+        for name, value in watch.seen:
+            if value != self._precision[name]:
+                raise Mismatch(f"lowered precision: ran with torch's {name} set to {value}")
+
+
+class _Watch(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.seen: dict[tuple[str, Any], None] = {}
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if not torch.compiler.is_compiling():
+            self.seen |= dict.fromkeys(each for each in _precision().items() if each[1] in _LOWERED)
+        return func(*args, **(kwargs or {}))
+
+
+def _precision() -> dict[str, Any]:
+    """The older switches, such as `allow_tf32`, show up in these."""
+    backends: Any = torch.backends
+    matmul = backends.cuda.matmul
+    return {
+        "cuda.matmul.fp32_precision": matmul.fp32_precision,
+        "cudnn.conv.fp32_precision": backends.cudnn.conv.fp32_precision,
+        "mkldnn.matmul.fp32_precision": backends.mkldnn.matmul.fp32_precision,
+        "mkldnn.conv.fp32_precision": backends.mkldnn.conv.fp32_precision,
+        "allow_fp16_reduced_precision_reduction": matmul.allow_fp16_reduced_precision_reduction,
+        "allow_bf16_reduced_precision_reduction": matmul.allow_bf16_reduced_precision_reduction,
+        "allow_fp16_accumulation": matmul.allow_fp16_accumulation,
+    }
+
+
+def _others() -> dict[str, Any]:
+    smallest = 5e-324
+    return {
+        "flush_denormal": smallest * 2 == 0,  # torch has no getter for it
+        "autocast": torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"),
+        "default dtype": torch.get_default_dtype(),
+        "number of threads": torch.get_num_threads(),
+        "grad mode": torch.is_grad_enabled(),
+        "deterministic algorithms": torch.are_deterministic_algorithms_enabled(),
+        "mkldnn.enabled": torch.backends.mkldnn.enabled,
+        "cudnn.enabled": torch.backends.cudnn.enabled,
+        "cudnn.benchmark": torch.backends.cudnn.benchmark,
+    } | (_blas_choices() if torch.cuda.is_available() else {})
+
+
+def _blas_choices() -> dict[str, Any]:
+    return {
+        "BLAS library": torch.backends.cuda.preferred_blas_library(),
+        "TunableOp": torch.cuda.tunable.is_enabled(),
+    }

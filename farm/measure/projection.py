@@ -1,0 +1,89 @@
+"""Screens a large linear case through weighted means of its slices. docs/measuring.md gives the argument."""
+
+import math
+import random
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from farm.core.checks import DEFAULT_OPTIONS, CheckOptions, Figures
+from farm.kernels.input_values import Inputs
+from farm.kernels.kernel import as_tuple
+from farm.measure.numerics import check_forms
+from farm.measure.tolerance import tolerance
+from registry import Signature
+from registry.catalog import op_named
+from registry.slices import Slices
+
+# Below this the full reference takes a few milliseconds.
+LEAST_FLOPS = 100_000_000
+
+_FEWEST_MIXED = 4
+# The rounding of all the mixed slices must stay under the limit for one element, which 16 bits come near.
+_MOST_MIXED, _MOST_MIXED_IF_COARSE = 16, 6
+_COARSE_LIMIT = 1e-3
+_LARGEST_WEIGHT = 1.25
+# Mixing can partly cancel an error that all slices share. One rounding uses a sixth of the limit.
+_RMS_SHARE = 1 / 3
+
+
+def slices_to_project(signature: Signature) -> Slices | None:
+    hook = op_named(signature.op).slices
+    if hook is None or signature.flops() < LEAST_FLOPS or (slices := hook(signature)) is None:
+        return None
+    (output,) = signature.outputs()
+    inexact = tolerance(signature, output).rms > 0
+    return slices if inexact and output.shape[slices.output_axis] >= _FEWEST_MIXED else None
+
+
+class Projection:
+    """Can only accept an output. What it finds suspect, the full reference must judge."""
+
+    def __init__(
+        self, inputs: Inputs, slices: Slices, seed: int, options: CheckOptions = DEFAULT_OPTIONS
+    ) -> None:
+        (self._spec,) = inputs.signature.outputs()
+        self._axis = slices.output_axis
+        self._limits = tolerance(inputs.signature, self._spec, options)
+        most = _MOST_MIXED if self._limits.rms < _COARSE_LIMIT else _MOST_MIXED_IF_COARSE
+        extent = self._spec.shape[self._axis]
+        self._weights = _weights(min(extent, most), seed)
+        operands = [
+            self._mixed(tensor, slices.input_axes[spec.name]) if spec.name in slices.input_axes else tensor
+            for spec, tensor in zip(inputs.specs, inputs.tensors, strict=True)
+        ]
+        smaller = slices.resized(math.ceil(extent / len(self._weights)))
+        (self._expected,) = as_tuple(op_named(smaller.op).reference(smaller, *operands))
+
+    def accept(self, outputs: Sequence[Any]) -> Figures | None:
+        """Estimates of the figures, or None if they are not well within the limits."""
+        check_forms([self._spec], outputs, self._expected.device)
+        errors = self._mixed(outputs[0].detach(), self._axis).sub_(self._expected)
+        size = float(torch.linalg.vector_norm(self._expected))
+        if not size:
+            return None
+        # Independent slices add in quadrature, while one wrong element comes through at least whole.
+        typical = size / math.sqrt(errors.numel()) / math.hypot(*self._weights)
+        rms = float(torch.linalg.vector_norm(errors)) / size
+        worst = float(errors.abs_().max()) / typical
+        is_clear = rms <= _RMS_SHARE * self._limits.rms and worst <= self._limits.worst
+        return Figures(rms, worst, self._limits) if is_clear else None
+
+    def _mixed(self, tensor: Tensor, axis: int) -> Tensor:
+        """The weighted mean of equal parts along the axis. They overlap a little if they do not divide it."""
+        extent = tensor.shape[axis]
+        length = math.ceil(extent / len(self._weights))
+        total = torch.zeros_like(tensor.narrow(axis, 0, length), dtype=torch.float64)
+        for index, weight in enumerate(self._weights):
+            part = tensor.narrow(axis, index * (extent - length) // (len(self._weights) - 1), length)
+            total.add_(part, alpha=weight / sum(self._weights))
+        return total
+
+
+def _weights(count: int, seed: int) -> list[float]:
+    """At least 1 in size, all different, and with a sum far from 0, so that no plain pattern of errors cancels."""
+    step = (_LARGEST_WEIGHT - 1) / (count - 1)
+    weights = [(1 + index * step) * (-1 if index % 2 and index > 1 else 1) for index in range(count)]
+    return random.Random(seed).sample(weights, count)

@@ -1,0 +1,61 @@
+"""A night as JUnit XML, with one test for each verdict."""
+
+import re
+from collections import Counter
+from dataclasses import asdict
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+from farm.core.command_line import reproducer
+from farm.core.formatting import duration, short_command
+from farm.core.status import FAILURES, OK
+from farm.core.verdicts import AGAINST, UNDECIDED, CaseVerdict, Comparison
+from farm.report import verdict_text as wording
+from farm.store.runs.reading import StoredRun
+
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def junit(run: StoredRun, comparison: Comparison) -> bytes:
+    rows = run.rows(["key", "backend", "kind", "status", "message"]).to_pylist()
+    messages = {
+        (row["key"], row["backend"], row["kind"]): row["message"] for row in rows if row["status"] != OK
+    }
+    several_kinds = len({case.kind for case in comparison.cases}) > 1
+    every = run.manifest.settings.implementation == "all"
+    suite = Element("testsuite", name="farm nightly", timestamp=run.manifest.created.removesuffix("Z"))
+    for case in comparison.cases:
+        # CI systems follow a test from night to night by these two names.
+        group = [case.op, case.backend, *[case.kind] * several_kinds, *[case.implementation or ""] * every]
+        test = SubElement(suite, "testcase", classname=".".join(group), name=short_command(case.command))
+        test.set("time", f"{(case.new_us or 0) / 1e6:.9f}")
+        if case.fails_gate:
+            failure = SubElement(test, "failure", type=case.verdict, message=_headline(case, comparison))
+            message = messages.get((case.key, case.backend, case.kind)) if case.status in FAILURES else None
+            origin = f"{case.file}:{case.line}, key {case.key}"
+            failure.text = "\n\n".join(
+                filter(None, [message, origin, reproducer(asdict(case), run.manifest)])
+            )
+        elif case.verdict in (*AGAINST, UNDECIDED) or case.status != OK:
+            SubElement(test, "skipped", message=_headline(case, comparison))
+    for line in run.manifest.rejected:
+        test = SubElement(suite, "testcase", classname="input", name=f"{line.file}:{line.line}")
+        SubElement(test, "failure", type="rejected", message=line.cause).text = line.text
+
+    tags = Counter(each.tag for each in suite.iter())
+    counts = {"tests": str(tags["testcase"]), "failures": str(tags["failure"]), "errors": "0"}
+    suite.attrib |= counts | {"skipped": str(tags["skipped"])}
+    root = Element("testsuites", counts)
+    root.append(suite)
+    ElementTree.indent(root)
+    text = _NOT_IN_XML.sub(lambda match: ascii(match[0])[1:-1], ElementTree.tostring(root, "unicode"))
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'.encode()
+
+
+def _headline(case: CaseVerdict, comparison: Comparison) -> str:
+    times = (
+        f"{wording.ratio(case.ratio)} ({wording.interval(case)}), "
+        f"from {duration(case.base_us)} to {duration(case.new_us)}"
+    )
+    details = "; ".join(filter(None, [times if case.ratio else None, wording.remark(case, comparison)]))
+    return f"{case.verdict}: {details}"

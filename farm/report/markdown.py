@@ -1,0 +1,94 @@
+"""A night as Markdown, short enough for a comment on a pull request."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+
+from farm.core.command_line import reproducer
+from farm.core.formatting import counted, duration, short_command
+from farm.core.verdicts import ADDED, BROKEN, SAME, CaseVerdict, Comparison
+from farm.report import verdict_text as wording
+from farm.store.runs.reading import StoredRun
+
+MOST_CHARACTERS = 60_000
+"""GitHub takes a comment of up to 65,536."""
+
+_MOST_ROWS = 20
+_MOST_REPRODUCERS = 3
+_LONGEST_TEXT = 300
+
+
+def summary(run: StoredRun, comparison: Comparison) -> str:
+    red = [case for case in comparison.cases if case.fails_gate]
+    others = [case for case in comparison.cases if not case.fails_gate and case.verdict not in (SAME, ADDED)]
+    outcome = "failed" if red or run.rejected_lines else "passed"
+    blocks = [
+        f"### farm nightly {outcome}: {wording.tally(comparison)}",
+        " ".join(filter(None, [f"Night {_code(comparison.new)}.", wording.overall(comparison)])),
+        *(_escaped(note) for note in comparison.notes),
+    ]
+    if red:
+        broken = [case for case in red if case.verdict == BROKEN][:_MOST_REPRODUCERS]
+        lines = [reproducer(asdict(case), run.manifest) for case in broken or red[:1]]
+        blocks += [_cases(red, comparison), "To run one again:", _fenced("\n".join(lines))]
+        blocks += ["If all this is intended:", _fenced(wording.accept_command(run.location))]
+    if rejected := run.manifest.rejected[:_MOST_ROWS]:
+        rows = ([_cell(f"{each.file}:{each.line}"), _cell(each.cause)] for each in rejected)
+        blocks.append(_table(["Rejected line", "Why"], rows))
+    if comparison.changes:
+        rows = (
+            [_cell(each.name), _cell(each.base), _cell(each.new)] for each in comparison.changes[:_MOST_ROWS]
+        )
+        blocks.append(_table(["Changed since the last night", "Was", "Is"], rows))
+    if others:
+        title = f"{counted(len(others), 'other case')} of note"
+        blocks.append(f"<details><summary>{title}</summary>\n\n{_cases(others, comparison)}\n\n</details>")
+    while len(text := "\n\n".join(blocks) + "\n") > MOST_CHARACTERS:
+        blocks.remove(max(blocks, key=len))
+    return text
+
+
+def _cases(cases: Sequence[CaseVerdict], comparison: Comparison) -> str:
+    variants = wording.variant_columns(comparison.cases)
+    rows = (
+        [
+            *(case.verdict, wording.ratio(case.ratio), wording.interval(case)),
+            *(duration(case.base_us), duration(case.new_us)),
+            *(_cell(getattr(case, name) or "") for name in variants),
+            *(_cell(short_command(case.command)), _cell(wording.remark(case, comparison))),
+        ]
+        for case in cases[:_MOST_ROWS]
+    )
+    figures = ("Ratio", "95% interval", "Baseline", "Tonight")
+    headers = ["Verdict", *figures, *map(str.title, variants), "Case", "Note"]
+    more = f"\n\nAnd {len(cases) - _MOST_ROWS:,} more, in the report." if len(cases) > _MOST_ROWS else ""
+    return _table(headers, rows) + more
+
+
+def _table(headers: Sequence[str], rows: Iterable[Iterable[str]]) -> str:
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [headers, ["---"] * len(headers), *rows])
+
+
+def _cell(text: str) -> str:
+    return _code(text).replace("|", "\\|")
+
+
+def _code(text: str) -> str:
+    """In a code span nothing is markup, a link or a mention."""
+    text = " ".join("".join(each if each.isprintable() else " " for each in text).split())
+    text = text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "..."
+    ticks = _ticks_around(text, 1)
+    return f"{ticks} {text} {ticks}" if "`" in text or text.endswith("\\") else text and f"`{text}`"
+
+
+def _fenced(text: str) -> str:
+    ticks = _ticks_around(text, 3)
+    return f"{ticks}sh\n{text}\n{ticks}"
+
+
+def _ticks_around(text: str, fewest: int) -> str:
+    return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _escaped(sentence: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>&~|$@#])", r"\\\1", sentence)

@@ -1,0 +1,55 @@
+"""The report's table of results, with the rows and samples behind each."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from farm.analysis.results import KERNEL, fold
+
+_WORST = ["rms_error", "max_error"]
+_TYPICAL = ["spread", "build_s"]
+
+
+@dataclass(frozen=True)
+class ResultsTable:
+    table: pd.DataFrame
+    """Numbered from 0 in the order of the input. Only a result that never failed has a time."""
+    rows: pd.DataFrame
+    """The rows behind them, in the same order."""
+    samples: pa.ChunkedArray
+    """Of each of those rows."""
+
+
+def results_table(stored: pa.Table) -> ResultsTable:
+    rows = stored.drop_columns("samples_us").to_pandas()
+    folded = fold(rows)
+    order = np.argsort(folded.result_of_row, kind="stable")
+    table, grouped = folded.table.rename_axis("result"), rows.groupby(folded.result_of_row)
+    table[KERNEL] = table[KERNEL].fillna("")
+    table[_WORST] = grouped[_WORST].max()
+    table[_TYPICAL] = grouped[_TYPICAL].median()
+    table.loc[table["failed"], "spread"] = np.nan
+    samples = stored["samples_us"].take(pa.array(order, pa.int64()))
+    return ResultsTable(
+        with_medians(table, table["median_us"]), rows.iloc[order].reset_index(drop=True), samples
+    )
+
+
+def with_medians(table: pd.DataFrame, medians_us: pd.Series) -> pd.DataFrame:
+    """Sets the times, and all that follows from them."""
+    medians_us = medians_us.mask(table["failed"])
+    seconds = medians_us.where(medians_us > 0) / 1e6
+    return table.assign(
+        median_us=medians_us,
+        total_us=table["count"] * medians_us,
+        flops_per_s=table["flops"] / seconds,
+        bytes_per_s=table["bytes"] / seconds,
+    )
+
+
+def result_numbers(table: pd.DataFrame) -> dict[tuple[str, ...], int]:
+    return dict(
+        zip(zip(*(table[name].tolist() for name in KERNEL), strict=True), table.index.tolist(), strict=True)
+    )

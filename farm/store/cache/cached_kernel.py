@@ -1,0 +1,128 @@
+"""One cached kernel: a zip file of a manifest and the files that its backend wrote."""
+
+import hashlib
+import io
+import json
+import lzma
+import re
+import time
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any, TypedDict
+
+from farm.core.errors import FarmError
+from farm.core.records import as_record
+
+FORMAT_VERSION = 1
+SUFFIX = ".farm-kernel"
+NAME = re.compile(r"[0-9a-f]{16}/[\w-]+\.[0-9a-f]{32}" + re.escape(SUFFIX))
+
+_MANIFEST = "manifest.json"
+_ARTIFACT = "artifact/"
+_MALFORMED = (
+    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError),
+    *(ValueError, KeyError, TypeError, AttributeError),
+)
+
+
+class Damaged(Exception):
+    """The file is not what was written."""
+
+
+class TooNew(Damaged):
+    """A newer farm wrote the file, which may be valid."""
+
+
+class KeyFields(TypedDict):
+    """All that an artifact depends on, and nothing else. They give the entry its name."""
+
+    key: str
+    backend: str
+    implementation: str | None
+    config: dict[str, Any]
+    knobs: dict[str, Any]
+    code: str | None
+    backend_code: str | None
+    target: str
+    threads: int | None
+    compiler: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _Manifest:
+    command: str
+    ingredients: KeyFields
+    files: dict[str, str]
+    """The SHA-256 of each."""
+    build_s: float
+    created: str
+
+
+@dataclass(frozen=True)
+class CachedKernel:
+    command: str
+    key_fields: dict[str, Any]
+    files: dict[str, bytes]
+    build_s: float
+    created: str
+
+    def extract(self, folder: Path) -> None:
+        for name, data in self.files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(data)
+
+
+def entry_name(key_fields: Mapping[str, Any]) -> str:
+    """The entries of one case share a folder, so they can be found without knowing the rest."""
+    text = json.dumps([FORMAT_VERSION, key_fields], sort_keys=True)
+    digest = hashlib.sha256(text.encode()).hexdigest()[:32]
+    return f"{key_fields['key']}/{key_fields['backend']}.{digest}{SUFFIX}"
+
+
+def backend_of(name: str) -> str:
+    return name.partition("/")[2].partition(".")[0]
+
+
+def encode(command: str, key_fields: Mapping[str, Any], artifact: Path, build_s: float) -> bytes:
+    paths = sorted(path for path in artifact.rglob("*") if path.is_file())
+    files = {path.relative_to(artifact).as_posix(): path.read_bytes() for path in paths}
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "command": command,
+        "ingredients": key_fields,
+        "files": {name: hashlib.sha256(data).hexdigest() for name, data in files.items()},
+        "build_s": build_s,
+        "created": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+    }
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(_MANIFEST, json.dumps(manifest, indent=1))
+        for name, data in files.items():
+            archive.writestr(_ARTIFACT + name, data)
+    return buffer.getvalue()
+
+
+def decode(name: str, data: bytes) -> CachedKernel:
+    """Raises `Damaged` unless every file matches its digest, and the key fields match the name."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            fields = json.loads(archive.read(_MANIFEST))
+            if (version := fields["format_version"]) > FORMAT_VERSION:
+                raise TooNew(f"it has format version {version}, and this farm reads up to {FORMAT_VERSION}")
+            manifest = as_record(_Manifest, fields, f"its {_MANIFEST}")
+            files = {file: archive.read(_ARTIFACT + file) for file in manifest.files}
+        if entry_name(key_fields := fields["ingredients"]) != name:
+            raise Damaged("its manifest does not match its name")
+        for file, content in files.items():
+            if PurePosixPath(file).is_absolute() or ".." in PurePosixPath(file).parts:
+                raise Damaged(f"{file} lies outside the entry")
+            if hashlib.sha256(content).hexdigest() != manifest.files[file]:
+                raise Damaged(f"{file} does not match its digest")
+        return CachedKernel(manifest.command, key_fields, files, manifest.build_s, manifest.created)
+    except FarmError as error:
+        raise Damaged(str(error)) from None
+    except _MALFORMED as error:
+        raise Damaged(f"it cannot be unpacked ({error})") from None

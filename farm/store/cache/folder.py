@@ -1,0 +1,120 @@
+"""A folder of entries. Each is one file that appears whole or not at all, so writers need no locks."""
+
+import contextlib
+import os
+import re
+import secrets
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from farm.core.errors import FarmError
+from farm.store.cache.cached_kernel import NAME, CachedKernel, Damaged, decode
+
+PARTIAL = re.compile(NAME.pattern + r"\.[0-9a-f]{8}\.partial")
+
+
+def cache_root(stated: str | os.PathLike[str] | None) -> Path:
+    """The folder that --cache names, or else the user's own."""
+    if stated is None:
+        return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "farm").absolute()
+    if "://" in os.fspath(stated):
+        raise FarmError(f"a cache is a local folder, and {stated} is a URI")
+    return Path(os.path.expanduser(stated)).absolute()
+
+
+class Cache:
+    def __init__(self, root: Path, section: str = "kernels") -> None:
+        self.root = root
+        self._folder = root / section
+
+    @property
+    def models(self) -> "Cache":
+        """The entries of whole models, which no slot ever needs."""
+        return Cache(self.root, "models")
+
+    @classmethod
+    def created(cls, stated: str | os.PathLike[str] | None) -> "Cache":
+        root = cache_root(stated)
+        try:
+            root.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            reason = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
+            raise FarmError(f"cannot use {root} as a cache: {reason}") from None
+        return cls(root)
+
+    @classmethod
+    def existing(cls, stated: str | os.PathLike[str] | None) -> "Cache":
+        if not os.path.isdir(root := cache_root(stated)):
+            raise FarmError(f"there is no cache at {root}; farm cache build makes one")
+        return cls(root)
+
+    def path(self, name: str) -> Path:
+        return self._folder / name
+
+    def read(self, name: str) -> CachedKernel:
+        """Raises `Damaged`, also if the entry is missing."""
+        try:
+            return decode(name, self.path(name).read_bytes())
+        except OSError as error:
+            raise Damaged(f"it cannot be read ({error.strerror})") from None
+
+    def get(self, name: str) -> CachedKernel | None:
+        """None if the entry is missing or damaged. The next `put` replaces a damaged one."""
+        try:
+            entry = self.read(name)
+        except Damaged:
+            return None
+        self.mark_used(name)
+        return entry
+
+    def mark_used(self, name: str) -> None:
+        with contextlib.suppress(OSError):  # a read-only cache still serves
+            os.utime(self.path(name))
+
+    def put(self, name: str, data: bytes) -> None:
+        if not NAME.fullmatch(name):
+            raise ValueError(f"{name} is not the name of an entry")
+        self.write(self.path(name), data)
+
+    def write(self, file: Path, data: bytes) -> None:
+        partial = file.with_name(f"{file.name}.{secrets.token_hex(4)}.partial")
+        try:
+            partial.parent.mkdir(parents=True, exist_ok=True)
+            partial.write_bytes(data)
+            partial.replace(file)
+        except OSError as error:
+            with contextlib.suppress(OSError):
+                partial.unlink()
+            raise FarmError(f"cannot write to the cache {self.root}: {error.strerror}") from None
+
+    def names(self, keys: Iterable[str] | None = None) -> list[str]:
+        """Every entry, or those of the cases with these keys."""
+        return [name for name in self._files(keys) if NAME.fullmatch(name)]
+
+    def partial_names(self) -> list[str]:
+        """Files that are being written, or whose writer was killed."""
+        return [name for name in self._files(None) if PARTIAL.fullmatch(name)]
+
+    def remove(self, name: str) -> None:
+        try:
+            self.path(name).unlink(missing_ok=True)
+        except OSError as error:
+            raise FarmError(f"cannot remove {self.path(name)}: {error.strerror}") from None
+        with contextlib.suppress(OSError):  # it holds more
+            self.path(name).parent.rmdir()
+
+    def _files(self, keys: Iterable[str] | None) -> Iterator[str]:
+        """Links are left out: farm makes none, so what they lead to is someone else's."""
+        if keys is None:
+            keys = [each.name for each in _listing(self._folder) if each.is_dir(follow_symlinks=False)]
+        for key in keys:
+            for each in _listing(self._folder / key):
+                if each.is_file(follow_symlinks=False):
+                    yield f"{key}/{each.name}"
+
+
+def _listing(folder: Path) -> list[os.DirEntry[str]]:
+    try:
+        return sorted(os.scandir(folder), key=lambda each: each.name)
+    except OSError:
+        return []

@@ -1,0 +1,85 @@
+"""Finds the entry that a kernel needs, or says why the cache does not have it."""
+
+import contextlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from farm.core.formatting import counted
+from farm.store.cache.cached_kernel import CachedKernel, Damaged, backend_of, entry_name
+from farm.store.cache.folder import Cache
+
+HIT, MISS, DAMAGED = "hit", "miss", "damaged"
+STALE = "stale"
+"""A miss for the same target and thread count: the code or the compiler has changed."""
+UNPROVEN = "unproven"
+"""A model's entry that is undamaged and suits this machine. Only running the model can tell more."""
+
+
+class Miss(Exception):
+    def __init__(self, reason: str, verdict: str = MISS) -> None:
+        super().__init__(reason)
+        self.verdict = verdict
+
+
+def find(cache: Cache, key_fields: Mapping[str, Any]) -> CachedKernel:
+    """Raises `Miss` with how the nearest entry differs."""
+    wanted, names = entry_name(key_fields), cache.names([key_fields["key"]])
+    if wanted in names:
+        return sound_entry(cache, wanted)
+    others = []
+    for name in names:
+        if backend_of(name) == key_fields["backend"]:
+            with contextlib.suppress(Damaged):
+                others.append(cache.read(name).key_fields)
+    if not others:
+        raise Miss("it was never built")
+
+    def distance(stored: Mapping[str, Any]) -> tuple[bool, int]:
+        return stored["target"] != key_fields["target"], len(differences(stored, key_fields))
+
+    raise miss_of(min(others, key=distance), key_fields)
+
+
+def sound_entry(cache: Cache, name: str) -> CachedKernel:
+    try:
+        return cache.read(name)
+    except Damaged as damage:
+        raise Miss(str(damage), DAMAGED) from None
+
+
+def miss_of(stored: Mapping[str, Any], here: Mapping[str, Any]) -> Miss:
+    same_choice = all(
+        stored[name] == here[name] for name in ("target", "threads", "implementation", "config")
+    )
+    return Miss("; ".join(differences(stored, here)), STALE if same_choice else MISS)
+
+
+def differences(stored: Mapping[str, Any], here: Mapping[str, Any]) -> list[str]:
+    """Why an entry is not the one that would be looked up here."""
+    if stored["target"] != here["target"]:
+        return [f"built for {stored['target']}, and this is {here['target']}"]
+    reasons = []
+    if stored["threads"] != here["threads"]:
+        reasons.append(f"built for {counted(stored['threads'], 'thread')}, and this uses {here['threads']}")
+    if stored["implementation"] != here["implementation"]:
+        reasons.append(
+            f"built from the implementation {stored['implementation']}, not {here['implementation']}"
+        )
+    elif stored["code"] != here["code"]:
+        reasons.append(f"the code of the implementation {stored['implementation']} has changed")
+    if stored["backend_code"] != here["backend_code"]:
+        reasons.append(f"the code of the {stored['backend']} backend has changed")
+    # A config repeats those of the backend's knobs that are off their default.
+    for group in ("compiler", "config" if stored["config"] != here["config"] else "knobs"):
+        then, now = stored[group], here[group]
+        reasons += [
+            f"{name} was {_text(then.get(name))} and is {_text(now.get(name))} here"
+            for name in sorted(then.keys() | now.keys())
+            if then.get(name) != now.get(name)
+        ]
+    return list(dict.fromkeys(reasons))
+
+
+def _text(value: Any) -> str:
+    return "unset" if value is None else value if isinstance(value, str) else json.dumps(value)

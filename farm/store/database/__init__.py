@@ -1,0 +1,1 @@
+"""The tuning database, which docs/tuning-database.md describes."""

@@ -1,0 +1,119 @@
+"""What was found for one case on one device. Its fields are the columns of every format."""
+
+import re
+import sys
+import typing
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from farm.core.candidate import Candidate
+from farm.core.environment import Place
+from farm.core.records import as_record
+from farm.core.settings import SETTINGS
+from registry import ParseError, Signature, parse_command
+
+VERDICTS = ("win", "tie", "no_default")
+OPTIONAL = ("default_launch_us", "launch_us", "settings", "solution")
+"""Left out of a file in which no entry has them."""
+
+_Count = Annotated[int, Meta(gt=0, le=sys.maxsize)]
+_Figure = Annotated[float, Meta(ge=0, le=sys.float_info.max)]
+_Flat = dict[str, str | int | float | bool | None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    key: str
+    command: str
+    op: str
+    direction: str
+    dtype: str
+    count: _Count
+    target: str
+    device: str
+    threads: _Count
+    verdict: Literal["win", "tie", "no_default"]
+    backend: str
+    implementation: str
+    config: _Flat
+    default_backend: str
+    default_implementation: str | None = None
+    default_config: _Flat
+    default_us: _Figure | None = None
+    tuned_us: _Figure
+    gain: _Figure | None = None
+    gain_low: _Figure | None = None
+    gain_high: _Figure | None = None
+    versions: dict[str, str]
+    measured: str
+    """When the tuning run began, in UTC."""
+    stale: str | None = None
+    """Which of its versions are older than those of other entries for the device."""
+    default_launch_us: _Figure | None = None
+    launch_us: _Figure | None = None
+    settings: _Flat | None = None
+    """Those of `ARITHMETIC` that were off their default."""
+    solution: dict[str, str] | None = None
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch("[0-9a-f]{16}", self.key):
+            raise ValueError("`key` must be 16 hexadecimal digits")
+        if not re.match("[a-z0-9]+:.", self.target):
+            raise ValueError("`target` must be like cuda:sm_90")
+        for name, value in vars(self).items():
+            if isinstance(value, str) and re.search("[\0\ud800-\udfff]", value):
+                raise ValueError(f"`{name}` has a character that CSV and Parquet cannot hold")
+
+    @property
+    def winner(self) -> Candidate:
+        return Candidate.of(self.backend, self.implementation, self.config)
+
+    @property
+    def default(self) -> Candidate:
+        return Candidate.of(self.default_backend, self.default_implementation or "", self.default_config)
+
+    def case(self) -> Signature:
+        for each in parse_command(self.command):
+            if each.key == self.key:
+                return each
+        raise ParseError("its key is not that of its command")
+
+    def setting(self, name: str) -> Any:
+        return (self.settings or {}).get(name, SETTINGS[name].default)
+
+    @property
+    def saved_us(self) -> float:
+        """Per pass over the workload."""
+        return self.count * ((self.default_us or self.tuned_us) - self.tuned_us)
+
+    @property
+    def place(self) -> Place:
+        return Place(self.target, self.device, self.threads)
+
+    @property
+    def beats_default(self) -> bool:
+        return self.verdict != "tie"
+
+    def record(self) -> dict[str, Any]:
+        values = {name: getattr(self, name) for name in COLUMNS}
+        values |= {
+            name: dict(sorted(values[name].items())) for name in ("config", "default_config", "versions")
+        }
+        return {name: value for name, value in values.items() if name not in OPTIONAL or value is not None}
+
+    @classmethod
+    def from_record(cls, record: Any, source: str) -> "Entry":
+        """An empty cell is a missing field."""
+        if isinstance(record, dict):
+            record = {name: value for name, value in record.items() if value not in (None, "")}
+        return as_record(cls, record, source)
+
+
+def _cell_type(hint: Any) -> type:
+    plain = typing.get_args(hint)[0] if type(None) in typing.get_args(hint) else hint
+    return plain if plain in (int, float) else dict if typing.get_origin(plain) is dict else str
+
+
+COLUMNS = {name: _cell_type(hint) for name, hint in typing.get_type_hints(Entry).items()}

@@ -1,0 +1,51 @@
+"""Makes one entry per case and place out of many. Their order does not matter."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from farm.core.settings import ARITHMETIC
+from farm.store.database.entry import Entry
+from farm.store.database.versions import age_order, difference
+
+
+def merged(entries: Iterable[Entry]) -> list[Entry]:
+    """Sorted by place, op and key, with the stale ones flagged."""
+    rivals = defaultdict(list)
+    for entry in _flagged(list(entries)):
+        rivals[entry.place, entry.key].append(entry)
+    return sorted(map(_best, rivals.values()), key=lambda entry: (entry.place, entry.op, entry.key))
+
+
+def _flagged(entries: Sequence[Entry]) -> list[Entry]:
+    newest: defaultdict[tuple[str, str], dict[str, tuple[tuple[int, ...], str, str]]] = defaultdict(dict)
+    for entry in entries:
+        seen = newest[entry.target, entry.device]
+        for name, version in entry.versions.items():
+            ranked = age_order(name, version), entry.measured, version
+            seen[name] = max(seen.get(name, ranked), ranked)
+    current = {device: {name: each[-1] for name, each in seen.items()} for device, seen in newest.items()}
+    return [
+        replace(entry, stale=difference(entry.versions, current[entry.target, entry.device]))
+        for entry in entries
+    ]
+
+
+def _best(rivals: Sequence[Entry]) -> Entry:
+    if len(rivals) == 1:
+        return rivals[0]
+    by_default = defaultdict(list)
+    for entry in [each for each in rivals if not each.stale] or rivals:
+        by_default[entry.default, entry.gain is None, *map(entry.setting, ARITHMETIC)].append(entry)
+    # A gain is a ratio within one process, so unlike a time it does not depend on how busy the machine was.
+    # Gains over different defaults say nothing about each other, and there the time decides.
+    finalists = [
+        max(alike, key=lambda entry: (entry.gain_low or 1.0, -entry.tuned_us, _tie_breaker(entry)))
+        for alike in by_default.values()
+    ]
+    return max(finalists, key=lambda entry: (-entry.tuned_us, _tie_breaker(entry)))
+
+
+def _tie_breaker(entry: Entry) -> tuple[str, str]:
+    return entry.measured, json.dumps(entry.record())

@@ -1,0 +1,122 @@
+"""The gate's stored format: a Parquet file of cases, with what concerns them all as JSON in its metadata."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from farm.core.errors import FarmError
+from farm.core.manifest import RunSetup
+from farm.core.records import Record, as_json, as_record, check_version
+from farm.core.verdicts import VERDICTS, CaseVerdict, Change, Comparison
+from farm.store.location import Location, explained
+from farm.store.runs.reading import StoredRun
+
+FORMAT_VERSION = 1
+VERDICTS_FILE = "verdicts.parquet"
+
+_HEADER = b"farm.gate"
+_TYPES = {
+    **dict.fromkeys(("ratio", "low", "high", "base_us", "new_us"), pa.float64()),
+    **dict.fromkeys(("base_processes", "new_processes", "count", "line"), pa.int64()),
+    "fails_gate": pa.bool_(),
+}
+COLUMNS = [each.name for each in fields(CaseVerdict)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class LedgerHeader:
+    night: str
+    created: str
+    identity: list[str]
+    """The columns that make a case the same from night to night."""
+    run: RunSetup
+    accepted: int | None = None
+    """How many cases `farm accept` took, if it wrote the ledger."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Summary:
+    """A `Comparison` without its cases."""
+
+    base: str
+    new: str
+    min_effect: float
+    notes: list[str]
+    settle: list[str]
+    changes: list[Change]
+
+
+@dataclass(frozen=True, kw_only=True)
+class VerdictsHeader:
+    comparison: _Summary
+    series: str
+    entry: int
+    """The number of the night's ledger in its series."""
+    previous: tuple[str, str] | None
+    """The name of the night before, and when it began."""
+
+
+def as_arrow(table: pd.DataFrame) -> dict[str, pa.Array]:
+    """Verdict columns, with the same types whatever values they happen to hold."""
+    return {
+        name: pa.array(table[name].astype(object), _TYPES.get(name, pa.string()), from_pandas=True)
+        for name in table.columns
+    }
+
+
+def write_record(file: Location, columns: dict[str, pa.Array], header: LedgerHeader | VerdictsHeader) -> None:
+    stated = {name: value for name, value in as_json(header).items() if name != "accepted" or value}
+    metadata = {_HEADER: json.dumps({"format_version": FORMAT_VERSION, **stated})}
+    with explained("write", file), file.writing() as stream:
+        pq.write_table(pa.table(columns, metadata=metadata), stream, compression="zstd")
+
+
+def read_record(
+    file: Location, header_type: type[Record], columns: Sequence[str] = ()
+) -> tuple[pa.Table, Record]:
+    advice = "" if file.name == VERDICTS_FILE else " Delete this entry to go on from the one before."
+    with explained("read", file, advice), file.filesystem.open_input_file(file.path) as stream:
+        parquet = pq.ParquetFile(stream)
+        try:
+            header = json.loads(parquet.schema_arrow.metadata[_HEADER])
+        except (ValueError, KeyError, TypeError):
+            raise FarmError(f"{file} is damaged, or is not farm's") from None
+        check_version(header, FORMAT_VERSION, file)
+        if missing := set(columns) - set(parquet.schema_arrow.names):
+            raise FarmError(f"{file} is damaged: it has no column {min(missing)}")
+        return parquet.read(columns, use_threads=False), as_record(header_type, header, file)
+
+
+def write_verdicts(run: Location, table: pd.DataFrame, comparison: Comparison, **header: Any) -> None:
+    summary = _Summary(**{name: value for name, value in vars(comparison).items() if name != "cases"})
+    write_record(run / VERDICTS_FILE, as_arrow(table), VerdictsHeader(comparison=summary, **header))
+
+
+def verdicts_header(run: StoredRun) -> VerdictsHeader | None:
+    """None for a run that is no night, and for a night that was interrupted."""
+    file = run.location / VERDICTS_FILE
+    with explained("read", file):
+        return read_record(file, VerdictsHeader)[1] if file.exists() else None
+
+
+def stored_verdicts(run: StoredRun) -> Comparison | None:
+    """A night's verdicts against its baseline."""
+    if verdicts_header(run) is None:
+        return None
+    table, header = read_record(run.location / VERDICTS_FILE, VerdictsHeader, COLUMNS)
+    return Comparison(**vars(header.comparison), cases=case_verdicts(table.to_pandas()))
+
+
+def case_verdicts(table: pd.DataFrame) -> list[CaseVerdict]:
+    """What needs attention comes first."""
+    table = table.assign(
+        rank=table["verdict"].map(VERDICTS.index), size=-np.abs(np.log(table["ratio"].astype(float)))
+    ).sort_values(["rank", "size"], kind="stable")
+    columns = [table[name].astype(object).where(table[name].notna(), None).tolist() for name in COLUMNS]
+    return [CaseVerdict(**dict(zip(COLUMNS, row, strict=True))) for row in zip(*columns, strict=True)]

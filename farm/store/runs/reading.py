@@ -1,0 +1,144 @@
+"""Reads a run, finished or not."""
+
+import contextlib
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from farm.core.errors import FarmError
+from farm.core.manifest import Manifest
+from farm.core.records import as_record, check_version
+from farm.store.lease import has_live_writer
+from farm.store.location import Location, explained, open_location
+from farm.store.runs.schema import FORMAT_VERSION, SCHEMA
+from registry.errors import suggestion
+
+MANIFEST = "run.json"
+RESULTS = "results.parquet"
+PARTS = "parts"
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    location: Location
+    manifest: Manifest
+
+    @property
+    def state(self) -> str:
+        """`finished`, `running` or `interrupted`."""
+        if self.manifest.state == "finished":
+            return "finished"
+        return "running" if has_live_writer(self.location) else "interrupted"
+
+    @property
+    def is_tuning(self) -> bool:
+        return self.manifest.plan == "tune"
+
+    @property
+    def rejected_lines(self) -> int:
+        return sum(each.rejected for each in self.manifest.inputs)
+
+    def rows(self, columns: Sequence[str] | None = None) -> pa.Table:
+        if self.manifest.state == "finished" and not (self.location / RESULTS).exists():
+            raise FarmError(f"{self.location} is a finished run, but its {RESULTS} is missing")
+        return read_rows(self.location, columns)
+
+
+def find_run(run: str | os.PathLike[str], results: str | os.PathLike[str] = "results") -> StoredRun:
+    """Opens a run by its folder, its URI, one of its two files, or its name under `results`."""
+    address = os.fspath(run)
+    if os.path.basename(address) in (MANIFEST, RESULTS):
+        address = os.path.dirname(address) or "."
+    direct = open_location(address)
+    with explained("read", direct):
+        if (direct / MANIFEST).exists():
+            return open_run(direct)
+    if "/" in address:
+        raise _not_a_run(direct)
+    root = open_location(results)
+    with explained("read", root):
+        if (root / address / MANIFEST).exists():
+            return open_run(root / address)
+        for place in (root / address, direct):
+            if place.exists():
+                raise _not_a_run(place)
+        raise FarmError(
+            f"there is no run named {address} here or in {root}{suggestion(address, root.names())}"
+        )
+
+
+def _not_a_run(place: Location) -> FarmError:
+    return FarmError(f"{place} is not a run, which is a folder with a {MANIFEST}")
+
+
+def open_run(location: Location) -> StoredRun:
+    file = location / MANIFEST
+    with explained("read", file):
+        data = file.read()
+    try:
+        fields = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise FarmError(f"{file} is damaged, or is not farm's: {error}") from None
+    check_version(fields, FORMAT_VERSION, file)
+    return StoredRun(location, as_record(Manifest, fields, file))
+
+
+def read_rows(run: Location, columns: Sequence[str] | None = None) -> pa.Table:
+    """Every row, in the order of the input. Of a job that ran twice, only the later batch counts."""
+    wanted = SCHEMA.names if columns is None else list(columns)
+    needed = list(dict.fromkeys([*wanted, "job", "batch", "position", "repeat"]))
+    parts = []
+    # Parts first: compaction deletes a part only after the results file has its rows.
+    with explained("read", run):
+        names = (run / PARTS).names()
+    for name in names:
+        with explained("read", run / PARTS / name), contextlib.suppress(FileNotFoundError):
+            parts.append(_read_file(run / PARTS / name, needed))
+    compacted = _conformed(SCHEMA.empty_table(), needed)
+    with explained("read", run / RESULTS), contextlib.suppress(FileNotFoundError):
+        compacted = _read_file(run / RESULTS, needed)
+    if not parts:
+        return compacted.select(wanted)
+    loose = pa.concat_tables(parts)
+    del parts
+    loose = loose.filter(pc.invert(pc.is_in(loose["batch"], compacted["batch"].unique())))
+    table = pa.concat_tables([compacted, loose])
+    del loose
+    return table.select(wanted).take(_latest_in_order(table))
+
+
+def _latest_in_order(table: pa.Table) -> Any:
+    jobs = table["job"].combine_chunks().dictionary_encode().indices.to_numpy()
+    batches = table["batch"].to_numpy()
+    latest = np.full(len(table), -1)
+    np.maximum.at(latest, jobs, batches)
+    order = pc.sort_indices(
+        table, [(column, "ascending") for column in ("position", "repeat", "job")]
+    ).to_numpy()
+    return order[(batches == latest[jobs])[order]]
+
+
+def _read_file(file: Location, columns: Sequence[str]) -> pa.Table:
+    with file.filesystem.open_input_file(file.path) as stream:
+        parquet = pq.ParquetFile(stream)
+        stored = set(parquet.schema_arrow.names)
+        if missing := {"key", "status", "median_us", "job", "batch"} - stored:
+            raise FarmError(f"{file} is not a farm result: it has no column {min(missing)}")
+        return _conformed(
+            parquet.read([name for name in columns if name in stored], use_threads=False), columns
+        )
+
+
+def _conformed(table: pa.Table, columns: Sequence[str]) -> pa.Table:
+    """Columns that were added after a file was written read as null."""
+    schema = pa.schema([SCHEMA.field(name) for name in columns], SCHEMA.metadata)
+    stored = set(table.column_names)
+    arrays = [table[each.name] if each.name in stored else pa.nulls(len(table), each.type) for each in schema]
+    return pa.Table.from_arrays(arrays, schema=schema)

@@ -1,0 +1,132 @@
+"""The one writer of a run. Every step leaves a run that can be read and resumed."""
+
+import contextlib
+import json
+import secrets
+import time
+from dataclasses import replace
+from typing import Any
+
+import pyarrow.parquet as pq
+
+from farm.core.errors import FarmError
+from farm.core.manifest import Manifest
+from farm.core.records import as_json
+from farm.store.lease import Lease, is_claim
+from farm.store.location import Location, explained
+from farm.store.runs.reading import MANIFEST, PARTS, RESULTS, open_run, read_rows
+from farm.store.runs.schema import FORMAT_VERSION
+
+# Batch numbers rise across sessions, so a late part from a killed session never hides a newer row.
+_BATCHES_PER_SESSION = 10**9
+_KEPT = "; what was written is kept, and --resume continues from it"
+
+
+def part_location(run: Location, batch: int) -> Location:
+    return run / PARTS / f"{batch:013d}.parquet"
+
+
+def run_location(root: Location, name: str | None, *, resume: bool) -> Location:
+    if name is not None:
+        if "/" in name or name.startswith(".") or not name.isprintable():
+            raise FarmError(f"--name {name!r} must be a plain folder name; --results chooses where it goes")
+        return root / name
+    with explained("read", root):
+        if resume:
+            return _latest_run(root)
+        return root / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+
+
+def _latest_run(root: Location) -> Location:
+    names = root.names()
+    manifests = root.filesystem.get_file_info([(root / name / MANIFEST).path for name in names])
+    written = [(info.mtime_ns, name) for info, name in zip(manifests, names, strict=True) if info.is_file]
+    if not written:
+        raise FarmError(f"there is no run to resume in {root}")
+    return root / max(written)[1]
+
+
+class RunWriter:
+    manifest: Manifest
+
+    def __init__(self, location: Location, *, resume: bool) -> None:
+        self.location = location
+        with explained("write to", location):
+            self._lease = Lease(location)
+        self.token = self._lease.token
+        """A worker that sees this writer's claim can reach the run."""
+        try:
+            self.previous = self._existing_manifest(resume)
+        except BaseException:
+            self._lease.close()
+            raise
+        self._batch = 0
+
+    @property
+    def first_batch(self) -> int:
+        """Batches from here on belong to this session."""
+        return self.manifest.sessions * _BATCHES_PER_SESSION
+
+    def _existing_manifest(self, resume: bool) -> Manifest | None:
+        with explained("read", self.location):
+            contents = [name for name in self.location.names() if not is_claim(name)]
+        if not contents:
+            return None
+        if MANIFEST not in contents:
+            raise FarmError(f"{self.location} exists and is not a run; choose another --name")
+        if not resume:
+            raise FarmError(
+                f"the run {self.location} already exists; pass --resume, or choose another --name"
+            )
+        return open_run(self.location).manifest
+
+    def begin(self, manifest: Manifest) -> None:
+        """A resumed run keeps what its earlier sessions found."""
+        kept = ("created", "sessions", "environments", "planned", "ceilings", "taken_out", "cut_short")
+        earlier: dict[str, Any] = (
+            {name: getattr(self.previous, name) for name in kept} if self.previous else {}
+        )
+        self.manifest = replace(manifest, **{"created": _now(), **earlier})
+        self.update(sessions=self.manifest.sessions + 1)
+        self._batch = self.first_batch
+
+    def update(self, **changes: Any) -> None:
+        self._lease.check()
+        self.manifest = replace(self.manifest, **changes)
+        text = json.dumps({"format_version": FORMAT_VERSION, **as_json(self.manifest)}, indent=1)
+        with explained("write", self.location / MANIFEST, _KEPT):
+            (self.location / MANIFEST).write(text.encode() + b"\n")
+
+    def next_batch(self) -> int:
+        self._lease.check()
+        self._batch += 1
+        return self._batch
+
+    def write_part(self, batch: int, part: bytes) -> None:
+        with explained("write results to", self.location, _KEPT):
+            part_location(self.location, batch).write(part)
+
+    def finish(self) -> None:
+        """Compacts the parts into one file. Until they are deleted both exist, and readers drop duplicates."""
+        self._lease.check()
+        rows = read_rows(self.location)
+        with explained("write", self.location / RESULTS, _KEPT):
+            with (self.location / RESULTS).writing() as stream:
+                pq.write_table(rows, stream, compression="zstd", row_group_size=50_000)
+            self.update(state="finished", finished=_now())
+            (self.location / PARTS).delete()
+            self.location.delete_partial_files()
+
+    def close(self) -> None:
+        self._lease.close()
+
+    def discard_if_empty(self) -> None:
+        """Removes a new run in which nothing could run, so that its name is free again."""
+        with contextlib.suppress(OSError):
+            if not (self.previous or (self.location / PARTS).names() or (self.location / RESULTS).exists()):
+                self.close()
+                self.location.delete()
+
+
+def _now() -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())

@@ -1,1 +1,0 @@
-"""All that differs between a CPU and a GPU."""

@@ -1,0 +1,36 @@
+"""Every private name of torch that the registry uses, other than ops. Each is looked up on first use."""
+
+import pkgutil
+from typing import Any
+
+NAMES = {
+    "all_op_names": "torch._C:_dispatch_get_all_op_names",
+    "has_computed_kernel": "torch._C:_dispatch_has_computed_kernel_for_dispatch_key",
+    "has_kernel_for": "torch._C:_dispatch_has_kernel_for_dispatch_key",
+    "has_nnpack": "torch:_nnpack_available",
+    "is_dispatched": "torch._C:_dispatch_has_kernel",
+    "schemas_named": "torch._C:_jit_get_schemas_for_operator",
+    "unfolding_conv2d": "torch._C:_nn.thnn_conv2d",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in NAMES:
+        raise AttributeError(name)
+    return pkgutil.resolve_name(NAMES[name])
+
+
+def schema_of(overload: Any) -> Any:
+    return overload._schema
+
+
+def is_composite(overload: Any) -> bool:
+    """Whether torch makes the op out of other ops, above autograd."""
+    return __getattr__("has_kernel_for")(overload.name(), "CompositeImplicitAutograd")
+
+
+def switch(name: str) -> tuple[Any, Any]:
+    """The getter and setter of a global setting. The public context managers take longer than a small op."""
+    kernel = name.removeprefix("sdp_use_")
+    getter = f"_get_{name}" if kernel == name else f"_get_{kernel}_sdp_enabled"
+    return pkgutil.resolve_name(f"torch._C:{getter}"), pkgutil.resolve_name(f"torch._C:_set_{name}")

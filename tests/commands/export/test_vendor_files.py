@@ -1,0 +1,139 @@
+"""TunableOp's and MIOpen's files: what farm reads, merges and writes."""
+
+import os
+import random
+from pathlib import Path
+
+import pytest
+
+import farm as api
+from farm.core.errors import FarmError
+from farm.store.vendors import miopen, tunableop
+from tests.databases import entry, write_database
+
+BUILD = "Validator,HIPBLASLT_VERSION,1000-b4e5\nValidator,PT_VERSION,2.13.0\n"
+FIND, PERF = (f"gfx942130.HIP.3_5_0_a1b2.{kind}.txt" for kind in ("ufdb", "udb"))
+PUBLIC = sorted(Path(os.environ.get("FARM_PUBLIC_TUNING_FILES", os.devnull)).glob("*"))
+
+
+def line(size, solution, milliseconds=0.01):
+    return f"GemmTunableOp_float_NN,nn_{size}_8_8_ld_{size}_8_{size},{solution},{milliseconds}\n"
+
+
+def product(size, solution, build=BUILD, alpha=1, **changes):
+    files = {tunableop.FILE_NAME: build + line(size, solution)}
+    command = f"gemm -m 8 -n {size} -k 8 -A {alpha}"
+    return entry(command, {"kernel": "tunableop"}, target="rocm:gfx942", solution=files, **changes)
+
+
+def convolution(channels, files, layout="given"):
+    config = {"kernel": "search", "layout": layout}
+    return entry(f"conv -c {channels} -F 1", config, target="rocm:gfx942", solution=files)
+
+
+@pytest.fixture
+def export(tmp_path):
+    def run(form, *entries, also=(), suffix="json"):
+        sources = [write_database(tmp_path / f"tuning.{suffix}", *entries)] if entries else []
+        api.export([*also, *sources], tmp_path / "out", format=form)
+        return tmp_path / "out"
+
+    return run
+
+
+@pytest.mark.parametrize("suffix", ["json", "csv", "parquet"])
+def test_only_tunableops_own_winners_are_written(export, suffix, caplog):
+    others = entry("gemm -m 1 -n 1 -k 1", {"kernel": "hipblaslt"}, target="rocm:gfx942")
+    file = export(
+        "tunableop", product(16, "Gemm_Rocblas_-7"), product(24, "Gemm_Hipblaslt_3"), others, suffix=suffix
+    )
+    assert file.read_text() == BUILD + line(16, "Gemm_Rocblas_-7") + line(24, "Gemm_Hipblaslt_3")
+    assert "1 winner left out: not TunableOp's" in caplog.text
+
+
+def test_of_two_cases_that_are_one_to_tunableop_the_weightier_stays(export, caplog):
+    file = export("tunableop", product(16, "Gemm_A", count=9), product(16, "Gemm_B", alpha=2))
+    assert file.read_text() == BUILD + line(16, "Gemm_A") and "cannot tell the case" in caplog.text
+
+
+def test_earlier_files_and_the_output_itself_are_merged_in(export, tmp_path):
+    (tmp_path / "out").write_text(BUILD + line(8, "Gemm_Slow", 0.5) + line(16, "Gemm_Unchecked", 1e-9))
+    saved_on_windows = "\ufeff" + (BUILD + "\n" + line(8, "Gemm_Quick", 0.2)).replace("\n", ",\r\n")
+    (tmp_path / "old.csv").write_bytes(saved_on_windows.encode())
+    file = export("tunableop", product(16, "Gemm_Won"), also=[tmp_path / "old.csv"])
+    assert file.read_text() == BUILD + line(16, "Gemm_Won") + line(8, "Gemm_Quick", 0.2)
+
+
+def test_builds_of_tunableop_are_never_mixed(export, tmp_path):
+    with pytest.raises(FarmError, match=r"HIPBLASLT_VERSION is 1000-\w+ against 1000-\w+"):
+        export("tunableop", product(16, "Gemm_A"), product(24, "Gemm_B", BUILD.replace("b4e5", "ffff")))
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (line(8, "Gemm_A"), "no Validator line"),
+        (BUILD + "GemmTunableOp_float_NN,nn_8_8_8_ld_8_8_8\n", ":3: expected OP,PARAMETERS,SOLUTION"),
+        (BUILD + line(8, "Gemm_A", "soon"), ":3: expected"),
+        (BUILD + BUILD.replace("2.13", "2.14"), ":4: PT_VERSION differs"),
+    ],
+)
+def test_a_bad_line_is_named(text, cause):
+    with pytest.raises(FarmError, match=cause):
+        tunableop.parse(text, "old.csv")
+
+
+def test_miopens_lines_join_those_in_the_folder(export, tmp_path, caplog):
+    miopen.write_databases(
+        {FIND: "a=Old:0.1,0,X\nz=Old:2,0,X\n", PERF: "ax=Old:1,2;New:0\n"}, tmp_path / "out"
+    )
+    folder = export(
+        "miopen",
+        convolution(4, {FIND: "a=New:0.3,0,Y;Old:0.4,0,X\n", PERF: "ax=New:64,8\n"}),
+        convolution(8, {FIND: "b=New:1,0,Y\n"}),
+        convolution(16, {FIND: "c=New:1,0,Y\n"}, layout="channels_last"),
+    )
+    assert miopen.databases_in(folder) == {
+        FIND: "a=New:0.3,0,Y;Old:0.4,0,X\nb=New:1,0,Y\nz=Old:2,0,X\n",
+        PERF: "ax=Old:1,2;New:64,8\n",
+    }
+    assert "converts to another layout" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [(FIND.replace("3_5", "3_6"), "3_5_0_a1b2.*3_6_0_a1b2|3_6.*3_5"), (f"../{FIND}", "is not the name")],
+)
+def test_another_build_of_miopen_or_a_stray_name_is_refused(export, name, cause):
+    with pytest.raises(FarmError, match=cause):
+        export("miopen", convolution(4, {FIND: "a=S:1\n"}), convolution(8, {name: "b=S:1\n"}))
+
+
+@pytest.mark.parametrize("form", ["tunableop", "miopen"])
+def test_a_cpus_winners_give_no_file(export, form):
+    with pytest.raises(FarmError, match="needs a GPU"):
+        export(form, entry())
+
+
+@pytest.mark.skipif(not PUBLIC, reason="FARM_PUBLIC_TUNING_FILES names no folder of real files")
+@pytest.mark.parametrize("file", PUBLIC, ids=lambda file: file.name)
+def test_a_real_file_that_is_split_and_merged_has_all_its_lines(file, export, tmp_path):
+    """TunableOp's `*.csv`, and MIOpen's `*.fdb.txt`."""
+    is_miopen, lines = file.suffix == ".txt", file.read_text().splitlines(keepends=True)
+    header = [each for each in lines if each.startswith("Validator")]
+    first = {
+        each.split("=")[0] if is_miopen else tuple(each.split(",")[:2]): each for each in reversed(lines)
+    }
+    body = [each for each in first.values() if each not in header]
+    random.Random(0).shuffle(body)
+    parts = [tmp_path / name for name in "ab"]
+    for part, share in zip(parts, (body[::2], body[1::2]), strict=True):
+        miopen.write_databases({FIND: "".join(share)}, part) if is_miopen else part.write_text(
+            "".join(header + share)
+        )
+    merged = export("miopen" if is_miopen else "tunableop", also=parts)
+    assert set((merged / FIND if is_miopen else merged).read_text().splitlines(keepends=True)) == {
+        *header,
+        *body,
+    }

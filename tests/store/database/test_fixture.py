@@ -1,0 +1,43 @@
+"""Databases of format version 1, from a real run, which every later release must read and use."""
+
+import csv
+from dataclasses import replace
+
+import pytest
+import torch
+
+import farm
+from farm.kernels.devices.cpu.device import host_target
+from farm.store.database.reading import read_database
+from registry import parse_command
+from tests.command_line import ROOT
+from tests.databases import write_database
+
+FOLDER = ROOT / "tests" / "fixtures" / "tuning-v1"
+
+
+@pytest.mark.parametrize("name", ["tuning.json", "tuning.csv", "tuning.parquet"])
+def test_each_format_opens_with_the_same_entries(name):
+    entries = read_database(FOLDER / name).entries
+    assert entries == read_database(FOLDER / "tuning.json").entries
+    assert [each.verdict for each in entries] == ["tie", "tie", "win", "win"]
+    assert [parse_command(each.command)[0].key for each in entries] == [each.key for each in entries]
+    assert entries[-1].winner.config == {"kernel": "onednn", "layout": "given", "upcast": True}
+    assert entries[-1].gain_low < entries[-1].gain == pytest.approx(97.2, abs=0.1)
+
+
+def test_a_csv_may_have_capitals_in_its_header_and_spaces_after_its_commas(tmp_path):
+    header, *rows = csv.reader((FOLDER / "tuning.csv").read_text().splitlines())
+    lines = [", ".join('"{}"'.format(cell.replace('"', '""')) for cell in row) for row in rows]
+    (tmp_path / "typed.csv").write_text("\n".join([", ".join(header).title(), *lines]))
+    assert read_database(tmp_path / "typed.csv").entries == read_database(FOLDER / "tuning.csv").entries
+
+
+def test_its_winners_still_run(tmp_path):
+    here = [
+        replace(each, target=str(host_target())) for each in read_database(FOLDER / "tuning.json").entries
+    ]
+    x, w = torch.randn(2, 16, 32, 32).half(), torch.randn(32, 16, 3, 3).half()
+    with farm.apply(write_database(tmp_path / "here.json", *here)) as applied:
+        torch.nn.functional.max_pool2d(torch.nn.functional.conv2d(x, w, padding=1), 2, 2)
+    assert (applied.hits, applied.left_out) == (2, {})
