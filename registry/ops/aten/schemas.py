@@ -26,7 +26,7 @@ _NUMBERED_TYPES: dict[str, Container[int]] = {
     "MemoryFormat": MEMORY_FORMATS,
     "Layout": {0: "strided"},
 }
-_PYTHON_TYPES = {
+_PYTHON_TYPES: dict[str, list[type]] = {
     "int": [int],
     "float": [int, float],
     "bool": [bool],

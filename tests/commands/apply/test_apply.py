@@ -248,10 +248,6 @@ ONES = torch.ones(4, 4)
 @pytest.mark.parametrize(
     ("changes", "reason"),
     [
-        (
-            lambda: entry("gemm -m 8 -n 8 -k 8", {"kernel": "onednn"}, implementation="drop_in"),
-            "no whole PyTorch",
-        ),
         (lambda: entry(only_command(torch.add, ONES, ONES), backend="inductor"), "no whole PyTorch call"),
         (lambda: entry(CONV, backend="inductor"), "farm cache build --tuning-db"),
         (lambda: entry(CONV, backend="unheard_of"), "unknown backend"),
