@@ -20,7 +20,7 @@ from farm.kernels.devices import device_types
 from registry import ops
 from registry.implementations import implementations, temporary_registrations
 
-ENTRY_POINT_GROUP = "farm.kernels.plugins"
+ENTRY_POINT_GROUP = "farm.plugins"
 MAX_PLUGIN_BYTES = 16 << 20
 
 _loaded_entry_points: set[str] = set()
