@@ -5,7 +5,6 @@ import importlib
 import importlib.metadata
 import importlib.util
 import json
-import linecache
 import sys
 import traceback
 import types
@@ -17,8 +16,10 @@ from pathlib import Path
 from farm.core.errors import FarmError
 from farm.kernels.backends import temporary_backends
 from farm.kernels.devices import device_types
+from farm.kernels.neighbours import Neighbours, with_neighbours
 from registry import ops
 from registry.implementations import implementations, temporary_registrations
+from registry.source_modules import module_from
 
 ENTRY_POINT_GROUP = "farm.plugins"
 MAX_PLUGIN_BYTES = 16 << 20
@@ -31,7 +32,7 @@ class Plugin:
     origin: str
     """A file's path, or an entry point's value."""
     sources: dict[str, str]
-    """The text of each module, by its path below the import root."""
+    """The text of each module, by its path below the import root. A file's own comes first."""
     is_file: bool
 
     @property
@@ -46,25 +47,36 @@ def plugins_loaded(files: Sequence[str]) -> Iterator[list[Plugin]]:
     values = sorted({entry.value for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP)})
     installed = [Plugin(value, _installed_sources(value), is_file=False) for value in values]
     distinct_files = {Path(file).resolve(): file for file in files}.values()
-    given = [Plugin(file, _read([Path(file)], Path(file).parent), is_file=True) for file in distinct_files]
+    given = [Plugin(file, with_neighbours(Path(file), _read), is_file=True) for file in distinct_files]
+    neighbours = _neighbours_of(given)
     for plugin in installed:
-        _load(plugin)
-    with temporary_registrations(), temporary_backends():
+        _load(plugin, neighbours)
+    with temporary_registrations(), temporary_backends(), neighbours.installed():
         for plugin in given:
-            _load(plugin)
+            _load(plugin, neighbours)
         yield installed + given
 
 
 def load_shipped(plugins: Sequence[Plugin], scratch: Path) -> None:
     """Loads plugins on a worker. An installed package is used if it is the same, since it may have binaries."""
     sys.path.insert(0, str(scratch))
+    neighbours = _neighbours_of(plugins)
+    neighbours.install()
     for plugin in plugins:
         if not plugin.is_file and _installed_sources(plugin.origin) != plugin.sources:
             for name, text in plugin.sources.items():
                 (scratch / name).parent.mkdir(parents=True, exist_ok=True)
                 (scratch / name).write_text(text, encoding="utf-8")
             importlib.invalidate_caches()
-        _load(plugin)
+        _load(plugin, neighbours)
+
+
+def _neighbours_of(plugins: Sequence[Plugin]) -> Neighbours:
+    neighbours = Neighbours()
+    for plugin in plugins:
+        if plugin.is_file:
+            neighbours.add(Path(plugin.origin).parent, dict(list(plugin.sources.items())[1:]))
+    return neighbours
 
 
 def registrations() -> list[str]:
@@ -101,10 +113,10 @@ def _read(paths: Sequence[Path], root: Path) -> dict[str, str]:
         raise FarmError(f"the plugin at {paths[0]} is not UTF-8 Python source") from None
 
 
-def _load(plugin: Plugin) -> None:
+def _load(plugin: Plugin, neighbours: Neighbours) -> None:
     try:
         if plugin.is_file:
-            _execute(plugin)
+            _execute(plugin, neighbours)
         elif plugin.origin not in _loaded_entry_points:
             _import(plugin.origin)
     except (Exception, SystemExit) as error:
@@ -131,10 +143,18 @@ def module_name(plugin: Plugin) -> str:
     return f"farm_plugin_{plugin.digest}"
 
 
-def _execute(plugin: Plugin) -> None:
-    (source,) = plugin.sources.values()
-    module = sys.modules[module_name(plugin)] = types.ModuleType(module_name(plugin))
-    module.__file__ = plugin.origin
-    # Tracebacks and Triton look the source up by path, and a worker may not have that path.
-    linecache.cache[plugin.origin] = (len(source), None, source.splitlines(keepends=True), plugin.origin)
-    exec(compile(source, plugin.origin, "exec"), module.__dict__)
+def _execute(plugin: Plugin, neighbours: Neighbours) -> None:
+    path, source = Path(plugin.origin), next(iter(plugin.sources.values()))
+    before = set(sys.modules)
+    if neighbours.holds(path.stem, source):  # another plugin imports it, and it must run only once
+        sys.modules[module_name(plugin)] = importlib.import_module(path.stem)
+    else:
+        module_from(source, module_name(plugin), plugin.origin)
+    for name in sys.modules.keys() - before:
+        spec = vars(sys.modules[name]).get("__spec__") if "." not in name and sys.modules[name] else None
+        is_beside = (
+            spec and spec.origin and Path(spec.origin).resolve() == path.resolve().parent / f"{name}.py"
+        )
+        if spec and is_beside and spec.loader is not neighbours:
+            del sys.modules[name]
+            raise ImportError(f"{name}.py would not reach the workers; import it as `import {name}`")

@@ -7,6 +7,7 @@ import importlib.util
 import linecache
 import sys
 from collections.abc import Iterator
+from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
@@ -46,6 +47,12 @@ def source_digests(module: str, file: str) -> frozenset[str]:
     return frozenset(digests)
 
 
+def forget_digests() -> None:
+    """For when files may have been edited since."""
+    source_digests.cache_clear()
+    _scanned.cache_clear()
+
+
 @functools.cache
 def _scanned(module: str, file: str) -> tuple[str, tuple[tuple[str, str], ...]]:
     """A file's digest, and the name and file of each module that it imports."""
@@ -53,14 +60,14 @@ def _scanned(module: str, file: str) -> tuple[str, tuple[tuple[str, str], ...]]:
         return hashlib.sha256(Path(file).read_bytes()).hexdigest(), ()
     source = "".join(linecache.getlines(file))  # a plugin that was shipped here is only in this cache
     package = module if Path(file).name == "__init__.py" else module.rpartition(".")[0]
-    found = {name: _spec(name) for name in _imported_names(source, package) if not is_library(name)}
+    found = {name: _spec(name) for name in imported_names(source, package) if not is_library(name)}
     imported = [
         (name, spec.origin) for name, spec in found.items() if spec and spec.has_location and spec.origin
     ]
     return hashlib.sha256(source.rstrip().encode()).hexdigest(), tuple(imported)
 
 
-def _imported_names(source: str, package: str) -> Iterator[str]:
+def imported_names(source: str, package: str) -> Iterator[str]:
     """With their parents, and with each `y` of `from x import y`, which may be a module."""
     try:
         tree = ast.parse(source)
@@ -85,8 +92,11 @@ def _spec(name: str) -> ModuleSpec | None:
     if "." not in name:
         return importlib.util.find_spec(name)
     parent = _spec(name.rpartition(".")[0])
-    folders = parent and parent.submodule_search_locations
-    return PathFinder.find_spec(name.rpartition(".")[2], list(folders)) if folders else None
+    if not parent or not (folders := parent.submodule_search_locations):
+        return None
+    if isinstance(parent.loader, MetaPathFinder):  # a package that travelled with a plugin
+        return parent.loader.find_spec(name, folders)
+    return PathFinder.find_spec(name.rpartition(".")[2], list(folders))
 
 
 def _package_digest(top: str, file: str) -> str:

@@ -1,11 +1,9 @@
 """An edit anywhere behind a plugin's function must change its fingerprint, and a move must not."""
 
 import linecache
-import sys
 
 import pytest
 
-from farm.kernels import sources
 from farm.kernels.fingerprint import fingerprint
 from farm.kernels.plugins import plugins_loaded
 from registry.implementations import select
@@ -40,15 +38,12 @@ def fingerprint_in(folder, files):
     folder.mkdir()
     for name, text in files.items():
         (folder / name).write_text(text)
-    sources.source_digests.cache_clear()
-    sources._scanned.cache_clear()
     linecache.clearcache()
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(folder)
         with plugins_loaded([str(folder / "plugin.py")]):
             implementation, function = select(only_case("gemm -m 2 -n 2 -k 2"), CPU)
             taken = fingerprint(implementation.builder, function)
-    del sys.modules["my_helper"]
     return taken
 
 

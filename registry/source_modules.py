@@ -1,0 +1,22 @@
+"""Runs Python source that may not exist as a file on this machine."""
+
+import linecache
+import sys
+from types import ModuleType
+
+
+def remember(source: str, path: str) -> None:
+    """Tracebacks, Triton and the cache's keys all look source up by its path."""
+    linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
+
+
+def execute(module: ModuleType, source: str, path: str) -> None:
+    remember(source, path)
+    exec(compile(source, path, "exec"), module.__dict__)
+
+
+def module_from(source: str, name: str, path: str) -> ModuleType:
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = path
+    execute(module, source, path)
+    return module
