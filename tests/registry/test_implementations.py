@@ -6,7 +6,7 @@ import pytest
 
 from registry import RegistryError, Target, Unsupported, implementation, parse_command, register_op
 from registry.catalog import op_named
-from registry.implementations import select, temporary_registrations
+from registry.implementations import implementations, select, temporary_registrations
 
 (GEMM,) = parse_command("gemm -m 4 -n 4 -k 4")
 CPU, MI300 = Target("cpu", "x86_64-avx2"), Target("rocm", "gfx942")
@@ -57,6 +57,20 @@ def test_a_clash_is_an_error_and_an_override_takes_effect_at_once():
     assert chosen(CPU) == "third"
     with pytest.raises(Unsupported, match="no implementation first"):
         chosen(CPU, "first")
+
+
+@pytest.mark.parametrize("override", [False, True])
+def test_no_level_is_taken(override):
+    register("last_resort", level=0, override=override)
+    register("one")
+    register("two")
+    assert [each.name for each in implementations("gemm")] == [
+        "one",
+        "two",
+        "torch",
+        "drop_in",
+        "last_resort",
+    ]
 
 
 def test_a_knobs_first_value_is_its_default():
