@@ -1,7 +1,9 @@
 """What to say about a command name that no op claims."""
 
+import difflib
 import re
 
+from registry import torch_internals
 from registry.catalog import commands, ops
 from registry.errors import suggestion
 
@@ -27,7 +29,10 @@ def unknown_command(name: str) -> str:
         return (
             f"{name} is a known MIOpenDriver command, but is not supported; `farm ops` lists those that are"
         )
-    member = name.rpartition(":")[2]
-    namespaced = [op.name + member[:40] for op in ops() if op.name.endswith("::") and ":" in name]
-    hint = suggestion(name, [*commands(), *namespaced]) or "; `farm ops` lists the commands"
-    return f"unknown command {name[:40]}{hint}"
+    if spelled := re.fullmatch(r"(\w+):+(\w+)[\w.]*", name, re.ASCII):
+        namespaces = [op.name for op in ops() if op.name.endswith("::")]
+        for near in difflib.get_close_matches(f"{spelled[1].lower()}::", namespaces, n=1, cutoff=0.8):
+            exists = torch_internals.schemas_named(near + spelled[2])
+            return f"unknown command {name[:40]}; did you mean {near + spelled[2] if exists else 'the namespace ' + near}?"
+        return f"unknown command {name[:40]}; pass the file that defines this op with --plugin"
+    return f"unknown command {name[:40]}{suggestion(name, commands()) or '; `farm ops` lists the commands'}"
