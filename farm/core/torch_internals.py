@@ -32,7 +32,6 @@ NAMES = {
     "is_autocasting": "torch._C:_is_any_autocast_enabled",
     "set_frame_strategy": "torch._C:_dynamo.eval_frame.set_code_exec_strategy",
     "tree_leaves": "torch.utils._pytree:tree_leaves",
-    "tree_map_only": "torch.utils._pytree:tree_map_only",
     "vector_isas": "torch._inductor.cpu_vec_isa:valid_vec_isa_list",
 }
 REFERENCE_DECOMPOSITIONS = "torch._refs"

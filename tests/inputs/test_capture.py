@@ -1,6 +1,8 @@
 """Captures of real models, directly and through real profiler traces."""
 
 import copy
+import random
+import threading
 from collections import Counter
 from pathlib import Path
 
@@ -70,6 +72,39 @@ def test_the_model_is_left_as_it_was():
     assert all(torch.equal(before[name], value) for name, value in model.state_dict().items())
     assert all(each.grad is None for each in (x, *model.parameters()))
     assert torch.equal(random_state, torch.get_rng_state())
+
+
+class Cache:
+    def __init__(self, keys, lock):
+        self.layers, self.lock = [keys], lock
+
+
+class Decoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.project, self.steps, self.seen, self.lock = nn.Linear(4, 4), 0, [], threading.Lock()
+        self.total = torch.zeros(1, 4)
+
+    def forward(self, x, past_key_values):
+        self.steps += 1
+        self.seen.append(random.random())
+        self.total += x
+        self.register_buffer("table", x * 2)
+        past_key_values.layers[0] = torch.cat([past_key_values.layers[0], self.project(x)])
+        return past_key_values.layers[0]
+
+
+@pytest.mark.parametrize("lock", [None, threading.Lock()], ids=["plain", "with a lock"])
+@pytest.mark.parametrize("backward", [False, True])
+def test_a_cache_and_the_models_attributes_are_left_as_they_were(lock, backward):
+    model = Decoder()
+    keys = model.project(torch.randn(3, 4))  # from the middle of a graph, as after a prefill
+    cache, random_state = Cache(keys, lock), random.getstate()
+    result = capture(model, torch.ones(1, 4), past_key_values=cache, backward=backward)
+    assert any("[[[3, 4], [1, 4]]" in command for command in result.commands)
+    assert cache.layers[0] is keys and model.project.weight.grad is None
+    assert (model.steps, model.seen, model.total.sum(), list(model.buffers())) == (0, [], 0, [])
+    assert random.getstate() == random_state
 
 
 def test_without_backward_there_are_no_gradients():
