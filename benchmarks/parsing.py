@@ -3,20 +3,22 @@
 The comparison needs iree-turbine to be importable, and is left out otherwise.
 """
 
+import hashlib
+import json
 import random
 import resource
 import shlex
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from harness import Figures
+from harness import Figures, farm, run_parts
 
 from farm.inputs.reader import read_workload
 
 LOG_LINES, LOG_COMMANDS = 1_000_000, 5_000
 DISTINCT_LINES, PEER_LINES, ROUNDS = 10_000, 1_000, 5
+JSON_LINES = 200_000
 CHATTER = (
     "MIOpen(HIP): Info2 [Measure] Db::Load time: {:.3f} ms",
     "INFO - trainer - step done, loss={:.4f}, lr=1e-4, target=gfx942:sramecc+:xnack-",
@@ -97,9 +99,36 @@ def distinct_lines(folder: Path, figures: Figures) -> None:
         figures.at_least("farm's slower rate over iree-turbine's", min(rates.values()) / peer, 10, "x")
 
 
+def to_json(folder: Path, figures: Figures) -> None:
+    """The whole command, beside the least that any parser must do: split, digest and print each line."""
+    path = folder / "distinct.txt"
+    path.write_text("".join(f"./bin/MIOpenDriver {each}\n" for each in distinct_commands(JSON_LINES)))
+
+    def bare() -> None:
+        with path.open() as lines, (folder / "bare.jsonl").open("w") as out:
+            for line in lines:
+                words = line.split()
+                flags = dict(zip(words[2::2], words[3::2], strict=True))
+                key = hashlib.sha256(json.dumps(flags, sort_keys=True).encode()).hexdigest()[:16]
+                out.write(json.dumps({"key": key, "command": line}) + "\n")
+
+    rounds = [(farm("parse", path, "--format", "json", cwd=folder)[0], seconds(bare)) for _ in range(3)]
+    ours, floor = map(min, zip(*rounds, strict=True))
+    figures.note(f"farm parse --format json, {JSON_LINES:,} distinct lines", ours, " s")
+    figures.at_most("over a bare split and digest", ours / floor, 5, "x")
+
+
+def too_many(folder: Path, figures: Figures) -> None:
+    path = folder / "too-many.txt"
+    path.write_text("".join(f"conv -n {i % 999 + 1} -c {i // 999 + 1} -F 1\n" for i in range(1_000_001)))
+    figures.note("refusing 1,000,001 cases", farm("parse", path, cwd=folder, allowed=(2,))[0], " s")
+
+
+def logs(folder: Path, figures: Figures) -> None:
+    for commands_every in (1, 4):
+        large_log(folder, commands_every, figures)
+
+
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch, Figures() as all_figures:
-        # The logs come first: their peak memory must not include torch, which the peer imports.
-        large_log(Path(scratch), 1, all_figures)
-        large_log(Path(scratch), 4, all_figures)
-        distinct_lines(Path(scratch), all_figures)
+    # The logs come first: their peak memory must not include torch, which the peer imports.
+    run_parts(__doc__, logs, to_json, too_many, distinct_lines)

@@ -11,7 +11,7 @@ from registry.signature import Signature
 class Collector:
     def __init__(self, max_batch: int | None) -> None:
         self._max_batch = max_batch
-        self._cases: dict[str, Case] = {}
+        self.cases: dict[str, Case] = {}
         self._rejected: list[Rejection] = []
         self._warnings: dict[tuple[str, str], str] = {}
         self._warnings_left_out = 0
@@ -21,11 +21,11 @@ class Collector:
         if self._max_batch and (shrink := op_named(signature.op).shrink):
             signature = shrink(signature, self._max_batch)
         key = signature.key
-        case = self._cases.get(key)
+        case = self.cases.get(key)
         if case is None:
-            if len(self._cases) == MAX_CASES:
+            if len(self.cases) == MAX_CASES:
                 raise FarmError(f"{file.path}:{line}: over {MAX_CASES:,} distinct cases; split the input")
-            case = self._cases[key] = Case(signature, key, signature.command(), 0, file.path, line)
+            case = self.cases[key] = Case(signature, key, signature.command(), 0, file.path, line)
         return case
 
     def reject(self, file: InputFile, line: int, cause: str, text: str) -> None:
@@ -49,7 +49,7 @@ class Collector:
         for file in inputs:
             if not file.commands and not file.rejected:
                 warnings.append(f"{file.path}: no commands found in {file.lines:,} lines")
-        return Workload(list(self._cases.values()), self._rejected, warnings, inputs)
+        return Workload(list(self.cases.values()), self._rejected, warnings, inputs)
 
 
 def _excerpt(text: str, limit: int = MAX_EXCERPT) -> str:

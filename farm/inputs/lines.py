@@ -8,6 +8,8 @@ from farm.core.errors import FarmError
 from farm.core.manifest import InputFile
 from farm.inputs.limits import MAX_DISCARDED, MAX_LINE
 
+Line = tuple[int, str]
+
 # `#12 0.4 MIOpen...` is a line of a container build's log, and `#<tab>command` a table's header.
 COMMENT = re.compile(r"""\s*+"?(?:#(?!\d+ \d+\.\d)|//(?!\w+/)|REM\s|<!--|$)""")
 # What chat tools, word processors and web pages put in place of what was typed.
@@ -27,7 +29,7 @@ _CONTINUED = re.compile(r"(?:(?<!\S)[\\^]|(?<=\s)`|(?<=\d)\\)$")
 _SECONDARY_PROMPT = re.compile(r"^\s*(?:>>?|More\?)(?: |$)")
 
 
-def logical_lines(stream: TextIO, file: InputFile) -> Iterator[tuple[int, str]]:
+def logical_lines(stream: TextIO, file: InputFile) -> Iterator[Line]:
     """Each line without trailing blanks, and the number it starts on. Counts into `file.lines`.
 
     A line over the limit is cut to one character over it, which is how the caller knows.

@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Sequence
-from typing import TextIO
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 from farm.core.discovery import discovered
 from farm.core.errors import FarmError
@@ -13,7 +13,8 @@ from farm.inputs.commands.finder import Finder, Found
 from farm.inputs.commands.interpret import dialect_warning, interpret
 from farm.inputs.files import check_readable, display_name, open_text
 from farm.inputs.limits import MAX_LINE
-from farm.inputs.lines import COMMENT, logical_lines
+from farm.inputs.lines import COMMENT, Line, logical_lines
+from farm.inputs.look_ahead import LookAhead
 from farm.inputs.readers._base import Hit
 from farm.inputs.workload import Case, Workload
 from registry.dialects import DIALECTS
@@ -40,9 +41,17 @@ def read_workload(
         check_readable(name)
     finder, collector = Finder(), Collector(max_batch)
     inputs = [InputFile(display_name(name)) for name in names]
-    for name, file in zip(names, inputs, strict=True):
+
+    def keys_of(name: str, lines: list[Line]) -> Counter[str]:
+        sample = Collector(max_batch)
+        _FileReader(InputFile(name), dialect, finder, sample, uses_counts=False).read(lines)
+        return Counter({key: case.count for key, case in sample.cases.items()})
+
+    ahead = LookAhead(collector.cases, keys_of)
+    for index, (name, file) in enumerate(zip(names, inputs, strict=True), 1):
         with open_text(name) as stream:
-            _FileReader(file, dialect, finder, collector).read(stream)
+            lines = ahead.lines(logical_lines(stream, file), file.path, names[index:])
+            _FileReader(file, dialect, finder, collector).read(lines)
     return collector.workload(inputs)
 
 
@@ -53,15 +62,23 @@ def _unknown_dialect(name: str) -> str:
 class _FileReader:
     """Holds what earlier lines of a file have said about later ones."""
 
-    def __init__(self, file: InputFile, dialect: str | None, finder: Finder, collector: Collector) -> None:
+    def __init__(
+        self,
+        file: InputFile,
+        dialect: str | None,
+        finder: Finder,
+        collector: Collector,
+        uses_counts: bool = True,
+    ) -> None:
+        self._uses_counts = uses_counts
         self._file, self._dialect, self._collector = file, dialect, collector
         formats = sorted(discovered("farm.inputs.readers", "READER"), key=lambda each: each.is_last)
         self._readers = [each(file.path, finder) for each in formats]
         self._warned_of_dialect = False
         self._outcomes: dict[tuple[Found, bool, bool], list[Case] | str] = {}
 
-    def read(self, stream: TextIO) -> None:
-        for line, text in logical_lines(stream, self._file):
+    def read(self, lines: Iterable[Line]) -> None:
+        for line, text in lines:
             try:
                 if not self._read_line(line, text):
                     self._file.skipped += 1
@@ -104,7 +121,7 @@ class _FileReader:
                 continue
             self._file.commands += 1
             for case in outcome:
-                case.count += count
+                case.count += count if self._uses_counts else 1
 
     def _outcome(self, found: Found, logged: bool, in_csv: bool, line: int) -> list[Case] | str:
         """The cases of a command that has not been seen lately, or why it has none."""
