@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from registry.blas import BlasCall
 from registry.dtypes import BY_SUFFIX
 from registry.flags import FlagTable
 from registry.signature import Signature
@@ -96,6 +97,11 @@ class Op:
     """`(name, arguments)` of a valid ATen call to this op's cases that do the same work, or to none.
 
     The name is like `aten::conv2d`. Arguments go by their names in the schema, tensors as `TensorSpec`s.
+    """
+    from_blas: Callable[[BlasCall], Sequence[Signature]] | None = None
+    """`(call)` from any BLAS client or log to this op's cases for it, or to none. It is asked before gemm is.
+
+    It may raise `ParseError` for a call that is of its kind but that it cannot run.
     """
     to_aten: Callable[[Any], AtenCall | None] | None = None
     """`(signature)` to the call in which `farm.apply` can put the case's winner, if there is one."""
