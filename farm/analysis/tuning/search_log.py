@@ -53,9 +53,9 @@ class SearchLog:
 
     @property
     def race_fault(self) -> Row | None:
-        """The row of the last race if it failed as a whole, for example because its inputs do not fit."""
+        """The row of the last race if it failed or was declined as a whole, as when its inputs cannot be made."""
         last = self.rows[-1]
-        return last if last["role"] is None and last["status"] in FAILURES else None
+        return last if last["role"] is None and last["status"] != OK else None
 
     @cached_property
     def times(self) -> dict[Candidate, float]:
@@ -144,7 +144,7 @@ class SearchLog:
             if CANDIDATE in race
             and Candidate.in_row(race[CANDIDATE]) == self.challenger
             and all(row["status"] == OK for row in race.values())
-            and (DEFAULT_COPY in race or self.default_fault)
+            and (race.keys() >= {DEFAULT, DEFAULT_COPY} or self.default_fault)
         ]
 
     @cached_property
@@ -166,12 +166,13 @@ class SearchLog:
 
 
 def search_logs(rows: Iterable[Row], *, retry_before_batch: int = 0) -> dict[tuple[str, str], SearchLog]:
-    """By key and kind, in the order of the rows."""
+    """By key and kind, in the order of the rows. A case whose baseline was lost has none until it is resumed."""
     grouped = defaultdict(list)
     for row in rows:
         if row["stage"] in (BASELINE, SEARCH, FINAL, CONFIRM):
             grouped[row["key"], row["kind"]].append(row)
-    found = {case: SearchLog(each) for case, each in grouped.items()}
+    logs = ((case, SearchLog(each)) for case, each in grouped.items())
+    found = {case: log for case, log in logs if log.baseline["stage"] == BASELINE}
     for log in found.values() if retry_before_batch else ():
         log.forget_failures(retry_before_batch)
     return found

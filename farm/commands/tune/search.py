@@ -62,6 +62,7 @@ class Search:
         self._unmeasured = sorted(cases, key=lambda case: -case.count * call_seconds(case.signature))
         self._searches: dict[tuple[str, str], _CaseSearch] = {}
         self._generation = 0
+        self._raced: set[tuple[object, ...]] = set()
 
     def run(self) -> None:
         self._measure_defaults()
@@ -122,6 +123,8 @@ class Search:
             if room <= 0 and len(jobs) >= self._budget.slots:
                 break
             race = self._within(race, search.log, available)
+            if not self._is_new(search, race):
+                continue
             jobs.append(self._job(search, replace(race, seconds=available)))
             room -= jobs[-1].cost + self._budget.confirming_seconds(search.log)
             trials[jobs[-1].id, search.kind] = len(race.candidates)
@@ -154,12 +157,22 @@ class Search:
 
     def _race_all(self, plan: Callable[[SearchLog], Race | None], seconds: float, waves: int) -> bool:
         """Where time is short they take fewer samples, which widens intervals and may cost a win."""
-        races = [(each, race) for each in self._live() if (race := plan(each.log))]
+        races = [
+            (each, race) for each in self._live() if (race := plan(each.log)) and self._is_new(each, race)
+        ]
         if races:
             entrants = sum(race.incumbents for _, race in races)
             share = self._budget.share(races[0][1].stage, entrants, seconds, waves)
             self._execute([self._job(each, replace(race, share=share)) for each, race in races], 0)
         return bool(races)
+
+    def _is_new(self, search: _CaseSearch, race: Race) -> bool:
+        """Notes the race. One that settled nothing is not run again, so a search ends whatever rows it gets."""
+        entrants = tuple((each.role, each.candidate) for each in race.entrants)
+        plan = search.case.key, search.kind, race.stage, entrants, len(search.log.confirmations())
+        is_new = plan not in self._raced
+        self._raced.add(plan)
+        return is_new
 
     def _live(self) -> list[_CaseSearch]:
         return [each for each in self._searches.values() if not each.log.race_fault]
