@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pandas
 import psutil
-from harness import ROOT, Figures, command, environment, farm
+from harness import ROOT, Figures, command, environment, farm, rows_of
 
 from farm.measure.sampler import CALIBRATION_SECONDS
 
@@ -25,7 +25,9 @@ PROJECTED = (
 )
 _CHECK_ALONE = """
 import re, sys, torch
-from farm.measure.checking import CheckedCall
+from farm.kernels.devices.cpu.device import HostClock
+from farm.measure.checked_call import CheckedCall
+from farm.measure.draws import Draws
 from farm.kernels.kernel import Kernel
 from registry import Target, parse_command
 from registry.implementations import select
@@ -39,9 +41,9 @@ function = select(case, Target("cpu", ""))[1]
 for _ in range(2):  # the first pass pages in the libraries' code
     open("/proc/self/clear_refs", "w").write("5")
     idle = status("VmRSS")
-    checked = CheckedCall(case, Kernel(function), torch.device("cpu"), 0)
-    checked.confirm(checked.call())
-    assert checked.method == "projection"
+    checked = CheckedCall(Kernel(function), Draws(case, torch.device("cpu"), 0), HostClock())
+    checked.time(checked.draws.main)
+    assert checked.verdict[0] == "projection"
     del checked
     with_check = status("VmHWM") - idle
 open("/proc/self/clear_refs", "w").write("5")
@@ -49,10 +51,6 @@ idle = status("VmRSS")
 function(*(torch.ones(spec.shape, dtype=getattr(torch, spec.dtype)) for spec in case.inputs()))
 print(with_check / case.bytes(), (status("VmHWM") - idle) / case.bytes())
 """
-
-
-def rows_of(folder: Path, name: str) -> pandas.DataFrame:
-    return pandas.read_parquet(folder / "results" / name / "results.parquet").set_index("key")
 
 
 def many_small_cases(folder: Path, figures: Figures) -> None:
@@ -69,7 +67,7 @@ def many_small_cases(folder: Path, figures: Figures) -> None:
                 if "farm.engine.worker.child" in child.cmdline():
                     history.append((time.time(), child.memory_info().rss + child.parent().memory_info().rss))
         time.sleep(1)
-    rows = rows_of(folder, "small")
+    rows = rows_of(folder, "small").set_index("key")
     assert list(rows.status) == ["ok"] * SMALL_CASES and rows.process.nunique() == 1
     finished = rows.finished_at.map(pandas.Timestamp.timestamp)
     in_kernel = (rows.samples_us.map(sum) * rows.loops).mean() / 1e6 + CALIBRATION_SECONDS
@@ -102,7 +100,7 @@ def second_slot(folder: Path, figures: Figures) -> None:
     for index, workers in enumerate((1, 2, 2, 1)):
         options = ("--device", "cpu", "--workers", workers, "--max-batch", 8, "--name", index)
         whole[workers].append(farm("run", "convs.txt", *options, cwd=folder)[0])
-        rows = rows_of(folder, str(index))
+        rows = rows_of(folder, str(index)).set_index("key")
         working[workers].append((rows.finished_at.max() - rows.finished_at.min()).total_seconds())
         medians[workers].append(rows.median_us)
     figures.at_least("2 slots over 1, from first result to last", sum(working[1]) / sum(working[2]), 1.7, "x")

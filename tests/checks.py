@@ -3,8 +3,10 @@
 import torch
 
 from farm.core.checks import DEFAULT_OPTIONS
+from farm.kernels.devices.cpu.device import HostClock
 from farm.kernels.kernel import Kernel
-from farm.measure.checking import CheckedCall
+from farm.measure.checked_call import CheckedCall
+from farm.measure.draws import Draws
 from registry import Target, parse_command
 from registry.implementations import select
 
@@ -22,13 +24,16 @@ def built_in(signature):
 
 def check(signature, function=None, seed=0, options=DEFAULT_OPTIONS):
     """The numerics figures of a function, by default the op's own. Raises Mismatch if it is wrong."""
-    return checked_call(signature, function, seed, options).figures
+    return checked_call(signature, function, seed, options).verdict[1]
 
 
-def checked_call(signature, function=None, seed=0, options=DEFAULT_OPTIONS):
-    checked = CheckedCall(
-        signature, Kernel(function or built_in(signature)), torch.device("cpu"), seed, options
-    )
-    checked.call()
-    checked.confirm(checked.call())
+def checked_call(
+    signature, function=None, seed=0, options=DEFAULT_OPTIONS, *, kernel=None, device="cpu", timer=None
+):
+    """Has made a first call, and two checked ones on other values."""
+    draws = Draws(signature, torch.device(device), seed, options)
+    checked = CheckedCall(kernel or Kernel(function or built_in(signature)), draws, timer or HostClock())
+    checked.time(draws.main)
+    checked.time(draws.main)
+    checked.check_inputs()
     return checked

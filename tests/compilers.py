@@ -14,9 +14,8 @@ from farm.kernels.backend import Program
 from farm.kernels.backends import backend_named, pipeline_for
 from farm.kernels.devices.cpu.device import host_target
 from farm.kernels.knobs import split_config
-from farm.measure.checking import CheckedCall
 from registry.implementations import select
-from tests.checks import only_case
+from tests.checks import checked_call, only_case
 
 needs_iree = pytest.mark.skipif(
     not importlib.util.find_spec("iree"), reason="the iree extra is not installed"
@@ -42,8 +41,7 @@ def checked(backend, command, device="cpu", **options):
         (first := Path(scratch, "first")).mkdir()
         pipeline, program = compiled(backend, command, first, **options)
         moved = first.rename(first.with_name("moved"))
-        call = CheckedCall(program.signature, pipeline.load(program, moved), torch.device(device), 0)
-        call.confirm(call.call())
+        checked_call(program.signature, kernel=pipeline.load(program, moved), device=device)
         return pipeline.digest(moved)
 
 

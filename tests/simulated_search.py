@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pyarrow as pa
 
 from farm.analysis.tuning.outcomes import outcome_of
-from farm.analysis.tuning.search_log import search_logs
+from farm.analysis.tuning.search_log import finished_logs
 from farm.commands.tune.budget import Budget, SearchProgress
 from farm.commands.tune.search import Search
 from farm.core.settings import Settings
@@ -54,7 +54,7 @@ class Simulation:
         with temporary_registrations():
             implementation("gemm", name="model", space=self._space)(lambda *_, **__: None)
             Search(self, cases, budget, SearchProgress(None, budget)).run()
-        found = [outcome_of(each, self.settings.repeats) for each in search_logs(self.rows).values()]
+        found = [outcome_of(each, self.settings.repeats) for each in finished_logs(self.rows, self.settings)]
         return {int(each.command.split()[3]): each for each in found}
 
     def execute(self, jobs):

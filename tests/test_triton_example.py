@@ -7,15 +7,12 @@ import subprocess
 import sys
 
 import pytest
-import torch
 
 from farm.kernels.devices import device_here
-from farm.kernels.kernel import Kernel
 from farm.kernels.plugins import plugins_loaded
-from farm.measure.checking import CheckedCall
 from registry import Target, Unsupported
 from registry.implementations import select
-from tests.checks import only_case
+from tests.checks import checked_call, only_case
 from tests.command_line import ROOT
 
 triton = pytest.importorskip("triton")
@@ -38,9 +35,7 @@ def check_some_tiles(target, device):
             for _ in range(6):
                 with contextlib.suppress(Unsupported):
                     config = {knob: draw.choice(values) for knob, values in space.items()}
-                    CheckedCall(
-                        case, Kernel(select(case, target, "triton", config)[1]), torch.device(device), 0
-                    )
+                    checked_call(case, select(case, target, "triton", config)[1], device=device)
                     passed += 1
     return passed
 

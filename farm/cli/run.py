@@ -8,7 +8,7 @@ import farm
 from farm.cli.options import FilesArgument, Format, FormatOption, with_settings
 from farm.cli.terminal import print_records, progress_display, summary_stream
 from farm.commands.common import opened
-from farm.core.settings import RUNNING
+from farm.core.settings import RUNNING, SEARCHING
 
 _TUNE_HELP = {
     "backend": "Search what this builds. The kernel to beat is eager's if it is listed, else the first's."
@@ -39,7 +39,7 @@ def run(files: FilesArgument, form: FormatOption = Format.TABLE, **flags: Any) -
     raise typer.Exit(0 if outcome.ok else 1)
 
 
-@with_settings("budget", "trials", *(name for name in RUNNING if name not in _NOT_FOR_TUNE), **_TUNE_HELP)
+@with_settings(*SEARCHING, *(name for name in RUNNING if name not in _NOT_FOR_TUNE), **_TUNE_HELP)
 def tune(files: FilesArgument, form: FormatOption = Format.TABLE, **flags: Any) -> None:
     """Search for each case's fastest kernel, and confirm what it gains."""
     with progress_display() as on_progress:

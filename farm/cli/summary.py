@@ -18,7 +18,7 @@ _MOST_REASONS = 5
 _UNSTEADY_SPREAD = 0.25
 _COLUMNS = (
     *("command", "count", "file", "line", "target", "message"),
-    *("spread", "steady", "tuned", "cache", "build_s"),
+    *("spread", "steady", "tuned", "cache", "build_s", "implausible"),
 )
 
 
@@ -39,12 +39,13 @@ def print_summary(run: StoredRun) -> None:
             "Other work on the machine, or a throttled GPU, is the usual cause.\n",
             fg="yellow",
         )
+    _print_doubts([row for row in rows if row["status"] == OK and row["message"]])
     _print_unsupported([row for row in rows if row["status"] == UNSUPPORTED])
     failures = [row for row in rows if row["status"] in FAILURES]
     print_failures(run, failures[:_MOST_FAILURES])
     if len(failures) > _MOST_FAILURES:
         say(f"{len(failures) - _MOST_FAILURES:,} more failed; see farm show {run.location} --status failed\n")
-    print_counts(run, [row["status"] for row in rows])
+    print_counts(run, [row["status"] for row in rows], sum(bool(row["implausible"]) for row in rows))
 
 
 def variant_columns(rows: Sequence[Row]) -> list[str]:
@@ -83,6 +84,16 @@ def _print_building(rows: list[Row]) -> None:
         say(f"Building took {duration(1e6 * seconds)}; cache: {hits:,} hit, {len(rows) - hits:,} miss\n")
 
 
+def _print_doubts(rows: list[Row]) -> None:
+    for row in rows[:_MOST_FAILURES]:
+        say(
+            f"{row['file']}:{row['line']}: {row['backend']}/{row['implementation']}: {row['message']}",
+            fg="yellow",
+        )
+    if rows:
+        say()
+
+
 def _print_unsupported(rows: list[Row]) -> None:
     reasons = Counter(first_line(row["message"]) for row in rows)
     for reason, times in reasons.most_common(_MOST_REASONS):
@@ -102,9 +113,11 @@ def print_failures(run: StoredRun, failures: Sequence[Row]) -> None:
         say()
 
 
-def print_counts(run: StoredRun, statuses: Sequence[str]) -> None:
+def print_counts(run: StoredRun, statuses: Sequence[str], implausible: int = 0) -> None:
     counts = Counter(statuses)
     parts = [f"{counts[status]:,} {status}" for status in STATUSES if counts[status]] or ["no rows"]
+    if implausible:
+        parts.append(f"{counted(implausible, 'time')} implausible")
     if run.rejected_lines:
         parts.append(f"{counted(run.rejected_lines, 'line')} rejected")
     if (state := run.state) != "finished":

@@ -34,6 +34,7 @@ def print_tuning_report(run: StoredRun) -> None:
     ).items():
         say(f"unsupported, {counted(times, 'default')}: {cause}")
     _print_trials(run, found)
+    _print_set_aside(found)
     _print_counts(run, found)
 
 
@@ -79,6 +80,14 @@ def _print_trials(run: StoredRun, found: Sequence[Outcome]) -> None:
     say(f"{counted(sum(counts.values()), 'candidate')}: {parts}")
     if counts["failed"]:
         say(f"  farm show {shlex.quote(str(run.location))} --status failed")
+
+
+def _print_set_aside(found: Sequence[Outcome]) -> None:
+    cases = Counter(f"{each.op} {candidate}" for each in found for candidate in each.set_aside)
+    for name, number in cases.most_common(_MOST_FAILURES):
+        say(f"Set aside on {counted(number, 'case')}, as it was wrong on another: {name}", fg="yellow")
+    if cases:
+        say("  --resume --allow-partly-wrong lets such a candidate win where it was right")
 
 
 def _print_counts(run: StoredRun, found: Sequence[Outcome]) -> None:

@@ -41,6 +41,7 @@ class Figures:
 
 
 class Mismatch(Exception):
-    def __init__(self, message: str, figures: Figures | None = None) -> None:
+    def __init__(self, message: str, figures: Figures | None = None, seed: int | None = None) -> None:
+        """`seed` is that of the values, if they were not the case's own."""
         super().__init__(message)
-        self.figures = figures
+        self.figures, self.seed = figures, seed

@@ -2,11 +2,14 @@
 
 import shlex
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
-from farm.core.candidate import knob_words
+from farm.core.candidate import Candidate, knob_words
 from farm.core.manifest import STANDARD_INPUT_NAME, RunSetup
+from farm.core.seeds import kernel_seed
 from farm.core.settings import ARITHMETIC, JUDGING, RUNNING, SETTINGS, Settings, flag
+from farm.core.status import FAILURES
 
 _FOR_ONE_CASE = ("plugin", "address", "threads", "timeout", "build_timeout", "memory_limit", "check", "seed")
 _NOT_REPEATED = ("name", "resume", "retry_failures", "repeats")
@@ -18,7 +21,7 @@ def reproducer(row: Mapping[str, Any], run: RunSetup) -> str:
 
 
 def farm_command(row: Mapping[str, Any], run: RunSetup) -> str:
-    """The command that the case is piped into, which is the same for every case of one kernel."""
+    """The command that the case is piped into. Unless the row failed, it is the same for every case."""
     words = ["farm", "run", "-", "--device", "cpu" if row["target"].startswith("cpu") else "gpu"]
     if len(run.kinds) > 1:
         words += ["--kind", row["kind"]]
@@ -28,7 +31,10 @@ def farm_command(row: Mapping[str, Any], run: RunSetup) -> str:
         words += ["--implementation", row["implementation"]]
     for word in knob_words(row.get("config")):
         words += ["--knob", word]
-    return shlex.join(words + _flags(run.settings, (*_FOR_ONE_CASE, *ARITHMETIC)))
+    settings = run.settings
+    if row.get("status") in FAILURES and row.get("seed") is not None:
+        settings = replace(settings, seed=kernel_seed(int(row["seed"]), row["key"], Candidate.in_row(row)))
+    return shlex.join(words + _flags(settings, (*_FOR_ONE_CASE, *ARITHMETIC)))
 
 
 def command_of(verb: str, run: RunSetup, *more: str) -> str:

@@ -74,6 +74,8 @@ class Race(Task):
     seconds: float = math.inf
     share: float = 1.0
     """The part of its usual time that a budget leaves the race."""
+    checks_winner: bool = False
+    """If the candidate wins, it must pass --winner-checks too."""
 
     @property
     def candidates(self) -> tuple[Entrant, ...]:

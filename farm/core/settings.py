@@ -46,6 +46,14 @@ class Settings:
         most=100_000,
     )
 
+    winner_checks: int = _setting(
+        300, "Check a winner on this many calls with changing values.", "N", least=0
+    )
+    winner_check_time: float = _setting(3.0, "Or for this long, if it is slow.", "SECONDS", least=0)
+    allow_partly_wrong: bool = _setting(
+        False, "Let a candidate win a case although it was wrong on another case of the run."
+    )
+
     # Where the results go
     results: str = _setting("results", "The folder or pyarrow URI that holds runs.", "DIR|URI")
     name: str | None = _setting(None, "The run's name; the date and time by default.", "NAME")
@@ -150,6 +158,7 @@ RUNNING = (
     *MEASURING,
     *ARITHMETIC,
 )
+SEARCHING = ("budget", "trials", "winner_checks", "winner_check_time", "allow_partly_wrong")
 JUDGING = ("min_effect", "confirmations", "known_failures", "series")
 
 

@@ -30,6 +30,8 @@ class Timer(Protocol):
     most_loops: int
     launch_seconds: float | None
     """What the host spent on queuing the last sample, where the time leaves that out."""
+    was_repeated: bool
+    """Whether the last sample took several attempts, each of which made the calls."""
 
     def time(self, call: Callable[[], Any], loops: int) -> tuple[float, Any]:
         """The seconds that `loops` calls took, and what the last one returned."""
@@ -49,11 +51,15 @@ class Device(ABC):
         """Waits for the work that is queued."""
         return
 
+    def other_threads_seconds(self) -> float:
+        """The device's time that has gone to threads other than this one, where it has no use for any."""
+        return 0.0
+
     @abstractmethod
     def timer(self, l2: str) -> Timer: ...
 
     def blocking_timer(self, l2: str) -> Timer:
-        """For calls that queue their work out of torch's sight, and return only once it is done."""
+        """For calls that queue their work where the device's own timer cannot see it."""
         return self.timer(l2)
 
     @abstractmethod

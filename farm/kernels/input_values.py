@@ -10,7 +10,7 @@ from registry import Signature, TensorSpec
 from registry.catalog import op_named
 from registry.dtypes import DTYPES
 
-_WORDS_PER_ROW = 509  # a prime, so that no tensor's own rows line up with the fingerprint's
+WORDS_PER_ROW = 509  # a prime, so that no tensor's own rows line up with the fingerprint's
 # A CPU draws random numbers ten times slower than it copies them, so large inputs are cut from a pool.
 _POOL_ELEMENTS = 1 << 21
 _TILE_ELEMENTS = 65_521
@@ -26,27 +26,35 @@ class Inputs:
     def __init__(self, signature: Signature, device: torch.device, seed: int) -> None:
         self.signature = signature
         self.specs = signature.inputs()
-        self._generator = torch.Generator(device).manual_seed(seed)
+        self._generator = torch.Generator(device)
         self._buffers = [_Buffer(spec, device) for spec in self.specs]
-        self.tensors = [buffer.shaped(buffer.flat) for buffer in self._buffers]
-        self.draw()
+        self.draw(seed)
 
-    def draw(self) -> None:
-        """Puts fresh values into the same memory, where a cache keyed by address would not notice them."""
+    def draw(self, seed: int) -> None:
+        """Puts other values into the same memory, where a cache keyed by address would not notice them."""
+        self._generator.manual_seed(seed)
         for buffer in self._buffers:
             _fill(buffer.flat, buffer.spec, self._generator)
         if prepare := op_named(self.signature.op).prepare:
-            prepare(self.signature, *self.tensors)
-        for buffer in self._buffers:
-            buffer.remember()
+            prepare(self.signature, *(buffer.shaped(buffer.flat) for buffer in self._buffers))
+        self._renew()
 
     def snapshot(self) -> list[Tensor]:
         return [buffer.drawn.clone() for buffer in self._buffers]
 
     def load(self, snapshot: list[Tensor]) -> None:
-        """Brings back earlier values, in new views, whatever a kernel did to the old ones."""
+        """Brings back earlier values."""
+        self.overwrite(snapshot)
+        self._renew()
+
+    def overwrite(self, snapshot: list[Tensor], *, unnoticed: bool = False) -> None:
+        """Only copies, so checks still expect the values from before. `unnoticed` hides it from torch too."""
         for buffer, values in zip(self._buffers, snapshot, strict=True):
-            buffer.flat.copy_(values)
+            (buffer.flat.data if unnoticed else buffer.flat).copy_(values)
+
+    def _renew(self) -> None:
+        """The views are new, whatever a kernel did to the old ones."""
+        for buffer in self._buffers:
             buffer.remember()
         self.tensors = [buffer.shaped(buffer.flat) for buffer in self._buffers]
 
@@ -80,8 +88,8 @@ class _Buffer:
 
     def __init__(self, spec: TensorSpec, device: torch.device) -> None:
         self.spec = spec
-        rows = math.ceil(spec.extent * DTYPES[spec.dtype].bytes / (8 * _WORDS_PER_ROW))
-        self._words = torch.empty(rows, _WORDS_PER_ROW, dtype=torch.int64, device=device)
+        rows = math.ceil(spec.extent * DTYPES[spec.dtype].bytes / (8 * WORDS_PER_ROW))
+        self._words = torch.empty(rows, WORDS_PER_ROW, dtype=torch.int64, device=device)
         self.drawn = self.flat = self._words.view(-1).view(torch_dtype(spec.dtype))[: spec.extent]
 
     def shaped(self, flat: Tensor) -> Tensor:
@@ -100,12 +108,6 @@ class _Buffer:
     def _fingerprint(self) -> Tensor:
         """Sums of the bits along rows and columns. Changing one word moves two, and so does moving one."""
         return torch.cat([self._words.sum(0), self._words.sum(1)])
-
-
-def same_bits(a: Tensor, b: Tensor) -> bool:
-    """Equality under which NaN equals itself."""
-    bits = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[a.element_size()]
-    return torch.equal(a.view(bits), b.view(bits))
 
 
 def _fill(buffer: Tensor, spec: TensorSpec, generator: torch.Generator) -> None:

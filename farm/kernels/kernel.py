@@ -32,4 +32,7 @@ class Kernel:
 
 
 def as_tuple(result: Any) -> tuple[Any, ...]:
-    return tuple(result) if isinstance(result, tuple | list) else (result,)
+    """A subclass of tuple or list is read without its own methods, which could do work."""
+    if isinstance(result, tuple):
+        return tuple(tuple.__iter__(result))
+    return tuple(list.__iter__(result)) if isinstance(result, list) else (result,)

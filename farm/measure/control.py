@@ -5,13 +5,13 @@ The control is no case of the workload, so a change that slows every case is not
 
 import math
 import os
-import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy
 import torch
 
+from farm.kernels.clocks import perf_counter
 from farm.kernels.device import Device
 from farm.stats.sampling import Sample
 
@@ -47,9 +47,9 @@ class Control:
 
         def controlled() -> Sample:
             nonlocal after
-            started, waited = time.perf_counter(), self._seconds_waited()
+            started, waited = perf_counter(), self._seconds_waited()
             sample = take()
-            waited, seconds = self._seconds_waited() - waited, time.perf_counter() - started
+            waited, seconds = self._seconds_waited() - waited, perf_counter() - started
             stretch = seconds / max(seconds - waited, seconds / 100)  # by waiting for a core
             before, after = after, self._time()
             sample.control_us = max(before, after) * stretch

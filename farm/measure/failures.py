@@ -10,6 +10,7 @@ from farm.core import status
 from farm.core.checks import Figures, Mismatch
 from farm.core.errors import FarmError
 from farm.kernels.backend import CompileError
+from farm.measure.global_settings import SettingMoved
 from farm.measure.memory import TooLarge
 from registry import Unsupported
 
@@ -26,7 +27,8 @@ _DEVICE_ERROR = re.compile(r"(CUDA|HIP|cuDNN|MIOpen|CUBLAS)[ _](error|status)", 
 def failure_columns(error: BaseException) -> dict[str, Any]:
     text = str(error)
     if isinstance(error, Mismatch):
-        return {"status": status.MISMATCH, "message": text, **figure_columns(error.figures)}
+        seed = {} if error.seed is None else {"seed": error.seed}
+        return {"status": status.MISMATCH, "message": text, **figure_columns(error.figures), **seed}
     if isinstance(error, Unsupported) or (
         isinstance(error, RuntimeError) and _NO_KERNEL_FOR_DTYPE.match(text)
     ):
@@ -56,7 +58,7 @@ def figure_columns(figures: Figures | None) -> dict[str, float]:
 def taints_process(error: BaseException, device: torch.device) -> bool:
     """Whether later cases need a fresh process. A GPU's errors are sticky, and can surface as anything."""
     if isinstance(error, Mismatch | Unsupported | TooLarge | CompileError):
-        return False
+        return isinstance(error, SettingMoved)
     return device.type != "cpu" or _ran_out_of_memory(error) or bool(_DEVICE_ERROR.search(str(error)))
 
 

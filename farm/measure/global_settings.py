@@ -8,12 +8,22 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from farm.core.checks import Mismatch
+from farm.core.torch_internals import dispatch_modes, function_modes
 
 _LOWERED = ("tf32", "bf16", True)
 
 
 class SettingMoved(Mismatch):
     """The process is no longer fit to measure in."""
+
+
+def active_modes() -> tuple[int, int]:
+    return dispatch_modes(), function_modes()
+
+
+def check_modes(before: tuple[int, int]) -> None:
+    if active_modes() != before:
+        raise SettingMoved("left a torch mode active, which could do its work when the output is read")
 
 
 class PinnedSettings:

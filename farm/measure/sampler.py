@@ -1,6 +1,7 @@
-"""Takes the samples of one call."""
+"""Takes the samples of one kernel. Every command's times come from here."""
 
 import gc
+import random
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -8,64 +9,153 @@ from contextlib import contextmanager
 from typing import Any
 
 from farm.core.settings import Settings
+from farm.kernels.clocks import perf_counter
 from farm.kernels.device import Sensors, Timer, no_sensors
-from farm.stats.sampling import Sample, StoppingRule, loops_per_sample, spread, uncertainty
+from farm.measure.audit import Audit
+from farm.measure.checked_call import CheckedCall, Timing
+from farm.measure.failures import figure_columns
+from farm.stats.sampling import (
+    Collected,
+    Sample,
+    StoppingRule,
+    collect,
+    loops_per_sample,
+    spread,
+    uncertainty,
+)
 
-CALIBRATION_SECONDS = 0.005
+_CALIBRATION_SECONDS = 0.005
 _SHORTEST_SAMPLE_SECONDS = 200e-6
 _COOLING_SECONDS = 0.01
+_LONG_CALL_SECONDS = 0.02  # beside this, caches that were cooled do not matter
+# A race on a stale buffer shows only when the values change. For shorter calls than this, they do so often.
+_SHORT_CALL_SECONDS = 0.003
+_SECONDS_PER_DRAW = 0.002
+_BLOCKING_TRIES, _BLOCKING_SLACK, _WAITING_SECONDS = 3, 1.25, 50e-6
+_ON_NEW_VALUES = "timed on new values for every call, since it is faster on values that it has seen"
 
 
 class Sampler:
+    """Making one times and checks a call. Every method that calls the kernel may raise `Mismatch`."""
+
     def __init__(
-        self, call: Callable[[], Any], timer: Timer, sensors: Sensors = no_sensors, patience: float = 0.0
+        self,
+        checked: CheckedCall,
+        sensors: Sensors = no_sensors,
+        patience: float = 0.0,
+        blocking_timer: Timer | None = None,
+        *,
+        trusts_rivals: bool = False,
     ) -> None:
-        """A throttled sample is set aside and taken again, for up to `patience` seconds in all."""
-        self._call, self._timer, self._sensors, self._patience = call, timer, sensors, patience
-        self._throttled = 0
+        """A throttled sample is set aside and taken again, for up to `patience` seconds in all.
+
+        `blocking_timer` waits for the whole device, and takes over if the kernel's own timer misses work.
+        """
+        self.checked, self._sensors, self._patience = checked, sensors, patience
+        self._blocking_timer = blocking_timer
+        self._audit = Audit(checked, trusts_rivals=trusts_rivals)
+        self._random = random.Random()
+        self._throttled = self._failed_audits = 0
         self._is_calibrated = False
-        self.last_result: Any = None
+        self._seconds_on_draw = 0.0
         self.loops = 1
+        first = self._audit.time_first(checked.draws.main)
+        self._shortest = first.seconds
+        self._unused = [self._sample_of(first)] if first.seconds >= _LONG_CALL_SECONDS else []
+        self._calibrate()
 
-    def sample(self) -> Sample:
-        sample = self._unthrottled()
-        if not self._is_calibrated:
-            self._is_calibrated = True
-            if sample.us < 1e6 * CALIBRATION_SECONDS and self._timer.most_loops > 1:
-                self._choose_loops()
-                return self._unthrottled()
-        return sample
-
-    def _choose_loops(self) -> None:
-        deadline, shortest = time.perf_counter() + CALIBRATION_SECONDS, self._take().us
-        while time.perf_counter() < deadline:
-            shortest = min(shortest, self._take().us)
-        self.loops = loops_per_sample(shortest / 1e6, _SHORTEST_SAMPLE_SECONDS, self._timer.most_loops)
-
-    def _unthrottled(self) -> Sample:
-        while (sample := self._take()).is_throttled:
+    def sample(self, *, is_cold: bool = False) -> Sample:
+        """`is_cold` says that something else has run since the last one."""
+        while (sample := self._take(is_cold)).is_throttled:
             self._throttled += 1
             if self._patience <= 0:
                 break
             self._patience -= sample.us * self.loops / 1e6 + _COOLING_SECONDS
             time.sleep(_COOLING_SECONDS)
-        return sample
+        return self.sample() if self._calibrate() else sample
 
-    def _take(self) -> Sample:
-        self.last_result = None  # frees the output, so that every call finds the same memory
-        seconds, self.last_result = self._timer.time(self._call, self.loops)
-        launch = self._timer.launch_seconds
+    def collect(
+        self, rule: StoppingRule, around: Callable[[Callable[[], Sample]], Callable[[], Sample]] | None = None
+    ) -> Collected:
+        """Samples until the rule is met. `around` adds to each sample."""
+        started = perf_counter()
+        unused, self._unused = [each for each in self._unused if not (around or each.is_throttled)], []
+        for each in unused:
+            each.ended, started = started, started - each.us / 1e6
+        take = around(self.sample) if around else self.sample
+        return collect(lambda: unused.pop() if unused else take(), rule, started)
+
+    def stands_by(self, samples: Sequence[Sample]) -> bool:
+        """Whether these are the kernel's true times. If not, take them again: it then samples more warily."""
+        seconds = statistics.median(each.us for each in samples) / 1e6
+        if self._misses_work(seconds + (_median_of(samples, "launch_us") or 0.0) / 1e6):
+            return False
+        holds = self._is_on_new_values or self._audit.holds(seconds)
+        self.checked.check_inputs()
+        self._failed_audits += not holds
+        self.loops = 1 if self._is_on_new_values else self.loops
+        return holds
+
+    @property
+    def _is_on_new_values(self) -> bool:
+        return self._failed_audits > 1  # once, the machine may have slowed down just then
+
+    def _misses_work(self, seconds: float) -> bool:
+        """Events do not see a side stream."""
+        own, blocking = self.checked.timer, self._blocking_timer
+        if blocking is None or blocking.name == own.name:
+            return False
+        self.checked.timer, most = blocking, _BLOCKING_SLACK * seconds + _WAITING_SECONDS
+        if all(self.checked.time(self.checked.draws.usual()).seconds > most for _ in range(_BLOCKING_TRIES)):
+            return True
+        self.checked.timer = own
+        return False
+
+    def _calibrate(self) -> bool:
+        """Chooses the calls per sample, as soon as a call has been short. Says whether it did so now."""
+        if self._is_calibrated or self._shortest >= _CALIBRATION_SECONDS:
+            return False
+        self._is_calibrated = True
+        self._shortest = min(self._shortest, self._audit.time_first(self.checked.draws.second).seconds)
+        deadline, most = perf_counter() + _CALIBRATION_SECONDS, self.checked.timer.most_loops
+        while most > 1 and not self._is_on_new_values and perf_counter() < deadline:
+            self._take(False)
+            self.loops = loops_per_sample(self._shortest, _SHORTEST_SAMPLE_SECONDS, most)
+        return True
+
+    def _take(self, is_cold: bool) -> Sample:
+        if self._is_on_new_values:
+            return self._sample_of(self._audit.time_new())
+        checked, draws = self.checked, self.checked.draws
+        is_short = self._is_calibrated and self._shortest < _SHORT_CALL_SECONDS
+        draw = draws.usual()
+        if is_short and self._seconds_on_draw >= max(_SECONDS_PER_DRAW, draws.swap_seconds):
+            draw, self._seconds_on_draw = draws.other(), 0.0
+        is_long = self._shortest >= _LONG_CALL_SECONDS
+        if not is_long and (is_cold or draw is not draws.current or draw is not checked.last):
+            checked.time(draw)  # not counted: it pays for the cold caches
+        # The number varies, so that a kernel cannot tell which call of a loop is the checked one.
+        most = min(self.loops + self.loops // 2, checked.timer.most_loops)
+        loops = self._random.randint(min(self.loops - self.loops // 2, most), most)
+        timing = checked.time(draw, loops, rewarms=self.loops > 1 or (checked.was_judged and not is_long))
+        self._seconds_on_draw += timing.seconds * loops
+        self._shortest = min(self._shortest, timing.seconds)
+        return self._sample_of(timing)
+
+    def _sample_of(self, timing: Timing) -> Sample:
         clock_mhz, is_throttled = self._sensors()
         return Sample(
-            us=seconds * 1e6 / self.loops,
-            ended=time.perf_counter(),
-            launch_us=launch and launch * 1e6 / self.loops,
+            us=timing.seconds * 1e6,
+            ended=perf_counter(),
+            launch_us=timing.launch_seconds and timing.launch_seconds * 1e6,
             clock_mhz=clock_mhz,
             is_throttled=is_throttled,
         )
 
     def columns(self, samples: Sequence[Sample], reason: str, is_steady: bool | None) -> dict[str, Any]:
-        """The timing columns of a row that reports these samples."""
+        """What a row that reports these samples says of its times and checks."""
+        assert self.checked.verdict
+        (method, figures), timer = self.checked.verdict, self.checked.timer
         times = [each.us for each in samples]
         is_throttled = 4 * sum(each.is_throttled for each in samples) > len(samples)
         return {
@@ -75,12 +165,16 @@ class Sampler:
             "uncertainty": uncertainty(times),
             "samples_us": times,
             "loops": self.loops,
-            "timer": self._timer.name,
-            "cache_state": self._timer.cache_state,
+            "timer": timer.name,
+            "cache_state": timer.cache_state,
             "stop_reason": reason,
             "steady": False if is_throttled else is_steady,
             "throttled_samples": None if self._sensors is no_sensors else self._throttled,
             **{name: _median_of(samples, name) for name in ("control_us", "launch_us", "clock_mhz")},
+            "check": method,
+            "checked_calls": self.checked.checked_calls,
+            **figure_columns(figures),
+            "message": _ON_NEW_VALUES if self._is_on_new_values else None,
         }
 
 

@@ -68,7 +68,10 @@ def _texts(column: pd.Series) -> dict[str, list[Any]]:
 def _farm_commands(table: pd.DataFrame, manifest: Manifest) -> list[str]:
     kernels = table[_KERNEL].fillna("")
     commands = [farm_command(kernel, manifest) for kernel in records(kernels.drop_duplicates())]
-    return [commands[number] for number in kernels.groupby(_KERNEL, sort=False).ngroup().tolist()]
+    found = [commands[number] for number in kernels.groupby(_KERNEL, sort=False).ngroup().tolist()]
+    for row in records(table.reset_index(drop=True).query("failed")):
+        found[row["result"]] = farm_command(row, manifest)
+    return found
 
 
 def packed_samples(results: ResultsTable) -> tuple[np.ndarray, np.ndarray, bytes]:

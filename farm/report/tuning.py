@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from farm.analysis.tuning.outcomes import Outcome, outcome_of
-from farm.analysis.tuning.search_log import SearchLog, search_logs
+from farm.analysis.tuning.search_log import SearchLog, finished_logs
 from farm.core.candidate import Candidate
 from farm.core.formatting import first_line
 from farm.core.jobs import Row
@@ -38,7 +38,7 @@ class Gains:
 class TuningSection:
     def __init__(self, stored: pa.Table, manifest: Manifest) -> None:
         numbered = [row | {"number": number} for number, row in enumerate(stored.to_pylist())]
-        self._logs = list(search_logs(numbered).values())
+        self._logs = finished_logs(numbered, manifest.settings)
         self._outcomes = [outcome_of(log, manifest.settings.repeats) for log in self._logs]
         pairs = zip(self._logs, self._outcomes, strict=True)
         self.rows = _taken(stored, [row for pair in pairs for row in _representative_rows(*pair)])

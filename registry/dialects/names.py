@@ -33,6 +33,7 @@ def unknown_command(name: str) -> str:
         namespaces = [op.name for op in ops() if op.name.endswith("::")]
         for near in difflib.get_close_matches(f"{spelled[1].lower()}::", namespaces, n=1, cutoff=0.8):
             exists = torch_internals.schemas_named(near + spelled[2])
-            return f"unknown command {name[:40]}; did you mean {near + spelled[2] if exists else 'the namespace ' + near}?"
+            meant = near + spelled[2] if exists else f"the namespace {near}"
+            return f"unknown command {name[:40]}; did you mean {meant}?"
         return f"unknown command {name[:40]}; pass the file that defines this op with --plugin"
     return f"unknown command {name[:40]}{suggestion(name, commands()) or '; `farm ops` lists the commands'}"

@@ -11,17 +11,15 @@ import torch
 import farm as api
 from farm.core.checks import Mismatch
 from farm.core.settings import Settings
-from farm.engine.worker.tasks import ceilings
 from farm.kernels.backend import Program
 from farm.kernels.backends.inductor.pipeline import Inductor
 from farm.kernels.devices.gpu.device import Gpu
-from farm.kernels.kernel import Kernel
-from farm.measure.checking import CheckedCall
+from farm.measure import ceilings
 from farm.measure.failures import failure_columns
 from registry import Unsupported, ops, parse_command
 from registry.implementations import implementations, select
 from tests import rehearsal
-from tests.checks import only_case
+from tests.checks import checked_call, only_case
 from tests.command_line import ROOT, farm
 from tests.faults import gemm, write_list
 
@@ -40,10 +38,7 @@ def gpu():
 
 
 def checked(gpu, signature, function=None):
-    kernel = Kernel(function or select(signature, gpu.target)[1])
-    call = CheckedCall(signature, kernel, gpu.torch_device, 0)
-    call.confirm(call.call())
-    return call
+    return checked_call(signature, function or select(signature, gpu.target)[1], device=gpu.torch_device)
 
 
 @pytest.mark.parametrize("op", ops(), ids=lambda op: op.name)

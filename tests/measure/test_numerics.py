@@ -19,7 +19,7 @@ def method(request, monkeypatch):
     """Every proof must hold as well where only a projection is looked at first."""
     if request.param == "projection":
         monkeypatch.setattr("farm.measure.projection.LEAST_FLOPS", 0)
-        monkeypatch.setattr("farm.measure.checking._CHEAP_FLOPS", 0)
+        monkeypatch.setattr("farm.measure.checked_call._CHEAP_FLOPS", 0)
 
 
 def each(*functions):

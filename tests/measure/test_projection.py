@@ -7,8 +7,6 @@ import torch
 
 from farm.core.checks import CheckOptions, Mismatch
 from farm.kernels.input_values import Inputs
-from farm.kernels.kernel import Kernel
-from farm.measure.checking import CheckedCall
 from farm.measure.projection import Projection, slices_to_project
 from registry import parse_command
 from tests.checks import built_in, checked_call, only_case
@@ -43,7 +41,7 @@ def small_cases_are_projected(monkeypatch):
 
 @each_case
 def test_a_right_answer_needs_no_full_reference(case):
-    assert checked_call(case).method == "projection"
+    assert checked_call(case).verdict[0] == "projection"
 
 
 @each_case
@@ -91,12 +89,12 @@ def test_errors_that_could_cancel_between_slices_do_not(suffix, seed):
     ],
 )
 def test_other_cases_are_checked_in_full(line):
-    assert checked_call(only_case(line)).method == "full"
+    assert checked_call(only_case(line)).verdict[0] == "full"
 
 
 def test_the_full_reference_can_be_asked_for():
     case = only_case("gemm -m 32 -n 32 -k 8")
-    assert CheckedCall(case, Kernel(built_in(case)), CPU, 0, CheckOptions(full=True)).method == "full"
+    assert checked_call(case, options=CheckOptions(full=True)).verdict[0] == "full"
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,10 @@ from farm.core.settings import Settings
 from farm.kernels.device import Reading
 from farm.measure.sampler import Sampler, stopping_rule
 from farm.stats.sampling import Sample, collect
+from tests.checks import checked_call, only_case
 
 RULE = stopping_rule(Settings())
+CASE = only_case("gemm -m 4 -n 4 -k 4")
 
 
 def collected(us_at, rule=RULE, control_at=lambda now: None, noise=0.01, seed=0):
@@ -90,7 +92,7 @@ class Heating:
 
     def time(self, call, loops):
         self._is_hot = next(self._pattern)
-        return 2e-3 if self._is_hot else 1e-3, None
+        return 20e-3 if self._is_hot else 10e-3, call()
 
     def sensors(self):
         return Reading(900 if self._is_hot else 1800, self._is_hot)
@@ -98,11 +100,11 @@ class Heating:
 
 @pytest.mark.parametrize(
     ("pattern", "expected"),
-    [((True, True, False), (1000, 1800, 12, True)), ((True,), (2000, 900, 23, False))],
+    [((True, True, False), (10_000, 1800, 12, True)), ((True,), (20_000, 900, 13, False))],
 )
 def test_throttled_samples_are_set_aside_while_there_is_hope_of_others(pattern, expected):
     gpu = Heating(pattern)
-    sampler = Sampler(lambda: None, gpu, gpu.sensors, patience=0.2)
+    sampler = Sampler(checked_call(CASE, timer=gpu), gpu.sensors, patience=0.2)
     row = sampler.columns([sampler.sample() for _ in range(6)], "converged", True)
     assert (row["median_us"], row["clock_mhz"], row["throttled_samples"], row["steady"]) == expected
 
@@ -110,10 +112,10 @@ def test_throttled_samples_are_set_aside_while_there_is_hope_of_others(pattern, 
 def test_a_short_call_is_looped_even_if_its_first_sample_is_slow():
     class Timer:
         name, cache_state, most_loops, launch_seconds = "planted", "warm", 1000, None
-        first = iter([1e-3])
+        first = iter([1e-3] * 4)
 
         def time(self, call, loops):
             return next(self.first, loops * 10e-6), call()
 
-    sampler = Sampler(lambda: "output", Timer())
-    assert (sampler.sample().us, sampler.loops, sampler.last_result) == (pytest.approx(10), 20, "output")
+    sampler = Sampler(checked_call(CASE, timer=Timer()))
+    assert (sampler.sample().us, sampler.loops) == (pytest.approx(10), 20)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
-from farm.analysis.tuning.search_log import SearchLog, search_logs
+from farm.analysis.tuning.search_log import SearchLog, finished_logs
 from farm.core.candidate import Candidate
 from farm.core.status import FAILURES, OK, UNSUPPORTED
 from farm.core.trials import CANDIDATE, DEFAULT, DUPLICATE, NO_DEFAULT, TIE, UNCONFIRMED, UNTRIED, WIN
@@ -52,6 +52,10 @@ class Outcome:
     """On a GPU, the host's time to queue the default and the winner."""
     solution: str | None
     """The winner's, if a vendor's search found it."""
+    checked_calls: int | None
+    """How many of the winner's calls were checked while it was confirmed."""
+    set_aside: tuple[Candidate, ...]
+    """Right on this case, but wrong on another."""
     challenger: Candidate | None
     """The search's choice, whether or not it then won."""
     confirmation: Gain | None
@@ -95,6 +99,7 @@ class Outcome:
             "gain_low": low,
             "gain_high": high,
             "saved_us": self.saved_us,
+            "checked_calls": self.checked_calls,
             "trials": self.trials.total,
             "failed_trials": self.trials.failed,
         }
@@ -102,7 +107,7 @@ class Outcome:
 
 def outcomes(run: StoredRun) -> list[Outcome]:
     """One per case and kind of device, in the order of the input. A run that tuned nothing has none."""
-    logs = search_logs(run.rows().to_pylist()).values()
+    logs = finished_logs(run.rows().to_pylist(), run.manifest.settings)
     return [outcome_of(each, run.manifest.settings.repeats) for each in logs]
 
 
@@ -122,6 +127,7 @@ def outcome_of(log: SearchLog, processes: int = 1) -> Outcome:
     else:
         verdict = UNCONFIRMED if log.challenger else TIE if log.tried else UNTRIED
 
+    checked_calls = sum(race[CANDIDATE].get("checked_calls") or 0 for race in races)
     row = races[-1][CANDIDATE] if races else log.baseline
     names = ("key", "command", "op", "direction", "dtype", "count", "target", "device", "kind", "threads")
     return Outcome(
@@ -135,6 +141,8 @@ def outcome_of(log: SearchLog, processes: int = 1) -> Outcome:
         default_launch_us=races[-1].get(DEFAULT, {}).get("launch_us") if races else None,
         launch_us=row.get("launch_us") if winner != log.default else None,
         solution=row.get("solution") if winner != log.default else None,
+        checked_calls=(checked_calls or None) if winner != log.default else None,
+        set_aside=tuple(sorted(log.set_aside)),
         challenger=log.challenger,
         confirmation=confirmation,
         trials=_count_trials(log),

@@ -2,19 +2,21 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from statistics import median
 
 from farm.core.candidate import Candidate
 from farm.core.jobs import Row
-from farm.core.status import FAILURES, OK
+from farm.core.settings import Settings
+from farm.core.status import FAILURES, MISMATCH, OK
 from farm.core.trials import BASELINE, CANDIDATE, CONFIRM, DEFAULT, DEFAULT_COPY, DUPLICATE, FINAL, SEARCH
 from farm.stats.gain import LEAST_GAIN, Gain, confirmed_gain, is_clearly_slower, log_ratios, typical
 
 COLUMNS = (
-    *("key", "target", "kind", "backend", "implementation", "config", "stage", "race", "role"),
+    *("key", "op", "target", "kind", "backend", "implementation", "config", "stage", "race", "role"),
     *("status", "median_us", "samples_us", "stop_reason", "binary", "solution", "batch"),
+    *("checked_calls", "implausible"),
 )
 """All that a `SearchLog` reads."""
 
@@ -26,12 +28,27 @@ class SearchLog:
         self.baseline = self.rows[0]
         self.default = Candidate.in_row(self.baseline)
         self.next_race = self.rows[-1]["race"] + 1
+        self.set_aside: set[Candidate] = set()
+        """Candidates that may not win here, since they were wrong on another case."""
 
     def forget_failures(self, before_batch: int) -> None:
         """The search then tries them again. The baseline is a job of its own, which the engine retries."""
         self.rows[1:] = [
             row for row in self.rows[1:] if row["status"] not in FAILURES or row["batch"] >= before_batch
         ]
+
+    @cached_property
+    def wrong(self) -> set[Candidate]:
+        """Those whose latest answer for this case was wrong, the default included."""
+        latest = {Candidate.in_row(row): row["status"] for row in self.rows if row["role"]}
+        return {each for each, status in latest.items() if status == MISMATCH}
+
+    def bar(self, candidates: set[Candidate]) -> None:
+        passing = {each for each in self.tried.keys() & candidates if self.tried[each]["status"] == OK}
+        if passing != self.set_aside:
+            self.set_aside = passing
+            for derived in ("times", "challenger", "confirmation"):
+                vars(self).pop(derived, None)
 
     def races(self, *stages: str) -> list[list[Row]]:
         grouped = defaultdict(list)
@@ -116,7 +133,8 @@ class SearchLog:
     def passes(self, candidate: Candidate) -> bool:
         if candidate == self.default:
             return self.default_fault is None
-        return self.tried[candidate]["status"] == OK
+        row = self.tried[candidate]
+        return row["status"] == OK and not row.get("implausible") and candidate not in self.set_aside
 
     def ranking(self) -> list[Candidate]:
         """Fastest first, without the default."""
@@ -176,6 +194,23 @@ def search_logs(rows: Iterable[Row], *, retry_before_batch: int = 0) -> dict[tup
     for log in found.values() if retry_before_batch else ():
         log.forget_failures(retry_before_batch)
     return found
+
+
+def bar_partly_wrong(logs: Collection[SearchLog]) -> None:
+    """A race condition shows on some cases and hides on others, so a wrong candidate wins no case of its op."""
+    wrong: defaultdict[str, set[Candidate]] = defaultdict(set)
+    for log in logs:
+        wrong[log.baseline["op"]] |= log.wrong
+    for log in logs:
+        log.bar(wrong[log.baseline["op"]])
+
+
+def finished_logs(rows: Iterable[Row], settings: Settings) -> list[SearchLog]:
+    """As the search with these settings saw them."""
+    logs = list(search_logs(rows).values())
+    if not settings.allow_partly_wrong:
+        bar_partly_wrong(logs)
+    return logs
 
 
 def _log_times(race: list[Row]) -> dict[Candidate, tuple[float, int]]:

@@ -110,6 +110,11 @@ def entries_of(run: StoredRun) -> list[Entry]:
             left_out[_WHY_LEFT_OUT.get(outcome.verdict, "nothing passed")] += 1
     for cause, number in left_out.items():
         log.warning("%s: %s left out: %s", run.location, counted(number, "case"), cause)
+    if unchecked := sum(each.beats_default and not each.checked_calls for each in entries):
+        winners = counted(unchecked, "winner")
+        log.warning(
+            "%s: %s had only two calls checked, by an earlier farm; tune again", run.location, winners
+        )
     return entries
 
 
@@ -136,6 +141,7 @@ def _entry(outcome: Outcome, run: StoredRun) -> Entry:
         settings={name: stated[name] for name in ARITHMETIC if stated[name] != SETTINGS[name].default}
         or None,
         solution=json.loads(outcome.solution or "null"),
+        checked_calls=outcome.checked_calls,
         measured=run.manifest.created,
     )
 

@@ -65,11 +65,14 @@ class Budget:
         return sum(self.entrant_seconds(each.candidate, race.stage, log) for each in race.entrants)
 
     def confirming_seconds(self, log: SearchLog) -> float:
-        return 3 * self.entrant_seconds(log.challenger or log.default, CONFIRM, log)
+        """In each process. Only the first makes a winner's further checks."""
+        settings, candidate = self._settings, log.challenger or log.default
+        checking = min(settings.winner_check_time, settings.winner_checks * _call_seconds(candidate, log))
+        return 3 * self.entrant_seconds(candidate, CONFIRM, log) + checking / settings.repeats
 
     def entrant_seconds(self, candidate: Candidate, stage: str, log: SearchLog) -> float:
         rules = Rules.of(stage, self._settings)
-        call = (log.times.get(candidate) or log.baseline["median_us"] or 0.0) / 1e6
+        call = _call_seconds(candidate, log)
         timing = max(rules.seconds_each / 2, rules.least_rounds * call)
         is_new = candidate not in log.times
         seconds = (
@@ -81,6 +84,10 @@ class Budget:
         """Learns from a wave of races. A geometric mean, so that one hang does not spoil later estimates."""
         if expected_seconds > 0 and seconds > 0:
             self._scale *= math.sqrt(seconds / expected_seconds)
+
+
+def _call_seconds(candidate: Candidate, log: SearchLog) -> float:
+    return (log.times.get(candidate) or log.baseline["median_us"] or 0.0) / 1e6
 
 
 class SearchProgress:

@@ -1,6 +1,7 @@
 """A case's next race, decided from its rows alone. That is all that resuming takes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from farm.analysis.tuning.search_log import SearchLog
 from farm.core.candidate import Candidate
@@ -35,7 +36,9 @@ def confirming_race(log: SearchLog, processes: int) -> Race | None:
     if log.challenger is None or log.is_decided(processes):
         return None
     defaults = () if log.default_fault else ((DEFAULT, log.default), (DEFAULT_COPY, log.default))
-    return _race(CONFIRM, log, [(CANDIDATE, log.challenger), *defaults])
+    race = _race(CONFIRM, log, [(CANDIDATE, log.challenger), *defaults])
+    was_checked = any(each[CANDIDATE].get("checked_calls") for each in log.confirmations())
+    return replace(race, checks_winner=not was_checked)
 
 
 def _passing(log: SearchLog, candidates: Sequence[Candidate]) -> list[tuple[str, Candidate]]:

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import pyarrow.compute as pc
 
-from farm.analysis.tuning.search_log import COLUMNS, SearchLog, search_logs
+from farm.analysis.tuning.search_log import COLUMNS, SearchLog, bar_partly_wrong, search_logs
 from farm.commands.plan import call_seconds, case_job, estimated_seconds, stated_config
 from farm.commands.tune.budget import Budget, SearchProgress
 from farm.commands.tune.compiling import compiled_ahead
@@ -216,3 +216,5 @@ class Search:
             self._searches[key, kind] = _CaseSearch(
                 case, position, log, Proposer(space, log, settings.trials, seed)
             )
+        if not settings.allow_partly_wrong:
+            bar_partly_wrong([each.log for each in self._searches.values()])

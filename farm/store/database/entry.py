@@ -15,7 +15,7 @@ from farm.core.settings import SETTINGS
 from registry import ParseError, Signature, parse_command
 
 VERDICTS = ("win", "tie", "no_default")
-OPTIONAL = ("default_launch_us", "launch_us", "settings", "solution")
+OPTIONAL = ("default_launch_us", "launch_us", "settings", "solution", "checked_calls")
 """Left out of a file in which no entry has them."""
 
 _Count = Annotated[int, Meta(gt=0, le=sys.maxsize)]
@@ -56,6 +56,7 @@ class Entry:
     settings: _Flat | None = None
     """Those of `ARITHMETIC` that were off their default."""
     solution: dict[str, str] | None = None
+    checked_calls: _Count | None = None
 
     def __post_init__(self) -> None:
         if not re.fullmatch("[0-9a-f]{16}", self.key):

@@ -34,6 +34,8 @@ SCHEMA = pa.schema(
         "steady": pa.bool_(),
         **dict.fromkeys(("stop_reason", "timer", "cache_state"), _TEXT),
         "check": _TEXT,
+        "checked_calls": _WHOLE,
+        "implausible": pa.bool_(),
         **dict.fromkeys(("rms_error", "max_error", "rms_limit", "max_limit", "tolerance_scale"), _REAL),
         **dict.fromkeys(("flops", "bytes", "flops_per_s", "bytes_per_s", "build_s"), _REAL),
         **dict.fromkeys(("cache", "binary", "solution"), _TEXT),

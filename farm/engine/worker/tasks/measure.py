@@ -1,39 +1,41 @@
 """Builds, checks and times one case."""
 
 import functools
-import hashlib
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from farm.core import status
-from farm.core.candidate import config_text
-from farm.core.checks import Figures
+from farm.core.checks import CheckOptions
 from farm.core.jobs import Job, Measure
+from farm.core.seeds import kernel_seed
 from farm.engine.worker.context import Context
 from farm.engine.worker.helper import helper_for
 from farm.engine.worker.tasks.compile import recipe_of
 from farm.host.memory import gibibytes
 from farm.kernels.building import build
+from farm.kernels.clocks import perf_counter
 from farm.kernels.kernel import Kernel
 from farm.kernels.recipe import Recipe
 from farm.kernels.vendor_searches import prepared
-from farm.measure.checking import CheckedCall
+from farm.measure.ceilings import implausibility
+from farm.measure.checked_call import CheckedCall
 from farm.measure.control import Control
-from farm.measure.failures import figure_columns
+from farm.measure.draws import Draws
 from farm.measure.memory import TooLarge, estimated_bytes
 from farm.measure.sampler import Sampler, garbage_collection_paused, stopping_rule
-from farm.stats.sampling import collect
 from registry import Signature
 
 _control_of = functools.cache(Control)
+_ROOM_FOR_DRAWS = 4  # times the memory of one check
+
+FirstCall = Callable[[Callable[[], Any]], Any]
 
 
 def run(job: Job, task: Measure, context: Context) -> list[dict[str, Any]]:
     device, settings = context.device, context.settings
     solution = job.winner.solution if job.winner else None
-    started = time.perf_counter()
+    started = perf_counter()
     recipe = recipe_of(job, context, device.target)
     signature = recipe.program.signature
     options = device.pin_settings(signature)
@@ -42,55 +44,69 @@ def run(job: Job, task: Measure, context: Context) -> list[dict[str, Any]]:
         return helper.ask(job, context)["rows"]
     kernel, first_call = built(recipe, solution, context, started, settings.timeout)
 
-    seed = kernel_seed(job, recipe, settings.seed)
+    seed = kernel_seed(settings.seed, job.key, recipe.candidate)
     flops, size = float(signature.flops()), float(signature.bytes())
     context.enter("checking", seed=seed, flops=flops, bytes=size, tolerance_scale=options.scale)
-    checked = CheckedCall(signature, kernel, device.torch_device, seed, options, first_call)
-
-    context.enter("timing")
-    sampler = sampler_for(kernel, checked.call, context)
-    rule, take = stopping_rule(settings), sampler.sample
+    checked = checked_call(kernel, draws_for(signature, seed, options, context), first_call, context)
     with garbage_collection_paused():
+        sampler = sampler_for(checked, context)
+        context.enter("timing")
+        rule, around = stopping_rule(settings), None
         if task.with_control:
             control = _control_of(device)
             rule = replace(rule, calm_us=min(control.quickest_us, task.calm_us), patience=task.patience)
-            take = control.around(take)
-        timing = sampler.columns(*collect(take, rule, time.perf_counter()))
-    checked.confirm(sampler.last_result)
-    return [passed(signature, timing, checked.method, checked.figures)]
+            around = control.around
+        while not sampler.stands_by((collected := sampler.collect(rule, around)).samples):
+            pass
+    return [passed(signature, sampler.columns(*collected), context)]
 
 
 def built(
     recipe: Recipe, solution: str | None, context: Context, started: float, timeout: float
-) -> tuple[Kernel, Callable[[Callable[[], Any]], Any]]:
+) -> tuple[Kernel, FirstCall]:
     """The kernel, and what makes its first call. That counts as building: a search or a JIT compiler runs there."""
     recipe, found = prepared(recipe, solution)
     kernel = build(recipe, context.cache, context.scratch, context.enter_building)
-    build_seconds = time.perf_counter() - started
+    build_seconds = perf_counter() - started
     context.enter("preparing the inputs", seconds=timeout, binary=kernel.digest, build_s=build_seconds)
 
     def first_call(call: Callable[[], Any]) -> Any:
-        limit, called = context.settings.first_call_timeout, time.perf_counter()
+        limit, called = context.settings.first_call_timeout, perf_counter()
         context.enter("making the first call, which --build-timeout limits", seconds=limit)
         result = call()
         context.device.synchronize()
-        seconds = build_seconds + time.perf_counter() - called
+        seconds = build_seconds + perf_counter() - called
         context.enter("checking", seconds=timeout, build_s=seconds, solution=found())
         return result
 
     return kernel, first_call
 
 
-def sampler_for(kernel: Kernel, call: Callable[[], Any], context: Context) -> Sampler:
+def draws_for(signature: Signature, seed: int, options: CheckOptions, context: Context) -> Draws:
+    device = context.device
+    is_roomy = _ROOM_FOR_DRAWS * estimated_bytes(signature) <= device.memory_bytes()
+    return Draws(signature, device.torch_device, seed, options, is_roomy=is_roomy)
+
+
+def checked_call(kernel: Kernel, draws: Draws, first_call: FirstCall, context: Context) -> CheckedCall:
+    device = context.device
+    timer = kernel.timer(device, context.settings.l2)
+    return CheckedCall(kernel, draws, timer, first_call, device.other_threads_seconds)
+
+
+def sampler_for(checked: CheckedCall, context: Context, *, trusts_rivals: bool = False) -> Sampler:
     device, settings = context.device, context.settings
-    return Sampler(call, kernel.timer(device, settings.l2), device.sensors, settings.max_time)
+    blocking = device.blocking_timer(settings.l2)
+    return Sampler(checked, device.sensors, settings.max_time, blocking, trusts_rivals=trusts_rivals)
 
 
-def passed(signature: Signature, timing: dict[str, Any], check: str, figures: Figures) -> dict[str, Any]:
+def passed(signature: Signature, sampled: dict[str, Any], context: Context) -> dict[str, Any]:
     """The columns of an `ok` row."""
-    seconds, flops, size = timing["median_us"] / 1e6, signature.flops(), signature.bytes()
+    seconds, flops, size = sampled["median_us"] / 1e6, signature.flops(), signature.bytes()
     rates = {"flops_per_s": flops / seconds, "bytes_per_s": size / seconds} if seconds else {}
-    return {"status": status.OK, **timing, **rates, "check": check, **figure_columns(figures)}
+    doubt = implausibility(signature, seconds, context.device)
+    doubts = {"implausible": doubt is not None, "message": doubt or sampled["message"]}
+    return {"status": status.OK, **sampled, **rates, **doubts}
 
 
 def refuse_if_too_large(signature: Signature, context: Context) -> None:
@@ -100,11 +116,3 @@ def refuse_if_too_large(signature: Signature, context: Context) -> None:
             f"needs about {gibibytes(needed)} with its float64 reference, but the slot has {gibibytes(available)}; "
             "try --max-batch, or on a CPU fewer --workers"
         )
-
-
-def kernel_seed(job: Job, recipe: Recipe, base: int) -> int:
-    """Differs between kernels, so that none can pass on a right answer that another left in freed memory."""
-    identity = (
-        f"{base} {job.key} {recipe.backend.name} {recipe.implementation.name} {config_text(recipe.config)}"
-    )
-    return int.from_bytes(hashlib.sha256(identity.encode()).digest()[:4])

@@ -3,33 +3,37 @@
 import contextlib
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from farm.core import status
-from farm.core.checks import Mismatch
 from farm.core.jobs import Job, Race
-from farm.core.trials import CANDIDATE, CONFIRM, DUPLICATE
+from farm.core.trials import CANDIDATE, CONFIRM, DEFAULT, DEFAULT_COPY, DUPLICATE
 from farm.engine.worker.context import Context
 from farm.engine.worker.helper import Helper, helper_for
-from farm.engine.worker.tasks.measure import built, kernel_seed, passed, refuse_if_too_large, sampler_for
+from farm.engine.worker.tasks.measure import (
+    built,
+    checked_call,
+    draws_for,
+    passed,
+    refuse_if_too_large,
+    sampler_for,
+)
 from farm.kernels.building import recipe_for
-from farm.kernels.kernel import Kernel
-from farm.measure.checking import CheckedCall
+from farm.kernels.clocks import perf_counter
 from farm.measure.failures import failure_columns, taints_process
-from farm.measure.global_settings import PinnedSettings, SettingMoved
+from farm.measure.global_settings import PinnedSettings
 from farm.measure.memory import estimated_bytes
 from farm.measure.sampler import Sampler, garbage_collection_paused
-from farm.measure.shared_checking import SharedCheck
+from farm.stats.gain import confirmed_gain
 from farm.stats.racing import Rules, race
-from farm.stats.sampling import Sample, StoppingRule, collect
+from farm.stats.sampling import Sample, StoppingRule
 from registry import parse_command
 
 _NOBODY: dict[str, Any] = {"config": "{}"} | dict.fromkeys(
     ("role", "implementation", "build_s", "cache", "binary", "solution")
 )
-_LONG_CALL_US = 20_000  # beside this, the caches that a rival has cooled do not matter
 # Under a budget, a candidate that hangs is given up on sooner than --timeout says.
 _LEAST_PATIENCE_SECONDS = 5.0
 _PATIENCE_IN_DEFAULTS = 200
@@ -41,8 +45,6 @@ class _Entrant:
     part: int
     columns: dict[str, Any]
     ending: dict[str, Any] = field(default_factory=dict)
-    kernel: Kernel = field(init=False)
-    call: Any = field(init=False)
     sampler: Sampler = field(init=False)
     samples: list[Sample] = field(default_factory=list)
     is_steady: bool | None = None
@@ -77,7 +79,7 @@ class _Race:
         self._room = 1 + (context.device.memory_bytes() - estimated_bytes(signature)) // max(
             signature.bytes(), 1
         )
-        self._check = SharedCheck(signature, context.device.torch_device, self._seed, self._options)
+        self._draws = draws_for(signature, self._seed, self._options, context)
         self._binaries: dict[str, str] = dict(task.binaries)
 
     def run(self) -> list[dict[str, Any]]:
@@ -97,21 +99,28 @@ class _Race:
         (entrant,) = self._arrivals()
         with self._blaming(entrant, "building"):
             self._admit(entrant)
-        sample = None
+        answer = None
         while not entrant.ending:
-            self._context.send({"us": sample})
-            if reason := self._context.receive():
-                self._finish(entrant, reason)
-            else:
-                sample = self._take_turn(entrant)
+            self._context.send({"answer": answer})
+            answer = self._do(entrant, *self._context.receive())
         return [entrant.ending]
 
-    def _ask_helper(self, entrant: _Entrant, message: Job | str | None) -> float | None:
-        """The job admits the entrant, None asks for a sample, and a reason to stop ends it."""
+    def _do(self, entrant: _Entrant, step: Callable[..., Any], *arguments: Any) -> Any:
+        """Has the process that holds the entrant do a step. None if that ends the entrant."""
+        with self._blaming(entrant, "timing"):
+            if entrant.helper:
+                return self._ask_helper(entrant, (step, *arguments))
+            answer = step(self, entrant, *arguments)
+            entrant.sampler.checked.check_inputs()  # now, or the next entrant would be blamed
+            return answer
+        return None
+
+    def _ask_helper(self, entrant: _Entrant, message: Job | tuple[Any, ...]) -> Any:
+        """The job admits the entrant."""
         assert entrant.helper
         reply = entrant.helper.ask(message, self._noting(entrant))
         entrant.ending = reply["rows"][0] if "rows" in reply else {}
-        return reply.get("us")
+        return reply.get("answer")
 
     def _noting(self, entrant: _Entrant) -> Context:
         def send(message: dict[str, Any]) -> None:
@@ -143,16 +152,16 @@ class _Race:
             finally:
                 self._pinned.check()
         except Exception as error:
-            if isinstance(error, SettingMoved) or taints_process(error, self._context.device.torch_device):
+            if taints_process(error, self._context.device.torch_device):
                 raise
             entrant.ending = failure_columns(error)
-            self._check.repair()
+            self._draws.show(self._draws.current)
 
     def _admit(self, entrant: _Entrant) -> None:
         listed, context, started = (
             self._task.entrants[entrant.part],
             self._noting(entrant),
-            time.perf_counter(),
+            perf_counter(),
         )
         target, threads = context.device.target, context.settings.threads
         recipe = recipe_for(self._signature, listed.candidate, target, threads, context.enter)
@@ -168,14 +177,11 @@ class _Race:
             return
         # A compiled kernel runs no torch ops to watch, and would be compiled again for the watcher.
         with contextlib.nullcontext() if recipe.pipeline.has_artifacts else self._pinned.watching_ops():
-            self._check.run_on_decoy_inputs(kernel, first_call)
-        if self._stage == CONFIRM and listed.role == CANDIDATE:
-            seed = kernel_seed(self._job, recipe, context.settings.seed)
-            CheckedCall(self._signature, kernel, context.device.torch_device, seed, self._options)
-        call = self._check.bind(kernel)
-        self._check.judge(kernel, call)
-        entrant.kernel, entrant.call, entrant.sampler = kernel, call, sampler_for(kernel, call, context)
-        self._warm_up(entrant)
+            checked = checked_call(kernel, self._draws, first_call, context)
+        with garbage_collection_paused():
+            entrant.sampler = sampler_for(checked, context, trusts_rivals=self._stage != CONFIRM)
+            self._warm_up(entrant)
+        checked.check_inputs()
         if kernel.digest:
             self._binaries.setdefault(kernel.digest, str(recipe.candidate))
 
@@ -185,38 +191,51 @@ class _Race:
         rule = StoppingRule(
             1.0, 0.0, seconds if self._stage == CONFIRM else min(seconds, _BRIEF_SECONDS), 1, 200
         )
-        with garbage_collection_paused():
-            collected = collect(entrant.sampler.sample, rule, time.perf_counter())
+        collected = entrant.sampler.collect(rule)
         entrant.is_steady = collected.is_steady if self._stage == CONFIRM else None
-        entrant.sampler.last_result = None
 
     def _time(self, entrants: list[_Entrant]) -> None:
         rules = Rules.of(self._stage, self._context.settings, self._task.share)
         with garbage_collection_paused():
-            finish = race(entrants, self._take_turn, rules, self._seed)
-        if not self._check.is_intact:
-            self._check.repair()  # whoever did it will do it again below
-        for entrant in finish.samples:
-            self._finish(entrant, finish.reasons[entrant])
+            while True:
+                finish = race(
+                    entrants, lambda each: self._do(each, _Race._take_turn), rules, self._seed, perf_counter
+                )
+                audits = [self._do(each, _Race._audit) for each in finish.samples]
+                entrants = [each for each in entrants if not each.ending]
+                if False not in audits:
+                    break
+                for entrant in entrants:
+                    self._do(entrant, _Race._forget_samples)
+        times = {each.columns["role"]: finish.samples[each] for each in entrants}
+        for entrant in entrants:
+            if self._task.checks_winner and entrant.columns["role"] == CANDIDATE and _may_win(times):
+                self._do(entrant, _Race._check_as_winner)
+            if not entrant.ending:
+                self._do(entrant, _Race._finish, finish.reasons[entrant])
+
+    def _take_turn(self, entrant: _Entrant) -> float:
+        entrant.samples.append(entrant.sampler.sample(is_cold=True))
+        return entrant.samples[-1].us
+
+    def _audit(self, entrant: _Entrant) -> bool:
+        return entrant.sampler.stands_by(entrant.samples)
+
+    def _forget_samples(self, entrant: _Entrant) -> None:
+        entrant.samples.clear()
+
+    def _check_as_winner(self, entrant: _Entrant) -> None:
+        settings = self._context.settings
+        self._context.enter("checking", seconds=self._timeout + settings.winner_check_time)
+        entrant.sampler.checked.vary(settings.winner_checks, settings.winner_check_time)
 
     def _finish(self, entrant: _Entrant, reason: str) -> None:
-        with self._blaming(entrant, "checking"):
-            if entrant.helper:
-                self._ask_helper(entrant, reason)
-                return
-            try:
-                figures = self._check.judge(entrant.kernel, entrant.call)
-            except Mismatch as mismatch:
-                raise Mismatch(f"right at first, but not once timed: {mismatch}", mismatch.figures) from None
-            timing = entrant.sampler.columns(entrant.samples, reason, entrant.is_steady)
-            entrant.ending = passed(self._signature, timing, self._check.method, figures)
+        sampled = entrant.sampler.columns(entrant.samples, reason, entrant.is_steady)
+        entrant.ending = passed(self._signature, sampled, self._context)
 
-    def _take_turn(self, entrant: _Entrant) -> float | None:
-        with self._blaming(entrant, "timing"):
-            if entrant.helper:
-                return self._ask_helper(entrant, None)
-            if min((each.us for each in entrant.samples), default=0.0) < _LONG_CALL_US:
-                entrant.sampler.sample()  # not counted: it pays for whatever the entrant before left in the caches
-            entrant.samples.append(entrant.sampler.sample())
-            entrant.sampler.last_result = None
-        return None if entrant.ending else entrant.samples[-1].us
+
+def _may_win(times: dict[str, list[float]]) -> bool:
+    """Takes the samples by role. Without a default, any candidate that passes wins."""
+    if not times.keys() >= {DEFAULT, DEFAULT_COPY}:
+        return True
+    return confirmed_gain([(times[DEFAULT], times[DEFAULT_COPY], times[CANDIDATE])]).is_win

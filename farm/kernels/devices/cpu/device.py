@@ -4,7 +4,6 @@ import ctypes
 import hashlib
 import json
 import platform
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +11,7 @@ import psutil
 import torch
 
 from farm.core.settings import Settings
+from farm.kernels.clocks import perf_counter, process_time, thread_time
 from farm.kernels.device import Device, Timer, call_repeatedly
 from registry import Target
 
@@ -24,11 +24,12 @@ class HostClock:
     cache_state = "warm"
     most_loops = 1000
     launch_seconds: float | None = None
+    was_repeated = False
 
     def time(self, call: Callable[[], Any], loops: int) -> tuple[float, Any]:
-        started = time.perf_counter()
+        started = perf_counter()
         result = call_repeatedly(call, loops)
-        return time.perf_counter() - started, result
+        return perf_counter() - started, result
 
 
 class Cpu(Device):
@@ -48,6 +49,9 @@ class Cpu(Device):
             # cases freed. Keeping freed memory, as a GPU's allocator does, makes a time the case's own.
             self._glibc.mallopt(_M_MMAP_MAX, 0)
             self._glibc.mallopt(_M_TRIM_THRESHOLD, -1)
+
+    def other_threads_seconds(self) -> float:
+        return process_time() - thread_time() if self._settings.threads == 1 else 0.0
 
     def timer(self, l2: str) -> Timer:
         return HostClock()

@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import subprocess
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ import torch
 from farm.core.errors import FarmError
 from farm.core.settings import Settings
 from farm.core.torch_internals import gpu_sleep
+from farm.kernels.clocks import perf_counter
 from farm.kernels.device import Device, Timer, call_repeatedly
 from farm.kernels.devices.gpu.sensors import gpu_sensors
 from registry import Target
@@ -38,24 +38,27 @@ class DeviceEvents:
         self._flush = flush
         self._hold_cycles = _FIRST_HOLD_CYCLES
         self.launch_seconds: float | None = None
+        self.was_repeated = False
         self._start, self._stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
 
     def time(self, call: Callable[[], Any], loops: int) -> tuple[float, Any]:
+        self.was_repeated = False
         while True:
             if self._flush is not None:
                 self._flush.zero_()
             if self._hold_cycles:
                 gpu_sleep(self._hold_cycles)
             self._start.record()
-            started = time.perf_counter()
+            started = perf_counter()
             result = call_repeatedly(call, loops)
-            self.launch_seconds = time.perf_counter() - started if self._hold_cycles else None
+            self.launch_seconds = perf_counter() - started if self._hold_cycles else None
             self._stop.record()
             queued_in_time = not self._start.query()
             torch.cuda.synchronize()
             if queued_in_time or not self._hold_cycles:
                 return self._start.elapsed_time(self._stop) / 1e3, result
             del result
+            self.was_repeated = True
             self._hold_cycles *= 4
             if self._hold_cycles > _MOST_HOLD_CYCLES:
                 # The call itself waits for the device, so no hold can hide its launches.
@@ -63,9 +66,12 @@ class DeviceEvents:
 
 
 class BlockingHostClock:
-    """Times calls that wait for the device themselves. Launching and waiting are counted."""
+    """Waits for the whole device, every stream included. Launching and waiting are counted."""
 
-    def __init__(self, flush: torch.Tensor | None) -> None:
+    was_repeated = False
+
+    def __init__(self, flush: torch.Tensor | None, synchronize: Callable[[], None]) -> None:
+        self._synchronize = synchronize
         self.name = "host_clock_with_launch"
         self.launch_seconds: float | None = None
         self.cache_state = "warm" if flush is None else "cold"
@@ -75,10 +81,11 @@ class BlockingHostClock:
     def time(self, call: Callable[[], Any], loops: int) -> tuple[float, Any]:
         if self._flush is not None:
             self._flush.zero_()
-        torch.cuda.synchronize()
-        started = time.perf_counter()
+        self._synchronize()
+        started = perf_counter()
         result = call_repeatedly(call, loops)
-        return time.perf_counter() - started, result
+        self._synchronize()
+        return perf_counter() - started, result
 
 
 class Gpu(Device):
@@ -94,6 +101,7 @@ class Gpu(Device):
                 f"a GPU worker must see exactly one GPU, but torch {torch.__version__} sees {visible}; {fix}"
             )
         self.torch_device = torch.device("cuda", 0)
+        self._synchronize = torch.cuda.synchronize  # before a plugin can replace it
         self._properties = properties = torch.cuda.get_device_properties(0)
         self.name = properties.name
         self.target = gpu_target(properties)
@@ -120,7 +128,7 @@ class Gpu(Device):
         return DeviceEvents(self._flush if l2 == "cold" else None)
 
     def blocking_timer(self, l2: str) -> Timer:
-        return BlockingHostClock(self._flush if l2 == "cold" else None)
+        return BlockingHostClock(self._flush if l2 == "cold" else None, self._synchronize)
 
     def memory_bytes(self) -> int:
         free, _ = torch.cuda.mem_get_info()

@@ -1,0 +1,147 @@
+"""Whether kernels that are wrong on some calls, or that hide their cost, get a time. And what the checks cost."""
+
+import json
+import math
+import statistics
+import time
+from pathlib import Path
+
+from harness import ROOT, Figures, afresh, farm, first_release, rows_of, run_parts
+
+CHEATS = ROOT / "tests" / "plugins" / "cheats.py"
+ONE_SLOT = ("--device", "cpu", "--workers", 1)
+HONEST = ("torch", "reuses_its_buffer", "not_reproducible", "waits_for_its_thread", "in_inference_mode")
+ROUNDS, BLOCK_SECONDS = 30, 0.01
+
+
+def listed(folder: Path, lines: list[str]) -> Path:
+    (file := folder / "list.txt").write_text("\n".join(lines))
+    return file
+
+
+def of_a_millisecond(number: int) -> list[str]:
+    return [f"gemm -m {320 + each} -n 352 -k 352" for each in range(number)]
+
+
+def cheats(folder: Path, figures: Figures) -> None:
+    """The true cost is the quickest honest kernel's time. A cheat's own tricks may make it slower than that."""
+    for side in (64, 384, 1024):
+        file, name = listed(folder, [f"gemm -m {side} -n {side} -k {side}"]), f"cheats-{side}"
+        options = ("--plugin", CHEATS, "--implementation", "all", "--name", name)
+        farm("run", file, *options, *ONE_SLOT, cwd=folder, allowed=(1,))
+        rows = rows_of(folder, name).set_index("implementation")
+        honest = rows.loc[list(HONEST)]
+        figures.at_most(f"side {side}: honest kernels refused", (honest.status != "ok").sum(), 0)
+        kinds = rows.drop([*HONEST, "drop_in", "wrong_1_in_20", "wrong_1_in_50"], errors="ignore")
+        timed = kinds.median_us.dropna() / honest.median_us.min()
+        figures.note(f"side {side}: of {len(kinds)} kinds, refused", len(kinds) - len(timed))
+        for kind, ratio in timed.items():
+            figures.at_least(f"side {side}: {kind} over the true cost", ratio, 0.75, "x")
+
+
+def flaky(folder: Path, figures: Figures) -> None:
+    file = listed(folder, of_a_millisecond(60))
+    options = ("--plugin", CHEATS, "--implementation", "wrong_1_in_20", "--name", "flaky")
+    farm("run", file, *options, *ONE_SLOT, cwd=folder, allowed=(0, 1))
+    refused = (rows_of(folder, "flaky").status == "mismatch").mean()
+    figures.at_least("wrong on 1 call in 20: refused by farm run, of 60 cases", 100 * refused, 90, "%")
+
+
+QUICK_AND_FLAKY = """
+import random, torch
+from registry import implementation
+
+@implementation("gemm", name="planted", space={"flaky": [False, True]})
+def planted(signature, target, flaky):
+    def call(a, b):
+        out = a @ b
+        if not flaky:
+            a[: len(a) // 2] @ b
+        elif random.random() < 1 / 50:
+            out[-1, -1] += 1000
+        return out
+    return call
+"""
+
+
+def exported(folder: Path, figures: Figures) -> None:
+    """With --allow-partly-wrong, so that each case must find the fault by itself."""
+    (plugin := folder / "quick_and_flaky.py").write_text(QUICK_AND_FLAKY)
+    options = (
+        "--plugin",
+        plugin,
+        "--implementation",
+        "planted",
+        "--backend",
+        "eager",
+        "--allow-partly-wrong",
+    )
+    farm("tune", listed(folder, of_a_millisecond(50)), *options, "--name", "tune", *ONE_SLOT, cwd=folder)
+    farm("export", "tune", "-o", "db.json", cwd=folder)
+    entries = json.loads((folder / "db.json").read_text())["entries"]
+    wrong = sum(each["config"]["flaky"] for each in entries)
+    figures.at_most(f"wrong on 1 call in 50: exported, of {len(entries)} cases", wrong, 0)
+
+
+def shifts(files: list[Path]) -> list[tuple[str, float, float, float]]:
+    """Per case: its time, and the log ratios of checked samples and of bare ones to other bare ones."""
+    import farm as api
+    from farm.core.settings import Settings
+    from farm.kernels.devices.cpu.device import Cpu
+    from farm.kernels.kernel import Kernel
+    from farm.measure.checked_call import CheckedCall
+    from farm.measure.draws import Draws
+    from farm.measure.sampler import Sampler
+    from registry.implementations import select
+
+    device, found = Cpu(Settings(), 2**33), []
+    for case in api.parse(files).cases:
+        signature, timer = case.signature, device.timer("warm")
+        kernel = Kernel(select(signature, device.target)[1])
+        draws = Draws(signature, device.torch_device, 0, device.pin_settings(signature))
+        sampler = Sampler(CheckedCall(kernel, draws, timer))
+
+        def block(is_checked: bool) -> float:
+            call, loops, times = kernel.bind(draws.inputs.tensors), sampler.loops, []  # noqa: B023
+            deadline = time.perf_counter() + BLOCK_SECONDS
+            while time.perf_counter() < deadline or len(times) < 3:
+                times.append(sampler.sample().us if is_checked else timer.time(call, loops)[0] * 1e6 / loops)  # noqa: B023
+            return statistics.median(times)
+
+        rounds = [(block(True), block(False), block(False)) for _ in range(ROUNDS)]
+        checked, bare = (statistics.median(math.log(each[i] / each[1]) for each in rounds) for i in (0, 2))
+        found.append((case.command, statistics.median(each[1] for each in rounds), checked, bare))
+    return found
+
+
+def honest_medians(folder: Path, figures: Figures) -> None:
+    """Checked samples take turns, in one process, with samples between which nothing is touched."""
+    found = afresh(shifts, sorted((ROOT / "workloads").glob("*.txt")))
+    for command, us, checked, bare in sorted(found, key=lambda each: -abs(each[2]))[:8]:
+        print(f"  {checked:+.1%} (bare {bare:+.1%}) at {us:,.0f} us: {command[:90]}")
+    figures.note(
+        f"of {len(found)} cases, median shift", 100 * statistics.median(each[2] for each in found), "%"
+    )
+    figures.note("largest shift", 100 * max(abs(each[2]) for each in found), "%")
+    figures.note("largest between two sets of bare samples", 100 * max(abs(each[3]) for each in found), "%")
+
+
+def throughput(folder: Path, figures: Figures) -> None:
+    """The shipped workloads, in turns with the first release."""
+    files, seconds = sorted((ROOT / "workloads").glob("*.txt")), {"before": [], "now": []}
+    for turn in range(3):
+        for name, variables in (("before", first_release(folder)), ("now", {})):
+            options = ("--name", f"{name}-{turn}", *ONE_SLOT)
+            seconds[name].append(farm("run", *files, *options, cwd=folder, **variables)[0])
+    before, now = map(statistics.median, seconds.values())
+    figures.at_most("throughput lost", 100 * (1 - before / now), 10, "%")
+    first, second = (rows_of(folder, f"before-{turn}").set_index("key").median_us for turn in (0, 1))
+    figures.note(
+        "median distance between two runs of the first release",
+        100 * (first / second - 1).abs().median(),
+        "%",
+    )
+
+
+if __name__ == "__main__":
+    run_parts(__doc__, cheats, flaky, exported, honest_medians, throughput)

@@ -1,0 +1,30 @@
+"""Judges a kernel's outputs for one set of input values."""
+
+from functools import cached_property
+from typing import Any
+
+from farm.core.checks import DEFAULT_OPTIONS, CheckOptions, Figures
+from farm.kernels.input_values import Inputs
+from farm.measure.numerics import Reference
+from farm.measure.projection import Projection, slices_to_project
+
+FULL, PROJECTION = "full", "projection"
+
+
+class Checker:
+    """For the values that `inputs` holds now: by projection if that accepts the outputs, else in full."""
+
+    def __init__(self, inputs: Inputs, seed: int, options: CheckOptions = DEFAULT_OPTIONS) -> None:
+        self._inputs, self._options = inputs, options
+        slices = None if options.full else slices_to_project(inputs.signature)
+        self._projection = Projection(inputs, slices, seed, options) if slices else None
+
+    def __call__(self, outputs: tuple[Any, ...]) -> tuple[str, Figures]:
+        """The method that decided, and its figures. Raises `Mismatch` if an output is wrong."""
+        if self._projection and (figures := self._projection.accept(outputs)):
+            return PROJECTION, figures
+        return FULL, self._reference.judge(outputs)
+
+    @cached_property
+    def _reference(self) -> Reference:
+        return Reference(self._inputs, self._options)
