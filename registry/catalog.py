@@ -3,14 +3,16 @@
 import functools
 import importlib
 import pkgutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from registry.errors import RegistryError, suggestion
 from registry.op import Op
 
 _by_name: dict[str, Op] = {}
 _by_command: dict[str, Op] = {}
+_in_view: ContextVar[dict[str, Op]] = ContextVar("ops")
 
 
 @functools.cache
@@ -51,10 +53,20 @@ def temporary_ops() -> Iterator[None]:
             table.update(before)
 
 
+@contextmanager
+def ops_in_view(earlier: Iterable[Op]) -> Iterator[None]:
+    """Lets this thread look up the ops that `ops()` once gave, whose plugins may be unloaded by now."""
+    token = _in_view.set({op.name: op for op in earlier})
+    try:
+        yield
+    finally:
+        _in_view.reset(token)
+
+
 def ops() -> list[Op]:
     """Every registered op, by name."""
     _scan()
-    return sorted(_by_name.values(), key=lambda op: op.name)
+    return sorted(_in_view.get(_by_name).values(), key=lambda op: op.name)
 
 
 def commands() -> Mapping[str, Op]:
@@ -70,7 +82,7 @@ def op_for_command(name: str) -> Op | None:
 def op_named(name: str) -> Op:
     """The record behind a signature's `op`."""
     _scan()
-    op = _by_name.get(name) or _namespace_of(name)
+    op = _in_view.get(_by_name).get(name) or _namespace_of(name)
     if op is None:
         raise RegistryError(f"no op is named {name}{suggestion(name, _by_name)}")
     return op
@@ -78,4 +90,4 @@ def op_named(name: str) -> Op:
 
 def _namespace_of(name: str) -> Op | None:
     namespace, separator, _ = name.partition("::")
-    return _by_name.get(namespace + separator) if separator else None
+    return _in_view.get(_by_name).get(namespace + separator) if separator else None

@@ -5,7 +5,7 @@ import random
 
 from farm.commands.common import outcome
 from farm.commands.gate import Night
-from farm.commands.night import run_night, write_outputs
+from farm.commands.night import refuse_if_over, run_night, write_outputs
 from farm.core.config import resolve
 from farm.store.location import open_location
 from tests import synthetic_runs
@@ -46,11 +46,11 @@ class Machine:
             self.kinds,
             {"CPU": settings.get("threads", 1)},
         )
-        run, comparison = run_night(
-            self.file, resolve(settings.pop("config", None), settings), connect=cluster.connect
-        )
+        resolved = resolve(settings.pop("config", None), settings)
+        refuse_if_over(resolved)
+        run, comparison = run_night(self.file, resolved, connect=cluster.connect)
         if outputs:
-            write_outputs(run, comparison, [run.location, *folders])
+            write_outputs(run, comparison, folders)
         return Night(outcome(run), comparison)
 
     def time_us(self, job):

@@ -1,9 +1,12 @@
 """The `farm` command. Each subcommand is a thin function that imports what it needs when it runs."""
 
+import contextlib
 import logging
 import os
 import signal
 import sys
+import threading
+import time
 from typing import Annotated
 
 import typer
@@ -18,6 +21,8 @@ from farm.cli.show import show
 from farm.cli.terminal import Diagnostics
 from farm.core.errors import FarmError, log
 from farm.core.version import __version__
+
+_SECONDS_TO_STOP = 8.0
 
 app = typer.Typer(
     help="Checks and times tensor ops from MIOpenDriver-style commands, on this machine or a Ray cluster.",
@@ -47,12 +52,40 @@ def _options(
     pass
 
 
+def _stop_on_signals() -> None:
+    """Ctrl-C gives farm some time to tidy up, and then ends it.
+
+    A frozen store holds a thread in native code, where Python runs no handler. Ending at once is safe: every
+    write is atomic, and workers end with their parent.
+    """
+    signalled, wakeup = os.pipe()
+    os.set_blocking(wakeup, False)
+    signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+    stops = (signal.SIGINT, signal.SIGTERM)
+    for stop in stops:
+        signal.signal(stop, signal.default_int_handler)
+
+    def end_late() -> None:
+        while os.read(signalled, 1)[0] not in stops:
+            pass
+        time.sleep(_SECONDS_TO_STOP)
+        os._exit(130)
+
+    threading.Thread(target=end_late, daemon=True).start()
+
+
+def _discard_output() -> None:
+    """Python would try to flush it again on exit, and print a traceback."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def main() -> None:
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115 - it is None after `>&-`
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
     log.addHandler(Diagnostics())
     log.setLevel(logging.INFO)
     log.propagate = False
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, signal.default_int_handler)
+    _stop_on_signals()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
@@ -66,5 +99,10 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(130)
     except BrokenPipeError:  # as after `farm show RUN | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()
         sys.exit(141)
+    except OSError as error:
+        _discard_output()
+        with contextlib.suppress(OSError):
+            log.error("error: %s: %s", error.filename or "cannot write", error.strerror or error)
+        sys.exit(2)

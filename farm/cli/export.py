@@ -31,13 +31,16 @@ def export(
         ),
     ] = None,
     target: Annotated[str | None, typer.Option(metavar="ARCH", help="Only this target's entries.")] = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Write over FILE even if that loses something.")
+    ] = False,
     **flags: Any,
 ) -> None:
     """Write the winners of tuning runs as a tuning database, or as a vendor's own file."""
     from farm.commands.export.sources import write_export
 
     settings = settings_from(flags)
-    exported = write_export(sources, output, form, settings.results, target, settings.plugin)
+    exported = write_export(sources, output, form, settings.results, target, settings.plugin, replace=replace)
     by_place = defaultdict(list)
     for entry in exported.entries:
         by_place[entry.place].append(entry)
@@ -79,6 +82,10 @@ def report(
     stored = opened(run, settings.results)
     destination = stored.location / "report.html" if output is None else open_location(output)
     write_report(
-        stored, destination.address, base=base, min_effect=settings.min_effect, results=settings.results
+        stored.location.address,
+        destination.address,
+        base=base,
+        min_effect=settings.min_effect,
+        results=settings.results,
     )
     say(f"Report: {destination}", err=True)

@@ -9,6 +9,7 @@ import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import fields
+from types import SimpleNamespace
 from typing import Any
 
 import typer
@@ -62,7 +63,8 @@ def print_records(columns: Sequence[str], records: Iterable[Mapping[str, Any]], 
     if form is Format.JSON:
         sys.stdout.writelines(json.dumps(record, default=_timestamp) + "\n" for record in records)
         return
-    writer = csv.writer(sys.stdout, lineterminator="\n")
+    # The writer quotes a carriage return only if its line terminator has one, so the rows are ended here.
+    writer = csv.writer(SimpleNamespace(write=lambda row: sys.stdout.write(row[:-2] + "\n")))
     writer.writerow(columns)
     writer.writerows([csv_cell(record[column]) for column in columns] for record in records)
 

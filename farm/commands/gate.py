@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from farm.commands.common import Files, Path, Run, opened, outcome
+from farm.core.arguments import type_checked
 from farm.core.config import resolve
 from farm.core.errors import FarmError
 from farm.core.progress import ProgressCallback
@@ -23,6 +24,7 @@ class Night:
         return self.comparison.ok and not self.run.rejected
 
 
+@type_checked
 def compare(
     base: Run | Path,
     new: Run | Path | None = None,
@@ -57,6 +59,7 @@ def compare(
     return compare_runs(first, second, settings.min_effect, backends=backends, force=force)
 
 
+@type_checked
 def nightly(
     files: Files,
     *,
@@ -69,18 +72,20 @@ def nightly(
 
     junit.xml, summary.md and report.html go into the run's folder, and into the folder `output` too.
     """
-    from farm.commands.night import clear_outputs, run_night, write_outputs
+    from farm.commands.night import clear_outputs, refuse_if_over, run_night, write_outputs
     from farm.store.location import open_location
 
     resolved = resolve(config, settings)
     copies = [] if output is None else [open_location(output)]
+    refuse_if_over(resolved)
     for folder in copies:
         clear_outputs(folder)
     run, comparison = run_night(files, resolved, on_progress)
-    write_outputs(run, comparison, [run.location, *copies])
+    write_outputs(run, comparison, copies)
     return Night(outcome(run), comparison)
 
 
+@type_checked
 def accept(
     night: Run | Path | None = None,
     *,

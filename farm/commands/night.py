@@ -33,7 +33,16 @@ from farm.report.markdown import summary
 from farm.report.page import page
 from farm.stats.across_processes import CALM
 from farm.store.gate.ledger import empty_ledger, read_ledger, write_ledger
-from farm.store.gate.records import COLUMNS, VERDICTS_FILE, LedgerHeader, case_verdicts, write_verdicts
+from farm.store.gate.records import (
+    COLUMNS,
+    VERDICTS_FILE,
+    LedgerHeader,
+    case_verdicts,
+    read_record,
+    stored_verdicts,
+    verdicts_header,
+    write_verdicts,
+)
 from farm.store.gate.series import Series, series_named
 from farm.store.location import Location, explained, open_location
 from farm.store.runs.reading import StoredRun
@@ -51,7 +60,7 @@ def run_night(
         known = NamedCases(settings.known_failures, settings)
         _check_before_measuring(settings)
         with open_session("nightly", workload, settings, plugins, on_progress, connect) as session:
-            comparison = _measure_and_judge(session, workload.cases, known)
+            comparison = _recorded(session.run) or _measure_and_judge(session, workload.cases, known)
     return session.run, comparison
 
 
@@ -62,13 +71,28 @@ def _check_before_measuring(settings: Settings) -> None:
         check_comparable(series_named(results, settings.series), tonight)
     else:
         check_readable(results)
+
+
+def refuse_if_over(settings: Settings) -> None:
     if settings.resume:
-        run = run_location(results, settings.name, resume=True)
+        run = run_location(open_location(settings.results), settings.name, resume=True)
         with explained("read", run):
-            if (run / VERDICTS_FILE).exists():
+            if (run / VERDICTS_FILE).exists() and (run / REPORT).exists():
                 raise FarmError(
                     f"the night {run} is over, so there is nothing to resume; farm compare shows it"
                 )
+
+
+def _recorded(run: StoredRun) -> Comparison | None:
+    """The verdicts of a night that entered its series before it was interrupted. It must not enter twice."""
+    if (verdicts := verdicts_header(run)) is None:
+        return None
+    series = series_named(run.location.parent, verdicts.series)
+    if verdicts.entry not in series.numbers():
+        return None
+    header = read_record(series.ledger_file(verdicts.entry), LedgerHeader)[1]
+    is_this_night = (header.night, header.created) == (run.location.name, run.manifest.created)
+    return stored_verdicts(run) if is_this_night else None
 
 
 def _measure_and_judge(session: Session, cases: Sequence[Case], known: NamedCases) -> Comparison:
@@ -151,7 +175,7 @@ def _record(
         settle=[command_of("nightly", manifest, "--repeats", str(repeats))] if repeats else [],
     )
     previous = (before.night, before.created) if before else None
-    # The verdicts go first: they mark the night as over, so it can never enter the series twice.
+    # The verdicts go first: they name the ledger, by which a resumed night sees that it is recorded.
     write_verdicts(
         run.location, after.table[COLUMNS], comparison, series=series.name, entry=number, previous=previous
     )
@@ -177,13 +201,14 @@ def _notes(run: StoredRun, series: Series, number: int, gate: GateEvaluation) ->
     return notes
 
 
-def write_outputs(run: StoredRun, comparison: Comparison, folders: list[Location]) -> None:
+def write_outputs(run: StoredRun, comparison: Comparison, copies: list[Location]) -> None:
+    """The run's own report goes last, since it marks the night as over."""
     files = {
         JUNIT: junit(run, comparison),
         SUMMARY: summary(run, comparison).encode(errors="backslashreplace"),
         REPORT: page(run, None, comparison.min_effect),
     }
-    for folder in folders:
+    for folder in [*copies, run.location]:
         for name, data in files.items():
             with explained("write", folder / name):
                 (folder / name).write(data)

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from farm.commands.common import Path, Run, opened
+from farm.core.arguments import type_checked
 from farm.core.errors import FarmError
 from farm.core.settings import Settings
 
-if TYPE_CHECKING:
-    from farm.store.runs.reading import StoredRun
+_OWN_PAGE = b'<meta name="generator" content="farm'
 
 
+@type_checked
 def write_report(
-    run: Run | StoredRun | Path,
+    run: Run | Path,
     file: Path,
     *,
-    base: Run | StoredRun | Path | None = None,
+    base: Run | Path | None = None,
     min_effect: float = Settings.min_effect,
     results: Path = "results",
 ) -> None:
@@ -32,13 +32,14 @@ def write_report(
 
     destination = open_location(os.fspath(file))
     with explained("write", destination):
-        if not destination.name.lower().endswith((".html", ".htm")) and destination.exists():
-            raise FarmError(f"{destination} exists and is not a report; give a name that ends in .html")
+        if destination.is_folder() or ((start := destination.start()).strip() and _OWN_PAGE not in start):
+            raise FarmError(f"{destination} exists and is not a report; choose another name")
     html = page(opened(run, results), None if base is None else opened(base, results), min_effect)
     with explained("write", destination):
         destination.write(html)
 
 
+@type_checked
 def export(
     runs: Run | Path | Sequence[Run | Path],
     output: Path,
@@ -47,11 +48,15 @@ def export(
     target: str | None = None,
     plugin: Sequence[Path] = (),
     results: Path = "results",
+    replace: bool = False,
 ) -> None:
-    """Merges tuning runs and earlier databases into one, in the format that `output`'s extension names."""
+    """Merges tuning runs and earlier databases into one, in the format that `output`'s extension names.
+
+    A file is written over only if that loses nothing, or with `replace`.
+    """
     from farm.commands.export.sources import write_export
 
     listed = [runs] if isinstance(runs, Run | str | os.PathLike) else runs
     sources = [each.location if isinstance(each, Run) else os.fspath(each) for each in listed]
     plugins = [os.fspath(each) for each in plugin]
-    write_export(sources, os.fspath(output), format, os.fspath(results), target, plugins)
+    write_export(sources, os.fspath(output), format, os.fspath(results), target, plugins, replace=replace)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from farm.commands.common import Files, Path, Run, loaded, opened, outcome
+from farm.core.arguments import type_checked
 from farm.core.config import resolve
 from farm.core.progress import ProgressCallback
 from farm.core.status import FAILURES
@@ -18,12 +19,14 @@ if TYPE_CHECKING:
 _CONFIRMING_PROCESSES = 2
 
 
+@type_checked
 def parse(files: Files, *, config: Path | None = None, **settings: Any) -> Workload:
     """The distinct cases in command lists, with the lines that were rejected. Nothing runs."""
     with loaded(files, resolve(config, settings)) as (workload, _):
         return workload
 
 
+@type_checked
 def run(
     files: Files, *, config: Path | None = None, on_progress: ProgressCallback | None = None, **settings: Any
 ) -> Run:
@@ -42,11 +45,13 @@ def run(
     return outcome(session.run)
 
 
+@type_checked
 def load(run: Run | Path, *, results: Path = "results") -> pandas.DataFrame:
     """The rows of a run, finished or not, given by its folder, its URI or its name under `results`."""
     return opened(run, results).rows().to_pandas()
 
 
+@type_checked
 def load_kernel(command: str, *, config: Path | None = None, **settings: Any) -> Callable[..., Any]:
     """One case's kernel from the cache, as a function of its input tensors. Nothing is compiled.
 
@@ -70,6 +75,7 @@ class Tuning(Run):
         return not self.rejected and not any(case["status"] in FAILURES for case in self.cases)
 
 
+@type_checked
 def autotune(
     files: Files, *, config: Path | None = None, on_progress: ProgressCallback | None = None, **settings: Any
 ) -> Tuning:

@@ -12,9 +12,14 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+# Whatever a child starts inherits a variable that marks it, even if it leaves the child's session.
+END_MARKED = (
+    'for file in $(grep -lsF "$1=" /proc/[0-9]*/environ); do '
+    'file=${file#/proc/}; kill -9 "${file%/environ}" 2>/dev/null; done'
+)
 # The parent holds the other end of our standard input, so `read` returns when it dies in any way.
 # This process leads its own session, so `kill 0` ends it and its compilers, and nothing else.
-_CLEANUP_SCRIPT = 'read _; rm -rf -- "$1"; kill -9 0'
+_CLEANUP_SCRIPT = f'read _; rm -rf -- "$2"; {END_MARKED}; kill -9 0'
 
 
 class Parent:
@@ -23,8 +28,9 @@ class Parent:
     def __init__(self) -> None:
         if os.getsid(0) != os.getpid():
             raise SystemExit("this process must be started by farm")
-        descriptor, scratch, owned = sys.argv[1:]
-        subprocess.Popen(["sh", "-c", _CLEANUP_SCRIPT, "sh", owned])
+        descriptor, scratch, owned, mark = sys.argv[1:]
+        unmarked = {name: value for name, value in os.environ.items() if name != mark}
+        subprocess.Popen(["sh", "-c", _CLEANUP_SCRIPT, "sh", mark, owned], env=unmarked)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.set_inheritable(int(descriptor), False)
         faulthandler.enable(all_threads=False)

@@ -1,5 +1,7 @@
 """Gives each CPU slot cores of its own."""
 
+import contextlib
+import fcntl
 import os
 import socket
 from pathlib import Path
@@ -19,11 +21,13 @@ def physical_cores() -> list[list[int]]:
 class CoreClaim:
     """CPUs that no other slot on this machine holds, in any run; none if too few are free.
 
-    A claim is a name in Linux's abstract socket namespace, which the kernel frees however its holder ends.
+    A claim is a name in Linux's abstract socket namespace, and a lock on a folder. The kernel frees both however
+    their holder ends. Containers each have their own socket names, so they meet in the folder: /tmp, or the one
+    that FARM_CORE_LOCKS names.
     """
 
     def __init__(self, count: int) -> None:
-        self._held: dict[int, socket.socket] = {}
+        self._held: dict[int, contextlib.ExitStack] = {}
         if not hasattr(os, "sched_setaffinity"):
             return
         # Whole cores go before second hyperthreads, and core 0, which takes most interrupts, goes last.
@@ -39,14 +43,26 @@ class CoreClaim:
         return sorted(self._held)
 
     def _try(self, cpu: int) -> None:
-        claim = socket.socket(socket.AF_UNIX)
-        try:
-            claim.bind(f"\0farm-cpu-{cpu}")
-            self._held[cpu] = claim
-        except OSError:
-            claim.close()
+        with contextlib.suppress(OSError), contextlib.ExitStack() as claim:
+            claim.enter_context(socket.socket(socket.AF_UNIX)).bind(f"\0farm-cpu-{cpu}")
+            if (folder := _lock_folder(cpu)) is not None:
+                claim.callback(os.close, folder)
+                fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._held[cpu] = claim.pop_all()
 
     def release(self) -> None:
         for claim in self._held.values():
             claim.close()
         self._held.clear()
+
+
+def _lock_folder(cpu: int) -> int | None:
+    """A descriptor. Unlike a file, a folder can be locked by every user who can read it."""
+    path = Path(os.environ.get("FARM_CORE_LOCKS", "/tmp"), f".farm-cpu-{cpu}")
+    with contextlib.suppress(OSError):
+        path.mkdir(parents=True)
+        path.chmod(0o755)
+    try:
+        return os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError:  # a read-only /tmp
+        return None

@@ -5,6 +5,7 @@ import json
 import math
 import os
 import pickle
+import secrets
 import select
 import shutil
 import signal
@@ -21,6 +22,7 @@ import psutil
 
 from farm.core import status
 from farm.core.version import SOURCE_ROOT
+from farm.host.child import END_MARKED
 from farm.host.memory import GIB, gibibytes
 
 _WATCH_SECONDS = 0.05
@@ -58,6 +60,7 @@ class ChildProcess:
         removes all of that should this process die.
         """
         self._memory_limit = memory_limit
+        self._mark = f"FARM_PROCESS_{secrets.token_hex(8)}"
         self.scratch = tempfile.mkdtemp(prefix="farm-", dir=folder)
         owned = folder if folder and owns_folder else self.scratch
         path = os.pathsep.join(filter(None, [str(SOURCE_ROOT), variables.get("PYTHONPATH")]))
@@ -67,12 +70,12 @@ class ChildProcess:
             # -P keeps the working directory, where a user's own registry.py may lie, off the import path.
             command = [python or sys.executable, "-P", "-u", "-m", module]
             self._popen = subprocess.Popen(
-                [*command, str(theirs.fileno()), self.scratch, owned],
+                [*command, str(theirs.fileno()), self.scratch, owned, self._mark],
                 stdin=subprocess.PIPE,
                 stdout=self._output,
                 stderr=self._output,
                 pass_fds=[theirs.fileno()],
-                env={**variables, "PYTHONPATH": path},
+                env={**variables, "PYTHONPATH": path, self._mark: "1"},
                 start_new_session=True,
             )
         self._connection = Connection(ours.detach())
@@ -112,6 +115,8 @@ class ChildProcess:
             os.killpg(self.pid, signal.SIGKILL)
         with contextlib.suppress(subprocess.TimeoutExpired):  # stuck in a driver; nothing more can be done
             self._popen.wait(10)
+        with contextlib.suppress(subprocess.TimeoutExpired, OSError):
+            subprocess.run(["sh", "-c", END_MARKED, "sh", self._mark], check=False, timeout=5)
         if self._popen.stdin:
             self._popen.stdin.close()
         self._connection.close()

@@ -54,7 +54,14 @@ def plugins_loaded(files: Sequence[str]) -> Iterator[list[Plugin]]:
     with temporary_registrations(), temporary_backends(), neighbours.installed():
         for plugin in given:
             _load(plugin, neighbours)
-        yield installed + given
+        try:
+            yield installed + given
+        except FarmError:
+            raise
+        except (Exception, SystemExit) as error:
+            if where := _last_line_in(error, [*installed, *given]):
+                raise FarmError(f"the plugin {where} raised {type(error).__name__}: {error}") from error
+            raise
 
 
 def load_shipped(plugins: Sequence[Plugin], scratch: Path) -> None:
@@ -120,13 +127,20 @@ def _load(plugin: Plugin, neighbours: Neighbours) -> None:
         elif plugin.origin not in _loaded_entry_points:
             _import(plugin.origin)
     except (Exception, SystemExit) as error:
-        lines = [
-            each.lineno
-            for each in traceback.extract_tb(error.__traceback__)
-            if each.filename == plugin.origin
-        ]
-        where = f"{plugin.origin}:{lines[-1]}" if lines else plugin.origin
+        where = _last_line_in(error, [plugin]) or plugin.origin
         raise FarmError(f"the plugin {where} failed to load: {type(error).__name__}: {error}") from None
+
+
+def _last_line_in(error: BaseException, plugins: Sequence[Plugin]) -> str | None:
+    """The innermost `file:line` of the error's trace that is a plugin's own code."""
+    files = {
+        str(Path(each.origin).parent / name) for each in plugins if each.is_file for name in each.sources
+    }
+    packaged = tuple(f"/{name}" for each in plugins if not each.is_file for name in each.sources)
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if str(Path(frame.filename)) in files or frame.filename.endswith(packaged):
+            return f"{frame.filename}:{frame.lineno}"
+    return None
 
 
 def _import(entry_point: str) -> None:

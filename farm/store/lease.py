@@ -6,26 +6,45 @@ A writer posts a claim and then looks for others. Of two that start together, at
 import contextlib
 import json
 import os
+import random
 import secrets
 import socket
 import threading
 import time
-from typing import Any
+from dataclasses import dataclass
 
 import psutil
 
 from farm.core.errors import FarmError
+from farm.core.records import as_record
 from farm.store.location import Location
 
 RENEW_SECONDS = 10.0
 EXPIRY_SECONDS = 60.0
+_PREFIX = "writer-"
+
+
+class Busy(FarmError):
+    """Another writer holds the lease."""
+
+
+@dataclass(frozen=True)
+class _Claim:
+    host: str
+    machine: str
+    pid: int
+    started: float
+    at: float
 
 
 class Lease:
-    def __init__(self, run: Location) -> None:
+    def __init__(self, run: Location, file: str = "") -> None:
+        """Holds a folder, or only one `file` in it."""
+        self._prefix = f"{file}.{_PREFIX}" if file else _PREFIX
+        self._held = run / file if file else run
         self.token = secrets.token_hex(8)
         self._run = run
-        self._claim = claim_location(run, self.token)
+        self._claim = claim_location(run, self.token, self._prefix)
         self._released = threading.Event()
         self._post()
         try:
@@ -55,13 +74,13 @@ class Lease:
         )
 
     def _evict_or_refuse(self) -> None:
-        for location, claim in _claims(self._run):
+        for location, claim in _claims(self._run, self._prefix):
             if location.name == self._claim.name:
                 continue
-            if _is_live(claim):
-                wait = f"; if it died, retry in {EXPIRY_SECONDS:.0f} s" * (claim["machine"] != _machine())
-                writer = f"process {claim['pid']} on {claim['host']}"
-                raise FarmError(f"{self._run} is being written by {writer}{wait}")
+            if claim and _is_live(claim):
+                wait = f"; if it died, retry in {EXPIRY_SECONDS:.0f} s" * (claim.machine != _machine())
+                writer = f"process {claim.pid} on {claim.host}"
+                raise Busy(f"{self._held} is being written by {writer}{wait}")
             location.delete()
 
     def _keep_renewing(self) -> None:
@@ -72,31 +91,46 @@ class Lease:
                     self._post()
 
 
-def claim_location(run: Location, token: str) -> Location:
-    return run / f"writer-{token}.json"
+def awaited_lease(folder: Location, file: str) -> Lease:
+    """Waits for its turn, for as long as a dead writer's claim can last."""
+    deadline = time.monotonic() + EXPIRY_SECONDS
+    while time.monotonic() < deadline:
+        with contextlib.suppress(Busy):
+            return Lease(folder, file)
+        time.sleep(random.uniform(0.02, 0.3))  # two writers that saw each other must not meet again
+    return Lease(folder, file)
 
 
-def is_claim(name: str) -> bool:
-    return name.startswith("writer-")
+def claim_location(run: Location, token: str, prefix: str = _PREFIX) -> Location:
+    return run / f"{prefix}{token}.json"
+
+
+def is_claim(name: str, prefix: str = _PREFIX) -> bool:
+    return name.startswith(prefix) and name.endswith(".json")
 
 
 def has_live_writer(run: Location) -> bool:
-    return any(_is_live(claim) for _, claim in _claims(run))
+    return any(claim and _is_live(claim) for _, claim in _claims(run, _PREFIX))
 
 
-def _claims(run: Location) -> list[tuple[Location, dict[str, Any]]]:
-    found = []
-    for name in filter(is_claim, run.names()):
-        with contextlib.suppress(FileNotFoundError):
-            found.append((run / name, json.loads((run / name).read())))
+def _claims(run: Location, prefix: str) -> list[tuple[Location, _Claim | None]]:
+    """A claim appears whole, so a damaged one, given as None, is no living writer's."""
+    found: list[tuple[Location, _Claim | None]] = []
+    for file in (run / name for name in run.names() if is_claim(name, prefix)):
+        try:
+            found.append((file, as_record(_Claim, json.loads(file.read()), file)))
+        except FileNotFoundError:
+            pass
+        except (ValueError, FarmError):
+            found.append((file, None))
     return found
 
 
-def _is_live(claim: dict[str, Any]) -> bool:
-    if claim["machine"] == _machine():
-        started = _started(claim["pid"])
-        return started is not None and abs(started - claim["started"]) < 0.5
-    return time.time() - claim["at"] < EXPIRY_SECONDS
+def _is_live(claim: _Claim) -> bool:
+    if claim.machine == _machine():
+        started = _started(claim.pid)
+        return started is not None and abs(started - claim.started) < 0.5
+    return time.time() - claim.at < EXPIRY_SECONDS
 
 
 def _machine() -> str:
@@ -112,5 +146,5 @@ def _started(pid: int) -> float | None:
         return (
             None if process.status() == psutil.STATUS_ZOMBIE else process.create_time() - psutil.boot_time()
         )
-    except psutil.NoSuchProcess:
+    except (psutil.NoSuchProcess, ValueError, OverflowError):
         return None

@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import secrets
+import shutil
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -59,6 +60,16 @@ class Location:
     def exists(self) -> bool:
         return self.filesystem.get_file_info(self.path).type != fs.FileType.NotFound
 
+    def is_folder(self) -> bool:
+        return self.filesystem.get_file_info(self.path).type == fs.FileType.Directory
+
+    def start(self, size: int = 4096) -> bytes:
+        """A file's first bytes, and none if there is no such file."""
+        if self.filesystem.get_file_info(self.path).type != fs.FileType.File:
+            return b""
+        with self.filesystem.open_input_stream(self.path, compression=None) as stream:
+            return stream.read(size)
+
     def names(self) -> list[str]:
         """What the folder holds, without files that are still being written."""
         listing = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
@@ -82,7 +93,8 @@ class Location:
             with self.filesystem.open_output_stream(self.path, compression=None) as stream:
                 stream.write(buffer.getvalue())
             return
-        folder = os.path.dirname(self.path)
+        path = os.path.realpath(self.path)  # a link stays a link
+        folder = os.path.dirname(path)
         os.makedirs(folder, exist_ok=True)
         partial = os.path.join(folder, f".{self.name}.{secrets.token_hex(4)}.partial")
         try:
@@ -90,7 +102,9 @@ class Location:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            os.replace(partial, self.path)
+            with contextlib.suppress(OSError):
+                shutil.copymode(path, partial)
+            os.replace(partial, path)
         except BaseException:
             with contextlib.suppress(OSError):
                 os.unlink(partial)
@@ -99,7 +113,7 @@ class Location:
     def delete(self) -> None:
         """Removes a file or a whole folder, if it is there."""
         with contextlib.suppress(FileNotFoundError):
-            if self.filesystem.get_file_info(self.path).type == fs.FileType.Directory:
+            if self.is_folder():
                 self.filesystem.delete_dir(self.path)
             else:
                 self.filesystem.delete_file(self.path)

@@ -11,6 +11,7 @@ from farm.core.errors import FarmError, log
 from farm.core.manifest import RunSetup
 from farm.store.gate.records import LedgerHeader, read_record
 from farm.store.gate.series import Series, all_series, series_named
+from farm.store.lease import has_live_writer
 from farm.store.location import Location
 
 _MOSTLY = 0.5
@@ -48,7 +49,9 @@ def choose_series(results: Location, run: RunSetup, rows: pd.DataFrame) -> Serie
         return series_named(results, max(likeness, key=likeness.__getitem__))
     for reason in passed_over:
         log.warning("%s", reason)
-    return series_named(results, _new_name(run, {series.name for series in existing}))
+    # A first night that was interrupted leaves an empty folder, whose name is still free.
+    taken = {series.name for series in existing if series.latest() or has_live_writer(series.location)}
+    return series_named(results, _new_name(run, taken))
 
 
 def check_comparable(series: Series, run: RunSetup) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Self
 
 from farm.commands.common import Path
+from farm.core.arguments import type_checked
 from farm.core.config import resolve
 from farm.core.errors import FarmError
 
@@ -21,10 +22,12 @@ class Applied:
     def __init__(self, database: Path, plugin: Path | Sequence[Path], cache: Path | None) -> None:
         from farm.commands.apply.routing import routers_for
         from farm.commands.apply.winners import load_winners
+        from farm.kernels.plugins import plugins_loaded
 
         settings = resolve(None, {"plugin": plugin, "cache": cache})
-        self._winners, self.left_out = load_winners(database, settings)
-        self._routers = routers_for(self._winners)
+        with plugins_loaded(settings.plugin):
+            self._winners, self.left_out = load_winners(database, settings)
+            self._routers = routers_for(self._winners)
         self._hooks = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
@@ -63,6 +66,7 @@ class Applied:
         return f"<farm.Applied winners={len(self._winners)} {counts}>"
 
 
+@type_checked
 def apply(database: Path, *, plugin: Path | Sequence[Path] = (), cache: Path | None = None) -> Applied:
     """Within `with`, every PyTorch call that has a winner in the tuning database runs that winner.
 

@@ -14,6 +14,8 @@ from farm.commands.apply.winners import LoadedWinner, aten_call, overload_of
 from farm.core.torch_internals import TensorGuards
 from farm.kernels.kernel import as_tuple
 from registry import ParseError, Signature, Target, Unsupported
+from registry.catalog import ops, ops_in_view
+from registry.errors import RegistryError
 from registry.identity import adapted, problem_of
 from registry.implementations import select
 from registry.ops.aten.calls import describe, map_call
@@ -45,6 +47,7 @@ class Router:
     def __init__(self, winners: Mapping[Signature, LoadedWinner]) -> None:
         """Takes the winner for each call of the overload that has one."""
         self._winners = winners
+        self._ops = ops()
         self._shared = {problem_of(case): each for case, each in winners.items()}
         self._shapes = {spec.shape for case in winners for spec in (*case.inputs(), *case.outputs())}
         calls = {case: each.calls[case] for case, each in winners.items()}
@@ -77,7 +80,7 @@ class Router:
             return None, tensors
         substitute = None
         if self.is_cpu or torch.cuda.get_device_name(tensors[0].device) == torch.cuda.get_device_name():
-            with contextlib.suppress(ParseError, Unsupported):
+            with contextlib.suppress(ParseError, Unsupported, RegistryError), ops_in_view(self._ops):
                 cases = map_call(*describe(self.overload, args, kwargs)).cases
                 substitute = self._substitute(cases, places, tensors, default)
         constants_of = _picker([position for position in range(len(args)) if position not in places])

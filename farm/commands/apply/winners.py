@@ -21,7 +21,6 @@ from farm.kernels.device import uses_tf32
 from farm.kernels.devices import device_here, device_types
 from farm.kernels.devices.gpu.device import has_tf32
 from farm.kernels.kernel import Kernel
-from farm.kernels.plugins import plugins_loaded
 from farm.kernels.vendor_searches import replaying
 from farm.store.cache.folder import Cache, cache_root
 from farm.store.cache.lookup import Miss
@@ -62,18 +61,17 @@ def load_winners(
     """The usable winners, and by command why each of the others is left out. Warnings are logged."""
     database, cache = read_database(file), Cache(cache_root(settings.cache))
     winners, left_out = [], {}
-    with plugins_loaded(settings.plugin):
-        for target, environment in _places_here(database):
-            if refusal := database.refusal(database.by_key, environment):
-                raise FarmError(refusal.replace("the --plugin", "plugin="))
-            for caveat in database.caveats(database.by_key, environment, {"tolerance_scale": 1.0}):
-                log.warning("%s", caveat)
-            for entry in database.winners(database.by_key, environment):
-                if entry.verdict == WIN and entry.winner != _TORCH_ITSELF:
-                    try:
-                        winners.append(_loaded(entry, target, cache))
-                    except (Unsupported, ParseError, RegistryError, FarmError) as cause:
-                        left_out[entry.command] = str(cause)
+    for target, environment in _places_here(database):
+        if refusal := database.refusal(database.by_key, environment):
+            raise FarmError(refusal.replace("the --plugin", "plugin="))
+        for caveat in database.caveats(database.by_key, environment, {"tolerance_scale": 1.0}):
+            log.warning("%s", caveat)
+        for entry in database.winners(database.by_key, environment):
+            if entry.verdict == WIN and entry.winner != _TORCH_ITSELF:
+                try:
+                    winners.append(_loaded(entry, target, cache))
+                except (Unsupported, ParseError, RegistryError, FarmError) as cause:
+                    left_out[entry.command] = str(cause)
     for reason, number in Counter(left_out.values()).items():
         log.warning("%s, %s left out: %s", database.file, counted(number, "winner"), reason)
     return winners, left_out

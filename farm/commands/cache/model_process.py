@@ -28,6 +28,10 @@ from farm.store.cache.lookup import DAMAGED, HIT, MISS, UNPROVEN, Miss, find, mi
 _BINARIES = (".so", ".cubin", ".hsaco")
 
 
+class _NoFactory(Exception):
+    """The command line is at fault, and not the model."""
+
+
 def main() -> None:
     parent = Parent()
     order = parent.receive()
@@ -41,6 +45,8 @@ def main() -> None:
             row |= action(cache, Model(order["file"], order["factory"]), folder)
     except Miss as miss:
         row |= {"cache": miss.verdict, "message": str(miss)}
+    except _NoFactory as error:
+        row = {"refused": str(error)}
     except FarmError as error:
         row |= {"status": status.ERROR, "message": str(error)}
     except (Exception, SystemExit) as error:
@@ -138,7 +144,7 @@ def _factory(model: Model) -> Any:
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     if not callable(factory := getattr(module, model.factory, None)):
-        raise FarmError(f"it has no function named {model.factory}")
+        raise _NoFactory(f"{model.file} has no function named {model.factory}")
     return factory
 
 

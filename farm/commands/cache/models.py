@@ -157,4 +157,6 @@ def _in_fresh_process(
             row = {"status": death.status, "message": death.message(f"compiling the model{advice}")}
         finally:
             child.stop()
+    if "refused" in row:
+        raise FarmError(row["refused"])
     return Finding(**row, backend=BACKEND, file=order["file"], command=order["command"])

@@ -1,5 +1,6 @@
 """From tuning runs and earlier databases to one file or folder."""
 
+import contextlib
 import json
 import os
 from collections import Counter
@@ -17,7 +18,8 @@ from farm.store.database.entry import VERDICTS, Entry
 from farm.store.database.merging import merged
 from farm.store.database.reading import read_database
 from farm.store.database.versions import PLUGIN, versions_in
-from farm.store.location import explained, open_location
+from farm.store.lease import awaited_lease
+from farm.store.location import Location, explained, open_location
 from farm.store.runs.reading import MANIFEST, RESULTS, StoredRun, find_run
 from registry import RegistryError
 from registry.implementations import implementations
@@ -35,9 +37,41 @@ def write_export(
     results: str,
     target: str | None,
     plugins: Sequence[str],
+    *,
+    replace: bool = False,
 ) -> Export:
     """Writes the file or folder, and returns what it holds."""
-    exporter = exporter_for(output, form)
+    exporter, place = exporter_for(output, form), open_location(output)
+    # The output may be a source too, so it is held from before it is read until it is written.
+    with explained("write", place):
+        lease = (
+            awaited_lease(place, "export") if place.is_folder() else awaited_lease(place.parent, place.name)
+        )
+    with contextlib.closing(lease):
+        exported = exporter.encode(_read(exporter, sources, output, results, target, plugins))
+        if not replace:
+            _refuse_to_lose(exporter, exported, place)
+        lease.check()
+        write(exported.content, place)
+    return exported
+
+
+def _refuse_to_lose(exporter: Exporter, exported: Export, place: Location) -> None:
+    with explained("read", place):
+        if not place.start().strip() or exporter.recognises(Path(place.path)):
+            return
+        if loss := exporter.loses(place, exported):
+            raise FarmError(f"{place} is not replaced: {loss}. Choose another name, or pass --replace")
+
+
+def _read(
+    exporter: Exporter,
+    sources: Sequence[str],
+    output: str,
+    results: str,
+    target: str | None,
+    plugins: Sequence[str],
+) -> Sources:
     paths = {source: Path(source).expanduser() for source in sources}
     with explained("read", open_location(".")):
         own_files = [path for path in paths.values() if exporter.recognises(path)]
@@ -48,9 +82,7 @@ def write_export(
     entries = _for_target(merged(gathered(others, results)), target) if others or not own_files else []
     for change, number in Counter(entry.stale for entry in entries if entry.stale).items():
         log.warning("%s flagged as stale: tuned with %s", counted(number, "case"), change)
-    exported = exporter.encode(Sources(entries, own_files, plugins))
-    write(exported.content, output)
-    return exported
+    return Sources(entries, own_files, plugins)
 
 
 def _for_target(entries: list[Entry], target: str | None) -> list[Entry]:
@@ -153,9 +185,8 @@ def _is_built_in(op: str, name: str) -> bool:
         return False
 
 
-def write(content: bytes | Mapping[str, bytes], output: str) -> None:
+def write(content: bytes | Mapping[str, bytes], place: Location) -> None:
     """Each file appears whole or not at all, so a database can be merged into itself."""
-    place = open_location(output)
     for name, data in [("", content)] if isinstance(content, bytes) else content.items():
         file = place / name if name else place
         with explained("write", file):

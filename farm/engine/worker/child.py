@@ -7,6 +7,7 @@ import platform
 from pathlib import Path
 from typing import Any
 
+from farm.core import status
 from farm.core.errors import FarmError
 from farm.core.jobs import Job
 from farm.engine.messages import SlotSetup
@@ -60,18 +61,25 @@ def _start(setup: SlotSetup, parent: Parent) -> tuple[Context, dict[str, Any]]:
 
 def _run(job: Job, context: Context) -> dict[str, Any]:
     from farm.measure.failures import failure_columns, taints_process
+    from farm.measure.memory import TooLarge
 
-    tainted = False
+    tainted = too_large = False
     try:
         rows = importlib.import_module(job.task.module).run(job, job.task, context)
     except Exception as error:
         rows, tainted = [failure_columns(error)], taints_process(error, context.device.torch_device)
+        # A CPU slot's room is its limit. A GPU's is what earlier cases have left free.
+        too_large = isinstance(error, TooLarge) and context.device.torch_device.type == "cpu"
+        if job.winner and rows[0]["status"] == status.UNSUPPORTED:
+            cause = f"the tuning database's winner cannot run: {rows[0]['message']}"
+            rows = [{"status": status.ERROR, "message": cause}]
     if not tainted:
         try:
             context.device.finish_case()
         except Exception as error:
             rows, tainted = [failure_columns(error)], True
-    return {"rows": rows, "tainted": tainted}
+    inheritable = not too_large and any(row.get("status") == status.OUT_OF_MEMORY for row in rows)
+    return {"rows": rows, "tainted": tainted, "inheritable": inheritable}
 
 
 if __name__ == "__main__":

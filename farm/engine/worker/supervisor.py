@@ -13,7 +13,7 @@ from typing import Any
 from farm.core.environment import Environment
 from farm.core.errors import FarmError
 from farm.core.jobs import Job, Launch
-from farm.core.status import job_status
+from farm.core.status import TIMEOUT, job_status
 from farm.core.version import build
 from farm.engine.cache_transfer import SlotCache
 from farm.engine.messages import Batch, Ready, Refused, Reply, SlotSetup
@@ -32,6 +32,7 @@ class Supervisor:
     def __init__(self) -> None:
         self._child: ChildProcess | None = None
         self._generation: int | None = None
+        self._is_used = False
         self._launch = Launch()
         self._cores: CoreClaim | None = None
         self._folder: tempfile.TemporaryDirectory[str] | None = None
@@ -125,6 +126,7 @@ class Supervisor:
     def _attempt(self, job: Job, *, second_try: bool = False) -> tuple[list[dict[str, Any]], int | None]:
         """The rows, and the part of the job that cut it short, if one did."""
         child = self._ready_child(job)
+        was_used, self._is_used = self._is_used, True
         known = job.row() | self._environment.columns(self._identity) | {"process": child.pid}
         phase, limit, part = "starting the case", self._setup.settings.timeout, None
         deadline = time.monotonic() + limit
@@ -141,7 +143,11 @@ class Supervisor:
             self._drop_child()
             if death.from_outside and not second_try:
                 return self._attempt(job, second_try=True)
-            message = {"rows": [{"status": death.status, "message": death.message(phase)}], "tainted": True}
+            row = {"status": death.status, "message": death.message(phase)}
+            message = {"rows": [row], "tainted": True, "inheritable": death.status != TIMEOUT}
+        if was_used and message["inheritable"]:  # an earlier job may have kept memory, or damaged it
+            self._drop_child()
+            return self._attempt(job, second_try=second_try)
         if message["tainted"] or part is not None:
             self._drop_child()
         known["finished_at"] = int(time.time() * 1000)
@@ -170,3 +176,4 @@ class Supervisor:
         if self._child:
             self._child.stop()
         self._child = self._generation = None
+        self._is_used = False

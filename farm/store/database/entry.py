@@ -63,6 +63,8 @@ class Entry:
             raise ValueError("`key` must be 16 hexadecimal digits")
         if not re.match("[a-z0-9]+:.", self.target):
             raise ValueError("`target` must be like cuda:sm_90")
+        if not re.fullmatch(r"\S+", self.op):
+            raise ValueError(f"`op` must be one word, not {self.op!r}")
         for name, value in vars(self).items():
             if isinstance(value, str) and re.search("[\0\ud800-\udfff]", value):
                 raise ValueError(f"`{name}` has a character that CSV and Parquet cannot hold")

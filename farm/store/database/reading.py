@@ -102,9 +102,9 @@ class Database:
 
 
 def _is_registered(entry: Entry) -> bool:
-    if any(each.name == entry.implementation for each in implementations(entry.op)):
-        return True
-    with contextlib.suppress(ParseError):
+    with contextlib.suppress(ParseError, RegistryError):
+        if any(each.name == entry.implementation for each in implementations(entry.op)):
+            return True
         return any(each.name == entry.implementation for each in implementations_for(entry.case()))
     return False
 
@@ -121,9 +121,9 @@ def read_database(file: str | os.PathLike[str]) -> Database:
         raise FarmError(f"cannot read the tuning database {file}: {error.strerror}") from None
     if too_large or len(data) > MAX_DATABASE_BYTES:
         raise FarmError(f"{file}: a tuning database may hold at most {MAX_DATABASE_BYTES >> 20} MiB")
-    return _decoded(data, file)
+    return decoded_database(data, file)
 
 
 @functools.lru_cache(maxsize=2)
-def _decoded(data: bytes, file: str) -> Database:
+def decoded_database(data: bytes, file: str) -> Database:
     return Database(file, tuple(decode(data, file)))

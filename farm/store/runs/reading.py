@@ -90,6 +90,11 @@ def open_run(location: Location) -> StoredRun:
     return StoredRun(location, as_record(Manifest, fields, file))
 
 
+_DAMAGED_PART = (
+    " If it is damaged, delete it: the rest of the run opens, and --resume measures its cases again."
+)
+
+
 def read_rows(run: Location, columns: Sequence[str] | None = None) -> pa.Table:
     """Every row, in the order of the input. Of a job that ran twice, only the later batch counts."""
     wanted = SCHEMA.names if columns is None else list(columns)
@@ -99,7 +104,7 @@ def read_rows(run: Location, columns: Sequence[str] | None = None) -> pa.Table:
     with explained("read", run):
         names = (run / PARTS).names()
     for name in names:
-        with explained("read", run / PARTS / name), contextlib.suppress(FileNotFoundError):
+        with explained("read", run / PARTS / name, _DAMAGED_PART), contextlib.suppress(FileNotFoundError):
             parts.append(_read_file(run / PARTS / name, needed))
     compacted = _conformed(SCHEMA.empty_table(), needed)
     with explained("read", run / RESULTS), contextlib.suppress(FileNotFoundError):

@@ -8,6 +8,9 @@ from pathlib import Path
 from farm.core.errors import FarmError, log
 from farm.core.formatting import counted
 from farm.store.database.entry import Entry
+from farm.store.location import Location
+
+NOT_OURS = "it is not an earlier export in this format"
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,8 @@ class Exporter:
     """Those that choose this format when --format is left out."""
     recognises: Callable[[Path], bool] = lambda path: False
     """Whether a file or folder is of this format, and can be merged in although it is no tuning database."""
+    loses: Callable[[Location, Export], str | None] = lambda file, exported: NOT_OURS
+    """What would be lost by replacing a file that was not merged in."""
 
 
 def vendor_winners(sources: Sources, library: str, why_not: Callable[[Entry], str | None]) -> list[Entry]:

@@ -2,8 +2,12 @@
 
 from collections.abc import Callable
 
-from farm.commands.export.formats._base import Export, Exporter, Sources
+from farm.commands.export.formats._base import NOT_OURS, Export, Exporter, Sources
+from farm.core.errors import FarmError
+from farm.core.formatting import counted
 from farm.store.database.formats import ENCODERS
+from farm.store.database.reading import MAX_DATABASE_BYTES, decoded_database
+from farm.store.location import Location
 
 _EXTENSIONS = {"json": (".json",), "csv": (".csv",), "parquet": (".parquet", ".pq")}
 
@@ -12,4 +16,17 @@ def _encoder(name: str) -> Callable[[Sources], Export]:
     return lambda sources: Export(ENCODERS[name](sources.entries), sources.entries)
 
 
-EXPORTERS = [Exporter(name, _encoder(name), extensions) for name, extensions in _EXTENSIONS.items()]
+def _loses(file: Location, exported: Export) -> str | None:
+    try:
+        before = decoded_database(file.start(MAX_DATABASE_BYTES), str(file)).entries
+    except FarmError:
+        return NOT_OURS
+    lost = {(each.place, each.key) for each in before} - {(each.place, each.key) for each in exported.entries}
+    return (
+        f"it has {counted(len(lost), 'other case')}, which naming it as a source would keep" if lost else None
+    )
+
+
+EXPORTERS = [
+    Exporter(name, _encoder(name), extensions, loses=_loses) for name, extensions in _EXTENSIONS.items()
+]

@@ -1,10 +1,11 @@
 """A tuning spec for stock `iree-compile`. Writing one needs torch and IREE."""
 
-from farm.commands.export.formats._base import Export, Exporter, Sources
+from farm.commands.export.formats._base import NOT_OURS, Export, Exporter, Sources
 from farm.core.errors import FarmError, log
 from farm.core.formatting import counted, short_command
 from farm.kernels.backends import backend_named
 from farm.kernels.plugins import plugins_loaded
+from farm.store.location import Location
 
 
 def _encode(sources: Sources) -> Export:
@@ -32,4 +33,8 @@ def _encode(sources: Sources) -> Export:
     return Export(spec.text.encode(), spec.expressed)
 
 
-EXPORTERS = [Exporter("iree-spec", _encode, (".mlir",))]
+def _loses(file: Location, exported: Export) -> str | None:
+    return None if file.start().startswith(b"// A tuning spec from farm") else NOT_OURS
+
+
+EXPORTERS = [Exporter("iree-spec", _encode, (".mlir",), loses=_loses)]
