@@ -6,7 +6,7 @@ from farm.core.checks import DEFAULT_OPTIONS
 from farm.kernels.devices.cpu.device import HostClock
 from farm.kernels.kernel import Kernel
 from farm.measure.checked_call import CheckedCall
-from farm.measure.draws import Draws
+from farm.measure.draws import Draw, Draws
 from registry import Target, parse_command
 from registry.implementations import select
 
@@ -30,10 +30,10 @@ def check(signature, function=None, seed=0, options=DEFAULT_OPTIONS):
 def checked_call(
     signature, function=None, seed=0, options=DEFAULT_OPTIONS, *, kernel=None, device="cpu", timer=None
 ):
-    """Has made a first call, and two checked ones on other values."""
+    """Has made a first call, and a checked one on each of two sets of values, which is the least that a run makes."""
     draws = Draws(signature, torch.device(device), seed, options)
     checked = CheckedCall(kernel or Kernel(function or built_in(signature)), draws, timer or HostClock())
     checked.time(draws.main)
-    checked.time(draws.main)
+    checked.time(Draw(seed ^ 1))
     checked.check_inputs()
     return checked

@@ -165,7 +165,7 @@ def all_zero(a, b):
 )
 def test_wrong_values_are_refused(function, length, suffix):
     if function is dropped_last_term and suffix == "bfp16":
-        length = min(length, 4096)  # one term in 8192 is about what rounding the result to bfloat16 may lose
+        length = min(length, 2048)  # one term in 4096 is about what rounding the result to bfloat16 may lose
     with pytest.raises(Mismatch, match="y is wrong"):
         check(product_case(suffix, length), of_matrices(function))
 

@@ -100,11 +100,11 @@ class Heating:
 
 @pytest.mark.parametrize(
     ("pattern", "expected"),
-    [((True, True, False), (10_000, 1800, 12, True)), ((True,), (20_000, 900, 13, False))],
+    [((True, True, False), (10_000, 1800, 12, True)), ((True,), (20_000, 900, 20, False))],
 )
 def test_throttled_samples_are_set_aside_while_there_is_hope_of_others(pattern, expected):
     gpu = Heating(pattern)
-    sampler = Sampler(checked_call(CASE, timer=gpu), gpu.sensors, patience=0.2)
+    sampler = Sampler(checked_call(CASE, timer=gpu), gpu.sensors, patience=0.4)
     row = sampler.columns([sampler.sample() for _ in range(6)], "converged", True)
     assert (row["median_us"], row["clock_mhz"], row["throttled_samples"], row["steady"]) == expected
 

@@ -14,6 +14,9 @@ SEGFAULT, SILENT_EXIT, NATIVE_HANG, EXCEPTION, MEMORY_HOG, WRONG, DECLINED = ran
 DEVICE_ERROR, KILLS_SUPERVISOR, WAITS_WITH_COMPILER, FAILS_UNTIL_FIXED, BAD_BUILDER, KILLED_ONCE = range(
     108, 114
 )
+KEEPS_MEMORY, NEEDS_MEMORY, DAMAGES_PROCESS = range(114, 117)
+
+_kept = {}
 
 
 def _marker(name):
@@ -31,7 +34,10 @@ def build(signature, target):
     def gemm(a, b):
         if os.environ.get("FAULT_BROKEN_DEVICE"):
             raise RuntimeError("this device is broken")
-        if fault == SEGFAULT:
+        if fault in (KEEPS_MEMORY, NEEDS_MEMORY, DAMAGES_PROCESS) and fault not in _kept:
+            _kept[fault] = b"x" * (600 << 20) * (fault != DAMAGES_PROCESS)
+            time.sleep(0.3)
+        if fault == SEGFAULT or (fault != DAMAGES_PROCESS and DAMAGES_PROCESS in _kept):
             ctypes.string_at(0)
         elif fault == SILENT_EXIT:
             print("last words", file=sys.stderr)
@@ -52,7 +58,7 @@ def build(signature, target):
             os.kill(os.getppid(), signal.SIGKILL)
             time.sleep(60)
         elif fault == WAITS_WITH_COMPILER and not _marker("go").exists():
-            compiler = subprocess.Popen(["sleep", "600"])
+            compiler = subprocess.Popen(["sleep", "600"], start_new_session=True)
             _marker("partial").write_text(f"{os.getppid()} {os.getpid()} {compiler.pid}")
             _marker("partial").rename(_marker("waiting"))
             while not _marker("go").exists():

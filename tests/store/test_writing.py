@@ -167,3 +167,25 @@ def test_a_damaged_or_newer_run_is_explained(tmp_path, file, content, cause):
     (tmp_path / file).write_text(content)
     with pytest.raises(FarmError, match=cause):
         farm.load(tmp_path)
+
+
+@pytest.mark.parametrize("text", ["", "[]", '{"pid": "x"}', "\0\0"])
+def test_a_damaged_claim_is_nobodys(tmp_path, text):
+    with writing(tmp_path) as writer:
+        add(writer, 0)
+    (tmp_path / "writer-0.json").write_text(text)
+    assert find_run(tmp_path).state == "interrupted"
+    with writing(tmp_path, resume=True):
+        assert not (tmp_path / "writer-0.json").exists()
+
+
+def test_deleting_a_truncated_part_recovers_the_run_as_its_message_says(tmp_path):
+    with writing(tmp_path) as writer:
+        add(writer, 0)
+        add(writer, 1)
+    part = max((tmp_path / "parts").iterdir())
+    part.write_bytes(part.read_bytes()[:100])
+    with pytest.raises(FarmError, match=f"{part.name}.*delete it"):
+        farm.load(tmp_path)
+    part.unlink()
+    assert list(farm.load(tmp_path).key) == ["k0"]

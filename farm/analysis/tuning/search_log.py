@@ -39,9 +39,12 @@ class SearchLog:
 
     @cached_property
     def wrong(self) -> set[Candidate]:
-        """Those whose latest answer for this case was wrong, the default included."""
-        latest = {Candidate.in_row(row): row["status"] for row in self.rows if row["role"]}
-        return {each for each, status in latest.items() if status == MISMATCH}
+        """Those whose latest answer for this case was wrong, the default included.
+
+        Where a vendor's search was wrong, the fault is its solution's, which no other case has.
+        """
+        latest = {Candidate.in_row(row): row for row in self.rows if row["role"]}
+        return {each for each, row in latest.items() if row["status"] == MISMATCH and not row.get("solution")}
 
     def bar(self, candidates: set[Candidate]) -> None:
         passing = {each for each in self.tried.keys() & candidates if self.tried[each]["status"] == OK}

@@ -5,6 +5,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path, PurePath
 
 from farm.analysis.tuning.outcomes import Outcome, outcomes
@@ -160,7 +161,7 @@ def _entry(outcome: Outcome, run: StoredRun) -> Entry:
     versions = versions_in(run.manifest.environments[outcome.environment], outcome.winner.backend)
     if not _is_built_in(outcome.op, outcome.winner.implementation):
         versions |= {PLUGIN + PurePath(each.origin).name: each.digest for each in run.manifest.plugins}
-    stated = vars(run.manifest.settings)
+    stated = asdict(run.manifest.settings)
     names = ("key", "command", "op", "direction", "dtype", "count", "target", "device", "threads", "verdict")
     record = {name: getattr(outcome, name) for name in names}
     record |= {name: value and float(f"{value:.6g}") for name, value in figures.items()}

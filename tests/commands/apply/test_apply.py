@@ -368,3 +368,28 @@ def test_the_winner_of_a_blas_line_serves_the_models_call(apply, line, call):
     with apply(entry(line, {"kernel": "onednn", "upcast": False}, implementation="drop_in")) as applied:
         assert_close(call(x, w, b), expected)
     assert (applied.hits, applied.left_out) == (1, {})
+
+
+def test_the_winners_of_a_plugins_own_op_apply(apply, tmp_path):
+    (plugin := tmp_path / "own.py").write_text(f"""
+import dataclasses, runpy
+from registry import implementation
+from registry.op import AtenCall
+from registry import catalog
+example = runpy.run_path({str(ROOT / "examples" / "cumsum_op.py")!r})
+def from_aten(op, arguments):
+    if op == "aten::cumsum":
+        rows, length = arguments["self"].shape
+        return [example["Cumsum"](op="running", direction="fwd", dtype="float32", rows=rows, length=length)]
+catalog.register_op(dataclasses.replace(
+    catalog.op_named("cumsum"), name="running", commands={{"running": "float32"}}, from_aten=from_aten,
+    to_aten=lambda case: AtenCall("aten::cumsum", (0,), (0,)),
+    parse=lambda command: [dataclasses.replace(example["parse"](command)[0], op="running")],
+))
+example["COMMANDS"]["running"] = example["COMMANDS"].pop("cumsum")
+implementation("running", name="marked")(lambda case, target: lambda x: x * 0 + 7)
+""")
+    with plugins_loaded([str(plugin)]):
+        winner = entry("running -r 3 -l 5", implementation="marked", default_implementation="marked")
+    with apply(winner, plugin=plugin) as applied:
+        assert (torch.ones(3, 5).cumsum(1) == 7).all(), applied.left_out

@@ -9,6 +9,7 @@ import pytest
 
 from farm.commands.cache import inventory, models
 from farm.commands.cache.models import Model
+from farm.core.errors import FarmError
 from farm.store.cache.folder import Cache
 from tests.command_line import farm
 from tests.compilers import Launches
@@ -87,3 +88,8 @@ def test_a_faulty_factory_is_a_failure_with_its_cause(folder, tmp_path, factory,
     finding = models.build_model(Cache(tmp_path), Model(str(folder / "program.py"), factory), None, seconds)
     assert finding.status == status and words in finding.message
     assert not list(tmp_path.iterdir())
+
+
+def test_a_factory_that_does_not_exist_is_a_mistake_in_the_command(folder, tmp_path):
+    with pytest.raises(FarmError, match="no function named typo"):
+        models.build_model(Cache(tmp_path), Model(str(folder / "program.py"), "typo"), None, 300)

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import pytest
@@ -17,7 +18,7 @@ from farm.store.location import open_location
 from farm.store.runs.schema import encode_part
 from farm.store.runs.writing import RunWriter
 from tests.command_line import farm
-from tests.databases import entry
+from tests.databases import entry, write_database
 
 WON, TIED, CUT_SHORT, RESCUED = CASES = [entry(f"gemm -m {m} -n 8 -k 8", count=m) for m in (1, 2, 3, 4)]
 PLACE = {"target": "cpu:a", "device": "A", "kind": "A", "threads": 1}
@@ -136,3 +137,42 @@ def test_mistakes_are_named_and_nothing_is_written(run, tmp_path, monkeypatch, s
 def test_a_cache_built_from_a_run_of_eager_winners_compiles_nothing(run):
     with requested([str(run)], [], None, {"backend": "inductor"}) as request:
         assert request.jobs == []
+
+
+def test_exports_at_once_keep_each_others_entries(tmp_path):
+    database = write_database(tmp_path / "db.json", CASES[0])
+    others = [write_database(tmp_path / f"{m}.json", entry(f"gemm -m {m} -n 9 -k 9")) for m in range(1, 7)]
+    with ThreadPoolExecutor(len(others)) as threads:
+        list(threads.map(lambda other: api.export([database, other], database), others))
+    assert len(read_database(database).entries) == 7
+    assert len(list(tmp_path.iterdir())) == 7
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("db.json", "1 other case"), ("list.csv", "not an earlier export")]
+)
+def test_nothing_is_lost_unasked(run, tmp_path, name, cause):
+    write_database(tmp_path / "db.json", entry("gemm -m 9 -n 9 -k 9"))
+    (tmp_path / "list.csv").write_text("MIOpenDriver gemm -m 4\n")
+    before = (file := tmp_path / name).read_bytes()
+    with pytest.raises(api.FarmError, match=cause):
+        api.export(run, file)
+    assert file.read_bytes() == before
+    api.export(run, file, replace=True)
+    api.export(run, file)
+    assert len(read_database(file).entries) == 3
+
+
+def test_a_link_stays_a_link_and_a_private_file_private(run, tmp_path):
+    (real := tmp_path / "real.json").touch(0o600)
+    (link := tmp_path / "link.json").symlink_to(real)
+    api.export(run, link)
+    assert (link.is_symlink(), real.stat().st_mode & 0o777) == (True, 0o600)
+    assert read_database(real).entries
+
+
+def test_an_op_with_a_space_is_named(tmp_path):
+    file = write_database(tmp_path / "db.json", CASES[0])
+    file.write_text(file.read_text().replace('"gemm"', '"gemm "'))
+    with pytest.raises(api.FarmError, match="`op` must be one word"):
+        read_database(file)

@@ -88,3 +88,11 @@ def test_a_winner_replaces_one_job_and_other_backends_run_alongside(folder, tmp_
         (job.candidate.backend, bool(job.candidate.config)) for job in (each.on(won.place) for each in jobs)
     ] == expected
     assert [job.on(tied_there.place).candidate.backend for job in jobs] == list(backends)
+
+
+def test_a_winner_with_an_unknown_knob_is_an_error(folder):
+    write_database(folder / "knob.json", entry(WON, {"tiel": 2}, implementation="mine"))
+    options = ("--plugin", "mine.py", "--tuning-db", "knob.json", "--name", "knob")
+    farm(*RUN, *options, cwd=folder, expect=1)
+    row = api.load(folder / "results" / "knob").iloc[0]
+    assert row.status == "error" and "tiel" in row.message

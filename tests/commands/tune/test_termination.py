@@ -5,7 +5,7 @@ import random
 import pytest
 
 from farm.analysis.tuning.search_log import search_logs
-from farm.core.status import STATUSES, UNSUPPORTED
+from farm.core.status import MISMATCH, STATUSES, UNSUPPORTED
 from farm.core.trials import BASELINE
 from tests.simulated_search import Simulation, gemm_case
 
@@ -18,7 +18,7 @@ class Spoilt(Simulation):
     """`spoil(job, rows)` gives the rows that a job of the case with M = 8 leaves."""
 
     def __init__(self, tiles, spoil):
-        super().__init__({"tile": range(tiles)}, lambda m, tile: 1000 - 20 * tile)
+        super().__init__({"tile": range(tiles)}, lambda m, tile: 1000 * 0.9**tile)
         self._spoil, self._waves = spoil, 0
 
     def execute(self, jobs):
@@ -69,8 +69,22 @@ def test_a_search_ends_whatever_its_races_leave(seed):
     tiles = chance.choice([2, 5, 20])
     simulation = Spoilt(tiles, spoil)
     for retry_failures in (False, True):
-        outcomes = simulation.tune(CASES, retry_failures=retry_failures)
+        outcomes = simulation.tune(CASES, retry_failures=retry_failures, allow_partly_wrong=True)
         assert outcomes[9].winner.config == {"tile": tiles - 1}
+
+
+@pytest.mark.parametrize(("allowed", "tile"), [(False, 2), (True, 3)])
+def test_a_config_that_was_wrong_on_one_case_wins_no_other_unless_the_user_says_so(allowed, tile):
+    def spoil(job, rows):
+        return [
+            row | UNTIMED | {"status": MISMATCH} if '"tile":3' in row["config"].replace(" ", "") else row
+            for row in rows
+        ]
+
+    outcomes = Spoilt(4, spoil).tune(CASES, allow_partly_wrong=allowed)
+    assert outcomes[8].winner.config == {"tile": 2}
+    assert outcomes[9].winner.config == {"tile": tile}
+    assert bool(outcomes[9].set_aside) != allowed
 
 
 def test_a_case_whose_baseline_was_lost_has_no_outcome_until_it_is_resumed():

@@ -56,6 +56,20 @@ def test_a_device_error_gets_the_next_case_a_fresh_process_and_other_errors_do_n
     assert rows.process[1] == rows.process[2] == rows.process[3] != rows.process[4]
 
 
+def test_a_case_is_blamed_only_for_what_it_does_in_a_fresh_process(cluster, tmp_path):
+    cluster.add_node()
+    lines = [
+        gemm(8),
+        gemm(kinds.KEEPS_MEMORY, 90),
+        gemm(kinds.NEEDS_MEMORY, 70),
+        gemm(kinds.DAMAGES_PROCESS, 50),
+        gemm(8, 20),
+    ]
+    farm(*arguments(cluster, tmp_path, lines, "--memory-limit", 1.2), cwd=tmp_path, env=cluster.env)
+    process = rows_by_line(tmp_path).process
+    assert process[2] != process[3] == process[4] != process[5]
+
+
 def test_a_dead_nodes_cases_go_to_a_node_that_joins_later(cluster, tmp_path):
     doomed = cluster.add_node(kind="old")
     lines = [gemm(kinds.WAITS_WITH_COMPILER), *healthy(20)]

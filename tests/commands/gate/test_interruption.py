@@ -1,0 +1,61 @@
+"""A night can be stopped at any write, and finished by running it again."""
+
+import errno
+import itertools
+
+import pytest
+
+import farm
+from farm.store.gate.series import all_series
+from farm.store.location import Location, open_location
+from tests.simulated_nights import Machine, gemms, verdicts
+
+pytestmark = pytest.mark.slow
+
+
+class Killed(BaseException):
+    pass
+
+
+def night_that_stops_at(write, failure, machine, monkeypatch, **settings):
+    """Whether the night made that many writes. All later ones fail too, as after a kill or on a full disk."""
+    count, writing = itertools.count(), Location.writing
+
+    def failing(self):
+        if next(count) >= write:
+            raise failure
+        return writing(self)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Location, "writing", failing)
+        try:
+            machine.night(outputs=True, **settings)
+        except (Killed, farm.FarmError):
+            return True
+    return False
+
+
+@pytest.mark.parametrize("failure", [Killed(), OSError(errno.ENOSPC, "full")], ids=["killed", "full-disk"])
+@pytest.mark.parametrize("earlier", [0, 3], ids=["first-night", "red-night"])
+def test_a_night_enters_its_series_once_whichever_write_fails(tmp_path, monkeypatch, failure, earlier):
+    for write in itertools.count():
+        (folder := tmp_path / str(write)).mkdir()
+        machine = Machine(folder, gemms(3))
+        for _ in range(earlier):
+            machine.night()
+        machine.factors[1] = 3
+        settings = {"name": "last", "output": folder / "out"}
+        if not night_that_stops_at(write, failure, machine, monkeypatch, **settings):
+            break
+        night = machine.night(outputs=True, resume=True, **settings)
+
+        (series,) = all_series(open_location(machine.results))
+        assert series.numbers() == list(range(1, earlier + 2))
+        assert not series.name.endswith("-2")
+        assert (folder / "out" / "report.html").exists()
+        if earlier:
+            assert verdicts(night) == {1: "regressed"}
+            assert [case.line for case in farm.accept(results=machine.results)] == [2]
+        with pytest.raises(farm.FarmError, match="is over"):
+            machine.night(resume=True, **settings)
+    assert write > 10
