@@ -3,29 +3,35 @@
 from farm.commands.apply.applied import Applied, apply
 from farm.commands.common import Run
 from farm.commands.gate import Night, accept, compare, nightly
+from farm.commands.paired import Bisection, Paired, ab, bisect
 from farm.commands.report import export, write_report
 from farm.commands.run import Tuning, autotune, load, load_kernel, parse, run
 from farm.core.errors import FarmError
 from farm.core.progress import Progress
-from farm.core.verdicts import CaseVerdict, Comparison
+from farm.core.verdicts import CaseVerdict, Comparison, Culprit
 from farm.core.version import __version__
 from farm.inputs.capture.model import capture
 from farm.inputs.capture.result import Capture
 
 __all__ = [
     "Applied",
+    "Bisection",
     "Capture",
     "CaseVerdict",
     "Comparison",
+    "Culprit",
     "FarmError",
     "Night",
+    "Paired",
     "Progress",
     "Run",
     "Tuning",
     "__version__",
+    "ab",
     "accept",
     "apply",
     "autotune",
+    "bisect",
     "capture",
     "compare",
     "export",

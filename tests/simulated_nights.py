@@ -5,7 +5,8 @@ import random
 
 from farm.commands.common import outcome
 from farm.commands.gate import Night
-from farm.commands.night import refuse_if_over, run_night, write_outputs
+from farm.commands.night import refuse_if_over, run_night
+from farm.commands.outputs import write_outputs
 from farm.core.config import resolve
 from farm.store.location import open_location
 from tests import synthetic_runs

@@ -1,6 +1,6 @@
 """Gathers one time per process for each case of two sides, and gives each case a verdict."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,8 +20,8 @@ DESCRIPTION = (
     *("key", "backend", "kind", "implementation", "config", "op", "direction", "dtype", "count"),
     *("target", "file", "line", "command"),
 )
-_TIMES = ("median_us", "min_us", "control_us")
-_MEASURING_PLANS = ("run", "nightly", "tune")
+TIMES = ("median_us", "min_us", "control_us")
+_MEASURING_PLANS = ("run", "nightly", "tune", "ab")
 _SHORTEST_US = 1e-3  # a device's timer can read zero
 
 
@@ -36,7 +36,7 @@ def measurements(run: StoredRun) -> pd.DataFrame:
     """The rows that measure a case as it is. Of a tuning run, those are the defaults measured by themselves."""
     if (plan := run.manifest.plan) not in _MEASURING_PLANS:
         raise FarmError(f"{run.location} was made by farm {plan}, and holds no times to compare")
-    rows = run.rows([*DESCRIPTION, *_TIMES, "status", "message", "stage", "job", "repeat"]).to_pandas()
+    rows = run.rows([*DESCRIPTION, *TIMES, "status", "message", "stage", "job", "repeat"]).to_pandas()
     rows = rows[rows["stage"].isna() | rows["stage"].isin([BASELINE, RECHECK])]
     return rows[(rows["status"] != OK) | rows["median_us"].notna()]
 
@@ -47,8 +47,8 @@ def gather(rows: pd.DataFrame, identity: Sequence[str]) -> Evidence:
     cases, case, size = results.table, results.result_of_row, len(results.table)
     timed = (rows["status"] == OK).to_numpy(bool) & (cases["status"] == OK).to_numpy(bool)[case]
     column = pd.Series(case[timed]).groupby(case[timed]).cumcount().to_numpy()
-    matrices = [np.full((size, column.max(initial=0) + 1), np.nan) for _ in _TIMES]
-    for matrix, name in zip(matrices, _TIMES, strict=True):
+    matrices = [np.full((size, column.max(initial=0) + 1), np.nan) for _ in TIMES]
+    for matrix, name in zip(matrices, TIMES, strict=True):
         matrix[case[timed], column] = np.log(np.maximum(rows[name].to_numpy(float)[timed], _SHORTEST_US))
     return Evidence(cases, Processes(*matrices))
 
@@ -71,13 +71,21 @@ class Judgement:
     estimate: Estimate
 
 
-def judge(base: Evidence, new: Evidence, identity: Sequence[str], min_effect: float) -> Judgement:
+def judge(
+    base: Evidence,
+    new: Evidence,
+    identity: Sequence[str],
+    min_effect: float,
+    refine: Callable[[Estimate, pd.DataFrame], Estimate] | None = None,
+) -> Judgement:
+    """`refine` improves the estimate for the given cases, from what else is known of them."""
     in_base, in_new = _aligned(base.cases, new.cases, list(identity))
     before, after = (
         side.cases.reindex(rows).reset_index(drop=True) for side, rows in ((base, in_base), (new, in_new))
     )
     old, now = base.processes.take(in_base), new.processes.take(in_new)
     found = estimate(old, now, min_effect)
+    found = refine(found, after) if refine else found
     passed, failed, _ = status_masks(before["status"])
     passes, fails, _ = status_masks(after["status"])
     verdicts = np.select(

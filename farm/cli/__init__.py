@@ -15,6 +15,7 @@ from farm.cli import cache
 from farm.cli.compare import accept, compare, nightly
 from farm.cli.doctor import doctor, ops
 from farm.cli.export import export, report
+from farm.cli.paired import ab, bisect
 from farm.cli.parse import capture, parse
 from farm.cli.run import run, tune
 from farm.cli.show import show
@@ -32,7 +33,22 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (run, parse, show, compare, nightly, accept, report, tune, export, capture, ops, doctor):
+for command in (
+    run,
+    parse,
+    show,
+    compare,
+    ab,
+    bisect,
+    nightly,
+    accept,
+    report,
+    tune,
+    export,
+    capture,
+    ops,
+    doctor,
+):
     app.command()(command)
 app.add_typer(cache.app, name="cache")
 

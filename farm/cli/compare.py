@@ -11,7 +11,7 @@ from farm.cli.terminal import print_dataclasses, print_table, progress_display, 
 from farm.commands.common import opened
 from farm.core.command_line import reproducer
 from farm.core.formatting import counted, duration, short_command
-from farm.core.settings import JUDGING, RUNNING
+from farm.core.settings import JUDGING, PAIRING, RUNNING
 from farm.core.verdicts import BROKEN, SAME, VERDICTS, CaseVerdict, Comparison
 from farm.report import verdict_text as wording
 
@@ -19,6 +19,12 @@ _MOST_AGAINST, _MOST_OTHERS = 50, 10
 _NUMBERS = ("ratio", "base", "new", "processes")
 
 AllOption = Annotated[bool, typer.Option("--all", help="List every case in the table.")]
+OutputOption = Annotated[
+    str | None,
+    typer.Option(
+        "-o", "--output", metavar="DIR", help="Also put junit.xml, summary.md and report.html here."
+    ),
+]
 _MOST_LISTED = 20
 
 
@@ -52,6 +58,9 @@ def compare(
 
 
 def print_comparison(comparison: Comparison, form: Format, *, everything: bool = False) -> None:
+    if doubt := wording.doubt(comparison):
+        with summary_stream(form):
+            say(doubt, bold=True, fg="yellow")
     if form is not Format.TABLE:
         print_dataclasses(CaseVerdict, comparison.cases, form)
     else:
@@ -74,7 +83,11 @@ def _print_conclusion(comparison: Comparison) -> None:
         say()
     for line in filter(None, [*comparison.notes, wording.overall(comparison)]):
         say(line)
-    say(wording.tally(comparison), bold=True, fg="green" if comparison.ok else "red")
+    say(
+        wording.tally(comparison),
+        bold=True,
+        fg="red" if not comparison.ok else "yellow" if comparison.is_inconclusive else "green",
+    )
 
 
 def _print_cases(comparison: Comparison, everything: bool) -> None:
@@ -96,7 +109,7 @@ def _print_cases(comparison: Comparison, everything: bool) -> None:
         ("verdict", "ratio", "95% interval", "base", "new", "processes", "key", *variants, "command"),
         (
             (
-                *(case.verdict, wording.ratio(case.ratio), wording.interval(case)),
+                *(case.verdict, wording.case_ratio(case), wording.interval(case)),
                 *(duration(case.base_us), duration(case.new_us)),
                 f"{case.base_processes} + {case.new_processes}",
                 case.key,
@@ -113,34 +126,33 @@ def _print_cases(comparison: Comparison, everything: bool) -> None:
     say()
 
 
-@with_settings(*JUDGING, *RUNNING)
+def print_next_steps(run: farm.Run, comparison: Comparison) -> None:
+    from farm.commands.outputs import REPORT
+
+    stored, red = opened(run), [case for case in comparison.cases if case.fails_gate]
+    for case in [case for case in red if case.verdict == BROKEN][:_MOST_LISTED]:
+        say(f"{case.file}:{case.line}: {reproducer(asdict(case), stored.manifest)}")
+    if comparison.bisect:
+        say(f"To find the commit: {comparison.bisect}")
+    if red and not stored.is_paired:
+        say(f"If this is intended: {wording.accept_command(stored.location)}")
+    say(f"Report: {stored.location / REPORT}")
+
+
+@with_settings(*JUDGING, *PAIRING, *RUNNING)
 def nightly(
     files: FilesArgument,
     form: FormatOption = Format.TABLE,
     everything: AllOption = False,
-    output: Annotated[
-        str | None,
-        typer.Option(
-            "-o", "--output", metavar="DIR", help="Also put junit.xml, summary.md and report.html here."
-        ),
-    ] = None,
+    output: OutputOption = None,
     **flags: Any,
 ) -> None:
     """Run, and fail only on a confirmed regression or failure. For cron or CI."""
     with progress_display() as on_progress:
         night = farm.nightly(files, output=output, on_progress=on_progress, **flags)
-
-    from farm.commands.night import REPORT
-
-    stored = opened(night.run)
     print_comparison(night.comparison, form, everything=everything)
-    red = [case for case in night.comparison.cases if case.fails_gate]
     with summary_stream(form):
-        for case in [case for case in red if case.verdict == BROKEN][:_MOST_LISTED]:
-            say(f"{case.file}:{case.line}: {reproducer(asdict(case), stored.manifest)}")
-        if red:
-            say(f"If this is intended: {wording.accept_command(stored.location)}")
-        say(f"Report: {stored.location / REPORT}")
+        print_next_steps(night.run, night.comparison)
     raise typer.Exit(0 if night.ok else 1)
 
 

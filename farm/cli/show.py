@@ -63,7 +63,7 @@ def show(
     rows = rows.drop_columns("samples_us")
     records = rows.to_pylist()
     _print_as_table(records)
-    if not stored.is_tuning and compares_backends(records):
+    if not (stored.is_tuning or stored.is_paired) and compares_backends(records):
         # A filter may leave out the repeat that failed.
         shown = everything.filter(
             pc.field("key").isin(rows["key"]) & pc.field("backend").isin(rows["backend"])

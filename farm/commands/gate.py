@@ -9,6 +9,7 @@ from farm.core.arguments import type_checked
 from farm.core.config import resolve
 from farm.core.errors import FarmError
 from farm.core.progress import ProgressCallback
+from farm.core.settings import PAIRED_MIN_EFFECT
 from farm.core.verdicts import CaseVerdict, Comparison
 
 
@@ -72,14 +73,14 @@ def nightly(
 
     junit.xml, summary.md and report.html go into the run's folder, and into the folder `output` too.
     """
-    from farm.commands.night import clear_outputs, refuse_if_over, run_night, write_outputs
-    from farm.store.location import open_location
+    from farm.commands.night import refuse_if_over, run_night
+    from farm.commands.outputs import cleared_folders, write_outputs
 
     resolved = resolve(config, settings)
-    copies = [] if output is None else [open_location(output)]
+    if resolved.base:
+        resolved = resolve(config, settings, min_effect=PAIRED_MIN_EFFECT)
     refuse_if_over(resolved)
-    for folder in copies:
-        clear_outputs(folder)
+    copies = cleared_folders(output)
     run, comparison = run_night(files, resolved, on_progress)
     write_outputs(run, comparison, copies)
     return Night(outcome(run), comparison)

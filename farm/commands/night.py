@@ -15,6 +15,8 @@ from farm.analysis.judging import measurements
 from farm.analysis.rerun_advice import repeats_needed
 from farm.commands import plan
 from farm.commands.common import Files, loaded
+from farm.commands.outputs import REPORT
+from farm.commands.pairing.ab import comparison_of, measured_sides, sides_of
 from farm.core.command_line import command_of
 from farm.core.errors import FarmError, log
 from farm.core.formatting import counted
@@ -22,17 +24,15 @@ from farm.core.jobs import Job, Measure
 from farm.core.manifest import RunSetup
 from farm.core.progress import ProgressCallback
 from farm.core.settings import Settings
+from farm.core.status import FAILURES
 from farm.core.trials import RECHECK
-from farm.core.verdicts import Comparison
+from farm.core.verdicts import AGAINST, BROKEN, MISSING, Comparison
 from farm.engine.cluster import Connect
 from farm.engine.pools import on_ray
 from farm.engine.session import Session, open_session
 from farm.inputs.workload import Case
-from farm.report.junit import junit
-from farm.report.markdown import summary
-from farm.report.page import page
 from farm.stats.across_processes import CALM
-from farm.store.gate.ledger import empty_ledger, read_ledger, write_ledger
+from farm.store.gate.ledger import Ledger, empty_ledger, read_ledger, verdicts_only, write_ledger
 from farm.store.gate.records import (
     COLUMNS,
     VERDICTS_FILE,
@@ -44,17 +44,20 @@ from farm.store.gate.records import (
     write_verdicts,
 )
 from farm.store.gate.series import Series, series_named
-from farm.store.location import Location, explained, open_location
+from farm.store.location import explained, open_location
 from farm.store.runs.reading import StoredRun
 from farm.store.runs.writing import run_location
 
 _PATIENCE = 2  # a recheck waits this many times --max-time for the machine to calm down
-JUNIT, SUMMARY, REPORT = "junit.xml", "summary.md", "report.html"
 
 
 def run_night(
     files: Files, settings: Settings, on_progress: ProgressCallback | None = None, connect: Connect = on_ray
 ) -> tuple[StoredRun, Comparison]:
+    if settings.base:
+        return _run_paired_night(files, settings, on_progress, connect)
+    if settings.new or settings.build:
+        raise FarmError("--new and --build need a --base to pair the night with")
     with loaded(files, settings) as (workload, plugins):
         plan.check(workload, settings)
         known = NamedCases(settings.known_failures, settings)
@@ -62,6 +65,37 @@ def run_night(
         with open_session("nightly", workload, settings, plugins, on_progress, connect) as session:
             comparison = _recorded(session.run) or _measure_and_judge(session, workload.cases, known)
     return session.run, comparison
+
+
+def _run_paired_night(
+    files: Files, settings: Settings, on_progress: ProgressCallback | None, connect: Connect
+) -> tuple[StoredRun, Comparison]:
+    """The base side is the baseline, so the series only keeps the history."""
+    known = NamedCases(settings.known_failures, settings)
+    _check_before_measuring(settings)
+    sides = sides_of(settings)
+    with measured_sides("nightly", files, sides, on_progress, connect) as (session, measured):
+        run, table = session.run, measured.judgement.table
+        if not (comparison := _recorded(run)):
+            # Failing on both sides is no change, but a gate must not be green over it.
+            table = table.assign(verdict=table["verdict"].mask(table["status"].isin(FAILURES), BROKEN))
+            excused = known.among(table) & table["verdict"].isin([BROKEN, MISSING])
+            table = table.assign(fails_gate=table["verdict"].isin(AGAINST) & ~excused)
+            series = choose_series(run.location.parent, run.manifest, table)
+            with series.held():
+                table = table.assign(since=_red_since(table, series, run))
+                comparison = replace(comparison_of(run, sides, measured, table), new=run.location.name)
+                _enter(run, series, comparison, verdicts_only(table))
+    return session.run, comparison
+
+
+def _red_since(table: pd.DataFrame, series: Series, run: StoredRun) -> pd.Series:
+    identity, number = identity_of(run.manifest), series.latest()
+    before = (read_ledger(series.ledger_file(number)) if number else empty_ledger()).table
+    dated = (
+        table[identity].astype(object).merge(before[[*identity, "since"]].astype(object), "left", identity)
+    )
+    return dated["since"].fillna(run.location.name).where(table["fails_gate"], None)
 
 
 def _check_before_measuring(settings: Settings) -> None:
@@ -85,7 +119,7 @@ def refuse_if_over(settings: Settings) -> None:
 
 def _recorded(run: StoredRun) -> Comparison | None:
     """The verdicts of a night that entered its series before it was interrupted. It must not enter twice."""
-    if (verdicts := verdicts_header(run)) is None:
+    if (verdicts := verdicts_header(run)) is None or verdicts.series is None:
         return None
     series = series_named(run.location.parent, verdicts.series)
     if verdicts.entry not in series.numbers():
@@ -159,14 +193,13 @@ def _record(
     run: StoredRun, series: Series, number: int, before: LedgerHeader | None, gate: GateEvaluation
 ) -> Comparison:
     manifest, night, min_effect = run.manifest, run.location.name, run.manifest.settings.min_effect
-    setup = RunSetup(**{name: getattr(manifest, name) for name in RunSetup.__dataclass_fields__})
-    header = LedgerHeader(night=night, created=manifest.created, identity=identity_of(manifest), run=setup)
     after = gate.ledger(gate.verdicts(night))
     repeats = repeats_needed(gate.judgement, min_effect)
     comparison = Comparison(
         base="its baseline",
         new=night,
         min_effect=min_effect,
+        max_undecided=manifest.settings.max_undecided,
         cases=case_verdicts(after.table),
         changes=changes.changes(
             changes.conditions(before.run if before else manifest), changes.conditions(manifest)
@@ -174,13 +207,22 @@ def _record(
         notes=_notes(run, series, number, gate),
         settle=[command_of("nightly", manifest, "--repeats", str(repeats))] if repeats else [],
     )
+    _enter(run, series, comparison, after)
+    return comparison
+
+
+def _enter(run: StoredRun, series: Series, comparison: Comparison, after: Ledger) -> None:
+    manifest, number, before = run.manifest, series.latest() + 1, series.latest_header()
+    setup = RunSetup(**{name: getattr(manifest, name) for name in RunSetup.__dataclass_fields__})
+    header = LedgerHeader(
+        night=comparison.new, created=manifest.created, identity=identity_of(manifest), run=setup
+    )
     previous = (before.night, before.created) if before else None
     # The verdicts go first: they name the ledger, by which a resumed night sees that it is recorded.
     write_verdicts(
         run.location, after.table[COLUMNS], comparison, series=series.name, entry=number, previous=previous
     )
     write_ledger(series.ledger_file(number), after, header)
-    return comparison
 
 
 def _notes(run: StoredRun, series: Series, number: int, gate: GateEvaluation) -> list[str]:
@@ -199,24 +241,3 @@ def _notes(run: StoredRun, series: Series, number: int, gate: GateEvaluation) ->
             f"{counted(run.rejected_lines, 'line')} of the input did not parse, which fails the night."
         )
     return notes
-
-
-def write_outputs(run: StoredRun, comparison: Comparison, copies: list[Location]) -> None:
-    """The run's own report goes last, since it marks the night as over."""
-    files = {
-        JUNIT: junit(run, comparison),
-        SUMMARY: summary(run, comparison).encode(errors="backslashreplace"),
-        REPORT: page(run, None, comparison.min_effect),
-    }
-    for folder in [*copies, run.location]:
-        for name, data in files.items():
-            with explained("write", folder / name):
-                (folder / name).write(data)
-
-
-def clear_outputs(folder: Location) -> None:
-    """Proves that the folder can be written, and removes an earlier night's files, which could be mistaken for new."""
-    for name in (JUNIT, SUMMARY, REPORT):
-        with explained("write", folder / name):
-            (folder / name).write(b"")
-            (folder / name).delete()

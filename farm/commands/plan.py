@@ -1,6 +1,5 @@
 """Turns cases into jobs."""
 
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -108,14 +107,15 @@ def _implementation_names(op: str, wanted: str | None) -> list[str]:
     return list(dict.fromkeys(each.name for each in implementations(op) if not each.drop_in)) or [""]
 
 
-def check(workload: Workload, settings: Settings) -> None:
-    """Refuses an empty workload, or a mistyped backend, implementation or knob, before anything starts."""
+def check(workload: Workload, settings: Settings, *, is_elsewhere: bool = False) -> None:
+    """Refuses an empty workload, or a mistyped backend, implementation or knob, before anything starts.
+
+    What `is_elsewhere` runs in another Python environment, with backends of its own.
+    """
     if not workload.cases:
         raise FarmError("nothing to run: the input has no command that parses")
-    # A cluster's nodes may have what this machine lacks; a node that does not says so in its rows.
-    runs_here = (settings.address or os.environ.get("RAY_ADDRESS") or "local") == "local"
     for backend in map(backend_named, settings.backend):
-        if runs_here and backend.version() is None:
+        if settings.runs_here and not is_elsewhere and backend.version() is None:
             raise FarmError(backend.install_hint)
     stated_config(workload.cases, settings)
     if settings.implementation not in (None, "all"):

@@ -6,13 +6,27 @@ from dataclasses import replace
 from typing import Any
 
 from farm.core.candidate import Candidate, knob_words
-from farm.core.manifest import STANDARD_INPUT_NAME, RunSetup
+from farm.core.manifest import STANDARD_INPUT_NAME, InputFile, RunSetup
 from farm.core.seeds import kernel_seed
-from farm.core.settings import ARITHMETIC, JUDGING, RUNNING, SETTINGS, Settings, flag
+from farm.core.settings import (
+    ARITHMETIC,
+    JUDGING,
+    PAIRED_MIN_EFFECT,
+    PAIRING,
+    RUNNING,
+    SETTINGS,
+    Settings,
+    flag,
+)
 from farm.core.status import FAILURES
 
 _FOR_ONE_CASE = ("plugin", "address", "threads", "timeout", "build_timeout", "memory_limit", "check", "seed")
 _NOT_REPEATED = ("name", "resume", "retry_failures", "repeats")
+_BEYOND_RUNNING = {
+    "nightly": JUDGING,
+    "ab": (*PAIRING, "min_effect"),
+    "bisect": ("repo", "build", "min_effect"),
+}
 
 
 def reproducer(row: Mapping[str, Any], run: RunSetup) -> str:
@@ -22,6 +36,8 @@ def reproducer(row: Mapping[str, Any], run: RunSetup) -> str:
 
 def farm_command(row: Mapping[str, Any], run: RunSetup) -> str:
     """The command that the case is piped into. Unless the row failed, it is the same for every case."""
+    if run.settings.base or run.settings.new:
+        return command_of("ab", replace(run, inputs=[InputFile(STANDARD_INPUT_NAME)]))
     words = ["farm", "run", "-", "--device", "cpu" if row["target"].startswith("cpu") else "gpu"]
     if len(run.kinds) > 1:
         words += ["--kind", row["kind"]]
@@ -40,16 +56,28 @@ def farm_command(row: Mapping[str, Any], run: RunSetup) -> str:
 def command_of(verb: str, run: RunSetup, *more: str) -> str:
     """The run's own files and settings, as far as `farm VERB` takes them."""
     files = ("-" if each.path == STANDARD_INPUT_NAME else each.path for each in run.inputs)
-    taken = (*RUNNING, *JUDGING) if verb == "nightly" else RUNNING
-    names = (name for name in taken if name not in _NOT_REPEATED)
-    return shlex.join(["farm", verb, *files, *_flags(run.settings, names), *more])
+    names = (name for name in (*RUNNING, *_BEYOND_RUNNING.get(verb, ())) if name not in _NOT_REPEATED)
+    return shlex.join(["farm", verb, *files, *_flags(run.settings, names, verb), *more])
 
 
-def _flags(settings: Settings, names: Iterable[str]) -> list[str]:
+def bisect_command(run: RunSetup, good: str, bad: str) -> str:
+    """The new side's choice of kernel applies to every commit."""
+    own = [word.partition("=") for word in run.settings.new]
+    choices = [
+        word for key, _, value in own if key.replace("-", "_") in RUNNING for word in (flag(key), value)
+    ]
+    return command_of("bisect", run, *choices, "--good", good[:12], "--bad", bad[:12])
+
+
+def _flags(settings: Settings, names: Iterable[str], verb: str = "run") -> list[str]:
     """For those of the named settings that are not at their default."""
     words = []
     for name in names:
-        if (value := getattr(settings, name)) != SETTINGS[name].default:
+        if (value := getattr(settings, name)) != _default(name, verb):
             for each in value if isinstance(value, tuple) else [value]:
                 words += [flag(name)] if each is True else [flag(name), str(each)]
     return words
+
+
+def _default(name: str, verb: str) -> Any:
+    return PAIRED_MIN_EFFECT if name == "min_effect" and verb in ("ab", "bisect") else SETTINGS[name].default

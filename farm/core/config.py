@@ -78,9 +78,14 @@ def _beside(config: Path, value: Any) -> Any:
 def _checked(name: str, value: Any, label: str, where: str = "") -> Any:
     check_choice(name, SETTINGS, f"{where}unknown setting", "see farm run --help")
     if isinstance(SETTINGS[name].default, tuple):
-        listed = value if isinstance(value, list | tuple) else [value]
-        return tuple(dict.fromkeys(_checked_one(each, name, label) for each in listed))
+        if name in ("base", "new") and isinstance(value, Mapping):
+            value = [f"{key}={each}" for key, stated in value.items() for each in _listed(stated)]
+        return tuple(dict.fromkeys(_checked_one(each, name, label) for each in _listed(value)))
     return _checked_one(value, name, label)
+
+
+def _listed(value: Any) -> list[Any] | tuple[Any, ...]:
+    return value if isinstance(value, list | tuple) else [value]
 
 
 def _checked_one(value: Any, name: str, label: str) -> Any:

@@ -1,5 +1,6 @@
 """Every setting, declared once for the command line, the config file and the Python API."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import Field, dataclass, field, fields
 from typing import Any, get_args
@@ -33,6 +34,23 @@ class Settings:
         None, "Take each case's winner from this file, which farm export writes.", "FILE", file=True
     )
     repeats: int = _setting(1, "Measure each case in this many fresh processes.", "N", least=1, most=1000)
+
+    # What to pair
+    base: tuple[str, ...] = _setting(
+        (),
+        "What makes the base side: plugin, implementation, backend, knob, tuning_db, python, env.NAME or rev.",
+        "KEY=VALUE",
+    )
+    new: tuple[str, ...] = _setting((), "The same for the new side.", "KEY=VALUE")
+    repo: str | None = _setting(
+        None, "The git repository of the revisions; this folder's by default.", "DIR", file=True
+    )
+    build: str | None = _setting(
+        None, "A shell command that builds a revision, run in its checkout.", "COMMAND"
+    )
+    max_pairs: int = _setting(
+        30, "Spend at most this many pairs of processes on a case.", "N", least=2, most=1000
+    )
 
     # How far to search
     budget: float | None = _setting(
@@ -128,12 +146,20 @@ class Settings:
     confirmations: int = _setting(
         10, "Measure a suspect again in at most this many fresh processes.", "N", least=3, most=100
     )
+    max_undecided: float | None = _setting(
+        None, "Fail if a larger share of the timed cases is undecided.", "FRACTION", least=0, most=1
+    )
     known_failures: tuple[str, ...] = _setting(
         (), "A case that may fail, by key or command; BACKEND: in front narrows it.", "CASE"
     )
     series: str | None = _setting(
         None, "The history to continue; by default that of the same workload and device.", "NAME"
     )
+
+    @property
+    def runs_here(self) -> bool:
+        """Otherwise the slots are a cluster's, whose nodes may have what this machine lacks."""
+        return (self.address or os.environ.get("RAY_ADDRESS") or "local") == "local"
 
     def measurement(self) -> dict[str, Any]:
         """The settings that must be equal for two rows to be comparable."""
@@ -159,7 +185,9 @@ RUNNING = (
     *ARITHMETIC,
 )
 SEARCHING = ("budget", "trials", "winner_checks", "winner_check_time", "allow_partly_wrong")
-JUDGING = ("min_effect", "confirmations", "known_failures", "series")
+JUDGING = ("min_effect", "max_undecided", "confirmations", "known_failures", "series")
+PAIRED_MIN_EFFECT = 0.02
+PAIRING = ("base", "new", "repo", "build", "max_pairs")
 
 
 def setting_differences(before: Settings, now: Settings, names: Iterable[str]) -> list[str]:

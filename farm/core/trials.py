@@ -31,3 +31,6 @@ UNTRIED = "untried"
 """Only the default was measured."""
 NO_DEFAULT = "no_default"
 """The default failed or is unsupported. The winner is the fastest candidate that passed, and has no gain."""
+
+BASE, NEW = "base", "new"
+"""The roles in a pair. The base side's rows have that stage too, so a run's plain rows are the new side's."""

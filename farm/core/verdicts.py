@@ -76,10 +76,33 @@ class Comparison:
     """What a reader should know before trusting the verdicts."""
     settle: list[str]
     """The commands that would settle the undecided cases."""
+    max_undecided: float | None = None
+    geomean_interval: tuple[float, float] | None = None
+    total_interval: tuple[float, float] | None = None
+    """The 95% intervals of `geomean` and `total_ratio`. Only paired measurements have them."""
+    bisect: str | None = None
+    """The command that finds the commit, if the sides are revisions and a case fails."""
 
     @property
     def ok(self) -> bool:
-        return not any(case.fails_gate for case in self.cases)
+        return not (self.is_too_undecided or any(case.fails_gate for case in self.cases))
+
+    @property
+    def undecided_share(self) -> float:
+        """Of the cases that both sides timed."""
+        timed = sum(
+            case.verdict in (REGRESSED, IMPROVED, UNDECIDED) or bool(case.ratio) for case in self.cases
+        )
+        return self.counts.get(UNDECIDED, 0) / max(timed, 1)
+
+    @property
+    def is_too_undecided(self) -> bool:
+        return self.max_undecided is not None and self.undecided_share > self.max_undecided
+
+    @property
+    def is_inconclusive(self) -> bool:
+        """Too little was judged for a pass to mean much."""
+        return self.is_too_undecided or self.undecided_share >= 0.5
 
     @property
     def counts(self) -> dict[str, int]:
@@ -104,3 +127,24 @@ class Comparison:
     def total_ratio(self) -> float | None:
         base, new = self.totals_us
         return new / base if base else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Culprit:
+    """What bisecting found for one case."""
+
+    key: str
+    command: str
+    verdict: str
+    """Of the bad end against the good one."""
+    ratio: float | None
+    """The bad end's time over the good end's."""
+    commit: str | None = None
+    """The first bad commit, confirmed against its parent."""
+    subject: str | None = None
+    step: float | None = None
+    """That commit's time over its parent's, or the ratio across the range."""
+    last_good: str | None = None
+    first_bad: str | None = None
+    """The range, which is all that is known if there is no `commit`."""
+    note: str = ""

@@ -12,7 +12,7 @@ from farm.inputs.workload import Case
 from farm.store.location import Location
 from farm.store.runs.reading import read_rows
 
-_SETTINGS_THAT_PICK_CASES = ("max_batch", "implementation", "knob", "tolerance_scale")
+_SETTINGS_THAT_PICK_CASES = ("max_batch", "implementation", "knob", "tolerance_scale", "base", "new", "build")
 
 
 def check_same_method(run: Location, before: Manifest, now: Manifest) -> None:

@@ -87,14 +87,16 @@ def open_session(
     plugins: list[Plugin],
     on_progress: ProgressCallback | None = None,
     connect: Connect = on_ray,
+    side_files: Sequence[PluginDigest] = (),
 ) -> Iterator[Session]:
     """Opens a new or resumed run, and compacts it if the block ends without an error.
 
-    `plan` is the command that makes the run, such as `run`.
+    `plan` is the command that makes the run, such as `run`. `side_files` are what only a pair's sides load.
     """
     location = run_location(open_location(settings.results), settings.name, resume=settings.resume)
     with contextlib.closing(RunWriter(location, resume=settings.resume)) as writer:
         description = _describe(plan, workload, settings, plugins)
+        description.plugins += side_files
         if writer.previous:
             resuming.check_same_method(location, writer.previous, description)
             resuming.check_same_cases(location, workload.cases)

@@ -16,6 +16,7 @@ import tempfile
 import time
 from collections.abc import Mapping
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -45,6 +46,14 @@ class ChildDied(Exception):
         return f"{self} while {phase}\n{self.output}".rstrip()
 
 
+def _lent_packages(scratch: str) -> str:
+    """A folder with only what another interpreter needs of ours. farm's own folder may hold our torch too."""
+    os.mkdir(folder := f"{scratch}/lent")
+    for package in (SOURCE_ROOT / "farm", SOURCE_ROOT / "registry", Path(psutil.__file__).parent):
+        os.symlink(package, f"{folder}/{package.name}")
+    return folder
+
+
 class ChildProcess:
     def __init__(
         self,
@@ -63,7 +72,8 @@ class ChildProcess:
         self._mark = f"FARM_PROCESS_{secrets.token_hex(8)}"
         self.scratch = tempfile.mkdtemp(prefix="farm-", dir=folder)
         owned = folder if folder and owns_folder else self.scratch
-        path = os.pathsep.join(filter(None, [str(SOURCE_ROOT), variables.get("PYTHONPATH")]))
+        inherited = [each for each in variables.get("PYTHONPATH", "").split(os.pathsep) if each]
+        path = os.pathsep.join([_lent_packages(self.scratch) if python else str(SOURCE_ROOT), *inherited])
         self._output = os.open(f"{self.scratch}/output", os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
         ours, theirs = socket.socketpair()
         with theirs:
@@ -109,10 +119,20 @@ class ChildProcess:
         except (EOFError, OSError):
             raise self._exited() from None
 
+    def pause(self) -> None:
+        """With all its threads and processes, so that none of them takes time from another."""
+        self._signal(signal.SIGSTOP)
+
+    def resume(self) -> None:
+        self._signal(signal.SIGCONT)
+
+    def _signal(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, number)
+
     def stop(self) -> None:
         """Ends the child and everything that it started."""
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, signal.SIGKILL)
+        self._signal(signal.SIGKILL)
         with contextlib.suppress(subprocess.TimeoutExpired):  # stuck in a driver; nothing more can be done
             self._popen.wait(10)
         with contextlib.suppress(subprocess.TimeoutExpired, OSError):

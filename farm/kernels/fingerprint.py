@@ -4,6 +4,7 @@ It covers the source of every module that they reach, and the bytecode and value
 what source cannot, such as a constant read from a file; bytecode, a file edited after it was imported.
 """
 
+import ctypes
 import dataclasses
 import functools
 import hashlib
@@ -14,7 +15,6 @@ from collections.abc import Iterator, Mapping
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-import numpy
 import torch
 
 from farm.kernels.sources import is_farms_own, is_installed, is_library, source_digests
@@ -43,9 +43,9 @@ class _Walk:
             return repr(value)
         if isinstance(value, torch.Tensor):
             flat = value.detach().cpu().flatten().clone(memory_format=torch.contiguous_format)
-            content = _digest(flat.view(torch.uint8).numpy().tobytes())
+            content = _digest(ctypes.string_at(flat.data_ptr(), flat.nbytes))
             return f"{value.dtype}{value.shape}{value.stride()}{content}"
-        if isinstance(value, numpy.ndarray):
+        if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray):  # a side may lack it
             return f"{value.dtype}{value.shape}{_digest(value.tobytes())}"
         if isinstance(value, CodeType):
             return self.describe((value.co_code, value.co_consts, value.co_names), depth)

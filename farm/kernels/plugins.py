@@ -40,14 +40,22 @@ class Plugin:
         return hashlib.sha256(json.dumps(self.sources, sort_keys=True).encode()).hexdigest()[:12]
 
 
+def installed_plugins() -> list[Plugin]:
+    values = sorted({entry.value for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP)})
+    return [Plugin(value, _installed_sources(value), is_file=False) for value in values]
+
+
+def plugin_files(files: Sequence[str]) -> list[Plugin]:
+    """Reads them, and runs nothing."""
+    distinct = {Path(file).resolve(): file for file in files}.values()
+    return [Plugin(file, with_neighbours(Path(file), _read), is_file=True) for file in distinct]
+
+
 @contextmanager
 def plugins_loaded(files: Sequence[str]) -> Iterator[list[Plugin]]:
     """Loads the installed plugins for good, and the given files until exit."""
     device_types()  # a plugin may name the targets of any of them
-    values = sorted({entry.value for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP)})
-    installed = [Plugin(value, _installed_sources(value), is_file=False) for value in values]
-    distinct_files = {Path(file).resolve(): file for file in files}.values()
-    given = [Plugin(file, with_neighbours(Path(file), _read), is_file=True) for file in distinct_files]
+    installed, given = installed_plugins(), plugin_files(files)
     neighbours = _neighbours_of(given)
     for plugin in installed:
         _load(plugin, neighbours)

@@ -22,6 +22,7 @@ _NUMBERS = ("ratio", "low", "high", "base_us", "new_us")
 @dataclass(frozen=True)
 class Changes:
     comparison: Comparison
+    is_gate: bool
     accept: str | None
     """The command that accepts a night's verdicts; None against another run."""
     red: dict[str, int]
@@ -66,7 +67,8 @@ def with_changes(
     drawn = compared.assign(plain=compared["verdict"].isin([SAME, UNDECIDED]), cheap=-compared["total_us"])
     return table, Changes(
         comparison=comparison,
-        accept=wording.accept_command(run.location) if base is None else None,
+        is_gate=base is None,
+        accept=wording.accept_command(run.location) if base is None and not run.is_paired else None,
         red={each: sum(case.verdict == each for case in red) for each in (REGRESSED, BROKEN, MISSING)},
         worst=worst and worst | {"reproducer": reproducer(worst, run.manifest)},
         lost_us=sum(map(_lost_us, slower)),

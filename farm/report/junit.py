@@ -17,13 +17,17 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
 
 
 def junit(run: StoredRun, comparison: Comparison) -> bytes:
-    rows = run.rows(["key", "backend", "kind", "status", "message"]).to_pylist()
+    rows = run.rows(
+        ["key", "backend", "kind", "status", "message"]
+    ).to_pylist()  # a new side's row follows its base's
     messages = {
         (row["key"], row["backend"], row["kind"]): row["message"] for row in rows if row["status"] != OK
     }
     several_kinds = len({case.kind for case in comparison.cases}) > 1
     every = run.manifest.settings.implementation == "all"
-    suite = Element("testsuite", name="farm nightly", timestamp=run.manifest.created.removesuffix("Z"))
+    suite = Element(
+        "testsuite", name=f"farm {run.manifest.plan}", timestamp=run.manifest.created.removesuffix("Z")
+    )
     for case in comparison.cases:
         # CI systems follow a test from night to night by these two names.
         group = [case.op, case.backend, *[case.kind] * several_kinds, *[case.implementation or ""] * every]
@@ -38,6 +42,9 @@ def junit(run: StoredRun, comparison: Comparison) -> bytes:
             )
         elif case.verdict in (*AGAINST, UNDECIDED) or case.status != OK:
             SubElement(test, "skipped", message=_headline(case, comparison))
+    if doubt := wording.doubt(comparison):
+        test = SubElement(suite, "testcase", classname="gate", name="enough cases are decided")
+        SubElement(test, "failure" if comparison.is_too_undecided else "skipped", message=doubt)
     for line in run.manifest.rejected:
         test = SubElement(suite, "testcase", classname="input", name=f"{line.file}:{line.line}")
         SubElement(test, "failure", type="rejected", message=line.cause).text = line.text
@@ -54,7 +61,7 @@ def junit(run: StoredRun, comparison: Comparison) -> bytes:
 
 def _headline(case: CaseVerdict, comparison: Comparison) -> str:
     times = (
-        f"{wording.ratio(case.ratio)} ({wording.interval(case)}), "
+        f"{wording.case_ratio(case)} ({wording.interval(case)}), "
         f"from {duration(case.base_us)} to {duration(case.new_us)}"
     )
     details = "; ".join(filter(None, [times if case.ratio else None, wording.remark(case, comparison)]))

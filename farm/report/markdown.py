@@ -21,17 +21,28 @@ _LONGEST_TEXT = 300
 def summary(run: StoredRun, comparison: Comparison) -> str:
     red = [case for case in comparison.cases if case.fails_gate]
     others = [case for case in comparison.cases if not case.fails_gate and case.verdict not in (SAME, ADDED)]
-    outcome = "failed" if red or run.rejected_lines else "passed"
+    is_night = run.manifest.plan == "nightly"
+    outcome = "was inconclusive" if comparison.is_inconclusive else "passed"
+    outcome = "failed" if not comparison.ok or (is_night and run.rejected_lines) else outcome
+    sides = (
+        f"{_code(comparison.new)} against {_code(comparison.base)}."
+        if run.is_paired
+        else f"Night {_code(comparison.new)}."
+    )
     blocks = [
-        f"### farm nightly {outcome}: {wording.tally(comparison)}",
-        " ".join(filter(None, [f"Night {_code(comparison.new)}.", wording.overall(comparison)])),
+        f"### farm {run.manifest.plan} {outcome}: {wording.tally(comparison)}",
+        *filter(None, [wording.doubt(comparison)]),
+        " ".join(filter(None, [sides, wording.overall(comparison)])),
         *(_escaped(note) for note in comparison.notes),
     ]
     if red:
         broken = [case for case in red if case.verdict == BROKEN][:_MOST_REPRODUCERS]
         lines = [reproducer(asdict(case), run.manifest) for case in broken or red[:1]]
         blocks += [_cases(red, comparison), "To run one again:", _fenced("\n".join(lines))]
-        blocks += ["If all this is intended:", _fenced(wording.accept_command(run.location))]
+        if comparison.bisect:
+            blocks += ["To find the commit:", _fenced(comparison.bisect)]
+        if not run.is_paired:
+            blocks += ["If all this is intended:", _fenced(wording.accept_command(run.location))]
     if rejected := run.manifest.rejected[:_MOST_ROWS]:
         rows = ([_cell(f"{each.file}:{each.line}"), _cell(each.cause)] for each in rejected)
         blocks.append(_table(["Rejected line", "Why"], rows))
@@ -39,7 +50,14 @@ def summary(run: StoredRun, comparison: Comparison) -> str:
         rows = (
             [_cell(each.name), _cell(each.base), _cell(each.new)] for each in comparison.changes[:_MOST_ROWS]
         )
-        blocks.append(_table(["Changed since the last night", "Was", "Is"], rows))
+        blocks.append(
+            _table(
+                ["Differs", "Base", "New"]
+                if run.is_paired
+                else ["Changed since the last night", "Was", "Is"],
+                rows,
+            )
+        )
     if others:
         title = f"{counted(len(others), 'other case')} of note"
         blocks.append(f"<details><summary>{title}</summary>\n\n{_cases(others, comparison)}\n\n</details>")
@@ -52,14 +70,14 @@ def _cases(cases: Sequence[CaseVerdict], comparison: Comparison) -> str:
     variants = wording.variant_columns(comparison.cases)
     rows = (
         [
-            *(case.verdict, wording.ratio(case.ratio), wording.interval(case)),
+            *(case.verdict, wording.case_ratio(case), wording.interval(case)),
             *(duration(case.base_us), duration(case.new_us)),
             *(_cell(getattr(case, name) or "") for name in variants),
             *(_cell(short_command(case.command)), _cell(wording.remark(case, comparison))),
         ]
         for case in cases[:_MOST_ROWS]
     )
-    figures = ("Ratio", "95% interval", "Baseline", "Tonight")
+    figures = ("Ratio", "95% interval", "Base", "New")
     headers = ["Verdict", *figures, *map(str.title, variants), "Case", "Note"]
     more = f"\n\nAnd {len(cases) - _MOST_ROWS:,} more, in the report." if len(cases) > _MOST_ROWS else ""
     return _table(headers, rows) + more

@@ -39,6 +39,8 @@ def contents(
 ) -> tuple[dict[str, Any], dict[str, Any], dict[str, bytes]]:
     """What the templates show, what the scripts read, and their packed arrays."""
     manifest, stored = run.manifest, run.rows()
+    if run.is_paired:  # the base side appears in the verdicts
+        stored = stored.filter(stored["stage"].is_null())
     ceilings = manifest.ceilings
     tuning = TuningSection(stored, manifest) if run.is_tuning else None
     results = results_table(tuning.rows if tuning else stored)

@@ -6,15 +6,36 @@ from collections.abc import Sequence
 from farm.core.formatting import duration
 from farm.core.verdicts import CaseVerdict, Comparison
 
+_NARROW = 0.05
+
 
 def ratio(value: float | None) -> str:
     return "-" if value is None else f"{value:.2f}x"
 
 
+def case_ratio(case: CaseVerdict) -> str:
+    return "-" if case.ratio is None else f"{case.ratio:.{_digits(case)}f}x"
+
+
+def _digits(case: CaseVerdict) -> int:
+    return 3 if case.low and case.high and case.high - case.low < _NARROW else 2
+
+
+def doubt(comparison: Comparison) -> str | None:
+    """To be said before anything else."""
+    if not comparison.is_inconclusive:
+        return None
+    limit = (
+        f" That is over --max-undecided {comparison.max_undecided:g}." if comparison.is_too_undecided else ""
+    )
+    share = comparison.undecided_share
+    return f"Inconclusive: {share:.0%} of the timed cases are undecided, and may have regressed.{limit}"
+
+
 def interval(case: CaseVerdict) -> str:
     if case.low is None or case.high is None:
         return "-"
-    return f"{case.low:.2f} to {case.high:.2f}" if case.high < 1000 else "wide"
+    return f"{case.low:.{_digits(case)}f} to {case.high:.{_digits(case)}f}" if case.high < 1000 else "wide"
 
 
 def remark(case: CaseVerdict, comparison: Comparison) -> str:
@@ -30,9 +51,13 @@ def overall(comparison: Comparison) -> str | None:
     if comparison.geomean is None:
         return None
     base, new = map(duration, comparison.totals_us)
+    of_mean, of_total = (
+        f" ({each[0]:.3f} to {each[1]:.3f})" if each else ""
+        for each in (comparison.geomean_interval, comparison.total_interval)
+    )
     return (
-        f"Geometric mean {comparison.geomean:.3f}x; "
-        f"total of count x time {comparison.total_ratio:.3f}x, from {base} to {new}"
+        f"Geometric mean {comparison.geomean:.3f}x{of_mean}; "
+        f"total of count x time {comparison.total_ratio:.3f}x{of_total}, from {base} to {new}"
     )
 
 

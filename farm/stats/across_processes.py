@@ -85,13 +85,13 @@ class Estimate:
 
 def estimate(base: Processes, new: Processes, min_effect: float) -> Estimate:
     base, new = base.calm(), new.calm()
-    base_time, new_time = _Trimmed(base.medians).mean, _Trimmed(new.medians).mean
+    base_time, new_time = Trimmed(base.medians).mean, Trimmed(new.medians).mean
     measured, effect = new_time - base_time, np.log1p(min_effect)
-    machine = _Trimmed(new.controls).mean - _Trimmed(base.controls).mean
+    machine = Trimmed(new.controls).mean - Trimmed(base.controls).mean
     controlled, machine = np.isfinite(machine), np.nan_to_num(machine)
 
     sensitivity, its_variance = _sensitivity(base, new, controlled)
-    old, now = (_Trimmed(_without_machine(side, sensitivity)) for side in (base, new))
+    old, now = (Trimmed(_without_machine(side, sensitivity)) for side in (base, new))
     own = now.mean - old.mean
     variance, degrees = _noise(old, now)
     # The fit says little of speeds at which only one side has run.
@@ -161,13 +161,13 @@ def least(matrix: np.ndarray) -> np.ndarray:
     return np.fmin.reduce(matrix, axis=1)
 
 
-class _Trimmed:
+class Trimmed:
     """Yuen's trimmed mean: a fifth of the processes at each end count only as their nearest neighbour."""
 
-    def __init__(self, matrix: np.ndarray) -> None:
+    def __init__(self, matrix: np.ndarray, fewest: int = FEWEST_TO_TRIM) -> None:
         ordered = np.sort(matrix, axis=1)  # NaN goes last
         count = np.isfinite(matrix).sum(axis=1)
-        cut = count // FEWEST_TO_TRIM
+        cut = np.where(count >= fewest, count // FEWEST_TO_TRIM, 0)
         rows, columns = np.arange(len(matrix)), np.arange(matrix.shape[1])
         inside = (columns >= cut[:, None]) & (columns < (count - cut)[:, None])
         kept = np.where(count > 0, count - 2 * cut, np.nan)
@@ -179,7 +179,7 @@ class _Trimmed:
         self.weight = 1 / kept
 
 
-def _noise(old: _Trimmed, now: _Trimmed) -> tuple[np.ndarray, np.ndarray]:
+def _noise(old: Trimmed, now: Trimmed) -> tuple[np.ndarray, np.ndarray]:
     """Each case's variance between processes, and its degrees of freedom.
 
     Among thousands of cases, some have a few processes that agree by luck. So a case is never taken

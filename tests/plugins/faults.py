@@ -33,6 +33,7 @@ def build(signature, target):
 
     def gemm(a, b):
         if os.environ.get("FAULT_BROKEN_DEVICE"):
+            time.sleep(0.3)  # or it could fail every case before a sound device has started
             raise RuntimeError("this device is broken")
         if fault in (KEEPS_MEMORY, NEEDS_MEMORY, DAMAGES_PROCESS) and fault not in _kept:
             _kept[fault] = b"x" * (600 << 20) * (fault != DAMAGES_PROCESS)

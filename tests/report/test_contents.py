@@ -121,4 +121,4 @@ def test_the_command_writes_a_page_or_names_the_mistake(tmp_path):
     write_run(tmp_path / "results" / "cut", [row("a", 10)], finished=False, planned=4)
     command_line.farm("report", "cut", "-o", "out/page.html", cwd=tmp_path)
     assert "1 of 4 jobs done" in (tmp_path / "out/page.html").read_text()
-    assert "ends in .html" in command_line.farm("report", "cut", "-o", "out", cwd=tmp_path, expect=2).stderr
+    assert "is not a report" in command_line.farm("report", "cut", "-o", "out", cwd=tmp_path, expect=2).stderr

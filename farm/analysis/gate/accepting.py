@@ -20,7 +20,7 @@ from farm.store.runs.reading import StoredRun
 def series_ending_in(night: StoredRun) -> Series:
     """Only the latest night can be accepted, so that nothing newer is accepted unseen."""
     header = verdicts_header(night)
-    if header is None:
+    if header is None or header.series is None:
         raise FarmError(f"{night.location} is not a finished night of farm nightly")
     series = series_named(night.location.parent, header.series)
     if not (latest := series.latest_header()):
@@ -47,6 +47,8 @@ def accept(series: Series, names: Sequence[str], *, everything: bool) -> list[Ca
     with series.held():
         number, header = series.latest(), series.latest_header()
         assert header
+        if header.run.settings.base:
+            raise FarmError(f"the series {series.name} is paired with --base; to accept a change, move that")
         ledger = read_ledger(series.ledger_file(number))
         table, named = ledger.table, NamedCases(names, header.run.settings)
         if absent := named.absent_from(table):

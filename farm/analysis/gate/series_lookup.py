@@ -77,6 +77,8 @@ def _obstacles(earlier: RunSetup, tonight: RunSetup) -> str:
     found = changes.obstacles(earlier, tonight)
     if identity_of(earlier) != identity_of(tonight):
         found.append("only one of them has --implementation all")
+    if bool(earlier.settings.base) != bool(tonight.settings.base):
+        found.append("only one of them has --base")
     return "; ".join(found)
 
 

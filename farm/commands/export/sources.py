@@ -50,16 +50,17 @@ def write_export(
         )
     with contextlib.closing(lease):
         exported = exporter.encode(_read(exporter, sources, output, results, target, plugins))
-        if not replace:
-            _refuse_to_lose(exporter, exported, place)
+        _refuse_to_lose(exporter, exported, place, replace=replace)
         lease.check()
         write(exported.content, place)
     return exported
 
 
-def _refuse_to_lose(exporter: Exporter, exported: Export, place: Location) -> None:
+def _refuse_to_lose(exporter: Exporter, exported: Export, place: Location, *, replace: bool) -> None:
     with explained("read", place):
-        if not place.start().strip() or exporter.recognises(Path(place.path)):
+        if place.name in (MANIFEST, RESULTS) and place.exists():
+            raise FarmError(f"{place} is a run's own file; choose another name")
+        if replace or not place.start().strip() or exporter.recognises(Path(place.path)):
             return
         if loss := exporter.loses(place, exported):
             raise FarmError(f"{place} is not replaced: {loss}. Choose another name, or pass --replace")
@@ -191,6 +192,4 @@ def write(content: bytes | Mapping[str, bytes], place: Location) -> None:
     for name, data in [("", content)] if isinstance(content, bytes) else content.items():
         file = place / name if name else place
         with explained("write", file):
-            if file.name in (MANIFEST, RESULTS) and file.exists():
-                raise FarmError(f"{file} is a run's own file; choose another name")
             file.write(data)

@@ -4,6 +4,7 @@ import gc
 import importlib
 import os
 import platform
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -21,21 +22,25 @@ from farm.store.cache.folder import Cache
 
 def main() -> None:
     parent = Parent()
+    serve(parent.receive(), parent)
+
+
+def serve(setup: SlotSetup, parent: Parent) -> None:
+    """Until it is sent None."""
     try:
-        context, hello = _start(parent.receive(), parent)
+        context, hello = _start(setup, parent)
     except FarmError as error:
         parent.send({"refused": str(error)})
         return
     parent.send(hello)
-    while True:
-        parent.send(_run(parent.receive(), context))
+    while (job := parent.receive()) is not None:
+        parent.send(_run(job, context))
 
 
 def _start(setup: SlotSetup, parent: Parent) -> tuple[Context, dict[str, Any]]:
     if setup.cpus:
         os.sched_setaffinity(0, setup.cpus)  # before torch makes its threads, which inherit it
 
-    import numpy
     import torch
 
     device = device_type(setup.device).open(setup.settings, setup.memory_limit)
@@ -47,7 +52,7 @@ def _start(setup: SlotSetup, parent: Parent) -> tuple[Context, dict[str, Any]]:
         "threads": torch.get_num_threads(),
         "python": platform.python_version(),
         "torch": str(torch.__version__),
-        "numpy": numpy.__version__,
+        "numpy": getattr(sys.modules.get("numpy"), "__version__", None),
         "backends": backend_versions(),
         "system": platform.platform(),
         "precision": device.precision_flags(),

@@ -16,6 +16,14 @@ _THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 def launched(setup: SlotSetup, launch: Launch, device_variables: Mapping[str, str]) -> ChildProcess:
     """The child has been sent the setup, which it answers with its environment."""
+    child = started("farm.engine.worker.child", setup, launch, device_variables)
+    child.send(setup)
+    return child
+
+
+def started(
+    module: str, setup: SlotSetup, launch: Launch, device_variables: Mapping[str, str]
+) -> ChildProcess:
     variables = {
         name: each for name, each in os.environ.items() if not name.startswith(("RAY_AUTH_", *_DROPPED))
     }
@@ -23,8 +31,8 @@ def launched(setup: SlotSetup, launch: Launch, device_variables: Mapping[str, st
     for other in device_types().values():
         variables |= {} if other.name == setup.device else other.hiding
     try:
-        child = ChildProcess(
-            "farm.engine.worker.child",
+        return ChildProcess(
+            module,
             variables | dict(device_variables) | dict(launch.variables),
             python=launch.python,
             memory_limit=setup.memory_limit,
@@ -33,5 +41,3 @@ def launched(setup: SlotSetup, launch: Launch, device_variables: Mapping[str, st
         )
     except OSError as error:
         raise FarmError(f"cannot start a worker process: {error}") from None
-    child.send(setup)
-    return child

@@ -38,6 +38,12 @@ def empty_ledger() -> Ledger:
     return Ledger(pd.DataFrame(columns=TABLE), nothing, nothing)
 
 
+def verdicts_only(verdicts: pd.DataFrame) -> Ledger:
+    """For a paired night, which needs no baseline."""
+    nothing = Processes(*np.full((3, len(verdicts), 1), np.nan))
+    return Ledger(verdicts.assign(**{f"base_{name}": None for name in AT_BASELINE}), nothing, nothing)
+
+
 def write_ledger(file: Location, ledger: Ledger, header: LedgerHeader) -> None:
     columns = as_arrow(ledger.table[TABLE])
     for side in _SIDES:

@@ -50,15 +50,20 @@ class _Summary:
     notes: list[str]
     settle: list[str]
     changes: list[Change]
+    max_undecided: float | None = None
+    geomean_interval: tuple[float, float] | None = None
+    total_interval: tuple[float, float] | None = None
+    bisect: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class VerdictsHeader:
     comparison: _Summary
-    series: str
-    entry: int
+    series: str | None = None
+    """None for `farm ab`, which has no history."""
+    entry: int = 0
     """The number of the night's ledger in its series."""
-    previous: tuple[str, str] | None
+    previous: tuple[str, str] | None = None
     """The name of the night before, and when it began."""
 
 

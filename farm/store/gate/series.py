@@ -83,7 +83,7 @@ class History:
 def case_history(run: StoredRun, cases: pd.DataFrame, most_nights: int) -> History | None:
     """The latest nights up to this one. None for a run that is no night, or was moved away from its history."""
     header = verdicts_header(run)
-    if header is None:
+    if header is None or header.series is None:
         return None
     series = series_named(run.location.parent, header.series)
     numbers = [number for number in series.numbers() if number <= header.entry][-most_nights:]

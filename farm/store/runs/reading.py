@@ -38,6 +38,13 @@ class StoredRun:
         return "running" if has_live_writer(self.location) else "interrupted"
 
     @property
+    def is_paired(self) -> bool:
+        """Its rows of the stage `base` are another side's."""
+        return self.manifest.plan in ("ab", "bisect") or (
+            self.manifest.plan == "nightly" and bool(self.manifest.settings.base)
+        )
+
+    @property
     def is_tuning(self) -> bool:
         return self.manifest.plan == "tune"
 

@@ -383,7 +383,7 @@ def from_aten(op, arguments):
         return [example["Cumsum"](op="running", direction="fwd", dtype="float32", rows=rows, length=length)]
 catalog.register_op(dataclasses.replace(
     catalog.op_named("cumsum"), name="running", commands={{"running": "float32"}}, from_aten=from_aten,
-    to_aten=lambda case: AtenCall("aten::cumsum", (0,), (0,)),
+    to_aten=lambda case: AtenCall("cumsum.default", (0,), (0,)),
     parse=lambda command: [dataclasses.replace(example["parse"](command)[0], op="running")],
 ))
 example["COMMANDS"]["running"] = example["COMMANDS"].pop("cumsum")

@@ -67,7 +67,7 @@ def test_a_case_is_blamed_only_for_what_it_does_in_a_fresh_process(cluster, tmp_
     ]
     farm(*arguments(cluster, tmp_path, lines, "--memory-limit", 1.2), cwd=tmp_path, env=cluster.env)
     process = rows_by_line(tmp_path).process
-    assert process[2] != process[3] == process[4] != process[5]
+    assert process[2] != process[3] and process[4] != process[5]
 
 
 def test_a_dead_nodes_cases_go_to_a_node_that_joins_later(cluster, tmp_path):

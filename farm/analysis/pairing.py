@@ -1,0 +1,127 @@
+"""Judges the rows of paired measurements."""
+
+import json
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from farm.analysis.judging import DESCRIPTION, TIMES, gather, judge
+from farm.core.environment import Environment
+from farm.core.formatting import first_line
+from farm.core.settings import Settings
+from farm.core.status import OK
+from farm.core.trials import BASE
+from farm.stats.across_pairs import estimate_pairs, margin_of_mean
+from farm.stats.across_processes import Estimate
+from farm.store.runs.reading import StoredRun
+
+_COLUMNS = (
+    *DESCRIPTION,
+    *TIMES,
+    "status",
+    "message",
+    "stage",
+    "job",
+    "repeat",
+"pair_ratio", "pair_error",
+    "software",
+)
+
+Interval = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class PairedJudgement:
+    table: pd.DataFrame
+    """The fields of `CaseVerdict`."""
+    base_statuses: pd.Series
+    geomean_interval: Interval | None
+    total_interval: Interval | None
+
+
+def paired_rows(run: StoredRun, jobs: Collection[str]) -> pd.DataFrame:
+    """Only those of the given jobs, so that a resumed run takes the same decisions on its way."""
+    rows = run.rows(_COLUMNS).to_pandas()
+    planned = [job.removesuffix(f"@{kind}") for job, kind in zip(rows["job"], rows["kind"], strict=True)]
+    return rows.assign(job=planned)[[job in jobs for job in planned]]
+
+
+def identity_of_pairs(settings: Settings) -> list[str]:
+    """The sides may differ in their backend, unless both have several."""
+    return ["key"] + ["kind"] * settings.each_kind + ["backend"] * (len(settings.backend) > 1)
+
+
+def judge_pairs(rows: pd.DataFrame, settings: Settings) -> PairedJudgement:
+    identity, is_base = identity_of_pairs(settings), (rows["stage"] == BASE).to_numpy(bool)
+    # Of a job that died whole, the one row stands for the new side.
+    base, new = gather(rows[is_base], identity), gather(rows[~is_base], identity)
+    logs = np.empty((0, 0))
+
+    def refine(unpaired: Estimate, cases: pd.DataFrame) -> Estimate:
+        nonlocal logs
+        ratios, errors = (
+            _by_pair(rows[~is_base], name, cases, identity) for name in ("pair_ratio", "pair_error")
+        )
+        timed = np.isfinite(unpaired.change)
+        logs = np.where(timed[:, None], np.log(ratios), np.nan)
+        found = estimate_pairs(logs, errors, settings.min_effect, settings.max_pairs)
+        return replace(
+            unpaired,
+            base=np.where(timed, unpaired.new - found.change, unpaired.base),
+            own=found.change,
+            low=found.change - found.margin,
+            high=found.change + found.margin,
+            verdicts=found.verdicts,
+        )
+
+    judgement = judge(base, new, identity, settings.min_effect, refine)
+    table = judgement.table
+    timed = table[table["ratio"].notna()]
+    logs, before, after = logs[timed.index], *(timed["count"] * timed[name] for name in ("base_us", "new_us"))
+    geomean = _around(float(np.exp(np.log(timed["ratio"]).mean())), margin_of_mean(logs, np.ones(len(logs))))
+    total = (
+        _around(after.sum() / before.sum(), margin_of_mean(logs, after.to_numpy(float)))
+        if len(logs)
+        else None
+    )
+    return PairedJudgement(
+        _with_base_failures(table, judgement.base_cases), judgement.base_cases["status"], geomean, total
+    )
+
+
+def _by_pair(rows: pd.DataFrame, column: str, cases: pd.DataFrame, identity: list[str]) -> np.ndarray:
+    wide = rows.pivot(index=identity, columns="repeat", values=column).reset_index()
+    joined = (
+        cases[identity].astype(object).merge(wide.astype(dict.fromkeys(identity, object)), "left", identity)
+    )
+    return joined.drop(columns=identity).to_numpy(float)
+
+
+def _around(ratio: float, margin: float | None) -> Interval | None:
+    return None if margin is None else (float(ratio * np.exp(-margin)), float(ratio * np.exp(margin)))
+
+
+def _with_base_failures(table: pd.DataFrame, base: pd.DataFrame) -> pd.DataFrame:
+    """No other run holds the base side's rows, so its failures are explained here."""
+    notes = [
+        f"the base side: {status}: {first_line(message)}"
+        if own == OK and isinstance(message, str) and status != OK
+        else note
+        for own, note, status, message in zip(
+            table["status"], table["note"], base["status"], base["message"], strict=True
+        )
+    ]
+    return table.assign(note=notes)
+
+
+def software_of(rows: pd.DataFrame) -> tuple[dict[str, str], dict[str, str]]:
+    """The base side's conditions and the new side's, as their own processes reported them."""
+
+    def conditions(side: pd.DataFrame) -> dict[str, str]:
+        stated = sorted(side["software"].dropna())
+        return Environment(**json.loads(stated[0]), kind="").conditions() if stated else {}
+
+    is_base = (rows["stage"] == BASE).to_numpy(bool)
+    return conditions(rows[is_base]), conditions(rows[~is_base])

@@ -1,0 +1,74 @@
+"""`farm ab` and `farm bisect`"""
+
+from typing import Annotated, Any
+
+import typer
+
+import farm
+from farm.cli.compare import AllOption, OutputOption, print_comparison, print_next_steps
+from farm.cli.options import FilesArgument, Format, FormatOption, with_settings
+from farm.cli.terminal import print_dataclasses, print_table, progress_display, say, summary_stream
+from farm.core.formatting import counted, short_command
+from farm.core.settings import PAIRING, RUNNING
+from farm.core.verdicts import AGAINST, UNDECIDED, Culprit
+from farm.report import verdict_text as wording
+
+_RUNNING = [name for name in RUNNING if name not in ("repeats", "precision")]
+
+
+@with_settings(*PAIRING, "min_effect", "max_undecided", *_RUNNING)
+def ab(
+    files: FilesArgument,
+    form: FormatOption = Format.TABLE,
+    everything: AllOption = False,
+    output: OutputOption = None,
+    **flags: Any,
+) -> None:
+    """Say whether a change is slower or faster, by measuring both sides in turns. --min-effect is 0.02 here."""
+    with progress_display() as on_progress:
+        paired = farm.ab(files, output=output, on_progress=on_progress, **flags)
+    print_comparison(paired.comparison, form, everything=everything)
+    with summary_stream(form):
+        print_next_steps(paired.run, paired.comparison)
+    raise typer.Exit(0 if paired.ok else 1)
+
+
+@with_settings(
+    "repo", "build", "max_pairs", "min_effect", *(name for name in _RUNNING if name != "each_kind")
+)
+def bisect(
+    files: FilesArgument,
+    good: Annotated[str, typer.Option(metavar="REV", help="A revision that was fast and right.")],
+    bad: Annotated[str, typer.Option(metavar="REV", help="A later one that is not.")],
+    form: FormatOption = Format.TABLE,
+    **flags: Any,
+) -> None:
+    """Find the commit that made each case slower or wrong. --min-effect is 0.02 here."""
+    with progress_display() as on_progress:
+        cases = farm.bisect(files, good=good, bad=bad, on_progress=on_progress, **flags).cases
+    worse = [case for case in cases if case.verdict in AGAINST]
+    if form is not Format.TABLE:
+        print_dataclasses(Culprit, cases, form)
+    elif worse:
+        print_table(
+            ("verdict", "ratio", "step", "first bad commit", "command"),
+            map(_cells, worse),
+            right=("ratio", "step"),
+        )
+        say()
+    with summary_stream(form):
+        if undecided := sum(case.verdict == UNDECIDED for case in cases):
+            say(f"The ends could not be told apart for {counted(undecided, 'case')}; raise --max-pairs.")
+        named = sum(bool(case.commit) for case in worse)
+        found = f"{counted(len(worse), 'case')} of {len(cases):,} got worse, and {named:,} have a commit."
+        say(
+            found if worse else "No case is shown to be worse at the bad end, so no commit is named.",
+            bold=True,
+        )
+
+
+def _cells(case: Culprit) -> tuple[str, ...]:
+    span = f"one of {(case.last_good or '')[:12]}..{(case.first_bad or '')[:12]}"
+    where = f"{case.commit[:12]} {(case.subject or '')[:50]}" if case.commit else span
+    command = short_command(case.command) + f" # {case.note}" * bool(case.note)
+    return case.verdict, wording.ratio(case.ratio), wording.ratio(case.step), where, command

@@ -1,0 +1,1 @@
+"""`farm ab` and `farm bisect`, which measure two sides in pairs of processes."""

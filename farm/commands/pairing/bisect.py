@@ -1,0 +1,105 @@
+"""Bisects a git repository with real builds and measurements."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import pandas as pd
+
+from farm.commands.common import Files
+from farm.commands.pairing.bisecting import find_culprits
+from farm.commands.pairing.checkouts import Checkouts
+from farm.commands.pairing.measuring import CannotStart, Pairing, open_pairing
+from farm.commands.pairing.sides import Side
+from farm.core.errors import FarmError, log
+from farm.core.formatting import counted, first_line
+from farm.core.progress import ProgressCallback
+from farm.core.settings import Settings
+from farm.core.trials import BASE, NEW
+from farm.core.verdicts import UNDECIDED, CaseVerdict, Culprit
+from farm.engine.cluster import Connect
+from farm.engine.pairs import SideCode
+from farm.store.gate.records import case_verdicts
+from farm.store.runs.reading import StoredRun
+
+_MOST_PAIRS_PER_STEP = 13  # then the estimate decides, and the confirmation catches a wrong turn
+
+
+class _Bench:
+    def __init__(self, pairing: Pairing, checkouts: Checkouts, settings: Settings) -> None:
+        self._pairing, self._checkouts, self._settings = pairing, checkouts, settings
+        self._codes: dict[str, SideCode | None] = {}
+
+    def is_measurable(self, commit: str) -> bool:
+        if commit not in self._codes:
+            try:
+                self._codes[commit] = (
+                    Side(NEW, self._settings, revision=commit).checked_out(self._checkouts).code()
+                )
+            except FarmError as error:
+                self._skip(commit, error)
+        return self._codes[commit] is not None
+
+    def compare(
+        self, base: str, new: str, thresholds: Mapping[str, float | None], attempt: int
+    ) -> Mapping[str, CaseVerdict]:
+        if not (self.is_measurable(base) and self.is_measurable(new)):
+            return {}
+
+        def is_open(table: pd.DataFrame) -> pd.Series:
+            limits = table["key"].map(thresholds).astype(float)
+            straddles = (
+                table["low"].lt(limits)
+                & table["high"].gt(limits)
+                & (table["new_processes"] < _MOST_PAIRS_PER_STEP)
+            )
+            return straddles.where(limits.notna(), table["verdict"] == UNDECIDED)
+
+        log.info("%s against %s: %s", new[:12], base[:12], counted(len(thresholds), "case"))
+        codes = [code for each in (base, new) if (code := self._codes[each])]
+        name = f"{base[:12]}..{new[:12]}/{attempt}"
+        try:
+            measured = self._pairing.measure(codes[0], codes[1], name=name, keys=thresholds, is_open=is_open)
+        except CannotStart as error:
+            self._skip(base if error.role == BASE else new, error)
+            return {}
+        return {case.key: case for case in case_verdicts(measured.judgement.table)}
+
+    def merged_line(self, commit: str) -> list[str]:
+        repository = self._checkouts.repository
+        parents = repository.parents(commit)
+        line = repository.line(parents[0], parents[1]) if len(parents) == 2 else []
+        return repository.parents(line[0])[:1] + line if line else []
+
+    def _skip(self, commit: str, error: FarmError) -> None:
+        log.warning("skipping %s: %s", commit[:12], first_line(str(error)))
+        self._codes[commit] = None
+
+
+def run_bisection(
+    files: Files,
+    good: str,
+    bad: str,
+    settings: Settings,
+    on_progress: ProgressCallback | None,
+    connect: Connect,
+) -> tuple[StoredRun, list[Culprit]]:
+    checkouts = Checkouts(settings)
+    repository = checkouts.repository
+    first, last = repository.commit(good), repository.commit(bad)
+    if first == last or not repository.is_ancestor(first, last):
+        raise FarmError(f"--good {good} must be an earlier commit in the history of --bad {bad}")
+    if len(settings.backend) > 1 or settings.each_kind or settings.implementation == "all":
+        raise FarmError("bisect follows one kernel for each case; name one backend, implementation and kind")
+    settings = replace(settings, base=(f"rev={first}",), new=(f"rev={last}",))
+    base, new = (
+        Side(role, settings, revision=commit).checked_out(checkouts)
+        for role, commit in ((BASE, first), (NEW, last))
+    )
+    with open_pairing("bisect", files, settings, base, new, on_progress, connect) as pairing:
+        ends = case_verdicts(pairing.measure(base.code(), new.code(), name="ends").judgement.table)
+        line = [first, *repository.line(first, last)]
+        culprits = find_culprits(_Bench(pairing, checkouts, settings), line, ends, settings.min_effect)
+    checkouts.remove_new()
+    return pairing.session.run, [
+        replace(each, subject=repository.subject(each.commit)) if each.commit else each for each in culprits
+    ]

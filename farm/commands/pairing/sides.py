@@ -1,0 +1,151 @@
+"""From the KEY=VALUE words of --base and --new to what each side runs."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from farm.commands.pairing.checkouts import Checkouts, Unbuildable
+from farm.core.errors import FarmError, check_choice
+from farm.core.jobs import Launch
+from farm.core.manifest import PluginDigest
+from farm.core.settings import Settings
+from farm.engine.pairs import SideCode
+from farm.kernels.plugins import installed_plugins, plugin_files, plugins_loaded
+from farm.store.database.reading import read_database
+
+_REPEATABLE = ("plugin", "knob")
+_KEYS = (*_REPEATABLE, "implementation", "backend", "tuning_db", "python", "rev", "env.NAME")
+# These are imported before a worker is forked, so a checkout of one needs a process of its own.
+_IMPORTED_EARLY = ("torch", "numpy", "sympy", "triton")
+_OLDEST_PYTHON = (3, 11)
+_PROBE = "import sys, json, importlib.util as u; print(json.dumps([sys.version_info[:2], bool(u.find_spec('torch'))]))"
+
+
+@dataclass(frozen=True)
+class Side:
+    role: str
+    settings: Settings
+    """The shared ones, with this side's own on top."""
+    python: str | None = None
+    variables: tuple[tuple[str, str], ...] = ()
+    revision: str | None = None
+    tree: Path | None = None
+    """The folder that its code is imported from, if the sides are revisions."""
+
+    @property
+    def is_foreign(self) -> bool:
+        """Its plugins may import what only its own processes have."""
+        return bool(self.python or self.variables or self.tree)
+
+    def checked_out(self, checkouts: Checkouts) -> "Side":
+        """A side without a revision is the repository's own files, as they are."""
+        repository = checkouts.repository
+        tree = checkouts.built(self.revision, dict(self.variables)) if self.revision else repository.root
+
+        def within(path: str) -> str:
+            if relative := repository.tracked(path):
+                if not (tree / relative).exists():
+                    raise Unbuildable(f"{(self.revision or str(tree))[:12]} has no {relative}")
+                return str(tree / relative)
+            return str(tree / path) if (tree / path).exists() else path  # the build may have made it
+
+        database = self.settings.tuning_db and within(self.settings.tuning_db)
+        settings = replace(self.settings, plugin=tuple(map(within, self.settings.plugin)), tuning_db=database)
+        return replace(self, settings=settings, tree=tree, python=self.python and within(self.python))
+
+    def code(self) -> SideCode:
+        folders = [each for each in (self.tree, self.tree / "src") if each.is_dir()] if self.tree else []
+        paths, variables = tuple(map(str, folders)), self.variables
+        if any((folder / name).is_dir() for folder in folders for name in _IMPORTED_EARLY):
+            paths, variables = (), (("PYTHONPATH", os.pathsep.join(paths)), *variables)
+        python = self.python and _interpreter(self.python, self.settings, dict(variables))
+        return SideCode(
+            Launch(python, variables), (*installed_plugins(), *plugin_files(self.settings.plugin)), paths
+        )
+
+    def digests(self) -> list[PluginDigest]:
+        found = [PluginDigest(each.origin, each.digest) for each in plugin_files(self.settings.plugin)]
+        database = self.settings.tuning_db
+        return found + ([PluginDigest(database, read_database(database).digest)] if database else [])
+
+    @contextlib.contextmanager
+    def plugins_here(self) -> Iterator[bool]:
+        """Loads its plugins into this process for planning, and says whether that could be done."""
+        with contextlib.ExitStack() as stack:
+            try:
+                stack.enter_context(plugins_loaded(self.settings.plugin))
+                is_loaded = True
+            except FarmError:
+                if not self.is_foreign:
+                    raise
+                is_loaded = False  # its own process will say so, if it cannot load them either
+            yield is_loaded
+
+
+def side_from(role: str, words: Sequence[str], shared: Settings) -> Side:
+    stated: dict[str, list[str]] = {}
+    for word in words:
+        key, equals, value = word.partition("=")
+        is_variable = re.fullmatch(r"env\.[A-Za-z_]\w*", key) and "\0" not in value
+        key = key if is_variable else key.strip().replace("-", "_")
+        if not equals or not (value or is_variable):
+            raise FarmError(f"--{role} takes KEY=VALUE, such as plugin=FILE or rev=main, not {word!r}")
+        if not is_variable:
+            check_choice(
+                key, [each for each in _KEYS if each != key or "." not in key], f"--{role} has no key"
+            )
+        if key in stated and key not in _REPEATABLE:
+            raise FarmError(f"--{role} gives {key} twice")
+        stated.setdefault(key, []).append(value)
+    one = {key: values[0] for key, values in stated.items()}
+    own_knobs = {each.partition("=")[0] for each in stated.get("knob", ())}
+    settings = replace(
+        shared,
+        plugin=(*shared.plugin, *map(os.path.expanduser, stated.get("plugin", ()))),
+        knob=(
+            *(each for each in shared.knob if each.partition("=")[0] not in own_knobs),
+            *stated.get("knob", ()),
+        ),
+        backend=tuple(stated.get("backend", shared.backend)),
+        implementation=one.get("implementation", shared.implementation),
+        tuning_db=one.get("tuning_db", shared.tuning_db),
+    )
+    if settings.implementation == "all":
+        raise FarmError("a side runs one implementation; name it, in place of all")
+    if "backend" in stated and len(shared.backend) > 1:
+        raise FarmError(f"--{role} names a backend, so --backend can name only one")
+    variables = tuple(sorted((key[4:], value) for key, value in one.items() if key.startswith("env.")))
+    return Side(role, settings, one.get("python"), variables, one.get("rev"))
+
+
+def _interpreter(stated: str, settings: Settings, variables: dict[str, str]) -> str:
+    """Takes a program or an environment's folder. A link is not followed, as that would leave the environment."""
+    path = os.path.expanduser(stated)
+    found = shutil.which(os.path.join(path, "bin", "python") if os.path.isdir(path) else path)
+    if not settings.runs_here:
+        return os.path.abspath(found) if found else path
+    if not found:
+        raise FarmError(f"python={stated} is neither a program nor a Python environment")
+    try:
+        done = subprocess.run(
+            [found, "-c", _PROBE],
+            capture_output=True,
+            env=os.environ | variables,
+            stdin=subprocess.DEVNULL,
+            timeout=60,
+            check=True,
+        )
+        version, has_torch = json.loads(done.stdout.splitlines()[-1])
+    except (OSError, subprocess.SubprocessError, ValueError, IndexError):
+        raise FarmError(f"python={stated} does not run Python") from None
+    if tuple(version) < _OLDEST_PYTHON:
+        raise FarmError(f"python={stated} is Python {version[0]}.{version[1]}, and farm needs 3.11 or later")
+    if not has_torch:
+        raise FarmError(f"python={stated} has no torch")
+    return os.path.abspath(found)

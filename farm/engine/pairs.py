@@ -1,0 +1,51 @@
+"""The task of measuring one case on two sides, in a pair of processes that take turns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from farm.core.candidate import Candidate
+from farm.core.environment import Place
+from farm.core.jobs import Job, Launch, Task, Winner
+from farm.kernels.plugins import Plugin
+
+CANNOT_START = "cannot start"
+"""Begins the message of a row whose side is at fault, whatever the case."""
+
+
+@dataclass(frozen=True)
+class SideCode:
+    """What a side's process runs."""
+
+    launch: Launch
+    plugins: tuple[Plugin, ...]
+    paths: tuple[str, ...] = ()
+    """Go to the front of the import path, after torch is imported."""
+
+
+@dataclass(frozen=True)
+class SideKernel:
+    role: str
+    code: SideCode
+    candidate: Candidate
+    winners: Mapping[Place, Winner | None] | None
+
+    def job(self, shared: Job, here: Place) -> Job:
+        return replace(shared, role=self.role, candidate=self.candidate, winners=self.winners).on(here)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pair(Task):
+    module: str = "farm.engine.worker.tasks.pair"
+    base: SideKernel
+    new: SideKernel
+    wave: str
+    """The jobs of one wave share their two processes. Another wave gets fresh ones."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TakeTurns(Task):
+    """One side's half of a `Pair`."""
+
+    module: str = "farm.engine.worker.tasks.turns"
+    seed: int
+    second_seed: int

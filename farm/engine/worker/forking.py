@@ -1,0 +1,70 @@
+"""Imports torch once, and forks one fresh worker after another. A fork costs a hundredth of a start."""
+
+import contextlib
+import faulthandler
+import gc
+import importlib
+import os
+import signal
+import sys
+import traceback
+from typing import NoReturn
+
+from farm.engine.messages import SlotSetup
+from farm.host.child import Parent
+
+# What a worker imports of these, the next has already. None has state that a kernel's time depends on.
+_SHARED_PACKAGES = ("torch", "farm", "registry", "sympy")
+
+
+def main() -> None:
+    parent = Parent()
+    imported = parent.scratch / "imported"
+    for name in ("torch", "farm.engine.worker.child", "farm.engine.worker.tasks.turns"):
+        importlib.import_module(name)
+    while True:
+        gc.freeze()
+        setup, paths = parent.receive()
+        if not (worker := os.fork()):
+            _work(parent, setup, paths)
+        signal.signal(signal.SIGUSR1, lambda number, _, to=worker: os.kill(to, number))  # type: ignore[misc]
+        code = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
+        if not imported.exists():
+            _die_likewise(code)
+        # Some of torch's modules touch a GPU, after which a fork cannot use it.
+        for name in imported.read_text().split() if setup.device == "cpu" else ():
+            if name not in sys.modules:
+                with contextlib.suppress(Exception):
+                    importlib.import_module(name)
+        imported.unlink()
+        parent.send({"retired": True})
+
+
+def _work(parent: Parent, setup: SlotSetup, paths: list[str]) -> NoReturn:
+    from farm.engine.worker.child import serve
+
+    try:
+        faulthandler.unregister(signal.SIGUSR1)
+        faulthandler.register(signal.SIGUSR1)  # asks where it hangs
+        sys.path[:0] = paths
+        serve(setup, parent)
+        shared = [name for name in list(sys.modules) if name.partition(".")[0] in _SHARED_PACKAGES]
+        (parent.scratch / "imported").write_text(" ".join(shared))
+    except SystemExit as stop:
+        os._exit(stop.code if isinstance(stop.code, int) else 1)
+    except BaseException:
+        traceback.print_exc()
+    os._exit(1)
+
+
+def _die_likewise(code: int) -> NoReturn:
+    """The parent watches this process, and so learns how the worker ended."""
+    if code < 0:
+        with contextlib.suppress(OSError):  # SIGKILL has no handler to remove
+            signal.signal(-code, signal.SIG_DFL)
+        os.kill(os.getpid(), -code)
+    os._exit(code)
+
+
+if __name__ == "__main__":
+    main()

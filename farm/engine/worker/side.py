@@ -1,0 +1,84 @@
+"""The process of one side of a pair. It runs only while it is asked something."""
+
+import contextlib
+import json
+import os
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from farm.core import status
+from farm.core.jobs import Launch
+from farm.engine.pairs import SideCode
+from farm.engine.worker.context import Context
+from farm.engine.worker.launching import started
+from farm.host.process import ChildDied
+
+_START_SECONDS = 300.0
+_GRACE_SECONDS = 15.0  # the side's own limit must end before the supervisor's, so that the side is blamed
+
+
+class Side:
+    def __init__(self, launch: Launch, context: Context) -> None:
+        self.launch, self._context = launch, context
+        memory = context.setup.memory_limit
+        self._setup = replace(context.setup, is_helper=True, cache=str(context.cache.root))
+        if launch.python:
+            launch = replace(launch, variables=(("PYTHONPATH", _path_without_torch()), *launch.variables))
+        self._process = started("farm.engine.worker.forking", self._setup, launch, {})
+        self._setup = replace(self._setup, memory_limit=memory // 2)
+        self.is_alive, self._has_worker = True, False
+        self.workers = self.jobs = 0
+        """How many workers it has had, and how many jobs the present one."""
+        self.software = ""
+        """The worker's environment, as JSON."""
+        self.columns: dict[str, Any] = {}
+        """What the worker has said of its present job."""
+
+    def renew(self, code: SideCode) -> str | None:
+        """Replaces the worker with a fresh one. Gives the cause if there can be none."""
+        if self._has_worker and "retired" not in self.ask(None, _START_SECONDS):
+            return "its earlier process did not end"
+        hello = self.ask((replace(self._setup, plugins=code.plugins), list(code.paths)), _START_SECONDS)
+        if "environment" not in hello:
+            self.stop()
+            return hello["refused"] if "refused" in hello else hello["rows"][0]["message"]
+        self._has_worker, self.software = True, json.dumps(hello["environment"])
+        self.workers, self.jobs = self.workers + 1, 0
+        return None
+
+    def ask(self, message: Any, seconds: float) -> dict[str, Any]:
+        """The reply. One with `rows` ends the job, as it does if the process dies."""
+        phase = "timing" if self._has_worker else "starting"
+        deadline = self._deadline(seconds, phase)
+        self._process.send(message)
+        self._process.resume()
+        try:
+            while "phase" in (reply := self._process.receive(deadline, seconds)):
+                phase, seconds = reply["phase"], reply["seconds"] or seconds
+                self.columns |= reply["columns"]
+                deadline = self._deadline(seconds, phase) if reply["seconds"] else deadline
+        except ChildDied as death:
+            row = {"status": death.status, "message": death.message(phase)}
+            reply = {"rows": [row], "tainted": True, "inheritable": death.status != status.TIMEOUT}
+        self._process.pause()
+        if reply.get("tainted"):
+            self.stop()
+        return reply
+
+    def _deadline(self, seconds: float, phase: str) -> float:
+        self._context.enter(phase, seconds=seconds + _GRACE_SECONDS)
+        return time.monotonic() + seconds
+
+    def stop(self) -> None:
+        if self.is_alive:
+            self.is_alive = False
+            with contextlib.suppress(OSError):
+                self._process.stop()
+
+
+def _path_without_torch() -> str:
+    """Ours would hide that of another interpreter."""
+    entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    return os.pathsep.join(each for each in entries if not Path(each, "torch").is_dir())
