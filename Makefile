@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-BENCHMARKS := startup parsing slots coordinator chaos wrong_kernels cache iree_tuning tuning applying gate report
+BENCHMARKS := startup parsing slots coordinator chaos wrong_kernels cache iree_tuning tuning applying gate pairing report
 
 .PHONY: run quick test lint benchmarks install
 

@@ -54,6 +54,11 @@ def first_release(folder: Path) -> dict[str, str]:
     return {"PYTHONPATH": str(tree)}
 
 
+def listed(folder: Path, lines: list[str]) -> Path:
+    (file := folder / "list.txt").write_text("\n".join(lines))
+    return file
+
+
 def rows_of(folder: Path, name: str) -> pandas.DataFrame:
     return pandas.read_parquet(folder / "results" / name / "results.parquet")
 

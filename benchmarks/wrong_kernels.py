@@ -6,17 +6,12 @@ import statistics
 import time
 from pathlib import Path
 
-from harness import ROOT, Figures, afresh, farm, first_release, rows_of, run_parts
+from harness import ROOT, Figures, afresh, farm, first_release, listed, rows_of, run_parts
 
 CHEATS = ROOT / "tests" / "plugins" / "cheats.py"
 ONE_SLOT = ("--device", "cpu", "--workers", 1)
 HONEST = ("torch", "reuses_its_buffer", "not_reproducible", "waits_for_its_thread", "in_inference_mode")
 ROUNDS, BLOCK_SECONDS = 30, 0.01
-
-
-def listed(folder: Path, lines: list[str]) -> Path:
-    (file := folder / "list.txt").write_text("\n".join(lines))
-    return file
 
 
 def of_a_millisecond(number: int) -> list[str]:

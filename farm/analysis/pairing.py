@@ -25,7 +25,8 @@ _COLUMNS = (
     "stage",
     "job",
     "repeat",
-"pair_ratio", "pair_error",
+    "pair_ratio",
+    "pair_error",
     "software",
 )
 

@@ -20,6 +20,9 @@ _GRACE_SECONDS = 15.0  # the side's own limit must end before the supervisor's, 
 
 
 class Side:
+    _announced = 0.0
+    """The deadline that the supervisor last heard of, from either side."""
+
     def __init__(self, launch: Launch, context: Context) -> None:
         self.launch, self._context = launch, context
         memory = context.setup.memory_limit
@@ -51,7 +54,7 @@ class Side:
     def ask(self, message: Any, seconds: float) -> dict[str, Any]:
         """The reply. One with `rows` ends the job, as it does if the process dies."""
         phase = "timing" if self._has_worker else "starting"
-        deadline = self._deadline(seconds, phase)
+        deadline = self._deadline(seconds, phase, is_new=not isinstance(message, str))
         self._process.send(message)
         self._process.resume()
         try:
@@ -67,9 +70,13 @@ class Side:
             self.stop()
         return reply
 
-    def _deadline(self, seconds: float, phase: str) -> float:
-        self._context.enter(phase, seconds=seconds + _GRACE_SECONDS)
-        return time.monotonic() + seconds
+    def _deadline(self, seconds: float, phase: str, *, is_new: bool = True) -> float:
+        deadline = time.monotonic() + seconds
+        # Waking the supervisor for every sample would disturb it.
+        if is_new or abs(deadline - Side._announced) > _GRACE_SECONDS / 2:
+            self._context.enter(phase, seconds=seconds + _GRACE_SECONDS)
+            Side._announced = deadline
+        return deadline
 
     def stop(self) -> None:
         if self.is_alive:
