@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# The tests of a file share their clusters and compiled kernels.
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 BENCHMARKS := startup parsing slots coordinator chaos wrong_kernels cache iree_tuning tuning applying gate pairing report
 
@@ -10,10 +12,10 @@ run: install
 	$(BIN)/farm run workloads/*.txt
 
 quick: install
-	$(BIN)/pytest -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test: install
-	$(BIN)/pytest
+	$(PYTEST)
 
 lint: install
 	$(BIN)/ruff check .

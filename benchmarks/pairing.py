@@ -51,7 +51,8 @@ def product(rows: int, side: int) -> str:
 
 
 def add(rows: int) -> str:
-    return f"""aten::add "[[{rows}, 512], [{rows}, 512], []]" "['float', 'float', 'Scalar']" "[[512, 1], [512, 1], []]" "['', '', '1']" """
+    shapes, types = f"[[{rows}, 512], [{rows}, 512], []]", "['float', 'float', 'Scalar']"
+    return f"""aten::add "{shapes}" "{types}" "[[512, 1], [512, 1], []]" "['', '', '1']" """
 
 
 def thirty(chance: random.Random) -> dict[int, str]:

@@ -18,6 +18,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
+@pytest.mark.slow
 def test_the_tutorial_works_as_written(tmp_path):
     pytest.importorskip("iree.compiler")
     text = (ROOT / "docs/tutorial.md").read_text()

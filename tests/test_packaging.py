@@ -4,7 +4,11 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.command_line import QUICK, ROOT, process_options
+
+pytestmark = pytest.mark.slow
 
 
 def test_an_installed_wheel_runs_a_case_and_writes_its_report(tmp_path):

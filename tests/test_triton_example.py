@@ -15,6 +15,8 @@ from registry.implementations import select
 from tests.checks import checked_call, only_case
 from tests.command_line import ROOT
 
+pytestmark = pytest.mark.slow
+
 triton = pytest.importorskip("triton")
 
 PLUGIN = ROOT / "examples" / "triton_gemm.py"

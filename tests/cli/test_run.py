@@ -17,6 +17,8 @@ import pytest
 from tests.command_line import QUICK, farm, farm_argv, json_lines, process_options, wait_until
 from tests.faults import PLUGIN, gemm, is_alive, kinds
 
+pytestmark = pytest.mark.slow
+
 LIST = f"""\
 # a comment, then a blank line
 

@@ -8,6 +8,8 @@ import pytest
 
 from tests.command_line import ROOT, farm, json_lines
 
+pytestmark = pytest.mark.slow
+
 STORED = ROOT / "tests/fixtures/results-v1/finished"
 CONV = "MIOpenDriver conv -n 8 -c 4 -H 8 -W 8 -k 6 -y 3 -x 3"
 

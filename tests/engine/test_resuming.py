@@ -13,6 +13,8 @@ from farm.engine.resuming import environment_difference
 from tests.command_line import QUICK, farm, start_farm, wait_until
 from tests.faults import PLUGIN, gemm, healthy, is_alive, kinds, waiting_processes, write_list
 
+pytestmark = pytest.mark.slow
+
 # The quickest runs first and the rest from the longest down.
 LINES = [gemm(8, 1), gemm(8, 9), gemm(kinds.FAILS_UNTIL_FIXED, 99), gemm(kinds.WAITS_WITH_COMPILER, 50)]
 RUN = ("run", "list.txt", "--name", "r", "--plugin", PLUGIN, "--device", "cpu", "--workers", 1, *QUICK)

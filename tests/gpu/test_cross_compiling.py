@@ -9,6 +9,8 @@ from registry.ops.aten.notation import Operand
 from registry.tensors import layout_strides
 from tests.command_line import ROOT, farm, json_lines
 
+pytestmark = pytest.mark.slow
+
 
 def test_iree_compiles_every_shipped_case_for_both_vendors(tmp_path):
     pytest.importorskip("iree.compiler")

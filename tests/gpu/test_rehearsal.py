@@ -12,6 +12,8 @@ from tests import rehearsal
 from tests.command_line import QUICK, ROOT, farm, process_options
 from tests.faults import write_list
 
+pytestmark = pytest.mark.slow
+
 PRODUCT, WRONGLY_SOLVED = "gemm -m 32 -n 48 -k 24", "gemm -m 16 -n 16 -k 41"
 LINEAR = (
     """aten::addmm "[[24], [8, 16], [16, 24], [], []]" "['float', 'float', 'float', 'Scalar', 'Scalar']" """

@@ -10,6 +10,8 @@ from tests import rehearsal
 from tests.command_line import QUICK, farm, json_lines
 from tests.faults import healthy, write_list
 
+pytestmark = pytest.mark.slow
+
 CUDA, HIP, ROCR = gpus.CUDA_VISIBLE, gpus.HIP_VISIBLE, gpus.ROCR_VISIBLE
 
 

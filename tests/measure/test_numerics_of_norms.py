@@ -6,6 +6,8 @@ import torch
 from farm.core.checks import Mismatch
 from tests.checks import built_in, check, only_case
 
+pytestmark = pytest.mark.slow
+
 each_dtype = pytest.mark.parametrize("suffix", ["", "fp16", "bfp16"], ids=["fp32", "fp16", "bf16"])
 each_length = pytest.mark.parametrize("length", [16, 512, 32768])
 

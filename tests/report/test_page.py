@@ -11,7 +11,7 @@ from tests.browser import CHROMIUM, chromium, load, wait_for_charts, watched_pag
 from tests.simulated_nights import Machine, gemms
 from tests.synthetic_runs import row, tuning_rows, write_run
 
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")]
 
 HOSTILE = "</script><img src=//a.example onerror=alert(1)><a href='//a.example'>x</a> {{ 7*7 }} &amp; $(id)"
 

@@ -1,10 +1,13 @@
 """Capture, tune, export and apply, as a user runs them."""
 
+import pytest
 import torch
 from torch import nn
 
 import farm as api
 from tests.command_line import QUICK, farm
+
+pytestmark = pytest.mark.slow
 
 # The default has to lose on any machine, so a plugin makes it a slow one.
 SLOW_DEFAULT = """

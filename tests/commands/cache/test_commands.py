@@ -11,6 +11,8 @@ from tests.faults import gemm, write_list
 from tests.local_cluster import local_cluster
 from tests.toy import TOY, kinds
 
+pytestmark = pytest.mark.slow
+
 EDITED, DAMAGED, KEPT = gemm(1), gemm(2), gemm(3)
 MINE = """
 from registry import Unsupported, implementation

@@ -11,7 +11,7 @@ from tests.compilers import Launches, needs_iree
 from tests.faults import write_list
 from tests.toy import ONE_SLOT
 
-pytestmark = needs_iree
+pytestmark = [pytest.mark.slow, needs_iree]
 
 GEMM, SOFTMAX = "MIOpenDriver gemm -m 8 -n 12 -k 16 -v 1", "MIOpenDriver softmax -n 4 -c 50 -H 1 -W 1 -F 1"
 

@@ -14,6 +14,8 @@ from farm.store.cache.folder import Cache
 from tests.command_line import farm
 from tests.compilers import Launches
 
+pytestmark = pytest.mark.slow
+
 PROGRAM = """
 import time
 import torch

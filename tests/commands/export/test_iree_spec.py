@@ -7,7 +7,7 @@ import farm as api
 from tests.compilers import needs_iree
 from tests.databases import entry, write_database
 
-pytestmark = needs_iree
+pytestmark = [pytest.mark.slow, needs_iree]
 
 TILES = {"iree.tile": "6x64", "iree.block": "96x64", "iree.unroll": 4}
 GEMM = "gemm -m 192 -n 128 -k 32"

@@ -9,6 +9,8 @@ from farm.core.settings import Settings
 from tests.command_line import QUICK, farm
 from tests.databases import entry, write_database
 
+pytestmark = pytest.mark.slow
+
 PLUGIN = """
 from registry import implementation
 

@@ -1,8 +1,11 @@
 """The command, on real slots."""
 
 import pandas as pd
+import pytest
 
 from tests.command_line import QUICK, farm, json_lines
+
+pytestmark = pytest.mark.slow
 
 PLUGIN = """
 import os, time

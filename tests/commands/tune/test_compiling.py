@@ -20,6 +20,8 @@ from tests.local_cluster import local_cluster
 from tests.plain_cluster import PlainCluster, PlantedSlot
 from tests.simulated_search import gemm_case
 
+pytestmark = pytest.mark.slow
+
 PLUGIN = ROOT / "tests" / "plugins" / "toy_backend.py"
 
 

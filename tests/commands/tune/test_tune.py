@@ -9,6 +9,8 @@ import farm as api
 from registry.implementations import temporary_registrations
 from tests.command_line import farm, json_lines, start_farm, wait_until
 
+pytestmark = pytest.mark.slow
+
 with temporary_registrations():
     from tests.plugins import candidates as planted
 

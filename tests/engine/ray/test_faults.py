@@ -1,10 +1,13 @@
 """Each fault costs one row, and only that row, on a real cluster."""
 
 import psutil
+import pytest
 
 import farm as api
 from tests.command_line import QUICK, farm, start_farm, wait_until
 from tests.faults import PLUGIN, gemm, healthy, is_alive, kinds, waiting_processes, write_list
+
+pytestmark = pytest.mark.slow
 
 
 def arguments(cluster, folder, lines, *more):

@@ -9,6 +9,8 @@ from tests import rehearsal
 from tests.command_line import QUICK, farm, json_lines
 from tests.faults import healthy, write_list
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def on_gpus(cluster, tmp_path):

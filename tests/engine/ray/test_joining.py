@@ -15,6 +15,8 @@ from farm.core.version import build
 from tests.command_line import QUICK, ROOT, farm, json_lines, start_farm, wait_until
 from tests.faults import PLUGIN, healthy, write_list
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run(cluster, tmp_path):

@@ -11,6 +11,8 @@ from tests.command_line import QUICK, farm, json_lines
 from tests.faults import healthy, write_list
 from tests.simulated_nights import Machine, gemms, verdicts
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def bucket():

@@ -9,6 +9,8 @@ from farm.kernels.devices.cpu.device import host_target
 from registry import Target, Unsupported, ops, parse_command
 from tests.compilers import checked, compiled
 
+pytestmark = pytest.mark.slow
+
 GEMM = "gemm -m 8 -n 12 -k 16"
 NORM = "bnorm -n 4 -c 3 -H 5 -W 5 -m 1 -F 1 -s 1 -r 1"
 

@@ -9,7 +9,7 @@ from farm.kernels.backend import CompileError
 from registry import Target, Unsupported
 from tests.compilers import checked, compiled, needs_iree, write_script
 
-pytestmark = needs_iree
+pytestmark = [pytest.mark.slow, needs_iree]
 
 GEMM = "gemm -m 50 -n 70 -k 24"
 CONV = "conv -n 2 -c 4 -H 9 -W 9 -k 6 -y 3 -x 3 -p 1 -q 1"

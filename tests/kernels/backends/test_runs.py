@@ -15,6 +15,8 @@ from tests.command_line import QUICK, ROOT, farm
 from tests.faults import gemm, write_list
 from tests.toy import TOY, kinds
 
+pytestmark = pytest.mark.slow
+
 LINES = [gemm(k) for k in (8, kinds.FAILS, kinds.CRASHES, kinds.STALLS, kinds.IS_SLOW, kinds.IS_WRONG)]
 
 
