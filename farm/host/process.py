@@ -93,6 +93,7 @@ class ChildProcess:
         self._readable.register(self._connection, select.POLLIN)
         self._process = psutil.Process(self._popen.pid)
         self._next_descendant_watch = 0.0
+        self._has_spoken = False
         self.pid = self._popen.pid
 
     @property
@@ -100,8 +101,9 @@ class ChildProcess:
         return self._popen.poll() is None
 
     def send(self, message: Any) -> None:
-        """Starts a piece of work. What the child printed before is discarded."""
-        os.ftruncate(self._output, 0)
+        """Starts a piece of work. What the child printed before is discarded, once it has started well."""
+        if self._has_spoken:
+            os.ftruncate(self._output, 0)
         self._next_descendant_watch = time.monotonic() + _DESCENDANT_WATCH_SECONDS
         with contextlib.suppress(OSError):  # `receive` will say how it died
             self._connection.send_bytes(pickle.dumps(message))
@@ -115,9 +117,11 @@ class ChildProcess:
                 raise self._timed_out(limit)
             self._watch_resources()
         try:
-            return json.loads(self._connection.recv_bytes())
+            message = self._connection.recv_bytes()
         except (EOFError, OSError):
             raise self._exited() from None
+        self._has_spoken = True
+        return json.loads(message)
 
     def pause(self) -> None:
         """With all its threads and processes, so that none of them takes time from another."""

@@ -8,7 +8,6 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-import numpy
 import torch
 
 from farm.kernels.clocks import perf_counter
@@ -28,6 +27,8 @@ class Control:
         self.quickest_us = math.inf
         self._scheduler: int | None = None
         if device.torch_device.type == "cpu":
+            import numpy  # a side's own environment may lack it, and a pair needs no control
+
             # Vector arithmetic slows down as kernels do, and numpy's does not change with torch.
             # This size stays on one thread, and leaves the case's caches warm.
             block, product = numpy.ones((2, _CPU_MATRIX_SIZE, _CPU_MATRIX_SIZE), numpy.float32)

@@ -61,7 +61,7 @@ def _start(setup: SlotSetup, parent: Parent) -> tuple[Context, dict[str, Any]]:
     gc.freeze()  # later collections need not walk torch's million objects
     cache = Cache(Path(setup.cache or parent.scratch))
     context = Context(device, setup, cache, parent.scratch, parent.send, parent.receive)
-    return context, {"environment": environment, "registrations": registrations()}
+    return context, {"environment": environment, "registrations": registrations(), "process": os.getpid()}
 
 
 def _run(job: Job, context: Context) -> dict[str, Any]:

@@ -20,8 +20,13 @@ _SHARED_PACKAGES = ("torch", "farm", "registry", "sympy")
 def main() -> None:
     parent = Parent()
     imported = parent.scratch / "imported"
-    for name in ("torch", "farm.engine.worker.child", "farm.engine.worker.tasks.turns"):
-        importlib.import_module(name)
+    try:
+        for name in ("torch", "farm.engine.worker.child", "farm.engine.worker.tasks.turns"):
+            importlib.import_module(name)
+    except ImportError as error:
+        parent.receive()
+        parent.send({"refused": f"{sys.executable}: {error}"})
+        return
     while True:
         gc.freeze()
         setup, paths = parent.receive()

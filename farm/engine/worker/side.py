@@ -36,6 +36,8 @@ class Side:
         """How many workers it has had, and how many jobs the present one."""
         self.software = ""
         """The worker's environment, as JSON."""
+        self.worker: int | None = None
+        """Its process id."""
         self.columns: dict[str, Any] = {}
         """What the worker has said of its present job."""
 
@@ -48,7 +50,7 @@ class Side:
             self.stop()
             return hello["refused"] if "refused" in hello else hello["rows"][0]["message"]
         self._has_worker, self.software = True, json.dumps(hello["environment"])
-        self.workers, self.jobs = self.workers + 1, 0
+        self.worker, self.workers, self.jobs = hello["process"], self.workers + 1, 0
         return None
 
     def ask(self, message: Any, seconds: float) -> dict[str, Any]:

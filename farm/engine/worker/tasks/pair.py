@@ -45,7 +45,8 @@ class _Half:
     def row(self) -> Row:
         known = self.job.row() | {"stage": BASE if self.job.role == BASE else None}
         del known["job"]  # the supervisor's has the suffix of the slot's kind
-        return known | {"software": self.side.software or None} | self.side.columns | (self.ending or {})
+        own = {"software": self.side.software or None, "process": self.side.worker}
+        return known | own | self.side.columns | (self.ending or {})
 
 
 def run(job: Job, task: Pair, context: Context) -> list[Row]:
