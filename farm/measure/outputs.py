@@ -1,5 +1,6 @@
 """What is done to every sample's outputs: cheap enough to leave the caches warm."""
 
+import ctypes
 import zlib
 from collections.abc import Sequence
 from typing import Any
@@ -75,9 +76,15 @@ def _digest(tensor: Tensor) -> int:
     """Of the sums of the words down each column, which takes one pass at the speed of memory."""
     data = _bytes(tensor)
     whole = len(data) - len(data) % (8 * WORDS_PER_ROW)
-    digest = zlib.crc32(data[whole:].cpu().numpy().data)
+    digest = zlib.crc32(_on_host(data[whole:]))
     if whole:
         # In 64 bits, an even number of wrong signs would cancel.
         words = data[:whole].view(torch.int32 if tensor.element_size() >= 8 else torch.int64)
-        digest = zlib.crc32(words.view(-1, WORDS_PER_ROW).sum(0).cpu().numpy().data, digest)
+        digest = zlib.crc32(_on_host(words.view(-1, WORDS_PER_ROW).sum(0)), digest)
     return digest
+
+
+def _on_host(flat: Tensor) -> bytes:
+    """Without numpy, which a side's own environment may lack."""
+    copy = flat.cpu()
+    return ctypes.string_at(copy.data_ptr(), copy.nbytes)
