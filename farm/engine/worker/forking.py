@@ -4,7 +4,9 @@ import contextlib
 import faulthandler
 import gc
 import importlib
+import mmap
 import os
+import random
 import signal
 import sys
 import traceback
@@ -52,6 +54,8 @@ def _work(parent: Parent, setup: SlotSetup, paths: list[str]) -> NoReturn:
         faulthandler.unregister(signal.SIGUSR1)
         faulthandler.register(signal.SIGUSR1)  # asks where it hangs
         sys.path[:0] = paths
+        # So that a library which a side loads for itself is not lucky, or unlucky, in every pair.
+        _reserved = mmap.mmap(-1, mmap.PAGESIZE * random.SystemRandom().randrange(1, 1 << 14))
         serve(setup, parent)
         shared = [name for name in list(sys.modules) if name.partition(".")[0] in _SHARED_PACKAGES]
         (parent.scratch / "imported").write_text(" ".join(shared))

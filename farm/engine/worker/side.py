@@ -13,6 +13,7 @@ from farm.core.jobs import Launch
 from farm.engine.pairs import SideCode
 from farm.engine.worker.context import Context
 from farm.engine.worker.launching import started
+from farm.host.address_layout import fixed_address_layout
 from farm.host.process import ChildDied
 
 _START_SECONDS = 300.0
@@ -23,17 +24,20 @@ class Side:
     _announced = 0.0
     """The deadline that the supervisor last heard of, from either side."""
 
-    def __init__(self, launch: Launch, context: Context) -> None:
+    def __init__(self, launch: Launch, context: Context, *, is_twin: bool) -> None:
+        """Twins get the same addresses and the same hashes."""
         self.launch, self._context = launch, context
         memory = context.setup.memory_limit
         self._setup = replace(context.setup, is_helper=True, cache=str(context.cache.root))
         if launch.python:
             launch = replace(launch, variables=(("PYTHONPATH", _path_without_torch()), *launch.variables))
-        self._process = started("farm.engine.worker.forking", self._setup, launch, {})
+        hashes = {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "1")} if is_twin else {}
+        with fixed_address_layout() if is_twin else contextlib.nullcontext():
+            self._process = started("farm.engine.worker.forking", self._setup, launch, hashes)
         self._setup = replace(self._setup, memory_limit=memory // 2)
         self.is_alive, self._has_worker = True, False
-        self.workers = self.jobs = 0
-        """How many workers it has had, and how many jobs the present one."""
+        self.jobs = 0
+        """How many the present worker has had."""
         self.software = ""
         """The worker's environment, as JSON."""
         self.worker: int | None = None
@@ -50,7 +54,7 @@ class Side:
             self.stop()
             return hello["refused"] if "refused" in hello else hello["rows"][0]["message"]
         self._has_worker, self.software = True, json.dumps(hello["environment"])
-        self.worker, self.workers, self.jobs = hello["process"], self.workers + 1, 0
+        self.worker, self.jobs = hello["process"], 0
         return None
 
     def ask(self, message: Any, seconds: float) -> dict[str, Any]:

@@ -17,8 +17,6 @@ from farm.engine.worker.tasks.turns import AUDIT, FORGET, SAMPLE
 from farm.kernels.clocks import perf_counter
 from farm.stats.within_pair import log_ratio, reason_to_stop
 
-_WORKERS_PER_START = 5
-
 _sides: list[Side] = []
 _wave: list[str] = []
 _random = random.SystemRandom()
@@ -118,7 +116,7 @@ def _ready_sides(task: Pair, context: Context) -> list[str | None]:
     if _wave == [task.wave] and all(side.is_alive for side in _sides):
         return [None, None]
     kernels: tuple[SideKernel, ...] = (task.base, task.new)
-    # Forks share whatever luck their parent had. So alike sides swap parents, and others start again at times.
+    # Forks share their parent's luck. So alike sides get twin parents, and swap them; others get new ones.
     are_alike = task.base.code.launch == task.new.code.launch
     if are_alike:
         _sides.reverse()
@@ -126,9 +124,9 @@ def _ready_sides(task: Pair, context: Context) -> list[str | None]:
         launch = kernel.code.launch
         if at < len(_sides):
             old = _sides[at]
-            if old.is_alive and old.launch == launch and (are_alike or old.workers < _WORKERS_PER_START):
+            if old.is_alive and old.launch == launch and are_alike:
                 continue
             old.stop()
-        _sides[at : at + 1] = [Side(launch, context)]
+        _sides[at : at + 1] = [Side(launch, context, is_twin=are_alike)]
     _wave[:] = [task.wave]
     return [side.renew(kernel.code) for side, kernel in zip(_sides, kernels, strict=True)]
