@@ -1,38 +1,104 @@
-"""A matrix product as PyTorch hands it to a GPU's BLAS, which takes column-major matrices."""
+"""The one description of a call of a GPU's BLAS, whichever client, log or program it comes from."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from registry.dtypes import PROFILER_NAMES
-from registry.tensors import TensorSpec
+from registry.tensors import Shape, TensorSpec
 
 
-@dataclass(frozen=True)
+class Scale(NamedTuple):
+    """How a factor is cut into blocks that share one scale. 0 stands for the whole of an axis."""
+
+    outer: int
+    """Along m for A, and along n for B."""
+    inner: int
+    """Along k."""
+    dtype: str = "float32"
+
+    def __str__(self) -> str:
+        names = {(0, 0): "one scale", (1, 0): "a vector of scales"}
+        return names.get(self[:2], f"a {self.dtype} scale per {self.outer}x{self.inner} block")
+
+
+PER_TENSOR, PER_VECTOR, MX = Scale(0, 0), Scale(1, 0), Scale(1, 32, "float8_e8m0fnu")
+NVFP4 = Scale(1, 16, "float8_e4m3fn")
+
+
+@dataclass(frozen=True, kw_only=True)
 class BlasCall:
+    """`D = activation(alpha * op(A) @ op(B) + beta * C + bias)`, of column-major matrices.
+
+    op(A) is m x k, op(B) is k x n, and the bias has length m. PyTorch's `linear(x[T, in], w[out, in])` is TN
+    with m = out, n = T and k = in. Types have torch's names, also those that farm cannot run.
+    """
+
     dtype: str
-    transposes: str
-    """Two letters, N or T."""
+    """Of A, and of any other matrix whose type is left empty."""
+    transposes: str = "NN"
     sizes: tuple[int, int, int]
     """m, n and k."""
-    leading: tuple[int, ...]
-    """lda, ldb and ldc."""
-    batch: int | None
-    has_bias: bool
-    """The library adds a vector in the same kernel."""
+    leading: tuple[int, ...] = ()
+    """lda, ldb, ldc and ldd. One that is absent or too small has its least value; an absent ldd is ldc."""
+    batch: int | None = None
+    batch_strides: tuple[int | None, ...] = (None, None, None, None)
+    """Of A, B, C and D. None is packed."""
+    b_dtype: str = ""
+    c_dtype: str = ""
+    """Left empty, that of D."""
+    out_dtype: str = ""
+    compute: str = ""
+    """As hipblaslt-bench spells it, such as `xf32_r` for TF32. Left empty, the usual one for `dtype`."""
+    alpha: float = 1.0
+    beta: float = 0.0
+    bias_dtype: str = ""
+    """Empty unless the library adds a vector in the same kernel."""
+    activation: str = ""
+    a_scale: Scale | None = None
+    b_scale: Scale | None = None
+    groups: tuple["BlasCall", ...] = ()
+    """The products of a grouped call, which differ only in sizes and strides. A size may be 0."""
+    features: tuple[tuple[str, str], ...] = ()
+    """Whatever else changes the problem, as flags of hipblaslt-bench with their values."""
+    row_major: bool = False
+    """The source has it as the transposed, row-major product, so a case should too if it can."""
 
     @classmethod
     def of(cls, a: TensorSpec, b: TensorSpec, y: TensorSpec, *, has_bias: bool = False) -> "BlasCall":
-        """For `y = a @ b`. A row-major y is computed as its transpose, from the factors' transposes."""
+        """PyTorch's for `y = a @ b`. A row-major y is computed as its transpose, from the factors' transposes."""
         if _is_row_major(y):
             a, b, y = b.transposed(), a.transposed(), y.transposed()
         (m, k), n = a.shape[-2:], b.shape[-1]
         letters, leading = zip(*map(_as_blas_sees, (a, b, y)), strict=True)
-        batch = a.shape[0] if len(a.shape) == 3 else None
         is_fused = has_bias and len(a.shape) == 2 and 1 not in (m, n, k)
-        return cls(a.dtype, "".join(letters[:2]), (m, n, k), leading, batch, is_fused)
+        return cls(
+            dtype=a.dtype,
+            transposes="".join(letters[:2]),
+            sizes=(m, n, k),
+            leading=leading,
+            batch=a.shape[0] if len(a.shape) == 3 else None,
+            bias_dtype=a.dtype if is_fused else "",
+        )
+
+    def stored(self, matrix: str) -> tuple[int, int]:
+        """The rows and columns of `a`, `b`, `c` or `d` as it lies in memory."""
+        m, n, k = self.sizes
+        rows, columns = {"a": (m, k), "b": (k, n)}.get(matrix, (m, n))
+        return (columns, rows) if self._is_transposed(matrix) else (rows, columns)
+
+    def strides(self, matrix: str) -> Shape:
+        """Of op(A), op(B), C or D: between batches, rows and columns."""
+        index, (rows, columns) = "abcd".index(matrix), self.stored(matrix)
+        leading = max(rows, self.leading[min(index, len(self.leading) - 1)] if self.leading else 0)
+        step = leading * columns if (stated := self.batch_strides[index]) is None else stated
+        return (step, leading, 1) if self._is_transposed(matrix) else (step, 1, leading)
+
+    def _is_transposed(self, matrix: str) -> bool:
+        return matrix in "ab" and self.transposes[matrix == "b"] == "T"
 
     def tunableop_problem(self, *, tf32: bool) -> tuple[str, str]:
         """The first two fields of its line in TunableOp's files."""
-        family = "GemmStridedBatched" if self.batch else "GemmAndBias" if self.has_bias else "Gemm"
+        family = "GemmStridedBatched" if self.batch else "GemmAndBias" if self.bias_dtype else "Gemm"
         is_tf32 = tf32 and self.dtype == "float32"
         dtype = "tf32" if is_tf32 else PROFILER_NAMES[self.dtype].removeprefix("c10::")
         batch = ("B", self.batch) if self.batch else ()

@@ -3,7 +3,7 @@
 import functools
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -83,6 +83,13 @@ def steering(*spellings: str) -> tuple[Flag, ...]:
     return tuple(Flag(*spelling.rpartition(" ")[::2], convert=str) for spelling in spellings)
 
 
+# Recent MIOpenDrivers add these to one command after another, each time under another letter.
+_NEWER_STEERING = {
+    f"--{flag.name}": flag
+    for flag in steering("mt", "use_hip_graph", "gpubuffer_check", "tuning_policy", "gpualloc")
+}
+
+
 def _time(text: str) -> str:
     """Look-alike drivers give the data type with -t, and ignoring that would run another problem."""
     if text[:1].isalpha():
@@ -159,4 +166,23 @@ class FlagTable:
                 return matches[0], known[matches[0]], text
         if not token.startswith("-"):
             raise ParseError(f"expected a flag but found {token[:40]!r}; each flag takes exactly one value")
-        raise ParseError(f"unknown flag {spelling[:40]}{suggestion(spelling, known)}")
+        if spelling in _NEWER_STEERING:
+            return spelling, _NEWER_STEERING[spelling], text
+        raise ParseError(f"unknown flag {spelling[:40]}{_hint(spelling, known)}")
+
+
+def _hint(spelling: str, known: Collection[str]) -> str:
+    """Offers a flag only for a slip of the hand, as following a wrong hint would run another problem.
+
+    A letter is not a misspelling of another, nor is a known flag with more at its end, nor one of a
+    family such as --ld*: those are likelier to be flags of a newer driver.
+    """
+    name = spelling.lstrip("-")
+    if f"--{name}" in known:
+        return f"; did you mean --{name}?"
+    others = [each for each in known if each.startswith("--")]
+    is_longer = any(spelling.startswith(each) and spelling != each + each[-1] for each in others)
+    is_of_family = sum(each.startswith(spelling[:-1]) for each in others) > 1
+    if len(name) < 3 or is_longer or is_of_family:
+        return ""
+    return suggestion(f"--{name}", others, cutoff=0.8)

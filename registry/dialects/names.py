@@ -9,7 +9,7 @@ from registry.errors import suggestion
 
 # Every base name that MIOpenDriver has. The catalog says which of them farm supports.
 _DRIVER_COMMAND = re.compile(
-    r"(conv|bnorm|pool|softmax|gemm|activ|lrn|dropout|rnn|rnn_seq|ctc|CBAInfer|tensorop|cat|getitem|glu"
+    r"(conv|bnorm|pool|softmax|gemm|activ|lrn|dropout|rnn|rnn_seq|ctc|[CBNA]{1,4}Infer|tensorop|cat|getitem|glu"
     r"|(?:transformers)?(?:amp)?adamw?|(?:add|t5)?layernorm|groupnorm|kthvalue|prelu|rope"
     r"|reduce(?:calculation|extreme)?|(?:soft|multi)marginloss)(?:b?fp(?:8|16|32|64)?|int8?)?(?:fp32)?"
 )

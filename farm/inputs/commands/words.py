@@ -28,6 +28,8 @@ _PIECE = re.compile(
     )""",
     re.VERBOSE | re.DOTALL,
 )
+# How a time has changed, as in `-1.50 (-12.5%)`. A whole number may be a value whose flag is missing.
+_CHANGE = re.compile(r"[+-]\d+(?:\.\d+(?:%|[mun]?s)?|%|[mun]?s)")
 _BRACKET = re.compile(r"[][()]")
 
 
@@ -56,6 +58,8 @@ def split_command(text: str, *, literals: bool = False) -> Split:
             words.append(text[start:position])
             continue
         awaits_value = bool(words) and FLAG.match(words[-1]) is not None
+        if len(words) > 1 and not awaits_value and _CHANGE.fullmatch(found):
+            return Split(words, text[start:], False)
         if "\t" in piece["gap"]:
             cell_per_word = cell_per_word or len(words) == 1
             if not (cell_per_word or awaits_value or FLAG.match(found)):

@@ -1,13 +1,16 @@
 """Matrix products, from MIOpenDriver, BOO, rocblas-bench and hipblaslt-bench lines."""
 
+from collections.abc import Sequence
+
 from registry.op import Command, Op
-from registry.ops.gemm import blas, driver, drop_in, eager  # noqa: F401 (the last two register implementations)
+from registry.ops.gemm import blas_clients, driver, drop_in, eager  # noqa: F401 (the last two register implementations)
 from registry.ops.gemm.reference import reference, slices
 from registry.ops.gemm.signature import BLAS_COMMANDS, DRIVER_COMMANDS, Gemm
+from registry.signature import Signature
 
 
-def _parse(command: Command) -> list[Gemm]:
-    return [blas.parse(command) if command.name in BLAS_COMMANDS else driver.parse(command)]
+def _parse(command: Command) -> Sequence[Signature]:
+    return blas_clients.parse(command) if command.name in BLAS_COMMANDS else [driver.parse(command)]
 
 
 OP = Op(
@@ -30,7 +33,7 @@ OP = Op(
         "iree-boo-driver gemm --a_w 6 --a_h 10 --b_w 7 --transA 1 -F 2",
         "iree-boo-driver gemmfp16 --a_w 6 --a_h 10 --b_w 7 -F 3",
         "rocblas-bench -f gemm -r d --transposeA T -m 6 -n 5 -k 4 --lda 7 --ldb 9 --ldc 8 --beta 2",
-        "rocblas-bench -f gemm_strided_batched -m 6 -n 5 -k 4 --stride_a 0 --stride_c 40 --batch_count 3",
+        "rocblas-bench -f gemm_strided_batched -m 6 -n 5 -k 4 --ldc 6 --stride_a 0 --stride_c 40 --batch_count 3",
         "rocblas-bench -f gemm_ex -r i8_r --c_type i32_r --d_type i32_r -m 24 -n 32 -k 16 --beta 2",
         "hipblaslt-bench -m 6 -n 5 -k 8 --transA T --bias_vector --activation_type gelu",
         "hipblaslt-bench -r bf16_r -m 6 -n 5 -k 8 --batch_count 2 --beta 1 --ldd 8 --bias_vector "

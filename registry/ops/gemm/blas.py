@@ -1,119 +1,104 @@
-"""Reads the matrix products of rocblas-bench and hipblaslt-bench, which are column-major."""
+"""The one place that decides which cases a BLAS call becomes, or why it cannot run."""
 
-from collections.abc import Mapping, Sequence
-from itertools import pairwise
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
+from registry.blas import PER_TENSOR, PER_VECTOR, BlasCall
+from registry.catalog import ops
 from registry.dtypes import BLAS_TYPES
 from registry.errors import ParseError
-from registry.op import Command, command_name
-from registry.ops.gemm import blas_flags
 from registry.ops.gemm.signature import Gemm, compute_type
-from registry.tensors import Shape
+from registry.signature import Signature
 
-Flags = Mapping[str, Any]
+EXTRA_SWITCHES = (
+    *("scaleC", "scaleD", "scaleAlpha_vector", "amaxScaleA", "amaxScaleB", "amaxD"),
+    *("use_e", "gradient", "grouped_gemm", "swizzleA", "swizzleB"),
+)
+"""Features that a gemm case can hold though nothing runs it. Their order is part of its key."""
+_HELD = ("scaleA", "scaleB", *EXTRA_SWITCHES, "bias_source")
+_HELD_SCALES = {PER_TENSOR: "1", PER_VECTOR: "2"}
+_SPELLINGS = {dtype: name for name, dtype in BLAS_TYPES.items()}
+_GEMM_TYPES = (
+    "int8",
+    "int32",
+    "float8_e4m3fnuz",
+    "float8_e5m2fnuz",
+    "float16",
+    "bfloat16",
+    "float32",
+    "float64",
+)
 
-_FUNCTIONS = {
-    "rocblas-bench": [
-        f"gemm{batching}{extended}"
-        for batching in ("", "_batched", "_strided_batched")
-        for extended in ("", "_ex")
-    ],
-    "hipblaslt-bench": ["matmul"],
-}
+
+def cases_of(call: BlasCall, warnings: list[str]) -> Sequence[Signature]:
+    """Those of an op that claims the call through `from_blas`, or else its gemm case."""
+    if all(0 in each.sizes for each in call.groups or [call]):
+        raise ParseError("a size is 0, so there is no product to time")
+    if call.compute in ("f16_r", "bf16_r") and BLAS_TYPES[call.compute] == call.dtype:
+        warnings.append(f"--compute_type {call.compute} is run with sums in float32")
+        call = replace(call, compute="")
+    for op in ops():
+        if op.from_blas and (cases := op.from_blas(call)):
+            return cases
+    if lacking := _what_gemm_lacks(call):
+        raise ParseError(f"{lacking} is valid, but not supported")
+    gemm = gemm_of(call)
+    if gemm.extras:
+        flag = " ".join(gemm.extras[0]).rstrip()
+        warnings.append(f"a product with --{flag} is listed, but will be reported as unsupported")
+    return [gemm]
 
 
-def parse(command: Command) -> Gemm:
-    _refuse_other_functions(command.name, command.tokens)
-    flags = blas_flags.read(command.name, command.tokens)
-    _refuse_other_functions(command.name, ["-f", flags["function"]])
-    precision = flags["precision"] or command_name(BLAS_TYPES, command.dtype)
-    if command.name == "rocblas-bench":
-        flags = _as_matmul(flags)
-    a, b, c, d = (flags[f"{matrix}_type"] or precision for matrix in "abcd")
-    dtype, out_dtype = BLAS_TYPES[a], BLAS_TYPES[d]
-    compute = flags["compute_type"] or compute_type(dtype)
-    if compute == a and a in ("f16_r", "bf16_r"):
-        command.warnings.append(f"--compute_type {compute} is run with sums in float32")
-        compute = "f32_r"
-    asks_for_tf32 = compute == "xf32_r" or (compute == "f32_r" and flags.get("math_mode") == 1)
-    tf32 = dtype == "float32" and asks_for_tf32
-    unusual_types = (
-        ("b_type", b, b != a),
-        ("c_type", c, c != d and flags["beta"]),
-        ("compute_type", compute, compute != compute_type(dtype) and not tf32),
-    )
-    extras = [(flag, value) for flag, value, unusual in unusual_types if unusual]
-    m, n, k = flags["sizem"], flags["sizen"], flags["sizek"]
-    activation = flags.get("activation_type", "none")
+def _what_gemm_lacks(call: BlasCall) -> str | None:
+    types = (call.dtype, call.b_dtype or call.dtype)
+    product = f"{' x '.join(dict.fromkeys(types))} product"
+    scales = [str(each) for each in dict.fromkeys((call.a_scale, call.b_scale)) if each]
+    if call.groups:
+        return f"a grouped {product} of {len(call.groups)} groups"
+    if any(each not in _GEMM_TYPES for each in types) or {call.a_scale, call.b_scale} - {None, *_HELD_SCALES}:
+        return f"a {product} with {' and '.join(scales) or 'no scales'}"
+    for what, dtype in (("result", call.out_dtype), ("addend", call.c_dtype), ("bias", call.bias_dtype)):
+        if dtype and dtype not in _GEMM_TYPES:
+            return f"a product with a {dtype} {what}"
+    if call.activation not in ("", "relu", "gelu", "swish"):
+        return f"the activation {call.activation}"
+    return next((f"--{flag} {value}".rstrip() for flag, value in call.features if flag not in _HELD), None)
+
+
+def gemm_of(call: BlasCall) -> Gemm:
+    dtype, out_dtype = call.dtype, call.out_dtype or call.dtype
+    b, c, compute = call.b_dtype or dtype, call.c_dtype or out_dtype, call.compute or compute_type(dtype)
+    tf32 = dtype == "float32" and compute == "xf32_r"
+    extras = [("b_type", _SPELLINGS[b])] if b != dtype else []
+    extras += [("c_type", _SPELLINGS[c])] if c != out_dtype and call.beta else []
+    extras += [("compute_type", compute)] if compute != compute_type(dtype) and not tf32 else []
+    scales = {"scaleA": call.a_scale, "scaleB": call.b_scale}
+    features = {name: _HELD_SCALES[each] for name, each in scales.items() if each} | dict(call.features)
+    extras += [(name, features[name]) for name in _HELD if name in features]
+    m, n, k = call.sizes
     gemm = Gemm(
         direction="fwd",
         dtype=dtype,
         m=m,
         n=n,
         k=k,
-        batch=flags["batch_count"],
-        alpha=flags["alpha"],
-        beta=flags["beta"],
+        batch=call.batch or 1,
+        alpha=call.alpha,
+        beta=call.beta,
         out_dtype="" if out_dtype == dtype else out_dtype,
-        bias_dtype=BLAS_TYPES.get(flags["bias_type"], out_dtype) if flags.get("bias_vector") else "",
-        activation="" if activation == "none" else activation,
+        bias_dtype=call.bias_dtype,
+        activation=call.activation,
         tf32=tf32,
-        extras=(*extras, *_extra_features(flags)),
-    ).laid_out(
-        a=_strides(flags, "a", m, k, flags["transA"]),
-        b=_strides(flags, "b", k, n, flags["transB"]),
-        c=_strides(flags, "c", m, n),
-        y=_strides(flags, "d", m, n),
-    )
+        extras=tuple(extras),
+    ).laid_out(*map(call.strides, "abcd"))
     _refuse_overlapping_results(gemm)
-    return gemm
+    return _transposed(gemm) if call.row_major else gemm
 
 
-def _refuse_other_functions(program: str, tokens: Sequence[str]) -> None:
-    """Works on tokens, since other functions have flags of their own which would be reported as unknown first."""
-    for flag, function in pairwise(tokens):
-        if flag in ("-f", "--function") and function not in _FUNCTIONS[program]:
-            raise ParseError(
-                f"{program} is known, but its function {function[:40]!r} is not supported; "
-                f"farm runs {', '.join(_FUNCTIONS[program])}"
-            )
-
-
-def _as_matmul(flags: Flags) -> dict[str, Any]:
-    """rocBLAS's flags under hipBLASLt's names, without those that the function ignores."""
-    function = flags["function"]
-    used = {**flags, "transA": flags["transposeA"], "transB": flags["transposeB"]}
-    used["batch_count"] = (flags["batch"] or flags["batch_count"]) if "batched" in function else 1
-    if "strided" not in function:
-        used |= {f"stride_{matrix}": None for matrix in "abcd"}
-    if not function.endswith("_ex"):
-        used |= {f"{matrix}_type": None for matrix in ("a", "b", "c", "d", "compute")}
-        used |= {"ldd": used["ldc"], "stride_d": used["stride_c"]}
-    return used
-
-
-def _extra_features(flags: Flags) -> list[tuple[str, str]]:
-    features = [(name, str(flags[name])) for name in blas_flags.EXTRA_MODES if flags.get(name)]
-    features += [(name, "") for name in blas_flags.EXTRA_SWITCHES if flags.get(name)]
-    if flags.get("gradient") and flags["bias_vector"]:
-        features.append(("bias_source", flags["bias_source"]))
-    return features
-
-
-def _strides(flags: Flags, matrix: str, rows: int, columns: int, transposed: bool = False) -> Shape:
-    """Batch, row and column strides. What the line leaves out is packed."""
-    length, count = (columns, rows) if transposed else (rows, columns)
-    leading, step = flags[f"ld{matrix}"], flags[f"stride_{matrix}"]
-    if leading is None:
-        leading = length
-    elif leading < length:
-        raise ParseError(
-            f"--ld{matrix} {leading} is too small: the leading dimension of {matrix.upper()} "
-            f"must be at least {length}"
-        )
-    step = leading * count if step is None else step
-    return (step, leading, 1) if transposed else (step, 1, leading)
+def _transposed(gemm: Gemm) -> Gemm:
+    """Only MIOpenDriver's command can spell a row-major result, and it has no room for anything further."""
+    other = gemm.of_matrices(*(gemm.matrix(name).transposed() for name in "bacy"))
+    return other if other.command().startswith("MIOpenDriver") else gemm
 
 
 def _refuse_overlapping_results(gemm: Gemm) -> None:

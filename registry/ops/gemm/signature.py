@@ -177,16 +177,19 @@ def _blas_line(gemm: Gemm) -> str:
     function = "gemm_ex" if gemm.batch == 1 else "gemm_strided_batched_ex"
     words = ["hipblaslt-bench" if needs_lt else f"rocblas-bench -f {function}"]
     words.append(f"-m {gemm.m} -n {gemm.n} -k {gemm.k} --alpha {gemm.alpha} --beta {gemm.beta}")
-    types = {}
+    types, would_be_raised = {}, False
     for letter, name in zip("abcd", "abcy" if gemm.beta else "abyy", strict=True):
         spec = gemm.matrix(name)
         (rows, columns), (down, across) = spec.shape[-2:], spec.strides[-2:]
         transposed = rows > 1 and down != 1
         if letter in "ab":
             words.append(f"--trans{'' if needs_lt else 'pose'}{letter.upper()} {'T' if transposed else 'N'}")
-        words.append(f"--ld{letter} {down if transposed else across if columns > 1 else rows}")
+        leading = down if transposed else across if columns > 1 else rows
+        words.append(f"--ld{letter} {leading}")
         if gemm.batch > 1:
             words.append(f"--stride_{letter} {spec.strides[0]}")
+            is_short = spec.strides[0] < leading * (rows if transposed else columns)
+            would_be_raised |= is_short and bool(needs_lt or letter in "cd")
         types[f"{letter}_type"] = command_name(BLAS_TYPES, spec.dtype)
     types["compute_type"] = "xf32_r" if gemm.tf32 else compute_type(gemm.dtype)
     if gemm.batch > 1:
@@ -196,4 +199,4 @@ def _blas_line(gemm: Gemm) -> str:
         words.append(f"--bias_vector --bias_type {command_name(BLAS_TYPES, gemm.bias_dtype)}")
     if gemm.activation:
         words.append(f"--activation_type {gemm.activation}")
-    return " ".join(words)
+    return " ".join(words + ["--any_stride"] * would_be_raised).replace("f8_r", "f8_fnuz_r")

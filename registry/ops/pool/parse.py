@@ -59,7 +59,7 @@ FLAGS = FlagTable(
     Flag("z", "pad_mode", "default", one_of("default", "same", "valid")),
     BOTH_DIRECTIONS,
     *steering("M index_position", "I index_type", "r pad_val", "P print"),
-    *steering("j in_data", "k out_data", "l dump_root"),
+    *steering("j in_data", "k out_data", "l dump_root", "U mt"),
 )
 
 
