@@ -2,12 +2,13 @@
 
 # First, or the subpackage would replace the function of the same name when the catalog is scanned.
 import registry.ops  # noqa: F401
-from registry.catalog import ops, register_op
+from registry.catalog import ops
 from registry.dialects import parse_command
 from registry.errors import ParseError, RegistryError, Unsupported
 from registry.flags import Flag, FlagTable
-from registry.implementations import implementation
+from registry.implementations import implementation, register_op
 from registry.op import Command, Op
+from registry.problems.declaring import problem
 from registry.signature import Signature
 from registry.slices import Slices
 from registry.target import Target
@@ -28,5 +29,6 @@ __all__ = [
     "implementation",
     "ops",
     "parse_command",
+    "problem",
     "register_op",
 ]

@@ -80,6 +80,13 @@ class BlasCall:
             bias_dtype=a.dtype if is_fused else "",
         )
 
+    @property
+    def is_plain(self) -> bool:
+        """One product of packed matrices, with at most scales and a bias."""
+        packed = all(max(self.strides(each)[1:]) == self.stored(each)[0] for each in "abd")
+        extras = self.batch or self.activation or self.features or self.beta or self.alpha != 1
+        return packed and not extras
+
     def stored(self, matrix: str) -> tuple[int, int]:
         """The rows and columns of `a`, `b`, `c` or `d` as it lies in memory."""
         m, n, k = self.sizes

@@ -3,12 +3,18 @@
 import functools
 import importlib
 import pkgutil
+import re
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from registry import torch_internals
 from registry.errors import RegistryError, suggestion
 from registry.op import Op
+
+CUSTOM_OPS = "custom::"
+"""The op behind every namespace that `torch.library` knows and no other op claims."""
 
 _by_name: dict[str, Op] = {}
 _by_command: dict[str, Op] = {}
@@ -24,6 +30,10 @@ def _scan() -> None:
 
 
 def _add(op: Op) -> None:
+    for name in (op.name, *op.commands):
+        if name in _by_name and _by_name[name].gives_way:
+            del _by_name[name]
+            _by_command.pop(name, None)
     if op.name in _by_name:
         raise RegistryError(f"an op named {op.name} is already registered")
     for command in op.commands:
@@ -33,11 +43,9 @@ def _add(op: Op) -> None:
     _by_command.update(dict.fromkeys(op.commands, op))
 
 
-def register_op(op: Op) -> Op:
-    """Adds an op from a plugin."""
+def add_op(op: Op) -> None:
     _scan()
     _add(op)
-    return op
 
 
 @contextmanager
@@ -90,4 +98,12 @@ def op_named(name: str) -> Op:
 
 def _namespace_of(name: str) -> Op | None:
     namespace, separator, _ = name.partition("::")
-    return _in_view.get(_by_name).get(namespace + separator) if separator else None
+    if not separator:
+        return None
+    known = _in_view.get(_by_name)
+    is_custom = "torch" in sys.modules and namespace + separator not in known and _is_defined(name)
+    return known.get(CUSTOM_OPS if is_custom else namespace + separator)
+
+
+def _is_defined(name: str) -> bool:
+    return bool(re.fullmatch(r"\w+::\w+", name, re.ASCII) and torch_internals.schemas_named(name))

@@ -11,6 +11,8 @@ from registry.errors import ParseError, RegistryError, suggestion
 
 MAX_INTEGER = 2**63 - 1
 
+OPTIONAL = -1
+
 _REMEMBERED_PAIRS = 20_000
 
 _INTEGER = re.compile(r"([+-]?[0-9]{1,19})(?:\.0*)?")
@@ -75,7 +77,7 @@ class Flag:
     Values are remembered and shared between commands, so they must be immutable.
     """
     arity: int | None = 1
-    """How many values follow: 1, 0 (the text is then `1`) or None for several, joined by spaces."""
+    """How many values follow: 1, 0 (the text is then `1`), `OPTIONAL` for either, or None for several."""
 
 
 def steering(*spellings: str) -> tuple[Flag, ...]:
@@ -100,12 +102,15 @@ def _time(text: str) -> str:
 class FlagTable:
     """The flags of one op, with the steering flags that every MIOpenDriver command has."""
 
-    def __init__(self, *flags: Flag) -> None:
-        self.flags = (*flags, Flag("t", "time", None, _time), *steering("V verify", "i iter", "w wall"))
+    def __init__(self, *flags: Flag, of_driver: bool = True) -> None:
+        """Unless `of_driver`, there are none of those, and a `_` in a name may be typed as `-`."""
+        common = (Flag("t", "time", None, _time), *steering("V verify", "i iter", "w wall"))
+        self.flags, self.of_driver = (*flags, *common * of_driver), of_driver
         self.defaults = {flag.name: flag.default for flag in self.flags}
         self._by_spelling: dict[str, Flag] = {}
         for flag in self.flags:
-            for spelling in [f"--{flag.name}"] + ([f"-{flag.short}"] if flag.short else []):
+            long = [flag.name] + [flag.name.replace("_", "-")] * (not of_driver)
+            for spelling in [f"--{each}" for each in long] + ([f"-{flag.short}"] if flag.short else []):
                 if self._by_spelling.setdefault(spelling, flag) is not flag:
                     raise RegistryError(f"the flag {spelling} is declared twice")
         self._pair = functools.lru_cache(_REMEMBERED_PAIRS)(self._read_pair)
@@ -135,7 +140,8 @@ class FlagTable:
             flag, text = self._by_spelling.get(spelling), None
             if flag is None:
                 spelling, flag, text = self._unusual(spelling, abbreviations)
-            if text is None and flag.arity == 0:
+            is_alone = position == end or tokens[position].startswith("-")
+            if text is None and (flag.arity == 0 or (flag.arity == OPTIONAL and is_alone)):
                 text = "1"
             elif text is None:
                 if position == end or tokens[position] in self._by_spelling:
@@ -166,9 +172,12 @@ class FlagTable:
                 return matches[0], known[matches[0]], text
         if not token.startswith("-"):
             raise ParseError(f"expected a flag but found {token[:40]!r}; each flag takes exactly one value")
-        if spelling in _NEWER_STEERING:
+        if spelling in _NEWER_STEERING and self.of_driver:
             return spelling, _NEWER_STEERING[spelling], text
-        raise ParseError(f"unknown flag {spelling[:40]}{_hint(spelling, known)}")
+        listed = (
+            "" if self.of_driver else f"; the flags are {' '.join(f'--{each}' for each in self.defaults)}"
+        )
+        raise ParseError(f"unknown flag {spelling[:40]}{_hint(spelling, known) or listed}")
 
 
 def _hint(spelling: str, known: Collection[str]) -> str:

@@ -5,14 +5,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from registry.catalog import op_named, temporary_ops
+from registry.catalog import add_op, op_named, temporary_ops
 from registry.errors import RegistryError, Unsupported, suggestion
 from registry.identity import adapted, twins
+from registry.op import Op
 from registry.signature import Signature
 from registry.target import TARGET_KINDS, Target
 
 BUILT_IN_LEVEL = 10
 PLUGIN_LEVEL = 20
+EMULATED = "emulated"
+"""The name of an implementation that only imitates a format, so that its time is not the hardware's."""
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])
 Config = Mapping[str, Any]
@@ -73,6 +76,8 @@ class Implementation:
 
 
 _table: dict[str, list[Implementation]] = {}
+custom_references: dict[str, Any] = {}
+"""By the name of a `torch.library` op, the problem that it was registered as an implementation of."""
 
 
 def implementation(
@@ -121,6 +126,13 @@ def implementation(
         return builder
 
     return register
+
+
+def register_op(op: Op) -> Op:
+    """Adds an op from a plugin."""
+    add_op(op)
+    _table.pop(op.name, None)  # those of a built-in that gave way
+    return op
 
 
 def _is_built_in(builder: Callable[..., Any]) -> bool:
@@ -196,8 +208,10 @@ def temporary_registrations() -> Iterator[None]:
     """Undoes on exit whatever was registered inside, so that one run's plugins do not outlive it."""
     with temporary_ops():
         saved = {op: list(entries) for op, entries in _table.items()}
+        references = dict(custom_references)
         try:
             yield
         finally:
-            _table.clear()
-            _table.update(saved)
+            for table, before in ((_table, saved), (custom_references, references)):
+                table.clear()
+                table.update(before)

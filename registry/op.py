@@ -83,8 +83,17 @@ class Op:
     examples: tuple[str, ...]
     """Small commands that cover the op's modes. The contract tests parse, run and check each."""
 
+    gives_way: bool = False
+    """A plugin may take this name, as it could before the op was built in."""
+
     prepare: Callable[..., None] | None = None
     """`(signature, *inputs)`: makes random inputs valid in place, such as the statistics a forward saved."""
+    draw: Callable[..., Sequence[Any]] | None = None
+    """`(signature, seed, device)` to the inputs, in place of uniform random ones."""
+    native: Callable[..., Any] | None = None
+    """`reference` in the case's own dtypes. Its error then sets the limits, in place of the outputs' specs."""
+    stated_limits: Callable[..., tuple[float, float] | None] | None = None
+    """With `native`: `(signature, output)` to limits on the RMS and the worst error that replace those."""
     settle_ties: Callable[..., Any] | None = None
     """`(signature, inputs, outputs, expected)` to `expected`, adopting choices that are equally right."""
     slices: Callable[[Any], Slices | None] | None = None
@@ -98,6 +107,8 @@ class Op:
 
     The name is like `aten::conv2d`. Arguments go by their names in the schema, tensors as `TensorSpec`s.
     """
+    from_calls: Mapping[str, Callable[[Sequence[Any]], Signature]] = field(default_factory=dict)
+    """By a call's name, from its arguments in order to this op's case, for calls that have no aten:: case."""
     from_blas: Callable[[BlasCall], Sequence[Signature]] | None = None
     """`(call)` from any BLAS client or log to this op's cases for it, or to none. It is asked before gemm is.
 

@@ -58,6 +58,11 @@ class Signature(ABC):
         """Whether matrix units do much of the work, so that TF32 and the like bear on the result."""
         return self.motif is not None
 
+    @property
+    def is_counted(self) -> bool:
+        """False if `flops` and `bytes` are only guesses for planning, which no row may show."""
+        return True
+
     def is_plainly_small(self) -> bool:
         """A shortcut that an op may offer: True spares parsing the check of every tensor's size."""
         return False
@@ -78,7 +83,11 @@ class Signature(ABC):
             for name, default in _defaults(type(self))
             if (value := getattr(self, name)) != default
         }
-        return hashlib.sha256(_encode([self.op, stated]).encode()).hexdigest()[:16]
+        return key_of(self.op, stated)
+
+
+def key_of(op: str, stated: dict[str, Any]) -> str:
+    return hashlib.sha256(_encode([op, stated]).encode()).hexdigest()[:16]
 
 
 @functools.lru_cache(maxsize=4)  # several steps ask it of the case in hand

@@ -17,5 +17,10 @@ class Target:
     def parse(cls, text: str) -> "Target":
         return cls(*text.split(":", 1))
 
+    @property
+    def torch_device(self) -> str:
+        """PyTorch calls AMD's GPUs `cuda` too."""
+        return "cuda" if self.kind == "rocm" else self.kind
+
     def __str__(self) -> str:
         return f"{self.kind}:{self.arch}"

@@ -4,6 +4,7 @@ import pkgutil
 from typing import Any
 
 NAMES = {
+    "TorchDispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",
     "all_op_names": "torch._C:_dispatch_get_all_op_names",
     "has_computed_kernel": "torch._C:_dispatch_has_computed_kernel_for_dispatch_key",
     "has_kernel_for": "torch._C:_dispatch_has_kernel_for_dispatch_key",
@@ -22,6 +23,15 @@ def __getattr__(name: str) -> Any:
 
 def schema_of(overload: Any) -> Any:
     return overload._schema
+
+
+def qualified_name(function: Any) -> str | None:
+    """Of an op of `torch.ops`, an overload of one, or a `custom_op`."""
+    if not type(function).__module__.startswith("torch."):
+        return None
+    schema = getattr(function, "_schema", None)
+    names = (getattr(function, each, None) for each in ("_qualname", "_qualified_op_name"))
+    return getattr(schema, "name", None) or next(filter(None, names), None)
 
 
 def is_composite(overload: Any) -> bool:

@@ -49,14 +49,14 @@ def doctor(form: FormatOption = Format.TABLE, **flags: Any) -> None:
     raise typer.Exit(0 if not diagnosis.problems else 1 if diagnosis.slots else 2)
 
 
-@with_settings("plugin")
+@with_settings("plugin", "problems", "solutions")
 def ops(form: FormatOption = Format.TABLE, **flags: Any) -> None:
     """List the ops, their commands and their implementations."""
     import registry
     from farm.kernels.plugins import plugins_loaded
     from registry.implementations import implementations
 
-    with plugins_loaded(settings_from(flags).plugin):
+    with plugins_loaded(settings_from(flags)):
         records: list[dict[str, Any]] = [
             {
                 "op": op.name,

@@ -20,7 +20,13 @@ class Format(StrEnum):
 
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print; json is JSON Lines.")]
 FilesArgument = Annotated[
-    list[str], typer.Argument(metavar="FILES...", help="Command lists or logs; - reads standard input.")
+    list[str],
+    typer.Argument(
+        default_factory=list,
+        metavar="FILES...",
+        help="Command lists or logs; - reads standard input.",
+        show_default=False,
+    ),
 ]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder or URI, or its name.")]
 _CONFIG = Annotated[str | None, typer.Option(metavar="FILE", help="A TOML file of settings; flags beat it.")]

@@ -46,26 +46,40 @@ class Run:
 @contextmanager
 def loaded(files: Files, settings: Settings) -> Iterator[tuple[Workload, list[Plugin]]]:
     """Loads the plugins, which may add ops, then reads the files and logs what was wrong with them."""
-    from farm.inputs.reader import read_workload
     from farm.kernels.plugins import plugins_loaded
 
+    paths = paths_of(files, settings)
+    with plugins_loaded(settings) as plugins:
+        yield workload_of(paths, settings, plugins), plugins
+
+
+def paths_of(files: Files, settings: Settings) -> list[Path]:
     paths = list(files) if isinstance(files, Iterable) and not isinstance(files, str) else [files]
     for path in paths:
         if not isinstance(path, str | os.PathLike):
             raise TypeError(
                 f"files must be paths, not {type(path).__name__}; write the commands to a file first"
             )
-    if not paths:
-        raise FarmError("no files were given")
-    with plugins_loaded(settings.plugin) as plugins:
-        workload = read_workload(paths, dialect=settings.dialect, max_batch=settings.max_batch)
-        for rejection in workload.rejected[:_MOST_REJECTIONS_LOGGED]:
-            log.error("%s", rejection)
-        if (unlisted := sum(each.rejected for each in workload.inputs) - _MOST_REJECTIONS_LOGGED) > 0:
-            log.error("%d more lines were rejected", unlisted)
-        for warning in workload.warnings:
-            log.warning("%s", warning)
-        yield workload, plugins
+    if not paths and not settings.problems:
+        raise FarmError("no files were given; name some command lists, or --problems")
+    return paths
+
+
+def workload_of(paths: Sequence[Path], settings: Settings, plugins: Sequence[Plugin]) -> Workload:
+    """The plugins must be loaded."""
+    from farm.inputs.reader import read_workload
+    from farm.kernels.problem_sets.loading import listed_in
+
+    sets = [each.problem_set for each in plugins if each.problem_set and not each.problem_set.are_solutions]
+    listed = (entry for each in sets for entry in listed_in(each))
+    workload = read_workload(paths, dialect=settings.dialect, max_batch=settings.max_batch, listed=listed)
+    for rejection in workload.rejected[:_MOST_REJECTIONS_LOGGED]:
+        log.error("%s", rejection)
+    if (unlisted := sum(each.rejected for each in workload.inputs) - _MOST_REJECTIONS_LOGGED) > 0:
+        log.error("%d more lines were rejected", unlisted)
+    for warning in workload.warnings:
+        log.warning("%s", warning)
+    return workload
 
 
 def outcome(stored: StoredRun) -> Run:

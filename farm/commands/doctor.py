@@ -31,7 +31,7 @@ def diagnose(settings: Settings) -> Diagnosis:
     versions = {"farm": build(), "python": platform.python_version()}
     diagnosis = Diagnosis(versions | {name: metadata.version(name) for name in ("ray", "pyarrow")})
     try:
-        with plugins_loaded(settings.plugin) as plugins, contextlib.ExitStack() as cleanup:
+        with plugins_loaded(settings) as plugins, contextlib.ExitStack() as cleanup:
             _examine_cluster(diagnosis, Pools(settings, plugins, cleanup).devices())
     except FarmError as error:
         diagnosis.problems.append(str(error))

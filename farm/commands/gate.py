@@ -62,7 +62,7 @@ def compare(
 
 @type_checked
 def nightly(
-    files: Files,
+    files: Files = (),
     *,
     output: Path | None = None,
     config: Path | None = None,

@@ -60,6 +60,7 @@ def run_night(
         raise FarmError("--new and --build need a --base to pair the night with")
     with loaded(files, settings) as (workload, plugins):
         plan.check(workload, settings)
+        plan.point_out_idle_implementations(workload.cases, settings)
         known = NamedCases(settings.known_failures, settings)
         _check_before_measuring(settings)
         with open_session("nightly", workload, settings, plugins, on_progress, connect) as session:

@@ -30,7 +30,7 @@ class Bisection:
 
 @type_checked
 def ab(
-    files: Files,
+    files: Files = (),
     *,
     output: Path | None = None,
     config: Path | None = None,
@@ -58,7 +58,7 @@ def ab(
 
 @type_checked
 def bisect(
-    files: Files,
+    files: Files = (),
     *,
     good: str,
     bad: str,

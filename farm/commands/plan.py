@@ -17,6 +17,7 @@ from farm.store.database.reading import Database, read_database
 from farm.store.vendors import solution_text
 from registry import Signature, ops
 from registry.implementations import implementations
+from registry.problems.problem import REFERENCE
 
 # A rough CPU core. The engine rescales these estimates by what it observes.
 _FLOPS_PER_SECOND = 5e10
@@ -54,7 +55,7 @@ def case_job(case: Case, position: int, variant: str, **fields: Any) -> Job:
 
 
 def measurements(
-    cases: Sequence[Case], settings: Settings, repeats: Iterable[int] | None = None
+    cases: Sequence[Case], settings: Settings, repeats: Iterable[int] | None = None, *, one_each: bool = False
 ) -> Iterator[Job]:
     """One job per case, backend, implementation and repeat. Each repeat gets fresh processes.
 
@@ -62,8 +63,10 @@ def measurements(
     """
     database = read_database(settings.tuning_db) if settings.tuning_db else None
     repeats = list(range(settings.repeats) if repeats is None else repeats)
+    is_contest = bool(settings.solutions) and not (one_each or settings.tuning_db)
     chosen = {
-        op: _implementation_names(op, settings.implementation) for op in {c.signature.op for c in cases}
+        op: _implementation_names(op, settings.implementation or ("all" if is_contest else None))
+        for op in {c.signature.op for c in cases}
     }
     config = stated_config(cases, settings)
     for position, case in enumerate(cases):
@@ -124,6 +127,16 @@ def check(workload: Workload, settings: Settings, *, is_elsewhere: bool = False)
         check_choice(settings.implementation, sorted(known), "unknown implementation")
     if settings.tuning_db:
         _check_database(read_database(settings.tuning_db), workload.cases, settings)
+
+
+def point_out_idle_implementations(cases: Sequence[Case], settings: Settings) -> None:
+    """A problem's default is its reference, which is rarely what its author wants timed."""
+    if settings.implementation or settings.tuning_db or settings.knob:
+        return
+    for op in dict.fromkeys(case.signature.op for case in cases):
+        names = [each.name for each in implementations(op)]
+        if names[:1] == [REFERENCE] and names[1:]:
+            log.warning("%s runs its reference; --implementation all adds %s", op, ", ".join(names[1:]))
 
 
 def _check_database(database: Database, cases: Sequence[Case], settings: Settings) -> None:

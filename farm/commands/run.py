@@ -20,7 +20,7 @@ _CONFIRMING_PROCESSES = 2
 
 
 @type_checked
-def parse(files: Files, *, config: Path | None = None, **settings: Any) -> Workload:
+def parse(files: Files = (), *, config: Path | None = None, **settings: Any) -> Workload:
     """The distinct cases in command lists, with the lines that were rejected. Nothing runs."""
     with loaded(files, resolve(config, settings)) as (workload, _):
         return workload
@@ -28,7 +28,11 @@ def parse(files: Files, *, config: Path | None = None, **settings: Any) -> Workl
 
 @type_checked
 def run(
-    files: Files, *, config: Path | None = None, on_progress: ProgressCallback | None = None, **settings: Any
+    files: Files = (),
+    *,
+    config: Path | None = None,
+    on_progress: ProgressCallback | None = None,
+    **settings: Any,
 ) -> Run:
     """Checks and times every case. Settings are named as the flags of `farm run`, with underscores.
 
@@ -40,6 +44,7 @@ def run(
     resolved = resolve(config, settings)
     with loaded(files, resolved) as (workload, plugins):
         plan.check(workload, resolved)
+        plan.point_out_idle_implementations(workload.cases, resolved)
         with open_session("run", workload, resolved, plugins, on_progress) as session:
             session.execute(list(plan.measurements(workload.cases, resolved)))
     return outcome(session.run)
@@ -77,7 +82,11 @@ class Tuning(Run):
 
 @type_checked
 def autotune(
-    files: Files, *, config: Path | None = None, on_progress: ProgressCallback | None = None, **settings: Any
+    files: Files = (),
+    *,
+    config: Path | None = None,
+    on_progress: ProgressCallback | None = None,
+    **settings: Any,
 ) -> Tuning:
     """Searches for each case's fastest kernel. Settings are named as the flags of `farm tune`."""
     from farm.analysis.tuning.outcomes import outcomes

@@ -23,6 +23,15 @@ class Settings:
         None, "Shrink every case to at most this batch, which changes its key.", "N", least=1
     )
     plugin: tuple[str, ...] = _setting((), "A file that adds implementations or ops.", "FILE", file=True)
+    problems: tuple[str, ...] = _setting(
+        (),
+        "A KernelBench, FlashInfer Trace or SOL-ExecBench file or folder, whose code is run.",
+        "PATH",
+        file=True,
+    )
+    solutions: tuple[str, ...] = _setting(
+        (), "Answers to those problems, as implementations.", "PATH", file=True
+    )
     backend: tuple[str, ...] = _setting(("eager",), "What builds each case.", "NAME")
     implementation: str | None = _setting(
         None, "One implementation, or all; by default the most preferred that accepts a case.", "NAME|all"
@@ -171,7 +180,7 @@ class Settings:
 SETTINGS: dict[str, Field[Any]] = {spec.name: spec for spec in fields(Settings)}
 ARITHMETIC = ("tolerance_scale", "tf32", "reduced_precision_sums", "cudnn_benchmark")
 """The settings that decide which kernels may run, and how exact they must be."""
-PARSING = ("dialect", "max_batch", "plugin")
+PARSING = ("dialect", "max_batch", "plugin", "problems", "solutions")
 PLACEMENT = ("device", "address", "kind", "wait", "workers", "threads")
 STORAGE = ("results", "name", "resume", "retry_failures", "cache")
 MEASURING = ("precision", "min_time", "max_time", "min_samples", "max_samples", "l2", "check", "seed")

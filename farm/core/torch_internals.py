@@ -10,7 +10,6 @@ NAMES = {
     "FrameStrategy": "torch._C:_dynamo.eval_frame._FrameExecStrategy",
     "PyCodeCache": "torch._inductor.codecache:PyCodeCache",
     "TensorGuards": "torch._C:_dynamo.guards.TensorGuards",
-    "TorchDispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",
     "UNSET": "torch.utils._config_module:_UNSET_SENTINEL",
     "Untraceable": "torch._dynamo.exc:Unsupported",
     "any_requires_grad": "torch._C:_any_requires_grad",

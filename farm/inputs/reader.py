@@ -1,9 +1,10 @@
 """Streams each file through the stages: lines, readers, commands, cases."""
 
+import itertools
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from farm.core.discovery import discovered
 from farm.core.errors import FarmError
@@ -16,8 +17,9 @@ from farm.inputs.limits import MAX_LINE
 from farm.inputs.lines import COMMENT, Line, logical_lines
 from farm.inputs.look_ahead import LookAhead
 from farm.inputs.readers._base import Hit
-from farm.inputs.workload import Case, Workload
+from farm.inputs.workload import Case, Listed, Workload
 from registry.dialects import DIALECTS
+from registry.dialects.braces import expanded
 from registry.errors import ParseError, suggestion
 
 _DIALECT_LINE = re.compile(r"""\s*"?#+\s*dialect\s*[:=]\s*([^\s,;"]*)""", re.IGNORECASE)
@@ -25,7 +27,11 @@ _REMEMBERED = 16_384
 
 
 def read_workload(
-    paths: Sequence[str | os.PathLike[str]], *, dialect: str | None = None, max_batch: int | None = None
+    paths: Sequence[str | os.PathLike[str]],
+    *,
+    dialect: str | None = None,
+    max_batch: int | None = None,
+    listed: Iterable[Listed] = (),
 ) -> Workload:
     """The distinct cases of some files, where `-` is standard input.
 
@@ -52,6 +58,9 @@ def read_workload(
         with open_text(name) as stream:
             lines = ahead.lines(logical_lines(stream, file), file.path, names[index:])
             _FileReader(file, dialect, finder, collector).read(lines)
+    for path, entries in itertools.groupby(listed, lambda each: each.file):
+        inputs.append(file := InputFile(path))
+        _FileReader(file, dialect, finder, collector).take(entries)
     return collector.workload(inputs)
 
 
@@ -87,6 +96,14 @@ class _FileReader:
             except ParseError as error:
                 self._collector.reject(self._file, line, str(error), text)
 
+    def take(self, entries: Iterable[Listed]) -> None:
+        for each in entries:
+            self._file.lines = each.line
+            for warning in each.warnings:
+                self._collector.warn(self._file, each.line, warning)
+            found = Found(each.words, DIALECTS[0], problem=each.fault)
+            self._add(Hit((found,), 1, False, False), each.line, " ".join(each.words))
+
     def _read_line(self, line: int, text: str) -> bool:
         """Whether the line held anything like a command."""
         if len(text) > MAX_LINE:
@@ -110,7 +127,7 @@ class _FileReader:
 
     def _add(self, hit: Hit, line: int, text: str) -> None:
         commands, count, logged, in_csv = hit
-        for found in commands:
+        for found in self._swept(commands, line, text) if "{" in text else commands:
             outcome = self._outcomes.get((found, logged, in_csv))
             if outcome is None:
                 if len(self._outcomes) == _REMEMBERED or len(text) > MAX_LINE // 10:
@@ -122,6 +139,15 @@ class _FileReader:
             self._file.commands += 1
             for case in outcome:
                 case.count += count if self._uses_counts else 1
+
+    def _swept(self, commands: Iterable[Found], line: int, text: str) -> Iterator[Found]:
+        for found in commands:
+            try:
+                sweep = expanded(found.words)
+            except ParseError as error:
+                self._collector.reject(self._file, line, str(error), text)
+            else:
+                yield from (found._replace(words=words) for words in sweep)
 
     def _outcome(self, found: Found, logged: bool, in_csv: bool, line: int) -> list[Case] | str:
         """The cases of a command that has not been seen lately, or why it has none."""

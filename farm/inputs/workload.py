@@ -1,6 +1,7 @@
 """What reading a workload gives."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from farm.core.manifest import InputFile, Rejection
 from registry.signature import Signature
@@ -26,3 +27,13 @@ class Workload:
     rejected: list[Rejection] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     inputs: list[InputFile] = field(default_factory=list)
+
+
+class Listed(NamedTuple):
+    """A command that comes from a problem set, and not from text."""
+
+    file: str
+    line: int
+    words: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    fault: str | None = None

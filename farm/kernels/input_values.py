@@ -8,7 +8,7 @@ from torch import Tensor
 
 from registry import Signature, TensorSpec
 from registry.catalog import op_named
-from registry.dtypes import DTYPES
+from registry.dtypes import DTYPES, UNIT_ROUNDOFF
 
 WORDS_PER_ROW = 509  # a prime, so that no tensor's own rows line up with the fingerprint's
 # A CPU draws random numbers ten times slower than it copies them, so large inputs are cut from a pool.
@@ -24,7 +24,7 @@ class Inputs:
     """A case's input tensors. Each is a view of a flat buffer, since strides may leave gaps or overlap."""
 
     def __init__(self, signature: Signature, device: torch.device, seed: int) -> None:
-        self.signature = signature
+        self.signature, self.device = signature, device
         self.specs = signature.inputs()
         self._generator = torch.Generator(device)
         self._buffers = [_Buffer(spec, device) for spec in self.specs]
@@ -32,11 +32,16 @@ class Inputs:
 
     def draw(self, seed: int) -> None:
         """Puts other values into the same memory, where a cache keyed by address would not notice them."""
-        self._generator.manual_seed(seed)
-        for buffer in self._buffers:
-            _fill(buffer.flat, buffer.spec, self._generator)
-        if prepare := op_named(self.signature.op).prepare:
-            prepare(self.signature, *(buffer.shaped(buffer.flat) for buffer in self._buffers))
+        op = op_named(self.signature.op)
+        if op.draw:
+            for buffer, tensor in zip(self._buffers, op.draw(self.signature, seed, self.device), strict=True):
+                buffer.take(tensor)
+        else:
+            self._generator.manual_seed(seed)
+            for buffer in self._buffers:
+                _fill(buffer.flat, buffer.spec, self._generator)
+        if op.prepare:
+            op.prepare(self.signature, *(buffer.shaped(buffer.flat) for buffer in self._buffers))
         self._renew()
 
     def snapshot(self) -> list[Tensor]:
@@ -72,6 +77,10 @@ class Inputs:
                 return spec.name
         return None
 
+    def copies(self) -> list[Tensor]:
+        """Of the values as they were drawn, in their own dtypes and layouts."""
+        return [buffer.shaped(buffer.drawn.clone()) for buffer in self._buffers]
+
     def exact(self) -> list[Tensor]:
         """Copies of the values as they were drawn, with floating ones widened to float64.
 
@@ -79,7 +88,8 @@ class Inputs:
         """
         drawn = [buffer.shaped(buffer.drawn) for buffer in self._buffers]
         return [
-            each.to(torch.float64 if each.is_floating_point() else each.dtype, copy=True) for each in drawn
+            each.to(torch.float64 if spec.dtype in UNIT_ROUNDOFF else each.dtype, copy=True)
+            for each, spec in zip(drawn, self.specs, strict=True)
         ]
 
 
@@ -95,6 +105,12 @@ class _Buffer:
     def shaped(self, flat: Tensor) -> Tensor:
         # Detached, so that a compiler sees a plain tensor and not a view of its buffer.
         return flat.as_strided(self.spec.shape, self.spec.strides).detach()
+
+    def take(self, tensor: Tensor) -> None:
+        if self.spec.has_strides(tensor.stride()):  # copying into overlapping strides is refused
+            self.flat.copy_(tensor.as_strided(self.flat.shape, (1,)))
+        else:
+            self.shaped(self.flat).copy_(tensor)
 
     def remember(self) -> None:
         if self.spec.mutated:

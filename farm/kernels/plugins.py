@@ -14,9 +14,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from farm.core.errors import FarmError
+from farm.core.settings import Settings
 from farm.kernels.backends import temporary_backends
 from farm.kernels.devices import device_types
 from farm.kernels.neighbours import Neighbours, with_neighbours
+from farm.kernels.problem_sets.files import SetFiles, read_set
+from farm.kernels.problem_sets.loading import register
 from registry import ops
 from registry.implementations import implementations, temporary_registrations
 from registry.source_modules import module_from
@@ -34,6 +37,7 @@ class Plugin:
     sources: dict[str, str]
     """The text of each module, by its path below the import root. A file's own comes first."""
     is_file: bool
+    problem_set: SetFiles | None = None
 
     @property
     def digest(self) -> str:
@@ -51,11 +55,28 @@ def plugin_files(files: Sequence[str]) -> list[Plugin]:
     return [Plugin(file, with_neighbours(Path(file), _read), is_file=True) for file in distinct]
 
 
+def given_plugins(settings: Settings) -> list[Plugin]:
+    """Reads them, and runs nothing. A plugin may add an implementation to a set's problem, so those come first."""
+
+    def sets(origins: Sequence[str], *, are_solutions: bool) -> list[Plugin]:
+        found = [read_set(each, are_solutions=are_solutions) for each in dict.fromkeys(origins)]
+        return [Plugin(each.origin, each.texts, is_file=False, problem_set=each) for each in found]
+
+    problems, solutions = (
+        sets(settings.problems, are_solutions=False),
+        sets(settings.solutions, are_solutions=True),
+    )
+    return [*problems, *plugin_files(settings.plugin), *solutions]
+
+
 @contextmanager
-def plugins_loaded(files: Sequence[str]) -> Iterator[list[Plugin]]:
-    """Loads the installed plugins for good, and the given files until exit."""
+def plugins_loaded(files: Sequence[str] | Settings) -> Iterator[list[Plugin]]:
+    """Loads the installed plugins for good, and the given files, or all that the settings give, until exit."""
     device_types()  # a plugin may name the targets of any of them
-    installed, given = installed_plugins(), plugin_files(files)
+    installed, given = (
+        installed_plugins(),
+        given_plugins(files) if isinstance(files, Settings) else plugin_files(files),
+    )
     neighbours = _neighbours_of(given)
     for plugin in installed:
         _load(plugin, neighbours)
@@ -78,7 +99,7 @@ def load_shipped(plugins: Sequence[Plugin], scratch: Path) -> None:
     neighbours = _neighbours_of(plugins)
     neighbours.install()
     for plugin in plugins:
-        if not plugin.is_file and _installed_sources(plugin.origin) != plugin.sources:
+        if not (plugin.is_file or plugin.problem_set) and _installed_sources(plugin.origin) != plugin.sources:
             for name, text in plugin.sources.items():
                 (scratch / name).parent.mkdir(parents=True, exist_ok=True)
                 (scratch / name).write_text(text, encoding="utf-8")
@@ -130,10 +151,14 @@ def _read(paths: Sequence[Path], root: Path) -> dict[str, str]:
 
 def _load(plugin: Plugin, neighbours: Neighbours) -> None:
     try:
-        if plugin.is_file:
+        if plugin.problem_set:
+            register(plugin.problem_set)
+        elif plugin.is_file:
             _execute(plugin, neighbours)
         elif plugin.origin not in _loaded_entry_points:
             _import(plugin.origin)
+    except FarmError:
+        raise
     except (Exception, SystemExit) as error:
         where = _last_line_in(error, [plugin]) or plugin.origin
         raise FarmError(f"the plugin {where} failed to load: {type(error).__name__}: {error}") from None

@@ -48,7 +48,7 @@ class CheckedCall:
         other_threads_seconds: Callable[[], float] = float,
     ) -> None:
         """`first_call` makes that first call, in which the kernel may search or compile."""
-        self._kernel, self.draws, self.timer = kernel, draws, timer
+        self.kernel, self.draws, self.timer = kernel, draws, timer
         self._other_threads_seconds = other_threads_seconds
         self._updates_inputs = any(spec.mutated for spec in draws.inputs.specs)
         self._bound_to: object = None
@@ -75,7 +75,7 @@ class CheckedCall:
         seconds, launch, result = self._time_each(loops) if self._updates_inputs else self._time_all(loops)
         busy = self._other_threads_seconds()
         check_modes(modes)
-        outputs = Outputs(self._kernel.outputs(result))
+        outputs = Outputs(self.kernel.outputs(result))
         checksum = outputs.checksum()
         # A thread of the kernel's may have finished the output between the clock and the checksum.
         late = self._other_threads_seconds() - busy
@@ -124,7 +124,7 @@ class CheckedCall:
         modes = active_modes()
         result = first_call(self._call)
         check_modes(modes)
-        outputs = Outputs(self._kernel.outputs(result))
+        outputs = Outputs(self.kernel.outputs(result))
         checksum, signature = outputs.checksum(), self.draws.inputs.signature
         if signature.flops() <= _CHEAP_FLOPS and signature.bytes() <= _CHEAP_BYTES:
             self._verify(outputs, checksum)
@@ -140,7 +140,7 @@ class CheckedCall:
 
     def _bind(self) -> None:
         self._bound_to = tensors = self.draws.inputs.tensors
-        self._call = self._kernel.bind(tensors)
+        self._call = self.kernel.bind(tensors)
 
     def _restore(self) -> None:
         if self.draws.inputs.restore():
@@ -150,7 +150,7 @@ class CheckedCall:
         self._restore()
         result = self._call()
         if spoils:
-            Outputs(self._kernel.outputs(result)).spoil(self.draws.inputs.tensors, self._offset)
+            Outputs(self.kernel.outputs(result)).spoil(self.draws.inputs.tensors, self._offset)
 
     def _time_all(self, loops: int) -> tuple[float, float | None, Any]:
         seconds, result = self.timer.time(self._call, loops)

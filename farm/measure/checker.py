@@ -6,7 +6,9 @@ from typing import Any
 from farm.core.checks import DEFAULT_OPTIONS, CheckOptions, Figures
 from farm.kernels.input_values import Inputs
 from farm.measure.numerics import Reference
+from farm.measure.own_error import OwnErrorReference
 from farm.measure.projection import Projection, slices_to_project
+from registry.catalog import op_named
 
 FULL, PROJECTION = "full", "projection"
 
@@ -27,4 +29,8 @@ class Checker:
 
     @cached_property
     def _reference(self) -> Reference:
-        return Reference(self._inputs, self._options)
+        return reference_for(self._inputs, self._options)
+
+
+def reference_for(inputs: Inputs, options: CheckOptions = DEFAULT_OPTIONS) -> Reference:
+    return (OwnErrorReference if op_named(inputs.signature.op).native else Reference)(inputs, options)

@@ -49,11 +49,16 @@ class Reference:
     def _compare(self, index: int, spec: TensorSpec, output: Tensor, expected: Tensor) -> Figures:
         limits = tolerance(self._signature, spec, self._options)
         if not output.is_floating_point():
-            return _compare_exactly(spec, output, expected, limits)
-        output, expected = _without_special_values(spec, output.reshape(-1), expected.reshape(-1))
-        figures, worst = _relative_errors(output, expected, None, limits)
+            return compare_exactly(spec, output, expected)
+        return self._compare_within(limits, index, spec, output, expected)
+
+    def _compare_within(
+        self, limits: Tolerance, index: int, spec: TensorSpec, output: Tensor, expected: Tensor
+    ) -> Figures:
+        output, expected = without_special_values(spec, output.reshape(-1), expected.reshape(-1))
+        figures, worst = relative_errors(output, expected, None, limits)
         if figures.severity > 1:
-            figures, worst = _relative_errors(output, expected, self._sensitivity[index], limits)
+            figures, worst = relative_errors(output, expected, self._sensitivity[index], limits)
         if figures.severity > 1:
             raise Mismatch(
                 f"{spec.name} is wrong: RMS error {figures.rms_error:.2e} (limit {limits.rms:.2e}), "
@@ -62,6 +67,14 @@ class Reference:
                 figures,
             )
         return figures
+
+    def _perturbed(self, size: float, generator: torch.Generator) -> tuple[Tensor, ...]:
+        """The answer for inputs that each differ by about this fraction."""
+        moved = self._inputs.exact()
+        for tensor in moved:
+            if tensor.dtype == torch.float64:
+                tensor *= torch.empty_like(tensor).normal_(generator=generator).mul_(size).add_(1.0)
+        return self._evaluate(moved)
 
     @cached_property
     def _sensitivity(self) -> list[Tensor]:
@@ -74,11 +87,8 @@ class Reference:
         generator = torch.Generator(self._expected[0].device).manual_seed(0)
         squares = [torch.zeros_like(each, dtype=torch.float64) for each in self._expected]
         for _ in range(_SENSITIVITY_DRAWS):
-            moved = self._inputs.exact()
-            for tensor in moved:
-                if tensor.is_floating_point():
-                    tensor *= torch.empty_like(tensor).normal_(1.0, _PERTURBATION, generator=generator)
-            for total, before, after in zip(squares, self._expected, self._evaluate(moved), strict=True):
+            moved = self._perturbed(_PERTURBATION, generator)
+            for total, before, after in zip(squares, self._expected, moved, strict=True):
                 total += (after.double() - before.double()).nan_to_num_(0.0, 0.0, 0.0).square_()
         return [(total / _SENSITIVITY_DRAWS).sqrt_().reshape(-1) / (2 * _PERTURBATION) for total in squares]
 
@@ -109,16 +119,16 @@ def _check_form(spec: TensorSpec, output: Any, device: torch.device) -> None:
         )
 
 
-def _compare_exactly(spec: TensorSpec, output: Tensor, expected: Tensor, limits: Tolerance) -> Figures:
+def compare_exactly(spec: TensorSpec, output: Tensor, expected: Tensor) -> Figures:
     output, expected = output.reshape(-1), expected.reshape(-1)
     wrong = output != expected
     if count := int(wrong.sum()):
         where = _describe(spec, int(wrong.byte().argmax()), output, expected)
         raise Mismatch(f"{spec.name} is wrong in {count} of {spec.elements} elements, first {where}")
-    return Figures(0.0, 0.0, limits)
+    return Figures(0.0, 0.0, Tolerance(0.0, 0.0))
 
 
-def _without_special_values(spec: TensorSpec, output: Tensor, expected: Tensor) -> tuple[Tensor, Tensor]:
+def without_special_values(spec: TensorSpec, output: Tensor, expected: Tensor) -> tuple[Tensor, Tensor]:
     """Both tensors with NaN and infinity set to zero, once it is clear that they agree on those."""
     if output.element_size() > 1 and all(map(math.isfinite, (*output.aminmax(), *expected.aminmax()))):
         return output, expected
@@ -131,7 +141,7 @@ def _without_special_values(spec: TensorSpec, output: Tensor, expected: Tensor) 
     return wide.masked_fill(agreed, 0.0).to(output.dtype), expected.masked_fill(agreed, 0.0)
 
 
-def _relative_errors(
+def relative_errors(
     output: Tensor, expected: Tensor, sensitivity: Tensor | None, limits: Tolerance
 ) -> tuple[Figures, int]:
     """The figures, and the flat index of the worst element."""

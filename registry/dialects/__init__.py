@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from registry.catalog import op_for_command
+from registry.dialects.braces import expanded
 from registry.dialects.names import unknown_command
 from registry.errors import ParseError
 from registry.op import Command
@@ -51,7 +52,8 @@ def parse_command(line: str, dialect: str = "miopen") -> tuple[Signature, ...]:
         raise ParseError(str(error).lower()) from None
     if tokens and tokens[0] in DRIVERS:
         dialect = DRIVERS[tokens.pop(0)]
-    return read_tokens(tokens, dialect).signatures
+    sweep = expanded(tokens) if "{" in line else [tuple(tokens)]
+    return tuple(case for words in sweep for case in read_tokens(words, dialect).signatures)
 
 
 def check_size(signature: Signature) -> None:

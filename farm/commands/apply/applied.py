@@ -25,7 +25,7 @@ class Applied:
         from farm.kernels.plugins import plugins_loaded
 
         settings = resolve(None, {"plugin": plugin, "cache": cache})
-        with plugins_loaded(settings.plugin):
+        with plugins_loaded(settings):
             self._winners, self.left_out = load_winners(database, settings)
             self._routers = routers_for(self._winners)
         self._hooks = contextlib.ExitStack()

@@ -28,7 +28,7 @@ from registry.identity import adapted
 def load_kernel(command: str, settings: Settings) -> Callable[..., Any]:
     """Chooses as `farm run` would, except that the default backend is the one with a cached kernel."""
     cache = Cache.existing(settings.cache)
-    with plugins_loaded(settings.plugin):
+    with plugins_loaded(settings):
         signature = _only_case(command, settings.dialect or "miopen")
         case = Case(signature, signature.key, signature.command(), 1, "<command>", 1)
         if settings.backend == ("eager",) and not settings.tuning_db:

@@ -136,7 +136,7 @@ def requested(
         if lists:
             workload, plugins = stack.enter_context(loaded(lists, stated))
         else:
-            workload, plugins = Workload(), stack.enter_context(plugins_loaded(stated.plugin))
+            workload, plugins = Workload(), stack.enter_context(plugins_loaded(stated))
         ran = {key: each for run in runs.values() for key, each in run.items()}
         settings = replace(
             stated,

@@ -8,7 +8,7 @@ import pandas as pd
 
 from farm.analysis.pairing import PairedJudgement, judge_pairs, paired_rows
 from farm.commands import plan
-from farm.commands.common import Files, loaded
+from farm.commands.common import Files, paths_of, workload_of
 from farm.commands.pairing.sides import Side
 from farm.core.errors import FarmError, log
 from farm.core.formatting import counted
@@ -21,7 +21,7 @@ from farm.engine.cluster import Connect
 from farm.engine.pairs import CANNOT_START, Pair, SideCode, SideKernel
 from farm.engine.session import Session, open_session
 from farm.inputs.workload import Workload
-from farm.kernels.plugins import plugins_loaded
+from farm.kernels.plugins import given_plugins, plugins_loaded
 from farm.stats.across_pairs import looks
 from registry import RegistryError
 
@@ -136,7 +136,9 @@ def open_pairing(
     connect: Connect,
 ) -> Iterator[Pairing]:
     """Two versions of a plugin cannot be loaded together, so each side is planned by itself."""
-    with new.plugins_here() as is_loaded, loaded(files, replace(settings, plugin=())) as (workload, _):
+    paths = paths_of(files, settings)
+    with new.plugins_here() as is_loaded:
+        workload = workload_of(paths, settings, given_plugins(new.settings) if is_loaded else [])
         new_jobs = _jobs(workload, new, is_loaded)
     with base.plugins_here() as is_loaded:
         base_jobs = _jobs(workload, base, is_loaded)
@@ -152,6 +154,8 @@ def _jobs(workload: Workload, side: Side, has_plugins: bool) -> list[Job]:
     try:
         if has_plugins or not workload.cases:
             plan.check(workload, side.settings, is_elsewhere=bool(side.python))
-        return list(plan.measurements(workload.cases, side.settings, [0]))
+        if side.role == NEW:
+            plan.point_out_idle_implementations(workload.cases, side.settings)
+        return list(plan.measurements(workload.cases, side.settings, [0], one_each=True))
     except (FarmError, RegistryError) as error:
         raise FarmError(f"the {side.role} side: {error}" if workload.cases else str(error)) from None

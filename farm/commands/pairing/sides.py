@@ -16,10 +16,10 @@ from farm.core.jobs import Launch
 from farm.core.manifest import PluginDigest
 from farm.core.settings import Settings
 from farm.engine.pairs import SideCode
-from farm.kernels.plugins import installed_plugins, plugin_files, plugins_loaded
+from farm.kernels.plugins import given_plugins, installed_plugins, plugins_loaded
 from farm.store.database.reading import read_database
 
-_REPEATABLE = ("plugin", "knob")
+_REPEATABLE = ("plugin", "solutions", "knob")
 _KEYS = (*_REPEATABLE, "implementation", "backend", "tuning_db", "python", "rev", "env.NAME")
 # These are imported before a worker is forked, so a checkout of one needs a process of its own.
 _IMPORTED_EARLY = ("torch", "numpy", "sympy", "triton")
@@ -66,11 +66,11 @@ class Side:
             paths, variables = (), (("PYTHONPATH", os.pathsep.join(paths)), *variables)
         python = self.python and _interpreter(self.python, self.settings, dict(variables))
         return SideCode(
-            Launch(python, variables), (*installed_plugins(), *plugin_files(self.settings.plugin)), paths
+            Launch(python, variables), (*installed_plugins(), *given_plugins(self.settings)), paths
         )
 
     def digests(self) -> list[PluginDigest]:
-        found = [PluginDigest(each.origin, each.digest) for each in plugin_files(self.settings.plugin)]
+        found = [PluginDigest(each.origin, each.digest) for each in given_plugins(self.settings)]
         database = self.settings.tuning_db
         return found + ([PluginDigest(database, read_database(database).digest)] if database else [])
 
@@ -79,7 +79,7 @@ class Side:
         """Loads its plugins into this process for planning, and says whether that could be done."""
         with contextlib.ExitStack() as stack:
             try:
-                stack.enter_context(plugins_loaded(self.settings.plugin))
+                stack.enter_context(plugins_loaded(self.settings))
                 is_loaded = True
             except FarmError:
                 if not self.is_foreign:
@@ -108,6 +108,7 @@ def side_from(role: str, words: Sequence[str], shared: Settings) -> Side:
     settings = replace(
         shared,
         plugin=(*shared.plugin, *map(os.path.expanduser, stated.get("plugin", ()))),
+        solutions=(*shared.solutions, *stated.get("solutions", ())),
         knob=(
             *(each for each in shared.knob if each.partition("=")[0] not in own_knobs),
             *stated.get("knob", ()),

@@ -10,7 +10,7 @@ from farm.core.candidate import Candidate
 from farm.core.settings import Settings
 from farm.kernels.backends import backend_named
 from registry import Signature, Target
-from registry.implementations import Implementation, implementations_for
+from registry.implementations import EMULATED, Implementation, implementations_for
 
 Point = tuple[int, ...]
 """For each knob of a family, the index of its value."""
@@ -80,7 +80,8 @@ def families(
     """--implementation narrows them, and a `pinned` knob keeps one value wherever it occurs."""
     by_name: dict[str, Implementation] = {}
     for implementation in implementations_for(signature, target):
-        if settings.implementation in (None, "all", implementation.name):
+        # An emulation may be the default, where the device has no kernel. It is never a winner.
+        if implementation.name != EMULATED and settings.implementation in (None, "all", implementation.name):
             by_name.setdefault(implementation.name, implementation)
     found = []
     for backend in settings.backend:

@@ -3,11 +3,10 @@
 from collections import Counter
 from typing import Any
 
-from farm.core.torch_internals import TorchDispatchMode
 from farm.inputs.capture.result import Capture, add_call, reason
 from registry import ParseError
 from registry.ops.aten.calls import describe, map_call
-from registry.torch_internals import is_composite, is_dispatched, schema_of
+from registry.torch_internals import TorchDispatchMode, is_composite, is_dispatched, schema_of
 
 
 class Recorder(TorchDispatchMode):

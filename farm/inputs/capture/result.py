@@ -52,8 +52,8 @@ class Capture:
 
 
 def add_call(result: Capture, mapped: Mapped, count: int) -> None:
-    for case in mapped.cases:
-        result.commands[case.command()] += count
+    for command in [mapped.line] if mapped.line else [case.command() for case in mapped.cases]:
+        result.commands[command] += count
     for note in mapped.notes:
         result.notes[note] += count
 

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import sys
 from typing import NamedTuple
 
 from farm.inputs.commands.suspects import resembles_command, suspicion
@@ -41,10 +42,13 @@ class Finder:
 
     def __init__(self) -> None:
         names = "|".join(map(re.escape, commands()))
-        pattern = rf"""(?:{names})(?:\.exe)?["']*(?=\s++\\?-[^\s>])"""
+        pattern = rf"""(?:{names})(?:\{{[\w,]*+\}})?(?:\.exe)?["']*(?=\s++\\?-[^\s>])"""
         self._namespaces = [op.name for op in ops() if op.name.endswith("::")]
         if namespaces := "|".join(map(re.escape, self._namespaces)):
             pattern += rf"""|(?:{namespaces})[\w.]++(?=\s++(?:\\?["']|[\[(]\s*+[][()]))"""
+        if "torch" in sys.modules:  # else no custom op is defined
+            self._namespaces.append("::")
+            pattern += r"""|\w++::\w++(?=\s++\\?["']\[\[)"""
         self._bare_name = re.compile(rf"(?<![\w.-])(?:{pattern})")
         # Or a steering flag would take `1,conv` as its value, and two commands would become one.
         self._comma_before_name = re.compile(rf",(?={pattern})")

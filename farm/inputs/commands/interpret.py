@@ -26,7 +26,7 @@ def interpret(found: Found, dialect: str | None, *, logged: bool, in_csv: bool) 
     warnings = [*reading.warnings]
     if found.dropped:
         warnings.append(f"dropped the unexpanded shell variable {' '.join(found.dropped)[:80]}")
-    if len(found.words) == 1:
+    if len(found.words) == 1 and (op := op_for_command(found.words[0])) and not op.draw:
         warnings.append(f"{found.words[0]} has no flags, so every size is the driver's default")
     return Reading(reading.signatures, warnings, reading.may_depend_on_dialect)
 

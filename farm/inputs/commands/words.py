@@ -30,6 +30,7 @@ _PIECE = re.compile(
 )
 # How a time has changed, as in `-1.50 (-12.5%)`. A whole number may be a value whose flag is missing.
 _CHANGE = re.compile(r"[+-]\d+(?:\.\d+(?:%|[mun]?s)?|%|[mun]?s)")
+_SPACED_SWEEP = re.compile(r"\{ *+[\w.+-]++(?: *+(?:,|\.\.) *+[\w.+-]++)*+ *+\}")
 _BRACKET = re.compile(r"[][()]")
 
 
@@ -43,6 +44,8 @@ class Split(NamedTuple):
 
 def split_command(text: str, *, literals: bool = False) -> Split:
     """Reads the command that `text` starts with. With `literals`, `[1, 2]` is one word, quoted or not."""
+    if "{" in text:
+        text = _SPACED_SWEEP.sub(lambda sweep: "".join(sweep[0].split()), text)
     ordinary = _ORDINARY.match(text)
     assert ordinary  # it may be empty
     words, position, cell_per_word = ordinary[0].split(), ordinary.end(), False

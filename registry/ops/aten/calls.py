@@ -1,10 +1,12 @@
 """Makes aten:: cases from a command or from a call that a program made, and finds the call for a case."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from registry.catalog import ops
+from registry.dialects import parse_command
 from registry.dtypes import SCALAR_TYPES
 from registry.errors import ParseError
 from registry.flags import FlagTable
@@ -17,7 +19,9 @@ from registry.ops.aten.notation import (
     checked_constant,
     literal,
     operand,
+    operands_of,
     read_lists,
+    write_lists,
 )
 from registry.ops.aten.schemas import (
     MEMORY_FORMATS,
@@ -34,6 +38,8 @@ from registry.torch_internals import schema_of
 _STEERING = FlagTable()
 _CODES = {f"torch.{name}": code for names in (SCALAR_TYPES, MEMORY_FORMATS) for code, name in names.items()}
 _CODES["torch.strided"] = 0
+_CUSTOM = re.compile(r"\w{1,80}::\w{1,80}", re.ASCII)
+_NO_KERNELS = ("prim::", "profiler::", "c10d::", "_c10d_functional::", "symm_mem::", "inductor::")
 _BATCH_NORMS = ("native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm")
 _VENDOR_GRADIENTS = ("cudnn_batch_norm_backward", "miopen_batch_norm_backward")
 
@@ -71,6 +77,8 @@ class Mapped:
     cases: tuple[Signature, ...]
     notes: tuple[str, ...]
     """How the cases differ from the call."""
+    line: str | None = None
+    """In place of cases, the command of a custom op, which may not be defined here."""
 
 
 def describe(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[str, list[Any]]:
@@ -116,6 +124,12 @@ def map_recorded(op: str, dims: Any, types: Any, strides: Any, concrete: Any) ->
 
 def map_call(op: str, values: Sequence[Any]) -> Mapped:
     """The cases for a call: those of an op that claims it through `from_aten`, or else its aten:: case."""
+    if claim := _claim(op):
+        return _claimed(op, claim, values)
+    if not op.startswith("aten::"):
+        if not any(map(operands_of, values)):
+            raise ParseError("takes no tensor")
+        return Mapped((), (f"{op} needs the --plugin that defines it",), f"{op} {write_lists(values)}")
     called, _ = split_name(op)
     name, notes = _functional(called), []
     if name != called:
@@ -142,12 +156,32 @@ def map_call(op: str, values: Sequence[Any]) -> Mapped:
     return Mapped((case,), tuple(notes))
 
 
+def _claim(op: str) -> Callable[[Sequence[Any]], Signature] | None:
+    return next((each.from_calls[op] for each in ops() if op in each.from_calls), None)
+
+
+def _claimed(op: str, claim: Callable[[Sequence[Any]], Signature], values: Sequence[Any]) -> Mapped:
+    try:
+        case = claim(values)
+        (case,) = parse_command(case.command())  # which checks each value as a flag's
+    except ParseError:
+        raise
+    except (AttributeError, LookupError, TypeError, ValueError, ZeroDivisionError):
+        raise ParseError("has arguments of a form that farm does not know") from None
+    notes = [] if op.startswith("aten::") else [f"{op} is listed as {case.op}, which runs PyTorch's kernels"]
+    if "grouped" in op:
+        notes.append(f"the groups of {op} are listed as equal in size")
+    return Mapped((case,), tuple(notes))
+
+
 def _functional(name: str) -> str:
     return name[:-1] if name.endswith("_") and not name.endswith("__") and dispatched(name[:-1]) else name
 
 
 def _check_name(op: str) -> None:
     """An op that never runs is refused for that reason, before its arguments are looked at."""
+    if _claim(op) or (_CUSTOM.fullmatch(op) and not op.startswith(("aten::", *_NO_KERNELS))):
+        return
     if not op.startswith("aten::"):
         raise ParseError("is not an ATen op")
     name = _functional(split_name(op)[0])

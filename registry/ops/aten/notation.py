@@ -183,6 +183,8 @@ def _row(value: Any) -> tuple[Any, str, Any, str]:
     if isinstance(value, tuple):
         dims, strides = [list(each.shape) for each in value], [list(each.strides) for each in value]
         return dims, "TensorList", strides, PROFILER_NAMES[value[0].dtype]
+    if value is Unrecorded:
+        return [], "", [], ""
     type_name = "" if value is None else "ScalarList" if isinstance(value, list) else "Scalar"
     return [], type_name, [], str(value)
 

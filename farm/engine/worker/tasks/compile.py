@@ -4,11 +4,13 @@ import time
 from typing import Any
 
 from farm.core import status
+from farm.core.errors import FarmError
 from farm.core.jobs import Compile, Job
 from farm.engine.worker.context import Context
 from farm.kernels.building import fill_cache, recipe_for
 from farm.kernels.recipe import Recipe
 from registry import Target, parse_command
+from registry.problems.case import ProblemCase
 
 
 def run(job: Job, task: Compile, context: Context) -> list[dict[str, Any]]:
@@ -24,6 +26,10 @@ def run(job: Job, task: Compile, context: Context) -> list[dict[str, Any]]:
 def recipe_of(job: Job, context: Context, target: Target) -> Recipe:
     """A winner is built for the case that it was tuned for, which may be another spelling of the job's."""
     (signature,) = parse_command((job.winner or job).command)
+    if isinstance(signature, ProblemCase) and signature.key != (job.winner or job).key:
+        raise FarmError(
+            f"{signature.op} has another reference or other inputs here, so it is not the same case"
+        )
     context.device.pin_settings(signature)
     return recipe_for(signature, job.candidate, target, context.settings.threads, context.enter)
 

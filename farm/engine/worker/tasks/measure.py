@@ -25,8 +25,10 @@ from farm.measure.draws import Draws
 from farm.measure.memory import TooLarge, estimated_bytes
 from farm.measure.sampler import Sampler, garbage_collection_paused, stopping_rule
 from registry import Signature
+from registry.implementations import EMULATED
 
 _control_of = functools.cache(Control)
+_EMULATED = "emulated with other ops, so this is not the time of the hardware's own kernel"
 _ROOM_FOR_DRAWS = 4  # times the memory of one check
 
 FirstCall = Callable[[Callable[[], Any]], Any]
@@ -45,8 +47,7 @@ def run(job: Job, task: Measure, context: Context) -> list[dict[str, Any]]:
     kernel, first_call = built(recipe, solution, context, started, settings.timeout)
 
     seed = kernel_seed(settings.seed, job.key, recipe.candidate)
-    flops, size = float(signature.flops()), float(signature.bytes())
-    context.enter("checking", seed=seed, flops=flops, bytes=size, tolerance_scale=options.scale)
+    context.enter("checking", seed=seed, **work_of(signature), tolerance_scale=options.scale)
     checked = checked_call(kernel, draws_for(signature, seed, options, context), first_call, context)
     with garbage_collection_paused():
         sampler = sampler_for(checked, context)
@@ -58,7 +59,7 @@ def run(job: Job, task: Measure, context: Context) -> list[dict[str, Any]]:
             around = control.around
         while not sampler.stands_by((collected := sampler.collect(rule, around)).samples):
             pass
-    return [passed(signature, sampler.columns(*collected), context)]
+    return [passed(checked, sampler.columns(*collected), context)]
 
 
 def built(
@@ -67,6 +68,7 @@ def built(
     """The kernel, and what makes its first call. That counts as building: a search or a JIT compiler runs there."""
     recipe, found = prepared(recipe, solution)
     kernel = build(recipe, context.cache, context.scratch, context.enter_building)
+    kernel.is_emulated = recipe.implementation.name == EMULATED
     build_seconds = perf_counter() - started
     context.enter("preparing the inputs", seconds=timeout, binary=kernel.digest, build_s=build_seconds)
 
@@ -100,12 +102,20 @@ def sampler_for(checked: CheckedCall, context: Context, *, trusts_rivals: bool =
     return Sampler(checked, device.sensors, settings.max_time, blocking, trusts_rivals=trusts_rivals)
 
 
-def passed(signature: Signature, sampled: dict[str, Any], context: Context) -> dict[str, Any]:
-    """The columns of an `ok` row."""
-    seconds, flops, size = sampled["median_us"] / 1e6, signature.flops(), signature.bytes()
-    rates = {"flops_per_s": flops / seconds, "bytes_per_s": size / seconds} if seconds else {}
-    doubt = implausibility(signature, seconds, context.device)
-    doubts = {"implausible": doubt is not None, "message": doubt or sampled["message"]}
+def work_of(signature: Signature) -> dict[str, float]:
+    return (
+        {"flops": float(signature.flops()), "bytes": float(signature.bytes())} if signature.is_counted else {}
+    )
+
+
+def passed(checked: CheckedCall, sampled: dict[str, Any], context: Context) -> dict[str, Any]:
+    """The columns of an `ok` row. An emulation gets no rates, which would be read as the hardware's."""
+    signature, seconds = checked.draws.inputs.signature, sampled["median_us"] / 1e6
+    work = work_of(signature) if seconds and not checked.kernel.is_emulated else {}
+    rates = {f"{name}_per_s": amount / seconds for name, amount in work.items()}
+    doubt = implausibility(signature, seconds, context.device) if signature.is_counted else None
+    message = doubt or sampled["message"] or (_EMULATED if checked.kernel.is_emulated else None)
+    doubts = {"implausible": doubt is not None, "message": message}
     return {"status": status.OK, **sampled, **rates, **doubts}
 
 

@@ -19,6 +19,7 @@ from farm.engine.worker.tasks.measure import (
     passed,
     refuse_if_too_large,
     sampler_for,
+    work_of,
 )
 from farm.kernels.building import recipe_for
 from farm.kernels.clocks import perf_counter
@@ -71,8 +72,7 @@ class _Race:
         context.enter(
             "preparing the inputs",
             seed=self._seed,
-            flops=float(signature.flops()),
-            bytes=float(signature.bytes()),
+            **work_of(signature),
             tolerance_scale=self._options.scale,
         )
         refuse_if_too_large(signature, context)
@@ -231,7 +231,7 @@ class _Race:
 
     def _finish(self, entrant: _Entrant, reason: str) -> None:
         sampled = entrant.sampler.columns(entrant.samples, reason, entrant.is_steady)
-        entrant.ending = passed(self._signature, sampled, self._context)
+        entrant.ending = passed(entrant.sampler.checked, sampled, self._context)
 
 
 def _may_win(times: dict[str, list[float]]) -> bool:

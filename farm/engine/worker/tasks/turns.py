@@ -16,6 +16,7 @@ from farm.engine.worker.tasks.measure import (
     passed,
     refuse_if_too_large,
     sampler_for,
+    work_of,
 )
 from farm.kernels.clocks import perf_counter
 from farm.measure.sampler import garbage_collection_paused
@@ -46,8 +47,7 @@ def run(job: Job, task: TakeTurns, context: Context) -> list[dict[str, Any]]:
     kernel, first_call = built(
         recipe, job.winner.solution if job.winner else None, context, started, settings.timeout
     )
-    flops, size = float(signature.flops()), float(signature.bytes())
-    context.enter("checking", seed=task.seed, flops=flops, bytes=size, tolerance_scale=options.scale)
+    context.enter("checking", seed=task.seed, **work_of(signature), tolerance_scale=options.scale)
     draws = draws_for(signature, task.seed, options, context)
     draws.second.seed = task.second_seed
     checked = checked_call(kernel, draws, first_call, context)
@@ -65,4 +65,4 @@ def run(job: Job, task: TakeTurns, context: Context) -> list[dict[str, Any]]:
                 {"answer": sampler.stands_by(samples) if step == AUDIT else samples and samples[-1].us}
             )
     del padding
-    return [passed(signature, sampler.columns(samples, step, None), context)]
+    return [passed(checked, sampler.columns(samples, step, None), context)]

@@ -1,0 +1,1 @@
+"""KernelBench, FlashInfer Trace and SOL-ExecBench, read as they are published."""

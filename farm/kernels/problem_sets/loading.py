@@ -1,0 +1,150 @@
+"""Registers a set's problems and solutions, and lists its cases."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from farm.core.errors import FarmError, log
+from farm.core.formatting import counted
+from farm.inputs.files import open_text
+from farm.inputs.workload import Listed
+from farm.kernels.problem_sets import page_tables
+from farm.kernels.problem_sets.files import SetFiles, command_name, files_under
+from farm.kernels.problem_sets.kernelbench import KernelBenchProblem
+from farm.kernels.problem_sets.trace import CUSTOM, TraceProblem
+from registry import ParseError, implementation, register_op
+from registry.catalog import commands
+from registry.problems.problem import REFERENCE, Problem
+
+_MALFORMED = (KeyError, TypeError, AttributeError)
+
+
+def register(files: SetFiles) -> None:
+    (_add_solutions if files.are_solutions else _add_problems)(files)
+
+
+def _problem_named(name: str) -> Any:
+    """Its hooks are its methods."""
+    op = commands().get(command_name(name))
+    return getattr(op.draw, "__self__", None) if op else None
+
+
+def _add_problems(files: SetFiles) -> None:
+    found: dict[str, Problem] = {
+        name: KernelBenchProblem(command_name(PurePosixPath(name).stem), text, f"{files.root}/{name}")
+        for name, text in files.python().items()
+    }
+    for name, record in files.records().items():
+        try:
+            found[name] = TraceProblem(
+                command_name(record["name"]), record, f"{files.root}/{name}", files.root
+            )
+        except _MALFORMED as error:
+            raise FarmError(f"{files.shown(name)} is no definition: {_fault(error)}") from None
+    for name, problem in found.items():
+        if type(earlier := _problem_named(problem.name)) is type(problem):
+            if earlier.code() != problem.code():
+                raise FarmError(f"{files.shown(name)} differs from another problem named {problem.name}")
+            continue
+        register_op(problem.as_op())
+        implementation(problem.name, name=REFERENCE, level=10)(problem.builder())
+
+
+def _add_solutions(files: SetFiles) -> None:
+    answers: list[tuple[Any, ...]] = []
+    for name, text in files.python().items():
+        path = Path(files.root, name)
+        # By folder, so that one author's answers to many problems are one implementation.
+        answers.append((name, path.stem, KernelBenchProblem, path.parent.name, text))
+    for name, record in files.records().items():
+        answers.append((name, record.get("definition"), TraceProblem, record.get("name"), record))
+    absent = []
+    for name, solved, kind, called, content in answers:
+        if not isinstance(problem := _problem_named(str(solved)), kind):
+            absent.append(name)
+            continue
+        try:
+            builder = problem.solved_by(content, f"{files.root}/{name}")
+            called = command_name(called) + "_solution" * (called in (REFERENCE, "all", ""))
+        except _MALFORMED as error:
+            raise FarmError(f"{files.shown(name)} is no solution: {_fault(error)}") from None
+        implementation(problem.name, name=called)(builder)
+    if len(absent) == len(answers):
+        raise FarmError(
+            f"--solutions {files.origin} answers none of --problems; an answer has its problem's name"
+        )
+    if absent:
+        log.warning(
+            "%s, such as %s, answer none of --problems",
+            counted(len(absent), "solution"),
+            files.shown(absent[0]),
+        )
+
+
+def listed_in(files: SetFiles) -> Iterator[Listed]:
+    """The cases of a set that is registered."""
+    for name in files.python():
+        yield Listed(files.shown(name), 1, (command_name(PurePosixPath(name).stem),))
+    names = {name: command_name(record["name"]) for name, record in files.records().items()}
+    beside = {Path(files.root, name).parent: problem for name, problem in names.items()}
+    idle, is_whole = set(names.values()), Path(files.origin).expanduser().is_dir()
+    for file in files_under(Path(files.root), ".jsonl") if names else ():
+        shown = str(
+            Path(files.origin if is_whole else Path(files.origin).parent, file.relative_to(files.root))
+        )
+        with open_text(str(file)) as stream:
+            for line, text in enumerate(stream, 1):
+                if text.strip() and (found := _workload(shown, line, text, beside.get(file.parent))):
+                    idle -= set(found.words[:1])
+                    yield found
+    if idle:
+        log.warning(
+            "%s, such as %s, have no workload; name one with its axes as flags in a list",
+            *(counted(len(idle), "definition"), min(idle)),
+        )
+
+
+def _workload(file: str, line: int, text: str, beside: str | None) -> Listed | None:
+    try:
+        record = json.loads(text)
+        if record.get("solution") or record.get("evaluation"):  # a result, which repeats its workload
+            return None
+        name, workload = record.get("definition") or beside, record.get("workload", record)
+        if not isinstance(problem := _problem_named(str(name)), TraceProblem):
+            return Listed(file, line, fault=f"there is no definition named {name}")
+        values = dict(workload["axes"])
+        values = {
+            name: size for name, size in values.items() if name in {flag.name for flag in problem.flags}
+        }
+        warnings: list[str] = []
+        for each, source in workload["inputs"].items():
+            if (value := _stated(problem, each, source, values, warnings)) is not None:
+                values[each] = value
+    except ParseError as error:
+        return Listed(file, line, fault=str(error))
+    except (ValueError, RecursionError, *_MALFORMED) as error:
+        return Listed(file, line, fault=f"this is no workload: {_fault(error)}")
+    return Listed(
+        file, line, (problem.name, *(f"--{name}={value}" for name, value in values.items())), tuple(warnings)
+    )
+
+
+def _stated(
+    problem: TraceProblem, name: str, source: Mapping[str, Any], axes: Any, warnings: list[str]
+) -> Any:
+    kind = source["type"]
+    if kind != "safetensors":
+        return source["value"] if kind == "scalar" else {"random": None, CUSTOM: CUSTOM}[kind]
+    if not problem.data_file(source["path"]) and page_tables.can_generate(
+        name, problem.specs("inputs", axes)
+    ):
+        warnings.append(
+            f"the data files of {name} in {PurePosixPath(source['path']).parent} are missing, so it is generated"
+        )
+        return None
+    return f"{source['path']}:{source['tensor_key']}"
+
+
+def _fault(error: Exception) -> str:
+    return f"it has no {error}" if isinstance(error, KeyError) else str(error)

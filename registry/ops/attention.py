@@ -1,0 +1,119 @@
+"""Attention as an LLM uses it: causal, grouped-query, in a sliding window, or decoding against a cache."""
+
+from collections.abc import Callable
+from typing import Any
+
+from registry.problems.built_in import BuiltIn, Count, Float, Size, normal, require
+from registry.problems.case import ProblemCase
+from registry.problems.problem import Values
+from registry.target import Target
+from registry.tensors import Tensor
+
+QUERY_DEVIATION = 2.0
+"""So that some keys weigh much, and leaving one out shows."""
+
+
+def inputs(
+    batch: Size = 1,
+    heads: Size = 32,
+    kv_heads: Count = 0,
+    q_len: Size = 128,
+    kv_len: Count = 0,
+    head_dim: Size = 128,
+    dtype: Float = "bfloat16",
+    causal: bool = False,
+    window: Count = 0,
+    cache_len: Count = 0,
+) -> tuple[Any, ...]:
+    q = normal(batch, heads, q_len, head_dim, dtype=dtype, deviation=QUERY_DEVIATION)
+    k, v = (
+        normal(batch, kv_heads, cache_len or kv_len, head_dim, dtype=dtype)[:, :, :kv_len] for _ in range(2)
+    )
+    return q, k, v, causal, window
+
+
+def _visible(q_len: int, kv_len: int, window: int, device: Any) -> Tensor:
+    """The queries are the last of the keys' tokens."""
+    import torch
+
+    behind = torch.arange(kv_len - q_len, kv_len, device=device)[:, None] - torch.arange(
+        kv_len, device=device
+    )
+    return (behind >= 0) & (behind < (window or kv_len))
+
+
+def attended(q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None) -> Tensor:
+    """One key head at a time, which bounds the memory of the scores."""
+    import torch
+
+    results = []
+    for queries, keys, values in zip(q.chunk(k.shape[1], 1), k.split(1, 1), v.split(1, 1), strict=True):
+        scores = queries.float() @ keys.float().mT * q.shape[-1] ** -0.5
+        scores = scores if visible is None else scores.masked_fill(~visible, -torch.inf)
+        results.append(scores.softmax(-1) @ values.float())
+    return torch.cat(results, 1).to(q.dtype)
+
+
+def attention(q: Tensor, k: Tensor, v: Tensor, causal: bool, window: int) -> Tensor:
+    """Attention: causal, grouped-query, in a sliding window, or decoding against a KV cache"""
+    return attended(q, k, v, _visible(q.shape[2], k.shape[2], window, q.device) if causal else None)
+
+
+def _with_torch(case: ProblemCase, target: Target) -> Callable[..., Tensor]:
+    import torch
+
+    first = max(0, case.kv_len - case.q_len - case.window + 1) if case.window else 0
+    is_square = case.causal and case.q_len == case.kv_len and not case.window
+    needs_mask = case.causal and case.q_len > 1 and not is_square
+    mask = _visible(case.q_len, case.kv_len - first, case.window, target.torch_device) if needs_mask else None
+
+    def call(q: Tensor, k: Tensor, v: Tensor, causal: bool, window: int) -> Tensor:
+        k, v = (k[:, :, first:], v[:, :, first:]) if first else (k, v)
+        return torch.nn.functional.scaled_dot_product_attention(
+            q, k, v, mask, is_causal=is_square, enable_gqa=q.shape[1] != k.shape[1]
+        )
+
+    return call
+
+
+def _canonical(values: dict[str, Any]) -> dict[str, Any]:
+    kv_heads, kv_len = values["kv_heads"] or values["heads"], values["kv_len"] or values["q_len"]
+    causal, window = (
+        bool(values["causal"] or values["window"]),
+        values["window"] * (values["window"] < kv_len),
+    )
+    require(values["heads"] % kv_heads == 0, "--heads must be a multiple of --kv_heads")
+    require(not causal or values["q_len"] <= kv_len, "causal attention needs --kv_len to be at least --q_len")
+    require(not 0 < values["cache_len"] < kv_len, "--cache_len must be at least --kv_len")
+    return values | {
+        "kv_heads": kv_heads,
+        "kv_len": kv_len,
+        "window": window,
+        "causal": causal and (values["q_len"] > 1 or bool(window)),
+        "cache_len": values["cache_len"] * (values["cache_len"] > kv_len),
+    }
+
+
+def _flops(values: Values) -> int:
+    """Of the pairs that the mask lets through."""
+    q_len, kv_len, window = values["q_len"], values["kv_len"], values["window"] or values["kv_len"]
+
+    def pairs_of(tokens: int) -> int:
+        growing = min(tokens, window)
+        return growing * (growing + 1) // 2 + (tokens - growing) * window
+
+    pairs = pairs_of(kv_len) - pairs_of(kv_len - q_len) if values["causal"] else q_len * kv_len
+    return 4 * values["batch"] * values["heads"] * values["head_dim"] * pairs
+
+
+PROBLEM = BuiltIn("attention", attention, inputs, canonical=_canonical, flops=_flops)
+PROBLEM.built_by(_with_torch)
+
+OP = PROBLEM.as_op(
+    examples=(
+        "attention --heads 4 --kv_heads 2 --q_len 9 --head_dim 8 --causal",
+        "attention --batch 2 --heads 2 --q_len 5 --kv_len 14 --head_dim 8 --window 4 --dtype float16",
+        "attention --heads 4 --kv_heads 1 --q_len 1 --kv_len 11 --cache_len 16 --head_dim 8",
+        "attention --heads 2 --q_len 6 --head_dim 8 --causal --dtype float32 --backward",
+    ),
+)

@@ -1,0 +1,127 @@
+"""One product for each group of rows, as the experts of a mixture compute."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, Literal
+
+from registry.blas import BlasCall
+from registry.dtypes import COMMON_FLOATS
+from registry.problems.built_in import (
+    BuiltIn,
+    Float,
+    Layout,
+    Size,
+    even_split,
+    laid_out,
+    layout_of,
+    normal,
+    require,
+)
+from registry.problems.case import ProblemCase
+from registry.tensors import Tensor
+
+_MOST_GROUPS = 1024
+
+
+def inputs(
+    m: Size = 256,
+    n: Size = 1024,
+    k: Size = 1024,
+    groups: Size = 8,
+    dtype: Float = "bfloat16",
+    sizes: tuple[int, ...] = (),
+    split: Literal["m", "k"] = "m",
+    a_layout: Layout = "row",
+    b_layout: Layout = "row",
+) -> tuple[Any, ...]:
+    import torch
+
+    sizes = sizes or even_split(m if split == "m" else k, groups)
+    b = normal(*[groups] * (split == "m"), n, k, dtype=dtype, deviation=k**-0.5)
+    ends = torch.tensor(list(accumulate(sizes)), dtype=torch.int32)
+    return laid_out(normal(m, k, dtype=dtype), a_layout), laid_out(b, b_layout), ends, sizes
+
+
+def one_by_one(a: Tensor, b: Tensor, ends: Tensor, sizes: Sequence[int]) -> Tensor:
+    import torch
+
+    if b.dim() == 2:
+        return torch.stack([x @ y.T for x, y in zip(a.split(sizes, 1), b.split(sizes, 1), strict=True)])
+    return torch.cat([rows @ weight.T for rows, weight in zip(a.split(sizes), b, strict=True)])
+
+
+def grouped_mm(a: Tensor, b: Tensor, ends: Tensor, sizes: Sequence[int]) -> Tensor:
+    """Each group of a's rows @ its own b[n, k].T; or, split along k, the weights' gradients"""
+    return one_by_one(a.float(), b.float(), ends, sizes).to(a.dtype)
+
+
+def _device_kernel(a: Tensor, b: Tensor, ends: Tensor, sizes: Sequence[int]) -> Tensor:
+    import torch
+
+    return torch._grouped_mm(a, b.mT, ends)
+
+
+def _canonical(values: dict[str, Any]) -> dict[str, Any]:
+    if sizes := values["sizes"]:
+        require(min(sizes) >= 0 and sum(sizes), "--sizes are 0 or more, and not all 0")
+        is_even = sizes == even_split(sum(sizes), len(sizes))
+        values = values | {
+            values["split"]: sum(sizes),
+            "groups": len(sizes),
+            "sizes": () if is_even else sizes,
+        }
+    require(values["groups"] <= _MOST_GROUPS, f"the limit is {_MOST_GROUPS:,} groups")
+    return values
+
+
+def _from_blas(call: BlasCall) -> Sequence[ProblemCase]:
+    """BLAS is column-major, so its n is the rows of a group."""
+    busy = [each for each in call.groups if 0 not in each.sizes]
+    types = {call.dtype, call.b_dtype or call.dtype, call.out_dtype or call.dtype}
+    if len({each.sizes[::2] for each in busy}) != 1 or len(types) > 1 or call.dtype not in COMMON_FLOATS:
+        return []
+    if call.bias_dtype or call.a_scale or call.b_scale or not all(each.is_plain for each in busy):
+        return []
+    n, _, k = busy[0].sizes
+    return [
+        PROBLEM.case(
+            n=n,
+            k=k,
+            dtype=call.dtype,
+            sizes=tuple(each.sizes[1] * (0 not in each.sizes) for each in call.groups),
+            a_layout="row" if call.transposes[1] == "N" else "column",
+            b_layout="row" if call.transposes[0] == "T" else "column",
+        )
+    ]
+
+
+def _from_call(values: Sequence[Any]) -> ProblemCase:
+    a, b, ends = values[:3]
+    require(
+        len(a.shape) == 2 and hasattr(ends, "shape"), "is supported with a 2-dimensional first factor only"
+    )
+    return PROBLEM.case(
+        m=a.shape[0],
+        n=b.shape[-1],
+        k=a.shape[1],
+        groups=ends.elements,
+        dtype=a.dtype,
+        a_layout=layout_of(a.strides),
+        b_layout=layout_of(b.strides[:-1]),
+        split="m" if len(b.shape) == 3 else "k",
+    )
+
+
+PROBLEM = BuiltIn("grouped_mm", grouped_mm, inputs, canonical=_canonical)
+PROBLEM.runs_as(_device_kernel, is_probed=True)
+PROBLEM.emulated_by(one_by_one)
+
+OP = PROBLEM.as_op(
+    from_blas=_from_blas,
+    from_calls={"aten::_grouped_mm": _from_call, "transformers::grouped_mm_fallback": _from_call},
+    examples=(
+        "grouped_mm --sizes 7,0,12 -n 16 -k 32",
+        "grouped_mm -m 9 --groups 2 -n 5 -k 3 --dtype float32 --b_layout column",
+        "grouped_mm -m 16 -n 24 -k 32 --groups 2 --split k --a_layout column --b_layout column",
+    ),
+)

@@ -1,0 +1,80 @@
+"""Decoding against a KV cache whose pages lie anywhere."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from registry.ops.attention import QUERY_DEVIATION, attended
+from registry.problems.built_in import BuiltIn, Float, Size, normal, require
+from registry.problems.case import ProblemCase
+from registry.tensors import Tensor
+
+
+def inputs(
+    batch: Size = 8,
+    heads: Size = 32,
+    kv_heads: Size = 8,
+    kv_len: Size = 1024,
+    head_dim: Size = 128,
+    page_size: Size = 16,
+    dtype: Float = "bfloat16",
+) -> tuple[Any, ...]:
+    import torch
+
+    require(heads % kv_heads == 0, "--heads must be a multiple of --kv_heads")
+    each = -(-kv_len // page_size)
+    pages = batch * each + 1 + each // 4  # some belong to nobody
+    k_cache, v_cache = (normal(pages, page_size, kv_heads, head_dim, dtype=dtype) for _ in range(2))
+    table = torch.randperm(pages, dtype=torch.int32)[: batch * each].view(batch, each)
+    # Sequences end at different places of a page, but the same in every draw, so that the work is.
+    lengths = (kv_len - 7 * torch.arange(batch, dtype=torch.int32) % page_size).clamp(min=1)
+    return (
+        normal(batch, heads, head_dim, dtype=dtype, deviation=QUERY_DEVIATION),
+        k_cache,
+        v_cache,
+        table,
+        lengths,
+    )
+
+
+def _gathered(
+    k_cache: Tensor, v_cache: Tensor, table: Tensor, lengths: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    import torch
+
+    k, v = (each[table].flatten(1, 2).transpose(1, 2) for each in (k_cache, v_cache))
+    return k, v, torch.arange(k.shape[2], device=k.device) < lengths[:, None, None, None]
+
+
+def paged_attention(
+    q: Tensor, k_cache: Tensor, v_cache: Tensor, page_table: Tensor, lengths: Tensor
+) -> Tensor:
+    """One query for each sequence, against the pages of a KV cache that its table names"""
+    return attended(q[:, :, None], *_gathered(k_cache, v_cache, page_table, lengths))[:, :, 0]
+
+
+def _by_gathering(q: Tensor, k_cache: Tensor, v_cache: Tensor, page_table: Tensor, lengths: Tensor) -> Tensor:
+    import torch
+
+    gathered = _gathered(k_cache, v_cache, page_table, lengths)
+    return torch.nn.functional.scaled_dot_product_attention(q[:, :, None], *gathered, enable_gqa=True)[
+        :, :, 0
+    ]
+
+
+def _from_vllm(values: Sequence[Any]) -> ProblemCase:
+    q, k_cache, _, kv_heads, _, _, _, page_size, kv_len = values[:9]
+    require(k_cache.dtype == q.dtype, "is supported with an unquantized cache only")
+    sizes = dict(zip(("batch", "heads", "head_dim"), q.shape, strict=True))
+    return PROBLEM.case(**sizes, kv_heads=kv_heads, kv_len=kv_len, page_size=page_size, dtype=q.dtype)
+
+
+PROBLEM = BuiltIn("paged_attention", paged_attention, inputs)
+PROBLEM.emulated_by(_by_gathering)
+
+OP = PROBLEM.as_op(
+    from_calls={
+        "_C::paged_attention_v1": lambda values: _from_vllm(values[1:]),
+        "_C::paged_attention_v2": lambda values: _from_vllm(values[4:]),
+    },
+    examples=("paged_attention --batch 3 --heads 4 --kv_heads 2 --kv_len 11 --head_dim 8 --page_size 4",),
+)

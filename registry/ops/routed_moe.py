@@ -1,0 +1,92 @@
+"""A mixture-of-experts layer, from the router's logits to the weighted sum."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from registry.ops.swiglu import gated
+from registry.problems.built_in import BuiltIn, Float, Size, even_split, normal, require
+from registry.problems.case import ProblemCase
+from registry.tensors import Tensor
+
+
+def inputs(
+    tokens: Size = 64,
+    hidden: Size = 1024,
+    intermediate: Size = 512,
+    experts: Size = 8,
+    top_k: Size = 2,
+    dtype: Float = "bfloat16",
+) -> tuple[Any, ...]:
+    import torch
+
+    require(top_k <= experts <= 1024, "--top_k must be at most --experts, which is at most 1,024")
+    gate_up = normal(experts, 2 * intermediate, hidden, dtype=dtype, deviation=hidden**-0.5)
+    down = normal(experts, hidden, intermediate, dtype=dtype, deviation=intermediate**-0.5)
+    # No two logits of a token are near each other, so no rounding decides a route.
+    logits = (torch.rand(tokens, experts).argsort(1) + torch.rand(tokens, experts) / 2) * (2 / top_k)
+    return normal(tokens, hidden, dtype=dtype), logits - logits.mean(1, keepdim=True), gate_up, down, top_k
+
+
+def _routes(logits: Tensor, top_k: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The token, the weight and the expert of each route, sorted by expert."""
+    best, chosen = logits.topk(top_k)
+    experts, order = chosen.flatten().sort()
+    return order // top_k, best.softmax(1).flatten()[order, None], experts
+
+
+def _by_expert(x: Tensor, logits: Tensor, gate_up: Tensor, down: Tensor, top_k: int, dtype: Any) -> Tensor:
+    import torch
+
+    tokens, weights, experts = _routes(logits, top_k)
+    counts = (
+        even_split(len(experts), len(down)) if x.is_meta else experts.bincount(minlength=len(down)).tolist()
+    )
+    results = [
+        gated(rows.to(dtype) @ gate_up[at].to(dtype).T) @ down[at].to(dtype).T
+        for at, rows in enumerate(x[tokens].split(list(counts)))
+        if len(rows)
+    ]
+    return _summed(x, tokens, torch.cat(results) * weights)
+
+
+def _summed(x: Tensor, tokens: Tensor, results: Tensor) -> Tensor:
+    return results.new_zeros(x.shape).index_add_(0, tokens, results).to(x.dtype)
+
+
+def routed_moe(x: Tensor, logits: Tensor, gate_up: Tensor, down: Tensor, top_k: int) -> Tensor:
+    """Each token through its top_k SwiGLU experts, weighted by the softmax of their logits"""
+    import torch
+
+    return _by_expert(x, logits, gate_up, down, top_k, torch.float32)
+
+
+def _grouped(x: Tensor, logits: Tensor, gate_up: Tensor, down: Tensor, top_k: int) -> Tensor:
+    import torch
+
+    tokens, weights, experts = _routes(logits, top_k)
+    ends = torch.searchsorted(experts, torch.arange(len(down), device=x.device), right=True, out_int32=True)
+    results = torch._grouped_mm(gated(torch._grouped_mm(x[tokens], gate_up.mT, ends)), down.mT, ends)
+    return _summed(x, tokens, results * weights)
+
+
+def _from_vllm(values: Sequence[Any]) -> ProblemCase:
+    x, gate_up, down, weights = values[:4]
+    require(gate_up.dtype == x.dtype, "is supported with unquantized experts only")
+    experts, hidden, intermediate = down.shape
+    sizes = {"tokens": x.shape[0], "hidden": hidden, "intermediate": intermediate, "experts": experts}
+    return PROBLEM.case(**sizes, top_k=weights.shape[1], dtype=x.dtype)
+
+
+PROBLEM = BuiltIn("routed_moe", routed_moe, inputs)
+PROBLEM.runs_as(_grouped, is_probed=True)
+PROBLEM.emulated_by(
+    lambda x, logits, gate_up, down, top_k: _by_expert(x, logits, gate_up, down, top_k, x.dtype)
+)
+
+OP = PROBLEM.as_op(
+    from_calls={f"vllm::{each}place_fused_experts": _from_vllm for each in ("in", "out")},
+    examples=(
+        "routed_moe --tokens 9 --hidden 32 --intermediate 16 --experts 4",
+        "routed_moe --tokens 1 --hidden 6 --intermediate 5 --experts 5 --top_k 3 --dtype float32",
+    ),
+)

@@ -1,0 +1,110 @@
+"""What the built-in problems share. Their functions import torch when they are called, so that parsing stays quick."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+from registry.dtypes import COMMON_FLOATS
+from registry.errors import ParseError, Unsupported
+from registry.flags import natural, positive
+from registry.implementations import BUILT_IN_LEVEL, EMULATED, implementation
+from registry.op import Op
+from registry.problems.analysis import Analysis
+from registry.problems.case import ProblemCase
+from registry.problems.declaring import FunctionProblem
+from registry.problems.keywords import DtypeReader
+from registry.problems.problem import Values
+from registry.target import Target
+from registry.tensors import Tensor
+
+Size = Annotated[int, positive]
+Count = Annotated[int, natural]
+Float = Annotated[Any, DtypeReader(*COMMON_FLOATS)]
+Layout = Literal["row", "column"]
+
+Function = Callable[..., Any]
+
+
+class BuiltIn(FunctionProblem):
+    """Its keys hold no digest, so what it computes for given flags, and their defaults, never change."""
+
+    batch_flags = ("batch", "tokens")
+
+    def __init__(
+        self,
+        name: str,
+        reference: Function,
+        inputs: Function,
+        *,
+        canonical: Callable[[dict[str, Any]], dict[str, Any]] = dict,
+        flops: Callable[[Values], int] | None = None,
+    ) -> None:
+        super().__init__(name, reference, inputs)
+        self._canonical, self._flops = canonical, flops
+
+    def code(self) -> str:
+        return ""
+
+    def canonical(self, values: dict[str, Any]) -> dict[str, Any]:
+        return self._canonical(values)
+
+    def as_op(self, **more: Any) -> Op:
+        return super().as_op(gives_way=True, **more)
+
+    def _analysis(self, items: tuple[tuple[str, Any], ...], backward: bool) -> Analysis:  # type: ignore[override]
+        found = super()._analysis(items, backward)
+        return replace(found, flops=(1 + 2 * backward) * self._flops(dict(items))) if self._flops else found
+
+    def runs_as(self, function: Function, *, is_probed: bool = False) -> None:
+        """PyTorch's own way. If it `is_probed`, a case for which the device has no kernel is declined."""
+        self.built_by(lambda case, target: function, is_probed=is_probed)
+
+    def built_by(self, choose: Callable[[ProblemCase, Target], Function], *, is_probed: bool = False) -> None:
+        def build(case: ProblemCase, target: Target) -> Function:
+            call = case.analysis.convention.adapted(choose(case, target))
+            if is_probed:
+                self._probe(call, case, target)
+            return call
+
+        self._register(build, "torch", BUILT_IN_LEVEL)
+
+    def emulated_by(self, function: Function) -> None:
+        self._register(
+            lambda case, target: case.analysis.convention.adapted(function), EMULATED, BUILT_IN_LEVEL - 5
+        )
+
+    def _register(self, build: Function, name: str, level: int) -> None:
+        build.__module__ = self.reference.__module__  # which is how a built-in is told from a plugin
+        implementation(self.name, name=name, level=level)(build)
+
+    def _probe(self, call: Function, case: ProblemCase, target: Target) -> None:
+        """Which formats and sizes have a kernel differs by device and by release, so torch is asked."""
+        try:
+            call(*self._draw(case, 0, target.torch_device))
+        except (RuntimeError, ValueError, AttributeError, AssertionError) as error:
+            raise Unsupported(
+                f"PyTorch has no kernel for this: {str(error).partition(chr(10))[0][:200]}"
+            ) from None
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise ParseError(message)
+
+
+def normal(*shape: int, dtype: Any, deviation: float = 1.0) -> Tensor:
+    import torch
+
+    return torch.randn(shape).mul_(deviation).to(dtype)
+
+
+def laid_out(matrix: Tensor, layout: str) -> Tensor:
+    return matrix if layout == "row" else matrix.mT.contiguous().mT
+
+
+def layout_of(strides: Sequence[int]) -> str:
+    return "row" if strides[-1] == 1 else "column"
+
+
+def even_split(total: int, parts: int) -> tuple[int, ...]:
+    return tuple(total // parts + (at < total % parts) for at in range(parts))

@@ -1,0 +1,60 @@
+"""How a problem's functions are called: on flat tensors, to flat outputs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from registry.problems.arguments import Template, flattened
+
+
+@dataclass(frozen=True)
+class Convention:
+    """The outputs are the function's results, then the inputs that it updates, then any gradients."""
+
+    template: Template
+    count: int
+    """Of the function's own tensors. Any further inputs are the gradients of `graded`."""
+    is_flat: bool = False
+    """It returns a tensor, or a plain sequence of them."""
+    updated: tuple[int, ...] = ()
+    differentiated: tuple[int, ...] = ()
+    """The inputs that get a gradient."""
+    graded: tuple[int, ...] = ()
+    """The results that are given one."""
+
+    def adapted(
+        self, function: Callable[..., Any], knobs: dict[str, Any] | None = None
+    ) -> Callable[..., Any]:
+        call, updated = self.template.applied(function, knobs or {}), self.updated
+        if self.differentiated:
+            return _with_gradients(call, self.count, self.differentiated, self.graded)
+        if self.is_flat and not updated:
+            return call
+        return lambda *tensors: (*flattened(call(*tensors)), *[tensors[at] for at in updated])
+
+
+def _with_gradients(
+    call: Callable[..., Any], count: int, differentiated: tuple[int, ...], graded: tuple[int, ...]
+) -> Callable[..., Any]:
+    import torch
+
+    def both_passes(*tensors: Any) -> tuple[Any, ...]:
+        def forward(*variables: Any) -> tuple[list[Any], list[Any]]:
+            own = list(tensors[:count])
+            for at, variable in zip(differentiated, variables, strict=True):
+                own[at] = variable
+            results = flattened(call(*own))
+            return [results[at] for at in graded], results
+
+        variables, given = [tensors[at] for at in differentiated], list(tensors[count:])
+        # Dynamo traces only vjp whole, and vjp refuses most hand-written autograd functions.
+        if torch.compiler.is_compiling():
+            _, pull_back, results = torch.func.vjp(forward, *variables, has_aux=True)  # type: ignore[misc]
+            return *results, *pull_back(given)
+        with torch.enable_grad():
+            variables = [each.detach().requires_grad_() for each in variables]
+            roots, results = forward(*variables)
+            gradients = torch.autograd.grad(roots, variables, given, materialize_grads=True)
+        return *(each.detach() for each in results), *gradients
+
+    return both_passes

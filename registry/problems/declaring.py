@@ -1,0 +1,99 @@
+"""`@problem`"""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import registry.implementations as implementations
+from registry.errors import RegistryError
+from registry.problems.case import ProblemCase
+from registry.problems.digest import digest
+from registry.problems.keywords import DEVICE, flags_of
+from registry.problems.problem import REFERENCE, Limits, Problem, Values, limits_from
+from registry.target import Target
+from registry.torch_internals import qualified_name
+
+_REFERENCE_LEVEL = implementations.PLUGIN_LEVEL + 10
+
+
+class FunctionProblem(Problem):
+    def __init__(self, name: str, reference: Callable[..., Any], inputs: Callable[..., Any]) -> None:
+        summary = (inspect.getdoc(reference) or "").partition("\n")[0].removesuffix(".")
+        super().__init__(name, flags_of(inputs, name), summary or "A problem")
+        self.reference, self._inputs, self._code = reference, inputs, ""
+
+    def reference_for(self, values: Values, device: Any) -> Callable[..., Any]:
+        return self.reference
+
+    def make_inputs(self, keywords: Values, device: Any) -> Any:
+        takes_device = DEVICE in inspect.signature(self._inputs).parameters
+        return self._inputs(**keywords, **{DEVICE: device} if takes_device else {})
+
+    def code(self) -> str:
+        """Taken at first use: by then the file has defined all that they call, and they have not yet run."""
+        self._code = self._code or digest(self.reference, self._inputs)
+        return self._code
+
+
+def problem(
+    *,
+    inputs: Callable[..., Any],
+    name: str | None = None,
+    tolerance: Limits | Mapping[Any, Limits] | None = None,
+) -> Callable[[Callable[..., Any]], Any]:
+    """Makes an op of the function below it, which is its reference and its default implementation.
+
+    The keywords of `inputs` are the command's flags, and it returns the function's arguments. `tolerance` replaces
+    the limits on the relative error: a number, `(rms, worst)`, or a dict of those by an output's dtype.
+    The function gains `implementation`, a decorator for other ways to compute it.
+    """
+
+    def declare(function: Callable[..., Any]) -> Any:
+        called = name or getattr(function, "__name__", "")
+        if not re.fullmatch(r"\w[\w.-]*", called, re.ASCII):
+            raise RegistryError(
+                f"{called!r} cannot be a command; give @problem a name= of letters and digits"
+            )
+        for each in tolerance.values() if isinstance(tolerance, Mapping) else [tolerance]:
+            if each is not None:
+                limits_from(each, called)
+        declared = FunctionProblem(called, function, inputs)
+        declared.tolerance = tolerance
+        implementations.register_op(declared.as_op())
+        implementations.implementation(called, name=REFERENCE, level=_REFERENCE_LEVEL)(_builder(function))
+        # A plain function stays itself, so that other code and compilers can call it as before.
+        result: Any = (
+            function if inspect.isfunction(function) else lambda *args, **kwargs: function(*args, **kwargs)
+        )
+        result.implementation = lambda *args, **options: _implementation(declared, *args, **options)
+        return result
+
+    return declare
+
+
+def _implementation(declared: FunctionProblem, function: Any = None, /, **options: Any) -> Any:
+    """Takes the keywords of `registry.implementation`. The knobs of its `space` are passed as keywords."""
+    if function is None:
+        return lambda function: _implementation(declared, function, **options)
+    name = getattr(function, "__name__", None)
+    if custom := custom_op_name(function):
+        name = custom.partition("::")[2]
+        implementations.custom_references[custom] = declared
+    if not (name := options.pop("name", name)):
+        raise RegistryError(f"an implementation of {declared.name} needs a name=")
+    implementations.implementation(declared.name, name=name, **options)(_builder(function))
+    return function
+
+
+def custom_op_name(function: Any) -> str | None:
+    """Such as `mylib::scale`, if it is one of `torch.ops` or the result of `torch.library.custom_op`."""
+    name = qualified_name(function)
+    return name if name and not name.startswith("aten::") else None
+
+
+def _builder(function: Callable[..., Any]) -> Callable[..., Any]:
+    def build(case: ProblemCase, target: Target, /, **knobs: Any) -> Callable[..., Any]:
+        return case.analysis.convention.adapted(function, knobs)
+
+    return build

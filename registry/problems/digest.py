@@ -1,0 +1,124 @@
+"""A digest of what some functions compute, for a problem's keys.
+
+Unlike the cache's fingerprint, it must be the same on every machine and Python, and must survive an edit to
+a comment or to a kernel in the same file. So it covers syntax trees, and only what the functions reach.
+"""
+
+import ast
+import ctypes
+import functools
+import hashlib
+import inspect
+import linecache
+import sys
+from collections.abc import Iterator
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+_LIBRARIES = {"torch", "numpy", "triton", "registry", *sys.stdlib_module_names}
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+
+
+def digest(*values: Any) -> str:
+    return hashlib.sha256(repr(_described(values, {})).encode()).hexdigest()[:16]
+
+
+def source_digest(source: str) -> str:
+    return digest(_outline(ast.parse(source)))
+
+
+def _described(value: Any, met: dict[int, Any]) -> Any:
+    if isinstance(value, bool | int | float | complex | str | bytes | None):
+        return value
+    if isinstance(value, tuple | list):
+        return [_described(each, met) for each in value]
+    if id(value) in met:
+        return "..."
+    met[id(value)] = value
+    if isinstance(value, dict):
+        return _described(list(value.items()), met)
+    if isinstance(value, set | frozenset):
+        return sorted(repr(_described(each, met)) for each in value)
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        flat = value.detach().cpu().contiguous()
+        return str(flat.dtype), list(flat.shape), digest(ctypes.string_at(flat.data_ptr(), flat.nbytes))
+    if hasattr(value, "tobytes") and not isinstance(value, type):
+        return digest(value.tobytes())
+    return _described(_contents(value), met)
+
+
+def _contents(value: Any) -> Any:
+    if isinstance(value, functools.partial):
+        return value.func, value.args, value.keywords
+    if isinstance(value, MethodType):
+        return value.__func__, value.__self__
+    if isinstance(value, ModuleType):
+        return value.__name__ if _is_library(value.__name__) else None
+    if callable(value) and (inner := getattr(value, "__wrapped__", None)):
+        return inner
+    if isinstance(value, FunctionType):
+        return value.__qualname__ if _is_library(value.__module__) else _function(value)
+    if isinstance(value, type):
+        members = [
+            each for each in vars(value).items() if each[0] in ("__init__", "__call__") or each[0][:2] != "__"
+        ]
+        return value.__qualname__ if _is_library(value.__module__) else (value.__bases__, members)
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.nn.Module):
+        own = {name: each for name, each in vars(value).items() if not name.startswith("_")}
+        return type(value), own, dict(value.named_children()), value.state_dict()
+    if _is_library(type(value).__module__):
+        return getattr(value, "__name__", None) or (str(value) if " at 0x" not in str(value) else type(value))
+    return type(value), getattr(value, "__dict__", None)
+
+
+def _function(function: FunctionType) -> Any:
+    code, namespace = function.__code__, function.__globals__
+    names = sorted(set(_names(code)))
+    used = {name: namespace[name] for name in names if name in namespace}
+    cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+    used |= {name: cell.cell_contents for name, cell in cells}
+    for owner in [
+        each for each in used.values() if inspect.ismodule(each) and not _is_library(each.__name__)
+    ]:
+        used |= {f".{name}": vars(owner)[name] for name in names if name in vars(owner)}
+    trees = _definitions("".join(linecache.getlines(code.co_filename))).get(code.co_firstlineno)
+    body = [_outline([each.args, each.body]) for each in trees] if trees else code.co_code
+    return body, used, function.__defaults__, function.__kwdefaults__
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
+
+
+@functools.lru_cache(maxsize=16)
+def _definitions(source: str) -> dict[int, list[Any]]:
+    """By their first line, which is that of a decorator if there is one."""
+    found: dict[int, list[Any]] = {}
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, _DEFINITIONS):
+            first: Any = (getattr(node, "decorator_list", None) or [node])[0]
+            found.setdefault(first.lineno, []).append(node)
+    return found
+
+
+def _outline(node: Any) -> Any:
+    """Without docstrings and annotations, and without empty fields, of which each Python has more."""
+    if isinstance(node, list):
+        is_remark = lambda each: isinstance(each, ast.Expr) and isinstance(each.value, ast.Constant)  # noqa: E731
+        return [_outline(each) for each in node if not is_remark(each)]
+    if not isinstance(node, ast.AST):
+        return repr(node)
+    fields = [
+        each for each in ast.iter_fields(node) if each[0] not in ("annotation", "returns", "ctx", "kind")
+    ]
+    return [
+        type(node).__name__,
+        *([name, _outline(value)] for name, value in fields if value not in (None, [])),
+    ]
+
+
+def _is_library(module: str | None) -> bool:
+    return (module or "").partition(".")[0] in _LIBRARIES

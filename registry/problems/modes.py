@@ -1,0 +1,104 @@
+"""Runs a user's function on another device, or in float64, whatever it says itself."""
+
+import contextlib
+import random
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from registry.errors import Unsupported
+from registry.problems.arguments import flattened
+
+_NARROW = (torch.float16, torch.bfloat16, torch.float32)
+_CASTS = (Tensor.half, Tensor.bfloat16, Tensor.float)
+
+
+@contextlib.contextmanager
+def drawing(seed: int, device: torch.device | str) -> Iterator[None]:
+    """Seeds every generator that an inputs function is likely to use, and puts its tensors on the device."""
+    numpy = sys.modules.get("numpy")
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(torch.random.fork_rng(devices=[]))
+        stack.callback(random.setstate, random.getstate())
+        torch.manual_seed(seed)
+        random.seed(seed)
+        if numpy:
+            stack.callback(numpy.random.set_state, numpy.random.get_state())
+            numpy.random.seed(seed % 2**32)
+        with torch.device(device), _Placing(torch.device(device)):
+            yield
+
+
+class _Placing(TorchFunctionMode):
+    """So that inputs that were written for `cuda` can be made where there is none."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self._device = device
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = dict(kwargs or {})
+        if func is Tensor.cuda:
+            return args[0].to(self._device)
+        if "cuda" in str(kwargs.get("device")):
+            kwargs["device"] = self._device
+        if func is Tensor.to:
+            args = [self._device if isinstance(each, str | torch.device) else each for each in args]
+        return func(*args, **kwargs)
+
+
+def in_float64(function: Callable[..., Any], *inputs: Tensor) -> Any:
+    """Casts to 16 or 32 bits become casts to 64. Those to 8 bits and to integers quantize, and stay."""
+    default = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        with _Widening():
+            return function(*inputs)
+    except (RuntimeError, TypeError, AssertionError) as error:
+        if not any(word in str(error).lower() for word in ("double", "float64", "dtype")):
+            raise
+        raise Unsupported(f"cannot be judged: the reference does not run in float64: {error}") from None
+    finally:
+        torch.set_default_dtype(default)
+
+
+class _Widening(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self._wide: dict[int, tuple[Tensor, Tensor]] = {}  # holds each tensor, lest its id be used again
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is Tensor.view and (dtypes := [*filter(_is_dtype, (*args, *kwargs.values()))]):
+            if args[0].dtype in (*_NARROW, torch.float64) and dtypes != [args[0].dtype]:
+                raise Unsupported(
+                    "cannot be judged: the reference reads a float's bits, which float64 changes"
+                )
+            return func(*args, **kwargs)
+        args, kwargs = self._widened(args), {name: self._widened(each) for name, each in kwargs.items()}
+        result = (Tensor.double if func in _CASTS else func)(*args, **kwargs)
+        for each in flattened(result):
+            if isinstance(each, Tensor) and each.dtype in _NARROW:
+                name = getattr(func, "__name__", func)
+                raise Unsupported(
+                    f"cannot be judged: {name} gives {each.dtype} when the reference runs in float64"
+                )
+        return result
+
+    def _widened(self, value: Any) -> Any:
+        """Tensors that the function holds itself, such as a module's weights, are widened as they are used."""
+        if isinstance(value, Tensor) and value.dtype in _NARROW:
+            if id(value) not in self._wide:
+                self._wide[id(value)] = value, value.double()
+            return self._wide[id(value)][1]
+        if type(value) in (tuple, list):
+            return type(value)(map(self._widened, value))
+        return torch.float64 if _is_dtype(value) and value in _NARROW else value
+
+
+def _is_dtype(value: Any) -> bool:
+    return isinstance(value, torch.dtype)

@@ -1,0 +1,167 @@
+"""Makes an `Op` of a reference function and a function that makes its inputs."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from registry.dtypes import DTYPES, UNIT_ROUNDOFF
+from registry.errors import ParseError, RegistryError, Unsupported
+from registry.flags import Flag, FlagTable
+from registry.op import Command, Op
+from registry.problems.analysis import Analysis, analyse
+from registry.problems.arguments import flattened, split
+from registry.problems.case import BOTH_PASSES, ProblemCase
+from registry.problems.keywords import BACKWARD, REQUIRED, as_keywords, keyword_flag, spelled, truth
+from registry.target import Target
+from registry.tensors import Tensor, TensorSpec
+
+REFERENCE = "reference"
+
+Values = Mapping[str, Any]
+Limits = float | tuple[float, float]
+
+
+class Problem:
+    """A kind of problem says how its reference and inputs are made. All else follows from those."""
+
+    tolerance: Limits | Mapping[Any, Limits] | None = None
+    batch_flags: tuple[str, ...] = ("batch", "batch_size")
+
+    def __init__(self, name: str, flags: Sequence[Flag], summary: str) -> None:
+        self.name, self.flags, self.summary = name, list(flags), summary
+
+    def reference_for(self, values: Values, device: Any) -> Callable[..., Any]:
+        raise NotImplementedError
+
+    def make_inputs(self, keywords: Values, device: Any) -> Any:
+        raise NotImplementedError
+
+    def code(self) -> str:
+        raise NotImplementedError
+
+    def declared_outputs(self, values: Values) -> Sequence[TensorSpec]:
+        return ()
+
+    def canonical(self, values: dict[str, Any]) -> dict[str, Any]:
+        """One spelling for values that mean the same."""
+        return values
+
+    def as_op(self, **more: Any) -> Op:
+        fields: dict[str, Any] = {
+            "name": self.name,
+            "summary": self.summary,
+            "commands": {self.name: ""},
+            "directions": ("fwd", BOTH_PASSES),
+            "flags": FlagTable(*self.flags, keyword_flag(BACKWARD, False, truth), of_driver=False),
+            "parse": self._parse,
+            "reference": self._exact,
+            "examples": (),
+            "draw": self._draw,
+            "native": self._native,
+            "stated_limits": self._stated_limits,
+            "scratch_bytes": lambda case: case.analysis.scratch_bytes,
+            "shrink": self._shrink if any(each.name in self.batch_flags for each in self.flags) else None,
+        }
+        return Op(**fields | more)
+
+    def case(self, **given: Any) -> ProblemCase:
+        return self.case_of(given)
+
+    def case_of(self, given: Values, *, backward: bool = False) -> ProblemCase:
+        """Raises `ParseError` if the problem's functions refuse these values."""
+        defaults = {flag.name: flag.default for flag in self.flags}
+        values = {each: given.get(each, default) for each, default in defaults.items()}
+        if missing := [spelled(each, "N") for each, value in values.items() if value is REQUIRED]:
+            raise ParseError(f"{self.name} needs {' '.join(missing)}")
+        values, code = self.canonical(values), self.code()
+        analysis = self._analysis(tuple(values.items()), backward)
+        dtypes = [each.dtype for each in analysis.inputs]
+        floating = next((each for each in dtypes if each in UNIT_ROUNDOFF), dtypes[0])
+        return ProblemCase(
+            op=self.name,
+            direction=BOTH_PASSES if backward else "fwd",
+            dtype=values["dtype"] if values.get("dtype") in DTYPES else floating,
+            arguments=tuple(sorted(each for each in values.items() if each[1] != defaults[each[0]])),
+            code=code,
+            values=values,
+            analysis=analysis,
+        )
+
+    def builder(self) -> Callable[[ProblemCase, Target], Callable[..., Any]]:
+        """Of the implementation `reference`."""
+        return lambda case, target: case.analysis.convention.adapted(
+            self.reference_for(case.values, target.torch_device)
+        )
+
+    def _parse(self, command: Command) -> list[ProblemCase]:
+        return [self.case_of(command.given, backward=command[BACKWARD])]
+
+    def _shrink(self, case: ProblemCase, most: int) -> ProblemCase:
+        batches = {
+            name: min(size, most) for name in self.batch_flags if type(size := case.values.get(name)) is int
+        }
+        try:
+            return self.case_of(case.values | batches, backward=case.direction == BOTH_PASSES)
+        except ParseError:
+            return case
+
+    @functools.lru_cache(maxsize=4096)  # noqa: B019 (a problem is small)
+    def _analysis(self, items: tuple[tuple[str, Any], ...], backward: bool) -> Analysis:
+        values = dict(items)
+
+        def setup(device: str) -> tuple[Callable[..., Any], Any]:
+            return self.reference_for(values, device), self._made(values, 0, device)
+
+        return analyse(setup, backward=backward, declared=self.declared_outputs(values))
+
+    def _made(self, values: Values, seed: int, device: Any) -> Any:
+        from registry.problems.modes import drawing
+
+        with drawing(seed, device):
+            return self.make_inputs(as_keywords(self.flags, values), device)
+
+    def _draw(self, case: ProblemCase, seed: int, device: Any) -> list[Tensor]:
+        import torch
+
+        from registry.problems.modes import drawing
+
+        made = self._made(case.values, seed, device)
+        tensors, specs = list(split(made, print)[1].values()), case.inputs()
+        count = case.analysis.convention.count
+        if [tuple(each.shape) for each in tensors] != [spec.shape for spec in specs[:count]]:
+            raise Unsupported("cannot be judged: the shapes of its inputs change from one draw to the next")
+        with drawing(seed ^ 0x5EED, device):
+            gradients = [torch.randn(spec.shape).to(getattr(torch, spec.dtype)) for spec in specs[count:]]
+        return [each.detach() for each in tensors] + gradients
+
+    def _native(self, case: ProblemCase, *inputs: Tensor) -> tuple[Tensor, ...]:
+        reference = self.reference_for(case.values, inputs[0].device)
+        return tuple(flattened(case.analysis.convention.adapted(reference)(*inputs)))
+
+    def _exact(self, case: ProblemCase, *inputs: Tensor) -> tuple[Tensor, ...]:
+        import torch
+
+        from registry.problems.modes import in_float64
+
+        # An 8-bit input stays as it is, since the reference may treat it by its type.
+        given = [
+            each.to(getattr(torch, spec.dtype)) if spec.dtype.startswith("float8") else each
+            for each, spec in zip(inputs, case.inputs(), strict=True)
+        ]
+        call = case.analysis.convention.adapted(self.reference_for(case.values, inputs[0].device))
+        results = flattened(in_float64(call, *given))
+        return tuple(each.double() if each.is_floating_point() else each for each in results)
+
+    def _stated_limits(self, case: ProblemCase, spec: TensorSpec) -> tuple[float, float] | None:
+        stated = self.tolerance
+        if isinstance(stated, Mapping):
+            stated = {str(name).removeprefix("torch."): each for name, each in stated.items()}.get(spec.dtype)
+        return None if stated is None else limits_from(stated, self.name)
+
+
+def limits_from(stated: Any, problem: str) -> tuple[float, float]:
+    """The limits on the RMS error and on the worst. One number stands for the worst."""
+    pair = tuple(stated) if isinstance(stated, tuple | list) else (stated, stated)
+    if len(pair) != 2 or not all(isinstance(each, int | float) and each > 0 for each in pair):
+        raise RegistryError(f"problem {problem}: a tolerance is a number above 0, or two: (rms, worst)")
+    return float(pair[0]), float(pair[1])
