@@ -47,5 +47,6 @@ OP = PROBLEM.as_op(
     examples=(
         "add_rmsnorm --tokens 5 --hidden 48",
         "add_rmsnorm --tokens 1 --hidden 33 --eps 1e-5 --dtype float16",
+        "add_rmsnorm --tokens 4 --hidden 16 --dtype float32 --backward",
     ),
 )

@@ -10,7 +10,7 @@ from registry.flags import natural, positive
 from registry.implementations import BUILT_IN_LEVEL, EMULATED, implementation
 from registry.op import Op
 from registry.problems.analysis import Analysis
-from registry.problems.case import ProblemCase
+from registry.problems.case import BOTH_PASSES, ProblemCase
 from registry.problems.declaring import FunctionProblem
 from registry.problems.keywords import DtypeReader
 from registry.problems.problem import Values
@@ -49,9 +49,12 @@ class BuiltIn(FunctionProblem):
         return self._canonical(values)
 
     def as_op(self, **more: Any) -> Op:
-        return super().as_op(gives_way=True, **more)
+        """It offers --backward only if one of its examples, which the tests run, has that."""
+        self._has_backward = any("--backward" in each for each in more["examples"])
+        return super().as_op(gives_way=True, directions=("fwd", *[BOTH_PASSES] * self._has_backward), **more)
 
     def _analysis(self, items: tuple[tuple[str, Any], ...], backward: bool) -> Analysis:  # type: ignore[override]
+        require(self._has_backward or not backward, f"{self.name} has no backward pass")
         found = super()._analysis(items, backward)
         return replace(found, flops=(1 + 2 * backward) * self._flops(dict(items))) if self._flops else found
 

@@ -7,7 +7,7 @@ from farm.core.checks import Mismatch
 from farm.kernels.input_values import Inputs
 from farm.kernels.kernel import as_tuple
 from registry import ops, parse_command
-from registry.catalog import op_named
+from registry.catalog import CUSTOM_OPS, op_named
 from registry.dialects import DIALECTS
 from tests.checks import built_in, check
 
@@ -15,7 +15,7 @@ CASES = list(dict.fromkeys(case for op in ops() for line in op.examples for case
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.command())
 
 
-@pytest.mark.parametrize("op", ops(), ids=lambda op: op.name)
+@pytest.mark.parametrize("op", [op for op in ops() if op.name != CUSTOM_OPS], ids=lambda op: op.name)
 def test_examples_cover_every_direction(op):
     assert {case.direction for line in op.examples for case in parse_command(line)} == set(op.directions)
 

@@ -45,7 +45,9 @@ def _add_problems(files: SetFiles) -> None:
     for name, problem in found.items():
         if type(earlier := _problem_named(problem.name)) is type(problem):
             if earlier.code() != problem.code():
-                raise FarmError(f"{files.shown(name)} differs from another problem named {problem.name}")
+                raise FarmError(
+                    f"{files.shown(name)} differs from another problem named {problem.name}; run them apart"
+                )
             continue
         register_op(problem.as_op())
         implementation(problem.name, name=REFERENCE, level=10)(problem.builder())

@@ -95,7 +95,11 @@ def describe(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> t
             return operand(str(value.dtype).removeprefix("torch."), tuple(value.shape), value.stride())
         if schema_type == "Tensor" and type(value) in (int, float):
             return Operand("int64" if type(value) is int else "float64", (), ())  # as a trace shows it
-        if schema_type == "List[Tensor]" and value:
+        if (
+            schema_type in ("List[Tensor]", "List[Optional[Tensor]]")
+            and value
+            and all(each is not None for each in value)
+        ):
             tensors = tuple(plain(each, "Tensor") for each in value)
             if len({each.dtype for each in tensors}) > 1:
                 raise ParseError("the tensors of a list differ in dtype")

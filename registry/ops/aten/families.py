@@ -128,7 +128,7 @@ CONVOLUTION = Family(
     motif=signature.CONVOLUTION,
 )
 PRODUCT = Family(
-    r"mm addmm linear matmul mv addmv v?dot addbmm", _inner, one_dtype=True, motif=signature.PRODUCT
+    r"mm _int_mm addmm linear matmul mv addmv v?dot addbmm", _inner, one_dtype=True, motif=signature.PRODUCT
 )
 BATCHED_PRODUCT = Family(
     r"bmm baddbmm", _inner, batched="self mat2 batch1 batch2", one_dtype=True, motif=signature.PRODUCT
@@ -194,7 +194,7 @@ _FAMILIES = (
         roundings=3,
         outputs=1,
     ),
-    Family(r"sort argsort topk kthvalue median cummax cummin", arithmetic=False),
+    Family(r"sort argsort topk kthvalue median cummax cummin histc", arithmetic=False),
     Family(
         r"""cat concat concatenate stack [hvd]stack clone _to_copy embedding index_select gather flip roll
         rot90 repeat tile tril triu diag_embed pad constant_pad_nd (reflection|replication)_pad[123]d im2col

@@ -8,7 +8,7 @@ from registry.ops.aten.signature import Aten
 from registry.tensors import Tensor
 
 _STEPPED = re.compile(
-    r"eq|ne|[lg][te]|(greater|less)(_equal)?|not_equal|floor_divide|remainder|fmod|round|threshold"
+    r"eq|ne|[lg][te]|(greater|less)(_equal)?|not_equal|floor_divide|remainder|fmod|round|threshold|histc"
     r"|(threshold|hardtanh|hardswish|hardsigmoid|softshrink)_backward|hardshrink(_backward)?"
 )
 _STEPS_PER_UNIT = 16

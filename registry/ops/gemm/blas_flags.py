@@ -19,7 +19,7 @@ TYPES = BLAS_TYPES | {
     "bf8_fnuz_r": "float8_e5m2fnuz",
     "f6_r": "float6_e2m3fn",
     "bf6_r": "float6_e3m2fn",
-    "f4_r": "float4_e2m1fn",
+    "f4_r": "float4_e2m1fn_x2",
     "i4_r": "int4",
     "u8_r": "uint8",
     "u32_r": "uint32",
