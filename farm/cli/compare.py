@@ -105,8 +105,11 @@ def _print_cases(comparison: Comparison, everything: bool) -> None:
     if not listed:
         return
     variants = wording.variant_columns(comparison.cases)
+    from farm.analysis.labels import labels
+
+    names = labels(map(vars, listed))
     print_table(
-        ("verdict", "ratio", "95% interval", "base", "new", "processes", "key", *variants, "command"),
+        ("verdict", "ratio", "95% interval", "base", "new", "processes", "key", *variants, "case"),
         (
             (
                 *(case.verdict, wording.case_ratio(case), wording.interval(case)),
@@ -114,12 +117,12 @@ def _print_cases(comparison: Comparison, everything: bool) -> None:
                 f"{case.base_processes} + {case.new_processes}",
                 case.key,
                 *(getattr(case, name) or "-" for name in variants),
-                short_command(case.command)
-                + (f" # {text}" if (text := wording.remark(case, comparison)) else ""),
+                names[case.key],
             )
             for case in listed
         ),
         right=_NUMBERS,
+        notes=[wording.remark(case, comparison) for case in listed],
     )
     if unlisted:
         say(f"... and {', '.join(unlisted)}; --all lists every case")

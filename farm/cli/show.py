@@ -7,7 +7,7 @@ import typer
 from farm.cli.options import Format, FormatOption, RunArgument, settings_from, with_settings
 from farm.cli.terminal import print_records, print_table, say
 from farm.commands.common import opened
-from farm.core.formatting import duration, short_command, three_digits
+from farm.core.formatting import duration, three_digits
 from farm.core.status import FAILURES
 
 _TIMES = ("count", "median", "spread", "GFLOP/s", "GB/s")
@@ -44,7 +44,7 @@ def show(
     """Print a run, finished or not."""
     import pyarrow.compute as pc
 
-    from farm.cli.side_by_side import compares_backends, print_side_by_side
+    from farm.cli.side_by_side import compares_kernels, print_side_by_side
     from farm.cli.summary import print_counts, print_failures
     from farm.cli.tuning_report import print_tuning_report
     from farm.store.runs.query import filtered, ordered
@@ -63,7 +63,7 @@ def show(
     rows = rows.drop_columns("samples_us")
     records = rows.to_pylist()
     _print_as_table(records)
-    if not (stored.is_tuning or stored.is_paired) and compares_backends(records):
+    if not (stored.is_tuning or stored.is_paired) and compares_kernels(records):
         # A filter may leave out the repeat that failed.
         shown = everything.filter(
             pc.field("key").isin(rows["key"]) & pc.field("backend").isin(rows["backend"])
@@ -82,6 +82,7 @@ def print_rows(rows: Any, form: Format) -> None:
 
 
 def _print_as_table(records: list[dict[str, Any]]) -> None:
+    from farm.analysis.labels import labels
     from farm.cli.summary import variant_columns
 
     def giga(rate: float | None) -> str:
@@ -90,16 +91,17 @@ def _print_as_table(records: list[dict[str, Any]]) -> None:
     variants = variant_columns(records) + ["repeat"] * any(row["repeat"] for row in records)
     if any(row["stage"] for row in records):
         variants += ["stage", "role", "config"]
+    names = labels(records)
     cells = (
         (
-            *(row[name] for name in ("status", "op", "direction", "dtype", "count")),
+            *(row["status"], row["count"]),
             duration(row["median_us"]),
             "-" if row["spread"] is None else f"{row['spread']:.1%}",
             *(giga(row["flops_per_s"]), giga(row["bytes_per_s"])),
             *("-" if row[name] is None else row[name] for name in variants),
-            short_command(row["command"]),
+            names[row["key"]],
         )
         for row in records
     )
-    print_table(("status", "op", "direction", "dtype", *_TIMES, *variants, "command"), cells, right=_TIMES)
+    print_table(("status", *_TIMES, *variants, "case"), cells, right=_TIMES)
     say()

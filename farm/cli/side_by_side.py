@@ -1,98 +1,143 @@
-"""The backends of a run, side by side."""
+"""The backends and implementations of a run, side by side."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import geometric_mean
 from typing import Any
 
+from farm.analysis.labels import labels
 from farm.analysis.results import backend_order, folded_records
 from farm.cli.terminal import print_table, say
-from farm.core.formatting import duration, short_command, speed_up
+from farm.core.formatting import duration, speed_up
 from farm.core.jobs import Row
 from farm.core.status import OK
+from registry.implementations import EMULATED
 
 _COSTLIEST = 20
+_MOST_COLUMNS = 3
 
-ByBackend = dict[str, float | str]
-"""For each backend, a case's time, or else the status that it ended in."""
+ByKernel = dict[str, float | str]
+"""For each kernel, a case's time, or else the status that it ended in."""
 
 
-def compares_backends(rows: Sequence[Row]) -> bool:
-    cases = {(row["key"], row["kind"]) for row in rows}
-    return len({(row["key"], row["kind"], row["backend"]) for row in rows}) > len(cases)
+def compares_kernels(rows: Sequence[Row]) -> bool:
+    return len(_kernels(rows, "backend")) > len(_kernels(rows)) or _has_rivals(rows)
+
+
+def _kernels(rows: Sequence[Row], *columns: str) -> set[tuple[Any, ...]]:
+    return {tuple(row[name] for name in ("key", "kind", *columns)) for row in rows}
+
+
+def _has_rivals(rows: Sequence[Row]) -> bool:
+    named = [row for row in rows if row["implementation"]]
+    return len(_kernels(named, "backend", "implementation")) > len(_kernels(named, "backend"))
 
 
 def print_side_by_side(stored: Any, stated: Sequence[str]) -> None:
     """One pair of tables for each kind of device."""
     rows, results = stored.to_pylist(), folded_records(stored)
-    backends = backend_order(stated, {row["backend"] for row in rows})
+    backends, has_rivals = backend_order(stated, {row["backend"] for row in rows}), _has_rivals(rows)
+    for row in (*rows, *results):
+        parts = [row["backend"]] * (len(backends) > 1) + [row["implementation"] or "default"] * has_rivals
+        row["kernel"] = "/".join(parts)
     kinds = sorted({row["kind"] for row in rows})
     for kind in kinds:
-        own = [row for row in rows if row["kind"] == kind]
-        cases = _by_case([each for each in results if each["kind"] == kind])
-        where = f" on {kind}" * (len(kinds) > 1)
-        say(f"Costliest cases{where}, with speed-ups over {backends[0]}", bold=True)
-        _print_cases(cases, backends)
-        _print_totals(cases, own, backends)
+        own = sorted(
+            (each for each in results if each["kind"] == kind),
+            key=lambda each: backends.index(each["backend"]),
+        )
+        kernels = list(dict.fromkeys(each["kernel"] for each in own))
+        cases: defaultdict[str, ByKernel] = defaultdict(dict)
+        for each in own:
+            is_ranked = each["status"] == OK and not (has_rivals and each["implementation"] == EMULATED)
+            ending = each["status"] if each["status"] != OK else EMULATED
+            cases[each["key"]][each["kernel"]] = each["median_us"] if is_ranked else ending
+        counts = {each["key"]: each["count"] for each in own}
+        say(f"Costliest cases{f' on {kind}' * (len(kinds) > 1)}, with speed-ups over {kernels[0]}", bold=True)
+        _print_cases(cases, own, kernels)
+        _print_totals(
+            cases,
+            counts,
+            [row for row in rows if row["kind"] == kind],
+            kernels,
+            "kernel" if has_rivals else "backend",
+        )
 
 
-def _by_case(results: Sequence[Row]) -> dict[tuple[str, int], ByBackend]:
-    """Of several implementations, each backend is shown by its fastest."""
-    cases = defaultdict[tuple[str, int], ByBackend](dict)
-    for each in sorted(results, key=lambda each: (each["status"] == OK, -(each["median_us"] or 0))):
-        shown = each["median_us"] if each["status"] == OK else each["status"]
-        cases[each["command"], each["count"]][each["backend"]] = shown
-    return cases
+def _print_cases(cases: dict[str, ByKernel], results: Sequence[Row], kernels: Sequence[str]) -> None:
+    described = {each["key"]: each for each in results}
 
+    def cost(key: str) -> float:
+        times = (time for name in kernels if isinstance(time := cases[key].get(name), float))
+        return described[key]["count"] * next(times, 0.0)
 
-def _print_cases(cases: dict[tuple[str, int], ByBackend], backends: Sequence[str]) -> None:
-    def cost(case: tuple[str, int]) -> float:
-        times = (time for name in backends if isinstance(time := cases[case].get(name), float))
-        return case[1] * next(times, 0.0)
+    def cells(key: str, name: str) -> list[str]:
+        result = cases[key].get(name)
+        gain = speed_up(_ratio(cases[key].get(kernels[0]), result))
+        return [result if isinstance(result, str) else duration(result), gain]
 
-    def cells(results: ByBackend) -> list[str]:
-        base, shown = results.get(backends[0]), []
-        for name in backends:
-            result = results.get(name)
-            shown.append(result if isinstance(result, str) else duration(result))
-            if name != backends[0]:
-                shown.append(speed_up(_ratio(base, result)))
-        return shown
-
-    headers = ["count", backends[0], *(each for name in backends[1:] for each in (name, "speed-up"))]
     costliest = sorted(cases, key=cost, reverse=True)[:_COSTLIEST]
-    print_table(
-        (*headers, "command"),
-        [(count, *cells(cases[line, count]), short_command(line)) for line, count in costliest],
-        right=headers,
-    )
+    names = labels(described[key] for key in costliest)
+    if len(kernels) > _MOST_COLUMNS:
+        rows = [
+            (described[key]["count"], *cells(key, name), name, names[key])
+            for key in costliest
+            for name in cases[key]
+        ]
+        print_table(
+            ("count", "median", "speed-up", "kernel", "case"), rows, right=("count", "median", "speed-up")
+        )
+    else:
+        headers = ["count", kernels[0], *(each for name in kernels[1:] for each in (name, "speed-up"))]
+        others = {key: [each for name in kernels[1:] for each in cells(key, name)] for key in costliest}
+        rows = [
+            (described[key]["count"], cells(key, kernels[0])[0], *others[key], names[key])
+            for key in costliest
+        ]
+        print_table((*headers, "case"), rows, right=headers)
     if len(cases) > _COSTLIEST:
         say(f"and {len(cases) - _COSTLIEST:,} more")
     say()
 
 
 def _print_totals(
-    cases: dict[tuple[str, int], ByBackend], rows: Sequence[Row], backends: Sequence[str]
+    cases: dict[str, ByKernel],
+    counts: dict[str, int],
+    rows: Sequence[Row],
+    kernels: Sequence[str],
+    title: str,
 ) -> None:
-    """A speed-up counts only the cases that both backends passed, so a failure never looks like a saving."""
+    """A speed-up counts only the cases that both kernels passed, so a failure never looks like a saving."""
     lines = []
-    for name in backends:
+    for name in kernels:
         pairs = [
-            (count * results[backends[0]], count * results[name])
-            for (_, count), results in cases.items()
-            if _ratio(results.get(backends[0]), results.get(name))
+            (counts[key] * results[kernels[0]], counts[key] * results[name])
+            for key, results in cases.items()
+            if _ratio(results.get(kernels[0]), results.get(name))
         ]
         bases, times = ([float(pair[side]) for pair in pairs] for side in (0, 1))
-        own = [row for row in rows if row["backend"] == name]
+        own = [row for row in rows if row["kernel"] == name]
         hits, misses = (sum(row["cache"] == each for row in own) for each in ("hit", "miss"))
-        passed = sum(isinstance(results.get(name), float) for results in cases.values())
+        timed = [
+            counts[key] * time for key, each in cases.items() if isinstance(time := each.get(name), float)
+        ]
+        tried = sum(name in results for results in cases.values())
         geomean = geometric_mean(map(float.__truediv__, bases, times)) if pairs else None
         speed_ups = speed_up(_ratio(sum(bases), sum(times))), speed_up(geomean)
         building = duration(1e6 * sum(row["build_s"] or 0 for row in own))
         cache = f"{hits:,} hit, {misses:,} miss" if hits + misses else "-"
-        lines.append((name, f"{passed}/{len(cases)}", *speed_ups, building, cache))
-    figures = ("passed", "whole list", "geomean", "building")
-    print_table(("backend", *figures, "cache"), lines, right=figures)
+        lines.append(
+            (
+                name,
+                f"{len(timed)}/{tried}",
+                duration(sum(timed) if timed else None),
+                *speed_ups,
+                building,
+                cache,
+            )
+        )
+    figures = ("passed", "total", "whole list", "geomean", "building")
+    print_table((title, *figures, "cache"), lines, right=figures)
     say()
 
 

@@ -3,21 +3,24 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from farm.analysis.labels import labels
 from farm.analysis.results import FOLDED, folded_records
-from farm.cli.side_by_side import compares_backends, print_side_by_side
-from farm.cli.terminal import print_table, say
+from farm.cli.side_by_side import compares_kernels, print_side_by_side
+from farm.cli.terminal import print_table, say, wrapped
 from farm.core.command_line import reproducer
-from farm.core.formatting import counted, duration, first_line, short_command
+from farm.core.formatting import counted, duration, first_line
 from farm.core.jobs import Row
+from farm.core.manifest import coverage_lines
 from farm.core.status import FAILURES, OK, STATUSES, UNSUPPORTED
 from farm.store.runs.reading import StoredRun
 
 _COSTLIEST = 10
 _MOST_FAILURES = 50
 _MOST_REASONS = 5
+_MOST_ALIKE = 3
 _UNSTEADY_SPREAD = 0.25
 _COLUMNS = (
-    *("command", "count", "file", "line", "target", "message"),
+    *("command", "op", "direction", "dtype", "count", "file", "line", "target", "message"),
     *("spread", "steady", "tuned", "cache", "build_s", "implausible"),
 )
 
@@ -25,7 +28,7 @@ _COLUMNS = (
 def print_summary(run: StoredRun) -> None:
     stored = run.rows([*FOLDED, *_COLUMNS])
     rows = stored.to_pylist()
-    if compares_backends(rows):
+    if compares_kernels(rows):
         print_side_by_side(stored, run.manifest.settings.backend)
     else:
         _print_costliest([each for each in folded_records(stored) if each["status"] == OK])
@@ -35,7 +38,7 @@ def print_summary(run: StoredRun) -> None:
         say(f"{tuned:,} of {counted(len(rows), 'row')} ran a winner from {database}\n")
     if unsteady := sum((row["spread"] or 0) > _UNSTEADY_SPREAD or row["steady"] is False for row in rows):
         say(
-            f"Unsteady, with times that drift or a spread over {_UNSTEADY_SPREAD:.0%}: {counted(unsteady, 'row')}. "
+            f"Unsteady, with times that drift or a spread over {_UNSTEADY_SPREAD:.0%}: {counted(unsteady, 'row')}.\n"
             "Other work on the machine, or a throttled GPU, is the usual cause.\n",
             fg="yellow",
         )
@@ -57,25 +60,53 @@ def variant_columns(rows: Sequence[Row]) -> list[str]:
 
 
 def _print_costliest(results: list[Row]) -> None:
-    if not results:
-        return
-    variants = variant_columns(results)
-    times = {
-        (each["command"], each["count"], tuple(each[name] for name in variants)): each["median_us"]
-        for each in results
-    }
-    totals: defaultdict[tuple[str, ...], float] = defaultdict(float)
-    for (_, count, variant), time in times.items():
-        totals[variant] += count * time
-    costliest = sorted(times.items(), key=lambda item: -item[0][1] * item[1])[:_COSTLIEST]
-    say("Costliest cases (count x median)", bold=True)
-    rows = []
-    for (command, count, variant), time in costliest:
-        share = f"{count * time / (totals[variant] or 1):.0%}"
-        rows.append((duration(count * time), share, count, duration(time), *variant, short_command(command)))
-    figures = ("total", "share", "count", "median")
-    print_table((*figures, *variants, "command"), rows, right=figures)
-    say()
+    """One set of tables for each kind of device."""
+    kinds = sorted({each["kind"] for each in results})
+    for kind in kinds:
+        own = sorted((each for each in results if each["kind"] == kind), key=lambda each: -_total_us(each))
+        total, names = sum(map(_total_us, own)), labels(own[:_COSTLIEST])
+        say(f"Costliest cases{f' on {kind}' * (len(kinds) > 1)} (count x median)", bold=True)
+        figures = ("total", "share", "count", "median")
+        rows = [
+            (
+                duration(time),
+                f"{time / (total or 1):.0%}",
+                each["count"],
+                duration(each["median_us"]),
+                names[each["key"]],
+            )
+            for each in own[:_COSTLIEST]
+            for time in [_total_us(each)]
+        ]
+        print_table((*figures, "case"), rows, right=figures)
+        say()
+        _print_by_op(own, total)
+        say(
+            f"Total: {duration(total)} for {counted(len(own), 'timed case')}, an estimate from count x median\n",
+            bold=True,
+        )
+
+
+def _print_by_op(results: list[Row], total: float) -> None:
+    by_op = defaultdict(list)
+    for each in results:
+        by_op[each["op"].removeprefix("aten::")].append(_total_us(each))
+    if 1 < len(by_op) < len(results):
+        ordered = sorted(by_op.items(), key=lambda item: -sum(item[1]))
+        if rest := ordered[_COSTLIEST:]:
+            ordered[_COSTLIEST:] = [
+                (counted(len(rest), "other op"), [time for _, times in rest for time in times])
+            ]
+        rows = [
+            (duration(sum(times)), f"{sum(times) / (total or 1):.0%}", len(times), op)
+            for op, times in ordered
+        ]
+        print_table(("total", "share", "cases", "op"), rows, right=("total", "share", "cases"))
+        say()
+
+
+def _total_us(result: Row) -> float:
+    return result["count"] * result["median_us"]
 
 
 def _print_building(rows: list[Row]) -> None:
@@ -85,9 +116,12 @@ def _print_building(rows: list[Row]) -> None:
 
 
 def _print_doubts(rows: list[Row]) -> None:
-    for row in rows[:_MOST_FAILURES]:
+    alike = defaultdict(list)
+    for row in rows:
+        alike[f"{row['backend']}/{row['implementation']}: {row['message']}"].append(row)
+    for doubt, (first, *others) in list(alike.items())[:_MOST_FAILURES]:
         say(
-            f"{row['file']}:{row['line']}: {row['backend']}/{row['implementation']}: {row['message']}",
+            wrapped(f"{first['file']}:{first['line']}{f' and {len(others):,} more' * bool(others)}: {doubt}"),
             fg="yellow",
         )
     if rows:
@@ -97,7 +131,7 @@ def _print_doubts(rows: list[Row]) -> None:
 def _print_unsupported(rows: list[Row]) -> None:
     reasons = Counter(first_line(row["message"]) for row in rows)
     for reason, times in reasons.most_common(_MOST_REASONS):
-        say(f"unsupported, {counted(times, 'row')}: {reason}")
+        say(wrapped(f"unsupported, {counted(times, 'row')}: {reason}"))
     if len(reasons) > _MOST_REASONS:
         say(f"unsupported for {len(reasons) - _MOST_REASONS} more reasons; see --status unsupported")
     if reasons:
@@ -105,10 +139,15 @@ def _print_unsupported(rows: list[Row]) -> None:
 
 
 def print_failures(run: StoredRun, failures: Sequence[Row]) -> None:
+    alike = defaultdict(list)
     for row in failures:
-        cause = first_line(row["message"])
-        say(f"{row['file']}:{row['line']}: {row['status']}: {cause}", fg="red")
-        say(f"  {reproducer(row, run.manifest)}")
+        alike[row["status"], first_line(row["message"]), row["backend"]].append(row)
+    for (status, cause, _), rows in alike.items():
+        for row in rows[:_MOST_ALIKE]:
+            say(f"{row['file']}:{row['line']}: {status}: {cause}", fg="red")
+            say(f"  {reproducer(row, run.manifest)}")
+        if len(rows) > _MOST_ALIKE:
+            say(f"  and {len(rows) - _MOST_ALIKE:,} more with this cause")
     if failures:
         say()
 
@@ -128,6 +167,8 @@ def print_counts(run: StoredRun, statuses: Sequence[str], implausible: int = 0) 
 
 
 def print_location(run: StoredRun) -> None:
+    for line in coverage_lines(run.manifest):
+        say(line)
     for device in run.manifest.taken_out:
         say(f"Taken out: {device.slot}: {device.reason}")
     say(f"Results: {run.location}")

@@ -4,8 +4,11 @@ import csv
 import json
 import logging
 import re
+import shutil
 import sys
+import textwrap
 import time
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import fields
@@ -21,6 +24,7 @@ from farm.core.progress import Progress, ProgressCallback
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _LINE_SECONDS = 5.0
+_NARROWEST_LABEL = 28
 
 
 def printable(text: str) -> str:
@@ -40,17 +44,58 @@ class Diagnostics(logging.Handler):
 
 
 def print_table(
-    headers: Sequence[str], rows: Iterable[Sequence[Any]], *, right: Collection[str] = ()
+    headers: Sequence[str],
+    rows: Iterable[Sequence[Any]],
+    *,
+    right: Collection[str] = (),
+    notes: Sequence[str] = (),
 ) -> None:
-    """Aligned columns. The last is never wrapped or cut, so that a command in it can be copied."""
+    """Aligned columns. A last one titled `case` is cut to fit; any other stays whole, so that it can be copied.
+
+    A row's note goes on a line below it.
+    """
     cells = [list(headers), *([printable(" ".join(str(cell).split())) for cell in row] for row in rows)]
     widths = [max(len(row[index]) for row in cells) for index in range(len(headers))]
+    if headers[-1] == "case":
+        widths[-1] = 0
+        room = max(_NARROWEST_LABEL, terminal_width() - sum(widths) - 2 * (len(widths) - 1))
+        for row, label in zip(cells[1:], _fitted([row[-1] for row in cells[1:]], room), strict=True):
+            row[-1] = label
     template = "  ".join(
-        f"{{:{'>' if name in right else '<'}{width}}}" for name, width in zip(headers, widths, strict=True)
+        f"{{:{'>' if name in right else '<'}{width or ''}}}"
+        for name, width in zip(headers, widths, strict=True)
     )
     say(template.format(*cells[0]).rstrip(), bold=True)
-    if cells[1:]:
-        typer.echo("\n".join(template.format(*row).rstrip() for row in cells[1:]))
+    lines = [template.format(*row).rstrip() for row in cells[1:]]
+    for at, note in enumerate(notes):
+        lines[at] += f"\n{wrapped(printable(note), '    ')}" if note else ""
+    if lines:
+        typer.echo("\n".join(lines))
+
+
+def terminal_width() -> int:
+    return shutil.get_terminal_size((100, 0)).columns
+
+
+def wrapped(text: str, indent: str = "") -> str:
+    return textwrap.fill(
+        text,
+        terminal_width(),
+        initial_indent=indent,
+        subsequent_indent=indent or "  ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _fitted(labels: Sequence[str], room: int) -> list[str]:
+    """The middle goes, unless that would make two labels alike."""
+    tail = room // 4
+    cut = {
+        each: each if len(each) <= room else f"{each[: room - tail - 2]}..{each[-tail:]}" for each in labels
+    }
+    uses = Counter(cut.values())
+    return [cut[each] if uses[cut[each]] == 1 else each for each in labels]
 
 
 def summary_stream(form: Format) -> redirect_stdout[Any]:

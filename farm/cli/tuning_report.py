@@ -4,19 +4,20 @@ import shlex
 from collections import Counter
 from collections.abc import Sequence
 
-from farm.analysis.tuning.outcomes import Outcome, outcomes
+from farm.analysis.labels import labels
+from farm.analysis.tuning.outcomes import Outcome, estimated_gain, outcomes
 from farm.cli.summary import print_failures, print_location
-from farm.cli.terminal import print_table, say
-from farm.core.formatting import counted, duration, first_line, short_command, speed_up, three_digits
+from farm.cli.terminal import print_table, say, wrapped
+from farm.core.formatting import counted, duration, first_line, speed_up, three_digits
 from farm.core.status import FAILURES, UNSUPPORTED
 from farm.core.trials import NO_DEFAULT, TIE, UNCONFIRMED, UNTRIED, WIN
 from farm.store.runs.reading import StoredRun
 
-_NUMBERS = ("gain", "interval", "default", "tuned", "count", "saved", "trials")
+_NUMBERS = ("gain", "interval", "default", "best other", "count", "saved")
 _VERDICTS = {
     WIN: "faster",
     TIE: "tied with the default",
-    UNTRIED: "not searched",
+    UNTRIED: "with nothing else tried",
     UNCONFIRMED: "not yet confirmed",
     NO_DEFAULT: "without a working default",
 }
@@ -26,7 +27,9 @@ _MOST_FAILURES = 50
 def print_tuning_report(run: StoredRun) -> None:
     found = outcomes(run)
     for kind in dict.fromkeys(each.kind for each in found):
-        _print_kind(kind, [each for each in found if each.kind == kind])
+        _print_kind(
+            kind, [each for each in found if each.kind == kind], is_cut_short=bool(run.manifest.cut_short)
+        )
     faults = [dict(each.fault) for each in found if each.fault]
     print_failures(run, [row for row in faults if row["status"] in FAILURES][:_MOST_FAILURES])
     for cause, times in Counter(
@@ -38,41 +41,62 @@ def print_tuning_report(run: StoredRun) -> None:
     _print_counts(run, found)
 
 
-def _print_kind(kind: str, found: Sequence[Outcome]) -> None:
+def _print_kind(kind: str, found: Sequence[Outcome], *, is_cut_short: bool) -> None:
     say(f"{kind} ({found[0].target}, {counted(found[0].threads, 'thread')})", bold=True)
     searched = [each for each in found if each.verdict != UNTRIED]
     ordered = sorted(searched, key=lambda each: (-each.saved_us, -each.count * (each.default_us or 0.0)))
     if ordered:
-        print_table((*_NUMBERS, "winner", "command"), map(_cells, ordered), right=_NUMBERS)
+        names = labels(map(vars, ordered))
+        rows = [(*_cells(each), names[each.key]) for each in ordered]
+        print_table((*_NUMBERS, "case"), rows, right=_NUMBERS, notes=list(map(_choice, ordered)))
     if others := [each.count * (each.default_us or 0.0) for each in found if each.verdict == UNTRIED]:
-        say(f"No candidate was tried for {counted(len(others), 'case')}: {duration(sum(others))} per pass")
+        cause = "for want of candidates or of budget" if is_cut_short else "as it has no other candidate"
+        say(
+            f"Only the default ran for {counted(len(others), 'case')}, {cause}: {duration(sum(others))} per pass"
+        )
     before = sum(each.count * (each.default_us or 0.0) for each in found)
     if saved := sum(each.saved_us for each in found):
         change = f"{duration(before)} -> {duration(before - saved)}"
-        text = f"Per pass: {change}, {duration(saved)} saved ({speed_up(before / (before - saved))})"
+        low, high = map(speed_up, estimated_gain(found))
+        text = f"Per pass, as estimated: {change}, {speed_up(before / (before - saved))} ({low} to {high})"
     else:
         text = f"Per pass: {duration(before)}, nothing saved"
     say(f"\n{text}\n" if before else "", bold=True)
 
 
 def _cells(outcome: Outcome) -> tuple[object, ...]:
-    interval = outcome.gain_interval
-    kept = outcome.winner == outcome.default
+    """A challenger that lost is shown with its own time, so that slower never looks like equal."""
+    found = outcome.confirmation
+    is_slower = found is not None and found.high < 1
     return (
-        speed_up(outcome.gain) if outcome.is_win else outcome.verdict.replace("_", " "),
-        "-".join(map(three_digits, interval)) if interval else "",
+        speed_up(found.ratio)
+        if found and (outcome.is_win or is_slower)
+        else outcome.verdict.replace("_", " "),
+        "-".join(map(three_digits, (found.low, found.high))) if found else "",
         duration(outcome.default_us),
-        duration(outcome.tuned_us),
+        duration(
+            found.challenger_us if found else outcome.tuned_us if outcome.winner != outcome.default else None
+        ),
         outcome.count,
         duration(outcome.saved_us) if outcome.is_win else "",
-        outcome.trials.total,
-        "default" if kept else outcome.winner or "none",
-        short_command(outcome.command),
     )
 
 
+def _choice(outcome: Outcome) -> str:
+    if outcome.winner != outcome.default:
+        return f"winner of {outcome.trials.total:,}: {outcome.winner or 'none'}"
+    if (found := outcome.confirmation) and found.high < 1:
+        return f"the default stays; slower: {outcome.challenger}"
+    return ""
+
+
 def _print_trials(run: StoredRun, found: Sequence[Outcome]) -> None:
-    ends = {"timed": "ok", "failed": "failed", "declined": "unsupported", "duplicate": "duplicates"}
+    ends = {
+        "timed": "ok",
+        "failed": "failed",
+        "declined as unsuited": "unsupported",
+        "duplicate": "duplicates",
+    }
     counts = {word: sum(getattr(each.trials, name) for each in found) for word, name in ends.items()}
     if not any(counts.values()):
         return
@@ -99,7 +123,7 @@ def _print_counts(run: StoredRun, found: Sequence[Outcome]) -> None:
         parts.append(f"{counted(run.rejected_lines, 'line')} rejected")
     all_well = not run.rejected_lines and not any(each.failed for each in found)
     text = f"{counted(len(found) + unreached, 'case')}: {', '.join(parts)}"
-    say(text, bold=True, fg="green" if all_well else "red")
+    say(wrapped(text), bold=True, fg="green" if all_well else "red")
     resume = f"--resume --name {shlex.quote(run.location.name)} goes on"
     if (state := run.state) != "finished":
         say(f"The run is {state}" + f"; {resume}" * (state == "interrupted"))

@@ -35,6 +35,8 @@ class InputFile:
     """Blank lines, comments and unrelated text."""
     rejected: int = 0
     """Exact, even where `Workload.rejected` is cut off."""
+    coverage: float | None = None
+    """For a capture, the share of the program's time that its commands cover."""
 
 
 @dataclass(frozen=True)
@@ -96,3 +98,11 @@ class Manifest(RunSetup):
     taken_out: list[TakenOut] = field(default_factory=list)
     cut_short: int = 0
     """Cases whose search the budget ended."""
+
+
+def coverage_lines(run: RunSetup) -> list[str]:
+    return [
+        f"{each.path} covers {each.coverage:.1%} of the time of the program that it was captured from."
+        for each in run.inputs
+        if each.coverage is not None
+    ]

@@ -1,29 +1,41 @@
 """Opens an input as text, or says why it is not text."""
 
+import bz2
 import codecs
 import contextlib
 import gzip
 import io
+import lzma
 import os
 import re
 import shlex
 import stat
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TextIO
 
 from farm.core.errors import FarmError
 from farm.core.manifest import STANDARD_INPUT_NAME
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 STANDARD_INPUT = "-"
 
-_GZIP = b"\x1f\x8b"
+_COMPRESSED: dict[tuple[str, bytes], Callable[[Any], Any]] = {
+    (".gz", b"\x1f\x8b"): gzip.open,
+    (".bz2", b"BZh91AY"): bz2.open,
+    (".xz", b"\xfd7zXZ"): lzma.open,
+    (".zst", b"\x28\xb5\x2f\xfd"): zstd.open,
+}
 _WIDE_MARKS = {
     "UTF-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
     "UTF-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
 }
-_ARCHIVES = (b"PK\x03\x04", b"PAR1", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh9")
+_ARCHIVES = (b"PK\x03\x04", b"PAR1")
 _HEAD_BYTES = 512
 # Commands can be found in the first of these, but running them is not what was meant.
 _OTHER_INPUTS = {
@@ -46,15 +58,24 @@ def check_readable(path: str) -> None:
 
 
 @contextlib.contextmanager
-def open_text(path: str) -> Iterator[TextIO]:
-    """The file as UTF-8 text. A stray byte becomes U+FFFD, so that it spoils its own line at most."""
+def open_bytes(path: str) -> Iterator[Any]:
+    """The file, unpacked if it is compressed."""
     with _explained(path), contextlib.ExitStack() as stack:
         raw: Any = sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(open(path, "rb"))
         if not hasattr(raw, "peek"):
             raw = io.BufferedReader(raw)
             stack.callback(raw.detach)
-        if path.endswith(".gz") or raw.peek(2).startswith(_GZIP):
-            raw = stack.enter_context(gzip.GzipFile(fileobj=raw, mode="rb"))
+        for (suffix, magic), unpacking in _COMPRESSED.items():
+            if raw.peek(len(magic)).startswith(magic) or path.endswith(suffix):
+                raw = stack.enter_context(unpacking(raw))
+                break
+        yield raw
+
+
+@contextlib.contextmanager
+def open_text(path: str) -> Iterator[TextIO]:
+    """The file as UTF-8 text. A stray byte becomes U+FFFD, so that it spoils its own line at most."""
+    with open_bytes(path) as raw, contextlib.ExitStack() as stack:
         _refuse_other_formats(raw.peek(_HEAD_BYTES)[:_HEAD_BYTES], display_name(path))
         text = io.TextIOWrapper(raw, encoding="utf-8-sig", errors="replace")
         stack.callback(text.detach)  # or it would close standard input
@@ -83,8 +104,8 @@ def _explained(path: str) -> Iterator[None]:
     name = display_name(path)
     try:
         yield
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise FarmError(f"{name} is not a whole gzip file: {error}") from None
+    except (gzip.BadGzipFile, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
+        raise FarmError(f"{name} is not a whole compressed file: {error}") from None
     except OSError as error:
         if os.path.exists(os.path.join(path, "run.json")):
             raise FarmError(f"{name} is a run, not a command list; farm show prints it") from None

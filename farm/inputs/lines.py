@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from pathlib import PurePath
 from typing import TextIO
 
 from farm.core.errors import FarmError
@@ -26,7 +27,14 @@ _DASH_OF_LONG_FLAG = re.compile(r"(?<!\S)[\u2013\u2014](?=[A-Za-z][A-Za-z_])")
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # A backslash, or the caret of cmd.exe or the backtick of PowerShell, but not the end of `C:\rocm\`.
 _CONTINUED = re.compile(r"(?:(?<!\S)[\\^]|(?<=\s)`|(?<=\d)\\)$")
+_OPEN_CELL = re.compile(r'(?:^|[,;])"(?:[^"]|"")*+(?<!\\)$')
+_MOST_LINES_IN_CELL = 50
 _SECONDARY_PROMPT = re.compile(r"^\s*(?:>>?|More\?)(?: |$)")
+
+
+def names_csv(path: str) -> bool:
+    """Compressed or not."""
+    return ".csv" in PurePath(path.lower()).suffixes[-2:]
 
 
 def logical_lines(stream: TextIO, file: InputFile) -> Iterator[Line]:
@@ -34,7 +42,7 @@ def logical_lines(stream: TextIO, file: InputFile) -> Iterator[Line]:
 
     A line over the limit is cut to one character over it, which is how the caller knows.
     """
-    held, first, passed = "", 0, 0
+    held, first, passed, is_csv = "", 0, 0, names_csv(file.path)
     while text := stream.readline(MAX_LINE + 1):
         file.lines += 1
         if len(text) > MAX_LINE and not text.endswith("\n"):
@@ -49,7 +57,11 @@ def logical_lines(stream: TextIO, file: InputFile) -> Iterator[Line]:
         text = text.rstrip()
         if first:
             text = _SECONDARY_PROMPT.sub(" ", text)
-        if text.endswith(("\\", "^", "`")) and _continues(text):
+        # A quoted cell of a CSV may hold a line end.
+        in_cell = is_csv and (held + text).count('"') % 2 and (first or _OPEN_CELL.search(text))
+        if in_cell and file.lines - (first or file.lines) < _MOST_LINES_IN_CELL:
+            first, held = first or file.lines, f"{held}{text} ; "[: MAX_LINE + 1]
+        elif text.endswith(("\\", "^", "`")) and _continues(text):
             first = first or file.lines
             if len(held) <= MAX_LINE:
                 held += text[:-1]

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from farm.core.discovery import discovered
 from farm.core.errors import FarmError
 from farm.core.manifest import InputFile
+from farm.inputs.capture.result import COVERAGE_LINE
 from farm.inputs.collector import Collector
 from farm.inputs.commands.finder import Finder, Found
 from farm.inputs.commands.interpret import dialect_warning, interpret
@@ -16,13 +17,14 @@ from farm.inputs.files import check_readable, display_name, open_text
 from farm.inputs.limits import MAX_LINE
 from farm.inputs.lines import COMMENT, Line, logical_lines
 from farm.inputs.look_ahead import LookAhead
-from farm.inputs.readers._base import Hit
+from farm.inputs.readers._base import Hit, Reader
 from farm.inputs.workload import Case, Listed, Workload
 from registry.dialects import DIALECTS
 from registry.dialects.braces import expanded
 from registry.errors import ParseError, suggestion
 
 _DIALECT_LINE = re.compile(r"""\s*"?#+\s*dialect\s*[:=]\s*([^\s,;"]*)""", re.IGNORECASE)
+_WIDE_TEXT = re.compile(r"(?:[ -~]\0){8}")
 _REMEMBERED = 16_384
 
 
@@ -81,8 +83,10 @@ class _FileReader:
     ) -> None:
         self._uses_counts = uses_counts
         self._file, self._dialect, self._collector = file, dialect, collector
-        formats = sorted(discovered("farm.inputs.readers", "READER"), key=lambda each: each.is_last)
+        formats = sorted(discovered("farm.inputs.readers", "READER"), key=lambda each: each.rank)
         self._readers = [each(file.path, finder) for each in formats]
+        self._marks = re.compile("|".join(each.mark for each in formats if each.mark))
+        self._asked = self._readers_within()
         self._warned_of_dialect = False
         self._outcomes: dict[tuple[Found, bool, bool], list[Case] | str] = {}
 
@@ -93,6 +97,7 @@ class _FileReader:
                     self._file.skipped += 1
                     for reader in self._readers:
                         reader.note(text)
+                    self._asked = self._readers_within()
             except ParseError as error:
                 self._collector.reject(self._file, line, str(error), text)
 
@@ -111,12 +116,19 @@ class _FileReader:
         if COMMENT.match(text):
             self._read_comment(text)
             return False
-        for reader in self._readers:
+        if "\0" in text and _WIDE_TEXT.search(text):
+            raise ParseError("this line is UTF-16, as PowerShell's >> writes; save the whole file as UTF-8")
+        is_marked = self._marks.search(text)
+        for reader in self._readers if is_marked else self._asked:
             if hits := reader.read(text):
                 for hit in hits:
                     self._add(hit, line, text)
+                self._asked = self._readers_within() if is_marked else self._asked
                 return True
         return False
+
+    def _readers_within(self) -> list[Reader]:
+        return [each for each in self._readers if each.is_within]
 
     def _read_comment(self, text: str) -> None:
         if stated := _DIALECT_LINE.match(text):
@@ -124,9 +136,17 @@ class _FileReader:
                 raise ParseError(_unknown_dialect(stated[1]))
             self._dialect = stated[1].lower()
             self._outcomes.clear()
+        elif stated := COVERAGE_LINE.match(text):
+            self._file.coverage = float(stated[1]) / 100
 
     def _add(self, hit: Hit, line: int, text: str) -> None:
-        commands, count, logged, in_csv = hit
+        commands, count, logged, in_csv, cases, warnings = hit
+        for warning in warnings:
+            self._collector.warn(self._file, line, warning)
+        for signature in cases:
+            self._collector.case(signature, self._file, line).count += count if self._uses_counts else 1
+        self._file.commands += bool(cases)
+        self._file.skipped += not (cases or commands)
         for found in self._swept(commands, line, text) if "{" in text else commands:
             outcome = self._outcomes.get((found, logged, in_csv))
             if outcome is None:

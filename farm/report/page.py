@@ -14,6 +14,7 @@ from markupsafe import Markup
 
 from farm.core import formatting
 from farm.core.candidate import knob_words
+from farm.core.manifest import coverage_lines
 from farm.core.status import UNSUPPORTED
 from farm.core.trials import CANDIDATE
 from farm.core.version import __version__
@@ -22,7 +23,7 @@ from farm.report.changes import with_changes
 from farm.report.failures import causes_of
 from farm.report.history import packed_history
 from farm.report.payload import payload
-from farm.report.results_table import results_table
+from farm.report.results_table import results_table, with_names
 from farm.report.roofline import rooflines, with_roofs
 from farm.report.time_breakdown import time_breakdown
 from farm.report.tuning import TuningSection
@@ -45,7 +46,7 @@ def contents(
     tuning = TuningSection(stored, manifest) if run.is_tuning else None
     results = results_table(tuning.rows if tuning else stored)
     table, changes = with_changes(run, base, results.table, min_effect)
-    table = with_roofs(table, ceilings)
+    table = with_names(with_roofs(table, ceilings))
     history, nights = packed_history(run, table)
     if tuning:
         table = tuning.with_gains(table)
@@ -56,7 +57,12 @@ def contents(
         "state": run.state,
         "jobs_done": len(stored["job"].unique()),
         "cases": table["key"].nunique(),
+        "failed_cases": table.loc[table["failed"], "key"].nunique(),
         "results": len(table),
+        "coverage": coverage_lines(manifest),
+        "has_gpu": not table["target"].fillna("cpu").str.startswith("cpu").all(),
+        "labels": table["label"].tolist(),
+        "addresses": table["address"].tolist(),
         "statuses": table["status"].value_counts().to_dict(),
         "kinds": table["kind"].unique().tolist(),
         "backends": table["backend"].unique().tolist(),
@@ -93,7 +99,9 @@ def page(run: StoredRun, base: StoredRun | None, min_effect: float) -> bytes:
     script = "\n".join(['"use strict";', *parts])
     library = (resources.files("plotly") / "package_data" / "plotly.min.js").read_bytes()
     embedded = arrays | {"data": json.dumps(data, separators=(",", ":"), allow_nan=False).encode()}
-    template = _templates().get_template("page.html")
+    templates = _templates()
+    templates.globals |= {name: shown[name] for name in ("labels", "addresses")}  # for the macros
+    template = templates.get_template("page.html")
     html = template.render(
         **shown,
         version=__version__,

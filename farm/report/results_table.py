@@ -1,12 +1,15 @@
 """The report's table of results, with the rows and samples behind each."""
 
+import zlib
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from farm.analysis.labels import labels
 from farm.analysis.results import KERNEL, fold
+from registry.implementations import EMULATED
 
 _WORST = ["rms_error", "max_error"]
 _TYPICAL = ["spread", "build_s"]
@@ -40,12 +43,23 @@ def results_table(stored: pa.Table) -> ResultsTable:
 def with_medians(table: pd.DataFrame, medians_us: pd.Series) -> pd.DataFrame:
     """Sets the times, and all that follows from them."""
     medians_us = medians_us.mask(table["failed"])
-    seconds = medians_us.where(medians_us > 0) / 1e6
+    # An emulation's rates would be read as the hardware's.
+    seconds = medians_us.where((medians_us > 0) & (table["implementation"] != EMULATED)) / 1e6
     return table.assign(
         median_us=medians_us,
         total_us=table["count"] * medians_us,
         flops_per_s=table["flops"] / seconds,
         bytes_per_s=table["bytes"] / seconds,
+    )
+
+
+def with_names(table: pd.DataFrame) -> pd.DataFrame:
+    """Adds a `label`, and an `address` that means the same result in another night's page."""
+    names = labels(table[["key", "op", "direction", "dtype", "command"]].to_dict("records"))  # type: ignore[arg-type]
+    kernels = zip(*(table[name].tolist() for name in KERNEL), strict=True)
+    suffixes = pd.Series([f"-{zlib.crc32(ascii(each).encode()):08x}" for each in kernels], table.index, str)
+    return table.assign(
+        label=table["key"].map(names), address=table["key"] + suffixes.where(table["key"].duplicated(), "")
     )
 
 

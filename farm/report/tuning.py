@@ -14,7 +14,7 @@ from farm.core.formatting import first_line
 from farm.core.jobs import Row
 from farm.core.manifest import Manifest
 from farm.core.status import FAILURES
-from farm.core.trials import CANDIDATE, DEFAULT, NO_DEFAULT
+from farm.core.trials import CANDIDATE, DEFAULT, NO_DEFAULT, UNTRIED
 from farm.report.failures import Causes, causes_of
 from farm.report.results_table import result_numbers, results_table
 
@@ -29,6 +29,8 @@ class Gains:
     kind: str
     default_us: float
     saved_us: float
+    untried_us: float
+    """Of the cases for which only the default ran."""
     verdicts: Counter[str]
     trials: int
     best: list[tuple[int, Outcome]]
@@ -57,6 +59,9 @@ class TuningSection:
                     kind=kind,
                     default_us=sum(each.count * (each.default_us or 0) for each in outcomes),
                     saved_us=sum(each.saved_us for each in outcomes),
+                    untried_us=sum(
+                        each.count * (each.default_us or 0) for each in outcomes if each.verdict == UNTRIED
+                    ),
                     verdicts=Counter(each.verdict for each in outcomes),
                     trials=sum(each.trials.total for each in outcomes),
                     best=[(result[_identity(each, each.winner)], each) for each in winners[:_MOST_LISTED]],

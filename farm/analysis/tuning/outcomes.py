@@ -1,7 +1,7 @@
 """The result of a tuning run for each case. Imports neither torch nor Ray."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 from typing import Any
@@ -156,3 +156,14 @@ def _count_trials(log: SearchLog) -> TrialCounts:
     )
     failed = sum(ends[status] for status in FAILURES)
     return TrialCounts(len(log.tried), ends[OK], failed, ends[UNSUPPORTED], ends[DUPLICATE])
+
+
+def estimated_gain(found: Sequence[Outcome]) -> tuple[float, float]:
+    """The bounds of a pass's speed-up, with every winner at the low end of its interval, and at the high."""
+    before = sum(each.count * (each.default_us or 0.0) for each in found)
+    low, high = (
+        before
+        / sum(each.count * (each.default_us or 0.0) / (each.gain_interval or (1, 1))[end] for each in found)
+        for end in (0, 1)
+    )
+    return low, high

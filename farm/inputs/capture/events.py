@@ -1,21 +1,29 @@
-"""Reads the op events of a Chrome trace, and nests them."""
+"""Reads the op events of a Chrome trace, nests them, and gives each the time of the kernels that it launched."""
 
-import gzip
-import json
 import math
-import zlib
-from collections import defaultdict
+import re
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from farm.core.errors import FarmError
+import ijson
 
-MAX_TRACE_BYTES = 1 << 30
+from farm.core.errors import FarmError
+from farm.inputs.capture.result import COMMUNICATION, COPIES, EARLIER, GRAPH_REPLAYS, RAW_LAUNCHES
+from farm.inputs.files import open_bytes
+
+MAX_TRACE_BYTES = 16 << 30
 MAX_DEPTH = 200
 
 _LISTS = ("Input Dims", "Input type", "Input Strides", "Concrete Inputs")
 _HOW = "record with torch.profiler.profile(record_shapes=True), and save with export_chrome_trace"
+_ON_DEVICE = ("kernel", "gpu_memcpy", "gpu_memset")
+_COLLECTIVE = re.compile(r"[nr]ccl|cross_device_reduce|all_?(reduce|gather)", re.IGNORECASE)
+# The profiler writes names as they are, though JSON allows no control character in one.
+_PLAIN = bytes(each if 32 <= each < 127 else 32 for each in range(256))
 
 
 @dataclass(slots=True)
@@ -27,21 +35,63 @@ class Event:
     lists: tuple[Any, ...]
     """Dims, types, strides and concrete values."""
     children: list["Event"] = field(default_factory=list)
+    device_us: float = 0.0
+    """Of the kernels that it launched itself."""
 
 
-def read_events(path: Path) -> list[Event]:
+@dataclass
+class Trace:
+    roots: list[Event]
     """The outermost events of every thread, in the order in which they began."""
-    trace = _load(path)
-    records = trace.get("traceEvents") if isinstance(trace, dict) else trace
-    if not isinstance(records, list):
-        raise FarmError(f"{path} is JSON, but not a Chrome trace, as it has no traceEvents; {_HOW}")
+    has_kernels: bool
+    unowned_us: Counter[str]
+    """The device's time that belongs to no op, by kind."""
+
+
+def read_trace(path: Path) -> Trace:
     threads: dict[str, list[Event]] = defaultdict(list)
-    for index, record in enumerate(records):
-        if isinstance(record, dict) and record.get("cat") == "cpu_op" and record.get("ph") == "X":
-            threads[f"{record.get('pid')} {record.get('tid')}"].append(
-                _event(record, f"{path}: event {index}")
-            )
-    ops = [event for events in threads.values() for event in events if event.name.startswith("aten::")]
+    by_id: dict[Any, Event] = {}
+    shared: dict[str, tuple[Any, ...]] = {}
+    launches: dict[Any, tuple[bool, Any]] = {}
+    kernels: list[tuple[Any, Any, float, str]] = []
+    for index, record in enumerate(_records(path)):
+        if not isinstance(record, dict) or record.get("ph") != "X":
+            continue
+        kind, name, args = record.get("cat"), str(record.get("name")), record.get("args")
+        owner, launch = (_number(args, each) for each in ("External id", "correlation"))
+        if kind == "cpu_op":
+            event = by_id[owner] = _event(record, f"{path}: event {index}")
+            event.name, event.lists = sys.intern(name), shared.setdefault(repr(event.lists), event.lists)
+            threads[f"{record.get('pid')} {record.get('tid')}"].append(event)
+        elif kind in ("cuda_runtime", "cuda_driver") and re.search("Launch|Memcpy|Memset", name):
+            launches[launch] = "GraphLaunch" in name, owner
+        elif kind in _ON_DEVICE:
+            sort = COMMUNICATION if _COLLECTIVE.search(name) else RAW_LAUNCHES if kind == "kernel" else COPIES
+            kernels.append((launch, owner, max(_number(record, "dur") or 0, 0), sort))
+    by_id.pop(None, None)
+    unowned: Counter[str] = Counter()
+    for launch, owner, duration, sort in kernels:
+        is_replayed, launcher = launches.get(launch, (False, None))
+        if not is_replayed and sort != COMMUNICATION and (op := by_id.get(owner) or by_id.get(launcher)):
+            op.device_us += duration
+        else:
+            is_earlier = sort == RAW_LAUNCHES and launch not in launches and owner is None
+            unowned[GRAPH_REPLAYS if is_replayed else EARLIER if is_earlier else sort] += duration  # type: ignore[assignment]
+    if not unowned[GRAPH_REPLAYS]:  # else that is what the user must hear
+        _check_ops(
+            [event for events in threads.values() for event in events if event.name.startswith("aten::")],
+            path,
+        )
+    roots = [root for events in threads.values() for root in _nest(events, path)]
+    return Trace(sorted(roots, key=lambda event: event.start), bool(kernels), unowned)
+
+
+def _number(fields: Any, name: str) -> float | None:
+    value = fields.get(name) if isinstance(fields, dict) else None
+    return value if type(value) in (int, float) else None
+
+
+def _check_ops(ops: list[Event], path: Path) -> None:
     if not ops:
         raise FarmError(f"{path} has no aten:: ops; include ProfilerActivity.CPU, and {_HOW}")
     if all(event.lists[0] is None for event in ops):
@@ -50,30 +100,37 @@ def read_events(path: Path) -> list[Event]:
         raise FarmError(
             f"{path} has shapes but lacks strides or concrete values; record it with a newer PyTorch"
         )
-    roots = [root for events in threads.values() for root in _nest(events, path)]
-    return sorted(roots, key=lambda event: event.start)
 
 
-def _load(path: Path) -> Any:
-    try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
-            data = bytearray()
-            while piece := stream.read(1 << 24):
-                data += piece
-                if len(data) > MAX_TRACE_BYTES:
-                    raise FarmError(
-                        f"{path} is over the limit of {MAX_TRACE_BYTES:,} bytes; profile fewer steps"
-                    )
-        # The profiler writes names as they are, control characters included.
-        return json.loads(data, strict=False)
-    except (OSError, EOFError, zlib.error) as error:
-        raise FarmError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
-    except UnicodeDecodeError:
-        raise FarmError(f"{path} is not UTF-8 text; if it is compressed, end its name in .gz") from None
-    except RecursionError:
-        raise FarmError(f"{path} is nested too deeply to be a trace") from None
-    except ValueError as error:
-        raise FarmError(f"{path} is not complete JSON ({error}); {_HOW}") from None
+class _PlainBytes:
+    def __init__(self, stream: Any, path: Path) -> None:
+        self._stream, self._path, self._size = stream, path, 0
+
+    def read(self, size: int) -> bytes:
+        self._size += len(piece := self._stream.read(size))
+        if self._size > MAX_TRACE_BYTES:
+            raise FarmError(
+                f"{self._path} is over the limit of {MAX_TRACE_BYTES:,} bytes; profile fewer steps"
+            )
+        return piece.translate(_PLAIN)
+
+
+def _records(path: Path) -> Iterator[Any]:
+    """One at a time, as the whole of a trace would take eight times its size."""
+    with open_bytes(str(path)) as stream:
+        head, count = stream.peek(64)[:64], 0
+        if b"\0" in head:
+            raise FarmError(f"{path} is not UTF-8 text")
+        prefix = "item" if head.translate(_PLAIN).lstrip().startswith(b"[") else "traceEvents.item"
+        try:
+            for count, record in enumerate(ijson.items(_PlainBytes(stream, path), prefix, use_float=True), 1):  # noqa: B007
+                yield record
+        except ijson.JSONError as error:
+            raise FarmError(f"{path} is not complete JSON ({str(error).splitlines()[0]}); {_HOW}") from None
+        except RecursionError:
+            raise FarmError(f"{path} is nested too deeply to be a trace") from None
+    if not count and prefix != "item":
+        raise FarmError(f"{path} is JSON, but not a Chrome trace, as it has no traceEvents; {_HOW}")
 
 
 def _event(record: dict[str, Any], where: str) -> Event:

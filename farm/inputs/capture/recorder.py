@@ -1,9 +1,12 @@
 """Sees each call as it reaches a kernel. What that kernel calls in turn is not seen, so not counted twice."""
 
-from collections import Counter
+import time
+from collections import Counter, defaultdict
 from typing import Any
 
-from farm.inputs.capture.result import Capture, add_call, reason
+import torch
+
+from farm.inputs.capture.result import Capture, add_call, add_left_out, reason
 from registry import ParseError
 from registry.ops.aten.calls import describe, map_call
 from registry.torch_internals import TorchDispatchMode, is_composite, is_dispatched, schema_of
@@ -14,7 +17,8 @@ class Recorder(TorchDispatchMode):
         super().__init__()
         self._calls: dict[str, tuple[str, list[Any]]] = {}
         self._counts: Counter[str] = Counter()
-        self._left_out: Counter[tuple[str, str]] = Counter()
+        self._times_us: defaultdict[str, float] = defaultdict(float)
+        self._left_out: list[tuple[tuple[str, str], float]] = []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -26,21 +30,34 @@ class Recorder(TorchDispatchMode):
                 result = func.decompose(*args, **kwargs) if _is_composite(func) else NotImplemented
             if result is not NotImplemented:
                 return result
-            self._left_out[reason(schema_of(func).name, error)] += 1
-        else:
-            self._calls.setdefault(text := repr(call), call)
-            self._counts[text] += 1
-        return func(*args, **kwargs)
+            result, time_us = _timed(func, args, kwargs)
+            self._left_out.append((reason(schema_of(func).name, error), time_us))
+            return result
+        self._calls.setdefault(text := repr(call), call)
+        result, time_us = _timed(func, args, kwargs)
+        self._counts[text] += 1
+        self._times_us[text] += time_us
+        return result
 
     def result(self) -> Capture:
         """Mapping runs ops of its own, so it waits until the recording is over."""
-        result = Capture(left_out=self._left_out.copy())
+        result = Capture()
+        for cause, time_us in self._left_out:
+            add_left_out(result, cause, 1, time_us)
         for text, (op, values) in self._calls.items():
             try:
-                add_call(result, map_call(op, values), self._counts[text])
+                add_call(result, map_call(op, values), self._counts[text], self._times_us[text])
             except ParseError as error:
-                result.left_out[reason(op, error)] += self._counts[text]
+                add_left_out(result, reason(op, error), self._counts[text], self._times_us[text])
         return result
+
+
+def _timed(func: Any, args: Any, kwargs: Any) -> tuple[Any, float]:
+    started = time.perf_counter()
+    result = func(*args, **kwargs)
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return result, 1e6 * (time.perf_counter() - started)
 
 
 def _is_composite(func: Any) -> bool:

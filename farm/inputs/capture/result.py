@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +13,21 @@ from farm.core.errors import FarmError
 
 if TYPE_CHECKING:
     from registry.ops.aten.calls import Mapped
+
+
+GRAPH_REPLAYS, COMMUNICATION = "graph replays", "communication"
+RAW_LAUNCHES, COPIES = "kernels launched outside any op", "copies outside any op"
+EARLIER = "kernels launched before the recording began"
+COVERAGE_LINE = re.compile(r"# The commands cover (\d+(?:\.\d+)?)% of")
+LEAST_COVERAGE = 0.9
+
+_ADVICE = {
+    GRAPH_REPLAYS: "record without graphs, as with vLLM's --enforce-eager or SGLang's --disable-cuda-graph",
+    RAW_LAUNCHES: "wrap a Triton kernel in torch.library.custom_op, or write it as a problem",
+    COMMUNICATION: "farm times one device, so record without tensor parallelism",
+}
+_COMPILED_ADVICE = "record with torch.compile off, as with TORCHDYNAMO_DISABLE=1"
+_MOST_MISSING = 5
 
 
 @dataclass
@@ -24,6 +40,28 @@ class Capture:
     """The calls that have no command, by op and reason."""
     notes: Counter[str] = field(default_factory=Counter)
     """The calls whose command differs from them in some way, by that way."""
+    times_us: dict[str, float] = field(default_factory=dict)
+    """The measured time of all calls of each command."""
+    missing_us: Counter[str] = field(default_factory=Counter)
+    """The measured time that no command stands for, by op or by kind."""
+    is_device_time: bool = False
+
+    @property
+    def coverage(self) -> float | None:
+        """The share of the measured time that the commands cover."""
+        covered = sum(self.times_us.values())
+        return covered / total if (total := covered + self.missing_us.total()) else None
+
+    def missing(self) -> list[str]:
+        """A line for each of the largest things that are left out, with a way to get it."""
+        total, lines = sum(self.times_us.values()) + self.missing_us.total(), []
+        for name, time_us in self.missing_us.most_common(_MOST_MISSING):
+            advice = _ADVICE.get(name) or (
+                _COMPILED_ADVICE if name.startswith(("triton_", "Torch-Compiled")) else None
+            )
+            if time_us > total / 1000:
+                lines.append(f"{time_us / total:.1%} is {name}" + (f"; {advice}" if advice else ""))
+        return lines
 
     def summary(self) -> str:
         """Totals, then what was changed and what was left out."""
@@ -31,6 +69,10 @@ class Capture:
             f"{len(self.commands)} commands, run {self.commands.total()} times in all; "
             f"{self.left_out.total()} calls left out"
         ]
+        if self.coverage is not None:
+            whose = "the device's" if self.is_device_time else "the ops'"
+            lines.append(f"The commands cover {self.coverage:.1%} of {whose} time")
+            lines += [f"not covered: {each}" for each in self.missing()]
         lines += [f"changed ({count}): {note}" for note, count in self.notes.most_common()]
         ops_by_reason: dict[str, list[str]] = {}
         for (op, reason), count in self.left_out.most_common():
@@ -51,9 +93,20 @@ class Capture:
             raise FarmError(f"cannot write {path}: {error.strerror}") from None
 
 
-def add_call(result: Capture, mapped: Mapped, count: int) -> None:
-    for command in [mapped.line] if mapped.line else [case.command() for case in mapped.cases]:
+def add_left_out(result: Capture, cause: tuple[str, str], calls: int, time_us: float) -> None:
+    """A view is no work, so nothing is missing without it."""
+    from registry.ops.aten.schemas import IS_A_VIEW
+
+    if cause[1] != IS_A_VIEW or (result.is_device_time and time_us):
+        result.left_out.update({cause: calls} if calls else {})
+        result.missing_us.update({cause[0]: time_us})  # type: ignore[dict-item]
+
+
+def add_call(result: Capture, mapped: Mapped, count: int, time_us: float) -> None:
+    commands = [mapped.line] if mapped.line else [case.command() for case in mapped.cases]
+    for command in commands:
         result.commands[command] += count
+        result.times_us[command] = result.times_us.get(command, 0.0) + time_us / len(commands)
     for note in mapped.notes:
         result.notes[note] += count
 
@@ -61,4 +114,4 @@ def add_call(result: Capture, mapped: Mapped, count: int) -> None:
 def reason(op: str, error: Exception) -> tuple[str, str]:
     """An entry of `left_out`. The op's name is taken out of the cause, so that ops can share one."""
     cause = str(error).partition("; ")[0]
-    return op, cause.partition(" ")[2] if cause.startswith("aten::") else cause
+    return op, cause.partition(" ")[2] if cause.startswith(("aten::", f"{op} ")) else cause

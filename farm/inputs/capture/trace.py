@@ -1,13 +1,13 @@
 """Lists the calls in a torch.profiler trace."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from farm.inputs.capture.events import Event, read_events
-from farm.inputs.capture.result import Capture, add_call, reason
+from farm.inputs.capture.events import Event, read_trace
+from farm.inputs.capture.result import Capture, add_call, add_left_out, reason
 from registry import ParseError
 from registry.dtypes import COMMON_FLOATS, PROFILER_NAMES
 from registry.ops.aten.calls import Mapped, map_recorded
@@ -15,24 +15,30 @@ from registry.ops.aten.calls import Mapped, map_recorded
 # Events that only group others: autograd's nodes, and names without a namespace, but for compiled kernels.
 _GROUPING_NAMESPACES = ("autograd::", "torch::autograd::")
 _COMPILED = ("triton_", "Torch-Compiled Region")
+_WRAPPED_SHARE = 0.5
 _FLOATING = [PROFILER_NAMES[each] for each in COMMON_FLOATS]
 
-Reasons = list[tuple[str, str]]
+Reasons = list[tuple[tuple[str, str], int, float]]
+"""An entry of `left_out`, its calls and its microseconds."""
 
 
 def capture_trace(path: str | os.PathLike[str]) -> Capture:
     """The calls in a Chrome trace (`.json` or `.json.gz`) that was recorded with `record_shapes=True`."""
-    walk = _Walk()
-    for event in read_events(Path(path)):
-        walk.result.left_out.update(walk.visit(event)[1])
+    trace = read_trace(Path(path))
+    walk = _Walk(on_device=trace.has_kernels)
+    for event in trace.roots:
+        for cause, calls, time_us in walk.visit(event)[1]:
+            add_left_out(walk.result, cause, calls, time_us)
+    walk.result.missing_us.update(trace.unowned_us)
     for mapped, count in walk.counts.items():
-        add_call(walk.result, mapped, count)
+        add_call(walk.result, mapped, count, walk.times_us[mapped])
     return walk.result
 
 
 class _Walk:
-    def __init__(self) -> None:
-        self.result = Capture()
+    def __init__(self, *, on_device: bool) -> None:
+        self.result = Capture(is_device_time=on_device)
+        self.times_us: defaultdict[Mapped, float] = defaultdict(float)
         self.counts: Counter[Mapped] = Counter()
         self._outcomes: dict[str, Mapped | tuple[str, str]] = {}
         self._type_by_dims: dict[str, str] = {}
@@ -41,16 +47,33 @@ class _Walk:
     def visit(self, event: Event) -> tuple[bool, Reasons]:
         """Counts the outermost ops that can run. Returns whether there were any, and what was left out."""
         outcome = self._outcome(event) if _is_op(event.name) else None
+        # A custom op that only wraps ATen's is better listed as those, which need no plugin.
+        if isinstance(outcome, Mapped) and outcome.line and not event.device_us and self._only_wraps(event):
+            outcome = event.name[:80], "wraps other ops"
         if isinstance(outcome, Mapped):
             self.counts[outcome] += 1
+            self.times_us[outcome] += self._time_us(event)
             return True, []
         inner = [self.visit(child) for child in event.children]
         found = any(ran for ran, _ in inner)
         if outcome and not found:
-            return False, [outcome]
+            return False, [(outcome, 1, self._time_us(event))]
         if outcome:
             self.result.notes[f"{event.name[:80]} is listed as those of the ops it calls that can run"] += 1
-        return found, [each for _, reasons in inner for each in reasons]
+        left_out = [each for _, reasons in inner for each in reasons]
+        # On a CPU, only a custom op's own time is work. That of others is the cost of calling their parts.
+        own_us = event.device_us
+        if not self.result.is_device_time and outcome and not event.name.startswith("aten::"):
+            own_us = max(0.0, self._time_us(event) - sum(map(self._time_us, event.children)))
+        return found, left_out + [((event.name[:80], "launches kernels itself"), 0, own_us)] * bool(own_us)
+
+    def _time_us(self, event: Event) -> float:
+        if self.result.is_device_time:
+            return event.device_us + sum(map(self._time_us, event.children))
+        return (event.end - event.start) / 1000
+
+    def _only_wraps(self, event: Event) -> bool:
+        return sum(map(self._time_us, event.children)) > _WRAPPED_SHARE * self._time_us(event)
 
     def _outcome(self, event: Event) -> Mapped | tuple[str, str]:
         dims, types, strides, concrete = event.lists

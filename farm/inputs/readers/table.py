@@ -10,23 +10,31 @@ from farm.inputs.readers._base import Hit, Reader
 from registry.errors import ParseError
 
 _COMMAND_TITLE = re.compile(
-    r"(?:\w+[ _])?(?:commands?|cmds?|arguments|args|driver|configs?)(?:[ _]?line)?", re.IGNORECASE
+    r"(?:\w+[ _])?(?:commands?|cmds?|arguments|args|driver|configs?|kernels?)(?:[ _]?line)?", re.IGNORECASE
 )
 _COUNT_TITLE = re.compile(
-    r"(?:(?:call|num|no\.?|number|#)[ _]?(?:of )?)?(?:counts?|calls|occurrences|freq(?:uency)?|repeats)",
+    r"(?:(?:call|total|num|n|no\.?|number|#)[ _]?(?:of )?)?"
+    r"(?:counts?|calls|occurrences|instances|freq(?:uency)?|repeats)",
     re.IGNORECASE,
 )
-_HINTS = ("command", "cmd", "args", "argument", "driver", "config")
+_NO_COUNT = re.compile(
+    r"^#?$|\b(id|index|row|line|rank|no|[mun]?s)\b|time|_[mun]s$|flop|batch|size", re.IGNORECASE
+)
+_HINTS = ("command", "cmd", "args", "argument", "driver", "config", "kernel")
 _MAX_HEADER = 2_000
 
 
 @dataclass(frozen=True, slots=True)
 class Table:
     delimiter: str
-    width: int
+    titles: tuple[str, ...]
     count_column: int | None
     fills_file: bool
     """The file is a CSV, so a line with too few cells is a short row and not the text after the table."""
+
+    @property
+    def width(self) -> int:
+        return len(self.titles)
 
     def row(self, text: str) -> tuple[list[str], str] | None:
         """The cells of a line and the text of its count, or None if it is not a row of this table."""
@@ -55,7 +63,7 @@ def table_under(header: str, *, fills_file: bool) -> Table | None:
             titles = [cell.strip("*`") for cell in _cells(header, delimiter)]
             if len(titles) > 1 and any(map(_COMMAND_TITLE.fullmatch, titles)):
                 counts = (index for index, title in enumerate(titles) if _COUNT_TITLE.fullmatch(title))
-                return Table(delimiter, len(titles), next(counts, None), fills_file)
+                return Table(delimiter, tuple(titles), next(counts, None), fills_file)
     return None
 
 
@@ -68,13 +76,23 @@ def _cells(text: str, delimiter: str) -> list[str]:
 
 
 class _Rows(Reader):
+    rank = 1
     _table: Table | None = None
 
     def read(self, text: str) -> list[Hit]:
         if not self._table or not (row := self._table.row(text)):
             return []
         found = [self.finder.find(cell) for cell in row[0] if " " in cell and not COMMENT.match(cell)]
-        return [Hit(each, read_count(row[1]), is_logged(prefix)) for prefix, each in found if each]
+        doubts = [
+            f"the column {title[:40]!r} is not taken as a count; if it is one, title it count"
+            for title, cell in zip(self._table.titles, row[0], strict=True)
+            if self._table.count_column is None and cell.isdigit() and not _NO_COUNT.search(title)
+        ]
+        return [
+            Hit(each, read_count(row[1]), is_logged(prefix), warnings=doubts)
+            for prefix, each in found
+            if each
+        ]
 
     def note(self, text: str) -> None:
         self._table = table_under(text, fills_file=self.is_csv) or self._table

@@ -7,7 +7,6 @@ from typing import Any
 
 from farm.core.errors import FarmError, log
 from farm.core.formatting import counted
-from farm.inputs.files import open_text
 from farm.inputs.workload import Listed
 from farm.kernels.problem_sets import page_tables
 from farm.kernels.problem_sets.files import SetFiles, command_name, files_under
@@ -86,6 +85,8 @@ def _add_solutions(files: SetFiles) -> None:
 
 def listed_in(files: SetFiles) -> Iterator[Listed]:
     """The cases of a set that is registered."""
+    from farm.inputs.files import open_text  # it needs packages that a side's environment may lack
+
     for name in files.python():
         yield Listed(files.shown(name), 1, (command_name(PurePosixPath(name).stem),))
     names = {name: command_name(record["name"]) for name, record in files.records().items()}

@@ -20,7 +20,7 @@ const literal = (text) => text.replace(/[&<>%]/g, (character) => `&#${character.
 const clipped = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 
 function hoverText(result, ...lines) {
-  const wrapped = shortCommand(result).match(/.{1,70}(?=\s|$)|.{1,70}/gs).slice(0, 4);
+  const wrapped = columns.label[result].match(/.{1,70}(?=\s|$)|.{1,70}/gs).slice(0, 4);
   return [...wrapped.map((line) => literal(line.trim())), ...lines.map((line) => `<b>${literal(line)}</b>`)].join("<br>");
 }
 
@@ -58,7 +58,7 @@ async function draw(node, figure) {
     { responsive: true, displayModeBar: false },
   );
   node.on("plotly_click", ({ points: [point] }) => {
-    if (Number.isInteger(point.customdata)) location.hash = `case-${point.customdata}`;
+    if (Number.isInteger(point.customdata)) location.hash = addressOf(point.customdata);
   });
   node.dataset.drawn = "";
 }

@@ -35,9 +35,9 @@ const range = (from, to) => Array.from({ length: to - from }, (_, at) => from + 
 const distinct = (name) => report.columns[name]?.values.filter(Boolean) ?? [];
 const valuesOf = (result) => Object.fromEntries(Object.entries(columns).map(([name, column]) => [name, column[result]]));
 const rowsOf = (result) => range(firstRow[result], firstRow[result + 1]);
-const shortCommand = (result) => columns.command[result].replace(/^MIOpenDriver /, "");
-const caseLink = (result, label = shortCommand(result)) =>
-  element("a", { class: "case", href: `#case-${result}`, title: columns.command[result] }, label);
+const addressOf = (result) => `#case-${columns.address[result]}`;
+const caseLink = (result, label = columns.label[result]) =>
+  element("a", { class: "case", href: addressOf(result), title: columns.command[result] }, label);
 
 /** In microseconds, rising. */
 function samplesOf(row) {

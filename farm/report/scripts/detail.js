@@ -1,11 +1,11 @@
-// Everything about one result, in a dialog that the address #case-N opens.
+// Everything about one result, in a dialog that the address #case-KEY opens.
 
 const MOST_PROCESSES = 20;
 
 function showAddressedCase() {
   const dialog = byId("detail");
-  const result = Number(location.hash.match(/^#case-(\d+)$/)?.[1]);
-  if (!(result < report.results)) return dialog.close();
+  const result = location.hash.startsWith("#case-") ? columns.address.indexOf(location.hash.slice("#case-".length)) : -1;
+  if (result < 0) return dialog.close();
   dialog.querySelectorAll("[data-drawn]").forEach((chart) => Plotly.purge(chart));
   const parts = [heading, figures, caseHistory, distribution, numerics, otherKernels, trials].map((part) => part(result));
   dialog.replaceChildren(element("article", {}, parts));

@@ -29,7 +29,7 @@ CHARTS.history = () => {
     const [first] = timesOf(nights);
     return {
       mode: "lines",
-      name: literal(clipped(shortCommand(result), 44)),
+      name: literal(clipped(columns.label[result], 44)),
       x,
       y: nights.map((night) => night.us && night.us / first),
       customdata: x.map(() => result),

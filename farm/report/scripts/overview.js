@@ -71,7 +71,7 @@ const CHARTS = {
         xaxis: { title: { text: "count × median" }, ticksuffix: ` ${unit}`, fixedrange: true },
         yaxis: {
           tickvals: range(0, winners.length),
-          ticktext: winners.map((result) => `${literal(clipped(shortCommand(result), 56))} `),
+          ticktext: winners.map((result) => `${literal(clipped(columns.label[result], 56))} `),
           tickfont: { family: themed("mono") },
           autorange: "reversed",
           showgrid: false,

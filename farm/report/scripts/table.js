@@ -2,8 +2,10 @@
 
 const PAGE_LENGTH = 25;
 const FILTERS = { status: "Any status", verdict: "Any verdict", op: "Any op", direction: "Any direction", dtype: "Any dtype", backend: "Any backend", kind: "Any device" };
-const SEARCHED = ["command", "key", "op", "direction", "dtype", "file", "kind", "backend", "implementation", "config", "status", "message"];
+const SEARCHED = ["label", "command", "key", "verdict", "op", "direction", "dtype", "file", "kind", "backend", "implementation", "config", "status", "message"];
 
+const searchedText = (result) =>
+  [...SEARCHED.map((name) => columns[name]?.[result]), kernelName(result), `${columns.file[result]}:${columns.line[result]}`].join(" ").toLowerCase();
 const hasFailed = (result) => columns.failed_rows[result] > 0;
 const hasRegressed = (result) => columns.verdict?.[result] === "regressed";
 
@@ -37,8 +39,8 @@ function tableColumns() {
     has(name) && { title, help, class: "number", value: (result) => columns[name][result], cell: (result) => format(columns[name][result]) };
   const resultsDifferByKernel = report.results > distinct("key").length * distinct("kind").length;
   return [
-    { ...text("Status", "status"), cell: (result) => badge(columns.status[result]) },
-    { ...text("Case", "command"), class: "fill", cell: (result) => caseLink(result) },
+    { ...text("Status", "status"), cell: (result) => badge(columns.verdict?.[result] === "undecided" ? "undecided" : columns.status[result]) },
+    { ...text("Case", "label"), class: "fill", cell: (result) => caseLink(result) },
     distinct("kind").length > 1 && text("Device", "kind"),
     resultsDifferByKernel && { title: "Kernel", class: "kernel", value: kernelName, cell: kernelName },
     columns.count.some((count) => count > 1) && number("Count", "count", whole),
@@ -97,7 +99,7 @@ class CaseTable {
     this.filter();
   }
 
-  /** ResultsTable without a value go last either way. */
+  /** Results without a value go last either way. */
   sortBy(column) {
     const values = range(0, report.results).map((result) => column.value(result));
     const isText = typeof values[0] === "string";
@@ -116,8 +118,10 @@ class CaseTable {
     const tests = [...this.selects]
       .filter(([, select]) => select.value)
       .map(([name, { value }]) => (name === "status" && value === "failed" ? hasFailed : (result) => columns[name][result] === value));
-    for (const [word, flag, value] of byId("search").value.matchAll(/(-\S+)\s+([^-\s]\S*)|\S+/g)) {
-      this.texts ??= range(0, report.results).map((result) => SEARCHED.map((name) => columns[name][result]).join(" ").toLowerCase());
+    // A pasted input line names a program, and has flags that only steer it.
+    const query = byId("search").value.replace(/^.*MIOpenDriver\s+|\s-[tViw]\s+\d+/g, " ");
+    for (const [word, flag, value] of query.matchAll(/(-\S+)\s+([^-\s]\S*)|\S+/g)) {
+      this.texts ??= range(0, report.results).map((result) => searchedText(result));
       const lower = word.toLowerCase();
       tests.push(flag ? (result) => `${columns.command[result]} `.includes(` ${flag} ${value} `) : (result) => this.texts[result].includes(lower));
     }
@@ -131,7 +135,7 @@ class CaseTable {
     const line = (result) =>
       element(
         "tr",
-        { onclick: (event) => event.target.closest("a") || (location.hash = `case-${result}`) },
+        { onclick: (event) => event.target.closest("a") || (location.hash = addressOf(result)) },
         this.columns.map((column) => element("td", { class: column.class }, column.cell(result))),
       );
     byId("case-table").tBodies[0].replaceChildren(...page.map(line));

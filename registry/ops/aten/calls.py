@@ -36,8 +36,10 @@ from registry.signature import Signature
 from registry.torch_internals import schema_of
 
 _STEERING = FlagTable()
-_CODES = {f"torch.{name}": code for names in (SCALAR_TYPES, MEMORY_FORMATS) for code, name in names.items()}
-_CODES["torch.strided"] = 0
+MEMORY_AND_TYPE_CODES = {
+    f"torch.{name}": code for names in (SCALAR_TYPES, MEMORY_FORMATS) for code, name in names.items()
+}
+MEMORY_AND_TYPE_CODES["torch.strided"] = 0
 _CUSTOM = re.compile(r"\w{1,80}::\w{1,80}", re.ASCII)
 _NO_KERNELS = ("prim::", "profiler::", "c10d::", "_c10d_functional::", "symm_mem::", "inductor::")
 _BATCH_NORMS = ("native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm")
@@ -109,9 +111,9 @@ def describe(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> t
                 raise ParseError("moves a tensor between devices")
             return None
         if isinstance(value, torch.dtype | torch.memory_format | torch.layout):
-            if str(value) not in _CODES:
+            if str(value) not in MEMORY_AND_TYPE_CODES:
                 raise ParseError(f"{value} is not supported")
-            return _CODES[str(value)]
+            return MEMORY_AND_TYPE_CODES[str(value)]
         return checked_constant(value)
 
     _check_name(schema.name)
@@ -168,10 +170,10 @@ def _claimed(op: str, claim: Callable[[Sequence[Any]], Signature], values: Seque
     try:
         case = claim(values)
         (case,) = parse_command(case.command())  # which checks each value as a flag's
-    except ParseError:
-        raise
+    except ParseError as error:
+        raise ParseError(f"{op} {error}") from None
     except (AttributeError, LookupError, TypeError, ValueError, ZeroDivisionError):
-        raise ParseError("has arguments of a form that farm does not know") from None
+        raise ParseError(f"{op} has arguments of a form that farm does not know") from None
     notes = [] if op.startswith("aten::") else [f"{op} is listed as {case.op}, which runs PyTorch's kernels"]
     if "grouped" in op:
         notes.append(f"the groups of {op} are listed as equal in size")

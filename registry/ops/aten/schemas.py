@@ -20,6 +20,8 @@ MEMORY_FORMATS = {0: "contiguous_format", 1: "preserve_format", 2: "channels_las
 # The random state and ragged offsets of fused attention, which dense calls without dropout never read.
 UNREAD = ("cum_seq_q", "cum_seq_k", "philox_seed", "philox_offset")
 
+IS_A_VIEW = "is only a view"
+
 _NAME = re.compile(r"aten::(\w{1,80})(?:\.(\w{1,40}))?", re.ASCII)
 _NUMBERED_TYPES: dict[str, Container[int]] = {
     "ScalarType": SCALAR_TYPES,
@@ -40,7 +42,7 @@ _REFUSED_TAGS = {
 }
 _REFUSED_NAMES = {
     r"(new_)?empty.*": "returns uninitialised memory",
-    r"_unsafe_view|unsafe_(split|chunk).*": "is only a view",
+    r"_unsafe_view|unsafe_(split|chunk).*": IS_A_VIEW,
     r"(new_)?(zeros|ones|full)(_like)?|fill|zero|copy": "only fills or copies into memory",
     r"nextafter|frexp": "works on the bits of one format, so float64 is no reference for it",
     r".*(index|scatter|unpool|embedding_bag).*|take.*|put": "takes indices that farm cannot generate validly",
@@ -135,7 +137,7 @@ def _family_or_refusal(name: str, function: Any) -> Family | str:
     if schema.is_mutable:
         return "changes its arguments" + (f"; use aten::{name[:-1]}" if name.endswith("_") else "")
     if any(each.alias_info for each in (*schema.arguments, *schema.returns)):
-        return "is only a view"
+        return IS_A_VIEW
     if not schema.returns or str(schema.returns[0].type) != "Tensor":
         return "does not return a tensor"
     if family:

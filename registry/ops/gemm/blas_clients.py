@@ -80,6 +80,14 @@ def call_of(program: str, tokens: Sequence[str], warnings: list[str], *, as_call
     return replace(groups[0], groups=groups)
 
 
+def rocblas_function(name: str) -> list[str]:
+    """The client's flags for a function of the library, such as rocblas_sgemm_batched."""
+    name = name.removeprefix("rocblas_").removesuffix("_64")
+    letter, function = (name[0], name[1:]) if re.match("[hsdcz]ge", name) else ("", name)
+    check_function(ROCBLAS, function)
+    return ["-f", function, *["-r", letter] * bool(letter)]
+
+
 def check_function(program: str, function: str) -> None:
     if function not in FUNCTIONS[program]:
         raise ParseError(

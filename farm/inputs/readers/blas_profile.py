@@ -1,0 +1,63 @@
+"""The profiles of rocBLAS and hipBLASLt: a YAML mapping on each line, whose keys are the bench clients' flags."""
+
+import re
+from typing import Any
+
+from farm.inputs.commands.prefixes import read_count
+from farm.inputs.readers._base import Hit, Reader, blas_hit, entry_of
+from registry import ParseError
+from registry.ops.gemm.blas_clients import call_of, rocblas_function
+from registry.ops.gemm.blas_flags import HIPBLASLT, ROCBLAS, TABLES
+
+_RENAMED = {
+    ROCBLAS: {"transA": "transposeA", "transB": "transposeB", "batch": "batch_count"},
+    HIPBLASLT: {},
+}
+_IRRELEVANT = re.compile(
+    r"call_count|.*name|atomics_mode|.*_check|timing|category|api|threads|streams|devices|gpu_arch|pad|solution.*",
+    re.I,
+)
+
+
+class _Profile(Reader):
+    mark = r"\b(?:rocblas_function[\"']?\s*:|function[\"']?\s*:\s*[\"']?matmul\b)"
+
+    def read(self, text: str) -> list[Hit]:
+        if not re.search(self.mark, text):
+            return []
+        program = ROCBLAS if "rocblas_function" in text else HIPBLASLT
+        with entry_of(f"{'rocBLAS' if program == ROCBLAS else 'hipBLASLt'} YAML"):
+            pairs, warnings = _pairs(text), []
+            flags, tokens = {flag.name for flag in TABLES[program].flags}, []
+            for key, value in pairs:
+                name = (
+                    f"size{key.lower()}"
+                    if key.lower() in ("m", "n", "k")
+                    else _RENAMED[program].get(key, key)
+                )
+                if key == "rocblas_function":
+                    tokens += rocblas_function(value)
+                elif name in flags:
+                    tokens += [f"--{name}", value]
+                elif not _IRRELEVANT.fullmatch(key):
+                    warnings.append(f"the key {key[:40]} of a YAML entry is not known, and is ignored")
+            if missing := [size for size in "mnk" if f"--size{size}" not in tokens]:
+                raise KeyError(missing[0].upper())
+            calls = read_count(dict(pairs).get("call_count", "1"))
+            return [blas_hit(call_of(program, tokens, warnings, as_called=True), calls, warnings)]
+
+
+def _pairs(text: str) -> list[tuple[str, str]]:
+    """As text, and with the keys that a grouped entry repeats. YAML's own types would read a bare N as false."""
+    import yaml
+
+    try:
+        mapping: Any = yaml.compose(text[text.index("{") : text.rindex("}") + 1], yaml.BaseLoader)
+    except (ValueError, yaml.YAMLError, RecursionError):
+        raise ParseError("an entry must be one whole { ... } on a line, without anchors") from None
+    if not all(isinstance(each, yaml.ScalarNode) for pair in mapping.value for each in pair):
+        raise ParseError("templates with lists of sizes are not supported; give an entry for each size")
+    return [(key.value, value.value) for key, value in mapping.value]
+
+
+READER = _Profile

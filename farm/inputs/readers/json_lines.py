@@ -1,0 +1,40 @@
+"""JSON Lines whose objects have a `command`, as farm's own `--format json` prints them."""
+
+import json
+
+from farm.inputs.commands.finder import Finder
+from farm.inputs.commands.prefixes import read_count
+from farm.inputs.readers._base import Hit, Reader
+
+_OWN_ROW = {"key", "status"}
+
+
+class _Objects(Reader):
+    mark = r'^\s*\{.*"command":'
+
+    def __init__(self, path: str, finder: Finder) -> None:
+        super().__init__(path, finder)
+        self._seen: set[str] = set()
+
+    def read(self, text: str) -> list[Hit]:
+        try:
+            record = json.loads(text.removesuffix(","))
+        except (ValueError, RecursionError):
+            return []
+        if (
+            not isinstance(record, dict)
+            or not isinstance(record.get("command"), str)
+            or "count" not in record
+        ):
+            return []
+        if not (commands := self.finder.find(record["command"])[1]):
+            return []
+        # A run has a row for each backend and repeat of a case, and each has the case's whole count.
+        if record.keys() >= _OWN_ROW:
+            if record["command"] in self._seen:
+                return [Hit(())]
+            self._seen.add(record["command"])
+        return [Hit(commands, read_count(str(record["count"])))]
+
+
+READER = _Objects

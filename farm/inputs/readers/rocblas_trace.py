@@ -1,0 +1,49 @@
+"""rocBLAS's trace: each call's arguments, in the order of the function's own."""
+
+import re
+
+from farm.inputs.readers._base import Hit, Reader, blas_hit, entry_of
+from registry import ParseError
+from registry.ops.gemm.blas_clients import call_of, rocblas_function
+from registry.ops.gemm.blas_flags import ROCBLAS
+
+_MARK = re.compile(r"\brocblas_(?!(?:create|destroy|set|get|query|is|start|stop)_)(\w+),(?=[\w-]+,)")
+
+
+class _Trace(Reader):
+    mark = _MARK.pattern
+
+    def read(self, text: str) -> list[Hit]:
+        if not (start := _MARK.search(text)):
+            return []
+        with entry_of("rocBLAS trace"):
+            tokens, cells = rocblas_function(start[1]), text[start.end() :].split(",")
+            names = _arguments(start[1])
+            if len(cells) < len(names):
+                raise ParseError(f"{len(names)} values are needed, not {len(cells)}; is the line cut short?")
+            stated = {name: cell.strip() for name, cell in zip(names, cells, strict=False) if name}
+            # In device pointer mode, the library cannot print these.
+            unknown = [name for name in ("alpha", "beta") if stated[name].lower().startswith(("0x", "nan"))]
+            tokens += [
+                word for name, cell in stated.items() if name not in unknown for word in (f"--{name}", cell)
+            ]
+            warnings = [f"the trace has no value for {name}, so its default is taken" for name in unknown]
+            return [blas_hit(call_of(ROCBLAS, tokens, warnings, as_called=True), 1, warnings)]
+
+
+def _arguments(function: str) -> list[str]:
+    """The client's flag for each, or nothing for a pointer."""
+    is_typed, is_strided = "_ex" in function, "strided" in function
+
+    def matrix(letter: str) -> list[str]:
+        return ["", *[f"{letter}_type"] * is_typed, f"ld{letter}", *[f"stride_{letter}"] * is_strided]
+
+    return [
+        *("transposeA", "transposeB", "sizem", "sizen", "sizek", "alpha", *matrix("a"), *matrix("b")),
+        *("beta", *matrix("c"), *matrix("d") * is_typed),
+        *["batch_count"] * ("batched" in function),
+        *["compute_type"] * is_typed,
+    ]
+
+
+READER = _Trace
