@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 # The tests of a file share their clusters and compiled kernels.
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 BENCHMARKS := startup parsing slots coordinator chaos wrong_kernels cache iree_tuning tuning applying gate pairing report
 

@@ -10,6 +10,9 @@ def private_cache(tmp_path_factory):
 
 
 def pytest_collection_modifyitems(items):
+    # The slow files go first, so that no worker is left with them at the end.
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow)
     needing_gpu = [item for item in items if item.get_closest_marker("gpu")]
     if needing_gpu:
         import torch

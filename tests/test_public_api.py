@@ -23,6 +23,8 @@ def assert_takes_the_same_calls(then, now):
     def positional(parameters):
         return [each for each in parameters if "POSITIONAL" in each[1]]
 
+    required = [each[:2] for each in then if each[2] == "required"]
+    now = [[*each[:2], "required"] if each[:2] in required else each for each in now]  # it may gain a default
     assert positional(now)[: len(positional(then))] == positional(then)
     assert [each for each in then if each not in now] == []
     assert [each for each in now if each not in then and each[2] == "required" and "VAR" not in each[1]] == []

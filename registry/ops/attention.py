@@ -65,10 +65,10 @@ def _with_torch(case: ProblemCase, target: Target) -> Callable[..., Tensor]:
     first = max(0, case.kv_len - case.q_len - case.window + 1) if case.window else 0
     is_square = case.causal and case.q_len == case.kv_len and not case.window
     needs_mask = case.causal and case.q_len > 1 and not is_square
-    mask = _visible(case.q_len, case.kv_len - first, case.window, target.torch_device) if needs_mask else None
 
     def call(q: Tensor, k: Tensor, v: Tensor, causal: bool, window: int) -> Tensor:
         k, v = (k[:, :, first:], v[:, :, first:]) if first else (k, v)
+        mask = _visible(q.shape[2], k.shape[2], window, q.device) if needs_mask else None
         return torch.nn.functional.scaled_dot_product_attention(
             q, k, v, mask, is_causal=is_square, enable_gqa=q.shape[1] != k.shape[1]
         )

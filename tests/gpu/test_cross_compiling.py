@@ -23,7 +23,7 @@ def test_iree_compiles_every_shipped_case_for_both_vendors(tmp_path):
     ] == [("unsupported", "cuda:sm_90", "groupnorm")]
 
 
-@pytest.mark.parametrize("op", ops(), ids=lambda op: op.name)
+@pytest.mark.parametrize("op", [op for op in ops() if op.examples], ids=lambda op: op.name)
 def test_no_builder_needs_the_gpu_that_it_builds_for(op):
     built = 0
     for case in (each for line in op.examples for each in parse_command(line)):

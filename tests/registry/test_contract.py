@@ -1,5 +1,7 @@
 """What holds for every op. A new op is picked up through its record's examples."""
 
+import re
+
 import pytest
 import torch
 
@@ -53,7 +55,7 @@ def test_one_wrong_element_in_any_output_is_refused(case):
             )
             return tuple(outputs)
 
-        with pytest.raises(Mismatch, match=spec.name):
+        with pytest.raises(Mismatch, match=re.escape(spec.name)):
             check(case, spoiled)
 
 

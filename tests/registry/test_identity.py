@@ -17,7 +17,7 @@ _FORMS = [
 ]
 LINES = [
     *random.Random(0).sample(_FORMS, 16),
-    "rocblas-bench -f gemm_ex -m 6 -n 4 -k 8 --transposeA T --lda 16 --beta 0",
+    "rocblas-bench -f gemm_ex -m 6 -n 4 -k 8 --transposeA T --lda 16 --ldb 8 --ldc 6 --ldd 6 --beta 0",
     "hipblaslt-bench -m 6 -n 4 -k 8 --transA T --bias_vector --bias_type f16_r",
     "iree-boo-driver gemm --a_w 3 --a_h 7 --b_w 5 -F 2",
     "iree-boo-driver gemm --a_w 3 --a_h 7 --b_w 5 -F 3",

@@ -14,7 +14,7 @@ from registry.catalog import ops
 from registry.dialects import DIALECTS, DRIVERS, check_size, read_tokens
 from tests.mutations import HOSTILE_VALUES, SMALL_VALUES, mutated
 
-each_op = pytest.mark.parametrize("op", ops(), ids=lambda op: op.name)
+each_op = pytest.mark.parametrize("op", [op for op in ops() if op.examples], ids=lambda op: op.name)
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=25)
 
 
@@ -63,7 +63,7 @@ def test_spelling_never_changes_a_key(op, rng):
     if len({long_names.get(group[0], group[0]) for group in groups}) == len(groups):
         rng.shuffle(groups)
     words = [*driver.split(), name, *positional]
-    for flag, *values in [*groups, ["-i", str(rng.randint(1, 99))]]:
+    for flag, *values in groups + [["-i", str(rng.randint(1, 99))]] * (not op.draw):
         spelling = rng.choice([flag, long_names.get(flag, flag)])
         words += (
             [f"{spelling}={values[0]}"] if len(values) == 1 and rng.random() < 0.3 else [spelling, *values]

@@ -355,7 +355,7 @@ def test_the_cases_of_a_trace_match_the_calls_that_it_was_made_from(apply, tmp_p
 @pytest.mark.parametrize(
     ("line", "call"),
     [
-        ("rocblas-bench -f gemm_ex -m 5 -n 3 -k 7 --transposeA T --beta 0", lambda x, w, b: x @ w.T),
+        ("rocblas-bench -m 5 -n 3 -k 7 --transposeA T --lda 7 --ldb 7 --ldc 5", lambda x, w, b: x @ w.T),
         (
             "hipblaslt-bench -m 5 -n 3 -k 7 --transA T -r f32_r --bias_vector --bias_type f32_r",
             functional.linear,
@@ -375,13 +375,13 @@ def test_the_winners_of_a_plugins_own_op_apply(apply, tmp_path):
 import dataclasses, runpy
 from registry import implementation
 from registry.op import AtenCall
-from registry import catalog
+from registry import catalog, register_op
 example = runpy.run_path({str(ROOT / "examples" / "cumsum_op.py")!r})
 def from_aten(op, arguments):
     if op == "aten::cumsum":
         rows, length = arguments["self"].shape
         return [example["Cumsum"](op="running", direction="fwd", dtype="float32", rows=rows, length=length)]
-catalog.register_op(dataclasses.replace(
+register_op(dataclasses.replace(
     catalog.op_named("cumsum"), name="running", commands={{"running": "float32"}}, from_aten=from_aten,
     to_aten=lambda case: AtenCall("cumsum.default", (0,), (0,)),
     parse=lambda command: [dataclasses.replace(example["parse"](command)[0], op="running")],

@@ -25,10 +25,25 @@ def test_the_same_strides_are_the_same_problem_in_every_program():
     lines = (
         f"gemm {SIZES} -C 1 -v 1",
         f"rocblas-bench -f gemm -r s {SIZES} --transposeB T --lda 3 --ldb 4 --ldc 3 -i 9 -v 1 --batch 7",
-        f"rocblas-bench -f gemm_strided_batched_ex {SIZES} --transposeB C --ldc 9 --stride_a 0 --algo 0",
+        f"rocblas-bench -f gemm_strided_batched_ex {SIZES} --transposeB C --lda 1 --ldb 4 --ldc 9 --ldd 3",
         f"hipblaslt-bench --api_method c -r f32_r {SIZES} --transB T -v --scaleA 0 --bias_type f16_r --flush",
     )
     assert len(keys(*lines)) == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "strides"),
+    [
+        (f"rocblas-bench {SIZES}", [(1, 128)] * 3),
+        (f"rocblas-bench {SIZES} --lda 2 --ldb 2 --ldc 2", [(1, 3), (1, 5), (1, 3)]),
+        (f"hipblaslt-bench {SIZES} --batch_count 2 --stride_a 0", [(15, 1, 3), (20, 1, 5), (12, 1, 3)]),
+        (f"hipblaslt-bench {SIZES} --batch_count 2 --stride_b 20 --any_stride", [(0, 1, 3), (20, 1, 5), (12, 1, 3)]),
+    ],
+)
+def test_defaults_and_what_is_raised_are_the_clients(line, strides):
+    case = only_case(line)
+    assert [spec.strides for spec in case.inputs() + case.outputs()] == strides
+    assert only_case(case.command()) == case
 
 
 def test_leading_dimensions_and_batch_strides():
@@ -36,7 +51,7 @@ def test_leading_dimensions_and_batch_strides():
         f"rocblas-bench -f gemm_strided_batched {SIZES} --transposeA T --lda 7 --ldb 6 --ldc 4 "
         "--stride_a 0 --stride_c 20 --batch 2"
     )
-    assert [spec.strides for spec in case.inputs() + case.outputs()] == [(0, 7, 1), (24, 1, 6), (20, 1, 4)]
+    assert [spec.strides for spec in case.inputs() + case.outputs()] == [(0, 7, 1), (16384, 1, 6), (20, 1, 4)]
 
 
 @pytest.mark.parametrize(
@@ -64,14 +79,11 @@ def test_a_narrow_compute_type_is_not_widened_in_silence():
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        (f"rocblas-bench {SIZES} --lda 2", "--lda 2 is too small.* at least 3"),
-        (f"hipblaslt-bench {SIZES} --transA T --lda 4", "--lda 4 is too small.* at least 5"),
-        (f"rocblas-bench {SIZES} --ldc 2", "--ldc 2 is too small"),
-        (f"hipblaslt-bench {SIZES} --batch_count 2 --stride_d 0", "overlap at stride 0; use 12"),
+        (f"hipblaslt-bench {SIZES} --batch_count 2 --stride_d 0 --any_stride", "overlap at stride 0; use 12"),
         ("rocblas-bench -f axpy -n 8 --incx 1", "'axpy' is not supported"),
         ("rocblas-bench --function=trsm", "'trsm' is not supported"),
         ("rocblas-bench -r f32_c", "complex types"),
-        ("rocblas-bench --transA T", "did you mean --transposeA"),
+        ("rocblas-bench --transA T", "unknown flag --transA"),
     ],
 )
 def test_rejections(line, cause):
@@ -87,7 +99,7 @@ def test_rejections(line, cause):
         ("--b_type bf16_r", "--b_type bf16_r"),
         ("--beta 1 --c_type f32_r", "--c_type f32_r"),
         ("--compute_type f64_r", "--compute_type f64_r"),
-        ("-r f8_r --d_type f16_r", "from float8_e4m3fnuz to float16"),
+        ("-r f8_fnuz_r --d_type f16_r --beta 1", "from float8_e4m3fnuz to float16"),
         ("--d_type f32_r", "only on a GPU"),
         ("-r i8_r --d_type i32_r --batch_count 2", "no batch"),
     ],
@@ -125,7 +137,7 @@ def test_reference_matches_loops(seed):
 
 
 @pytest.mark.skipif(not CORPUS.is_dir(), reason="needs rocBLAS's published lists")
-def test_published_lists_parse_but_for_their_broken_lines():
+def test_published_lists_parse():
     rejected = []
     for path in CORPUS.iterdir():
         for number, line in enumerate(path.read_text().splitlines(), 1):
@@ -134,7 +146,7 @@ def test_published_lists_parse_but_for_their_broken_lines():
                     only_case(line.strip().removeprefix("./"))
                 except ParseError:
                     rejected.append((path.name, number))
-    assert rejected == [("sgemm_msra_batched.sh.txt", number) for number in range(14, 24)]
+    assert rejected == []
 
 
 @pytest.mark.parametrize("sizes", ["-m 5 -n 4 -k 1", "-m 1 -n 4 -k 5", "-m 4 -n 1 -k 5 --transposeB T"])
