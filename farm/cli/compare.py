@@ -1,5 +1,6 @@
 """`farm compare`, `farm nightly` and `farm accept`"""
 
+import dataclasses
 from dataclasses import asdict
 from typing import Annotated, Any
 
@@ -107,7 +108,7 @@ def _print_cases(comparison: Comparison, everything: bool) -> None:
     variants = wording.variant_columns(comparison.cases)
     from farm.analysis.labels import labels
 
-    names = labels(map(vars, listed))
+    names = labels(map(dataclasses.asdict, listed))
     print_table(
         ("verdict", "ratio", "95% interval", "base", "new", "processes", "key", *variants, "case"),
         (

@@ -1,6 +1,7 @@
 """Gathers what a report says, renders the templates, and embeds the styles, scripts and data."""
 
 import base64
+import functools
 import gzip
 import hashlib
 import json
@@ -97,20 +98,24 @@ def page(run: StoredRun, base: StoredRun | None, min_effect: float) -> bytes:
     own = resources.files(__package__)
     parts = [(own / "scripts" / f"{name}.js").read_text("utf-8") for name in _SCRIPTS]
     script = "\n".join(['"use strict";', *parts])
-    library = (resources.files("plotly") / "package_data" / "plotly.min.js").read_bytes()
+    library_digest, library = _library()
     embedded = arrays | {"data": json.dumps(data, separators=(",", ":"), allow_nan=False).encode()}
-    templates = _templates()
-    templates.globals |= {name: shown[name] for name in ("labels", "addresses")}  # for the macros
-    template = templates.get_template("page.html")
+    template = _templates().get_template("page.html")
     html = template.render(
         **shown,
         version=__version__,
         style=Markup((own / "templates" / "style.css").read_text("utf-8")),
         script=Markup(script),
-        allowed_scripts=Markup(f"{_digest(script.encode())} {_digest(library)}"),
-        packed={name: _packed(each) for name, each in (embedded | {"library": library}).items()},
+        allowed_scripts=Markup(f"{_digest(script.encode())} {library_digest}"),
+        packed={name: _packed(each) for name, each in embedded.items()} | {"library": library},
     )
     return html.encode(errors="backslashreplace")  # a file's name can hold bytes that are not UTF-8
+
+
+@functools.cache
+def _library() -> tuple[str, Markup]:
+    source = (resources.files("plotly") / "package_data" / "plotly.min.js").read_bytes()
+    return _digest(source), _packed(source)
 
 
 def _packed(data: bytes) -> Markup:
@@ -122,6 +127,7 @@ def _digest(script: bytes) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(script).digest()).decode()}'"
 
 
+@functools.cache
 def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),

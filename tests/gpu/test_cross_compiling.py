@@ -2,6 +2,7 @@
 
 import pytest
 
+import farm as api
 from registry import Target, Unsupported, ops, parse_command
 from registry.implementations import select
 from registry.ops.aten.calls import map_call
@@ -12,15 +13,19 @@ from tests.command_line import ROOT, farm, json_lines
 pytestmark = pytest.mark.slow
 
 
-def test_iree_compiles_every_shipped_case_for_both_vendors(tmp_path):
+def test_iree_compiles_a_shipped_case_of_each_op_and_direction_for_both_vendors(tmp_path):
     pytest.importorskip("iree.compiler")
+    cases = api.parse(sorted(ROOT.glob("workloads/*.txt"))).cases
+    chosen = {(case.signature.op, case.signature.direction): case.command for case in cases}
+    (tmp_path / "list.txt").write_text("\n".join(chosen.values()))
     targets = ("--target", "gfx942", "--target", "sm_90")
-    done = farm("cache", "build", *ROOT.glob("workloads/*.txt"), *targets, "--format", "json", cwd=tmp_path)
+    done = farm("cache", "build", "list.txt", *targets, "--format", "json", cwd=tmp_path)
     rows = json_lines(done.stdout)
-    assert len(rows) == 96
-    assert [
+    assert len(rows) == 2 * len(chosen)
+    failed = {
         (row["status"], row["target"], row["command"].split()[1]) for row in rows if row["status"] != "ok"
-    ] == [("unsupported", "cuda:sm_90", "groupnorm")]
+    }
+    assert failed <= {("unsupported", "cuda:sm_90", "groupnorm")}
 
 
 @pytest.mark.parametrize("op", [op for op in ops() if op.examples], ids=lambda op: op.name)

@@ -41,10 +41,12 @@ def checked(gpu, signature, function=None):
     return checked_call(signature, function or select(signature, gpu.target)[1], device=gpu.torch_device)
 
 
-@pytest.mark.parametrize("op", ops(), ids=lambda op: op.name)
+@pytest.mark.parametrize("op", [op for op in ops() if op.examples], ids=lambda op: op.name)
 def test_every_example_is_right_or_unsupported(gpu, op):
     outcomes = {}
-    for signature in (each for line in op.examples for each in parse_command(line)):
+    # Autograd's engine asks for a real device.
+    lines = [line for line in op.examples if "--backward" not in line or "rehearsal" not in gpu.target.arch]
+    for signature in (each for line in lines for each in parse_command(line)):
         try:
             checked(gpu, signature)
         except Exception as error:

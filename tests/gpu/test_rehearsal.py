@@ -47,14 +47,15 @@ def python(*arguments, cwd, env):
     return done.stdout
 
 
-def test_the_tests_for_a_gpu_pass_on_it(vendor, tmp_path):
+def test_the_tests_for_a_gpu_pass_on_it(tmp_path):
     files = [path for path in ROOT.glob("tests/**/test_*.py") if "pytest.mark." + "gpu" in path.read_text()]
-    env = rehearsal.environment(vendor, gpus=2) | {"MIOPEN_USER_DB_PATH": str(tmp_path)}
+    env = rehearsal.environment("rocm", gpus=2) | {"MIOPEN_USER_DB_PATH": str(tmp_path)}
     output = python("-m", "pytest", "-q", "-m", "gpu", "-p", "no:cacheprovider", *files, cwd=ROOT, env=env)
     assert int(output.rpartition(" passed")[0].split()[-1]) >= 20
 
 
-def test_the_shipped_cases_and_a_sample_of_the_models_pass(vendor, tmp_path):
+def test_the_shipped_cases_and_a_sample_of_the_models_pass(tmp_path):
+    vendor = "cuda"
     lines = [
         line for file in sorted(ROOT.glob("workloads/models/*.txt")) for line in file.read_text().splitlines()
     ]

@@ -58,7 +58,7 @@ def keys(*commands):
         f"{A} -> 0.412",
         f"{A}\t0.412\tok",
         f"{A},0.412,7",
-        f"stem,{A},7",
+        f"stem,{A},7.5",
         f"  '{A}',",
         A.replace(" ", "\t"),
         A.replace(" ", "\u00a0").replace("-", "\u2013"),

@@ -115,8 +115,8 @@ def test_a_pipe_is_read_once_and_whole():
         ("a.txt", A.encode("utf-16-be"), "a.txt is UTF-16BE"),
         ("a.txt", A.encode("utf-32"), "a.txt is UTF-32"),
         ("a.xlsx", b"PK\x03\x04...", "a.xlsx is not a text file"),
-        ("a.gz", A.encode(), "a.gz is not a whole gzip file"),
-        ("a.gz", gzip.compress(f"{A}\n".encode() * 9000)[:-20], "a.gz is not a whole gzip file"),
+        ("a.gz", A.encode(), "a.gz is not a whole compressed file"),
+        ("a.gz", gzip.compress(f"{A}\n".encode() * 9000)[:-20], "a.gz is not a whole compressed file"),
     ],
     ids=["utf-16", "unmarked", "utf-32", "zip", "not-gzip", "cut-gzip"],
 )

@@ -57,7 +57,8 @@ def on_tensor_cores(a, b):
 
 
 def into_float32(terms, product):
-    line = f"rocblas-bench -f gemm_ex -r f16_r --c_type f32_r --d_type f32_r -m 24 -n 24 -k {terms} --lda 24 --ldc 24 --ldd 24"
+    line = f"rocblas-bench -f gemm_ex -r f16_r --c_type f32_r --d_type f32_r -m 24 -n 24 -k {terms}"
+    line += " --lda 24 --ldc 24 --ldd 24"
     return check(only_case(line), lambda a, b: product(a, b).T.contiguous().T)
 
 

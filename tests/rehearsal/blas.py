@@ -15,7 +15,7 @@ import torch
 from tests import rehearsal
 from tests.rehearsal.tensors import KERNELS
 
-UNTUNED_SECONDS = 0.002
+UNTUNED_SECONDS = 0.005
 WRONG_K = 41
 """For products of this depth, the search picks a solution that gives a wrong answer."""
 

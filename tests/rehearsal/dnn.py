@@ -13,7 +13,7 @@ import torch
 from tests import rehearsal
 from tests.rehearsal.tensors import KERNELS
 
-UNSEARCHED_SECONDS = 0.004
+UNSEARCHED_SECONDS = 0.01
 SEARCHED_SOLVER = "ConvRehearsalSearched"
 RESERVE_BYTES = 16
 

@@ -46,16 +46,16 @@ def test_the_table_searches_filters_sorts_and_pages(opened, tmp_path):
         row("gemm -m 99", status="mismatch", message="wrong values", max_error=float("inf"), max_limit=1)
     )
     with opened(write_run(tmp_path / "run", rows)) as page:
-        assert listed(page)[:2] == ["gemm -m 99", "gemm -m 40 -n 16"]
+        assert listed(page)[:2] == ["gemm f32 99x256 @ 256x256", "gemm f32 40x256 @ 256x16"]
         page.click("#next-page")
         expect(page.locator("#matches")).to_have_text("26 to 41 of 41")
         for _ in range(2):
             page.click("#case-table th:has-text('Median') button")
-        assert listed(page)[0] == "gemm -m 1 -n 16"
+        assert listed(page)[0] == "gemm f16 1x256 @ 256x16"
         page.select_option("select[name=dtype]", "float16")
         expect(page.locator("#matches")).to_have_text("1 to 20 of 20")
         page.fill("#search", "-m 3")
-        assert listed(page) == ["gemm -m 3 -n 16"]
+        assert listed(page) == ["gemm f16 3x256 @ 256x16"]
         page.click("#case-table .case")
         expect(page.locator("#detail")).to_contain_text("21 samples")
         wait_for_charts(page)
@@ -86,7 +86,7 @@ def test_a_night_leads_with_what_to_do_and_has_every_section(opened, tmp_path):
             page.locator("#history [data-drawn], #roofline [data-drawn], #time [data-drawn]")
         ).to_have_count(3)
         page.click("#changes [data-value=regressed]")
-        assert listed(page) == ["gemm -m 1 -n 8 -k 8"]
+        assert listed(page) == ["gemm f32 1x8 @ 8x8"]
         page.click("#case-table .case")
         history = page.locator("#detail [data-drawn]").first
         assert plotted(history, "median") == pytest.approx([1, 1.5], rel=0.02)
@@ -130,3 +130,12 @@ def test_commands_and_errors_stay_text(opened, tmp_path):
 def test_a_run_without_times(opened, tmp_path, rows, advice):
     with opened(write_run(tmp_path / "run", rows)) as page:
         expect(page.locator("#next")).to_contain_text(advice)
+
+
+def test_a_link_names_its_case_by_key_and_search_finds_what_the_page_shows(opened, tmp_path):
+    rows = [row(f"gemm -m {m} -n 16", 10 * m, line=m) for m in range(1, 9)]
+    with opened(write_run(tmp_path / "run", rows)) as page:
+        for text in ("f32 6x256", "./bin/MIOpenDriver gemm -m 6 -n 16 -t 1", f"{rows[5]['file']}:6"):
+            page.fill("#search", text)
+            assert listed(page) == ["gemm f32 6x256 @ 256x16"]
+        assert page.get_attribute("#case-table .case", "href") == f"#case-{rows[5]['key']}"

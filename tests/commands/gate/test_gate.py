@@ -196,7 +196,7 @@ def test_an_interrupted_night_leaves_no_entry_and_resumes(machine):
         machine.night(name="cut")
     assert len(list(machine.results.glob("nightly-history/*/*"))) == 1
     machine.factors[3] = 1.3
-    assert verdicts(machine.night(name="cut", resume=True)) == {3: "regressed"}
+    assert verdicts(machine.night(name="cut", resume=True, outputs=True)) == {3: "regressed"}
     assert [job.repeat for job in machine.jobs] == [2, 3]
     with pytest.raises(farm.FarmError, match="nothing to resume"):
         machine.night(name="cut", resume=True)

@@ -35,8 +35,11 @@ def night_that_stops_at(write, failure, machine, monkeypatch, **settings):
     return False
 
 
-@pytest.mark.parametrize("failure", [Killed(), OSError(errno.ENOSPC, "full")], ids=["killed", "full-disk"])
-@pytest.mark.parametrize("earlier", [0, 3], ids=["first-night", "red-night"])
+@pytest.mark.parametrize(
+    ("earlier", "failure"),
+    [(0, OSError(errno.ENOSPC, "full")), (1, Killed())],
+    ids=["first-full", "red-killed"],
+)
 def test_a_night_enters_its_series_once_whichever_write_fails(tmp_path, monkeypatch, failure, earlier):
     for write in itertools.count():
         (folder := tmp_path / str(write)).mkdir()

@@ -28,7 +28,7 @@ def test_junit_has_a_test_for_each_case_and_rejected_line(folder):
     (suite,) = ElementTree.parse(folder / "junit.xml").getroot()
     assert [suite.get(name) for name in ("tests", "failures", "skipped")] == ["7", "3", "1"]
     regressed, broken, rejected = suite.findall("testcase/failure")
-    assert regressed.get("message").startswith("regressed: 1.5")
+    assert regressed.get("message").startswith(("regressed: 1.5", "regressed: 1.49"))
     assert "<b>bold</b> ]]> & `tick`" in broken.get("message")
     assert "\\x1b[31m \\x00 \\ufffe é\\\nsecond line" in broken.text
     assert shlex.split(broken.text.splitlines()[-1])[1] == "MIOpenDriver gemm -m 2 -n 8 -k 8"

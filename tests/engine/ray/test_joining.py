@@ -83,7 +83,7 @@ def test_a_node_with_another_farm_is_refused_with_both_versions(cluster, run, tm
         shutil.copytree(ROOT / package, other / package, ignore=shutil.ignore_patterns("__pycache__"))
     with (other / "registry" / "errors.py").open("a") as source:
         source.write("# edited\n")
-    script = "from farm.version import build; print(build())"
+    script = "from farm.core.version import build; print(build())"
     other_build = subprocess.check_output([sys.executable, "-c", script], cwd=other, text=True).strip()
     cluster.add_node(kind="edited", env={"PYTHONPATH": str(other)})
     errors = run(expect=2).stderr

@@ -37,7 +37,10 @@ def test_the_same_strides_are_the_same_problem_in_every_program():
         (f"rocblas-bench {SIZES}", [(1, 128)] * 3),
         (f"rocblas-bench {SIZES} --lda 2 --ldb 2 --ldc 2", [(1, 3), (1, 5), (1, 3)]),
         (f"hipblaslt-bench {SIZES} --batch_count 2 --stride_a 0", [(15, 1, 3), (20, 1, 5), (12, 1, 3)]),
-        (f"hipblaslt-bench {SIZES} --batch_count 2 --stride_b 20 --any_stride", [(0, 1, 3), (20, 1, 5), (12, 1, 3)]),
+        (
+            f"hipblaslt-bench {SIZES} --batch_count 2 --stride_b 20 --any_stride",
+            [(0, 1, 3), (20, 1, 5), (12, 1, 3)],
+        ),
     ],
 )
 def test_defaults_and_what_is_raised_are_the_clients(line, strides):
@@ -99,7 +102,7 @@ def test_rejections(line, cause):
         ("--b_type bf16_r", "--b_type bf16_r"),
         ("--beta 1 --c_type f32_r", "--c_type f32_r"),
         ("--compute_type f64_r", "--compute_type f64_r"),
-        ("-r f8_fnuz_r --d_type f16_r --beta 1", "from float8_e4m3fnuz to float16"),
+        ("-r f8_fnuz_r --d_type f16_r --alpha 2", "from float8_e4m3fnuz to float16"),
         ("--d_type f32_r", "only on a GPU"),
         ("-r i8_r --d_type i32_r --batch_count 2", "no batch"),
     ],
