@@ -9,6 +9,7 @@ from registry import ParseError, Unsupported, parse_command
 from registry.catalog import op_named
 from registry.dialects import read_tokens
 from tests.checks import built_in, check, only_case
+from tests.command_line import ROOT
 from tests.naive import assert_reference_gives, drawn, keys
 
 CORPUS = Path(__file__).parents[3].parent / "shared/corpus/rocblas"
@@ -156,3 +157,9 @@ def test_published_lists_parse():
 def test_int8_with_a_dimension_of_one_is_exact(sizes):
     case = only_case(f"rocblas-bench -f gemm_ex {sizes} -r i8_r --c_type i32_r --d_type i32_r")
     assert check(case).max_error == 0
+
+
+@pytest.mark.parametrize("stored", (ROOT / "tests/fixtures/blas-keys-v1.txt").read_text().splitlines())
+def test_a_command_that_the_first_release_stored_keeps_its_key(stored):
+    key, _, command = stored.partition(" ")
+    assert only_case(command).key == key
