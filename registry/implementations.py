@@ -14,6 +14,8 @@ from registry.target import TARGET_KINDS, Target
 
 BUILT_IN_LEVEL = 10
 PLUGIN_LEVEL = 20
+REFERENCE = "reference"
+"""The name of a problem's own function, as an implementation."""
 EMULATED = "emulated"
 """The name of an implementation that only imitates a format, so that its time is not the hardware's."""
 

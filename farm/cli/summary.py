@@ -1,7 +1,7 @@
 """A run's summary: where the time goes, what failed, and the counts."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from farm.analysis.labels import labels
 from farm.analysis.results import FOLDED, folded_records
@@ -20,7 +20,7 @@ _MOST_REASONS = 5
 _MOST_ALIKE = 3
 _UNSTEADY_SPREAD = 0.25
 _COLUMNS = (
-    *("command", "op", "direction", "dtype", "count", "file", "line", "target", "message"),
+    *("command", "op", "direction", "dtype", "count", "file", "line", "device", "target", "message"),
     *("spread", "steady", "tuned", "cache", "build_s", "implausible"),
 )
 
@@ -31,7 +31,10 @@ def print_summary(run: StoredRun) -> None:
     if compares_kernels(rows):
         print_side_by_side(stored, run.manifest.settings.backend)
     else:
-        _print_costliest([each for each in folded_records(stored) if each["status"] == OK])
+        traced = {
+            (each.traced_on, key): us for each in run.manifest.inputs for key, us in each.traced_us.items()
+        }
+        _print_costliest([each for each in folded_records(stored) if each["status"] == OK], traced)
         _print_building([row for row in rows if row["cache"]])
     if database := run.manifest.settings.tuning_db:
         tuned = sum(bool(row["tuned"]) and row["status"] != UNSUPPORTED for row in rows)
@@ -59,20 +62,22 @@ def variant_columns(rows: Sequence[Row]) -> list[str]:
     return columns + ["implementation"] * (len(named) < sum(bool(variant[3]) for variant in variants))
 
 
-def _print_costliest(results: list[Row]) -> None:
-    """One set of tables for each kind of device."""
+def _print_costliest(results: list[Row], traced: Mapping[tuple[str | None, str], float]) -> None:
+    """One set of tables for each kind of device. `traced` has a trace's times, by device and key."""
     kinds = sorted({each["kind"] for each in results})
     for kind in kinds:
         own = sorted((each for each in results if each["kind"] == kind), key=lambda each: -_total_us(each))
         total, names = sum(map(_total_us, own)), labels(own[:_COSTLIEST])
         say(f"Costliest cases{f' on {kind}' * (len(kinds) > 1)} (count x median)", bold=True)
-        figures = ("total", "share", "count", "median")
+        is_traced = any((each["device"], each["key"]) in traced for each in own)
+        figures = ("total", "share", "count", "median", *["traced"] * is_traced)
         rows = [
             (
                 duration(time),
                 f"{time / (total or 1):.0%}",
                 each["count"],
                 duration(each["median_us"]),
+                *[duration(traced.get((each["device"], each["key"])))] * is_traced,
                 names[each["key"]],
             )
             for each in own[:_COSTLIEST]

@@ -131,7 +131,7 @@ def print_dataclasses(record_type: Any, records: Iterable[Any], form: Format) ->
 
 
 def describe(progress: Progress) -> str:
-    text = f"{progress.done:,}/{progress.total:,} done, {progress.failed:,} failed"
+    text = f"{progress.done:,}/{progress.total:,} {progress.unit or 'done'}, {progress.failed:,} failed"
     if progress.done == progress.total and progress.total:
         return text
     if not progress.slots:

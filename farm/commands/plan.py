@@ -16,8 +16,7 @@ from farm.store.database.entry import Entry
 from farm.store.database.reading import Database, read_database
 from farm.store.vendors import solution_text
 from registry import Signature, ops
-from registry.implementations import implementations
-from registry.problems.problem import REFERENCE
+from registry.implementations import REFERENCE, implementations
 
 # A rough CPU core. The engine rescales these estimates by what it observes.
 _FLOPS_PER_SECOND = 5e10

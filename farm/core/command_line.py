@@ -19,6 +19,7 @@ from farm.core.settings import (
     flag,
 )
 from farm.core.status import FAILURES
+from registry.implementations import REFERENCE
 
 _FOR_ONE_CASE = ("plugin", "address", "threads", "timeout", "build_timeout", "memory_limit", "check", "seed")
 _NOT_REPEATED = ("name", "resume", "retry_failures", "repeats")
@@ -50,12 +51,17 @@ def farm_command(row: Mapping[str, Any], run: RunSetup) -> str:
     settings = run.settings
     if row.get("status") in FAILURES and row.get("seed") is not None:
         settings = replace(settings, seed=kernel_seed(int(row["seed"]), row["key"], Candidate.in_row(row)))
-    return shlex.join(words + _flags(settings, (*_FOR_ONE_CASE, *ARITHMETIC)))
+    if settings.problems and str(row.get("file")).endswith(".py"):  # a whole folder would all run again
+        settings = replace(settings, problems=(row["file"],))
+    sets = ("problems", *["solutions"] * (row["implementation"] != REFERENCE))
+    return shlex.join(words + _flags(settings, (*_FOR_ONE_CASE, *sets, *ARITHMETIC)))
 
 
 def command_of(verb: str, run: RunSetup, *more: str) -> str:
     """The run's own files and settings, as far as `farm VERB` takes them."""
-    files = ("-" if each.path == STANDARD_INPUT_NAME else each.path for each in run.inputs)
+    files = (
+        "-" if each.path == STANDARD_INPUT_NAME else each.path for each in run.inputs if not each.is_from_set
+    )
     names = (name for name in (*RUNNING, *_BEYOND_RUNNING.get(verb, ())) if name not in _NOT_REPEATED)
     return shlex.join(["farm", verb, *files, *_flags(run.settings, names, verb), *more])
 

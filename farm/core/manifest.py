@@ -37,6 +37,11 @@ class InputFile:
     """Exact, even where `Workload.rejected` is cut off."""
     coverage: float | None = None
     """For a capture, the share of the program's time that its commands cover."""
+    traced_on: str | None = None
+    traced_us: dict[str, float] = field(default_factory=dict)
+    """For a GPU's trace, that device, and by key the time that a call took there."""
+    is_from_set: bool = False
+    """It came by --problems, and is no command list."""
 
 
 @dataclass(frozen=True)

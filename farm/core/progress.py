@@ -11,6 +11,8 @@ class Progress:
     failed: int
     slots: int
     seconds_left: float | None
+    unit: str = ""
+    """What is counted, if not cases."""
 
 
 ProgressCallback = Callable[[Progress], None]

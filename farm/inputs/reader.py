@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from farm.core.discovery import discovered
 from farm.core.errors import FarmError
 from farm.core.manifest import InputFile
-from farm.inputs.capture.result import COVERAGE_LINE
+from farm.inputs.capture.result import COVERAGE_LINE, TRACED_ON, TRACED_TIME
 from farm.inputs.collector import Collector
 from farm.inputs.commands.finder import Finder, Found
 from farm.inputs.commands.interpret import dialect_warning, interpret
@@ -61,7 +61,7 @@ def read_workload(
             lines = ahead.lines(logical_lines(stream, file), file.path, names[index:])
             _FileReader(file, dialect, finder, collector).read(lines)
     for path, entries in itertools.groupby(listed, lambda each: each.file):
-        inputs.append(file := InputFile(path))
+        inputs.append(file := InputFile(path, is_from_set=True))
         _FileReader(file, dialect, finder, collector).take(entries)
     return collector.workload(inputs)
 
@@ -138,6 +138,8 @@ class _FileReader:
             self._outcomes.clear()
         elif stated := COVERAGE_LINE.match(text):
             self._file.coverage = float(stated[1]) / 100
+        elif text.startswith(TRACED_ON):
+            self._file.traced_on = text.removeprefix(TRACED_ON)[:200]
 
     def _add(self, hit: Hit, line: int, text: str) -> None:
         commands, count, logged, in_csv, cases, warnings = hit
@@ -159,6 +161,9 @@ class _FileReader:
             self._file.commands += 1
             for case in outcome:
                 case.count += count if self._uses_counts else 1
+                # A case that --max-batch has shrunk is no longer the one that was traced.
+                if self._file.traced_on and case.command in text and (traced := TRACED_TIME.search(text)):
+                    self._file.traced_us[case.key] = float(traced[1])
 
     def _swept(self, commands: Iterable[Found], line: int, text: str) -> Iterator[Found]:
         for found in commands:

@@ -44,6 +44,8 @@ class OwnErrorReference(Reference):
         for at, spec in enumerate(specs):
             if not _is_discrete(spec) and not self._stated(spec):
                 self._refuse_if_loose(at, spec)
+        if all(each.is_floating_point() and not each.any() for each in self._expected):
+            _refuse("its output is constant, or nearly: all zeros would pass")
         if mark not in _vetted:
             self._refuse_if_constant()
             _vetted.add(mark)

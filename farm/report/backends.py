@@ -74,6 +74,10 @@ def _on_kind(kind: str, table: pd.DataFrame, order: Sequence[str], min_effect: f
         first = next(iter(cells.values()))["result"]
         return {"result": first, "command": commands[first], "count": counts[key], "cells": cells}
 
+    # The cases that go against the overall winner are the ones that a reader would act on.
+    winner = common.mul(counts, axis=0).sum().idxmin()
+    upsets = by_cost[leads.drop(columns=winner).any(axis=1)[by_cost].to_numpy(bool)]
+    listed = {*by_cost[:_COSTLIEST], *upsets[:_COSTLIEST]}
     drawn = results.where(times.notna()).loc[by_cost[:_MOST_POINTS]]
     return SideBySide(
         kind=kind,
@@ -90,7 +94,7 @@ def _on_kind(kind: str, table: pd.DataFrame, order: Sequence[str], min_effect: f
             )
             for name in backends
         ],
-        costliest=[line(key) for key in by_cost[:_COSTLIEST]],
+        costliest=[line(key) for key in by_cost if key in listed],
         pairs=[
             pair
             for name in backends[1:]

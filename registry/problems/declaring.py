@@ -10,7 +10,7 @@ from registry.errors import RegistryError
 from registry.problems.case import ProblemCase
 from registry.problems.digest import digest
 from registry.problems.keywords import DEVICE, flags_of
-from registry.problems.problem import REFERENCE, Limits, Problem, Values, limits_from
+from registry.problems.problem import Limits, Problem, Values, limits_from
 from registry.target import Target
 from registry.torch_internals import qualified_name
 
@@ -61,7 +61,9 @@ def problem(
         declared = FunctionProblem(called, function, inputs)
         declared.tolerance = tolerance
         implementations.register_op(declared.as_op())
-        implementations.implementation(called, name=REFERENCE, level=_REFERENCE_LEVEL)(_builder(function))
+        implementations.implementation(called, name=implementations.REFERENCE, level=_REFERENCE_LEVEL)(
+            _builder(function)
+        )
         # A plain function stays itself, so that other code and compilers can call it as before.
         result: Any = (
             function if inspect.isfunction(function) else lambda *args, **kwargs: function(*args, **kwargs)

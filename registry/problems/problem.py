@@ -15,8 +15,6 @@ from registry.problems.keywords import BACKWARD, REQUIRED, as_keywords, keyword_
 from registry.target import Target
 from registry.tensors import Tensor, TensorSpec
 
-REFERENCE = "reference"
-
 Values = Mapping[str, Any]
 Limits = float | tuple[float, float]
 

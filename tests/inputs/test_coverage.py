@@ -1,13 +1,17 @@
 """What share of a program's time a capture stands for."""
 
 import json
+from dataclasses import asdict
 
 import pytest
 import torch
 
 import farm
+from farm.cli.summary import print_summary
+from farm.commands.common import opened
 from farm.inputs.capture.trace import capture_trace
 from tests.command_line import farm as command
+from tests.synthetic_runs import KIND, row, write_run
 
 
 def op(name, number, start, dims):
@@ -69,3 +73,20 @@ def test_a_models_coverage_is_of_its_ops_time():
     found = farm.capture(Sampler(8, 8), torch.randn(2, 8), backward=False)
     assert found.coverage < 0.5 and "aten::poisson" in found.missing()[0]
     assert farm.Capture().coverage is None
+
+
+@pytest.mark.parametrize("device", [KIND, "Another GPU"])
+def test_a_runs_summary_repeats_the_coverage_and_the_traces_time_on_the_same_device(tmp_path, capsys, device):
+    events = [op("aten::mm", 1, 0, [[4, 8], [8, 6]]), *launch("cudaLaunchKernel", "gemm", 1, 123, owner=1)]
+    trace = {"deviceProperties": [{"id": 0, "name": device}], "traceEvents": events}
+    (tmp_path / "trace.json").write_text(json.dumps(trace))
+    capture_trace(tmp_path / "trace.json").write(tmp_path / "list.txt")
+    workload = farm.parse(tmp_path / "list.txt")
+    (case,) = workload.cases
+    rows = [row(case.command, 150, key=case.key, op="aten::mm")]
+    print_summary(
+        opened(write_run(tmp_path / "run", rows, inputs=[asdict(each) for each in workload.inputs]))
+    )
+    printed = capsys.readouterr().out
+    assert "covers 100.0%" in printed and "mm f32 4x8 @ 8x6" in printed
+    assert ("123 us" in printed) == (device == KIND)

@@ -206,6 +206,7 @@ def test_quantized_outputs_may_fall_either_way_only_at_a_boundary():
     [
         (lambda x: x.softmax(1).sum(1), "constant"),
         (lambda x: 1 + x / 1e6, "constant"),
+        (lambda x: (x - 3.7).relu(), "constant"),
         (lambda x: (x - x.mean(1, keepdim=True)).mean(1), "rounding noise"),
         (lambda x: torch.nn.functional.dropout(x), "random"),
         (lambda x: x[x > 0], "shapes of its outputs"),

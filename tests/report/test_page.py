@@ -2,12 +2,14 @@
 
 import contextlib
 import shlex
+import subprocess
 
 import pytest
 from playwright.sync_api import expect
 
 from farm.commands.report import write_report
 from tests.browser import CHROMIUM, chromium, load, wait_for_charts, watched_page
+from tests.command_line import farm_argv, process_options
 from tests.simulated_nights import Machine, gemms
 from tests.synthetic_runs import row, tuning_rows, write_run
 
@@ -139,3 +141,15 @@ def test_a_link_names_its_case_by_key_and_search_finds_what_the_page_shows(opene
             page.fill("#search", text)
             assert listed(page) == ["gemm f32 6x256 @ 256x16"]
         assert page.get_attribute("#case-table .case", "href") == f"#case-{rows[5]['key']}"
+
+
+def test_a_reproducer_that_is_copied_from_the_page_runs(opened, tmp_path):
+    line = """aten::relu "[[3, 5]]" "['float']" "[[5, 1]]" "['']\""""
+    with opened(
+        write_run(tmp_path / "run", [row(line, 10, op="aten::relu", implementation="torch")])
+    ) as page:
+        page.click("#case-table .case")
+        copied = page.locator("#detail .copy").first.locator("xpath=..").locator("code").inner_text()
+    script = f'farm() {{ {shlex.join(farm_argv([]))} "$@"; }}; {copied}'
+    done = subprocess.run(["bash", "-c", script], capture_output=True, **process_options(tmp_path, None))
+    assert done.returncode == 0 and "relu f32 3x5" in done.stdout, done.stderr

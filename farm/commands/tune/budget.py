@@ -124,4 +124,4 @@ class SearchProgress:
 
     def _report(self, done: int, total: int, seconds_left: float | None) -> None:
         if self._on_progress:
-            self._on_progress(Progress(done, total, self._failed, self.slots, seconds_left))
+            self._on_progress(Progress(done, total, self._failed, self.slots, seconds_left, "trials"))

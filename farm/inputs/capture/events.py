@@ -46,6 +46,7 @@ class Trace:
     has_kernels: bool
     unowned_us: Counter[str]
     """The device's time that belongs to no op, by kind."""
+    device: str | None
 
 
 def read_trace(path: Path) -> Trace:
@@ -83,7 +84,21 @@ def read_trace(path: Path) -> Trace:
             path,
         )
     roots = [root for events in threads.values() for root in _nest(events, path)]
-    return Trace(sorted(roots, key=lambda event: event.start), bool(kernels), unowned)
+    return Trace(
+        sorted(roots, key=lambda event: event.start),
+        bool(kernels),
+        unowned,
+        _device_of(path) if kernels else None,
+    )
+
+
+def _device_of(path: Path) -> str | None:
+    """The profiler writes the devices first. A pipe cannot be read again."""
+    if not path.is_file():
+        return None
+    with open_bytes(str(path)) as stream:
+        named = re.search(rb'"deviceProperties":[^]]*?"name": *"([ -!#-~]+)"', stream.read(1 << 14))
+    return named[1].decode() if named else None
 
 
 def _number(fields: Any, name: str) -> float | None:

@@ -19,6 +19,7 @@ GRAPH_REPLAYS, COMMUNICATION = "graph replays", "communication"
 RAW_LAUNCHES, COPIES = "kernels launched outside any op", "copies outside any op"
 EARLIER = "kernels launched before the recording began"
 COVERAGE_LINE = re.compile(r"# The commands cover (\d+(?:\.\d+)?)% of")
+TRACED_ON, TRACED_TIME = "# Traced on ", re.compile(r"  # (\d+\.\d+) us$")
 LEAST_COVERAGE = 0.9
 
 _ADVICE = {
@@ -45,6 +46,10 @@ class Capture:
     missing_us: Counter[str] = field(default_factory=Counter)
     """The measured time that no command stands for, by op or by kind."""
     is_device_time: bool = False
+    device: str | None = None
+    """The GPU that a trace names."""
+    shared: set[str] = field(default_factory=set)
+    """The commands that are only a part of a call, and so have no time of their own."""
 
     @property
     def coverage(self) -> float | None:
@@ -83,7 +88,14 @@ class Capture:
 
     def __str__(self) -> str:
         comments = [f"# {line}\n" for line in self.summary().split("\n")]
-        return "".join(comments + [f"{count}\t{command}\n" for command, count in self.commands.items()])
+        comments += [f"{TRACED_ON}{self.device}\n"] * bool(self.device)
+        return "".join(
+            comments + [f"{count}\t{each}{self._remark(each)}\n" for each, count in self.commands.items()]
+        )
+
+    def _remark(self, command: str) -> str:
+        time_us = self.times_us.get(command) if self.device and command not in self.shared else None
+        return f"  # {time_us / self.commands[command]:.2f} us" if time_us else ""
 
     def write(self, path: str | os.PathLike[str]) -> None:
         try:
@@ -104,6 +116,7 @@ def add_left_out(result: Capture, cause: tuple[str, str], calls: int, time_us: f
 
 def add_call(result: Capture, mapped: Mapped, count: int, time_us: float) -> None:
     commands = [mapped.line] if mapped.line else [case.command() for case in mapped.cases]
+    result.shared.update(commands * (len(commands) > 1))
     for command in commands:
         result.commands[command] += count
         result.times_us[command] = result.times_us.get(command, 0.0) + time_us / len(commands)

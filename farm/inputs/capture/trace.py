@@ -29,6 +29,7 @@ def capture_trace(path: str | os.PathLike[str]) -> Capture:
     for event in trace.roots:
         for cause, calls, time_us in walk.visit(event)[1]:
             add_left_out(walk.result, cause, calls, time_us)
+    walk.result.device = trace.device
     walk.result.missing_us.update(trace.unowned_us)
     for mapped, count in walk.counts.items():
         add_call(walk.result, mapped, count, walk.times_us[mapped])

@@ -14,7 +14,8 @@ from farm.kernels.problem_sets.kernelbench import KernelBenchProblem
 from farm.kernels.problem_sets.trace import CUSTOM, TraceProblem
 from registry import ParseError, implementation, register_op
 from registry.catalog import commands
-from registry.problems.problem import REFERENCE, Problem
+from registry.implementations import REFERENCE
+from registry.problems.problem import Problem
 
 _MALFORMED = (KeyError, TypeError, AttributeError)
 

@@ -64,9 +64,15 @@ function distribution(result) {
   const shown = timed.slice(0, MOST_PROCESSES);
   const total = (name) => shown.reduce((sum, row) => sum + rows[name][row], 0);
   const [scale, unit] = timeUnit(rows.median_us[shown[0]]);
+  const isDisturbed = (row) => rows.stop_reason[row] === "disturbed";
+  const everything = shown.flatMap(samplesOf).sort((a, b) => a - b);
+  const edge = 2 * largest(shown.map((row) => quantile(samplesOf(row), 0.75)));
+  const beyond = everything.filter((us) => us > edge).length;
+  const lastInside = everything[everything.length - beyond - 1];
   const box = (row, at) => ({
     type: "box",
-    name: `process ${at + 1} `,
+    name: `process ${at + 1}${isDisturbed(row) ? ", disturbed" : ""} `,
+    opacity: isDisturbed(row) ? 0.45 : 1,
     x: samplesOf(row).map((us) => us / scale),
     boxpoints: "all",
     pointpos: 0,
@@ -81,12 +87,13 @@ function distribution(result) {
     height: 70 + (shown.length > 4 ? 30 : 52) * shown.length,
     margin: { t: 12, r: 20, b: 30, l: 20 },
     showlegend: false,
-    xaxis: { ticksuffix: ` ${unit}` },
+    xaxis: { ticksuffix: ` ${unit}`, ...(beyond && { range: [(0.97 * everything[0]) / scale, (1.03 * lastInside) / scale] }) },
     yaxis: { autorange: "reversed", showticklabels: shown.length > 1, fixedrange: true },
   };
   const facts = [
     `${counted(total("taken"), "sample")} by ${spaced(columns.timer[result])}, with a ${columns.cache_state[result]} cache.`,
     total("kept") < total("taken") && ` ${total("kept")} are drawn, evenly spaced by rank.`,
+    beyond > 0 && ` Off the scale: ${counted(beyond, "sample")}, up to ${duration(everything.at(-1))}.`,
     shown.length < timed.length && ` These are the first ${shown.length} of ${timed.length} processes.`,
   ];
   return [element("h3", {}, "Samples"), chartCard(() => ({ traces: shown.map(box), layout })), note(facts)];
