@@ -90,6 +90,7 @@ def shifts(files: list[Path]) -> list[tuple[str, float, float, float]]:
     from registry.implementations import select
 
     device, found = Cpu(Settings(), 2**33), []
+    device.prepare_for_cases()
     for case in api.parse(files).cases:
         signature, timer = case.signature, device.timer("warm")
         kernel = Kernel(select(signature, device.target)[1])

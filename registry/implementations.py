@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from registry.catalog import add_op, op_named, temporary_ops
@@ -16,6 +16,8 @@ BUILT_IN_LEVEL = 10
 PLUGIN_LEVEL = 20
 REFERENCE = "reference"
 """The name of a problem's own function, as an implementation."""
+TRITON = "triton."
+"""Begins a knob that belongs to an autotuned Triton kernel, and never reaches a builder."""
 EMULATED = "emulated"
 """The name of an implementation that only imitates a format, so that its time is not the hardware's."""
 
@@ -35,6 +37,8 @@ class Implementation:
     builder: Callable[..., Any]
     narrow: Narrowing | None = None
     drop_in: bool = False
+    wider: Space = field(default_factory=dict)
+    """More values for the options of its Triton kernels."""
 
     @property
     def default_config(self) -> dict[str, Any]:
@@ -98,7 +102,8 @@ def implementation(
     `target` is `any`, a kind (`cpu`, `cuda`, `rocm`) or one architecture (`rocm:gfx942`). The highest
     level is preferred, and within a level the first registered. `override=True` replaces an earlier
     implementation of the same op and target that has this name or level.
-    The first value of each knob in `space` is its default.
+    The first value of each knob in `space` is its default. A knob such as `triton.num_warps` is not passed on: it
+    adds values to the configs of the autotuned Triton kernels that the function launches.
 
     `narrow(signature, target)` gives the values that suit a case, for the knobs where not all do, or None to
     decline the case. A `drop_in` is never the default: `farm tune` tries it against the default, in eager only.
@@ -112,6 +117,7 @@ def implementation(
     if not isinstance(level, int):
         raise RegistryError(f"{what}: the level is a whole number")
     knobs = {knob: _knob_values(what, knob, values) for knob, values in (space or {}).items()}
+    wider = {knob: knobs.pop(knob) for knob in list(knobs) if knob.startswith(TRITON)}
 
     def register(builder: Builder) -> Builder:
         # A built-in registers while the scan is still importing its op.
@@ -124,7 +130,7 @@ def implementation(
             entries[:] = [old for old in entries if old not in replaced]
         elif any(old.name == name for old in rivals):
             raise RegistryError(f"{what} is already registered; choose another name, or pass override=True")
-        entries.append(Implementation(op, name, target, level, knobs, builder, narrow, drop_in))
+        entries.append(Implementation(op, name, target, level, knobs, builder, narrow, drop_in, wider))
         return builder
 
     return register
@@ -142,7 +148,7 @@ def _is_built_in(builder: Callable[..., Any]) -> bool:
 
 
 def _knob_values(what: str, knob: str, values: Sequence[Any]) -> tuple[Any, ...]:
-    if "." in knob:
+    if "." in knob.removeprefix(TRITON):
         raise RegistryError(f"{what}: knob {knob} has a dot in its name, which marks a backend's knob")
     listed = tuple(values) if isinstance(values, list | tuple | range) else ()
     if not listed or not all(isinstance(value, bool | int | float | str | None) for value in listed):
@@ -175,10 +181,17 @@ def implementations_for(case: Signature, target: Target | None = None) -> list[I
 
 
 def _borrowed(lent: Implementation, twin: Signature) -> Implementation:
-    def build(case: Signature, target: Target, /, **config: Any) -> Callable[..., Any]:
-        return adapted(lent.build(twin, target, config), twin, case)
+    def twin_of(case: Signature) -> Signature:
+        """A range builds it for other cases than the first."""
+        return next(each for each in twins(case) if each.op == twin.op)
 
-    return replace(lent, builder=build, narrow=lambda _, target: lent.space_for(twin, target), drop_in=True)
+    def build(case: Signature, target: Target, /, **config: Any) -> Callable[..., Any]:
+        return adapted(lent.build(own := twin_of(case), target, config), own, case)
+
+    def narrow(case: Signature, target: Target) -> Space | None:
+        return lent.space_for(twin_of(case), target)
+
+    return replace(lent, builder=build, narrow=narrow, drop_in=True)
 
 
 def select(

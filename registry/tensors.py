@@ -52,6 +52,11 @@ class TensorSpec:
             object.__setattr__(self, "strides", dense_strides(self.shape))
 
     @property
+    def is_weight(self) -> bool:
+        """Whether a model would hold this input as a parameter. The name tells."""
+        return self.name in ("w", "weight", "mat2")
+
+    @property
     def elements(self) -> int:
         return math.prod(self.shape)
 

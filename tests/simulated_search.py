@@ -40,22 +40,23 @@ class Simulation:
         self._random, self._generation = random.Random(seed), None
         self.rows, self.now, self.manifest = [], 0.0, {}
         self.writer = SimpleNamespace(update=self.manifest.update, first_batch=0)
-        self.run = SimpleNamespace(
-            rows=lambda columns: pa.Table.from_pylist(self.rows, SCHEMA).select(columns)
-        )
         self.pools = None
 
     def tune(self, cases, *, interrupt_after=None, **settings):
         """The outcomes by M. A second call resumes."""
         self.settings = Settings(**{"repeats": 2, "implementation": "model"} | settings)
         self._jobs_left, self._generation = interrupt_after, None
-        self.writer.first_batch = len(self.rows)
+        self.writer.first_batch, self._read = len(self.rows), 0
         budget = Budget(self.settings, lambda: self.now)
         with temporary_registrations():
             implementation("gemm", name="model", space=self._space)(lambda *_, **__: None)
             Search(self, cases, budget, SearchProgress(None, budget)).run()
         found = [outcome_of(each, self.settings.repeats) for each in finished_logs(self.rows, self.settings)]
         return {int(each.command.split()[3]): each for each in found}
+
+    def new_rows(self, columns):
+        new, self._read = self.rows[self._read :], len(self.rows)
+        return pa.Table.from_pylist(new, SCHEMA).select(columns).to_pylist()
 
     def execute(self, jobs):
         for job in jobs:

@@ -11,7 +11,7 @@ from farm.core import verdicts as v
 from farm.core.errors import FarmError
 from farm.core.formatting import first_line
 from farm.core.status import FAILURES, OK, UNSUPPORTED
-from farm.core.trials import BASELINE, RECHECK
+from farm.core.trials import BASELINE, INTERPRETER, RECHECK
 from farm.stats.across_processes import CALM, Estimate, Processes, estimate
 from farm.store.gate.records import COLUMNS
 from farm.store.runs.reading import StoredRun
@@ -36,9 +36,11 @@ def measurements(run: StoredRun) -> pd.DataFrame:
     """The rows that measure a case as it is. Of a tuning run, those are the defaults measured by themselves."""
     if (plan := run.manifest.plan) not in _MEASURING_PLANS:
         raise FarmError(f"{run.location} was made by farm {plan}, and holds no times to compare")
-    rows = run.rows([*DESCRIPTION, *TIMES, "status", "message", "stage", "job", "repeat"]).to_pandas()
+    rows = run.rows(
+        [*DESCRIPTION, *TIMES, "status", "message", "stage", "job", "repeat", "timer"]
+    ).to_pandas()
     rows = rows[rows["stage"].isna() | rows["stage"].isin([BASELINE, RECHECK])]
-    return rows[(rows["status"] != OK) | rows["median_us"].notna()]
+    return rows[(rows["status"] != OK) | (rows["median_us"].notna() & (rows["timer"] != INTERPRETER))]
 
 
 def gather(rows: pd.DataFrame, identity: Sequence[str]) -> Evidence:

@@ -28,6 +28,7 @@ _COLUMNS = (
     "pair_ratio",
     "pair_error",
     "software",
+    "timer",
 )
 
 Interval = tuple[float, float]

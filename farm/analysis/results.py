@@ -9,11 +9,11 @@ import pandas as pd
 import pyarrow as pa
 
 from farm.core.status import FAILURES, MISMATCH, OK
-from farm.core.trials import RECHECK
+from farm.core.trials import INTERPRETER, RECHECK
 
 KERNEL = ["key", "kind", "backend", "implementation", "config"]
 """One case, as one kernel ran it on one kind of device."""
-FOLDED = (*KERNEL, "status", "median_us", "stage")
+FOLDED = (*KERNEL, "status", "median_us", "stage", "timer")
 """The columns that folding reads."""
 
 
@@ -21,7 +21,8 @@ FOLDED = (*KERNEL, "status", "median_us", "stage")
 class Results:
     table: pd.DataFrame
     """Numbered from 0, in the order of the rows. Each is the row that decides its status, and has these too:
-    `median_us` of all its repeats, unless it `failed`; and how many `rows`, `failed_rows` and `rechecks` it has.
+    `median_us` of all its repeats, unless it `failed` or was interpreted; and how many `rows`, `failed_rows` and
+    `rechecks` it has.
     """
     result_of_row: np.ndarray
 
@@ -46,7 +47,11 @@ def fold(rows: pd.DataFrame, identity: Sequence[str] = KERNEL) -> Results:
     table = rows.iloc[order[np.searchsorted(result[order], np.arange(size))]].reset_index(drop=True)
     table = table.assign(
         failed=table["status"].isin(FAILURES),
-        median_us=rows["median_us"].astype(float).groupby(result).median().where(table["status"] == OK),
+        median_us=rows["median_us"]
+        .astype(float)
+        .groupby(result)
+        .median()
+        .where((table["status"] == OK) & (table["timer"] != INTERPRETER)),
         rows=np.bincount(result, minlength=size),
         failed_rows=counts(failed),
         rechecks=counts(rechecked),

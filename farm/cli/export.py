@@ -27,7 +27,7 @@ def export(
         typer.Option(
             "--format",
             metavar="FORMAT",
-            help="json, csv, parquet, iree-spec, tunableop or miopen. By default, the extension's.",
+            help="json, csv, parquet, iree-spec, triton-cache, tunableop or miopen. By default, the extension's.",
         ),
     ] = None,
     target: Annotated[str | None, typer.Option(metavar="ARCH", help="Only this target's entries.")] = None,

@@ -1,6 +1,6 @@
 """`farm run` and `farm tune`"""
 
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
@@ -19,6 +19,15 @@ _TUNE_HELP = {
     "timeout": "Limit on checking or timing one candidate.  [default: 120]",
     "retry_failures": "With --resume, also try the failed candidates again.",
 }
+_ListsOrModels = Annotated[
+    list[str],
+    typer.Argument(
+        default_factory=list,
+        metavar="FILES...",
+        help="Command lists or logs; or models as FILE.py:FUNCTION, which returns (model, inputs).",
+        show_default=False,
+    ),
+]
 _NOT_FOR_TUNE = ("each_kind", "tuning_db")
 
 
@@ -40,8 +49,8 @@ def run(files: FilesArgument, form: FormatOption = Format.TABLE, **flags: Any) -
 
 
 @with_settings(*SEARCHING, *(name for name in RUNNING if name not in _NOT_FOR_TUNE), **_TUNE_HELP)
-def tune(files: FilesArgument, form: FormatOption = Format.TABLE, **flags: Any) -> None:
-    """Search for each case's fastest kernel, and confirm what it gains."""
+def tune(files: _ListsOrModels, form: FormatOption = Format.TABLE, **flags: Any) -> None:
+    """Search for each case's fastest kernel, and confirm what it gains. A model keeps those that pay in it."""
     with progress_display() as on_progress:
         tuning = farm.autotune(files, on_progress=on_progress, **flags)
 

@@ -49,8 +49,12 @@ def print_side_by_side(stored: Any, stated: Sequence[str]) -> None:
         kernels = list(dict.fromkeys(each["kernel"] for each in own))
         cases: defaultdict[str, ByKernel] = defaultdict(dict)
         for each in own:
-            is_ranked = each["status"] == OK and not (has_rivals and each["implementation"] == EMULATED)
-            ending = each["status"] if each["status"] != OK else EMULATED
+            is_ranked = each["median_us"] is not None and not (
+                has_rivals and each["implementation"] == EMULATED
+            )
+            ending = (
+                each["status"] if each["status"] != OK else EMULATED if each["median_us"] else "interpreted"
+            )
             cases[each["key"]][each["kernel"]] = each["median_us"] if is_ranked else ending
         counts = {each["key"]: each["count"] for each in own}
         say(f"Costliest cases{f' on {kind}' * (len(kinds) > 1)}, with speed-ups over {kernels[0]}", bold=True)

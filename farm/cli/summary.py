@@ -34,7 +34,7 @@ def print_summary(run: StoredRun) -> None:
         traced = {
             (each.traced_on, key): us for each in run.manifest.inputs for key, us in each.traced_us.items()
         }
-        _print_costliest([each for each in folded_records(stored) if each["status"] == OK], traced)
+        _print_costliest([each for each in folded_records(stored) if each["median_us"] is not None], traced)
         _print_building([row for row in rows if row["cache"]])
     if database := run.manifest.settings.tuning_db:
         tuned = sum(bool(row["tuned"]) and row["status"] != UNSUPPORTED for row in rows)

@@ -5,18 +5,23 @@ from collections import Counter
 from collections.abc import Sequence
 
 from farm.analysis.labels import labels
+from farm.analysis.tuning.model_text import model_lines
 from farm.analysis.tuning.outcomes import Outcome, estimated_gain, outcomes
 from farm.cli.summary import print_failures, print_location
 from farm.cli.terminal import print_table, say, wrapped
 from farm.core.formatting import counted, duration, first_line, speed_up, three_digits
+from farm.core.manifest import ModelGain
 from farm.core.status import FAILURES, UNSUPPORTED
-from farm.core.trials import NO_DEFAULT, TIE, UNCONFIRMED, UNTRIED, WIN
+from farm.core.trials import BETWEEN, DROPPED, NO_DEFAULT, TIE, UNCONFIRMED, UNRANKED, UNTRIED, WIN
 from farm.store.runs.reading import StoredRun
 
 _NUMBERS = ("gain", "interval", "default", "best other", "count", "saved")
 _VERDICTS = {
     WIN: "faster",
     TIE: "tied with the default",
+    UNRANKED: "only checked",
+    DROPPED: "not kept in the model",
+    BETWEEN: "left to ranges",
     UNTRIED: "with nothing else tried",
     UNCONFIRMED: "not yet confirmed",
     NO_DEFAULT: "without a working default",
@@ -38,12 +43,30 @@ def print_tuning_report(run: StoredRun) -> None:
         say(f"unsupported, {counted(times, 'default')}: {cause}")
     _print_trials(run, found)
     _print_set_aside(found)
+    _print_interpreted(found)
+    for cause, number in Counter(each.why_dropped for each in found if each.why_dropped).items():
+        say(wrapped(f"Dropped {counted(number, 'winner')}: {cause}"))
+    for gain in run.manifest.model or ():
+        _print_model(gain)
     _print_counts(run, found)
+
+
+def _print_model(gain: ModelGain) -> None:
+    first, *rest = model_lines(gain)
+    say(f"\n{wrapped(first)}", bold=True)
+    say("".join(f"{wrapped(line)}\n" for line in rest))
+
+
+def _print_interpreted(found: Sequence[Outcome]) -> None:
+    if right := sum(each.interpreted for each in found):
+        say(
+            f"Right under Triton's interpreter: {counted(right, 'candidate')}. Its times rank nothing; tune on a GPU."
+        )
 
 
 def _print_kind(kind: str, found: Sequence[Outcome], *, is_cut_short: bool) -> None:
     say(f"{kind} ({found[0].target}, {counted(found[0].threads, 'thread')})", bold=True)
-    searched = [each for each in found if each.verdict != UNTRIED]
+    searched = [each for each in found if each.verdict not in (UNTRIED, BETWEEN)]
     ordered = sorted(searched, key=lambda each: (-each.saved_us, -each.count * (each.default_us or 0.0)))
     if ordered:
         names = labels(map(vars, ordered))
@@ -54,13 +77,16 @@ def _print_kind(kind: str, found: Sequence[Outcome], *, is_cut_short: bool) -> N
         say(
             f"Only the default ran for {counted(len(others), 'case')}, {cause}: {duration(sum(others))} per pass"
         )
+    if between := [each for each in found if each.verdict == BETWEEN]:
+        served = sum(each.winner != each.default for each in between)
+        say(f"Left to ranges: {counted(len(between), 'size')}, of which a winner serves {served:,}")
     before = sum(each.count * (each.default_us or 0.0) for each in found)
     if saved := sum(each.saved_us for each in found):
         change = f"{duration(before)} -> {duration(before - saved)}"
         low, high = map(speed_up, estimated_gain(found))
         text = f"Per pass, as estimated: {change}, {speed_up(before / (before - saved))} ({low} to {high})"
     else:
-        text = f"Per pass: {duration(before)}, nothing saved"
+        text = f"Per pass, as estimated: {duration(before)}, nothing saved"
     say(f"\n{text}\n" if before else "", bold=True)
 
 
@@ -84,7 +110,11 @@ def _cells(outcome: Outcome) -> tuple[object, ...]:
 
 def _choice(outcome: Outcome) -> str:
     if outcome.winner != outcome.default:
-        return f"winner of {outcome.trials.total:,}: {outcome.winner or 'none'}"
+        sizes = ", ".join(f"{each.low}-{each.high}" for each in outcome.ranges)
+        return (
+            f"winner of {outcome.trials.total:,}: {outcome.winner or 'none'}"
+            + f"; also at {sizes}" * bool(sizes)
+        )
     if (found := outcome.confirmation) and found.high < 1:
         return f"the default stays; slower: {outcome.challenger}"
     return ""

@@ -12,7 +12,6 @@ from farm.core.settings import Settings
 from farm.inputs.workload import Case, Workload
 from farm.kernels.backends import backend_named
 from farm.kernels.knobs import config_for, config_from_words
-from farm.store.database.entry import Entry
 from farm.store.database.reading import Database, read_database
 from farm.store.vendors import solution_text
 from registry import Signature, ops
@@ -70,7 +69,7 @@ def measurements(
     config = stated_config(cases, settings)
     for position, case in enumerate(cases):
         cost = estimated_seconds(case.signature)
-        tuned = database.entries_for(case.signature) if database else {}
+        tuned = _winners(database, case) if database else {}
         for backend in settings.backend:
             for name in chosen[case.signature.op]:
                 for repeat in repeats:
@@ -82,21 +81,33 @@ def measurements(
                         candidate=Candidate.of(backend, name, config_for(config, backend)),
                         repeat=repeat,
                         generation=repeat,
-                        winners=_winners(tuned, backend, settings.backend),
+                        winners=_for_backend(tuned, backend, settings.backend),
                     )
 
 
-def _winners(
-    entries: Mapping[Place, Entry], backend: str, backends: Sequence[str]
+def _winners(database: Database, case: Case) -> dict[Place, Winner | None]:
+    """An entry for the case comes before a range, also where it keeps the default."""
+    found: dict[Place, Winner | None] = {
+        place: Winner(case.key, case.command, entry.winner, searched_key=entry.key)
+        for place, entry in database.ranges_for(case.signature).items()
+    }
+    for place, entry in database.entries_for(case.signature).items():
+        winner = Winner(entry.key, entry.command, entry.winner, solution_text(entry.solution))
+        found[place] = winner if entry.beats_default else None
+    return found
+
+
+def _for_backend(
+    winners: Mapping[Place, Winner | None], backend: str, backends: Sequence[str]
 ) -> dict[Place, Winner | None]:
     """A winner takes the place of its own backend's job, or of the first backend's if its own is not listed."""
 
-    def winner(entry: Entry) -> Winner | None:
-        if entry.beats_default and backend == (entry.backend if entry.backend in backends else backends[0]):
-            return Winner(entry.key, entry.command, entry.winner, solution_text(entry.solution))
-        return None
+    def suits(own: str) -> bool:
+        return backend == (own if own in backends else backends[0])
 
-    return {place: winner(entry) for place, entry in entries.items()}
+    return {
+        place: each if each and suits(each.candidate.backend) else None for place, each in winners.items()
+    }
 
 
 def stated_config(cases: Sequence[Case], settings: Settings) -> dict[str, Any]:
@@ -141,7 +152,7 @@ def point_out_idle_implementations(cases: Sequence[Case], settings: Settings) ->
 def _check_database(database: Database, cases: Sequence[Case], settings: Settings) -> None:
     if settings.implementation or settings.knob:
         raise FarmError("--tuning-db chooses each case's implementation and knobs; leave those flags out")
-    if absent := [case for case in cases if not database.entries_for(case.signature)]:
+    if absent := [case for case in cases if not _winners(database, case)]:
         log.warning(
             "%s has no entry for %d of %s, which will run the default; the first is at %s:%d",
             *(database.file, len(absent), counted(len(cases), "case"), absent[0].file, absent[0].line),

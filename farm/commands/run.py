@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from farm.commands.common import Files, Path, Run, loaded, opened, outcome
 from farm.core.arguments import type_checked
 from farm.core.config import resolve
 from farm.core.progress import ProgressCallback
+from farm.core.settings import Settings
 from farm.core.status import FAILURES
 
 if TYPE_CHECKING:
@@ -73,36 +75,46 @@ class Tuning(Run):
 
     cases: list[dict[str, Any]]
     """Verdict, winner and gain per case and kind of device, as `farm tune --format json` prints them."""
+    model: list[dict[str, Any]] = field(default_factory=list)
+    """For each model, the `speedup` of its whole call, between `low` and `high`."""
 
     @property
     def ok(self) -> bool:
-        """No line was rejected and no case failed. A candidate that fails is part of searching."""
-        return not self.rejected and not any(case["status"] in FAILURES for case in self.cases)
+        """No line was rejected and no case or model failed. A candidate that fails is part of searching."""
+        has_failed = any(case["status"] in FAILURES for case in self.cases)
+        return not self.rejected and not has_failed and all(each["speedup"] for each in self.model)
 
 
 @type_checked
 def autotune(
-    files: Files = (),
+    files: Files | Callable[[], Any] | Sequence[Path | Callable[[], Any]] = (),
     *,
     config: Path | None = None,
     on_progress: ProgressCallback | None = None,
     **settings: Any,
 ) -> Tuning:
-    """Searches for each case's fastest kernel. Settings are named as the flags of `farm tune`."""
-    from farm.analysis.tuning.outcomes import outcomes
-    from farm.commands import plan
-    from farm.commands.tune.budget import Budget, SearchProgress, within_budget
-    from farm.commands.tune.search import Search
-    from farm.engine.session import open_session
+    """Searches for each case's fastest kernel. Settings are named as the flags of `farm tune`.
 
-    # A winner holds for one kind of device, so each kind has a search of its own.
-    resolved = replace(
-        resolve(config, settings, repeats=_CONFIRMING_PROCESSES), each_kind=True, tuning_db=None
+    In the place of lists it takes models: `"file.py:function"`, or a callable without arguments. Only the winners
+    that make those faster are then kept. A callable is called many times, in this process.
+    """
+    from farm.analysis.tuning.outcomes import outcomes
+    from farm.commands.tune.budget import within_budget
+    from farm.commands.tune.model.runners import runners_for
+    from farm.commands.tune.tuning import tune_lists, tune_models
+
+    def resolved(**defaults: Any) -> Settings:
+        stated = resolve(config, settings, repeats=_CONFIRMING_PROCESSES, **defaults)
+        # A winner holds for one kind of device, so each kind has a search of its own.
+        return within_budget(replace(stated, each_kind=True, tuning_db=None))
+
+    sources: list[Any] = [files] if callable(files) or isinstance(files, str | os.PathLike) else list(files)
+    if runners := runners_for(sources):
+        stored = tune_models(runners, resolved, on_progress)
+    else:
+        stored = tune_lists(sources, resolved(), on_progress)
+    cases, model = (
+        [each.record() for each in outcomes(stored)],
+        list(map(asdict, stored.manifest.model or ())),
     )
-    budget = Budget(resolved := within_budget(resolved))
-    progress = SearchProgress(on_progress, budget)
-    with loaded(files, resolved) as (workload, plugins):
-        plan.check(workload, resolved)
-        with open_session("tune", workload, resolved, plugins, progress) as session:
-            Search(session, workload.cases, budget, progress).run()
-    return Tuning(**vars(outcome(session.run)), cases=[each.record() for each in outcomes(session.run)])
+    return Tuning(**vars(outcome(stored)), cases=cases, model=model)

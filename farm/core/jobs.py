@@ -18,6 +18,8 @@ _TASKS = "farm.engine.worker.tasks"
 class Task:
     module: str
     """Its `run(job, task, context)` does the work, in a slot's child process."""
+    keys: tuple[str, ...] = ()
+    """Other cases than the job's whose cached kernels it needs."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +91,8 @@ class Launch:
     python: str | None = None
     """None is the slot's own interpreter."""
     variables: tuple[tuple[str, str], ...] = ()
+    is_plain: bool = False
+    """Leaves torch's settings and the allocator as a user's program finds them."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +104,8 @@ class Winner:
     """The case that it was tuned for, which may be another spelling of the job's."""
     candidate: Candidate
     solution: str | None = None
+    searched_key: str | None = None
+    """If a range serves the case, the entry that has that range."""
 
 
 @dataclass(slots=True, kw_only=True)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from farm.core.environment import Environment
+from farm.core.ranges import Range
 from farm.core.settings import Settings
 
 STANDARD_INPUT_NAME = "<stdin>"
@@ -70,6 +71,24 @@ class TakenOut:
     reason: str
 
 
+@dataclass(frozen=True, kw_only=True)
+class ModelGain:
+    """What the kept winners do for a whole call, on one kind of device. It has no figures if the call failed."""
+
+    name: str
+    kind: str
+    speedup: float | None = None
+    low: float | None = None
+    high: float | None = None
+    default_us: float | None = None
+    tuned_us: float | None = None
+    pairs: int = 0
+    winners: int = 0
+    cases_us: float = 0.0
+    """The sum of count x time over its cases, untuned. The rest of `default_us` is Python and dispatch."""
+    message: str | None = None
+
+
 @dataclass(kw_only=True)
 class RunSetup:
     """What a run measured, how and where. A series of nights keeps this much of each."""
@@ -103,6 +122,14 @@ class Manifest(RunSetup):
     taken_out: list[TakenOut] = field(default_factory=list)
     cut_short: int = 0
     """Cases whose search the budget ended."""
+    between: list[str] = field(default_factory=list)
+    """The keys of the cases that were left to ranges."""
+    ranges: dict[str, dict[str, list[Range]]] = field(default_factory=dict)
+    """By kind, and by the key of the winner that has them."""
+    model: list[ModelGain] | None = None
+    """For a model's tuning. It is empty until the winners have been judged."""
+    dropped: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By kind and key, why a winner was not kept in the model."""
 
 
 def coverage_lines(run: RunSetup) -> list[str]:

@@ -72,6 +72,7 @@ class Settings:
         least=1,
         most=100_000,
     )
+    each_size: bool = _setting(False, "Search every size by itself, and claim no ranges between them.")
 
     winner_checks: int = _setting(
         300, "Check a winner on this many calls with changing values.", "N", least=0
@@ -128,6 +129,12 @@ class Settings:
     l2: str = _setting(
         "cold", "A GPU's L2 cache before each sample.", choices=("cold", "warm"), measurement=True
     )
+    cpu_cache: str = _setting(
+        "warm",
+        "Which inputs leave a CPU's caches before each sample: none, the weights, or all.",
+        choices=("warm", "weights", "cold"),
+        measurement=True,
+    )
     check: str = _setting(
         "auto", "auto screens large linear cases by projection first.", choices=("auto", "full")
     )
@@ -183,7 +190,17 @@ ARITHMETIC = ("tolerance_scale", "tf32", "reduced_precision_sums", "cudnn_benchm
 PARSING = ("dialect", "max_batch", "plugin", "problems", "solutions")
 PLACEMENT = ("device", "address", "kind", "wait", "workers", "threads")
 STORAGE = ("results", "name", "resume", "retry_failures", "cache")
-MEASURING = ("precision", "min_time", "max_time", "min_samples", "max_samples", "l2", "check", "seed")
+MEASURING = (
+    "precision",
+    "min_time",
+    "max_time",
+    "min_samples",
+    "max_samples",
+    "l2",
+    "cpu_cache",
+    "check",
+    "seed",
+)
 RUNNING = (
     *STORAGE,
     *PARSING,
@@ -193,7 +210,7 @@ RUNNING = (
     *MEASURING,
     *ARITHMETIC,
 )
-SEARCHING = ("budget", "trials", "winner_checks", "winner_check_time", "allow_partly_wrong")
+SEARCHING = ("budget", "trials", "each_size", "winner_checks", "winner_check_time", "allow_partly_wrong")
 JUDGING = ("min_effect", "max_undecided", "confirmations", "known_failures", "series")
 PAIRED_MIN_EFFECT = 0.02
 PAIRING = ("base", "new", "repo", "build", "max_pairs")

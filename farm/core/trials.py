@@ -8,6 +8,8 @@ FINAL = "final"
 """The best of several races, against each other."""
 CONFIRM = "confirm"
 """The chosen candidate against the default, in a process that took no part in choosing it."""
+RANGE = "range"
+"""Winners against the default, at a size between those that they were chosen for."""
 RECHECK = "recheck"
 """A night measures a doubtful case again."""
 
@@ -19,6 +21,8 @@ CANDIDATE = "candidate"
 
 # Column `stop_reason`
 DUPLICATE = "duplicate"
+EXPANDED = "expanded"
+"""It met an autotuned Triton kernel, whose configs take its place as candidates."""
 OUTPACED = "outpaced"
 
 # The verdict on a case
@@ -29,8 +33,18 @@ UNCONFIRMED = "unconfirmed"
 """A candidate seemed faster, but the run stopped before it was measured afresh."""
 UNTRIED = "untried"
 """Only the default was measured."""
+UNRANKED = "unranked"
+"""Its candidates ran under Triton's interpreter, which checks them and no more."""
+BETWEEN = "between"
+"""One of many sizes, which was not searched. Its winner is that of the range that holds it, if any does."""
+DROPPED = "dropped"
+"""A candidate won the case, but was not kept in the model."""
 NO_DEFAULT = "no_default"
 """The default failed or is unsupported. The winner is the fastest candidate that passed, and has no gain."""
+
+# Column `timer`
+INTERPRETER = "interpreter"
+"""Triton's, whose time says nothing of a GPU's."""
 
 BASE, NEW = "base", "new"
 """The roles in a pair. The base side's rows have that stage too, so a run's plain rows are the new side's."""

@@ -25,7 +25,9 @@ def may_use(job: Job, name: str) -> bool:
 
 
 def _keys(job: Job) -> set[str]:
-    return {each.key for each in (job, job.winner, *(job.winners or {}).values()) if each}
+    return {each.key for each in (job, job.winner, *(job.winners or {}).values()) if each} | set(
+        job.task.keys
+    )
 
 
 class CoordinatorCache:

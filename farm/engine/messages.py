@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from farm.core.environment import Environment
 from farm.core.jobs import Job
@@ -29,6 +30,8 @@ class SlotSetup:
     memory_limit: int = 0
     folder: str = ""
     is_helper: bool = False
+    is_plain: bool = False
+    """See `Launch`."""
 
 
 @dataclass(frozen=True)
@@ -66,3 +69,5 @@ class Reply:
     part: bytes | None = None
     """The rows, unless the slot has stored them."""
     kernels: Mapping[str, bytes] = field(default_factory=dict)
+    answers: dict[str, Any] = field(default_factory=dict)
+    """By the column `job`, what a row held as `answer`, which is no column."""

@@ -12,7 +12,7 @@ from farm.core.settings import Settings
 from farm.engine.cluster import Cluster, Connect
 from farm.engine.pool import Admission, Pool
 from farm.engine.scheduler import MemorySink, Scheduler
-from farm.kernels.backends import backend_named
+from farm.kernels.backends import needs_device
 from farm.kernels.devices import device_type
 from farm.kernels.plugins import Plugin
 from farm.store.cache.folder import Cache
@@ -128,8 +128,7 @@ def precompile(
         kinds = _kinds_of_device(devices, jobs[0])
         for job in jobs:
             places = dict.fromkeys(place for kind, place in kinds.items() if job.kind in (None, kind))
-            backends = {job.on(place).candidate.backend for place in places}
-            if not places or any(backend_named(name).needs_device for name in backends):
+            if not places or any(needs_device(job.on(place).candidate) for place in places):
                 on_devices.append(compiling(job))
             else:
                 on_cpus += [replace(compiling(job, place), kind=None) for place in places]

@@ -8,6 +8,7 @@ from farm.core.errors import FarmError
 from farm.core.manifest import Manifest
 from farm.core.settings import setting_differences
 from farm.core.status import FAILURES, job_status
+from farm.core.trials import RANGE
 from farm.inputs.workload import Case
 from farm.store.location import Location
 from farm.store.runs.reading import read_rows
@@ -39,9 +40,11 @@ def check_same_method(run: Location, before: Manifest, now: Manifest) -> None:
 def check_same_cases(run: Location, cases: Sequence[Case]) -> None:
     """Cases may be added to a run, but every stored row must still belong to it."""
     counts = {case.key: case.count for case in cases}
-    columns = ("key", "count", "command")
+    columns = ("key", "count", "command", "stage")
     stored = read_rows(run, columns)
-    for key, count, command in zip(*(stored[name].to_pylist() for name in columns), strict=True):
+    for key, count, command, stage in zip(*(stored[name].to_pylist() for name in columns), strict=True):
+        if stage == RANGE:
+            continue
         if key not in counts:
             raise FarmError(f"cannot resume {run}: it has cases that these files lack, such as {command}")
         if count != counts[key]:

@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -56,14 +56,14 @@ class Scheduler:
     def __init__(
         self,
         jobs: Sequence[Job],
-        earlier: Mapping[str, str],
+        earlier: dict[str, str],
         kinds: Iterable[str],
         *,
         pool: Pool,
         sink: RunWriter | MemorySink,
         on_progress: ProgressCallback | None,
     ) -> None:
-        """`earlier` holds the status of each job that is done; `kinds` are those that the run has met."""
+        """`earlier` holds the status of each job that is done, and is kept up to date. `kinds` are those met so far."""
         self._jobs, self._earlier = jobs, earlier
         self._pool, self._sink, self._settings, self._on_progress = pool, sink, pool.settings, on_progress
         self._tally = Tally()
@@ -159,11 +159,14 @@ class Scheduler:
             return
         if reply.part:
             self._sink.write_part(batch.number, reply.part)
+        if isinstance(self._sink, MemorySink):
+            for name, answer in reply.answers.items():
+                self._sink.rows[name]["answer"] = answer
         ran = batch.jobs[: len(statuses)]
         lane.queue.observe(ran, reply.seconds)
         lane.queue.put_back(batch.jobs[len(ran) :])
         for job, outcome in zip(ran, statuses, strict=True):
-            self._tally.finish(job, outcome)
+            self._finish(job, lane, outcome)
             if outcome == status.OK:
                 slot.has_passed = True
                 slot.failures.clear()
@@ -175,6 +178,10 @@ class Scheduler:
             self._take_out(slot, reply.broken)
         elif self._ceilings and status.OK in statuses:
             self._ceilings.offer(slot)
+
+    def _finish(self, job: Job, lane: _Lane, outcome: str) -> None:
+        self._tally.finish(job, outcome)
+        self._earlier[job.id + lane.suffix] = outcome
 
     def _take_out(self, slot: Slot, reason: str) -> None:
         """Gives up on a device. What it failed since its last pass runs again elsewhere."""
@@ -206,7 +213,7 @@ class Scheduler:
             rows = [job.row() | columns | {"job": job.id + lane.suffix} for job in given_up]
             self._sink.write_part(number, encode_part(rows))
             for job in given_up:
-                self._tally.finish(job, status.ERROR)
+                self._finish(job, lane, status.ERROR)
 
     def _check_for_starvation(self) -> None:
         if not self._lanes:  # with --each-kind, until the first slot says what it is

@@ -1,13 +1,14 @@
 """One session of a run: its writer, its cluster and its slots. Every command that runs jobs opens one."""
 
 import contextlib
+import functools
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from farm.core.environment import Environment
 from farm.core.errors import FarmError, log
-from farm.core.jobs import Job
+from farm.core.jobs import Job, Row
 from farm.core.manifest import Manifest, PluginDigest
 from farm.core.progress import ProgressCallback
 from farm.core.settings import ARITHMETIC, Settings
@@ -20,7 +21,7 @@ from farm.inputs.workload import Workload
 from farm.kernels.plugins import Plugin
 from farm.store.database.reading import read_database
 from farm.store.location import open_location, public_address
-from farm.store.runs.reading import StoredRun
+from farm.store.runs.reading import StoredRun, read_batches
 from farm.store.runs.writing import RunWriter, run_location
 
 
@@ -31,6 +32,7 @@ class Session:
         self._earlier_environments = list(writer.manifest.environments.values())
         pools.admit = self._admit
         self._planned = 0
+        self._read_batch: int | None = None
         self._keys: set[str] = set()
 
     @property
@@ -41,10 +43,9 @@ class Session:
         """Returns once every job has rows in the run. It may be called again with further jobs."""
         manifest = self.writer.manifest
         self._keys.update(job.key for job in jobs)
-        self._keys.update(each.key for job in jobs if job.winners for each in job.winners.values() if each)
-        retry_before = self.writer.first_batch if self.settings.retry_failures else 0
-        earlier = resuming.finished_jobs(self.writer.location, manifest, retry_before_batch=retry_before)
-        kinds = manifest.kinds
+        winners = (each for job in jobs if job.winners for each in job.winners.values() if each)
+        self._keys.update(each.searched_key or each.key for each in winners)
+        earlier, kinds = self._finished_jobs, manifest.kinds
         self.writer.update(
             planned=self._planned + len(jobs) * (max(len(kinds), 1) if self.settings.each_kind else 1)
         )
@@ -56,6 +57,19 @@ class Session:
             jobs, earlier, kinds, pool=pool, sink=self.writer, on_progress=self._on_progress
         ).run()
         self.writer.update(planned=self._planned)
+
+    @functools.cached_property
+    def _finished_jobs(self) -> dict[str, str]:
+        writer = self.writer
+        retry_before = writer.first_batch if self.settings.retry_failures else 0
+        return resuming.finished_jobs(writer.location, writer.manifest, retry_before_batch=retry_before)
+
+    def new_rows(self, columns: Sequence[str]) -> list[Row]:
+        """Those stored since the last call, or at first all. A job that ran again comes again, whole."""
+        read, self._read_batch = self._read_batch, self.writer.last_batch
+        if read is None:
+            return self.run.rows(columns).to_pylist()
+        return read_batches(self.writer.location, range(read + 1, self._read_batch + 1), columns).to_pylist()
 
     def _admit(self, identity: str, environment: Environment) -> str | None:
         settings, known, kinds = self.settings, self.writer.manifest.environments, self.writer.manifest.kinds
@@ -88,6 +102,8 @@ def open_session(
     on_progress: ProgressCallback | None = None,
     connect: Connect = on_ray,
     side_files: Sequence[PluginDigest] = (),
+    *,
+    is_of_models: bool = False,
 ) -> Iterator[Session]:
     """Opens a new or resumed run, and compacts it if the block ends without an error.
 
@@ -97,6 +113,7 @@ def open_session(
     with contextlib.closing(RunWriter(location, resume=settings.resume)) as writer:
         description = _describe(plan, workload, settings, plugins)
         description.plugins += side_files
+        description.model = [] if is_of_models else None
         if writer.previous:
             resuming.check_same_method(location, writer.previous, description)
             resuming.check_same_cases(location, workload.cases)

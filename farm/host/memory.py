@@ -9,6 +9,7 @@ GIB = 1 << 30
 
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _SHARE_FOR_SLOTS = 0.8
+_USUAL_CACHE_BYTES = 32 << 20
 
 
 def machine_bytes() -> int:
@@ -18,6 +19,12 @@ def machine_bytes() -> int:
         with contextlib.suppress(OSError, ValueError):  # absent, or "max"
             limits.append(int(Path(path).read_text()))
     return min(limits)
+
+
+def last_cache_bytes() -> int:
+    """The size of the CPU's largest cache."""
+    files = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
+    return max((int(each.read_text().strip("K\n")) << 10 for each in files), default=_USUAL_CACHE_BYTES)
 
 
 def slot_share(slots: int) -> int:

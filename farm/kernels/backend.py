@@ -45,6 +45,8 @@ class Pipeline(ABC):
 
     has_artifacts = True
     """False where `compile` writes nothing, so that there is nothing to cache."""
+    is_optional = False
+    """True where the function runs as it is, and the artifact only spares it some compiling."""
 
     def __init__(self, target: Target, threads: int) -> None:
         self.target = target

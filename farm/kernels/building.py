@@ -4,7 +4,7 @@ import shutil
 import tempfile
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,11 @@ from farm.kernels.backends import backend_named, pipeline_for
 from farm.kernels.kernel import Kernel
 from farm.kernels.knobs import split_config
 from farm.kernels.recipe import Recipe
+from farm.kernels.triton.knobs import triton_knobs
 from farm.store.cache.cached_kernel import encode, entry_name
 from farm.store.cache.folder import Cache
 from farm.store.cache.lookup import find
-from registry import Signature, Target
+from registry import Signature, Target, Unsupported
 from registry.implementations import Implementation, select
 
 Report = Callable[..., None]
@@ -35,14 +36,39 @@ def recipe_for(
     """Runs the implementation's builder."""
     backend = backend_named(candidate.backend)
     own, moved, knobs = split_config(candidate.config, backend, signature, target)
+    moved |= (steering := triton_knobs(candidate.config))
+    if steering and backend.name != "eager":
+        raise Unsupported(f"only eager runs a Triton kernel in a chosen config, not {backend.name}")
 
     def announce(entry: Implementation) -> None:
         report("building", implementation=entry.name, config=config_text(entry.default_config | own | moved))
 
     implementation, function = select(signature, target, candidate.implementation or None, own, announce)
     pipeline = pipeline_for(backend, target, threads)
+    if steering and target.kind != "cpu":
+        from farm.kernels.triton.pipeline import Precompiled
+
+        pipeline = Precompiled(
+            target, threads, implementation.name + config_text(implementation.default_config | own)
+        )
     config = implementation.default_config | own | moved
-    return Recipe(backend, pipeline, implementation, config, Program(signature, function, knobs))
+    return Recipe(
+        backend, pipeline, implementation, config, Program(signature, _steered(function, config), knobs)
+    )
+
+
+def function_for(recipe: Recipe, case: Signature) -> Callable[..., Any]:
+    """An eager recipe's function for another case. Its plugin need not be loaded any more."""
+    own = {name: value for name, value in recipe.config.items() if "." not in name}
+    return _steered(recipe.implementation.build(case, recipe.pipeline.target, own), recipe.config)
+
+
+def _steered(function: Callable[..., Any], config: Mapping[str, Any]) -> Callable[..., Any]:
+    if not (knobs := triton_knobs(config)):
+        return function
+    from farm.kernels.triton.steering import steered
+
+    return steered(function, knobs)
 
 
 def build(recipe: Recipe, cache: Cache, scratch: Path | None = None, report: Report = _unheard) -> Kernel:
@@ -61,6 +87,8 @@ def cached_kernel(recipe: Recipe, cache: Cache, scratch: Path | None = None) -> 
     """Never compiles. Raises `Miss`."""
     if not recipe.pipeline.has_artifacts:
         return recipe.pipeline.load(recipe.program, Path())
+    if recipe.pipeline.is_optional and not cache.get(entry_name(recipe.key_fields())):
+        return Kernel(recipe.program.function)
     found = find(cache, key_fields := recipe.key_fields())
     cache.mark_used(entry_name(key_fields))
     return _load(recipe, found.extract, scratch)

@@ -8,6 +8,7 @@ import torch
 
 from farm.core.checks import CheckOptions
 from farm.core.settings import Settings
+from farm.kernels.input_values import Inputs
 from registry import Signature, Target
 from registry.signature import CONVOLUTION
 
@@ -61,6 +62,14 @@ class Device(ABC):
     def blocking_timer(self, l2: str) -> Timer:
         """For calls that queue their work where the device's own timer cannot see it."""
         return self.timer(l2)
+
+    def cooling(self, timer: Timer, inputs: Inputs, *, are_copied: bool) -> Timer:
+        """The timer under --cpu-cache. The inputs `are_copied` if the kernel reads memory of its own."""
+        return timer
+
+    def prepare_for_cases(self) -> None:
+        """Once, and not in a process that runs a model as its user's program would."""
+        self.pin_settings()
 
     @abstractmethod
     def memory_bytes(self) -> int:

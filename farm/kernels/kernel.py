@@ -15,6 +15,7 @@ class Kernel:
     digest: str | None = None
     """Equal for two kernels that run the same binary; None where that cannot be told."""
     is_emulated = False
+    is_interpreted = False
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function

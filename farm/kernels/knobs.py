@@ -7,9 +7,10 @@ from farm.core.candidate import knob_word
 from farm.core.errors import FarmError
 from farm.kernels.backend import Backend
 from farm.kernels.backends import backend_named
+from farm.kernels.triton.knobs import triton_knobs
 from registry import Signature, Target, Unsupported
 from registry.errors import suggestion
-from registry.implementations import implementations_for
+from registry.implementations import TRITON, implementations_for
 from registry.target import TARGET_KINDS
 
 Config = dict[str, Any]
@@ -21,7 +22,7 @@ def split_config(
     """The implementation's knobs; the backend's that are off their default; all the backend's by bare name."""
     own = {name: value for name, value in config.items() if "." not in name}
     space = backend.knobs(signature, target)
-    for name in config.keys() - own.keys():
+    for name in config.keys() - own.keys() - triton_knobs(config).keys():
         if config[name] not in space.get(name, ()):
             raise Unsupported(f"{backend.name} offers no {knob_word(name, config[name])} for this case")
     chosen = {name: config.get(name, values[0]) for name, values in space.items()}
@@ -41,6 +42,8 @@ def config_from_words(
         name, equals, text = (part.strip() for part in word.partition("="))
         if not equals:
             raise FarmError(f"--knob takes NAME=VALUE, not {word}")
+        if name.startswith(TRITON):  # only a call tells which there are
+            offered[name] = {text: text}
         if name not in offered:
             known = f"; choose from {', '.join(offered)}" if offered else ""
             raise FarmError(
@@ -60,7 +63,9 @@ def config_from_words(
 
 def config_for(config: Mapping[str, Any], backend: str) -> Config:
     """Without the knobs of other backends."""
-    return {name: value for name, value in config.items() if name.rpartition(".")[0] in ("", backend)}
+    return {
+        name: value for name, value in config.items() if name.rpartition(".")[0] in ("", backend, "triton")
+    }
 
 
 def _offered(signatures: Iterable[Signature], backends: Sequence[str]) -> dict[str, dict[str, Any]]:

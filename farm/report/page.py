@@ -13,6 +13,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from farm.analysis.tuning.model_text import model_lines
 from farm.core import formatting
 from farm.core.candidate import knob_words
 from farm.core.manifest import coverage_lines
@@ -55,6 +56,7 @@ def contents(
 
     shown: dict[str, Any] = {
         "run": run,
+        "models": list(map(model_lines, manifest.model or ())),
         "state": run.state,
         "jobs_done": len(stored["job"].unique()),
         "cases": table["key"].nunique(),

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from farm.analysis.tuning.outcomes import Outcome, outcome_of
+from farm.analysis.tuning.outcomes import Outcome, estimated_gain, outcomes_of
 from farm.analysis.tuning.search_log import SearchLog, finished_logs
 from farm.core.candidate import Candidate
 from farm.core.formatting import first_line
@@ -29,6 +29,8 @@ class Gains:
     kind: str
     default_us: float
     saved_us: float
+    interval: tuple[float, float] | None
+    """Of the estimated speed-up, if anything is saved."""
     untried_us: float
     """Of the cases for which only the default ran."""
     verdicts: Counter[str]
@@ -41,7 +43,7 @@ class TuningSection:
     def __init__(self, stored: pa.Table, manifest: Manifest) -> None:
         numbered = [row | {"number": number} for number, row in enumerate(stored.to_pylist())]
         self._logs = finished_logs(numbered, manifest.settings)
-        self._outcomes = [outcome_of(log, manifest.settings.repeats) for log in self._logs]
+        self._outcomes = outcomes_of(self._logs, manifest)
         pairs = zip(self._logs, self._outcomes, strict=True)
         self.rows = _taken(stored, [row for pair in pairs for row in _representative_rows(*pair)])
         """Of each default and each winner. The search's own rows are partly luck, so they are left out."""
@@ -59,6 +61,7 @@ class TuningSection:
                     kind=kind,
                     default_us=sum(each.count * (each.default_us or 0) for each in outcomes),
                     saved_us=sum(each.saved_us for each in outcomes),
+                    interval=estimated_gain(outcomes) if any(each.saved_us for each in outcomes) else None,
                     untried_us=sum(
                         each.count * (each.default_us or 0) for each in outcomes if each.verdict == UNTRIED
                     ),

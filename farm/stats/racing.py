@@ -9,7 +9,7 @@ from statistics import median
 from typing import Generic, TypeVar
 
 from farm.core.settings import Settings
-from farm.core.trials import CONFIRM, FINAL, OUTPACED, SEARCH
+from farm.core.trials import CONFIRM, FINAL, OUTPACED, RANGE, SEARCH
 from farm.stats.gain import LEAST_GAIN, log_ratios, typical
 from farm.stats.sampling import median_interval
 
@@ -22,7 +22,7 @@ _ROUNDS_FOR_A_CLOSE_CALL = 9
 _SHARE_OF_A_GAP = 0.15  # an interval this narrow beside the gain that it measures is precise enough
 _LEAST_CONFIRMING_ROUNDS = 6  # the fewest that give a median a 95% interval
 # The rounds before a race may be called precise, and each entrant's time as a multiple of --max-time.
-_EFFORT = {SEARCH: (9, 0.5), FINAL: (21, 1.5), CONFIRM: (21, 2.0)}
+_EFFORT = {SEARCH: (9, 0.5), FINAL: (21, 1.5), CONFIRM: (21, 2.0), RANGE: (9, 1.0)}
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Rules:
     def of(cls, stage: str, settings: Settings, share: float = 1.0) -> "Rules":
         """`share` is the part of its usual time that a budget leaves the race."""
         steady, patience = _EFFORT[stage]
-        confirming = stage == CONFIRM
+        confirming = stage in (CONFIRM, RANGE)
         return cls(
             least_rounds=max(settings.min_samples, _LEAST_CONFIRMING_ROUNDS * confirming),
             steady_rounds=steady,

@@ -1,15 +1,31 @@
 """The result of a tuning run for each case. Imports neither torch nor Ray."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
 
 from farm.analysis.tuning.search_log import SearchLog, finished_logs
 from farm.core.candidate import Candidate
+from farm.core.manifest import Manifest
+from farm.core.ranges import Range
 from farm.core.status import FAILURES, OK, UNSUPPORTED
-from farm.core.trials import CANDIDATE, DEFAULT, DUPLICATE, NO_DEFAULT, TIE, UNCONFIRMED, UNTRIED, WIN
+from farm.core.trials import (
+    BETWEEN,
+    CANDIDATE,
+    DEFAULT,
+    DROPPED,
+    DUPLICATE,
+    EXPANDED,
+    INTERPRETER,
+    NO_DEFAULT,
+    TIE,
+    UNCONFIRMED,
+    UNRANKED,
+    UNTRIED,
+    WIN,
+)
 from farm.stats.gain import Gain
 from farm.store.runs.reading import StoredRun
 
@@ -61,8 +77,14 @@ class Outcome:
     confirmation: Gain | None
     """The challenger against the default."""
     trials: TrialCounts
+    autotuned: Mapping[str, str]
+    """The knobs that Triton's own tuner chose for the default."""
+    interpreted: int
+    """How many candidates were right under Triton's interpreter, and so have no rank."""
     fault: Mapping[str, Any] | None
     """The row on which the default, or a race as a whole, failed or was declined."""
+    ranges: tuple[Range, ...] = ()
+    why_dropped: str | None = None
 
     @property
     def is_win(self) -> bool:
@@ -107,8 +129,36 @@ class Outcome:
 
 def outcomes(run: StoredRun) -> list[Outcome]:
     """One per case and kind of device, in the order of the input. A run that tuned nothing has none."""
-    logs = finished_logs(run.rows().to_pylist(), run.manifest.settings)
-    return [outcome_of(each, run.manifest.settings.repeats) for each in logs]
+    return outcomes_of(finished_logs(run.rows().to_pylist(), run.manifest.settings), run.manifest)
+
+
+def outcomes_of(logs: Iterable[SearchLog], manifest: Manifest) -> list[Outcome]:
+    """With what the run did after its searches: ranges, and the judgement of its models."""
+    found = [_as_judged(outcome_of(each, manifest.settings.repeats), manifest) for each in logs]
+    between, ranged = set(manifest.between), [each for each in found if each.ranges]
+    return [_in_range(each, ranged) if each.key in between and not each.fault else each for each in found]
+
+
+def _as_judged(outcome: Outcome, manifest: Manifest) -> Outcome:
+    cause = manifest.dropped.get(outcome.kind, {}).get(outcome.key)
+    if outcome.winner not in (None, outcome.default) and (cause or manifest.model == []):
+        verdict = DROPPED if cause else UNCONFIRMED
+        kept: dict[str, Any] = dict.fromkeys(("launch_us", "solution", "checked_calls"))
+        winner = None if outcome.verdict == NO_DEFAULT else outcome.default
+        return replace(
+            outcome, verdict=verdict, winner=winner, tuned_us=outcome.default_us, why_dropped=cause, **kept
+        )
+    return replace(outcome, ranges=tuple(manifest.ranges.get(outcome.kind, {}).get(outcome.key, ())))
+
+
+def _in_range(outcome: Outcome, ranged: Sequence[Outcome]) -> Outcome:
+    """Its tuned time is an estimate, from the least gain that the range showed."""
+    for owner in (each for each in ranged if each.kind == outcome.kind):
+        for claimed in owner.ranges:
+            if outcome.default_us and claimed.holds(outcome.command):
+                tuned_us = outcome.default_us / claimed.gain_low
+                return replace(outcome, verdict=BETWEEN, winner=owner.winner, tuned_us=tuned_us)
+    return replace(outcome, verdict=BETWEEN)
 
 
 def outcome_of(log: SearchLog, processes: int = 1) -> Outcome:
@@ -126,7 +176,12 @@ def outcome_of(log: SearchLog, processes: int = 1) -> Outcome:
             verdict, winner, tuned_us = WIN, log.challenger, confirmation.challenger_us
     else:
         verdict = UNCONFIRMED if log.challenger else TIE if log.tried else UNTRIED
+    interpreted = log.is_interpreted + sum(row.get("timer") == INTERPRETER for row in log.tried.values())
+    if interpreted and verdict == TIE:
+        verdict = UNRANKED
 
+    if log.is_interpreted:
+        default_us = tuned_us = None
     checked_calls = sum(race[CANDIDATE].get("checked_calls") or 0 for race in races)
     row = races[-1][CANDIDATE] if races else log.baseline
     names = ("key", "command", "op", "direction", "dtype", "count", "target", "device", "kind", "threads")
@@ -146,16 +201,20 @@ def outcome_of(log: SearchLog, processes: int = 1) -> Outcome:
         challenger=log.challenger,
         confirmation=confirmation,
         trials=_count_trials(log),
+        autotuned=log.chosen_by_triton,
+        interpreted=interpreted,
         fault=log.race_fault or log.default_fault,
     )
 
 
 def _count_trials(log: SearchLog) -> TrialCounts:
     ends = Counter(
-        DUPLICATE if row["stop_reason"] == DUPLICATE else row["status"] for row in log.tried.values()
+        DUPLICATE if row["stop_reason"] == DUPLICATE else row["status"]
+        for row in log.tried.values()
+        if row["stop_reason"] != EXPANDED
     )
     failed = sum(ends[status] for status in FAILURES)
-    return TrialCounts(len(log.tried), ends[OK], failed, ends[UNSUPPORTED], ends[DUPLICATE])
+    return TrialCounts(ends.total(), ends[OK], failed, ends[UNSUPPORTED], ends[DUPLICATE])
 
 
 def estimated_gain(found: Sequence[Outcome]) -> tuple[float, float]:
@@ -163,7 +222,10 @@ def estimated_gain(found: Sequence[Outcome]) -> tuple[float, float]:
     before = sum(each.count * (each.default_us or 0.0) for each in found)
     low, high = (
         before
-        / sum(each.count * (each.default_us or 0.0) / (each.gain_interval or (1, 1))[end] for each in found)
+        / sum(
+            each.count * (each.default_us or 0.0) / (each.gain_interval or (each.gain or 1,) * 2)[end]
+            for each in found
+        )
         for end in (0, 1)
     )
     return low, high

@@ -1,5 +1,6 @@
 """What the stored rows say about the search for one case on one kind of device."""
 
+import json
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -10,15 +11,26 @@ from farm.core.candidate import Candidate
 from farm.core.jobs import Row
 from farm.core.settings import Settings
 from farm.core.status import FAILURES, MISMATCH, OK
-from farm.core.trials import BASELINE, CANDIDATE, CONFIRM, DEFAULT, DEFAULT_COPY, DUPLICATE, FINAL, SEARCH
+from farm.core.trials import (
+    BASELINE,
+    CANDIDATE,
+    CONFIRM,
+    DEFAULT,
+    DEFAULT_COPY,
+    DUPLICATE,
+    FINAL,
+    INTERPRETER,
+    SEARCH,
+)
 from farm.stats.gain import LEAST_GAIN, Gain, confirmed_gain, is_clearly_slower, log_ratios, typical
 
 COLUMNS = (
     *("key", "op", "target", "kind", "backend", "implementation", "config", "stage", "race", "role"),
     *("status", "median_us", "samples_us", "stop_reason", "binary", "solution", "batch"),
-    *("checked_calls", "implausible"),
+    *("checked_calls", "implausible", "timer", "autotuners"),
+    *("command", "direction", "dtype", "count", "device", "threads", "environment"),
 )
-"""All that a `SearchLog` reads."""
+"""All that a `SearchLog` and its outcome need."""
 
 
 class SearchLog:
@@ -103,6 +115,26 @@ class SearchLog:
             if row["status"] == OK and row.get("binary")
         }
 
+    @cached_property
+    def autotuners(self) -> dict[str, dict[str, list[str]]]:
+        """By implementation and knob, the configs of each autotuned Triton kernel that a row has met."""
+        found: defaultdict[str, dict[str, list[str]]] = defaultdict(dict)
+        for row in self.rows:
+            if row.get("autotuners"):
+                found[row["implementation"]] |= json.loads(row["autotuners"])["configs"]
+        return found
+
+    @property
+    def chosen_by_triton(self) -> dict[str, str]:
+        """For the default, if it passed and is such a kernel."""
+        text = None if self.default_fault else self.baseline.get("autotuners")
+        return json.loads(text)["chosen"] if text else {}
+
+    @property
+    def is_interpreted(self) -> bool:
+        """Then nothing can be said to beat the default."""
+        return self.baseline.get("timer") == INTERPRETER
+
     def solution_of(self, candidate: Candidate) -> str | None:
         """What its vendor's search found. Later races run that again, since a new search may find another."""
         return self.tried.get(candidate, {}).get("solution")
@@ -135,9 +167,10 @@ class SearchLog:
 
     def passes(self, candidate: Candidate) -> bool:
         if candidate == self.default:
-            return self.default_fault is None
+            return self.default_fault is None and not self.is_interpreted
         row = self.tried[candidate]
-        return row["status"] == OK and not row.get("implausible") and candidate not in self.set_aside
+        is_timed = row["status"] == OK and not row.get("implausible") and row.get("timer") != INTERPRETER
+        return is_timed and candidate not in self.set_aside
 
     def ranking(self) -> list[Candidate]:
         """Fastest first, without the default."""
@@ -152,7 +185,11 @@ class SearchLog:
         if races and races[-1][0]["stage"] == FINAL:
             final = _log_times(races[-1])
             ranking = sorted((each for each in ranking if each in final), key=final.__getitem__) or ranking
-        if ranking and self.times[ranking[0]] * LEAST_GAIN < self.times.get(self.default, math.inf):
+        if (
+            ranking
+            and not self.is_interpreted
+            and self.times[ranking[0]] * LEAST_GAIN < self.times.get(self.default, math.inf)
+        ):
             return ranking[0]
         return None
 
@@ -219,6 +256,7 @@ def finished_logs(rows: Iterable[Row], settings: Settings) -> list[SearchLog]:
 def _log_times(race: list[Row]) -> dict[Candidate, tuple[float, int]]:
     """Each entrant's log time and number of samples, judged round by round against one that ran them all."""
     timed = [row for row in race if row["status"] == OK and row["role"] != DEFAULT_COPY]
+    timed = [row for row in timed if row.get("timer") != INTERPRETER]
     if not timed:
         return {}
     anchor = max(timed, key=lambda row: (len(row["samples_us"]), -row["median_us"]))["samples_us"]

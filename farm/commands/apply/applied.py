@@ -1,16 +1,15 @@
 """The context manager that users hold. Torch is imported only once one is made."""
 
-import contextlib
-import threading
+import os
+from collections import Counter
 from collections.abc import Sequence
 from typing import Self
 
 from farm.commands.common import Path
 from farm.core.arguments import type_checked
 from farm.core.config import resolve
-from farm.core.errors import FarmError
-
-_in_use = threading.Lock()
+from farm.core.errors import log
+from farm.core.formatting import counted
 
 
 class Applied:
@@ -20,29 +19,29 @@ class Applied:
     """For the command of each winner that cannot be used here, the reason."""
 
     def __init__(self, database: Path, plugin: Path | Sequence[Path], cache: Path | None) -> None:
+        from farm.commands.apply.hooks import Hooks
         from farm.commands.apply.routing import routers_for
         from farm.commands.apply.winners import load_winners
         from farm.kernels.plugins import plugins_loaded
+        from farm.store.cache.folder import Cache, cache_root
+        from farm.store.database.reading import read_database
 
         settings = resolve(None, {"plugin": plugin, "cache": cache})
         with plugins_loaded(settings):
-            self._winners, self.left_out = load_winners(database, settings)
+            self._winners, self.left_out = load_winners(
+                read_database(database), Cache(cache_root(settings.cache))
+            )
             self._routers = routers_for(self._winners)
-        self._hooks = contextlib.ExitStack()
+        for reason, number in Counter(self.left_out.values()).items():
+            log.warning("%s, %s left out: %s", os.fspath(database), counted(number, "winner"), reason)
+        self._hooks = Hooks(self._routers)
 
     def __enter__(self) -> Self:
-        from farm.commands.apply.hooking import hooked
-
-        if not _in_use.acquire(blocking=False):
-            raise FarmError("farm.apply is already in effect in this process; farm export merges databases")
-        with contextlib.ExitStack() as hooks:
-            hooks.callback(_in_use.release)
-            hooks.enter_context(hooked(self._routers))
-            self._hooks = hooks.pop_all()
+        self._hooks.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._hooks.close()
+        self._hooks.__exit__()
 
     @property
     def hits(self) -> int:
@@ -51,7 +50,7 @@ class Applied:
 
     @property
     def misses(self) -> int:
-        """Calls of an op that has winners, but none for them. Calls of other ops are never seen."""
+        """Calls of an op that has winners, but none for them. Other ops, and a paused one, are not seen."""
         return sum(router.misses for router in self._routers)
 
     @property

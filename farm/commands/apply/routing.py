@@ -1,16 +1,17 @@
 """Decides once, for each form of call, what runs in its place."""
 
 import contextlib
+import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from operator import call, itemgetter
+from operator import call, itemgetter, le, sub
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from farm.commands.apply.reentry_guard import call_unhooked
-from farm.commands.apply.winners import LoadedWinner, aten_call, overload_of
+from farm.commands.apply.winners import LoadedWinner, Offer, aten_call, overload_of
 from farm.core.torch_internals import TensorGuards
 from farm.kernels.kernel import as_tuple
 from registry import ParseError, Signature, Target, Unsupported
@@ -19,6 +20,7 @@ from registry.errors import RegistryError
 from registry.identity import adapted, problem_of
 from registry.implementations import select
 from registry.ops.aten.calls import describe, map_call
+from registry.tensors import Shape
 from registry.torch_internals import schema_of
 
 Substitute = Callable[..., Any]
@@ -26,6 +28,7 @@ Substitute = Callable[..., Any]
 Picker = Callable[[Sequence[Any]], tuple[Any, ...]]
 
 _MOST_ROUTES_PER_SHAPE = 64  # a number that changes on every call must not make each a long search
+_MOST_SHAPES = 65_536
 
 
 class Route(NamedTuple):
@@ -39,6 +42,35 @@ class Route(NamedTuple):
     are_alike: Callable[..., bool]
     """Whether tensors have the first call's shapes, strides, dtypes and device."""
     substitute: Substitute | None
+    saved_us: float
+    winners: tuple[LoadedWinner, ...]
+
+
+NO_ROUTES: list[Route] = []
+"""Stands for a shape that no winner has."""
+
+
+class _Shapes:
+    """Some exact shapes, and all that lie between the two ends of a range."""
+
+    def __init__(self) -> None:
+        self._exact: set[Shape] = set()
+        self._spans: set[tuple[Shape, Shape]] = set()
+
+    def add(self, low: Shape, high: Shape) -> None:
+        if low == high:
+            self._exact.add(low)
+        else:
+            self._spans.add((low, high))
+
+    def __len__(self) -> int:
+        return len(self._exact) + sum(max(map(sub, high, low)) for low, high in self._spans)
+
+    def __contains__(self, shape: Shape) -> bool:
+        return shape in self._exact or any(
+            len(low) == len(shape) and all(map(le, low, shape)) and all(map(le, shape, high))
+            for low, high in self._spans
+        )
 
 
 class Router:
@@ -49,65 +81,82 @@ class Router:
         self._winners = winners
         self._ops = ops()
         self._shared = {problem_of(case): each for case, each in winners.items()}
-        self._shapes = {spec.shape for case in winners for spec in (*case.inputs(), *case.outputs())}
-        calls = {case: each.calls[case] for case, each in winners.items()}
-        self._target = next(iter(winners.values())).target
-        self.overload = overload_of(next(iter(calls.values())))
+        first, winner = next(iter(winners.items()))
+        self._target, self.overload = winner.target, overload_of(winner.calls[first])
         self.is_cpu = self._target.kind == "cpu"
         self.results = len(schema_of(self.overload).returns)
-        shapes = [
-            dict(zip(call.inputs, (spec.shape for spec in case.inputs()), strict=True))
-            for case, call in calls.items()
+        self._distinct = list(dict.fromkeys(winners.values()))
+        self.saved_per_pass_us = sum(each.entry.saved_us for each in self._distinct)
+
+        ends = [(case, case, each.calls[case]) for case, each in winners.items()]
+        ends += [
+            end for each in self._distinct for end in each.range_ends if overload_of(end[2]) is self.overload
         ]
-        common = [position for position in shapes[0] if all(position in each for each in shapes)]
-        self.key_arg_index = max(common, key=lambda position: len(shapes[0][position]))
-        """The position of the first argument of the highest rank, so not that of a bias."""
-        self.routes: dict[tuple[int, ...], list[Route]] = {each[self.key_arg_index]: [] for each in shapes}
-        """By that argument's shape. A call with another shape has no winner."""
-        self.hits = self.misses = 0
+        self._shapes, by_position = _Shapes(), defaultdict[int, _Shapes](_Shapes)
+        for low, high, place in ends:
+            for a, b in zip((*low.inputs(), *low.outputs()), (*high.inputs(), *high.outputs()), strict=True):
+                self._shapes.add(a.shape, b.shape)
+            for position, a, b in zip(place.inputs, low.inputs(), high.inputs(), strict=True):
+                by_position[position].add(a.shape, b.shape)
+        ranks = {at: len(spec.shape) for at, spec in zip(ends[0][2].inputs, first.inputs(), strict=True)}
+        common = [position for position in ranks if all(position in place.inputs for *_, place in ends)]
+        self.key_arg_index = max(common, key=lambda position: (ranks[position], len(by_position[position])))
+        """Of the arguments of the highest rank, so not a bias, the one whose shape tells most calls apart."""
+        self._key_shapes = by_position[self.key_arg_index]
+        self.routes: dict[Shape, list[Route]] = {}
+        """By that argument's shape."""
+        self.hits = self.misses = self.review_at = 0
+        self.saved_us = 0.0
+        """Since the last review."""
+
+    def add_shape(self, shape: Shape) -> list[Route]:
+        routes = [] if shape in self._key_shapes else NO_ROUTES
+        if routes is not NO_ROUTES or len(self.routes) < _MOST_SHAPES:
+            self.routes[shape] = routes
+        return routes
 
     def add_route(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any], default: Callable[[], Any]
-    ) -> tuple[Substitute | None, tuple[Tensor, ...]]:
-        """For a call of a new form: what to run, and on what. `default` makes it with PyTorch's own kernel."""
-        routes = self.routes[args[self.key_arg_index].shape]
+        self, routes: list[Route], args: Sequence[Any], kwargs: Mapping[str, Any], default: Callable[[], Any]
+    ) -> Route:
+        """For a call of a new form. `default` makes it with PyTorch's own kernel."""
+        started = time.perf_counter()
         places = [position for position, each in enumerate(args) if isinstance(each, Tensor)]
         tensors = tuple(args[position] for position in places)
+        constants_of = _picker([position for position in range(len(args)) if position not in places])
+        route = Route(
+            len(args), constants_of, constants_of(args), kwargs, _picker(places), bool, None, 0.0, ()
+        )
+        if len(routes) >= _MOST_ROUTES_PER_SHAPE:
+            return route
         # Mapping takes a millisecond, which a program whose shapes keep changing should not pay.
-        if len(routes) >= _MOST_ROUTES_PER_SHAPE or not self._shapes.issuperset(
-            each.shape for each in tensors[:2]
+        if all(each.shape in self._shapes for each in tensors[:2]) and (
+            self.is_cpu or torch.cuda.get_device_name(tensors[0].device) == torch.cuda.get_device_name()
         ):
-            return None, tensors
-        substitute = None
-        if self.is_cpu or torch.cuda.get_device_name(tensors[0].device) == torch.cuda.get_device_name():
             with contextlib.suppress(ParseError, Unsupported, RegistryError), ops_in_view(self._ops):
                 cases = map_call(*describe(self.overload, args, kwargs)).cases
-                substitute = self._substitute(cases, places, tensors, default)
-        constants_of = _picker([position for position in range(len(args)) if position not in places])
-        tensors_of, are_alike = _picker(places), _likeness(tensors)
-        routes.append(
-            Route(len(args), constants_of, constants_of(args), kwargs, tensors_of, are_alike, substitute)
-        )
-        return substitute, tensors
+                route = self._served(route, cases, places, tensors, default)
+        routes.append(route := route._replace(are_alike=_likeness(tensors)))
+        if route.substitute is None:
+            self.saved_us -= 1e6 * (time.perf_counter() - started)
+        return route
 
-    def _substitute(
+    def _served(
         self,
+        route: Route,
         cases: Sequence[Signature],
         places: list[int],
         tensors: Sequence[Tensor],
         default: Callable[[], Any],
-    ) -> Substitute | None:
+    ) -> Route:
         """A call that is several cases, as a convolution's backward is, runs the default for those that tied."""
-        winners = [self._winners.get(case) or self._shared.get(problem_of(case)) for case in cases]
-        if not any(winners):
-            return None
+        offers = [self._offer(case) for case in cases]
+        if not any(offers):
+            return route
         parts = []
-        for case, winner in zip(cases, winners, strict=True):
+        for case, offer in zip(cases, offers, strict=True):
             if (place := aten_call(case)) is None:
-                return None
-            function = (
-                adapted(winner.function, winner.case, case) if winner else select(case, self._target)[1]
-            )
+                return route
+            function = offer.function if offer else select(case, self._target)[1]
             parts.append((function, _picker([places.index(each) for each in place.inputs]), place.outputs))
             is_whole = self.results == 1 and list(place.inputs) == places
         substitute = function if is_whole else _joined(parts, self.results)
@@ -115,9 +164,20 @@ class Router:
             substitute = _laid_out_as(
                 call_unhooked(default, ()), call_unhooked(substitute, tensors), substitute
             )
-        for winner in filter(None, winners):
-            winner.was_used = True
-        return substitute
+        taken = list(filter(None, offers))
+        for offer in taken:
+            offer.winner.was_used = True
+        saved_us, winners = sum(each.saved_us for each in taken), tuple(each.winner for each in taken)
+        return route._replace(substitute=substitute, saved_us=saved_us, winners=winners)
+
+    def _offer(self, case: Signature) -> Offer | None:
+        if winner := self._winners.get(case) or self._shared.get(problem_of(case)):
+            return Offer(
+                winner,
+                adapted(winner.function, winner.case, case),
+                winner.entry.saved_us / winner.entry.count,
+            )
+        return next(filter(None, (each.offer_in_range(case) for each in self._distinct)), None)
 
 
 def routers_for(winners: Sequence[LoadedWinner]) -> list[Router]:

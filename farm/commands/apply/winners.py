@@ -1,36 +1,35 @@
 """Which entries of a database can serve this process, and their functions."""
 
-import os
-from collections import Counter
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from operator import attrgetter
-from typing import Any
+from operator import attrgetter, le
+from typing import Any, NamedTuple
 
 import torch
 
 from farm.core.candidate import Candidate
 from farm.core.environment import Environment
 from farm.core.errors import FarmError, log
-from farm.core.formatting import counted
-from farm.core.settings import Settings, flag
+from farm.core.settings import flag
 from farm.core.trials import WIN
 from farm.core.version import __version__
-from farm.kernels.building import cached_kernel, recipe_for
+from farm.kernels.building import cached_kernel, function_for, recipe_for
 from farm.kernels.device import uses_tf32
 from farm.kernels.devices import device_here, device_types
 from farm.kernels.devices.gpu.device import has_tf32
 from farm.kernels.kernel import Kernel
+from farm.kernels.recipe import Recipe
 from farm.kernels.vendor_searches import replaying
-from farm.store.cache.folder import Cache, cache_root
+from farm.store.cache.folder import Cache
 from farm.store.cache.lookup import Miss
 from farm.store.database.entry import Entry
-from farm.store.database.reading import Database, read_database
+from farm.store.database.reading import Database
 from farm.store.vendors import solution_text
-from registry import ParseError, RegistryError, Signature, Target, Unsupported
+from registry import ParseError, RegistryError, Signature, Target, Unsupported, parse_command
 from registry.catalog import op_named
 from registry.dtypes import HALVES
-from registry.identity import twins
+from registry.identity import adapted, twins
 from registry.op import AtenCall
 from registry.signature import CONVOLUTION, PRODUCT
 from registry.torch_internals import is_composite
@@ -46,8 +45,44 @@ class LoadedWinner:
     calls: dict[Signature, AtenCall]
     """The calls that it can serve: its own, and those that do the same work."""
     target: Target
+    recipe: Recipe
     function: Callable[..., Any]
     was_used: bool = False
+
+    def __post_init__(self) -> None:
+        is_portable = self.entry.backend == "eager" and not self.entry.solution
+        self._ranges = [
+            each for each in self.entry.ranges or () if is_portable and each.saved_us >= _LEAST_SAVING_US
+        ]
+        self.range_ends: list[tuple[Signature, Signature, AtenCall]] = []
+        """Each way to call a range, at its smallest size and at its largest."""
+        for each in self._ranges:
+            low, high = (_calls_of(parse_command(command)[0]) for command in each.ends())
+            self.range_ends += [
+                (a, b, low[a]) for a in low for b in high if _is_same_way(a, low[a], b, high[b])
+            ]
+
+    def offer_in_range(self, case: Signature) -> "Offer | None":
+        spellings = [case] if case.op == self.case.op or not self._ranges else twins(case)
+        for claimed, spelling in itertools.product(self._ranges, spellings):
+            if claimed.holds(spelling.command()):
+                return Offer(
+                    self, adapted(function_for(self.recipe, spelling), spelling, case), claimed.saved_us
+                )
+        return None
+
+
+class Offer(NamedTuple):
+    winner: LoadedWinner
+    function: Callable[..., Any]
+    saved_us: float
+
+
+def _is_same_way(low: Signature, low_call: AtenCall, high: Signature, high_call: AtenCall) -> bool:
+    pairs = zip(low.inputs(), high.inputs(), strict=False)
+    return low_call == high_call and all(
+        len(a.shape) == len(b.shape) and all(map(le, a.shape, b.shape)) for a, b in pairs
+    )
 
 
 def aten_call(case: Signature) -> AtenCall | None:
@@ -55,11 +90,8 @@ def aten_call(case: Signature) -> AtenCall | None:
     return hook(case) if hook else None
 
 
-def load_winners(
-    file: str | os.PathLike[str], settings: Settings
-) -> tuple[list[LoadedWinner], dict[str, str]]:
-    """The usable winners, and by command why each of the others is left out. Warnings are logged."""
-    database, cache = read_database(file), Cache(cache_root(settings.cache))
+def load_winners(database: Database, cache: Cache) -> tuple[list[LoadedWinner], dict[str, str]]:
+    """The usable winners, and by command why each of the others is left out."""
     winners, left_out = [], {}
     for target, environment in _places_here(database):
         if refusal := database.refusal(database.by_key, environment):
@@ -72,8 +104,6 @@ def load_winners(
                     winners.append(_loaded(entry, target, cache))
                 except (Unsupported, ParseError, RegistryError, FarmError) as cause:
                     left_out[entry.command] = str(cause)
-    for reason, number in Counter(left_out.values()).items():
-        log.warning("%s, %s left out: %s", database.file, counted(number, "winner"), reason)
     return winners, left_out
 
 
@@ -119,7 +149,7 @@ def _loaded(entry: Entry, target: Target, cache: Cache) -> LoadedWinner:
         raise Unsupported(f"not in the cache, which farm cache build --tuning-db fills: {cause}") from None
     if type(kernel) is not Kernel:
         raise Unsupported(f"{entry.winner.backend} has memory of its own, and copying to it was not timed")
-    return LoadedWinner(entry, case, calls, target, kernel.function)
+    return LoadedWinner(entry, case, calls, target, recipe, kernel.function)
 
 
 def _paced(device_us: float | None, launch_us: float | None) -> float:

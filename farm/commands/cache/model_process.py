@@ -14,11 +14,11 @@ from typing import Any
 import torch
 
 from farm.commands.cache import models
-from farm.commands.cache.models import Model
 from farm.core import status, torch_internals
 from farm.core.errors import FarmError
 from farm.core.torch_internals import tree_leaves
 from farm.host.child import Parent
+from farm.inputs.models import Model, model_and_inputs
 from farm.kernels.backends.inductor.pipeline import Inductor
 from farm.kernels.devices import device_here
 from farm.store.cache.cached_kernel import CachedKernel, encode, entry_name
@@ -121,7 +121,7 @@ def _run(model: Model, folder: Path) -> str | None:
 
     before = binaries()
     if (made := _factory(model)()) is not None:
-        _call_in_every_mode(*_model_and_inputs(made))
+        _call_in_every_mode(*model_and_inputs(made))
     counters = torch_internals.dynamo_counters["inductor"]
     graphs = {outcome: counters[f"fxgraph_cache_{outcome}"] for outcome in ("hit", "miss", "bypass")}
     if not any(graphs.values()):
@@ -146,15 +146,6 @@ def _factory(model: Model) -> Any:
     if not callable(factory := getattr(module, model.factory, None)):
         raise _NoFactory(f"{model.file} has no function named {model.factory}")
     return factory
-
-
-def _model_and_inputs(made: Any) -> tuple[Any, tuple[Any, ...], Mapping[str, Any]]:
-    if not isinstance(made, tuple | list) or len(made) != 2 or not callable(made[0]):
-        raise FarmError(f"the factory returned a {type(made).__name__}, not (model, inputs)")
-    model, inputs = made
-    if isinstance(inputs, Mapping):
-        return model, (), inputs
-    return model, tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,), {}
 
 
 def _call_in_every_mode(model: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> None:

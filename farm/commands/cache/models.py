@@ -5,19 +5,18 @@ models, which the program uses as Inductor's own cache.
 """
 
 import contextlib
-import hashlib
 import os
 import re
 import shutil
 import tempfile
 import time
-from dataclasses import dataclass
 from pathlib import Path
 
 from farm.commands.cache.findings import Finding
 from farm.core import status
 from farm.core.errors import FarmError, log
 from farm.host.process import ChildDied, ChildProcess
+from farm.inputs.models import Model
 from farm.store.cache.cached_kernel import CachedKernel, Damaged
 from farm.store.cache.folder import Cache
 from farm.store.cache.lookup import Miss, sound_entry
@@ -25,39 +24,10 @@ from farm.store.cache.lookup import Miss, sound_entry
 BACKEND = "torch-compile"
 BUILD, VERIFY, INSPECT = "build", "verify", "inspect"
 
-_SOURCE = re.compile(r"(.+\.py)(?::(.*))?", re.DOTALL)
 
-
-@dataclass(frozen=True)
-class Model:
-    file: str
-    factory: str
-
-    @classmethod
-    def named(cls, source: str) -> "Model | None":
-        """None if the source is not of the form `file.py:factory`."""
-        if not (named := _SOURCE.fullmatch(source)):
-            return None
-        file, factory = os.path.expanduser(named[1]), named[2] or ""
-        if not factory.isidentifier():
-            raise FarmError(
-                f"name the function that makes the model and its inputs, as in {named[1]}:FUNCTION"
-            )
-        if not os.path.isfile(file):
-            raise FarmError(f"cannot read the model {file}: there is no such file")
-        return cls(file, factory)
-
-    @property
-    def key(self) -> str:
-        """Without the folder, which differs between machines. Inductor tells the graphs apart by itself."""
-        return hashlib.sha256(os.fsencode(f"{Path(self.file).name}:{self.factory}")).hexdigest()[:16]
-
-    def order(self, action: str) -> dict[str, str]:
-        """The message that tells the model's process what to do."""
-        return {"action": action, "file": self.file, "factory": self.factory, "command": str(self)}
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.factory}"
+def _order(model: Model, action: str) -> dict[str, str]:
+    """The message that tells the model's process what to do."""
+    return {"action": action, "file": model.file, "factory": model.factory, "command": str(model)}
 
 
 def unpacked_folder(cache: Cache) -> Path:
@@ -97,13 +67,13 @@ def program_environment(cache: Cache) -> dict[str, str]:
 
 def build_model(cache: Cache, model: Model, threads: int | None, seconds: float) -> Finding:
     log.info("compiling %s", model)
-    return _in_fresh_process(model.order(BUILD), cache, _thread_setting(threads), seconds)
+    return _in_fresh_process(_order(model, BUILD), cache, _thread_setting(threads), seconds)
 
 
 def verify_model(cache: Cache, model: Model, threads: int | None, seconds: float) -> Finding:
     """Runs the model with the settings that farm prints, on a copy of the folder."""
     return _in_fresh_process(
-        model.order(VERIFY), cache, program_environment(cache) | _thread_setting(threads), seconds
+        _order(model, VERIFY), cache, program_environment(cache) | _thread_setting(threads), seconds
     )
 
 

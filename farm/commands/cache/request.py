@@ -13,7 +13,6 @@ import pyarrow.parquet as pq
 
 from farm.analysis.tuning.outcomes import outcomes
 from farm.commands import plan
-from farm.commands.cache.models import Model
 from farm.commands.common import loaded
 from farm.core.candidate import Candidate
 from farm.core.config import resolve
@@ -21,6 +20,7 @@ from farm.core.errors import FarmError
 from farm.core.jobs import Job, Row
 from farm.core.settings import Settings
 from farm.core.status import OK
+from farm.inputs.models import Model
 from farm.inputs.workload import Case, Workload
 from farm.kernels.backends import backend_named, backend_names
 from farm.kernels.plugins import Plugin, plugins_loaded

@@ -1,29 +1,24 @@
 """From tuning runs and earlier databases to one file or folder."""
 
 import contextlib
-import json
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path, PurePath
 
-from farm.analysis.tuning.outcomes import Outcome, outcomes
+from farm.analysis.tuning.entries import entry_of
+from farm.analysis.tuning.outcomes import outcomes
 from farm.commands.export.formats import exporters
 from farm.commands.export.formats._base import Export, Exporter, Sources
 from farm.core.errors import FarmError, log
 from farm.core.formatting import counted
-from farm.core.settings import ARITHMETIC, SETTINGS
-from farm.core.trials import UNCONFIRMED, UNTRIED
-from farm.store.database.entry import VERDICTS, Entry
+from farm.core.trials import BETWEEN, UNCONFIRMED, UNTRIED
+from farm.store.database.entry import Entry
 from farm.store.database.merging import merged
 from farm.store.database.reading import read_database
-from farm.store.database.versions import PLUGIN, versions_in
 from farm.store.lease import awaited_lease
 from farm.store.location import Location, explained, open_location
 from farm.store.runs.reading import MANIFEST, RESULTS, StoredRun, find_run
-from registry import RegistryError
-from registry.implementations import implementations
 
 _WHY_LEFT_OUT = {
     UNCONFIRMED: "the run stopped before the winner was confirmed",
@@ -138,9 +133,11 @@ def entries_of(run: StoredRun) -> list[Entry]:
     entries = []
     left_out: Counter[str] = Counter()
     for outcome in outcomes(run):
-        if outcome.winner and outcome.verdict in VERDICTS:
-            entries.append(_entry(outcome, run))
-        else:
+        if entry := entry_of(outcome, run.manifest):
+            entries.append(entry)
+        elif outcome.interpreted:
+            left_out["Triton's interpreter checks answers, but its times rank nothing"] += 1
+        elif outcome.verdict != BETWEEN:
             left_out[_WHY_LEFT_OUT.get(outcome.verdict, "nothing passed")] += 1
     for cause, number in left_out.items():
         log.warning("%s: %s left out: %s", run.location, counted(number, "case"), cause)
@@ -150,41 +147,6 @@ def entries_of(run: StoredRun) -> list[Entry]:
             "%s: %s had only two calls checked, by an earlier farm; tune again", run.location, winners
         )
     return entries
-
-
-def _entry(outcome: Outcome, run: StoredRun) -> Entry:
-    assert outcome.winner
-    low, high = outcome.gain_interval or (None, None)
-    figures = {"gain_low": low, "gain_high": high} | {
-        name: getattr(outcome, name)
-        for name in ("default_us", "tuned_us", "gain", "default_launch_us", "launch_us")
-    }
-    versions = versions_in(run.manifest.environments[outcome.environment], outcome.winner.backend)
-    if not _is_built_in(outcome.op, outcome.winner.implementation):
-        versions |= {PLUGIN + PurePath(each.origin).name: each.digest for each in run.manifest.plugins}
-    stated = asdict(run.manifest.settings)
-    names = ("key", "command", "op", "direction", "dtype", "count", "target", "device", "threads", "verdict")
-    record = {name: getattr(outcome, name) for name in names}
-    record |= {name: value and float(f"{value:.6g}") for name, value in figures.items()}
-    for prefix, candidate in (("", outcome.winner), ("default_", outcome.default)):
-        columns = candidate.columns() | {"config": candidate.config}
-        record |= {prefix + name: value for name, value in columns.items()}
-    return Entry(
-        **record,
-        versions=versions,
-        settings={name: stated[name] for name in ARITHMETIC if stated[name] != SETTINGS[name].default}
-        or None,
-        solution=json.loads(outcome.solution or "null"),
-        checked_calls=outcome.checked_calls,
-        measured=run.manifest.created,
-    )
-
-
-def _is_built_in(op: str, name: str) -> bool:
-    try:
-        return any(each.is_built_in for each in implementations(op) if each.name == name)
-    except RegistryError:  # a plugin's op
-        return False
 
 
 def write(content: bytes | Mapping[str, bytes], place: Location) -> None:

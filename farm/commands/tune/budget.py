@@ -1,8 +1,9 @@
 """The clock of a search, what its races are expected to cost, and how far it has come."""
 
+import contextlib
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from farm.analysis.tuning.search_log import SearchLog
@@ -43,6 +44,14 @@ class Budget:
     @property
     def left(self) -> float:
         return self._end - self.clock()
+
+    @contextlib.contextmanager
+    def holding_back(self, share: float) -> Iterator[None]:
+        """Keeps a share of what is left for the work that follows."""
+        held = share * max(self.left, 0.0) if math.isfinite(self.left) else 0.0
+        self._end -= held
+        yield
+        self._end += held
 
     def for_searching(self, confirming_seconds: float) -> float:
         """The seconds left after reserving time for the confirmations, which cost this much on one slot."""

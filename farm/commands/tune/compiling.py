@@ -11,7 +11,7 @@ from farm.core.jobs import Job, Race
 from farm.core.progress import Progress
 from farm.core.status import OK
 from farm.engine.pools import Pools, precompile
-from farm.kernels.backends import backend_named
+from farm.kernels.backends import compiles, needs_device
 
 _GROUPS = 4  # the devices wait for the first group alone
 
@@ -66,13 +66,12 @@ def _beside_the_devices(
 
 def _candidates(race: Job, *, on_its_device: bool) -> list[Job]:
     assert isinstance(race.task, Race)
-    backends = (
-        (part, each, backend_named(each.candidate.backend)) for part, each in enumerate(race.task.entrants)
-    )
     return [
         replace(race, id=_name(race, part), candidate=entrant.candidate, stage=None, race=None)
-        for part, entrant, backend in backends
-        if part >= race.task.incumbents and backend.compiles and (on_its_device or not backend.needs_device)
+        for part, entrant in enumerate(race.task.entrants)
+        if part >= race.task.incumbents
+        and compiles(entrant.candidate)
+        and (on_its_device or not needs_device(entrant.candidate))
     ]
 
 

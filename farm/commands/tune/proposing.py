@@ -11,7 +11,7 @@ from farm.analysis.tuning.search_log import SearchLog
 from farm.commands.tune.space import Family, Point, is_ordered
 from farm.core.candidate import Candidate
 from farm.core.status import UNSUPPORTED
-from farm.core.trials import DUPLICATE
+from farm.core.trials import DUPLICATE, EXPANDED
 from registry import Signature
 
 SMALL_SPACE = 32
@@ -33,13 +33,14 @@ class Proposer:
         self._families, self._log, self._seed = families, log, seed
         size = sum(family.size for family in families)
         size -= any(family.point(log.default) is not None for family in families)
-        self._trials = min(size, trials or default_trials(size))
+        listed = sum(family.autotuned_configs for family in families)  # Triton's own tuner would try them all
+        self._trials = min(size, trials or default_trials(size - listed) + listed)
         self._is_whole = self._trials == size
 
     @cached_property
     def left(self) -> int:
         """Trials still to come. A declined candidate costs next to nothing, so a large space does not count it."""
-        tried = self._log.tried.values()
+        tried = [row for row in self._log.tried.values() if row["stop_reason"] != EXPANDED]
         if self._is_whole:
             return sum(1 for _ in self._untried(self._everything()))
         declined = sum(row["status"] == UNSUPPORTED and row["stop_reason"] != DUPLICATE for row in tried)
@@ -140,5 +141,6 @@ class Shape:
 
 
 def nearest_winners(shape: Shape, winners: Iterable[tuple[Shape, Candidate]]) -> list[Candidate]:
-    alike = (each for each in winners if each[0].group == shape.group and each[0] is not shape)
+    """`winners` are those of the shape's group."""
+    alike = (each for each in winners if each[0] is not shape)
     return [winner for _, winner in heapq.nsmallest(_SEEDS, alike, key=lambda each: shape.distance(each[0]))]

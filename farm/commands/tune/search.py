@@ -2,12 +2,11 @@
 
 import math
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cached_property
-
-import pyarrow.compute as pc
+from functools import cached_property, partial
 
 from farm.analysis.tuning.search_log import COLUMNS, SearchLog, bar_partly_wrong, search_logs
 from farm.commands.plan import call_seconds, case_job, estimated_seconds, stated_config
@@ -17,13 +16,14 @@ from farm.commands.tune.proposing import Proposer, Shape, nearest_winners
 from farm.commands.tune.races import confirming_race, final_race, search_race
 from farm.commands.tune.space import default_backend, families
 from farm.core.candidate import Candidate
-from farm.core.jobs import Job, Race
+from farm.core.jobs import Job, Race, Row
 from farm.core.trials import BASELINE, DEFAULT, SEARCH
 from farm.engine.session import Session
 from farm.inputs.workload import Case
 from registry import Target
 
 _BASELINE_SHARE = 1 / 3  # of the budget, beyond which the lightest cases wait for the searches to end
+_MOST_PEERS = 128  # that may lend a case its first candidates, so that its cost does not grow with the list
 
 
 @dataclass
@@ -53,8 +53,17 @@ class _CaseSearch:
 
 class Search:
     def __init__(
-        self, session: Session, cases: Sequence[Case], budget: Budget, progress: SearchProgress
+        self,
+        session: Session,
+        cases: Sequence[Case],
+        budget: Budget,
+        progress: SearchProgress,
+        between: Collection[str] = (),
     ) -> None:
+        """Of the cases whose keys are `between`, only the default is measured."""
+        self._between = between
+        self._rows: defaultdict[str, dict[str, list[Row]]] = defaultdict(dict)
+        """By key and job."""
         self._session, self._settings = session, session.settings
         self._budget, self._progress = budget, progress
         self._cases = {case.key: (case, position) for position, case in enumerate(cases)}
@@ -78,7 +87,11 @@ class Search:
             waves = max(1, 1 + repeats - self._generation)
             if not self._race_all(lambda log: confirming_race(log, repeats), self._budget.left, waves):
                 break
-        self._progress.finish()
+
+    @property
+    def logs(self) -> dict[tuple[str, str], SearchLog]:
+        """By key and kind."""
+        return {case: each.log for case, each in self._searches.items()}
 
     def _measure_defaults(self) -> bool:
         """The cases that are likely to weigh most come first. Says whether any was measured."""
@@ -140,15 +153,18 @@ class Search:
         return True
 
     def _search_races(self) -> Iterator[tuple[_CaseSearch, Race]]:
-        for search in sorted(self._live(), key=lambda each: -each.urgency):
-            candidates = search.proposer.propose(lambda: self._seeds(search))  # noqa: B023 (called at once)
-            if race := search_race(search.log, candidates):
-                yield search, race
+        urgent = sorted(self._live(), key=lambda each: -each.urgency)
+        peers: defaultdict[object, list[tuple[Shape, Candidate]]] = defaultdict(list)
+        for each in urgent:
+            if each.log.challenger and len(alike := peers[each.kind, each.shape.group]) < _MOST_PEERS:
+                alike.append((each.shape, each.log.challenger))
 
-    def _seeds(self, search: _CaseSearch) -> list[Candidate]:
-        peers = (each for each in self._searches.values() if each.kind == search.kind)
-        winners = ((each.shape, each.log.challenger) for each in peers if each.log.challenger)
-        return nearest_winners(search.shape, winners)
+        def seeds(search: _CaseSearch) -> list[Candidate]:
+            return nearest_winners(search.shape, peers[search.kind, search.shape.group])
+
+        for search in urgent:
+            if race := search_race(search.log, search.proposer.propose(partial(seeds, search))):
+                yield search, race
 
     def _within(self, race: Race, log: SearchLog, seconds: float) -> Race:
         while len(race.candidates) > 1 and self._budget.race_seconds(race, log) > seconds:
@@ -196,22 +212,29 @@ class Search:
         self._progress.begin_wave(trials)
         self._session.execute(jobs)
         self._budget.slots = max(1, self._progress.slots)
-        self._read_rows({job.key for job in jobs})
+        self._read_rows()
         live = self._live()
         self._progress.end_wave(
             [each.log for each in self._searches.values()],
             sum(each.proposer.left for each in live) + len(self._unmeasured),
         )
 
-    def _read_rows(self, keys: set[str]) -> None:
-        settings, rows = self._settings, self._session.run.rows(COLUMNS)
-        if self._searches:
-            rows = rows.filter(pc.field("key").isin(keys))
+    def _read_rows(self) -> None:
+        settings = self._settings
+        changed: defaultdict[str, defaultdict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
+        for row in self._session.new_rows([*COLUMNS, "job"]):
+            changed[row["key"]][row["job"]].append(row)
+        for key, jobs in changed.items():
+            self._rows[key].update(jobs)
+        rows = (row for key in changed for each in self._rows[key].values() for row in each)
         retry_before = self._session.writer.first_batch if settings.retry_failures else 0
-        for (key, kind), log in search_logs(rows.to_pylist(), retry_before_batch=retry_before).items():
+        for (key, kind), log in search_logs(rows, retry_before_batch=retry_before).items():
             case, position = self._cases[key]
             target = Target.parse(log.baseline["target"])
-            space = families(case.signature, target, settings, self._pinned)
+            is_between = key in self._between
+            space = (
+                [] if is_between else families(case.signature, target, settings, self._pinned, log.autotuners)
+            )
             seed = zlib.crc32(f"{settings.seed} {key}".encode()) // 2
             self._searches[key, kind] = _CaseSearch(
                 case, position, log, Proposer(space, log, settings.trials, seed)

@@ -2,13 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from farm.core.candidate import Candidate
 from farm.core.settings import Settings
 from farm.kernels.backends import backend_named
+from farm.kernels.triton.knobs import triton_knobs, widened
 from registry import Signature, Target
 from registry.implementations import EMULATED, Implementation, implementations_for
 
@@ -30,6 +31,10 @@ class Family:
     @property
     def size(self) -> int:
         return math.prod(map(len, self.knobs.values()))
+
+    @property
+    def autotuned_configs(self) -> int:
+        return sum(map(len, triton_knobs(self.knobs).values()))
 
     @property
     def origin(self) -> Point:
@@ -75,9 +80,16 @@ def is_ordered(values: tuple[Any, ...]) -> bool:
 
 
 def families(
-    signature: Signature, target: Target, settings: Settings, pinned: Mapping[str, Any]
+    signature: Signature,
+    target: Target,
+    settings: Settings,
+    pinned: Mapping[str, Any],
+    autotuners: Mapping[str, Mapping[str, Sequence[str]]] | None = None,
 ) -> list[Family]:
-    """--implementation narrows them, and a `pinned` knob keeps one value wherever it occurs."""
+    """--implementation narrows them, and a `pinned` knob keeps one value wherever it occurs.
+
+    `autotuners` has the Triton kernels that each implementation was seen to launch, with their configs.
+    """
     by_name: dict[str, Implementation] = {}
     for implementation in implementations_for(signature, target):
         # An emulation may be the default, where the device has no kernel. It is never a winner.
@@ -91,9 +103,14 @@ def families(
             space = implementation.space_for(signature, target)
             if space is None or (implementation.drop_in and backend != "eager"):
                 continue
+            kernels = (autotuners or {}).get(name, {}) if backend == "eager" else {}
+            steering = {
+                knob: (pinned[knob],) if knob in pinned else widened(configs, implementation.wider)
+                for knob, configs in kernels.items()
+            }
             knobs = {
                 knob: tuple(dict.fromkeys(each for each in values if pinned.get(knob, each) == each))
-                for knob, values in {**space, **own}.items()
+                for knob, values in {**space, **own, **steering}.items()
             }
             if all(knobs.values()):
                 found.append(Family(backend, name, knobs, implied))

@@ -45,7 +45,8 @@ def _start(setup: SlotSetup, parent: Parent) -> tuple[Context, dict[str, Any]]:
 
     device = device_type(setup.device).open(setup.settings, setup.memory_limit)
     load_shipped(setup.plugins, parent.scratch / "plugins")
-    device.pin_settings()
+    if not setup.is_plain:
+        device.prepare_for_cases()
     environment = {
         "target": str(device.target),
         "device": device.name,

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 
 from farm.core.errors import FarmError
 from farm.core.jobs import Launch
@@ -17,7 +18,7 @@ _THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 def launched(setup: SlotSetup, launch: Launch, device_variables: Mapping[str, str]) -> ChildProcess:
     """The child has been sent the setup, which it answers with its environment."""
     child = started("farm.engine.worker.child", setup, launch, device_variables)
-    child.send(setup)
+    child.send(replace(setup, is_plain=launch.is_plain))
     return child
 
 

@@ -7,8 +7,8 @@ from farm.core.errors import FarmError
 from farm.engine.messages import Batch
 from farm.store.lease import claim_location
 from farm.store.location import Location, open_location, within
+from farm.store.runs.reading import part_location
 from farm.store.runs.schema import encode_part
-from farm.store.runs.writing import part_location
 
 _STORE_SECONDS = 20.0
 

@@ -89,6 +89,7 @@ class Supervisor:
             reply.seconds += time.monotonic() - job_started
             if time.monotonic() - started > batch.seconds:
                 break
+        reply.answers = {row["job"] + batch.suffix: row.pop("answer") for row in rows if "answer" in row}
         if rows and batch.number is not None:
             reply.part = self._parts.store(batch, rows)
         reply.kernels = self._cache.new

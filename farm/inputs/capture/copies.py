@@ -77,6 +77,10 @@ def attributes_copied(model: torch.nn.Module, copier: Copier) -> Iterator[None]:
             vars(module).update(attributes)
 
 
+def gpus_in_use() -> set[int]:
+    return {torch.cuda.current_device()} if torch.cuda.is_initialized() else set()
+
+
 @contextlib.contextmanager
 def random_state_kept(gpus: set[int]) -> Iterator[None]:
     python_state, numpy_state = random.getstate(), np.random.get_state()

@@ -1,5 +1,6 @@
 """Runs a model once and lists its calls."""
 
+from collections.abc import Callable
 from typing import Any
 
 from farm.core import torch_internals
@@ -12,14 +13,17 @@ def capture(model: Any, /, *inputs: Any, backward: bool = True, **keyword_inputs
 
     The model runs as it is, in training or evaluation mode, but on copies: its parameters, gradients,
     buffers and other attributes, the inputs with all that they hold, and the random state are left as they were.
+    Any other callable, such as `lambda: model.generate(x)`, is simply called, and only the random state is restored.
     """
     import torch
 
     from farm.inputs.capture.copies import Copier, attributes_copied, random_state_kept
     from farm.inputs.capture.recorder import Recorder
 
+    if not callable(model):
+        raise FarmError(f"capture takes a torch.nn.Module or a function, not a {type(model).__name__}")
     if not isinstance(model, torch.nn.Module):
-        raise FarmError(f"capture takes a torch.nn.Module, not a {type(model).__name__}")
+        return capture_call(lambda: model(*inputs, **keyword_inputs), backward=backward)
     state = dict(model.named_parameters()) | dict(model.named_buffers())
     if any(map(torch.nn.parameter.is_lazy, state.values())):
         raise FarmError("the model has lazy parameters, which a capture would initialise; call it once first")
@@ -32,15 +36,39 @@ def capture(model: Any, /, *inputs: Any, backward: bool = True, **keyword_inputs
             with recorder:
                 result = torch.func.functional_call(model, state, args, kwargs)
             if backward:
-                outputs = _differentiable(result)
+                if not (outputs := _differentiable(result)):
+                    raise FarmError("the model returns no tensor that needs a gradient; pass backward=False")
                 gradients = [torch.ones_like(each) for each in outputs]
                 with recorder:
                     torch.autograd.backward(outputs, gradients)
     return recorder.result()
 
 
+def capture_call(call: Callable[[], Any], *, backward: bool) -> Capture:
+    """The backward pass is from those outputs that need a gradient, if any do. It stores no gradient."""
+    import torch
+
+    from farm.inputs.capture.copies import gpus_in_use, random_state_kept
+    from farm.inputs.capture.recorder import Recorder
+
+    with random_state_kept(gpus_in_use()), Recorder() as recorder:
+        result = call()
+    if backward and (outputs := _differentiable(result)):
+        gradients = [torch.ones_like(each) for each in outputs]
+        with recorder:
+            torch.autograd.grad(outputs, _leaves(outputs), gradients, allow_unused=True)
+    return recorder.result()
+
+
 def _differentiable(result: Any) -> list[Any]:
-    outputs = [each for each in torch_internals.tree_leaves(result) if getattr(each, "requires_grad", False)]
-    if not outputs:
-        raise FarmError("the model returns no tensor that needs a gradient; pass backward=False")
-    return outputs
+    return [each for each in torch_internals.tree_leaves(result) if getattr(each, "requires_grad", False)]
+
+
+def _leaves(outputs: list[Any]) -> list[Any]:
+    waiting, met = [each.grad_fn for each in outputs], {None}
+    while waiting:
+        if (node := waiting.pop()) not in met:
+            met.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+    leaves = [getattr(node, "variable", None) for node in met]
+    return [each for each in (*leaves, *outputs) if getattr(each, "is_leaf", False)]

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ class Recorder(TorchDispatchMode):
         self._calls: dict[str, tuple[str, list[Any]]] = {}
         self._counts: Counter[str] = Counter()
         self._times_us: defaultdict[str, float] = defaultdict(float)
+        self._storages: dict[tuple[str, int], int] = {}
         self._left_out: list[tuple[tuple[str, str], float]] = []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -35,6 +37,10 @@ class Recorder(TorchDispatchMode):
             return result
         self._calls.setdefault(text := repr(call), call)
         result, time_us = _timed(func, args, kwargs)
+        for each in args:
+            if type(each) in (torch.Tensor, torch.nn.Parameter) and each.layout == torch.strided:
+                storage = each.untyped_storage()
+                self._storages[each.device.type, storage.data_ptr()] = storage.nbytes()
         self._counts[text] += 1
         self._times_us[text] += time_us
         return result
@@ -42,6 +48,8 @@ class Recorder(TorchDispatchMode):
     def result(self) -> Capture:
         """Mapping runs ops of its own, so it waits until the recording is over."""
         result = Capture()
+        for (device, _), size in self._storages.items():
+            result.working_set[device] += size
         for cause, time_us in self._left_out:
             add_left_out(result, cause, 1, time_us)
         for text, (op, values) in self._calls.items():
@@ -53,8 +61,13 @@ class Recorder(TorchDispatchMode):
 
 
 def _timed(func: Any, args: Any, kwargs: Any) -> tuple[Any, float]:
+    return timed(lambda: func(*args, **kwargs))
+
+
+def timed(call: Callable[[], Any]) -> tuple[Any, float]:
+    """Its result and microseconds, with the work that it left queued on a GPU."""
     started = time.perf_counter()
-    result = func(*args, **kwargs)
+    result = call()
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
     return result, 1e6 * (time.perf_counter() - started)

@@ -50,6 +50,8 @@ class Capture:
     """The GPU that a trace names."""
     shared: set[str] = field(default_factory=set)
     """The commands that are only a part of a call, and so have no time of their own."""
+    working_set: Counter[str] = field(default_factory=Counter)
+    """By type of device, the bytes of the distinct tensors that the calls read. A trace does not tell."""
 
     @property
     def coverage(self) -> float | None:

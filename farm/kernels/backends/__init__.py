@@ -4,9 +4,11 @@ import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from farm.core.candidate import Candidate
 from farm.core.discovery import discovered
 from farm.core.errors import FarmError
 from farm.kernels.backend import Backend, Pipeline
+from farm.kernels.triton.knobs import triton_knobs
 from registry import RegistryError, Target
 from registry.errors import suggestion
 
@@ -47,6 +49,14 @@ def backend_named(name: str) -> Backend:
             f"unknown backend {name}{suggestion(name, known) or '; choose from ' + ', '.join(known)}"
         )
     return known[name]
+
+
+def compiles(candidate: Candidate) -> bool:
+    return backend_named(candidate.backend).compiles or bool(triton_knobs(candidate.config))
+
+
+def needs_device(candidate: Candidate) -> bool:
+    return backend_named(candidate.backend).needs_device and not triton_knobs(candidate.config)
 
 
 def backend_versions() -> dict[str, str | None]:

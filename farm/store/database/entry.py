@@ -10,12 +10,13 @@ from msgspec import Meta
 
 from farm.core.candidate import Candidate
 from farm.core.environment import Place
-from farm.core.records import as_record
+from farm.core.ranges import Range
+from farm.core.records import as_json, as_record
 from farm.core.settings import SETTINGS
 from registry import ParseError, Signature, parse_command
 
 VERDICTS = ("win", "tie", "no_default")
-OPTIONAL = ("default_launch_us", "launch_us", "settings", "solution", "checked_calls")
+OPTIONAL = ("default_launch_us", "launch_us", "settings", "solution", "checked_calls", "ranges")
 """Left out of a file in which no entry has them."""
 
 _Count = Annotated[int, Meta(gt=0, le=sys.maxsize)]
@@ -57,6 +58,8 @@ class Entry:
     """Those of `ARITHMETIC` that were off their default."""
     solution: dict[str, str] | None = None
     checked_calls: _Count | None = None
+    ranges: tuple[Range, ...] | None = None
+    """Other sizes that the winner serves. Since format version 2."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch("[0-9a-f]{16}", self.key):
@@ -104,6 +107,7 @@ class Entry:
         values |= {
             name: dict(sorted(values[name].items())) for name in ("config", "default_config", "versions")
         }
+        values["ranges"] = as_json(self.ranges or None)
         return {name: value for name, value in values.items() if name not in OPTIONAL or value is not None}
 
     @classmethod
@@ -115,8 +119,9 @@ class Entry:
 
 
 def _cell_type(hint: Any) -> type:
+    """`dict` stands for all that a cell holds as JSON."""
     plain = typing.get_args(hint)[0] if type(None) in typing.get_args(hint) else hint
-    return plain if plain in (int, float) else dict if typing.get_origin(plain) is dict else str
+    return plain if plain in (int, float) else dict if typing.get_origin(plain) in (dict, tuple) else str
 
 
 COLUMNS = {name: _cell_type(hint) for name, hint in typing.get_type_hints(Entry).items()}

@@ -12,6 +12,7 @@ from typing import Any
 from farm.core.environment import Environment, Place, nearest_place
 from farm.core.errors import FarmError
 from farm.core.formatting import counted
+from farm.core.ranges import Range
 from farm.core.settings import flag
 from farm.store.database.entry import Entry
 from farm.store.database.formats import ENCODERS, decode
@@ -57,6 +58,21 @@ class Database:
         ranked = sorted(shared, key=lambda entry: (entry.gain_low or 0, entry.key))
         return {entry.place: entry for entry in (*ranked, *self.by_key.get(case.key, ()))}
 
+    @functools.cached_property
+    def _ranges(self) -> Mapping[str, Sequence[tuple[Range, Entry]]]:
+        """By op."""
+        grouped: defaultdict[str, list[tuple[Range, Entry]]] = defaultdict(list)
+        for entry in (each for each in self.entries if each.ranges and each.beats_default):
+            with contextlib.suppress(ParseError, RegistryError):
+                entry.case()  # a problem that has changed has the same commands, but other keys
+                grouped[entry.op] += [(each, entry) for each in entry.ranges or ()]
+        return grouped
+
+    def ranges_for(self, case: Signature) -> dict[Place, Entry]:
+        """By place, the entry of another size whose winner serves the case."""
+        found = [each for each in self._ranges.get(case.op, ()) if each[0].holds(case.command())]
+        return {entry.place: entry for _, entry in sorted(found, key=lambda each: each[0].gain_low)}
+
     def entry_for(self, key: str, here: Place) -> Entry | None:
         by_place = {entry.place: entry for entry in self.by_key.get(key, ())}
         return by_place[place] if (place := nearest_place(by_place, here)) else None
@@ -71,7 +87,7 @@ class Database:
         unloaded = {
             f"{entry.op}/{entry.winner.implementation}"
             for entry in self.winners(keys, environment)
-            if not _is_registered(entry)
+            if not is_registered(entry)
         }
         if not unloaded:
             return None
@@ -101,7 +117,7 @@ class Database:
         return [f"{self.file}, {counted(number, 'winner')}: {cause}" for cause, number in causes.items()]
 
 
-def _is_registered(entry: Entry) -> bool:
+def is_registered(entry: Entry) -> bool:
     with contextlib.suppress(ParseError, RegistryError):
         if any(each.name == entry.implementation for each in implementations(entry.op)):
             return True

@@ -3,7 +3,8 @@
 import contextlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +24,8 @@ from registry.errors import suggestion
 MANIFEST = "run.json"
 RESULTS = "results.parquet"
 PARTS = "parts"
+
+_READERS = 8
 
 
 @dataclass(frozen=True)
@@ -105,14 +108,11 @@ _DAMAGED_PART = (
 def read_rows(run: Location, columns: Sequence[str] | None = None) -> pa.Table:
     """Every row, in the order of the input. Of a job that ran twice, only the later batch counts."""
     wanted = SCHEMA.names if columns is None else list(columns)
-    needed = list(dict.fromkeys([*wanted, "job", "batch", "position", "repeat"]))
-    parts = []
+    needed = _with_order(wanted)
     # Parts first: compaction deletes a part only after the results file has its rows.
     with explained("read", run):
         names = (run / PARTS).names()
-    for name in names:
-        with explained("read", run / PARTS / name, _DAMAGED_PART), contextlib.suppress(FileNotFoundError):
-            parts.append(_read_file(run / PARTS / name, needed))
+    parts = _read_parts([run / PARTS / name for name in names], needed)
     compacted = _conformed(SCHEMA.empty_table(), needed)
     with explained("read", run / RESULTS), contextlib.suppress(FileNotFoundError):
         compacted = _read_file(run / RESULTS, needed)
@@ -124,6 +124,34 @@ def read_rows(run: Location, columns: Sequence[str] | None = None) -> pa.Table:
     table = pa.concat_tables([compacted, loose])
     del loose
     return table.select(wanted).take(_latest_in_order(table))
+
+
+def part_location(run: Location, batch: int) -> Location:
+    return run / PARTS / f"{batch:013d}.parquet"
+
+
+def read_batches(run: Location, batches: Iterable[int], columns: Sequence[str]) -> pa.Table:
+    """As `read_rows`, of a live run's given batches alone. A batch that was lost has no part."""
+    needed = _with_order(columns)
+    parts = _read_parts([part_location(run, each) for each in batches], needed)
+    table = pa.concat_tables([_conformed(SCHEMA.empty_table(), needed), *parts])
+    return table.select(list(columns)).take(_latest_in_order(table))
+
+
+def _with_order(columns: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys([*columns, "job", "batch", "position", "repeat"]))
+
+
+def _read_parts(files: Sequence[Location], columns: Sequence[str]) -> list[pa.Table]:
+    """Several at once, since an object store takes long to answer each."""
+
+    def read(file: Location) -> pa.Table | None:
+        with explained("read", file, _DAMAGED_PART), contextlib.suppress(FileNotFoundError):
+            return _read_file(file, columns)
+        return None
+
+    with ThreadPoolExecutor(_READERS) as readers:
+        return [part for part in readers.map(read, files) if part is not None]
 
 
 def _latest_in_order(table: pa.Table) -> Any:

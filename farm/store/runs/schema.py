@@ -39,7 +39,7 @@ SCHEMA = pa.schema(
         "implausible": pa.bool_(),
         **dict.fromkeys(("rms_error", "max_error", "rms_limit", "max_limit", "tolerance_scale"), _REAL),
         **dict.fromkeys(("flops", "bytes", "flops_per_s", "bytes_per_s", "build_s"), _REAL),
-        **dict.fromkeys(("cache", "binary", "solution"), _TEXT),
+        **dict.fromkeys(("cache", "binary", "solution", "autotuners"), _TEXT),
         "seed": _WHOLE,
         **dict.fromkeys(("host", "device", "kind"), _TEXT),
         "process": _WHOLE,

@@ -14,16 +14,12 @@ from farm.core.manifest import Manifest
 from farm.core.records import as_json
 from farm.store.lease import Lease, is_claim
 from farm.store.location import Location, explained
-from farm.store.runs.reading import MANIFEST, PARTS, RESULTS, open_run, read_rows
+from farm.store.runs.reading import MANIFEST, PARTS, RESULTS, open_run, part_location, read_rows
 from farm.store.runs.schema import FORMAT_VERSION
 
 # Batch numbers rise across sessions, so a late part from a killed session never hides a newer row.
 _BATCHES_PER_SESSION = 10**9
 _KEPT = "; what was written is kept, and --resume continues from it"
-
-
-def part_location(run: Location, batch: int) -> Location:
-    return run / PARTS / f"{batch:013d}.parquet"
 
 
 def run_location(root: Location, name: str | None, *, resume: bool) -> Location:
@@ -60,7 +56,7 @@ class RunWriter:
         except BaseException:
             self._lease.close()
             raise
-        self._batch = 0
+        self.last_batch = 0
 
     @property
     def first_batch(self) -> int:
@@ -88,7 +84,7 @@ class RunWriter:
         )
         self.manifest = replace(manifest, **{"created": _now(), **earlier})
         self.update(sessions=self.manifest.sessions + 1)
-        self._batch = self.first_batch
+        self.last_batch = self.first_batch
 
     def update(self, **changes: Any) -> None:
         self._lease.check()
@@ -99,8 +95,8 @@ class RunWriter:
 
     def next_batch(self) -> int:
         self._lease.check()
-        self._batch += 1
-        return self._batch
+        self.last_batch += 1
+        return self.last_batch
 
     def write_part(self, batch: int, part: bytes) -> None:
         with explained("write results to", self.location, _KEPT):

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from farm.commands.cache import inventory, models
-from farm.commands.cache.models import Model
 from farm.core.errors import FarmError
+from farm.inputs.models import Model
 from farm.store.cache.folder import Cache
 from tests.command_line import farm
 from tests.compilers import Launches

@@ -1,7 +1,10 @@
 """Builds, checks and times one case."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+import json
+import sys
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +12,7 @@ from farm.core import status
 from farm.core.checks import CheckOptions
 from farm.core.jobs import Job, Measure
 from farm.core.seeds import kernel_seed
+from farm.core.trials import INTERPRETER
 from farm.engine.worker.context import Context
 from farm.engine.worker.helper import helper_for
 from farm.engine.worker.tasks.compile import recipe_of
@@ -29,6 +33,8 @@ from registry.implementations import EMULATED
 
 _control_of = functools.cache(Control)
 _EMULATED = "emulated with other ops, so this is not the time of the hardware's own kernel"
+_INTERPRETED = "checked under Triton's interpreter, whose time says nothing of a GPU's"
+_FIRST_CALL = "making the first call, which --build-timeout limits"
 _ROOM_FOR_DRAWS = 4  # times the memory of one check
 
 FirstCall = Callable[[Callable[[], Any]], Any]
@@ -63,9 +69,18 @@ def run(job: Job, task: Measure, context: Context) -> list[dict[str, Any]]:
 
 
 def built(
-    recipe: Recipe, solution: str | None, context: Context, started: float, timeout: float
+    recipe: Recipe,
+    solution: str | None,
+    context: Context,
+    started: float,
+    timeout: float,
+    *,
+    is_candidate: bool = False,
 ) -> tuple[Kernel, FirstCall]:
-    """The kernel, and what makes its first call. That counts as building: a search or a JIT compiler runs there."""
+    """The kernel, and what makes its first call. That counts as building: a search or a JIT compiler runs there.
+
+    A candidate ends at a Triton kernel for which it has no config, since the search then lists those.
+    """
     recipe, found = prepared(recipe, solution)
     kernel = build(recipe, context.cache, context.scratch, context.enter_building)
     kernel.is_emulated = recipe.implementation.name == EMULATED
@@ -74,14 +89,38 @@ def built(
 
     def first_call(call: Callable[[], Any]) -> Any:
         limit, called = context.settings.first_call_timeout, perf_counter()
-        context.enter("making the first call, which --build-timeout limits", seconds=limit)
-        result = call()
+        context.enter(_FIRST_CALL, seconds=limit)
+        with (
+            _watching_triton(kernel, context, stops_at_new=is_candidate)
+            if _may_use_triton(recipe)
+            else contextlib.nullcontext()
+        ):
+            result = call()
         context.device.synchronize()
         seconds = build_seconds + perf_counter() - called
         context.enter("checking", seconds=timeout, build_s=seconds, solution=found())
         return result
 
     return kernel, first_call
+
+
+def _may_use_triton(recipe: Recipe) -> bool:
+    is_users = recipe.backend.name == "eager" and not recipe.implementation.is_built_in
+    return is_users and "triton.runtime.autotuner" in sys.modules
+
+
+@contextlib.contextmanager
+def _watching_triton(kernel: Kernel, context: Context, *, stops_at_new: bool) -> Iterator[None]:
+    from farm.kernels.triton.steering import Sighting, watching
+
+    def report(seen: Sighting) -> None:
+        text = json.dumps({"configs": seen.configs, "chosen": seen.chosen})
+        context.enter(_FIRST_CALL, autotuners=text if seen.configs else None)
+
+    with watching(sighting := Sighting(report, stops_at_new)):
+        yield
+    report(sighting)
+    kernel.is_interpreted = sighting.is_interpreted
 
 
 def draws_for(signature: Signature, seed: int, options: CheckOptions, context: Context) -> Draws:
@@ -92,7 +131,8 @@ def draws_for(signature: Signature, seed: int, options: CheckOptions, context: C
 
 def checked_call(kernel: Kernel, draws: Draws, first_call: FirstCall, context: Context) -> CheckedCall:
     device = context.device
-    timer = kernel.timer(device, context.settings.l2)
+    are_copied = type(kernel).bind is not Kernel.bind
+    timer = device.cooling(kernel.timer(device, context.settings.l2), draws.inputs, are_copied=are_copied)
     return CheckedCall(kernel, draws, timer, first_call, device.other_threads_seconds)
 
 
@@ -110,6 +150,8 @@ def work_of(signature: Signature) -> dict[str, float]:
 
 def passed(checked: CheckedCall, sampled: dict[str, Any], context: Context) -> dict[str, Any]:
     """The columns of an `ok` row. An emulation gets no rates, which would be read as the hardware's."""
+    if checked.kernel.is_interpreted:
+        return {"status": status.OK, **sampled, "timer": INTERPRETER, "message": _INTERPRETED}
     signature, seconds = checked.draws.inputs.signature, sampled["median_us"] / 1e6
     work = work_of(signature) if seconds and not checked.kernel.is_emulated else {}
     rates = {f"{name}_per_s": amount / seconds for name, amount in work.items()}

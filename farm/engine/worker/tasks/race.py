@@ -9,7 +9,7 @@ from typing import Any
 
 from farm.core import status
 from farm.core.jobs import Job, Race
-from farm.core.trials import CANDIDATE, CONFIRM, DEFAULT, DEFAULT_COPY, DUPLICATE
+from farm.core.trials import CANDIDATE, CONFIRM, DEFAULT, DEFAULT_COPY, DUPLICATE, EXPANDED, INTERPRETER
 from farm.engine.worker.context import Context
 from farm.engine.worker.helper import Helper, helper_for
 from farm.engine.worker.tasks.measure import (
@@ -23,6 +23,7 @@ from farm.engine.worker.tasks.measure import (
 )
 from farm.kernels.building import recipe_for
 from farm.kernels.clocks import perf_counter
+from farm.kernels.triton.knobs import Expanded
 from farm.measure.failures import failure_columns, taints_process
 from farm.measure.global_settings import PinnedSettings
 from farm.measure.memory import estimated_bytes
@@ -33,7 +34,7 @@ from farm.stats.sampling import Sample, StoppingRule
 from registry import parse_command
 
 _NOBODY: dict[str, Any] = {"config": "{}"} | dict.fromkeys(
-    ("role", "implementation", "build_s", "cache", "binary", "solution")
+    ("role", "implementation", "build_s", "cache", "binary", "solution", "autotuners")
 )
 # Under a budget, a candidate that hangs is given up on sooner than --timeout says.
 _LEAST_PATIENCE_SECONDS = 5.0
@@ -154,7 +155,9 @@ class _Race:
         except Exception as error:
             if taints_process(error, self._context.device.torch_device):
                 raise
-            entrant.ending = failure_columns(error)
+            entrant.ending = failure_columns(error) | (
+                {"stop_reason": EXPANDED} if isinstance(error, Expanded) else {}
+            )
             self._draws.show(self._draws.current)
 
     def _admit(self, entrant: _Entrant) -> None:
@@ -170,17 +173,24 @@ class _Race:
             alone = replace(self._task, entrants=(listed,), incumbents=1)
             self._ask_helper(entrant, replace(self._job, task=alone, failed_parts=()))
             return
-        kernel, first_call = built(recipe, listed.solution, context, started, self._timeout)
-        if entrant.part >= self._task.incumbents and kernel.digest in self._binaries:
+        is_candidate = entrant.part >= self._task.incumbents
+        kernel, first_call = built(
+            recipe, listed.solution, context, started, self._timeout, is_candidate=is_candidate
+        )
+        if is_candidate and kernel.digest in self._binaries:
             message = f"the same binary as {self._binaries[kernel.digest]}"
             entrant.ending = {"status": status.UNSUPPORTED, "stop_reason": DUPLICATE, "message": message}
             return
         # A compiled kernel runs no torch ops to watch, and would be compiled again for the watcher.
-        with contextlib.nullcontext() if recipe.pipeline.has_artifacts else self._pinned.watching_ops():
+        with contextlib.nullcontext() if recipe.backend.compiles else self._pinned.watching_ops():
             checked = checked_call(kernel, self._draws, first_call, context)
         with garbage_collection_paused():
             entrant.sampler = sampler_for(checked, context, trusts_rivals=self._stage != CONFIRM)
-            self._warm_up(entrant)
+            if kernel.is_interpreted:  # it is checked, and there is nothing to race
+                entrant.samples.append(entrant.sampler.sample())
+                self._finish(entrant, INTERPRETER)
+            else:
+                self._warm_up(entrant)
         checked.check_inputs()
         if kernel.digest:
             self._binaries.setdefault(kernel.digest, str(recipe.candidate))

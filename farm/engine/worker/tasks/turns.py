@@ -51,6 +51,8 @@ def run(job: Job, task: TakeTurns, context: Context) -> list[dict[str, Any]]:
     draws = draws_for(signature, task.seed, options, context)
     draws.second.seed = task.second_seed
     checked = checked_call(kernel, draws, first_call, context)
+    if kernel.is_interpreted:
+        raise Unsupported("Triton's interpreter has no time to compare; farm run checks its answers")
     samples: list[Sample] = []
     with garbage_collection_paused():
         sampler = sampler_for(checked, context)

@@ -13,6 +13,8 @@ import torch
 from farm.core.settings import Settings
 from farm.kernels.clocks import perf_counter, process_time, thread_time
 from farm.kernels.device import Device, Timer, call_repeatedly
+from farm.kernels.devices.cpu.eviction import evict, evict_everything
+from farm.kernels.input_values import Inputs
 from registry import Target
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
@@ -32,6 +34,17 @@ class HostClock:
         return perf_counter() - started, result
 
 
+class ColdHostClock(HostClock):
+    most_loops = 1
+
+    def __init__(self, cool: Callable[[], None], cache_state: str) -> None:
+        self._cool, self.cache_state = cool, cache_state
+
+    def time(self, call: Callable[[], Any], loops: int) -> tuple[float, Any]:
+        self._cool()
+        return super().time(call, loops)
+
+
 class Cpu(Device):
     has_tf32 = False
 
@@ -44,17 +57,29 @@ class Cpu(Device):
         self._idle_bytes = self._process.memory_info().rss
         self._memory_limit = memory_limit
         self._glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+    def prepare_for_cases(self) -> None:
         if self._glibc:
             # By default, whether an output costs page faults on every call depends on the sizes that earlier
             # cases freed. Keeping freed memory, as a GPU's allocator does, makes a time the case's own.
             self._glibc.mallopt(_M_MMAP_MAX, 0)
             self._glibc.mallopt(_M_TRIM_THRESHOLD, -1)
+        super().prepare_for_cases()
 
     def other_threads_seconds(self) -> float:
         return process_time() - thread_time() if self._settings.threads == 1 else 0.0
 
     def timer(self, l2: str) -> Timer:
         return HostClock()
+
+    def cooling(self, timer: Timer, inputs: Inputs, *, are_copied: bool) -> Timer:
+        mode = self._settings.cpu_cache
+        places = [at for at, spec in enumerate(inputs.specs) if mode == "cold" or spec.is_weight]
+        if mode == "warm" or not places:
+            return timer
+        if are_copied:
+            return ColdHostClock(evict_everything, "cold")
+        return ColdHostClock(lambda: evict([inputs.tensors[at] for at in places]), mode)
 
     def memory_bytes(self) -> int:
         return max(self._memory_limit - self._idle_bytes, 0)

@@ -1,20 +1,18 @@
-"""Puts routers into PyTorch's dispatcher, in the place of the kernels of the ops that have winners.
+"""The functions that take the place of an op's kernels in PyTorch's dispatcher, and route its calls.
 
 That place is below autograd and autocast, so gradients and casts work as usual, and a call looks as it did to
 `farm.capture`. Other ops never enter Python, which a torch function or dispatch mode would make them all do.
 """
 
-import contextlib
 import functools
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import DispatchKey, Tensor
 
 from farm.commands.apply.reentry_guard import call_unhooked, thread
-from farm.commands.apply.routing import Router
+from farm.commands.apply.routing import NO_ROUTES, Route, Router
 from farm.core import torch_internals
 from farm.core.torch_internals import (
     any_requires_grad,
@@ -28,32 +26,25 @@ from registry.torch_internals import has_kernel_for, is_composite
 Kernel = Callable[..., Any]
 
 
-@contextlib.contextmanager
-def hooked(routers: Sequence[Router]) -> Iterator[None]:
-    kernels = [(router.overload, *each) for router in routers for each in _kernels(router).items()]
-    library = torch.library.Library("aten", "IMPL")
-    try:
-        with warnings.catch_warnings(action="ignore"):  # torch warns of replacing a kernel
-            for overload, key, kernel in kernels:
-                _hide_from_dynamo(kernel)
-                library.impl(overload, kernel, key, with_keyset=key.startswith("Autograd"))
-        yield
-    finally:
-        torch_internals.destroy_library(library)
+Around = Callable[[Route, Callable[[], Any], Callable[[], Any]], Any]
+"""Takes a hit's route, its call with the winner and its call with the default, and gives its result."""
 
 
-def _hide_from_dynamo(kernel: Kernel) -> None:
+def hide_from_dynamo(kernel: Kernel) -> None:
     """It would compile the router and the winner. Unlike `torch.compiler.disable`, this costs a call nothing."""
     skip = torch_internals.FrameAction.SKIP
     torch_internals.set_frame_strategy(kernel.__code__, torch_internals.FrameStrategy(skip, skip))
 
 
-def _kernels(router: Router) -> dict[str, Kernel]:
+def kernels_for(router: Router, review: Callable[[], None], around: Around | None) -> dict[str, Kernel]:
+    """By dispatch key. `review` is called once the misses reach `router.review_at`."""
     key = "CPU" if router.is_cpu else "CUDA"
-    kernels = {key: _routing(router, _original(router, key))}
+    kernels = {key: _routing(router, _original(router, key), review, around)}
     # An op that is made of other ops, as attention is, gets below autograd only in inference mode.
     if is_composite(router.overload) and not has_kernel_for(router.overload.name(), key):
-        kernels[f"Autograd{key}"] = _above_autograd(router, kernels[key], key)
+        kernels[f"Autograd{key}"] = _above_autograd(router, kernels[key], key, review)
+    for kernel in kernels.values():
+        hide_from_dynamo(kernel)
     return kernels
 
 
@@ -76,37 +67,52 @@ def _gpu_convolution(*args: Any) -> Tensor:
     return torch._convolution(*args, *settings)  # type: ignore[call-overload]
 
 
-def _routing(router: Router, original: Kernel) -> Kernel:
+def _routing(router: Router, original: Kernel, review: Callable[[], None], around: Around | None) -> Kernel:
     routes_for, key_arg_index, has_one_result = router.routes.get, router.key_arg_index, router.results == 1
+
+    def run(substitute: Kernel, tensors: tuple[Tensor, ...]) -> Any:
+        result = call_unhooked(substitute, tensors)
+        return result[0] if has_one_result and type(result) is tuple else result
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         if thread.is_in_winner:
             return original(*args, **kwargs)
-        if (routes := routes_for(args[key_arg_index].shape)) is None:
-            router.misses += 1
-            return original(*args, **kwargs)
-        for length, constants_of, constants, keywords, tensors_of, are_alike, substitute in routes:  # noqa: B007
-            if (
-                length == len(args)
-                and constants_of(args) == constants
-                and are_alike(*(tensors := tensors_of(args)))
-                and kwargs == keywords
-            ):
-                break
-        else:
-            default = functools.partial(original, *args, **kwargs)
-            substitute, tensors = router.add_route(args, kwargs, default)
-        if substitute is None:
-            router.misses += 1
-            return original(*args, **kwargs)
-        router.hits += 1
-        result = call_unhooked(substitute, tensors)
-        return result[0] if has_one_result and type(result) is tuple else result
+        if (routes := routes_for(shape := args[key_arg_index].shape)) is None:
+            routes = router.add_shape(shape)
+        if routes is not NO_ROUTES:
+            for route in routes:
+                length, constants_of, constants, keywords, tensors_of, are_alike, substitute, saved_us, _ = (
+                    route
+                )
+                if (
+                    length == len(args)
+                    and constants_of(args) == constants
+                    and are_alike(*(tensors := tensors_of(args)))
+                    and kwargs == keywords
+                ):
+                    break
+            else:
+                route = router.add_route(routes, args, kwargs, functools.partial(original, *args, **kwargs))
+                substitute, saved_us, tensors = route.substitute, route.saved_us, route.tensors_of(args)
+            if substitute is not None:
+                router.hits += 1
+                router.saved_us += saved_us
+                if around:
+                    return around(
+                        route,
+                        functools.partial(run, substitute, tensors),
+                        functools.partial(original, *args, **kwargs),
+                    )
+                return run(substitute, tensors)
+        router.misses += 1
+        if router.misses >= router.review_at:
+            review()
+        return original(*args, **kwargs)
 
     return kernel
 
 
-def _above_autograd(router: Router, routing: Kernel, key: str) -> Kernel:
+def _above_autograd(router: Router, routing: Kernel, key: str, review: Callable[[], None]) -> Kernel:
     """Here a winner would also replace the backward pass, which was not timed. So it is only for inference."""
     original = torch.library.get_kernel(router.overload, f"Autograd{key}").call_boxed
     plain: dict[int, bool] = {}
@@ -124,6 +130,8 @@ def _above_autograd(router: Router, routing: Kernel, key: str) -> Kernel:
             if plain[keys]:
                 return routing(*args, **kwargs)
         router.misses += not thread.is_in_winner
+        if router.misses >= router.review_at:
+            review()
         return original(keyset, *args, **kwargs)
 
     return kernel

@@ -1,0 +1,23 @@
+"""A model's measured gain in words, for the terminal and the report."""
+
+from farm.core.formatting import counted, duration, speed_up
+from farm.core.manifest import ModelGain
+
+
+def model_lines(gain: ModelGain) -> list[str]:
+    """The verdict first."""
+    if gain.speedup is None or not gain.default_us:
+        return [f"{gain.name} failed with the winners, so none is kept", gain.message or ""]
+    if gain.pairs:
+        winners = counted(gain.winners, "winner")
+        lines = [
+            f"{gain.name}, as measured: {duration(gain.default_us)} -> {duration(gain.tuned_us)}, "
+            f"{speed_up(gain.speedup)} ({speed_up(gain.low)} to {speed_up(gain.high)})",
+            f"From {counted(gain.pairs, 'pair')} of whole calls, with and without {winners}.",
+        ]
+    else:
+        lines = [f"{gain.name} stays at {duration(gain.default_us)}: no winner made it faster"]
+    rest = gain.default_us - gain.cases_us
+    others = f"; the other {duration(rest)} is Python, dispatch and ops without a case" if rest > 0 else ""
+    lines.append(f"Untuned, its cases add up to {duration(gain.cases_us)}{others}.")
+    return lines + [f"Note: {gain.message}."] * bool(gain.message)

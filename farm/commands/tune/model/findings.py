@@ -1,0 +1,32 @@
+"""What the process that runs a model reports."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Survey:
+    commands: dict[str, int]
+    coverage: float | None
+    missing: list[str]
+    settings: dict[str, Any]
+    """Those under which a case runs as it does in the model."""
+    default_us: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sifting:
+    faults: dict[str, str]
+    """By key, why a winner cannot be used."""
+    saved_us: dict[str, float]
+    """By key, in one call of the model, for each winner that it ran."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    wrong: list[str] = field(default_factory=list)
+    """The keys of the winners that change the outputs. If there are any, nothing was timed."""
+    used: list[str] = field(default_factory=list)
+    default_us: list[float] = field(default_factory=list)
+    tuned_us: list[float] = field(default_factory=list)
+    note: str | None = None

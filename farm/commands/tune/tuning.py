@@ -1,0 +1,142 @@
+"""A tuning run from end to end: for command lists, and for models."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from farm.analysis.tuning.entries import entry_of
+from farm.analysis.tuning.outcomes import Outcome, outcome_of, outcomes_of
+from farm.analysis.tuning.search_log import finished_logs
+from farm.commands import plan
+from farm.commands.common import Files, loaded
+from farm.commands.tune.budget import Budget, SearchProgress
+from farm.commands.tune.model.findings import Survey
+from farm.commands.tune.model.judging import Judge
+from farm.commands.tune.model.runners import InThisProcess, Runner
+from farm.commands.tune.ranges import checked_ranges
+from farm.commands.tune.search import Search
+from farm.commands.tune.sweeps import sweeps_in
+from farm.core.errors import FarmError, log
+from farm.core.manifest import InputFile, ModelGain
+from farm.core.progress import ProgressCallback
+from farm.core.settings import Settings
+from farm.engine.pools import Pools, on_ray
+from farm.engine.session import Session, open_session
+from farm.inputs.capture.result import LEAST_COVERAGE
+from farm.inputs.collector import Collector
+from farm.inputs.workload import Case, Workload
+from farm.kernels.plugins import plugins_loaded
+from farm.store.runs.reading import StoredRun
+from registry import parse_command
+
+_SHARE_FOR_RANGES = 0.25  # of a budget
+
+Resolve = Callable[..., Settings]
+"""Takes defaults, which the user's own settings beat."""
+
+
+def tune_lists(files: Files, settings: Settings, on_progress: ProgressCallback | None) -> StoredRun:
+    progress = SearchProgress(on_progress, budget := Budget(settings))
+    with loaded(files, settings) as (workload, plugins):
+        plan.check(workload, settings)
+        with open_session("tune", workload, settings, plugins, progress) as session:
+            _search(session, workload.cases, budget, progress)
+    return session.run
+
+
+def tune_models(
+    runners: Sequence[Runner], resolve: Resolve, on_progress: ProgressCallback | None
+) -> StoredRun:
+    defaults = _of_this_process() if any(isinstance(each, InThisProcess) for each in runners) else {}
+    settings = resolve(**defaults)
+    if settings.max_batch or settings.problems:
+        raise FarmError("a model is tuned for the calls that it makes; leave --max-batch and --problems out")
+    with plugins_loaded(settings) as plugins, on_ray(settings.address) as cluster:
+
+        def connect(_: str | None) -> contextlib.AbstractContextManager[Any]:
+            return contextlib.nullcontext(cluster)
+
+        with contextlib.ExitStack() as cleanup:
+            pools = Pools(replace(settings, each_kind=False), plugins, cleanup, connect=connect)
+            surveys = [_survey(each, pools) for each in runners]
+        # Of several sizes, the largest decides whether the weights stay cached.
+        settings = resolve(**defaults | max(surveys, key=lambda each: each.default_us).settings)
+        workload = _workload(runners, surveys)
+        plan.check(workload, settings)
+        progress = SearchProgress(on_progress, budget := Budget(settings))
+        with open_session(
+            "tune", workload, settings, plugins, progress, connect, is_of_models=True
+        ) as session:
+            _search(session, workload.cases, budget, progress)
+            _judge(session, runners, surveys)
+    return session.run
+
+
+def _of_this_process() -> dict[str, Any]:
+    import torch
+
+    return {"threads": torch.get_num_threads()}
+
+
+def _survey(runner: Runner, pools: Pools) -> Survey:
+    log.info("capturing %s", runner.name)
+    survey = runner.ask(pools, "survey", Survey)
+    if not survey.commands:
+        raise FarmError(f"{runner.name} makes no PyTorch call that farm can tune")
+    if (survey.coverage or 1) < LEAST_COVERAGE:
+        share = f"{survey.coverage:.0%}"
+        log.warning(
+            "%s: the cases cover %s of the ops' time; %s", runner.name, share, "; ".join(survey.missing)
+        )
+    return survey
+
+
+def _workload(runners: Sequence[Runner], surveys: Sequence[Survey]) -> Workload:
+    collector, inputs = Collector(None), []
+    for runner, survey in zip(runners, surveys, strict=True):
+        size = len(survey.commands)
+        inputs.append(file := InputFile(runner.name, size, size, coverage=survey.coverage))
+        for line, (command, count) in enumerate(survey.commands.items(), 1):
+            for signature in parse_command(command):
+                collector.case(signature, file, line).count += count
+    return collector.workload(inputs)
+
+
+def _search(session: Session, cases: Sequence[Case], budget: Budget, progress: SearchProgress) -> None:
+    sweeps = [] if session.settings.each_size else sweeps_in(cases)
+    between = [case.key for sweep in sweeps for case in sweep.between]
+    session.writer.update(between=between)
+    search = Search(session, cases, budget, progress, set(between))
+    with budget.holding_back(_SHARE_FOR_RANGES * bool(sweeps)):
+        search.run()
+    found = [outcome_of(each, session.settings.repeats) for each in search.logs.values()]
+    session.writer.update(ranges=checked_ranges(session, sweeps, found, budget.left * budget.slots))
+    progress.finish()
+
+
+def _judge(session: Session, runners: Sequence[Runner], surveys: Sequence[Survey]) -> None:
+    manifest = replace(session.writer.manifest, model=None)
+    found = outcomes_of(finished_logs(session.run.rows().to_pylist(), manifest.settings), manifest)
+    gains, dropped = [], {}
+    for kind in dict.fromkeys(each.kind for each in found):
+        own = [each for each in found if each.kind == kind]
+        entries = [entry for each in own if (entry := entry_of(each, manifest)) and entry.beats_default]
+        judge = Judge(runners, session.pools, kind, entries)
+        gains += [_with_cases(*each, own) for each in zip(judge.gains(), surveys, strict=True)]
+        dropped[kind] = judge.dropped
+    session.writer.update(model=gains, dropped=dropped)
+
+
+def _with_cases(gain: ModelGain, survey: Survey, outcomes: Sequence[Outcome]) -> ModelGain:
+    times = {each.key: each.default_us or 0.0 for each in outcomes}
+    cases_us = sum(
+        count * times.get(case.key, 0.0)
+        for command, count in survey.commands.items()
+        for case in parse_command(command)
+    )
+    untimed: dict[str, Any] = {
+        "default_us": survey.default_us,
+        "tuned_us": gain.speedup and survey.default_us,
+    }
+    return replace(gain, cases_us=cases_us, **{} if gain.default_us else untimed)

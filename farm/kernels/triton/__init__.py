@@ -1,0 +1,1 @@
+"""Unmodified `@triton.autotune` kernels as candidates. docs/triton.md describes it. Only `knobs` needs no Triton."""

@@ -1,0 +1,143 @@
+"""Sees which autotuned kernels a function launches, and makes them run a chosen config."""
+
+import contextlib
+import copy
+import functools
+import json
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import triton
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.interpreter import InterpretedFunction
+
+from farm.kernels.triton.knobs import Expanded, options_in, spelled
+from registry import Unsupported
+from registry.implementations import TRITON
+
+_LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
+
+
+@dataclass
+class Sighting:
+    on_kernel: Callable[["Sighting"], None]
+    """Hears of each new kernel before it runs, since it may crash."""
+    stops_at_new: bool
+    configs: dict[str, list[str]] = field(default_factory=dict)
+    """By knob, those that the kernel's own pruning leaves."""
+    chosen: dict[str, str] = field(default_factory=dict)
+    """By knob, what Triton's own tuner chose."""
+    is_interpreted: bool = False
+
+
+Chooser = Callable[[Autotuner], Autotuner | None]
+"""Gives a tuner that has only the chosen config."""
+
+_chooser: ContextVar[Chooser | None] = ContextVar("chooser", default=None)
+_sighting: ContextVar[Sighting | None] = ContextVar("sighting", default=None)
+
+
+def knob_of(tuner: Autotuner) -> str:
+    return TRITON + tuner.base_fn.__name__
+
+
+def steered(function: Callable[..., Any], knobs: Mapping[str, str]) -> Callable[..., Any]:
+    _intercept()
+
+    @functools.cache
+    def chooser(tuner: Autotuner) -> Autotuner | None:
+        return _with_only(tuner, config_from(tuner, text)) if (text := knobs.get(knob_of(tuner))) else None
+
+    def call(*inputs: Any) -> Any:
+        token = _chooser.set(chooser)
+        try:
+            return function(*inputs)
+        except triton.OutOfResources as error:
+            raise Unsupported(f"it cannot launch: {error}") from None
+        finally:
+            _chooser.reset(token)
+
+    return call
+
+
+@contextlib.contextmanager
+def watching(sighting: Sighting) -> Iterator[None]:
+    _intercept()
+    token = _sighting.set(sighting)
+    try:
+        yield
+    finally:
+        _sighting.reset(token)
+
+
+def config_from(tuner: Autotuner, text: str) -> triton.Config:
+    """A listed config, or else the first one with other values."""
+    wanted = options_in(text)
+    for listed in tuner.configs:
+        if options_in(_text_of(listed)) == wanted:
+            return listed
+    known = {str(value): value for each in tuner.configs for value in each.all_kwargs().values()}
+    config = copy.copy(tuner.configs[0])
+    config.kwargs = dict(config.kwargs)
+    for name, word in wanted.items():
+        if name not in _LAUNCH_OPTIONS and not any(name in each.kwargs for each in tuner.configs):
+            raise Unsupported(f"the configs of {tuner.base_fn.__name__} have no {name}")
+        (vars(config) if name in _LAUNCH_OPTIONS else config.kwargs)[name] = known.get(word, _value_of(word))
+    return config
+
+
+def _value_of(word: str) -> Any:
+    try:
+        return json.loads({"True": "true", "False": "false", "None": "null"}.get(word, word))
+    except ValueError:
+        return word
+
+
+def _text_of(config: triton.Config) -> str:
+    return spelled(
+        {name: value for name, value in config.all_kwargs().items() if (name, value) != ("num_ctas", 1)}
+    )
+
+
+def _with_only(tuner: Autotuner, config: triton.Config) -> Autotuner:
+    only = copy.copy(tuner)
+    only.configs = [config]
+    return only
+
+
+def _pruned(tuner: Autotuner, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[triton.Config]:
+    tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
+    return tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
+
+
+@functools.cache
+def _intercept() -> None:
+    stock_run, stock_interpreter = Autotuner.run, InterpretedFunction.run
+
+    def run(tuner: Autotuner, *args: Any, **kwargs: Any) -> Any:
+        chooser, sighting = _chooser.get(), _sighting.get()
+        only = chooser(tuner) if chooser else None
+        if sighting and knob_of(tuner) not in sighting.configs:
+            sighting.configs[knob_of(tuner)] = list(map(_text_of, _pruned(tuner, args, kwargs)))
+            sighting.on_kernel(sighting)
+            if sighting.stops_at_new and not only:
+                raise Expanded(f"the configs of {tuner.base_fn.__name__} are tried one by one")
+        if only:
+            return stock_run(only, *args, **kwargs)
+        if triton.knobs.runtime.interpret:  # which has no clock to tune by
+            tuner = _with_only(tuner, _pruned(tuner, args, kwargs)[0])
+        result = stock_run(tuner, *args, **kwargs)
+        if sighting:
+            sighting.chosen[knob_of(tuner)] = _text_of(tuner.best_config)
+        return result
+
+    def interpret(function: InterpretedFunction, *args: Any, **kwargs: Any) -> Any:
+        if sighting := _sighting.get():
+            sighting.is_interpreted = True
+            if any(str(getattr(each, "dtype", "")) == "torch.bfloat16" for each in (*args, *kwargs.values())):
+                raise Unsupported("Triton's interpreter computes bfloat16 wrongly; check float16 or float32")
+        return stock_interpreter(function, *args, **kwargs)
+
+    Autotuner.run, InterpretedFunction.run = run, interpret

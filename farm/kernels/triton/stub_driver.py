@@ -1,0 +1,90 @@
+"""A driver for a GPU that is not here. Triton compiles for it as for the real one, and launches nothing."""
+
+import contextlib
+import hashlib
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from farm.kernels.input_values import torch_dtype
+from registry import Signature, Target, TensorSpec
+
+# The most that one block may ask for, in KiB.
+_SHARED_MEMORY = {
+    "sm_70": 96,
+    "sm_75": 64,
+    "sm_80": 163,
+    "sm_86": 99,
+    "sm_87": 163,
+    "sm_89": 99,
+    "sm_90": 227,
+    "sm_100": 227,
+    "sm_103": 227,
+    "sm_120": 99,
+    "sm_121": 99,
+    "gfx90a": 64,
+    "gfx942": 64,
+    "gfx950": 160,
+    "gfx1100": 64,
+    "gfx1201": 64,
+}
+_MOST_THREADS = 1024
+
+
+class StubDriver:
+    def __init__(self, target: Target) -> None:
+        self._target, self.utils = target, self
+        self.launches: list[str] = []
+        """Each launch's binary and grid."""
+
+    def get_current_target(self) -> GPUTarget:
+        arch = self._target.arch
+        if self._target.kind == "cuda":
+            return GPUTarget("cuda", int(arch.removeprefix("sm_").rstrip("af")), 32)
+        return GPUTarget("hip", arch, 64 if arch.startswith("gfx9") else 32)
+
+    def get_current_device(self) -> object:
+        """A kernel keeps its binaries by device, so those of a stub never reach a real one, or a later stub."""
+        return self
+
+    def get_current_stream(self, device: object) -> int:
+        return 0
+
+    def get_device_properties(self, device: object) -> dict[str, int]:
+        return {"max_shared_mem": _SHARED_MEMORY.get(self._target.arch, sys.maxsize) << 10}
+
+    def load_binary(self, name: str, binary: bytes, shared: int, device: object) -> tuple[Any, ...]:
+        # With no module, nothing is handed to the real driver to unload.
+        return None, hashlib.sha256(binary).hexdigest(), 0, 0, _MOST_THREADS
+
+    def launcher_cls(self, source: object, metadata: object) -> Callable[..., None]:
+        return lambda x, y, z, stream, binary, *_: self.launches.append(f"{binary} {x} {y} {z}")
+
+
+@contextlib.contextmanager
+def stubbed(target: Target) -> Iterator[StubDriver]:
+    drivers = triton.runtime.driver
+    before = drivers._active  # `active` would look for a GPU
+    drivers.set_active(stub := StubDriver(target))
+    try:
+        yield stub
+    finally:
+        drivers.set_active(before)
+
+
+class _AsIfOnGpu(torch.Tensor):
+    is_cuda = True  # which many wrappers assert
+
+
+def stand_in_inputs(case: Signature) -> list[torch.Tensor]:
+    """Memory that is never touched costs nothing. Indices are zero, in case the host reads them."""
+
+    def stand_in(spec: TensorSpec) -> torch.Tensor:
+        flat = torch.empty(spec.extent, dtype=torch_dtype(spec.dtype))
+        return (flat if flat.is_floating_point() else flat.zero_()).as_strided(spec.shape, spec.strides)
+
+    return [stand_in(spec).as_subclass(_AsIfOnGpu) for spec in case.inputs()]
