@@ -9,6 +9,7 @@ from farm.cli.terminal import print_records, print_table, say
 from farm.commands.common import opened
 from farm.core.formatting import duration, three_digits
 from farm.core.status import FAILURES
+from farm.core.trials import INTERPRETER
 
 _TIMES = ("count", "median", "spread", "GFLOP/s", "GB/s")
 
@@ -95,7 +96,7 @@ def _print_as_table(records: list[dict[str, Any]]) -> None:
     cells = (
         (
             *(row["status"], row["count"]),
-            duration(row["median_us"]),
+            "interpreted" if row["timer"] == INTERPRETER else duration(row["median_us"]),
             "-" if row["spread"] is None else f"{row['spread']:.1%}",
             *(giga(row["flops_per_s"]), giga(row["bytes_per_s"])),
             *("-" if row[name] is None else row[name] for name in variants),

@@ -46,6 +46,8 @@ def print_tuning_report(run: StoredRun) -> None:
     _print_interpreted(found)
     for cause, number in Counter(each.why_dropped for each in found if each.why_dropped).items():
         say(wrapped(f"Dropped {counted(number, 'winner')}: {cause}"))
+    if run.manifest.model:
+        say()
     for gain in run.manifest.model or ():
         _print_model(gain)
     _print_counts(run, found)
@@ -53,7 +55,7 @@ def print_tuning_report(run: StoredRun) -> None:
 
 def _print_model(gain: ModelGain) -> None:
     first, *rest = model_lines(gain)
-    say(f"\n{wrapped(first)}", bold=True)
+    say(wrapped(first), bold=True)
     say("".join(f"{wrapped(line)}\n" for line in rest))
 
 
@@ -122,7 +124,7 @@ def _choice(outcome: Outcome) -> str:
 
 def _print_trials(run: StoredRun, found: Sequence[Outcome]) -> None:
     ends = {
-        "timed": "ok",
+        "passed": "ok",
         "failed": "failed",
         "declined as unsuited": "unsupported",
         "duplicate": "duplicates",

@@ -100,6 +100,18 @@ class ChildProcess:
     def alive(self) -> bool:
         return self._popen.poll() is None
 
+    def watch(self, pid: int) -> None:
+        """From now on, `pid` and the memory limit are those of this descendant."""
+        self.pid = pid
+        with contextlib.suppress(psutil.Error):  # `receive` will say how it died
+            self._process = psutil.Process(pid)
+
+    @property
+    def has_descendants(self) -> bool:
+        with contextlib.suppress(psutil.Error):
+            return bool(self._process.children())
+        return False
+
     def send(self, message: Any) -> None:
         """Starts a piece of work. What the child printed before is discarded, once it has started well."""
         if self._has_spoken:
@@ -132,7 +144,7 @@ class ChildProcess:
 
     def _signal(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, number)
+            os.killpg(self._popen.pid, number)
 
     def stop(self) -> None:
         """Ends the child and everything that it started."""

@@ -56,6 +56,7 @@ def _work(parent: Parent, setup: SlotSetup, paths: list[str]) -> NoReturn:
         sys.path[:0] = paths
         # So that a library which a side loads for itself is not lucky, or unlucky, in every pair.
         _reserved = mmap.mmap(-1, mmap.PAGESIZE * random.SystemRandom().randrange(1, 1 << 14))
+        _heap = bytes(random.SystemRandom().randrange(1, 1 << 16))
         serve(setup, parent)
         shared = [name for name in list(sys.modules) if name.partition(".")[0] in _SHARED_PACKAGES]
         (parent.scratch / "imported").write_text(" ".join(shared))

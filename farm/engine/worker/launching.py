@@ -1,8 +1,8 @@
 """Starts the child process of a slot."""
 
+import contextlib
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 
 from farm.core.errors import FarmError
 from farm.core.jobs import Launch
@@ -18,7 +18,7 @@ _THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 def launched(setup: SlotSetup, launch: Launch, device_variables: Mapping[str, str]) -> ChildProcess:
     """The child has been sent the setup, which it answers with its environment."""
     child = started("farm.engine.worker.child", setup, launch, device_variables)
-    child.send(replace(setup, is_plain=launch.is_plain))
+    child.send(setup)
     return child
 
 
@@ -32,7 +32,7 @@ def started(
     for other in device_types().values():
         variables |= {} if other.name == setup.device else other.hiding
     try:
-        return ChildProcess(
+        child = ChildProcess(
             module,
             variables | dict(device_variables) | dict(launch.variables),
             python=launch.python,
@@ -42,3 +42,7 @@ def started(
         )
     except OSError as error:
         raise FarmError(f"cannot start a worker process: {error}") from None
+    if setup.cpus:
+        with contextlib.suppress(OSError):  # so that its imports disturb no other slot
+            os.sched_setaffinity(child.pid, setup.cpus)
+    return child

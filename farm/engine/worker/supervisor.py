@@ -17,23 +17,21 @@ from farm.core.status import TIMEOUT, job_status
 from farm.core.version import build
 from farm.engine.cache_transfer import SlotCache
 from farm.engine.messages import Batch, Ready, Refused, Reply, SlotSetup
-from farm.engine.worker.launching import launched
+from farm.engine.worker.template import Template
 from farm.host.cores import CoreClaim
 from farm.host.memory import GIB, slot_share
 from farm.host.process import ChildDied, ChildProcess
 from farm.kernels.devices import device_type, uncounted_accelerators
 from farm.store.cache.folder import Cache
 
-_START_SECONDS = 300.0  # importing torch from a cold network disk is slow
 _PROBE_SECONDS = 30.0
 
 
 class Supervisor:
     def __init__(self) -> None:
-        self._child: ChildProcess | None = None
+        self._template: Template | None = None
         self._generation: int | None = None
         self._is_used = False
-        self._launch = Launch()
         self._cores: CoreClaim | None = None
         self._folder: tempfile.TemporaryDirectory[str] | None = None
         self._cache = SlotCache()
@@ -51,11 +49,11 @@ class Supervisor:
             self._setup = replace(
                 setup, cpus=self._cores.cpus, memory_limit=memory_limit, folder=self._folder.name
             )
-            self._child = launched(self._setup, self._launch, self._variables)
+            self._template = Template(self._setup, Launch(), self._variables)
             from farm.engine.worker.parts import PartWriter  # pyarrow loads while the child imports torch
 
             self._parts = PartWriter(setup.run, setup.token)
-            hello = self._await_start(self._child)
+            hello = self._fork(self._template)
         except (FarmError, OSError) as error:
             return Refused(str(error))
         self._environment = environment = Environment(
@@ -97,11 +95,11 @@ class Supervisor:
 
     def probe(self, job: Job) -> dict[str, Any] | None:
         """Runs a job between batches and returns its one record unstored, or None if no child is up."""
-        if self._child is None or not self._child.alive:
+        if self._template is None or not (child := self._template.process).alive:
             return None
-        self._child.send(job)
+        child.send(job)
         try:
-            message = self._child.receive(time.monotonic() + _PROBE_SECONDS, _PROBE_SECONDS)
+            message = child.receive(time.monotonic() + _PROBE_SECONDS, _PROBE_SECONDS)
         except ChildDied as death:
             message = {"rows": [{"status": death.status}], "tainted": True}
         if message["tainted"]:
@@ -155,26 +153,25 @@ class Supervisor:
         return [known | row for row in message["rows"]], part
 
     def _ready_child(self, job: Job) -> ChildProcess:
-        suits = self._generation in (None, job.generation) and self._launch == job.launch
-        if self._child is None or not (suits and self._child.alive):
-            self._drop_child()
-            self._child, self._launch = launched(self._setup, job.launch, self._variables), job.launch
-            self._await_start(self._child)
+        template = self._template
+        is_alike = template is not None and template.launch == job.launch and template.process.alive
+        if template is None or not is_alike or self._generation not in (None, job.generation):
+            if template is None or not (is_alike and template.retire_worker()):
+                self._drop_child()
+                template = self._template = Template(self._setup, job.launch, self._variables)
+            self._fork(template)
         self._generation = job.generation
-        return self._child
+        return template.process
 
-    def _await_start(self, child: ChildProcess) -> dict[str, Any]:
+    def _fork(self, template: Template) -> dict[str, Any]:
+        self._is_used = False
         try:
-            hello = child.receive(time.monotonic() + _START_SECONDS, _START_SECONDS)
-        except ChildDied as death:
-            hello = {"refused": "the worker process " + death.message("starting")}
-        if "refused" in hello:
+            return template.fork()
+        except FarmError:
             self._drop_child()
-            raise FarmError(hello["refused"])
-        return hello
+            raise
 
     def _drop_child(self) -> None:
-        if self._child:
-            self._child.stop()
-        self._child = self._generation = None
-        self._is_used = False
+        if self._template:
+            self._template.process.stop()
+        self._template = self._generation = None

@@ -13,7 +13,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 import farm
-from farm.commands.apply import hooking
+from farm.commands.apply import kernels
 from farm.inputs.capture.trace import capture_trace
 from farm.kernels.building import fill_cache, recipe_for
 from farm.kernels.devices.cpu.device import host_target
@@ -288,7 +288,7 @@ def test_a_gpus_convolution_is_handed_the_programs_own_settings(monkeypatch):
         with torch.backends.cudnn.flags(
             enabled=True, benchmark=benchmark, deterministic=tf32, allow_tf32=tf32
         ):
-            assert hooking._gpu_convolution("x") == ("x", benchmark, tf32, True, tf32)
+            assert kernels._gpu_convolution("x") == ("x", benchmark, tf32, True, tf32)
 
 
 @pytest.mark.gpu

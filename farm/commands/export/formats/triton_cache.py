@@ -10,6 +10,7 @@ from farm.core.formatting import counted, first_line
 from farm.kernels.triton.knobs import triton_knobs
 from farm.store.database.entry import Entry
 from registry import Target, Unsupported
+from registry.implementations import select
 
 _ADVICE = "Set TRITON_CACHE_AUTOTUNING=1, and TRITON_CACHE_DIR to this folder."
 _FILES = "*/*.autotune.json"

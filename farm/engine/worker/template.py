@@ -1,0 +1,48 @@
+"""A process that has imported torch, and forks one fresh worker after another. `forking` is its other end."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from farm.core.errors import FarmError
+from farm.core.jobs import Launch
+from farm.engine.messages import SlotSetup
+from farm.engine.worker.launching import started
+from farm.host.process import ChildDied
+
+_START_SECONDS = 300.0  # importing torch from a cold network disk is slow
+_RETIRING_SECONDS = 30.0
+# Forks share the addresses of their libraries, and with them a little luck. So evidence spans several templates.
+_MOST_WORKERS = 3
+
+
+class Template:
+    def __init__(self, setup: SlotSetup, launch: Launch, device_variables: Mapping[str, str]) -> None:
+        self.launch, self._setup = launch, replace(setup, is_plain=launch.is_plain)
+        self.process = started("farm.engine.worker.forking", setup, launch, device_variables)
+        """It speaks for the present worker, and dies as that does."""
+        self._workers = 0
+
+    def fork(self) -> dict[str, Any]:
+        """The new worker's greeting."""
+        self.process.send((self._setup, []))
+        try:
+            hello = self.process.receive(time.monotonic() + _START_SECONDS, _START_SECONDS)
+        except ChildDied as death:
+            hello = {"refused": "the worker process " + death.message("starting")}
+        if "refused" in hello:
+            raise FarmError(hello["refused"])
+        self._workers += 1
+        self.process.watch(hello["process"])
+        return hello
+
+    def retire_worker(self) -> bool:
+        """False if the template must go too: it has served its time, or the worker would leave processes behind."""
+        if self._workers >= _MOST_WORKERS or not self.process.alive or self.process.has_descendants:
+            return False
+        self.process.send(None)
+        try:
+            return "retired" in self.process.receive(time.monotonic() + _RETIRING_SECONDS, _RETIRING_SECONDS)
+        except ChildDied:
+            return False
