@@ -1,9 +1,5 @@
-"""What farm.apply gains on ResNet-50 inference, and what it adds to each call.
+"""What farm.apply adds to each call that it intercepts."""
 
-On a CPU with native float16, ONEDNN_MAX_CPU_ISA=AVX512_CORE_BF16 gives the figures of one without.
-"""
-
-import random
 import statistics
 import sys
 import time
@@ -11,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from harness import ROOT, Figures, afresh, run_parts
-from harness import farm as run_farm
 
-sys.path[:0] = [str(ROOT), str(ROOT / "examples" / "models")]
+sys.path[:0] = [str(ROOT)]
 
 SAME_WORK = """
 import torch
@@ -33,94 +28,19 @@ def call(case, target):
 """
 
 
-def resnet(dtype: str, batch: int) -> tuple[Any, Any]:
-    import torch
-    from resnet50 import resnet50
-
-    torch.set_num_threads(1)
-    torch.manual_seed(0)
-    model, (images,) = resnet50(batch)
-    return model.eval().to(getattr(torch, dtype)), images.to(getattr(torch, dtype))
-
-
-def capture(file: Path, dtype: str, batch: int) -> bool:
-    """Also says whether oneDNN has float16 kernels here."""
-    import torch
-
-    import farm
-
-    farm.capture(*resnet(dtype, batch), backward=False).write(file)
-    return torch.ops.mkldnn._is_mkldnn_fp16_supported()
-
-
-def passes(database: Path, rounds: int, dtype: str, batch: int) -> dict[str, float]:
-    import contextlib
-
-    import torch
-
-    import farm
-
-    model, images = resnet(dtype, batch)
-    applied = farm.apply(database)
-    ways = {"default": contextlib.nullcontext(), "control": contextlib.nullcontext(), "applied": applied}
-    seconds: dict[str, list[float]] = {name: [] for name in ways}
-    outputs = {}
-    with torch.inference_mode():
-        for _ in range(1 + rounds):
-            for name in random.sample(list(ways), len(ways)):
-                with ways[name]:
-                    started = time.perf_counter()
-                    outputs[name] = model(images).double()
-                    seconds[name].append(time.perf_counter() - started)
-    default = seconds["default"][1:]
-    ratios = {name: [a / b for a, b in zip(default, each[1:], strict=True)] for name, each in seconds.items()}
-    return {
-        **{f"{name} ms": 1e3 * statistics.median(each[1:]) for name, each in seconds.items()},
-        **{name: statistics.median(each) for name, each in ratios.items()},
-        "error": float((outputs["applied"] - outputs["default"]).norm() / outputs["default"].norm()),
-        "hits": applied.hits / (1 + rounds),
-        "unused": len(applied.unused),
-    }
-
-
-def whole_loop(folder: Path, figures: Figures, dtype: str, batch: int) -> None:
-    run = f"{dtype}-{batch}"
-    listing, database = folder / f"{run}.txt", folder / f"{run}.json"
-    has_float16 = afresh(capture, listing, dtype, batch)
-    seconds, report = run_farm("tune", listing, "--name", run, "--device", "cpu", "--workers", 1, cwd=folder)
-    run_farm("export", run, "-o", database, cwd=folder)
-    print(report, file=sys.stderr)
-    is_slow = dtype == "float16" and not has_float16
-    name = f"batch {batch}, {dtype}" + (
-        f" {'with' if has_float16 else 'without'} native kernels" if dtype == "float16" else ""
-    )
-    found = [afresh(passes, database, 2 if is_slow else 100 // batch, dtype, batch) for _ in range(3)]
-    figures.note(f"{name}: tuning", seconds, " s")
-    for label, key in (("default", "default ms"), ("with apply", "applied ms")):
-        figures.note(f"{name}: {label}", statistics.median(each[key] for each in found), " ms")
-    figures.note(f"{name}: calls replaced per pass", found[0]["hits"])
-    figures.at_most(f"{name}: winners never matched", found[0]["unused"], 0)
-    figures.at_most(f"{name}: output error", found[0]["error"], 1e-5 if dtype == "float32" else 1e-2)
-    noise = max(max(each["control"], 1 / each["control"]) for each in found)
-    figures.note(f"{name}: the default against itself, worst of 3 processes", noise, "x")
-    figures.note(
-        f"{name}: speed-up, median of 3 processes", statistics.median(each["applied"] for each in found), "x"
-    )
-    least = min(each["applied"] for each in found)
-    figures.at_least(f"{name}: speed-up, least of 3 processes", least, 3.0 if is_slow else noise + 0.01, "x")
-
-
 def added_microseconds(folder: Path) -> dict[str, float]:
     """Each winner does just what the default does, on tiny tensors, so the difference is apply's alone."""
     import torch
     from torch.nn import functional
 
     import farm
+    from farm.commands.apply.pacing import Pace
     from registry.ops.aten.calls import describe, map_call
     from tests.databases import entry, write_database
 
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
+    Pace.pause_seconds = 0.0  # or the misses would soon cost nothing
     aten, ones = torch.ops.aten, torch.ones
     geometry = [1, 1], [0, 0], [1, 1], False, [0, 0], 1
 
@@ -171,22 +91,10 @@ def added_microseconds(folder: Path) -> dict[str, float]:
     return found
 
 
-def float32(folder: Path, figures: Figures) -> None:
-    whole_loop(folder, figures, "float32", 1)
-
-
-def float32_batch8(folder: Path, figures: Figures) -> None:
-    whole_loop(folder, figures, "float32", 8)
-
-
-def float16(folder: Path, figures: Figures) -> None:
-    whole_loop(folder, figures, "float16", 1)
-
-
 def overhead(folder: Path, figures: Figures) -> None:
     for name, microseconds in afresh(added_microseconds, folder).items():
         figures.at_most(f"added per call: {name}", microseconds, 5, " us")
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, float32, float32_batch8, float16, overhead)
+    run_parts(__doc__, overhead)

@@ -101,7 +101,7 @@ def test_compiling_ahead_finds_equal_binaries_and_configs_that_cannot_launch(tmp
             built, ("TILE=16;num_stages=3", "TILE=16;num_stages=2", "TILE=32;num_stages=3")
         )
         assert first.digest == same.digest != other.digest
-        with pytest.raises(Unsupported, match="cannot launch.*shared memory"):
+        with pytest.raises(Unsupported, match=r"cannot launch.*shared memory"):
             built("TILE=128;num_stages=3")
         # A GPU's slot has only what loading put into its own cache.
         monkeypatch.setattr("triton.backends.nvidia.compiler.CUDABackend.add_stages", None)

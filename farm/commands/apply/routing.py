@@ -29,6 +29,7 @@ Picker = Callable[[Sequence[Any]], tuple[Any, ...]]
 
 _MOST_ROUTES_PER_SHAPE = 64  # a number that changes on every call must not make each a long search
 _MOST_SHAPES = 65_536
+_FREE_FORMS = 256  # beyond these, the time to learn that a form has no winner counts as lost
 
 
 class Route(NamedTuple):
@@ -105,7 +106,7 @@ class Router:
         self._key_shapes = by_position[self.key_arg_index]
         self.routes: dict[Shape, list[Route]] = {}
         """By that argument's shape."""
-        self.hits = self.misses = self.review_at = 0
+        self.hits = self.misses = self.review_at = self._forms = 0
         self.saved_us = 0.0
         """Since the last review."""
 
@@ -136,7 +137,8 @@ class Router:
                 cases = map_call(*describe(self.overload, args, kwargs)).cases
                 route = self._served(route, cases, places, tensors, default)
         routes.append(route := route._replace(are_alike=_likeness(tensors)))
-        if route.substitute is None:
+        self._forms += 1
+        if route.substitute is None and self._forms > _FREE_FORMS:
             self.saved_us -= 1e6 * (time.perf_counter() - started)
         return route
 
@@ -161,9 +163,9 @@ class Router:
             is_whole = self.results == 1 and list(place.inputs) == places
         substitute = function if is_whole else _joined(parts, self.results)
         if any(spec.any_layout for case in cases for spec in case.outputs()):
-            substitute = _laid_out_as(
-                call_unhooked(default, ()), call_unhooked(substitute, tensors), substitute
-            )
+            expected = call_unhooked(default, ())
+            with contextlib.suppress(Exception):  # the call itself will raise it
+                substitute = _laid_out_as(expected, call_unhooked(substitute, tensors), substitute)
         taken = list(filter(None, offers))
         for offer in taken:
             offer.winner.was_used = True

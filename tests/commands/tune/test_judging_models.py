@@ -34,7 +34,10 @@ def slow_default(monkeypatch):
         plugins_loaded([str(ROOT / "tests/plugins/products.py")]),
     ):
         library.impl("mm", slowed, "CPU")
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
         yield
+        torch.set_num_threads(threads)
 
 
 pytestmark = pytest.mark.filterwarnings(

@@ -1,3 +1,4 @@
+import itertools
 import random
 
 import pytest
@@ -55,7 +56,7 @@ def test_checked_sizes_reach_both_neighbours_and_never_more_than_treble(seed):
     low, high = sorted(random.Random(seed).sample(range(1, 5000, 3), 2))
     sizes = sizes_to_check(low, high)
     assert (sizes[0], sizes[-1]) == (low + 1, high - 1)
-    assert all(a < b <= 3 * a for a, b in zip(sizes, sizes[1:], strict=False))
+    assert all(a < b <= 3 * a for a, b in itertools.pairwise(sizes))
 
 
 def race(**times):
