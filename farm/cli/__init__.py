@@ -1,6 +1,7 @@
 """The `farm` command. Each subcommand is a thin function that imports what it needs when it runs."""
 
 import contextlib
+import gc
 import logging
 import os
 import signal
@@ -23,6 +24,7 @@ from farm.cli.terminal import Diagnostics
 from farm.core.errors import FarmError, log
 from farm.core.version import __version__
 
+_OBJECTS_PER_COLLECTION = 100_000  # imports and long lists make millions, and next to no garbage
 _SECONDS_TO_STOP = 8.0
 
 app = typer.Typer(
@@ -101,6 +103,7 @@ def main() -> None:
     log.addHandler(Diagnostics())
     log.setLevel(logging.INFO)
     log.propagate = False
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     _stop_on_signals()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

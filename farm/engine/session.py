@@ -60,7 +60,8 @@ class Session:
 
     @functools.cached_property
     def _finished_jobs(self) -> dict[str, str]:
-        writer = self.writer
+        if not (writer := self.writer).previous:
+            return {}
         retry_before = writer.first_batch if self.settings.retry_failures else 0
         return resuming.finished_jobs(writer.location, writer.manifest, retry_before_batch=retry_before)
 

@@ -27,7 +27,7 @@ _LONGEST_TEMP_DIR = 43  # socket paths hold 107 bytes, and Ray appends up to 64
 _HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + b"\0\0\0\x04\0\0\0\0\0"
 _HTTP2_SETTINGS_FRAME = b"\x04"
 
-# Outlives a coordinator that is killed, to end Ray's agents (which would idle for a minute) and tidy up.
+# Outlives a coordinator that is killed, to end Ray's workers and tidy up.
 _CLEANUP_SCRIPT = 'trap "" INT TERM; read _; folder=$1; shift; kill -9 "$@" 2>/dev/null; rm -rf -- "$folder"'
 
 
@@ -56,7 +56,8 @@ def _embedded() -> Iterator[None]:
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this selects loopback
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
-        "RAY_ADDRESS": None,
+        # The last two would ask for a runtime environment.
+        **dict.fromkeys(("RAY_ADDRESS", "RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_RUNTIME_ENV_HOOK")),
     }
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(
@@ -66,6 +67,7 @@ def _embedded() -> Iterator[None]:
         )
         stack.enter_context(variables_set(private))
         stack.enter_context(ray_internals.contacting_nobody())
+        stack.enter_context(ray_internals.without_agents())
         stack.callback(ray.shutdown)
         _init(
             address="local",

@@ -27,6 +27,28 @@ def contacting_nobody() -> Iterator[None]:
         yield
 
 
+def without_agents() -> contextlib.AbstractContextManager[Any]:
+    """A node's two agents serve metrics and runtime environments. farm uses neither, and Ray waits for both."""
+    start = services.start_ray_process
+    # The raylet must have processes to watch. These wait on its pipe, and end with it.
+    changes = {"--dashboard_agent_command": "cat", "--runtime_env_agent_command": "cat"}
+    ports = (
+        "--metrics-agent-port",
+        "--metrics_export_port",
+        "--runtime_env_agent_port",
+        "--dashboard_agent_listen_port",
+    )
+    changes |= dict.fromkeys(ports, "-1")
+
+    def started(command: list[str], kind: str, **options: Any) -> Any:
+        if kind == ray_constants.PROCESS_TYPE_RAYLET:
+            command = [word for word in command if word.partition("=")[0] not in changes]
+            command += [f"{name}={value}" for name, value in changes.items()]
+        return start(command, kind, **options)
+
+    return mock.patch.object(services, "start_ray_process", started)
+
+
 def loopback_only() -> contextlib.AbstractContextManager[Any]:
     """Keeps Ray from finding this machine's address by opening a socket towards a public one."""
     return mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False)

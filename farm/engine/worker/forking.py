@@ -22,6 +22,7 @@ _SHARED_PACKAGES = ("torch", "farm", "registry", "sympy")
 def main() -> None:
     parent = Parent()
     imported = parent.scratch / "imported"
+    gc.disable()  # collecting takes a third of torch's import
     try:
         for name in ("torch", "farm.engine.worker.child", "farm.engine.worker.tasks.turns"):
             importlib.import_module(name)
@@ -53,6 +54,7 @@ def _work(parent: Parent, setup: SlotSetup, paths: list[str]) -> NoReturn:
     try:
         faulthandler.unregister(signal.SIGUSR1)
         faulthandler.register(signal.SIGUSR1)  # asks where it hangs
+        gc.enable()
         sys.path[:0] = paths
         # So that a library which a side loads for itself is not lucky, or unlucky, in every pair.
         _reserved = mmap.mmap(-1, mmap.PAGESIZE * random.SystemRandom().randrange(1, 1 << 14))
