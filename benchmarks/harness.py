@@ -31,6 +31,7 @@ def environment(**changes: str) -> dict[str, str]:
     ignored = ("RAY_ADDRESS", "PYTHONDONTWRITEBYTECODE")
     kept = {name: value for name, value in os.environ.items() if name not in ignored}
     path = os.pathsep.join(filter(None, [str(ROOT), kept.get("PYTHONPATH")]))
+    kept.setdefault("HF_HOME", str(Path(kept.get("XDG_CACHE_HOME", Path.home() / ".cache"), "huggingface")))
     return kept | {"PYTHONPATH": path, "XDG_CACHE_HOME": _CACHE_HOME.name} | changes
 
 
