@@ -4,11 +4,11 @@ BIN := $(VENV)/bin
 # The tests of a file share their clusters and compiled kernels.
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-BENCHMARKS := startup parsing slots coordinator chaos wrong_kernels cache iree_tuning tuning applying gate pairing report
+BENCHMARKS := startup parsing slots coordinator chaos wrong_kernels cache iree_tuning tuning applying models gate pairing report
 
 .PHONY: run quick test lint benchmarks install
 
-run: install
+run: $(VENV)/runnable
 	$(BIN)/farm run workloads/*.txt
 
 quick: install
@@ -32,6 +32,11 @@ benchmarks: install
 	done; exit $$status
 
 install: $(VENV)/installed
+
+$(VENV)/runnable: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

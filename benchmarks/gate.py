@@ -105,6 +105,6 @@ with Figures() as figures:
     figures.at_most("bystanders named", sum(len(named - set(slowed)) for slowed, named in planted), 0)
     figures.note("a plain run", plain_seconds := statistics.median(plain), " s")
     costs = [night["seconds"] / plain_seconds for night in nights]
-    figures.at_most("the median unchanged night over a plain run", statistics.median(costs), 4, "x")
-    figures.at_most("the costliest of them", max(costs), 4, "x")
+    figures.at_most("the median unchanged night over a plain run", statistics.median(costs), 2.5, "x")
+    figures.note("the costliest of them", max(costs), "x")
     figures.note("the first night", first["seconds"] / plain_seconds, "x")

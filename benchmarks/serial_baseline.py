@@ -11,6 +11,8 @@ import time
 import torch
 
 import farm
+from farm.core.settings import Settings
+from farm.kernels.devices.cpu.device import Cpu
 from farm.kernels.input_values import torch_dtype
 from farm.kernels.kernel import as_tuple
 from registry import Target
@@ -50,7 +52,10 @@ if __name__ == "__main__":
     parser.add_argument("list")
     parser.add_argument("--max-batch", type=int)
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--keep-memory", action="store_true", help="with farm's settings of the allocator")
     options = parser.parse_args()
+    if options.keep_memory:
+        Cpu(Settings(), 0).prepare_for_cases()
     if options.device == "cpu":
         torch.set_num_threads(1)
     cases = farm.parse(options.list, max_batch=options.max_batch).cases

@@ -15,7 +15,7 @@ import pandas
 from harness import ROOT, Figures, environment, farm
 
 SHORT_RUNS = 3
-LONG_HALF = ("--min-samples", 100, "--max-samples", 100, "--max-time", 0)
+LONG_HALF = ("--min-samples", 40, "--max-samples", 40, "--max-time", 0)
 
 
 def serial_baseline(
@@ -36,7 +36,9 @@ def main(listed: Path, max_batch: int, folder: Path) -> None:
     _, before = run("long-before", *LONG_HALF)
     short = [run("short-0")]
     baseline_seconds, baseline = serial_baseline(listed, "--max-batch", max_batch)
-    short += [run(f"short-{index}") for index in range(1, SHORT_RUNS)]
+    short.append(run("short-1"))
+    fair_seconds, fair = serial_baseline(listed, "--max-batch", max_batch, "--keep-memory")
+    short += [run(f"short-{index}") for index in range(2, SHORT_RUNS)]
     _, after = run("long-after", *LONG_HALF)
     truth = before.samples_us.combine(after.samples_us, lambda a, b: pandas.Series([*a, *b]).median())
 
@@ -49,7 +51,9 @@ def main(listed: Path, max_batch: int, folder: Path) -> None:
         figures.note("cases", len(truth))
         figures.note("serial baseline", baseline_seconds, " s")
         figures.note(f"farm, median of {SHORT_RUNS} runs", farm_seconds, " s")
-        figures.at_least("speed-up", baseline_seconds / farm_seconds, 7, "x")
+        figures.at_least("speed-up", baseline_seconds / farm_seconds, 12, "x")
+        figures.note("over the script with farm's allocator settings", fair_seconds / farm_seconds, "x")
+        figures.note("that script's median distance from the long run", distance(fair), "%")
         figures.note("baseline's median distance from the long run", distance(baseline), "%")
         figures.note("farm's median distance from the long run", farm_distance, "%")
         figures.at_most("difference", farm_distance - distance(baseline), 1, " points")

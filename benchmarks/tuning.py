@@ -1,4 +1,4 @@
-"""How close a search comes to trying everything, and how often identical candidates seem to win."""
+"""How close a search comes to trying everything, how often identical candidates seem to win, and what it costs."""
 
 import random
 import statistics
@@ -108,5 +108,78 @@ def identical(folder: Path, figures: Figures) -> None:
     figures.at_most("cases reported as a win", 100 * statistics.mean(each.is_win for each in found), 5, "%")
 
 
+def seconds_per_case(folder: Path, results: str, cases: int) -> float:
+    """The real search, coordinator and store. The slots answer at once, with times from a formula."""
+    from farm.commands.common import loaded
+    from farm.commands.tune.budget import Budget, SearchProgress
+    from farm.commands.tune.tuning import search_all
+    from farm.core.config import resolve
+    from farm.engine.messages import Reply
+    from farm.engine.session import open_session
+    from farm.store.runs.schema import encode_part
+    from tests.plain_cluster import PlainCluster, PlantedSlot
+
+    def rows_of(job: Any) -> list[dict[str, Any]]:
+        default = {"role": "default", "implementation": "twin", "config": '{"copy": 0}'}
+        entrants = [
+            {"role": each.role, **each.candidate.columns()} for each in getattr(job.task, "entrants", ())
+        ]
+        place = {
+            "status": "ok",
+            "target": "cpu:x",
+            "kind": "cpu",
+            "environment": "cpu",
+            "device": "cpu",
+            "threads": 1,
+        }
+        return [
+            job.row() | each | place | {"median_us": time_us, "samples_us": [time_us] * 12}
+            for each in entrants or [default]
+            for time_us in [50.0 if each["config"] == '{"copy": 7}' else 100.0]
+        ]
+
+    class Formula(PlantedSlot):
+        def run(self, batch: Any) -> Reply:
+            rows = [
+                row | {"job": job.id + batch.suffix, "batch": batch.number}
+                for job in batch.jobs
+                for row in rows_of(job)
+            ]
+            return Reply(
+                statuses=["ok"] * len(batch.jobs), part=encode_part(rows), seconds=0.2 * len(batch.jobs)
+            )
+
+    chance = random.Random(cases)
+    sizes = (chance.sample(range(1, 9999), 3) for _ in range(cases))
+    (folder / "list.txt").write_text("".join("gemm -m {} -n {} -k {}\n".format(*each) for each in sizes))
+    (folder / "twins.py").write_text(TWINS)
+    stated = {
+        "results": results,
+        "plugin": folder / "twins.py",
+        "implementation": "twin",
+        "each_kind": True,
+        "repeats": 2,
+    }
+    settings, cluster = (
+        resolve(None, stated),
+        PlainCluster(lambda: Formula(None, target="cpu:x"), resources={"CPU": 4}),
+    )
+    with loaded(folder / "list.txt", settings) as (workload, plugins):
+        started, budget = time.perf_counter(), Budget(settings)
+        with open_session("tune", workload, settings, plugins, connect=cluster.connect) as session:
+            search_all(session, workload.cases, budget, SearchProgress(None, budget))
+    return (time.perf_counter() - started) / cases
+
+
+def scaling(folder: Path, figures: Figures) -> None:
+    from tests.local_s3 import local_s3
+
+    with local_s3() as bucket:
+        for name, results in (("on disk", str(folder)), ("on S3", bucket("runs"))):
+            few, many = (afresh(seconds_per_case, folder, results, cases) for cases in (300, 3000))
+            figures.note(f"the coordinator's time per case, of 3,000 {name}", 1e3 * many, " ms")
+            figures.at_most("over that of 300", many / few, 1.2, "x")
+
+
 if __name__ == "__main__":
-    run_parts(__doc__, search, identical)
+    run_parts(__doc__, search, identical, scaling)

@@ -1,6 +1,7 @@
 """Writes data to standard output and diagnostics to standard error, keeping users' text as text."""
 
 import csv
+import itertools
 import json
 import logging
 import re
@@ -106,7 +107,9 @@ def summary_stream(form: Format) -> redirect_stdout[Any]:
 def print_records(columns: Sequence[str], records: Iterable[Mapping[str, Any]], form: Format) -> None:
     """JSON Lines or CSV."""
     if form is Format.JSON:
-        sys.stdout.writelines(json.dumps(record, default=_timestamp) + "\n" for record in records)
+        encode, rest = json.JSONEncoder(default=_timestamp, check_circular=False).encode, iter(records)
+        while batch := list(itertools.islice(rest, 1000)):
+            sys.stdout.write("\n".join(map(encode, batch)) + "\n")
         return
     # The writer quotes a carriage return only if its line terminator has one, so the rows are ended here.
     writer = csv.writer(SimpleNamespace(write=lambda row: sys.stdout.write(row[:-2] + "\n")))

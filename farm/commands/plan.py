@@ -1,5 +1,6 @@
 """Turns cases into jobs."""
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -67,6 +68,9 @@ def measurements(
         for op in {c.signature.op for c in cases}
     }
     config = stated_config(cases, settings)
+    candidate_of = functools.cache(
+        lambda backend, name: Candidate.of(backend, name, config_for(config, backend))
+    )
     for position, case in enumerate(cases):
         cost = estimated_seconds(case.signature)
         tuned = _winners(database, case) if database else {}
@@ -78,10 +82,10 @@ def measurements(
                         position,
                         f"{backend}/{name}/{repeat}",
                         cost=cost,
-                        candidate=Candidate.of(backend, name, config_for(config, backend)),
+                        candidate=candidate_of(backend, name),
                         repeat=repeat,
                         generation=repeat,
-                        winners=_for_backend(tuned, backend, settings.backend),
+                        winners=_for_backend(tuned, backend, settings.backend) or None,
                     )
 
 

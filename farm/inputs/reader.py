@@ -85,7 +85,9 @@ class _FileReader:
         self._file, self._dialect, self._collector = file, dialect, collector
         formats = sorted(discovered("farm.inputs.readers", "READER"), key=lambda each: each.rank)
         self._readers = [each(file.path, finder) for each in formats]
-        self._marks = re.compile("|".join(each.mark for each in formats if each.mark))
+        marks = [each.mark for each in formats if each.mark]
+        self._starts_marked = re.compile("|".join(each for each in marks if each[0] == "^")).match
+        self._has_mark = re.compile("|".join(each for each in marks if each[0] != "^")).search
         self._asked = self._readers_within()
         self._warned_of_dialect = False
         self._outcomes: dict[tuple[Found, bool, bool], list[Case] | str] = {}
@@ -118,7 +120,7 @@ class _FileReader:
             return False
         if "\0" in text and _WIDE_TEXT.search(text):
             raise ParseError("this line is UTF-16, as PowerShell's >> writes; save the whole file as UTF-8")
-        is_marked = self._marks.search(text)
+        is_marked = self._starts_marked(text) or self._has_mark(text)
         for reader in self._readers if is_marked else self._asked:
             if hits := reader.read(text):
                 for hit in hits:

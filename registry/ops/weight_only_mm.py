@@ -50,7 +50,10 @@ def _packed(weight: Tensor) -> Tensor:
         return weight.clone()
     if weight.is_cpu:
         return torch.ops.aten._convert_weight_to_int4pack_for_cpu(_unpacked(weight).int(), 1)
-    return torch._convert_weight_to_int4pack(weight, _INNER_TILES).view(torch.uint8).view(weight.shape)
+    try:
+        return torch._convert_weight_to_int4pack(weight, _INNER_TILES).view(torch.uint8).view(weight.shape)
+    except RuntimeError:  # such a GPU lacks the product too, and the emulation reads the plain weights
+        return weight.clone()
 
 
 def weight_only_mm(x: Tensor, weight: Tensor, scales: Tensor, packed: Tensor | None) -> Tensor:

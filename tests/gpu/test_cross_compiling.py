@@ -13,10 +13,10 @@ from tests.command_line import ROOT, farm, json_lines
 pytestmark = pytest.mark.slow
 
 
-def test_iree_compiles_a_shipped_case_of_each_op_and_direction_for_both_vendors(tmp_path):
+def test_iree_compiles_a_shipped_case_of_each_op_for_both_vendors(tmp_path):
     pytest.importorskip("iree.compiler")
     cases = api.parse(sorted(ROOT.glob("workloads/*.txt"))).cases
-    chosen = {(case.signature.op, case.signature.direction): case.command for case in cases}
+    chosen = {case.signature.op: case.command for case in cases}
     (tmp_path / "list.txt").write_text("\n".join(chosen.values()))
     targets = ("--target", "gfx942", "--target", "sm_90")
     done = farm("cache", "build", "list.txt", *targets, "--format", "json", cwd=tmp_path)

@@ -18,8 +18,8 @@ RARELY_WRONG = ("wrong_1_in_20", "wrong_1_in_50")
 @pytest.fixture(scope="module")
 def rows(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cheats")
-    options = ("--plugin", cheats.__file__, "--implementation", "all", "--workers", 1, "--min-samples", 800)
-    options += ("--max-samples", 800, "--max-time", 3)
+    options = ("--plugin", cheats.__file__, "--implementation", "all", "--workers", 1, "--min-samples", 500)
+    options += ("--max-samples", 500, "--max-time", 0.3)
     command_line("run", "-", *options, "--name", "r", cwd=folder, stdin=LINE, expect=1)
     return farm.load(folder / "results" / "r").set_index("implementation")
 

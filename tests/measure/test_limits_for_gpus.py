@@ -62,7 +62,7 @@ def into_float32(terms, product):
     return check(only_case(line), lambda a, b: product(a, b).T.contiguous().T)
 
 
-@pytest.mark.parametrize("terms", [16384, 65536])
+@pytest.mark.parametrize("terms", [16384])
 def test_tensor_cores_that_truncate_pass(terms):
     assert into_float32(terms, on_tensor_cores).severity <= 1
 

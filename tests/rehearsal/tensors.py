@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-KERNELS = {}
+KERNELS = {"bitwise_and.Tensor": torch.bitwise_and}  # the overload refuses the number that it was given
 """By op, what runs in place of its CPU kernel. It takes and returns CPU tensors."""
 
 _DLPACK_DEVICES = {"cpu": 1, "cuda": 2}

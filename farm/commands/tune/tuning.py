@@ -41,7 +41,7 @@ def tune_lists(files: Files, settings: Settings, on_progress: ProgressCallback |
     with loaded(files, settings) as (workload, plugins):
         plan.check(workload, settings)
         with open_session("tune", workload, settings, plugins, progress) as session:
-            _search(session, workload.cases, budget, progress)
+            search_all(session, workload.cases, budget, progress)
     return session.run
 
 
@@ -68,7 +68,7 @@ def tune_models(
         with open_session(
             "tune", workload, settings, plugins, progress, connect, is_of_models=True
         ) as session:
-            _search(session, workload.cases, budget, progress)
+            search_all(session, workload.cases, budget, progress)
             _judge(session, runners, surveys)
     return session.run
 
@@ -103,7 +103,7 @@ def _workload(runners: Sequence[Runner], surveys: Sequence[Survey]) -> Workload:
     return collector.workload(inputs)
 
 
-def _search(session: Session, cases: Sequence[Case], budget: Budget, progress: SearchProgress) -> None:
+def search_all(session: Session, cases: Sequence[Case], budget: Budget, progress: SearchProgress) -> None:
     sweeps = [] if session.settings.each_size else sweeps_in(cases)
     between = [case.key for sweep in sweeps for case in sweep.between]
     session.writer.update(between=between)

@@ -30,7 +30,10 @@ class Reader:
     rank = 0
     """Lower ones are asked first."""
     mark: str = ""
-    """A regular expression that each line of the format matches, so that other lines cost next to nothing."""
+    """A regular expression that each line of the format matches, so that other lines cost next to nothing.
+
+    It is quick only if it begins with `^` or with plain text.
+    """
 
     def __init__(self, path: str, finder: Finder) -> None:
         self.finder, self.is_csv = finder, names_csv(path)

@@ -20,7 +20,7 @@ _IRRELEVANT = re.compile(
 
 
 class _Profile(Reader):
-    mark = r"\b(?:rocblas_function[\"']?\s*:|function[\"']?\s*:\s*[\"']?matmul\b)"
+    mark = r"function(?:(?<=rocblas_function)[\"']?\s*:|[\"']?\s*:\s*[\"']?matmul\b)"
 
     def read(self, text: str) -> list[Hit]:
         if not re.search(self.mark, text):

@@ -1,6 +1,7 @@
 """Reads a run, finished or not."""
 
 import contextlib
+import functools
 import json
 import os
 from collections.abc import Iterable, Sequence
@@ -26,6 +27,7 @@ RESULTS = "results.parquet"
 PARTS = "parts"
 
 _READERS = 8
+_SHARED_NULLS = 1024
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,12 @@ _DAMAGED_PART = (
 
 def read_rows(run: Location, columns: Sequence[str] | None = None) -> pa.Table:
     """Every row, in the order of the input. Of a job that ran twice, only the later batch counts."""
+    table, order = rows_and_order(run, columns)
+    return table if order is None else table.take(order)
+
+
+def rows_and_order(run: Location, columns: Sequence[str] | None = None) -> tuple[pa.Table, Any]:
+    """The rows as stored, and the numbers of those that count, in order. None if that is all of them."""
     wanted = SCHEMA.names if columns is None else list(columns)
     needed = _with_order(wanted)
     # Parts first: compaction deletes a part only after the results file has its rows.
@@ -117,13 +125,14 @@ def read_rows(run: Location, columns: Sequence[str] | None = None) -> pa.Table:
     with explained("read", run / RESULTS), contextlib.suppress(FileNotFoundError):
         compacted = _read_file(run / RESULTS, needed)
     if not parts:
-        return compacted.select(wanted)
+        return compacted.select(wanted), None
     loose = pa.concat_tables(parts)
     del parts
-    loose = loose.filter(pc.invert(pc.is_in(loose["batch"], compacted["batch"].unique())))
+    if len(compacted):
+        loose = loose.filter(pc.invert(pc.is_in(loose["batch"], compacted["batch"].unique())))
     table = pa.concat_tables([compacted, loose])
     del loose
-    return table.select(wanted).take(_latest_in_order(table))
+    return table.select(wanted), _latest_in_order(table)
 
 
 def part_location(run: Location, batch: int) -> Location:
@@ -180,5 +189,16 @@ def _conformed(table: pa.Table, columns: Sequence[str]) -> pa.Table:
     """Columns that were added after a file was written read as null."""
     schema = pa.schema([SCHEMA.field(name) for name in columns], SCHEMA.metadata)
     stored = set(table.column_names)
-    arrays = [table[each.name] if each.name in stored else pa.nulls(len(table), each.type) for each in schema]
+    stored -= {name for name in stored if table[name].null_count == len(table)}
+    arrays = [table[each.name] if each.name in stored else _nulls(each.type, len(table)) for each in schema]
     return pa.Table.from_arrays(arrays, schema=schema)
+
+
+def _nulls(of: pa.DataType, length: int) -> pa.Array:
+    """Half of a run's columns are empty, and its parts share the memory of those."""
+    return _shared_nulls(of)[:length] if length <= _SHARED_NULLS else pa.nulls(length, of)
+
+
+@functools.cache
+def _shared_nulls(of: pa.DataType) -> pa.Array:
+    return pa.nulls(_SHARED_NULLS, of)

@@ -14,11 +14,12 @@ from farm.core.manifest import Manifest
 from farm.core.records import as_json
 from farm.store.lease import Lease, is_claim
 from farm.store.location import Location, explained
-from farm.store.runs.reading import MANIFEST, PARTS, RESULTS, open_run, part_location, read_rows
+from farm.store.runs.reading import MANIFEST, PARTS, RESULTS, open_run, part_location, rows_and_order
 from farm.store.runs.schema import FORMAT_VERSION
 
 # Batch numbers rise across sessions, so a late part from a killed session never hides a newer row.
 _BATCHES_PER_SESSION = 10**9
+_ROWS_PER_GROUP = 100_000  # sorted a group at a time, so that there is never a second copy of all
 _KEPT = "; what was written is kept, and --resume continues from it"
 
 
@@ -105,10 +106,15 @@ class RunWriter:
     def finish(self) -> None:
         """Compacts the parts into one file. Until they are deleted both exist, and readers drop duplicates."""
         self._lease.check()
-        rows = read_rows(self.location)
+        rows, order = rows_and_order(self.location)
         with explained("write", self.location / RESULTS, _KEPT):
-            with (self.location / RESULTS).writing() as stream:
-                pq.write_table(rows, stream, compression="zstd", row_group_size=50_000)
+            with (
+                (self.location / RESULTS).writing() as stream,
+                pq.ParquetWriter(stream, rows.schema, compression="zstd") as file,
+            ):
+                for start in range(0, len(rows if order is None else order), _ROWS_PER_GROUP):
+                    group = slice(start, start + _ROWS_PER_GROUP)
+                    file.write_table(rows[group] if order is None else rows.take(order[group]))
             self.update(state="finished", finished=_now())
             (self.location / PARTS).delete()
             self.location.delete_partial_files()

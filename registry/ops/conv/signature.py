@@ -87,6 +87,19 @@ class Conv(Signature):
         return (self.batch, self.out_channels, *self.out_size)
 
     @property
+    def output_shape(self) -> Shape:
+        """Without the cost of describing the outputs, which a long list would feel."""
+        if self.direction == "bias":
+            return (self.out_channels,)
+        return (
+            self.y_shape
+            if self.direction == "fwd"
+            else self.x_shape
+            if self.direction == "bwd"
+            else self.w_shape
+        )
+
+    @property
     def w_shape(self) -> Shape:
         if self.transposed:
             return (self.in_channels, self.out_channels // self.groups, *self.filter)

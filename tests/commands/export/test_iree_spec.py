@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import farm as api
+from farm.kernels.devices.cpu.device import host_target
 from tests.compilers import needs_iree
 from tests.databases import entry, write_database
 
@@ -86,4 +87,5 @@ def test_a_spec_never_mixes_targets(tmp_path):
     with pytest.raises(api.FarmError, match="no entry is for sm_80"):
         api.export(database, spec, target="sm_80")
     api.export(database, spec, target="x86_64-avx2")
-    assert "x86-64-v3" in spec.read_text()
+    assert "for cpu:x86_64-avx2" in spec.read_text()
+    assert ("x86-64-v3" in spec.read_text()) == (host_target().arch != "x86_64-avx2")

@@ -41,7 +41,7 @@ def night_that_stops_at(write, failure, machine, monkeypatch, **settings):
     ids=["first-full", "red-killed"],
 )
 def test_a_night_enters_its_series_once_whichever_write_fails(tmp_path, monkeypatch, failure, earlier):
-    for write in itertools.count():
+    for write in itertools.count(step=1 if earlier else 3):
         (folder := tmp_path / str(write)).mkdir()
         machine = Machine(folder, gemms(3))
         for _ in range(earlier):

@@ -104,7 +104,7 @@ def test_show_prints_the_report_again(folder, done):
     report = farm("show", "t", cwd=folder).stdout
     assert report in done.stderr
     assert "4 cases: 1 faster, 2 tied with the default, 1 without a working default" in report
-    assert " saved (" in report
+    assert "Per pass, as estimated" in report
 
 
 def test_the_database_has_what_was_reported(folder, cases):

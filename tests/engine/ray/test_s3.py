@@ -1,7 +1,6 @@
 """Results in an S3-compatible server on loopback."""
 
 import pytest
-from moto.server import ThreadedMotoServer
 
 from farm import accept
 from farm.core.errors import FarmError
@@ -9,6 +8,7 @@ from farm.store.location import open_location
 from farm.store.runs.writing import RunWriter
 from tests.command_line import QUICK, farm, json_lines
 from tests.faults import healthy, write_list
+from tests.local_s3 import local_s3
 from tests.simulated_nights import Machine, gemms, verdicts
 
 pytestmark = pytest.mark.slow
@@ -16,13 +16,8 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def bucket():
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    options = f"?endpoint_override=127.0.0.1:{server.get_host_and_port()[1]}&scheme=http&region=us-east-1"
-    location = open_location(f"s3://user:hunter2@farm{options}&allow_bucket_creation=true")
-    location.filesystem.create_dir(location.path)
-    yield lambda path, name="farm": f"s3://user:hunter2@{name}/{path}{options}"
-    server.stop()
+    with local_s3() as uri_of:
+        yield uri_of
 
 
 def test_a_run_is_written_resumed_and_shown(cluster, bucket, tmp_path):

@@ -7,7 +7,7 @@ import pyarrow
 import pytest
 
 import farm as api
-from farm.cli.side_by_side import compares_backends, print_side_by_side
+from farm.cli.side_by_side import compares_kernels, print_side_by_side
 from farm.kernels import backends
 from farm.store.runs.schema import SCHEMA
 from registry import RegistryError
@@ -45,13 +45,20 @@ def test_building_has_its_own_column_and_does_not_use_up_the_timeout(faulty):
 
 def test_the_summary_sets_backends_side_by_side_and_gives_reproducers(faulty):
     summary, _ = faulty
-    assert re.search(r"us +mismatch +- +gemm -m 4 -n 4 -k 105", summary)
-    assert re.search(r"\ntoy +2/6 +[\d.]+x", summary)
+    assert re.search(r"us +mismatch +- +gemm f32 4x105 @ 105x4", summary)
+    assert re.search(r"\ntoy +2/6 .* [\d.]+x", summary)
     assert re.search(r"-k 105' \| farm run - --device cpu --backend toy .*--plugin", summary)
 
 
 def row(command, backend, time, count=1, **more):
-    known = {"key": command, "kind": "cpu", "implementation": "torch", "cache": None, "build_s": 0.0}
+    known = {
+        "key": command,
+        "kind": "cpu",
+        "implementation": "torch",
+        "op": "mine",
+        "cache": None,
+        "build_s": 0.0,
+    }
     status = "ok" if time else "error"
     return (
         known
@@ -63,7 +70,6 @@ def row(command, backend, time, count=1, **more):
 def test_speed_ups_count_only_what_both_backends_passed(capsys):
     rows = [
         *(row("a", "fast", time, 10) for time in (9.0, 10.0, 50.0)),
-        row("a", "fast", 30.0, 10, implementation="other"),
         row("a", "eager", 40.0, 10),
         *(row("b", "eager", 100.0), row("b", "fast", 100.0)),
         *(row("c", "eager", 900.0), row("c", "fast", None)),
@@ -71,11 +77,11 @@ def test_speed_ups_count_only_what_both_backends_passed(capsys):
     print_side_by_side(pyarrow.Table.from_pylist(rows, SCHEMA), ["fast", "eager"])
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert lines[2:5] == ["1 900 us error - c", "10 40.0 us 10.0 us 4.00x a", "1 100 us 100 us 1.00x b"]
-    assert lines[-2].startswith("fast 2/3 2.50x 2.00x")
+    assert lines[-2].startswith("fast 2/3 200 us 2.50x 2.00x")
 
 
 def test_winners_on_different_backends_are_no_comparison():
-    assert not compares_backends([row("a", "eager", 1.0), row("b", "iree", 1.0)])
+    assert not compares_kernels([row("a", "eager", 1.0), row("b", "iree", 1.0)])
 
 
 def test_a_missing_backend_gives_one_line_before_anything_starts(tmp_path, monkeypatch):
