@@ -30,6 +30,14 @@ def test_version_1_is_shown(tmp_path):
     assert "1 ok, interrupted at 1 of 2" in farm("show", V1 / "interrupted", cwd=tmp_path).stdout
 
 
+def test_a_models_tuning_is_shown_and_exported(tmp_path):
+    assert (
+        "m.py:big, as measured: 23.4 ms -> 5.31 ms" in farm("show", V1 / "tuned-model", cwd=tmp_path).stdout
+    )
+    api.export(V1 / "tuned-model", tmp_path / "tuning.json")
+    assert (tmp_path / "tuning.json").read_bytes() == (V1.with_name("tuning-v2") / "tuning.json").read_bytes()
+
+
 def test_a_column_that_a_run_predates_is_null(tmp_path):
     shutil.copy(V1 / "finished/run.json", tmp_path)
     older = pandas.read_parquet(V1 / "finished/results.parquet").drop(columns="spread")

@@ -56,6 +56,8 @@ def row(command, backend, time, count=1, **more):
         "kind": "cpu",
         "implementation": "torch",
         "op": "mine",
+        "dtype": "",
+        "direction": "fwd",
         "cache": None,
         "build_s": 0.0,
     }

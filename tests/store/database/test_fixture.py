@@ -1,4 +1,4 @@
-"""Databases of format version 1, from a real run, which every later release must read and use."""
+"""Databases of each format version, from real runs, which every later release must read and use."""
 
 import csv
 from dataclasses import replace
@@ -41,3 +41,14 @@ def test_its_winners_still_run(tmp_path):
     with farm.apply(write_database(tmp_path / "here.json", *here)) as applied:
         torch.nn.functional.max_pool2d(torch.nn.functional.conv2d(x, w, padding=1), 2, 2)
     assert (applied.hits, applied.left_out) == (2, {})
+
+
+@pytest.mark.parametrize("name", ["tuning.json", "tuning.csv", "tuning.parquet"])
+def test_version_2_has_ranges_that_still_serve(name, tmp_path):
+    entries = read_database(FOLDER.with_name("tuning-v2") / name).entries
+    assert [(each.low, each.high) for entry in entries for each in entry.ranges or ()] == [(17, 63)]
+    here = [replace(each, target=str(host_target())) for each in entries]
+    with farm.apply(write_database(tmp_path / name, *here)) as applied:
+        for rows in (40, 65):
+            torch.nn.functional.linear(torch.ones(rows, 512).half(), torch.ones(512, 512).half())
+    assert (applied.hits, applied.misses) == (1, 1)

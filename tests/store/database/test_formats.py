@@ -56,8 +56,8 @@ def _edited(**changes):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (_edited(format_version=2), "format version 2.*upgrade farm"),
-        (ENCODERS["csv"]([BASE]).replace(b"\n1,", b"\n2,"), "format version 2.*upgrade farm"),
+        (_edited(format_version=3), "format version 3.*upgrade farm"),
+        (ENCODERS["csv"]([BASE]).replace(b"\n1,", b"\n3,"), "format version 3.*upgrade farm"),
         (_edited(entries=None), "no list of entries"),
         (_edited(entries=[3]), "db: entry 1 is damaged: Expected `object`"),
         (_edited(key="1.2E+15"), "entry 1 is damaged: `key` must be 16 hexadecimal digits"),
