@@ -77,7 +77,7 @@ def test_speed_ups_count_only_what_both_backends_passed(capsys):
         *(row("c", "eager", 900.0), row("c", "fast", None)),
     ]
     print_side_by_side(pyarrow.Table.from_pylist(rows, SCHEMA), ["fast", "eager"])
-    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    lines = [" ".join(line.replace("mine #", "").split()) for line in capsys.readouterr().out.splitlines()]
     assert lines[2:5] == ["1 900 us error - c", "10 40.0 us 10.0 us 4.00x a", "1 100 us 100 us 1.00x b"]
     assert lines[-2].startswith("fast 2/3 200 us 2.50x 2.00x")
 
