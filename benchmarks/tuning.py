@@ -1,5 +1,6 @@
 """How close a search comes to trying everything, how often identical candidates seem to win, and what it costs."""
 
+import logging
 import random
 import statistics
 import sys
@@ -146,7 +147,7 @@ def seconds_per_case(folder: Path, results: str, cases: int) -> float:
                 for row in rows_of(job)
             ]
             return Reply(
-                statuses=["ok"] * len(batch.jobs), part=encode_part(rows), seconds=0.2 * len(batch.jobs)
+                statuses=["ok"] * len(batch.jobs), part=encode_part(rows), seconds=0.01 * len(batch.jobs)
             )
 
     chance = random.Random(cases)
@@ -174,6 +175,7 @@ def seconds_per_case(folder: Path, results: str, cases: int) -> float:
 def scaling(folder: Path, figures: Figures) -> None:
     from tests.local_s3 import local_s3
 
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
     with local_s3() as bucket:
         for name, results in (("on disk", str(folder)), ("on S3", bucket("runs"))):
             few, many = (afresh(seconds_per_case, folder, results, cases) for cases in (300, 3000))
