@@ -45,6 +45,11 @@ gemmfp16 -m {0} -n 1536 -k 576 -v 1
 hipblaslt-bench -r bf16_r -m 768 -n {0} -k 320 --transA T --bias_vector
 convfp16 -n {1} -c 64 -H 14 -W 14 -k 64 -y 3 -x 3 -p 1 -q 1 -F 4
 """
+MODEL = """
+import torch
+def make():
+    return torch.nn.Linear({0}, {0}).cuda(), torch.randn(64, {0}, device="cuda")
+"""
 _DO_BENCH = """
 import json, sys, triton.testing
 from farm.core.settings import Settings
@@ -96,6 +101,21 @@ class Steps:
         print(farm("show", "triton", cwd=self.folder, allowed=(0, 1))[1])
         passed = rows[(rows.status == "ok") & (rows.implementation == "triton")]
         self.figures.at_least("Triton configs that passed", passed.config.nunique(), 2)
+
+    def autotuned(self) -> None:
+        listed = self._list("scaled_tanh --rows {0}", (65536,), (2,))
+        plugin = ("--plugin", ROOT / "examples/triton_autotuned.py")
+        rows = self._rows("autotuned", 30, "tune", listed, *plugin, "--repeats", 1)
+        passed = rows[(rows.status == "ok") & rows.config.str.contains("triton.")]
+        self.figures.at_least("configs of the autotuned kernel that passed", passed.config.nunique(), 4)
+        if not self.is_rehearsal:  # whose Triton is the interpreter
+            farm("export", "autotuned", "--format", "triton-cache", *plugin, "-o", "triton", cwd=self.folder)
+
+    def model(self) -> None:
+        (self.folder / "model.py").write_text(MODEL.format(16 if self.is_rehearsal else 2048))
+        self._rows("model", 60, "tune", "model.py:make", "--repeats", 1, *BRIEFLY)
+        judged = json.loads((self.folder / "results/model/run.json").read_text())["model"]
+        self.figures.at_least("a model's measured speed-up", (judged[0]["speedup"] or 0) if judged else 0, 1, "x")
 
     def vendors(self) -> None:
         listed = self._list(SEARCHED, (4096, 64), (16, 1))
@@ -187,7 +207,7 @@ class Steps:
         return load(self.folder / "results" / name)
 
 
-STEPS = ("tests", "eager", "do_bench", "throughput", "triton", "vendors", "inductor")
+STEPS = ("tests", "eager", "do_bench", "throughput", "triton", "autotuned", "model", "vendors", "inductor")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

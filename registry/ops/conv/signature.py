@@ -71,7 +71,7 @@ class Conv(Signature):
         axes = self.size, self.filter, self.padding, self.stride, self.dilation
         if self.transposed:
             return tuple(map(_transposed_out_size, *axes, self.output_padding))
-        return tuple(map(_out_size, *axes))
+        return _out_sizes(*axes)
 
     @property
     def geometry(self) -> tuple[Shape, Shape, Shape, bool, Shape, int]:
@@ -205,6 +205,11 @@ class Conv(Signature):
 def _axis_words(field: str, values: Shape, default: int | None) -> tuple[str, ...]:
     pairs = zip(AXES[len(values)], values, strict=True)
     return tuple(f"{_SPELLINGS[field][axis]} {value}" for axis, value in pairs if value != default)
+
+
+@functools.lru_cache(maxsize=4096)
+def _out_sizes(*axes: Shape) -> Shape:
+    return tuple(map(_out_size, *axes))
 
 
 def _out_size(size: int, taps: int, padding: int, stride: int, dilation: int) -> int:
