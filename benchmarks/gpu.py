@@ -115,7 +115,9 @@ class Steps:
         (self.folder / "model.py").write_text(MODEL.format(16 if self.is_rehearsal else 2048))
         self._rows("model", 60, "tune", "model.py:make", "--repeats", 1, *BRIEFLY)
         judged = json.loads((self.folder / "results/model/run.json").read_text())["model"]
-        self.figures.at_least("a model's measured speed-up", (judged[0]["speedup"] or 0) if judged else 0, 1, "x")
+        self.figures.at_least(
+            "a model's measured speed-up", (judged[0]["speedup"] or 0) if judged else 0, 1, "x"
+        )
 
     def vendors(self) -> None:
         listed = self._list(SEARCHED, (4096, 64), (16, 1))
