@@ -70,6 +70,7 @@ def exported(folder: Path, figures: Figures) -> None:
         "--backend",
         "eager",
         "--allow-partly-wrong",
+        "--each-size",
     )
     farm("tune", listed(folder, of_a_millisecond(50)), *options, "--name", "tune", *ONE_SLOT, cwd=folder)
     farm("export", "tune", "-o", "db.json", cwd=folder)

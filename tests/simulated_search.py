@@ -42,7 +42,7 @@ class Simulation:
         self.writer = SimpleNamespace(update=self.manifest.update, first_batch=0)
         self.pools = None
 
-    def tune(self, cases, *, interrupt_after=None, **settings):
+    def tune(self, cases, *, interrupt_after=None, between=(), later=(), **settings):
         """The outcomes by M. A second call resumes."""
         self.settings = Settings(**{"repeats": 2, "implementation": "model"} | settings)
         self._jobs_left, self._generation = interrupt_after, None
@@ -50,7 +50,10 @@ class Simulation:
         budget = Budget(self.settings, lambda: self.now)
         with temporary_registrations():
             implementation("gemm", name="model", space=self._space)(lambda *_, **__: None)
-            Search(self, cases, budget, SearchProgress(None, budget)).run()
+            search = Search(self, cases, budget, SearchProgress(None, budget), between)
+            search.run()
+            if later:
+                search.run_also(later)
         found = [outcome_of(each, self.settings.repeats) for each in finished_logs(self.rows, self.settings)]
         return {int(each.command.split()[3]): each for each in found}
 

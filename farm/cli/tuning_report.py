@@ -81,7 +81,10 @@ def _print_kind(kind: str, found: Sequence[Outcome], *, is_cut_short: bool) -> N
         )
     if between := [each for each in found if each.verdict == BETWEEN]:
         served = sum(each.winner != each.default for each in between)
-        say(f"Left to ranges: {counted(len(between), 'size')}, of which a winner serves {served:,}")
+        say(
+            f"Left to ranges: {counted(len(between), 'size')}, of which a winner serves {served:,}"
+            + "; --each-size searches them all" * (served < len(between))
+        )
     before = sum(each.count * (each.default_us or 0.0) for each in found)
     if saved := sum(each.saved_us for each in found):
         change = f"{duration(before)} -> {duration(before - saved)}"

@@ -143,14 +143,17 @@ def check(workload: Workload, settings: Settings, *, is_elsewhere: bool = False)
         _check_database(read_database(settings.tuning_db), workload.cases, settings)
 
 
-def point_out_idle_implementations(cases: Sequence[Case], settings: Settings) -> None:
+def point_out_idle_implementations(
+    cases: Sequence[Case], settings: Settings, *, one_each: bool = False
+) -> None:
     """A problem's default is its reference, which is rarely what its author wants timed."""
     if settings.implementation or settings.tuning_db or settings.knob:
         return
     for op in dict.fromkeys(case.signature.op for case in cases):
         names = [each.name for each in implementations(op)]
         if names[:1] == [REFERENCE] and names[1:]:
-            log.warning("%s runs its reference; --implementation all adds %s", op, ", ".join(names[1:]))
+            advice = "NAME times one of" if one_each else "all adds"
+            log.warning("%s runs its reference; --implementation %s %s", op, advice, ", ".join(names[1:]))
 
 
 def _check_database(database: Database, cases: Sequence[Case], settings: Settings) -> None:

@@ -109,7 +109,7 @@ def autotune(
         return within_budget(replace(stated, each_kind=True, tuning_db=None))
 
     sources: list[Any] = [files] if callable(files) or isinstance(files, str | os.PathLike) else list(files)
-    if runners := runners_for(sources):
+    if runners := runners_for(sources, resolve(config, settings).build_timeout):
         stored = tune_models(runners, resolved, on_progress)
     else:
         stored = tune_lists(sources, resolved(), on_progress)

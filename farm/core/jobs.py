@@ -93,6 +93,8 @@ class Launch:
     variables: tuple[tuple[str, str], ...] = ()
     is_plain: bool = False
     """Leaves torch's settings and the allocator as a user's program finds them."""
+    is_alone: bool = False
+    """No other slot works meanwhile, so it may use their memory."""
 
 
 @dataclass(frozen=True)

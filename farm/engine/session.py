@@ -65,8 +65,12 @@ class Session:
         retry_before = writer.first_batch if self.settings.retry_failures else 0
         return resuming.finished_jobs(writer.location, writer.manifest, retry_before_batch=retry_before)
 
+    def is_stored(self, job: Job) -> bool:
+        """Whether an earlier session finished this job for one kind of device."""
+        return f"{job.id}@{job.kind}" in self._finished_jobs
+
     def new_rows(self, columns: Sequence[str]) -> list[Row]:
-        """Those stored since the last call, or at first all. A job that ran again comes again, whole."""
+        """The rows stored since the last call; the first call gives all. A job that ran again gives all its rows."""
         read, self._read_batch = self._read_batch, self.writer.last_batch
         if read is None:
             return self.run.rows(columns).to_pylist()

@@ -51,7 +51,8 @@ def _with_gradients(
         if torch.compiler.is_compiling():
             _, pull_back, results = torch.func.vjp(forward, *variables, has_aux=True)  # type: ignore[misc]
             return *results, *pull_back(given)
-        with torch.enable_grad():
+        # A GPU's backward pass would run on another thread, where no Triton kernel gets its chosen config.
+        with torch.enable_grad(), torch.autograd.set_multithreading_enabled(False):
             variables = [each.detach().requires_grad_() for each in variables]
             roots, results = forward(*variables)
             gradients = torch.autograd.grad(roots, variables, given, materialize_grads=True)

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -63,6 +64,24 @@ def test_every_config_is_checked_and_none_is_ranked_under_the_interpreter(tmp_pa
     assert "1 case: 1 only checked" in report
     with pytest.raises(api.FarmError, match="nothing to export"):
         api.export(tmp_path / "results/t", tmp_path / "tuning.json")
+
+
+def test_a_knob_that_steers_no_kernel_gets_no_time(tmp_path):
+    options = ("--plugin", PLUGIN, "--implementation", "mine", "--knob", "triton.BLOCK=256", "--name", "r")
+    farm(
+        "run", "-", *options, "--device", "cpu", stdin="doubled", cwd=tmp_path, env={"TRITON_INTERPRET": "1"}
+    )
+    (row,) = api.load(tmp_path / "results/r").itertuples()
+    assert row.status == "unsupported"
+    assert row.message.endswith("it has triton.doubling")
+
+
+def test_a_widened_config_has_the_hook_of_the_one_that_it_came_from():
+    from farm.kernels.triton.steering import config_from
+
+    configs = [triton.Config({"SPLIT": 1}), triton.Config({"SPLIT": 4}, pre_hook=print)]
+    config = config_from(SimpleNamespace(configs=configs), "SPLIT=4;num_stages=3;num_warps=16")
+    assert (config.kwargs, config.num_warps, config.pre_hook) == ({"SPLIT": 4}, 16, print)
 
 
 @pytest.mark.parametrize(

@@ -48,6 +48,16 @@ def test_a_live_run_reads_in_the_order_of_its_input(tmp_path):
     assert find_run(tmp_path).state == "interrupted"
 
 
+def test_what_a_tuning_concluded_lasts_until_a_resume_adds_rows(tmp_path):
+    with writing(tmp_path) as writer:
+        add(writer, 0)
+        writer.update(dropped={"cpu": {"k0": "slower"}})
+    with writing(tmp_path, resume=True) as writer:
+        assert find_run(tmp_path).manifest.dropped == {"cpu": {"k0": "slower"}}
+        add(writer, 1)
+        assert find_run(tmp_path).manifest.dropped == {}
+
+
 def test_a_job_that_ran_twice_counts_once_as_its_later_self(tmp_path):
     with writing(tmp_path) as writer:
         add(writer, 0, 1, status="crash")

@@ -136,7 +136,13 @@ def outcomes_of(logs: Iterable[SearchLog], manifest: Manifest) -> list[Outcome]:
     """With what the run did after its searches: ranges, and the judgement of its models."""
     found = [_as_judged(outcome_of(each, manifest.settings.repeats), manifest) for each in logs]
     between, ranged = set(manifest.between), [each for each in found if each.ranges]
-    return [_in_range(each, ranged) if each.key in between and not each.fault else each for each in found]
+    # A case that an earlier session searched keeps its own result.
+    return [
+        _in_range(each, ranged)
+        if each.key in between and each.verdict == UNTRIED and not each.fault
+        else each
+        for each in found
+    ]
 
 
 def _as_judged(outcome: Outcome, manifest: Manifest) -> Outcome:

@@ -21,6 +21,7 @@ from farm.store.location import Location, explained, open_location
 from farm.store.runs.reading import MANIFEST, RESULTS, StoredRun, find_run
 
 _WHY_LEFT_OUT = {
+    BETWEEN: "no range has them; farm tune --each-size searches every size",
     UNCONFIRMED: "the run stopped before the winner was confirmed",
     UNTRIED: "only the default was measured",
 }
@@ -137,7 +138,7 @@ def entries_of(run: StoredRun) -> list[Entry]:
             entries.append(entry)
         elif outcome.interpreted:
             left_out["Triton's interpreter checks answers, but its times rank nothing"] += 1
-        elif outcome.verdict != BETWEEN:
+        elif outcome.verdict != BETWEEN or outcome.winner == outcome.default:
             left_out[_WHY_LEFT_OUT.get(outcome.verdict, "nothing passed")] += 1
     for cause, number in left_out.items():
         log.warning("%s: %s left out: %s", run.location, counted(number, "case"), cause)

@@ -155,7 +155,7 @@ def _jobs(workload: Workload, side: Side, has_plugins: bool) -> list[Job]:
         if has_plugins or not workload.cases:
             plan.check(workload, side.settings, is_elsewhere=bool(side.python))
         if side.role == NEW:
-            plan.point_out_idle_implementations(workload.cases, side.settings)
+            plan.point_out_idle_implementations(workload.cases, side.settings, one_each=True)
         return list(plan.measurements(workload.cases, side.settings, [0], one_each=True))
     except (FarmError, RegistryError) as error:
         raise FarmError(f"the {side.role} side: {error}" if workload.cases else str(error)) from None

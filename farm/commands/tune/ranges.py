@@ -11,6 +11,8 @@ from farm.analysis.tuning.outcomes import Outcome
 from farm.commands.plan import case_job
 from farm.commands.tune.sweeps import Sweep, sizes_to_check
 from farm.core.candidate import Candidate
+from farm.core.errors import log
+from farm.core.formatting import counted
 from farm.core.jobs import Entrant, Job, Race, Row
 from farm.core.ranges import Range
 from farm.core.status import FAILURES, OK
@@ -42,8 +44,13 @@ def checked_ranges(
     gaps = sorted(
         _gaps(sweeps, outcomes), key=lambda gap: -max(each.saved_us for each in gap.winners.values())
     )
-    spent = itertools.accumulate(sum(job.cost for job in gap.jobs.values() if job) for gap in gaps)
-    gaps = [gap for gap, total in zip(gaps, spent, strict=True) if total <= seconds]
+    costs = [sum(job.cost for job in gap.jobs.values() if job and not session.is_stored(job)) for gap in gaps]
+    fits = [
+        not cost or total <= seconds for cost, total in zip(costs, itertools.accumulate(costs), strict=True)
+    ]
+    if unchecked := fits.count(False):
+        log.warning("the budget left %s of sizes unchecked; --resume goes on", counted(unchecked, "range"))
+    gaps = list(itertools.compress(gaps, fits))
     if not (jobs := [job for gap in gaps for job in gap.jobs.values() if job]):
         return {}
     session.execute(jobs)
@@ -56,6 +63,17 @@ def checked_ranges(
         for winner, claimed in claims(gap.sweep.pattern.text, rows, list(gap.winners)):
             found.setdefault(gap.kind, {}).setdefault(gap.winners[winner].key, []).append(claimed)
     return found
+
+
+def beyond_ranges(sweeps: Sequence[Sweep], outcomes: Sequence[Outcome]) -> set[str]:
+    """The keys of the cases that need a search of their own, since a winner of their sweep fits only its size."""
+    one_size = {each.key for each in outcomes if each.is_win and not _takes_any_size(each)}
+    return {
+        case.key
+        for sweep in sweeps
+        if any(each.key in one_size for each in sweep.cases.values())
+        for case in sweep.between
+    }
 
 
 def _gaps(sweeps: Sequence[Sweep], outcomes: Sequence[Outcome]) -> Iterator[_Gap]:

@@ -1,5 +1,6 @@
 """Drives a tuning run: measures the defaults, then hands the engine one wave of races after another."""
 
+import itertools
 import math
 import zlib
 from collections import defaultdict
@@ -61,7 +62,7 @@ class Search:
         between: Collection[str] = (),
     ) -> None:
         """Of the cases whose keys are `between`, only the default is measured."""
-        self._between = between
+        self._between = set(between)
         self._rows: defaultdict[str, dict[str, list[Row]]] = defaultdict(dict)
         """By key and job."""
         self._session, self._settings = session, session.settings
@@ -82,11 +83,17 @@ class Search:
         if (available := self._available(with_finals=False)) > 0:
             self._race_all(final_race, available, 1)
         repeats = self._settings.repeats
-        while True:
+        for done in itertools.count():
             self._generation += 1
-            waves = max(1, 1 + repeats - self._generation)
+            waves = max(1, repeats - done)
             if not self._race_all(lambda log: confirming_race(log, repeats), self._budget.left, waves):
                 break
+
+    def run_also(self, keys: Collection[str]) -> None:
+        """Searches cases that were left `between`."""
+        self._between.difference_update(keys)
+        self._update_searches(keys)
+        self.run()
 
     @property
     def logs(self) -> dict[tuple[str, str], SearchLog]:
@@ -220,13 +227,16 @@ class Search:
         )
 
     def _read_rows(self) -> None:
-        settings = self._settings
         changed: defaultdict[str, defaultdict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
         for row in self._session.new_rows([*COLUMNS, "job"]):
             changed[row["key"]][row["job"]].append(row)
         for key, jobs in changed.items():
             self._rows[key].update(jobs)
-        rows = (row for key in changed for each in self._rows[key].values() for row in each)
+        self._update_searches(changed)
+
+    def _update_searches(self, keys: Collection[str]) -> None:
+        settings = self._settings
+        rows = (row for key in keys for each in self._rows[key].values() for row in each)
         retry_before = self._session.writer.first_batch if settings.retry_failures else 0
         for (key, kind), log in search_logs(rows, retry_before_batch=retry_before).items():
             case, position = self._cases[key]

@@ -22,7 +22,7 @@ class Sweep:
 
     @property
     def searched(self) -> list[int]:
-        """Of many, the ends and one for each doubling."""
+        """All sizes if they are few. Otherwise the ends, and one for each doubling."""
         first, *others = self.cases
         chosen = [first]
         for size in others:

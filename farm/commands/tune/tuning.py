@@ -11,10 +11,10 @@ from farm.analysis.tuning.search_log import finished_logs
 from farm.commands import plan
 from farm.commands.common import Files, loaded
 from farm.commands.tune.budget import Budget, SearchProgress
-from farm.commands.tune.model.findings import Survey
+from farm.commands.tune.model.findings import ModelCalls
 from farm.commands.tune.model.judging import Judge
 from farm.commands.tune.model.runners import InThisProcess, Runner
-from farm.commands.tune.ranges import checked_ranges
+from farm.commands.tune.ranges import beyond_ranges, checked_ranges
 from farm.commands.tune.search import Search
 from farm.commands.tune.sweeps import sweeps_in
 from farm.core.errors import FarmError, log
@@ -59,17 +59,17 @@ def tune_models(
 
         with contextlib.ExitStack() as cleanup:
             pools = Pools(replace(settings, each_kind=False), plugins, cleanup, connect=connect)
-            surveys = [_survey(each, pools) for each in runners]
+            captures = [_captured(each, pools) for each in runners]
         # Of several sizes, the largest decides whether the weights stay cached.
-        settings = resolve(**defaults | max(surveys, key=lambda each: each.default_us).settings)
-        workload = _workload(runners, surveys)
+        settings = resolve(**defaults | max(captures, key=lambda each: each.default_us).settings)
+        workload = _workload(runners, captures)
         plan.check(workload, settings)
         progress = SearchProgress(on_progress, budget := Budget(settings))
         with open_session(
             "tune", workload, settings, plugins, progress, connect, is_of_models=True
         ) as session:
             search_all(session, workload.cases, budget, progress)
-            _judge(session, runners, surveys)
+            _judge(session, runners, captures)
     return session.run
 
 
@@ -79,25 +79,25 @@ def _of_this_process() -> dict[str, Any]:
     return {"threads": torch.get_num_threads()}
 
 
-def _survey(runner: Runner, pools: Pools) -> Survey:
+def _captured(runner: Runner, pools: Pools) -> ModelCalls:
     log.info("capturing %s", runner.name)
-    survey = runner.ask(pools, "survey", Survey)
-    if not survey.commands:
+    capture = runner.ask(pools, "capture", ModelCalls)
+    if not capture.commands:
         raise FarmError(f"{runner.name} makes no PyTorch call that farm can tune")
-    if (survey.coverage or 1) < LEAST_COVERAGE:
-        share = f"{survey.coverage:.0%}"
+    if (capture.coverage or 1) < LEAST_COVERAGE:
+        share = f"{capture.coverage:.0%}"
         log.warning(
-            "%s: the cases cover %s of the ops' time; %s", runner.name, share, "; ".join(survey.missing)
+            "%s: the cases cover %s of the ops' time; %s", runner.name, share, "; ".join(capture.missing)
         )
-    return survey
+    return capture
 
 
-def _workload(runners: Sequence[Runner], surveys: Sequence[Survey]) -> Workload:
+def _workload(runners: Sequence[Runner], captures: Sequence[ModelCalls]) -> Workload:
     collector, inputs = Collector(None), []
-    for runner, survey in zip(runners, surveys, strict=True):
-        size = len(survey.commands)
-        inputs.append(file := InputFile(runner.name, size, size, coverage=survey.coverage))
-        for line, (command, count) in enumerate(survey.commands.items(), 1):
+    for runner, capture in zip(runners, captures, strict=True):
+        size = len(capture.commands)
+        inputs.append(file := InputFile(runner.name, size, size, coverage=capture.coverage))
+        for line, (command, count) in enumerate(capture.commands.items(), 1):
             for signature in parse_command(command):
                 collector.case(signature, file, line).count += count
     return collector.workload(inputs)
@@ -107,36 +107,42 @@ def search_all(session: Session, cases: Sequence[Case], budget: Budget, progress
     sweeps = [] if session.settings.each_size else sweeps_in(cases)
     between = [case.key for sweep in sweeps for case in sweep.between]
     session.writer.update(between=between)
-    search = Search(session, cases, budget, progress, set(between))
+    search = Search(session, cases, budget, progress, between)
+
+    def found() -> list[Outcome]:
+        return [outcome_of(each, session.settings.repeats) for each in search.logs.values()]
+
     with budget.holding_back(_SHARE_FOR_RANGES * bool(sweeps)):
         search.run()
-    found = [outcome_of(each, session.settings.repeats) for each in search.logs.values()]
-    session.writer.update(ranges=checked_ranges(session, sweeps, found, budget.left * budget.slots))
+        if keys := beyond_ranges(sweeps, found()):
+            session.writer.update(between=[key for key in between if key not in keys])
+            search.run_also(keys)
+    session.writer.update(ranges=checked_ranges(session, sweeps, found(), budget.left * budget.slots))
     progress.finish()
 
 
-def _judge(session: Session, runners: Sequence[Runner], surveys: Sequence[Survey]) -> None:
-    manifest = replace(session.writer.manifest, model=None)
+def _judge(session: Session, runners: Sequence[Runner], captures: Sequence[ModelCalls]) -> None:
+    manifest = replace(session.writer.manifest, model=None, dropped={})
     found = outcomes_of(finished_logs(session.run.rows().to_pylist(), manifest.settings), manifest)
     gains, dropped = [], {}
     for kind in dict.fromkeys(each.kind for each in found):
         own = [each for each in found if each.kind == kind]
         entries = [entry for each in own if (entry := entry_of(each, manifest)) and entry.beats_default]
         judge = Judge(runners, session.pools, kind, entries)
-        gains += [_with_cases(*each, own) for each in zip(judge.gains(), surveys, strict=True)]
+        gains += [_with_cases(*each, own) for each in zip(judge.gains(), captures, strict=True)]
         dropped[kind] = judge.dropped
     session.writer.update(model=gains, dropped=dropped)
 
 
-def _with_cases(gain: ModelGain, survey: Survey, outcomes: Sequence[Outcome]) -> ModelGain:
+def _with_cases(gain: ModelGain, capture: ModelCalls, outcomes: Sequence[Outcome]) -> ModelGain:
     times = {each.key: each.default_us or 0.0 for each in outcomes}
     cases_us = sum(
         count * times.get(case.key, 0.0)
-        for command, count in survey.commands.items()
+        for command, count in capture.commands.items()
         for case in parse_command(command)
     )
     untimed: dict[str, Any] = {
-        "default_us": survey.default_us,
-        "tuned_us": gain.speedup and survey.default_us,
+        "default_us": capture.default_us,
+        "tuned_us": gain.speedup and capture.default_us,
     }
     return replace(gain, cases_us=cases_us, **{} if gain.default_us else untimed)

@@ -15,7 +15,7 @@ from typing import NoReturn
 from farm.engine.messages import SlotSetup
 from farm.host.child import Parent
 
-# What a worker imports of these, the next has already. None has state that a kernel's time depends on.
+# What a worker imported from these packages is preloaded for the next. No kernel's time depends on their state.
 _SHARED_PACKAGES = ("torch", "farm", "registry", "sympy")
 
 

@@ -9,6 +9,7 @@ from farm.core.errors import FarmError
 from farm.core.jobs import Launch
 from farm.engine.messages import SlotSetup
 from farm.engine.worker.launching import started
+from farm.host.memory import slot_share
 from farm.host.process import ChildDied
 
 _START_SECONDS = 300.0  # importing torch from a cold network disk is slow
@@ -19,9 +20,11 @@ _MOST_WORKERS = 3
 
 class Template:
     def __init__(self, setup: SlotSetup, launch: Launch, device_variables: Mapping[str, str]) -> None:
+        if launch.is_alone and not setup.settings.memory_limit:
+            setup = replace(setup, memory_limit=slot_share(1))
         self.launch, self._setup = launch, replace(setup, is_plain=launch.is_plain)
         self.process = started("farm.engine.worker.forking", setup, launch, device_variables)
-        """It speaks for the present worker, and dies as that does."""
+        """It shares its connection with the current worker, and exits with that worker's status if it dies."""
         self._workers = 0
 
     def fork(self) -> dict[str, Any]:
@@ -38,7 +41,7 @@ class Template:
         return hello
 
     def retire_worker(self) -> bool:
-        """False if the template must go too: it has served its time, or the worker would leave processes behind."""
+        """False if the template must go too: it has forked its last worker, or this one has child processes."""
         if self._workers >= _MOST_WORKERS or not self.process.alive or self.process.has_descendants:
             return False
         self.process.send(None)

@@ -9,7 +9,7 @@ import triton
 
 from farm.kernels.backend import CompileError, Pipeline, Program
 from farm.kernels.kernel import Kernel
-from farm.kernels.triton.steering import Sighting, watching
+from farm.kernels.triton.steering import SeenKernels, watching
 from farm.kernels.triton.stub_driver import stand_in_inputs, stubbed
 from registry import Target, Unsupported
 
@@ -32,7 +32,7 @@ class Precompiled(Pipeline):
     def compile(self, program: Program, folder: Path) -> None:
         if triton.knobs.runtime.interpret:
             return
-        unchosen = Sighting(lambda _: None, stops_at_new=True)  # a stub has no clock to tune those by
+        unchosen = SeenKernels(lambda _: None, stops_at_new=True)  # a stub has no clock to tune those by
         with stubbed(self.target) as stub, triton.knobs.cache.scope(), watching(unchosen):
             triton.knobs.cache.dir = str(folder)
             try:

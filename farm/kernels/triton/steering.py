@@ -21,8 +21,8 @@ _LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 
 
 @dataclass
-class Sighting:
-    on_kernel: Callable[["Sighting"], None]
+class SeenKernels:
+    on_kernel: Callable[["SeenKernels"], None]
     """Hears of each new kernel before it runs, since it may crash."""
     stops_at_new: bool
     configs: dict[str, list[str]] = field(default_factory=dict)
@@ -36,7 +36,7 @@ Chooser = Callable[[Autotuner], Autotuner | None]
 """Gives a tuner that has only the chosen config."""
 
 _chooser: ContextVar[Chooser | None] = ContextVar("chooser", default=None)
-_sighting: ContextVar[Sighting | None] = ContextVar("sighting", default=None)
+_seen: ContextVar[SeenKernels | None] = ContextVar("seen", default=None)
 
 
 def knob_of(tuner: Autotuner) -> str:
@@ -63,23 +63,23 @@ def steered(function: Callable[..., Any], knobs: Mapping[str, str]) -> Callable[
 
 
 @contextlib.contextmanager
-def watching(sighting: Sighting) -> Iterator[None]:
+def watching(seen: SeenKernels) -> Iterator[None]:
     _intercept()
-    token = _sighting.set(sighting)
+    token = _seen.set(seen)
     try:
         yield
     finally:
-        _sighting.reset(token)
+        _seen.reset(token)
 
 
 def config_from(tuner: Autotuner, text: str) -> triton.Config:
-    """A listed config, or else the first one with other values."""
+    """A listed config, or else the most similar one with other values. That one has the `pre_hook` it needs."""
     wanted = options_in(text)
-    for listed in tuner.configs:
-        if options_in(_text_of(listed)) == wanted:
-            return listed
+    nearest = min(tuner.configs, key=lambda each: len(options_in(_text_of(each)).items() ^ wanted.items()))
+    if options_in(_text_of(nearest)) == wanted:
+        return nearest
     known = {str(value): value for each in tuner.configs for value in each.all_kwargs().values()}
-    config = copy.copy(tuner.configs[0])
+    config = copy.copy(nearest)
     config.kwargs = dict(config.kwargs)
     for name, word in wanted.items():
         if name not in _LAUNCH_OPTIONS and not any(name in each.kwargs for each in tuner.configs):
@@ -117,25 +117,25 @@ def _intercept() -> None:
     stock_run, stock_interpreter = Autotuner.run, InterpretedFunction.run
 
     def run(tuner: Autotuner, *args: Any, **kwargs: Any) -> Any:
-        chooser, sighting = _chooser.get(), _sighting.get()
+        chooser, seen = _chooser.get(), _seen.get()
         only = chooser(tuner) if chooser else None
-        if sighting and knob_of(tuner) not in sighting.configs:
-            sighting.configs[knob_of(tuner)] = list(map(_text_of, _pruned(tuner, args, kwargs)))
-            sighting.on_kernel(sighting)
-            if sighting.stops_at_new and not only:
+        if seen and knob_of(tuner) not in seen.configs:
+            seen.configs[knob_of(tuner)] = list(map(_text_of, _pruned(tuner, args, kwargs)))
+            seen.on_kernel(seen)
+            if seen.stops_at_new and not only:
                 raise Expanded(f"the configs of {tuner.base_fn.__name__} are tried one by one")
         if only:
             return stock_run(only, *args, **kwargs)
         if triton.knobs.runtime.interpret:  # which has no clock to tune by
             tuner = _with_only(tuner, _pruned(tuner, args, kwargs)[0])
         result = stock_run(tuner, *args, **kwargs)
-        if sighting:
-            sighting.chosen[knob_of(tuner)] = _text_of(tuner.best_config)
+        if seen:
+            seen.chosen[knob_of(tuner)] = _text_of(tuner.best_config)
         return result
 
     def interpret(function: InterpretedFunction, *args: Any, **kwargs: Any) -> Any:
-        if sighting := _sighting.get():
-            sighting.is_interpreted = True
+        if seen := _seen.get():
+            seen.is_interpreted = True
             if any(str(getattr(each, "dtype", "")) == "torch.bfloat16" for each in (*args, *kwargs.values())):
                 raise Unsupported("Triton's interpreter computes bfloat16 wrongly; check float16 or float32")
         return stock_interpreter(function, *args, **kwargs)

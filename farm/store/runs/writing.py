@@ -18,6 +18,8 @@ from farm.store.runs.reading import MANIFEST, PARTS, RESULTS, open_run, part_loc
 from farm.store.runs.schema import FORMAT_VERSION
 
 # Batch numbers rise across sessions, so a late part from a killed session never hides a newer row.
+# What a tuning run concluded about its winners. New rows may change those, so it lasts only until the next batch.
+_CONCLUSIONS = ("ranges", "dropped", "model")
 _BATCHES_PER_SESSION = 10**9
 _ROWS_PER_GROUP = 100_000  # sorted a group at a time, so that there is never a second copy of all
 _KEPT = "; what was written is kept, and --resume continues from it"
@@ -58,6 +60,7 @@ class RunWriter:
             self._lease.close()
             raise
         self.last_batch = 0
+        self._once_rows_change: dict[str, Any] = {}
 
     @property
     def first_batch(self) -> int:
@@ -83,6 +86,9 @@ class RunWriter:
         earlier: dict[str, Any] = (
             {name: getattr(self.previous, name) for name in kept} if self.previous else {}
         )
+        if self.previous and (self.previous.model is None) == (manifest.model is None):
+            self._once_rows_change = {name: getattr(manifest, name) for name in _CONCLUSIONS}
+            earlier |= {name: getattr(self.previous, name) for name in ("between", *_CONCLUSIONS)}
         self.manifest = replace(manifest, **{"created": _now(), **earlier})
         self.update(sessions=self.manifest.sessions + 1)
         self.last_batch = self.first_batch
@@ -96,6 +102,9 @@ class RunWriter:
 
     def next_batch(self) -> int:
         self._lease.check()
+        if self._once_rows_change:
+            self.update(**self._once_rows_change)
+            self._once_rows_change = {}
         self.last_batch += 1
         return self.last_batch
 

@@ -32,11 +32,12 @@ def command(call, size):
     return list(farm.capture(call, size).commands)[-1]
 
 
-def ranged(call, config, path):
+def ranged(call, config, path, *others):
     texts, small = skeleton(command(call, 10))
     pattern = pattern_through(texts, small, skeleton(command(call, 40))[1]).text
     claimed = Range(pattern=pattern, low=11, high=30, checked=(11, 30), gain_low=2.0, saved_us=50.0)
-    return write_database(path, entry(command(call, 40), config, implementation="drop_in", ranges=(claimed,)))
+    winner = entry(command(call, 40), config, implementation="drop_in", ranges=(claimed,))
+    return write_database(path, winner, *others)
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
@@ -50,6 +51,15 @@ def test_a_range_serves_its_sizes_and_no_others(call, config, mode, tmp_path):
                 torch.testing.assert_close(call(size), wanted)
         served += [size] * (applied.hits - hits)
     assert served == [11, 12, 16, 30, 40, 12]
+
+
+def test_a_size_that_tied_by_itself_keeps_the_default_inside_a_range(tmp_path):
+    tie = entry(command(linear, 20), verdict="tie", tuned_us=20.0, gain=1.0, gain_low=None, gain_high=None)
+    with farm.apply(ranged(linear, ONEDNN, tmp_path / "db.json", tie)) as applied:
+        linear(20)
+        assert applied.hits == 0
+        linear(21)
+        assert applied.hits == 1
 
 
 def test_a_run_takes_the_winner_of_a_range(tmp_path):

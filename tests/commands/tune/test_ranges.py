@@ -1,14 +1,19 @@
 import itertools
 import random
+from dataclasses import replace
 
 import pytest
 
-from farm.commands.tune.ranges import claims
+from farm.analysis.tuning.outcomes import outcomes_of
+from farm.analysis.tuning.search_log import finished_logs
+from farm.commands.tune.ranges import beyond_ranges, claims
 from farm.commands.tune.sweeps import sizes_to_check, sweeps_in
 from farm.core.candidate import Candidate
 from farm.core.ranges import Pattern, pattern_through, skeleton
 from farm.inputs.workload import Case
 from tests.checks import only_case
+from tests.simulated_search import Simulation, gemm_case
+from tests.store.test_writing import DESCRIPTION
 
 DEFAULT, A, B = (Candidate("eager", name) for name in ("torch", "a", "b"))
 
@@ -90,3 +95,25 @@ def test_a_winner_that_is_wrong_at_one_size_gets_no_stretch():
 
 def test_a_size_that_the_op_refuses_ends_a_stretch():
     assert claimed({17: [], 24: race(a=50), 32: race(a=50), 63: []}) == [(A, 24, 32)]
+
+
+def tiles():
+    return Simulation({"tile": range(3)}, lambda m, tile: 1000 * 0.7**tile)
+
+
+def test_every_size_is_searched_where_a_winner_fits_only_its_own():
+    listed = [gemm_case(m) for m in range(20, 30)]
+    (sweep,) = sweeps_in(listed)
+    between = {each.key for each in sweep.between}
+    found = tiles().tune(listed, between=between)
+    assert {m for m in found if found[m].is_win} == {20, 29}
+    assert beyond_ranges([sweep], list(found.values())) == set()
+    assert beyond_ranges([sweep], [replace(found[20], solution="a vendor's"), found[29]]) == between
+    assert all(each.is_win for each in tiles().tune(listed, between=between, later=between).values())
+
+
+def test_a_searched_size_keeps_its_winner_when_a_longer_list_puts_it_between_others():
+    (simulation := tiles()).tune([case := gemm_case(8)])
+    manifest = replace(DESCRIPTION, settings=simulation.settings, between=[case.key])
+    (outcome,) = outcomes_of(finished_logs(simulation.rows, simulation.settings), manifest)
+    assert outcome.is_win

@@ -5,7 +5,7 @@ from typing import Any
 
 
 @dataclass(frozen=True, kw_only=True)
-class Survey:
+class ModelCalls:
     commands: dict[str, int]
     coverage: float | None
     missing: list[str]
@@ -15,7 +15,7 @@ class Survey:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sifting:
+class WinnerChecks:
     faults: dict[str, str]
     """By key, why a winner cannot be used."""
     saved_us: dict[str, float]
@@ -23,7 +23,7 @@ class Sifting:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Trial:
+class CallTimes:
     wrong: list[str] = field(default_factory=list)
     """The keys of the winners that change the outputs. If there are any, nothing was timed."""
     used: list[str] = field(default_factory=list)

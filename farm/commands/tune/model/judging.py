@@ -5,7 +5,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 
-from farm.commands.tune.model.findings import Sifting, Trial
+from farm.commands.tune.model.findings import CallTimes, WinnerChecks
 from farm.commands.tune.model.runners import ModelFailed, Runner
 from farm.core.errors import log
 from farm.core.formatting import counted, first_line
@@ -30,7 +30,7 @@ class Judge:
         """One for each model. With no winner left, the calls are the same and so need no timing."""
         try:
             if self._kept:
-                self._sift()
+                self._check_winners()
             while self._kept:
                 if gains := self._try():
                     return gains
@@ -47,13 +47,13 @@ class Judge:
     def _drop(self, keys: Sequence[str], cause: str) -> None:
         self.dropped = dict.fromkeys(keys, cause) | self.dropped
 
-    def _sift(self) -> None:
+    def _check_winners(self) -> None:
         saved_us: defaultdict[str, float] = defaultdict(float)
         for runner in self._runners:
             log.info("trying %s in %s", counted(len(self._winners), "winner"), runner.name)
-            sifting = runner.ask(self._pools, "sift", Sifting, self._winners, self._kind)
-            self.dropped |= sifting.faults
-            for key, each in sifting.saved_us.items():
+            checks = runner.ask(self._pools, "check_winners", WinnerChecks, self._winners, self._kind)
+            self.dropped |= checks.faults
+            for key, each in checks.saved_us.items():
                 saved_us[key] += each
         self._drop(
             [each.key for each in self._kept if each.key not in saved_us], "farm.apply matched no call to it"
@@ -65,26 +65,26 @@ class Judge:
         kept, gains, paying = self._kept, [], set()
         for runner in self._runners:
             log.info("timing %s with and without %s", runner.name, counted(len(kept), "winner"))
-            trials = []
+            timings = []
             for _ in range(self._pools.settings.repeats):
-                trials.append(trial := runner.ask(self._pools, "trial", Trial, kept, self._kind))
-                if trial.wrong:
-                    self._drop(trial.wrong, "it changes the model's outputs")
+                timings.append(timing := runner.ask(self._pools, "time_calls", CallTimes, kept, self._kind))
+                if timing.wrong:
+                    self._drop(timing.wrong, "it changes the model's outputs")
                     return None
-            gains.append(gain := _gain(runner.name, self._kind, trials))
+            gains.append(gain := _gain(runner.name, self._kind, timings))
             assert gain.low and gain.high
-            paying |= set(trial.used) if gain.low > 1 else set()
-            self._drop(trial.used if gain.high < 1 else [], "the whole call was slower with the winners")
+            paying |= set(timing.used) if gain.low > 1 else set()
+            self._drop(timing.used if gain.high < 1 else [], "the whole call was slower with the winners")
         self._drop(
             [each.key for each in kept if each.key not in paying], "the whole call was not measurably faster"
         )
         return gains if self._kept == kept else None
 
 
-def _gain(name: str, kind: str, trials: Sequence[Trial]) -> ModelGain:
-    spanning = confirmed_gain([(each.default_us, each.default_us, each.tuned_us) for each in trials])
+def _gain(name: str, kind: str, timings: Sequence[CallTimes]) -> ModelGain:
+    spanning = confirmed_gain([(each.default_us, each.default_us, each.tuned_us) for each in timings])
     speedup = math.exp(
-        statistics.fmean(statistics.median(log_ratios(each.default_us, each.tuned_us)) for each in trials)
+        statistics.fmean(statistics.median(log_ratios(each.default_us, each.tuned_us)) for each in timings)
     )
     return ModelGain(
         name=name,
@@ -94,7 +94,7 @@ def _gain(name: str, kind: str, trials: Sequence[Trial]) -> ModelGain:
         high=spanning.high,
         default_us=spanning.default_us,
         tuned_us=spanning.default_us / speedup,
-        pairs=sum(len(each.default_us) for each in trials),
-        winners=len(trials[0].used),
-        message=trials[0].note,
+        pairs=sum(len(each.default_us) for each in timings),
+        winners=len(timings[0].used),
+        message=timings[0].note,
     )

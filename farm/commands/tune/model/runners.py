@@ -34,11 +34,13 @@ class RunModel(Task):
     step: str
     """A method of `Subject`."""
     entries: Sequence[Entry] | None
+    seconds: float
+    """The limit on making the model, and on each call. A budget does not shorten it."""
 
 
 class OnSlots:
-    def __init__(self, model: Model) -> None:
-        self.name, self._model = str(model), model
+    def __init__(self, model: Model, seconds: float) -> None:
+        self.name, self._model, self._seconds = str(model), model, seconds
         (source,) = plugin_files([model.file])
         self._source = replace(source, origin=str(Path(model.file).absolute()))
 
@@ -56,10 +58,15 @@ class OnSlots:
             id=step,
             cost=1.0,
             task=RunModel(
-                source=self._source, factory=self._model.factory, step=step, entries=entries, keys=keys
+                source=self._source,
+                factory=self._model.factory,
+                step=step,
+                entries=entries,
+                keys=keys,
+                seconds=self._seconds,
             ),
             generation=next(_processes),
-            launch=Launch(is_plain=True),
+            launch=Launch(is_plain=True, is_alone=True),
             key=self._model.key,
             op="model",
             direction="fwd",
@@ -99,7 +106,7 @@ class InThisProcess:
 Runner = OnSlots | InThisProcess
 
 
-def runners_for(sources: Sequence[Any]) -> list[Runner]:
+def runners_for(sources: Sequence[Any], seconds: float) -> list[Runner]:
     """Empty if all are command lists."""
     runners: list[Runner] = []
     for number, source in enumerate(sources, 1):
@@ -107,7 +114,7 @@ def runners_for(sources: Sequence[Any]) -> list[Runner]:
             name = getattr(source, "__name__", "")
             runners.append(InThisProcess(source, name if name.isidentifier() else f"call {number}"))
         elif isinstance(source, str | Path) and (model := Model.named(str(source))):
-            runners.append(OnSlots(model))
+            runners.append(OnSlots(model, seconds))
     if 0 < len(runners) < len(sources):
         raise FarmError(
             "a model can judge only its own cases; tune models and command lists in separate runs"

@@ -15,7 +15,7 @@ from farm.commands.apply.pacing import INTERCEPTION_SECONDS
 from farm.commands.apply.routing import Route, routers_for
 from farm.commands.apply.winners import LoadedWinner, load_winners
 from farm.commands.tune.model.agreement import CALL_LIMITS, MODEL_LIMITS, difference, outputs_of
-from farm.commands.tune.model.findings import Sifting, Survey, Trial
+from farm.commands.tune.model.findings import CallTimes, ModelCalls, WinnerChecks
 from farm.core.formatting import first_line
 from farm.core.settings import Settings
 from farm.host.memory import last_cache_bytes
@@ -45,12 +45,12 @@ class Subject:
     ) -> None:
         self._function, self._settings, self._cache, self._on_call = call, settings, cache, on_call
 
-    def survey(self) -> Survey:
+    def capture(self) -> ModelCalls:
         self._call()  # the first may do work that no other does
         found = capture_call(lambda: self._call()[0], backward=False)
         is_on_gpu = found.working_set["cuda"] > 0
         is_streamed = found.working_set["cpu"] > last_cache_bytes() // 2
-        return Survey(
+        return ModelCalls(
             commands=dict(found.commands),
             coverage=found.coverage,
             missing=found.missing(),
@@ -60,7 +60,7 @@ class Subject:
             default_us=statistics.median(self._call()[1] for _ in range(3)),
         )
 
-    def sift(self, entries: Sequence[Entry]) -> Sifting:
+    def check_winners(self, entries: Sequence[Entry]) -> WinnerChecks:
         """Checks and times each winner in its place, on the model's own values and with its caches."""
         winners, left_out = load_winners(Database("the search's result", tuple(entries)), self._cache)
         faults = {each.key: left_out[each.command] for each in entries if each.command in left_out}
@@ -91,9 +91,9 @@ class Subject:
                 saved_us[each.entry.key] += (
                     calls * (each_us - 1e6 * INTERCEPTION_SECONDS) / len(route.winners)
                 )
-        return Sifting(faults=faults, saved_us=dict(saved_us))
+        return WinnerChecks(faults=faults, saved_us=dict(saved_us))
 
-    def trial(self, entries: Sequence[Entry]) -> Trial:
+    def time_calls(self, entries: Sequence[Entry]) -> CallTimes:
         """Compares the outputs, and then times whole calls in pairs."""
         winners, _ = load_winners(Database("the search's result", tuple(entries)), self._cache)
         hooks = Hooks(routers_for(winners))
@@ -112,7 +112,7 @@ class Subject:
 
         if used and not agrees(got):
             alone = {each: outputs_of(self._call(Hooks(routers_for([each])))[0]) for each in used}
-            return Trial(wrong=_keys([each for each in used if not agrees(alone[each])] or used))
+            return CallTimes(wrong=_keys([each for each in used if not agrees(alone[each])] or used))
         unequal = difference(wanted, got).unequal
         note = (
             f"rounding changed {unequal:,} of its whole-number outputs"
@@ -120,7 +120,7 @@ class Subject:
             else None
         )
         times = race([None, hooks], lambda each: self._call(each)[1], _PAIRS, self._settings.seed).samples
-        return Trial(
+        return CallTimes(
             used=_keys(used),
             default_us=times[None],
             tuned_us=times[hooks],
@@ -128,7 +128,7 @@ class Subject:
         )
 
     def _checking(self, faults: dict[str, str]) -> Around:
-        """The model goes on with the default's result, so that one winner's error is not laid on another."""
+        """The model goes on with the default's result, so that one winner's error is not blamed on another."""
 
         def check(route: Route, winner: Callable[[], Any], default: Callable[[], Any]) -> Any:
             wanted, fault = default(), None

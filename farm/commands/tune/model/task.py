@@ -19,13 +19,16 @@ from farm.kernels.plugins import load_shipped, module_name
 
 
 def run(job: Job, task: RunModel, context: Context) -> list[dict[str, Any]]:
-    context.enter_building("making the model")
+    context.enter("making the model", seconds=task.seconds)
     try:
         call = _made(task, context)
     except FarmError as error:
         return [{"status": status.ERROR, "message": str(error).replace("the plugin ", "")}]
     subject = Subject(
-        call, context.settings, context.cache, lambda: context.enter_building("calling the model")
+        call,
+        context.settings,
+        context.cache,
+        lambda: context.enter("calling the model", seconds=task.seconds),
     )
     finding = getattr(subject, task.step)(*[task.entries] * (task.entries is not None))
     return [{"status": status.OK, "answer": asdict(finding)}]

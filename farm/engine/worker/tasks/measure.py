@@ -21,6 +21,7 @@ from farm.kernels.building import build
 from farm.kernels.clocks import perf_counter
 from farm.kernels.kernel import Kernel
 from farm.kernels.recipe import Recipe
+from farm.kernels.triton.knobs import triton_knobs
 from farm.kernels.vendor_searches import prepared
 from farm.measure.ceilings import implausibility
 from farm.measure.checked_call import CheckedCall
@@ -28,7 +29,7 @@ from farm.measure.control import Control
 from farm.measure.draws import Draws
 from farm.measure.memory import TooLarge, estimated_bytes
 from farm.measure.sampler import Sampler, garbage_collection_paused, stopping_rule
-from registry import Signature
+from registry import Signature, Unsupported
 from registry.implementations import EMULATED
 
 _control_of = functools.cache(Control)
@@ -91,7 +92,7 @@ def built(
         limit, called = context.settings.first_call_timeout, perf_counter()
         context.enter(_FIRST_CALL, seconds=limit)
         with (
-            _watching_triton(kernel, context, stops_at_new=is_candidate)
+            _watching_triton(kernel, recipe, context, stops_at_new=is_candidate)
             if _may_use_triton(recipe)
             else contextlib.nullcontext()
         ):
@@ -106,21 +107,26 @@ def built(
 
 def _may_use_triton(recipe: Recipe) -> bool:
     is_users = recipe.backend.name == "eager" and not recipe.implementation.is_built_in
-    return is_users and "triton.runtime.autotuner" in sys.modules
+    return bool(triton_knobs(recipe.config)) or (is_users and "triton.runtime.autotuner" in sys.modules)
 
 
 @contextlib.contextmanager
-def _watching_triton(kernel: Kernel, context: Context, *, stops_at_new: bool) -> Iterator[None]:
-    from farm.kernels.triton.steering import Sighting, watching
+def _watching_triton(
+    kernel: Kernel, recipe: Recipe, context: Context, *, stops_at_new: bool
+) -> Iterator[None]:
+    from farm.kernels.triton.steering import SeenKernels, watching
 
-    def report(seen: Sighting) -> None:
+    def report(seen: SeenKernels) -> None:
         text = json.dumps({"configs": seen.configs, "chosen": seen.chosen})
         context.enter(_FIRST_CALL, autotuners=text if seen.configs else None)
 
-    with watching(sighting := Sighting(report, stops_at_new)):
+    with watching(seen := SeenKernels(report, stops_at_new)):
         yield
-    report(sighting)
-    kernel.is_interpreted = sighting.is_interpreted
+    report(seen)
+    if idle := sorted(triton_knobs(recipe.config).keys() - seen.configs.keys()):
+        launched = ", ".join(seen.configs) or "none"
+        raise Unsupported(f"{idle[0]} names no autotuned kernel that the call launches; it has {launched}")
+    kernel.is_interpreted = seen.is_interpreted
 
 
 def draws_for(signature: Signature, seed: int, options: CheckOptions, context: Context) -> Draws:
