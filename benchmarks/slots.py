@@ -64,8 +64,9 @@ def many_small_cases(folder: Path, figures: Figures) -> None:
     while running.poll() is None:
         with contextlib.suppress(psutil.Error):
             for child in running.children(recursive=True):
-                if "farm.engine.worker.child" in child.cmdline():
-                    history.append((time.time(), child.memory_info().rss + child.parent().memory_info().rss))
+                if all("farm.engine.worker.forking" in each.cmdline() for each in (child, child.parent())):
+                    supervisor = child.parent().parent()
+                    history.append((time.time(), child.memory_info().rss + supervisor.memory_info().rss))
         time.sleep(1)
     rows = rows_of(folder, "small").set_index("key")
     assert list(rows.status) == ["ok"] * SMALL_CASES and rows.process.nunique() == 1

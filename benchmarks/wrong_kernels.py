@@ -79,8 +79,8 @@ def exported(folder: Path, figures: Figures) -> None:
     figures.at_most(f"wrong on 1 call in 50: exported, of {len(entries)} cases", wrong, 0)
 
 
-def shifts(files: list[Path]) -> list[tuple[str, float, float, float]]:
-    """Per case: its time, and the log ratios of checked samples and of bare ones to other bare ones."""
+def shifts(files: list[Path]) -> list[tuple]:
+    """Per case: its command and time, and the log ratios of checked, paused and bare samples to bare ones."""
     import farm as api
     from farm.core.settings import Settings
     from farm.kernels.devices.cpu.device import Cpu
@@ -98,29 +98,44 @@ def shifts(files: list[Path]) -> list[tuple[str, float, float, float]]:
         draws = Draws(signature, device.torch_device, 0, device.pin_settings(signature))
         sampler = Sampler(CheckedCall(kernel, draws, timer))
 
-        def block(is_checked: bool) -> float:
-            call, loops, times = kernel.bind(draws.inputs.tensors), sampler.loops, []  # noqa: B023
-            deadline = time.perf_counter() + BLOCK_SECONDS
-            while time.perf_counter() < deadline or len(times) < 3:
-                times.append(sampler.sample().us if is_checked else timer.time(call, loops)[0] * 1e6 / loops)  # noqa: B023
-            return statistics.median(times)
-
-        rounds = [(block(True), block(False), block(False)) for _ in range(ROUNDS)]
-        checked, bare = (statistics.median(math.log(each[i] / each[1]) for each in rounds) for i in (0, 2))
-        found.append((case.command, statistics.median(each[1] for each in rounds), checked, bare))
+        rounds = [_blocks(sampler, kernel.bind(draws.inputs.tensors)) for _ in range(ROUNDS)]
+        ratios = (statistics.median(math.log(each[i] / each[0]) for each in rounds) for i in (1, 2, 3))
+        found.append((case.command, statistics.median(each[0] for each in rounds), *ratios))
     return found
+
+
+def _blocks(sampler, call) -> tuple[float, float, float, float]:
+    """The median times of bare, checked and paused samples, and of bare ones again.
+
+    A pause is as long as a check, but touches no memory. Meanwhile other programs evict a shared cache.
+    """
+
+    def block(sample) -> tuple[float, float]:
+        started, times = time.perf_counter(), []
+        while time.perf_counter() < started + BLOCK_SECONDS or len(times) < 3:
+            times.append(sample())
+        between = (time.perf_counter() - started - sum(times) * sampler.loops / 1e6) / len(times)
+        return statistics.median(times), between
+
+    def bare(pause: float = 0.0) -> float:
+        until = time.perf_counter() + pause
+        while time.perf_counter() < until:
+            pass
+        return sampler.checked.timer.time(call, sampler.loops)[0] * 1e6 / sampler.loops
+
+    first, (checked, pause) = block(bare)[0], block(lambda: sampler.sample().us)
+    return first, checked, block(lambda: bare(pause))[0], block(bare)[0]
 
 
 def honest_medians(folder: Path, figures: Figures) -> None:
     """Checked samples take turns, in one process, with samples between which nothing is touched."""
     found = afresh(shifts, sorted((ROOT / "workloads").glob("*.txt")))
-    for command, us, checked, bare in sorted(found, key=lambda each: -abs(each[2]))[:8]:
-        print(f"  {checked:+.1%} (bare {bare:+.1%}) at {us:,.0f} us: {command[:90]}")
-    figures.note(
-        f"of {len(found)} cases, median shift", 100 * statistics.median(each[2] for each in found), "%"
-    )
-    figures.note("largest shift", 100 * max(abs(each[2]) for each in found), "%")
-    figures.note("largest between two sets of bare samples", 100 * max(abs(each[3]) for each in found), "%")
+    for command, us, checked, paused, bare in sorted(found, key=lambda each: -abs(each[2]))[:8]:
+        print(f"  {checked:+.1%} (paused {paused:+.1%}, bare {bare:+.1%}) at {us:,.0f} us: {command[:70]}")
+    for at, name in enumerate(("checked", "paused", "bare"), 2):
+        shifted = [100 * each[at] for each in found]
+        figures.note(f"{name} samples of {len(found)} cases, median shift", statistics.median(shifted), "%")
+        figures.note(f"{name} samples, largest shift", max(map(abs, shifted)), "%")
 
 
 def throughput(folder: Path, figures: Figures) -> None:

@@ -31,6 +31,7 @@ _LONG_CALL_SECONDS = 0.02  # beside this, caches that were cooled do not matter
 # A race on a stale buffer shows only when the values change. For shorter calls than this, they do so often.
 _SHORT_CALL_SECONDS = 0.003
 _SECONDS_PER_DRAW = 0.002
+_SWAPS_PER_DRAW = 10  # in time. Copying large inputs slows the next six calls, which must stay a minority.
 _BLOCKING_TRIES, _BLOCKING_SLACK, _WAITING_SECONDS = 3, 1.25, 50e-6
 _ON_NEW_VALUES = "timed on new values for every call, since it is faster on values that it has seen"
 
@@ -129,7 +130,7 @@ class Sampler:
         checked, draws = self.checked, self.checked.draws
         is_short = self._is_calibrated and self._shortest < _SHORT_CALL_SECONDS
         draw = draws.usual()
-        if is_short and self._seconds_on_draw >= max(_SECONDS_PER_DRAW, draws.swap_seconds):
+        if is_short and self._seconds_on_draw >= max(_SECONDS_PER_DRAW, _SWAPS_PER_DRAW * draws.swap_seconds):
             draw, self._seconds_on_draw = draws.other(), 0.0
         is_long = self._shortest >= _LONG_CALL_SECONDS
         if not is_long and (is_cold or draw is not draws.current or draw is not checked.last):

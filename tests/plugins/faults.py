@@ -8,6 +8,8 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
+
 from registry import Unsupported, implementation
 
 SEGFAULT, SILENT_EXIT, NATIVE_HANG, EXCEPTION, MEMORY_HOG, WRONG, DECLINED = range(101, 108)
@@ -17,6 +19,11 @@ DEVICE_ERROR, KILLS_SUPERVISOR, WAITS_WITH_COMPILER, FAILS_UNTIL_FIXED, BAD_BUIL
 KEEPS_MEMORY, NEEDS_MEMORY, DAMAGES_PROCESS = range(114, 117)
 
 _kept = {}
+
+
+def _supervisor():
+    """A worker's parent is the template that it was forked from."""
+    return psutil.Process().parent().parent()
 
 
 def _marker(name):
@@ -56,11 +63,11 @@ def build(signature, target):
         elif fault == DEVICE_ERROR:
             raise RuntimeError("CUDA error: an illegal memory access was encountered")
         elif fault == KILLS_SUPERVISOR:
-            os.kill(os.getppid(), signal.SIGKILL)
+            _supervisor().kill()
             time.sleep(60)
         elif fault == WAITS_WITH_COMPILER and not _marker("go").exists():
             compiler = subprocess.Popen(["sleep", "600"], start_new_session=True)
-            _marker("partial").write_text(f"{os.getppid()} {os.getpid()} {compiler.pid}")
+            _marker("partial").write_text(f"{_supervisor().pid} {os.getpid()} {compiler.pid}")
             _marker("partial").rename(_marker("waiting"))
             while not _marker("go").exists():
                 time.sleep(0.05)

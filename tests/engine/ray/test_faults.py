@@ -100,7 +100,7 @@ def test_a_case_that_keeps_killing_its_slot_is_given_up_alone(cluster, tmp_path)
     assert done.stderr.count("lost the slot") == 3
     wait_until(
         lambda: (
-            not any("farm.engine.worker.child" in " ".join(p.cmdline()) for p in descendants(cluster, node))
+            not any("farm.engine.worker.forking" in " ".join(p.cmdline()) for p in descendants(cluster, node))
         )
     )
 
