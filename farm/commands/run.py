@@ -48,7 +48,10 @@ def run(
         plan.check(workload, resolved)
         plan.point_out_idle_implementations(workload.cases, resolved)
         with open_session("run", workload, resolved, plugins, on_progress) as session:
-            session.execute(list(plan.measurements(workload.cases, resolved)))
+            jobs = list(plan.measurements(workload.cases, resolved))
+            workload.cases.clear()  # a million take a gigabyte, which compacting will need
+            session.execute(jobs)
+            del jobs
     return outcome(session.run)
 
 
