@@ -113,7 +113,7 @@ def install():
     torch.Generator = _generator_class()
     # Given no index, these would ask that guard for the current device.
     to = torch.Tensor.to
-    torch.Tensor.cuda = lambda self: to(self, f"cuda:{torch.cuda.current_device()}")
+    torch.Tensor.cuda = lambda self, device=None: to(self, device or f"cuda:{torch.cuda.current_device()}")
     torch.Tensor.to = lambda self, *args, **kwargs: to(self, *map(_with_index, args), **kwargs)
     on_cpu = torch._C._dispatch_get_registrations_for_dispatch_key("CPU")
     names = {name.removeprefix("aten::") for name in on_cpu if name.startswith("aten::")}

@@ -16,6 +16,8 @@ def _torch(_):
 
 
 def _triton(_):
+    import torch  # noqa: F401  (first, since importing it installs `runtime`)
+
     from tests.rehearsal import runtime
 
     runtime.install_triton_driver()
