@@ -172,3 +172,11 @@ def test_a_compressed_file_is_read_whole_or_refused(tmp_path, codec):
     assert counts(parsed(tmp_path, "log", packed)) == [(only_case(GEMM).key, 5000)]
     with pytest.raises(farm.FarmError, match="not a whole compressed file"):
         parsed(tmp_path, "log", packed[:-9])
+
+
+@pytest.mark.parametrize("delimiter", [",", ";", "\t"])
+@pytest.mark.parametrize("spelt", [str, str.upper, str.lower])
+def test_an_aiter_table_may_have_any_delimiter_case_and_order(delimiter, spelt, tmp_path):
+    titles, row = "bias dtype outdtype bpreshuffle K N M", "False torch.bfloat16 torch.bfloat16 False 52 88 7"
+    (file := tmp_path / "shapes.csv").write_text(f"{spelt(titles)}\n{row}\n".replace(" ", delimiter))
+    assert [each.key for each in farm.parse(file).cases] == [only_case(LINEAR).key]

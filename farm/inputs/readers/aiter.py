@@ -1,18 +1,19 @@
 """aiter's tables of shapes, and its lines in a server's log. Their products are `x[M, K] @ w[N, K].T`."""
 
-import csv
 import re
 from collections.abc import Mapping
 from pathlib import PurePath
 
 from farm.inputs.commands.finder import Finder
 from farm.inputs.readers._base import Hit, Reader, blas_hit, entry_of
+from farm.inputs.readers.table import cells_of
 from registry import ParseError, parse_command
 from registry.blas import MX, PER_VECTOR, BlasCall, Scale
 from registry.flags import natural
 from registry.problems.keywords import DtypeReader, truth
 
 _LOGGED = re.compile(r"\[aiter\].*?shape (?:is )?((?:B:\d+, )?M:\d+, N:\d+, K:\d+.*)")
+_TITLE = re.compile(r'([,;\t]) *"?(?i:[mnk]|topk|expert)\b')
 _LAYER = ("token", "model_dim", "inter_dim", "expert", "topk")
 _dtype = DtypeReader()
 
@@ -23,6 +24,7 @@ class _Shapes(Reader):
     def __init__(self, path: str, finder: Finder) -> None:
         super().__init__(path, finder)
         self._titles: list[str] = []
+        self._delimiter = ","
         self._logged: set[str] = set()
 
     @property
@@ -30,10 +32,10 @@ class _Shapes(Reader):
         return bool(self._titles)
 
     def note(self, text: str) -> None:
-        if "," in text and ("K" in text or "topk" in text) and len(text) < 2000:
-            titles = _cells(text)
+        if len(text) < 2000 and (found := _TITLE.search(text)):
+            titles = [each.upper() if len(each) == 1 else each.lower() for each in cells_of(text, found[1])]
             if {"M", "N", "K"} <= {*titles} or {*_LAYER} <= {*titles}:
-                self._titles = titles
+                self._titles, self._delimiter = titles, found[1]
 
     def read(self, text: str) -> list[Hit]:
         with entry_of("aiter"):
@@ -44,15 +46,12 @@ class _Shapes(Reader):
                 is_new = hit.cases[0].key not in self._logged
                 self._logged.add(hit.cases[0].key)
                 return [hit if is_new else Hit(())]
-            cells = _cells(text) if self._titles else []
-            if not any(each.isdigit() for each in cells[:4]) or " -" in text.partition(",")[0]:
+            cells = cells_of(text.replace("\0", ""), self._delimiter) if self._titles else []
+            leading = cells if len(cells) == len(self._titles) else cells[:4]
+            if not any(each.isdigit() for each in leading) or " -" in cells[0]:
                 return []
             fields = dict(zip(self._titles, cells, strict=False))
             return [_layer(fields) if "topk" in self._titles else _product(fields, PurePath(self.path).name)]
-
-
-def _cells(text: str) -> list[str]:
-    return [each.strip() for each in next(csv.reader([text.replace("\0", "")]))]
 
 
 def _product(fields: Mapping[str, str], table: str) -> Hit:

@@ -40,7 +40,7 @@ class Table:
         """The cells of a line and the text of its count, or None if it is not a row of this table."""
         if self.delimiter not in text:
             return None
-        cells = _cells(text, self.delimiter)
+        cells = cells_of(text, self.delimiter)
         while len(cells) > self.width and not cells[-1]:
             cells.pop()
         if self.fills_file and self.delimiter == "," and len(cells) > self.width and " -" in text:
@@ -60,14 +60,14 @@ def table_under(header: str, *, fills_file: bool) -> Table | None:
         return None
     for delimiter in "\t|;,":
         if delimiter in header:
-            titles = [cell.strip("*`") for cell in _cells(header, delimiter)]
+            titles = [cell.strip("*`") for cell in cells_of(header, delimiter)]
             if len(titles) > 1 and any(map(_COMMAND_TITLE.fullmatch, titles)):
                 counts = (index for index, title in enumerate(titles) if _COUNT_TITLE.fullmatch(title))
                 return Table(delimiter, tuple(titles), next(counts, None), fills_file)
     return None
 
 
-def _cells(text: str, delimiter: str) -> list[str]:
+def cells_of(text: str, delimiter: str) -> list[str]:
     try:
         cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True, strict=True))
     except csv.Error:
