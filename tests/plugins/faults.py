@@ -63,6 +63,7 @@ def build(signature, target):
         elif fault == DEVICE_ERROR:
             raise RuntimeError("CUDA error: an illegal memory access was encountered")
         elif fault == KILLS_SUPERVISOR:
+            time.sleep(1)  # or the reply to the batch before is lost too, and that batch is blamed
             _supervisor().kill()
             time.sleep(60)
         elif fault == WAITS_WITH_COMPILER and not _marker("go").exists():
