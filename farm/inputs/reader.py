@@ -5,7 +5,6 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from operator import attrgetter
 
 from farm.core.discovery import discovered
 from farm.core.errors import FarmError
@@ -25,7 +24,6 @@ from registry.dialects.braces import expanded
 from registry.errors import ParseError, suggestion
 
 _DIALECT_LINE = re.compile(r"""\s*"?#+\s*dialect\s*[:=]\s*([^\s,;"]*)""", re.IGNORECASE)
-_IS_WITHIN = attrgetter("is_within")
 _WIDE_TEXT = re.compile(r"(?:[ -~]\0){8}")
 _REMEMBERED = 16_384
 
@@ -91,9 +89,6 @@ class _FileReader:
         self._starts_marked = re.compile("|".join(each for each in marks if each[0] == "^")).match
         self._has_mark = re.compile("|".join(each for each in marks if each[0] != "^")).search
         self._asked = self._readers_within()
-        # Most lines of a log hold nothing, so only the readers that look at those are called.
-        self._noting = [each for each in self._readers if type(each).note is not Reader.note]
-        self._may_begin = [each for each in self._noting if each.mark]
         self._warned_of_dialect = False
         self._outcomes: dict[tuple[Found, bool, bool], list[Case] | str] = {}
 
@@ -102,10 +97,9 @@ class _FileReader:
             try:
                 if not self._read_line(line, text):
                     self._file.skipped += 1
-                    for reader in self._noting:
+                    for reader in self._readers:
                         reader.note(text)
-                    if any(map(_IS_WITHIN, self._may_begin)):
-                        self._asked = self._readers_within()
+                    self._asked = self._readers_within()
             except ParseError as error:
                 self._collector.reject(self._file, line, str(error), text)
 

@@ -108,12 +108,12 @@ class Cache:
         if keys is None:
             keys = [each.name for each in _listing(self._folder) if each.is_dir(follow_symlinks=False)]
         for key in keys:
-            for each in _listing(f"{self._folder}/{key}"):
+            for each in _listing(self._folder / key):
                 if each.is_file(follow_symlinks=False):
                     yield f"{key}/{each.name}"
 
 
-def _listing(folder: Path | str) -> list[os.DirEntry[str]]:
+def _listing(folder: Path) -> list[os.DirEntry[str]]:
     try:
         return sorted(os.scandir(folder), key=lambda each: each.name)
     except OSError:

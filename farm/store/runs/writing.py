@@ -17,9 +17,9 @@ from farm.store.location import Location, explained
 from farm.store.runs.reading import MANIFEST, PARTS, RESULTS, open_run, part_location, rows_and_order
 from farm.store.runs.schema import FORMAT_VERSION
 
-# Batch numbers rise across sessions, so a late part from a killed session never hides a newer row.
 # What a tuning run concluded about its winners. New rows may change those, so it lasts only until the next batch.
 _CONCLUSIONS = ("ranges", "dropped", "model")
+# Batch numbers rise across sessions, so a late part from a killed session never hides a newer row.
 _BATCHES_PER_SESSION = 10**9
 _ROWS_PER_GROUP = 100_000  # sorted a group at a time, so that there is never a second copy of all
 _KEPT = "; what was written is kept, and --resume continues from it"
