@@ -14,7 +14,6 @@ BROKEN_LINES = {
     "mituna/all.txt": [762, 763, 1341],
     "mituna/csmall.txt": [1, 2, 3, 4, 5, 6, 7],
     "fusilli/test_commands.txt": [2, 3, 4, 5, 8],
-    "rocblas/sgemm_msra_batched.sh.txt": list(range(14, 24)),
 }
 
 
@@ -46,3 +45,9 @@ def test_every_line_parses_but_the_broken_ones(path):
     lines = [line for line in map(str.strip, path.read_text().splitlines()) if line[:1] not in ("", "#")]
     assert [rejection.line for rejection in workload.rejected] == broken
     assert workload.inputs[0].commands == len(lines) - len(broken)
+
+
+def test_leading_dimensions_that_the_client_would_raise_are_warned_of():
+    workload = read_workload([SHARED / "corpus/rocblas/sgemm_msra_batched.sh.txt"])
+    warned = "\n".join(workload.warnings)
+    assert all(f":{line}: {name} is too small" in warned for line, name in ((14, "ldc"), (16, "lda"), (18, "ldb")))
