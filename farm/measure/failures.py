@@ -16,6 +16,10 @@ from registry import Unsupported
 
 MAX_MESSAGE_CHARACTERS = 4000
 _TRACE_FRAMES = 6
+_NEAR_MISS = 1.5
+_MAY_BE_ROUNDING = (
+    "; so near the limit, it may be rounding that passes on other values (see --tolerance-scale)"
+)
 
 _ALLOCATION_FAILED = re.compile(
     r"can't allocate memory|out of memory|std::bad_alloc|ALLOC_FAILED", re.IGNORECASE
@@ -28,6 +32,8 @@ def failure_columns(error: BaseException) -> dict[str, Any]:
     text = str(error)
     if isinstance(error, Mismatch):
         seed = {} if error.seed is None else {"seed": error.seed}
+        if error.figures and 1 < error.figures.severity < _NEAR_MISS:
+            text += _MAY_BE_ROUNDING
         return {"status": status.MISMATCH, "message": text, **figure_columns(error.figures), **seed}
     if isinstance(error, Unsupported) or (
         isinstance(error, RuntimeError) and _NO_KERNEL_FOR_DTYPE.match(text)

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from farm.core.checks import Mismatch
+from farm.measure.failures import failure_columns
 from tests.checks import check, only_case
 
 each_dtype = pytest.mark.parametrize("suffix", ["", "fp16", "bfp16"], ids=["fp32", "fp16", "bf16"])
@@ -292,3 +293,12 @@ def wrong_once_it_is_timed():
 def test_wrong_behaviour_is_refused(make, message, suffix):
     with pytest.raises(Mismatch, match=message):
         check(only_case(SMALL_CONV.format(suffix)), make())
+
+
+@pytest.mark.parametrize(("error", "may_be_rounding"), [(1.55, True), (3.0, False)])
+def test_only_a_near_miss_is_said_to_be_perhaps_rounding(error, may_be_rounding):
+    case = only_case("gemmbfp16 -m 64 -n 64 -k 64")
+    scale = 1 + error * check(case).limits.rms
+    with pytest.raises(Mismatch) as caught:
+        check(case, lambda a, b: (scale * (a.float() @ b.float())).to(a.dtype))
+    assert ("--tolerance-scale" in failure_columns(caught.value)["message"]) == may_be_rounding
