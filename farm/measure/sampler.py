@@ -24,7 +24,7 @@ from farm.stats.sampling import (
     uncertainty,
 )
 
-_CALIBRATION_SECONDS = 0.005
+CALIBRATION_SECONDS = 0.005
 _SHORTEST_SAMPLE_SECONDS = 200e-6
 _COOLING_SECONDS = 0.01
 _LONG_CALL_SECONDS = 0.02  # beside this, caches that were cooled do not matter
@@ -114,11 +114,11 @@ class Sampler:
 
     def _calibrate(self) -> bool:
         """Chooses the calls per sample, as soon as a call has been short. Says whether it did so now."""
-        if self._is_calibrated or self._shortest >= _CALIBRATION_SECONDS:
+        if self._is_calibrated or self._shortest >= CALIBRATION_SECONDS:
             return False
         self._is_calibrated = True
         self._shortest = min(self._shortest, self._audit.time_first(self.checked.draws.second).seconds)
-        deadline, most = perf_counter() + _CALIBRATION_SECONDS, self.checked.timer.most_loops
+        deadline, most = perf_counter() + CALIBRATION_SECONDS, self.checked.timer.most_loops
         while most > 1 and not self._is_on_new_values and perf_counter() < deadline:
             self._take(False)
             self.loops = loops_per_sample(self._shortest, _SHORTEST_SAMPLE_SECONDS, most)

@@ -50,4 +50,6 @@ def test_every_line_parses_but_the_broken_ones(path):
 def test_leading_dimensions_that_the_client_would_raise_are_warned_of():
     workload = read_workload([SHARED / "corpus/rocblas/sgemm_msra_batched.sh.txt"])
     warned = "\n".join(workload.warnings)
-    assert all(f":{line}: {name} is too small" in warned for line, name in ((14, "ldc"), (16, "lda"), (18, "ldb")))
+    assert all(
+        f":{line}: {name} is too small" in warned for line, name in ((14, "ldc"), (16, "lda"), (18, "ldb"))
+    )
