@@ -1,7 +1,8 @@
 """Which entries of a database can serve this process, and their functions."""
 
+import functools
 import itertools
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from operator import attrgetter, le
 from typing import Any, NamedTuple
@@ -47,8 +48,7 @@ class LoadedWinner:
     target: Target
     recipe: Recipe
     function: Callable[..., Any]
-    ties: Container[str]
-    """The keys of the cases whose own entry keeps the default. No range serves those."""
+    keeps_default: Callable[[Signature], bool]
     was_used: bool = False
 
     def __post_init__(self) -> None:
@@ -67,7 +67,7 @@ class LoadedWinner:
     def offer_in_range(self, case: Signature) -> "Offer | None":
         spellings = [case] if case.op == self.case.op or not self._ranges else twins(case)
         for claimed, spelling in itertools.product(self._ranges, spellings):
-            if claimed.holds(spelling.command()) and spelling.key not in self.ties:
+            if claimed.holds(spelling.command()) and not self.keeps_default(spelling):
                 return Offer(
                     self, adapted(function_for(self.recipe, spelling), spelling, case), claimed.saved_us
                 )
@@ -100,12 +100,11 @@ def load_winners(database: Database, cache: Cache) -> tuple[list[LoadedWinner], 
             raise FarmError(refusal.replace("the --plugin", "plugin="))
         for caveat in database.caveats(database.by_key, environment, {"tolerance_scale": 1.0}):
             log.warning("%s", caveat)
-        here = (database.entry_for(key, environment.place) for key in database.by_key)
-        ties = {each.key for each in here if each and not each.beats_default}
+        keeps_default = functools.partial(database.keeps_default, here=environment.place)
         for entry in database.winners(database.by_key, environment):
             if entry.verdict == WIN and entry.winner != _TORCH_ITSELF:
                 try:
-                    winners.append(_loaded(entry, target, cache, ties))
+                    winners.append(_loaded(entry, target, cache, keeps_default))
                 except (Unsupported, ParseError, RegistryError, FarmError) as cause:
                     left_out[entry.command] = str(cause)
     return winners, left_out
@@ -133,7 +132,9 @@ def overload_of(call: AtenCall) -> Any:
     return attrgetter(call.overload)(torch.ops.aten)
 
 
-def _loaded(entry: Entry, target: Target, cache: Cache, ties: Container[str]) -> LoadedWinner:
+def _loaded(
+    entry: Entry, target: Target, cache: Cache, keeps_default: Callable[[Signature], bool]
+) -> LoadedWinner:
     case = entry.case()
     if not (calls := _calls_of(case)):
         raise Unsupported(f"{case.op} stands in for no whole PyTorch call; tune a capture of the model")
@@ -153,7 +154,7 @@ def _loaded(entry: Entry, target: Target, cache: Cache, ties: Container[str]) ->
         raise Unsupported(f"not in the cache, which farm cache build --tuning-db fills: {cause}") from None
     if type(kernel) is not Kernel:
         raise Unsupported(f"{entry.winner.backend} has memory of its own, and copying to it was not timed")
-    return LoadedWinner(entry, case, calls, target, recipe, kernel.function, ties)
+    return LoadedWinner(entry, case, calls, target, recipe, kernel.function, keeps_default)
 
 
 def _paced(device_us: float | None, launch_us: float | None) -> float:

@@ -73,6 +73,11 @@ class Database:
         found = [each for each in self._ranges.get(case.op, ()) if each[0].holds(case.command())]
         return {entry.place: entry for _, entry in sorted(found, key=lambda each: each[0].gain_low)}
 
+    def keeps_default(self, case: Signature, here: Place) -> bool:
+        """Whether the case was tuned there and nothing won. No range serves it then."""
+        entries = self.entries_for(case)
+        return (place := nearest_place(entries, here)) is not None and not entries[place].beats_default
+
     def entry_for(self, key: str, here: Place) -> Entry | None:
         by_place = {entry.place: entry for entry in self.by_key.get(key, ())}
         return by_place[place] if (place := nearest_place(by_place, here)) else None

@@ -53,8 +53,11 @@ def test_a_range_serves_its_sizes_and_no_others(call, config, mode, tmp_path):
     assert served == [11, 12, 16, 30, 40, 12]
 
 
-def test_a_size_that_tied_by_itself_keeps_the_default_inside_a_range(tmp_path):
-    tie = entry(command(linear, 20), verdict="tie", tuned_us=20.0, gain=1.0, gain_low=None, gain_high=None)
+@pytest.mark.parametrize("spelling", [None, "MIOpenDriver gemm -m 20 -n 24 -k 16 -v 1"])
+def test_a_size_that_tied_by_itself_keeps_the_default_inside_a_range(spelling, tmp_path):
+    tie = entry(
+        spelling or command(linear, 20), verdict="tie", tuned_us=20.0, gain=1.0, gain_low=None, gain_high=None
+    )
     with farm.apply(ranged(linear, ONEDNN, tmp_path / "db.json", tie)) as applied:
         linear(20)
         assert applied.hits == 0
