@@ -10,6 +10,7 @@ import pandas as pd
 from farm.analysis.judging import DESCRIPTION, TIMES, gather, judge
 from farm.core.environment import Environment
 from farm.core.formatting import first_line
+from farm.core.jobs import kind_suffix
 from farm.core.settings import Settings
 from farm.core.status import OK
 from farm.core.trials import BASE
@@ -46,7 +47,9 @@ class PairedJudgement:
 def paired_rows(run: StoredRun, jobs: Collection[str]) -> pd.DataFrame:
     """Only those of the given jobs, so that a resumed run takes the same decisions on its way."""
     rows = run.rows(_COLUMNS).to_pandas()
-    planned = [job.removesuffix(f"@{kind}") for job, kind in zip(rows["job"], rows["kind"], strict=True)]
+    planned = [
+        job.removesuffix(kind_suffix(kind)) for job, kind in zip(rows["job"], rows["kind"], strict=True)
+    ]
     return rows.assign(job=planned)[[job in jobs for job in planned]]
 
 

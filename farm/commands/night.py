@@ -20,7 +20,7 @@ from farm.commands.pairing.ab import comparison_of, measured_sides, sides_of
 from farm.core.command_line import command_of
 from farm.core.errors import FarmError, log
 from farm.core.formatting import counted
-from farm.core.jobs import Job, Measure
+from farm.core.jobs import Job, Measure, kind_suffix
 from farm.core.manifest import RunSetup
 from farm.core.progress import ProgressCallback
 from farm.core.settings import Settings
@@ -177,7 +177,7 @@ def _rechecks(
     found = doubtful[[*identity, "calm_us"]].astype(object).merge(first_rows, on=identity)
     jobs = {}
     for job_id, kind, calm_us in found[["job", "kind", "calm_us"]].itertuples(index=False):
-        job = planned[job_id.removesuffix(f"@{kind}")]
+        job = planned[job_id.removesuffix(kind_suffix(kind))]
         jobs[job_id] = replace(
             job,
             id=f"{job.id}/{RECHECK}{repeat}",

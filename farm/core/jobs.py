@@ -160,6 +160,11 @@ class Job:
         return known | self.candidate.columns() | {"job": self.id, "tuned": True if self.winner else None}
 
 
+def kind_suffix(kind: str | None) -> str:
+    """With --each-kind, this follows a job's id in the column `job`."""
+    return f"@{kind}" if kind else ""
+
+
 _ROW_FIELDS = (
     *("key", "op", "direction", "dtype", "command", "count", "file", "line", "position"),
     *("repeat", "stage", "race", "role"),

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from farm.core.environment import Place
-from farm.core.jobs import Compile, Job, Row
+from farm.core.jobs import Compile, Job, Row, kind_suffix
 from farm.core.progress import ProgressCallback
 from farm.core.settings import Settings
 from farm.engine.cluster import Cluster, Connect
@@ -82,8 +82,8 @@ def collect(pool: Pool, jobs: Sequence[Job], on_progress: ProgressCallback | Non
     for slot in pool.slots:
         slot.has_passed, slot.failures = records.get(slot, (False, []))
     by_job = defaultdict(list)
-    for name, row in sink.rows.items():  # with --each-kind, the name ends in the kind
-        by_job[name.removesuffix(f"@{row['kind']}")].append(row)
+    for name, row in sink.rows.items():
+        by_job[name.removesuffix(kind_suffix(row["kind"]))].append(row)
     return [(job, row) for job in jobs for row in by_job[job.id]]
 
 

@@ -13,7 +13,7 @@ from farm.commands.tune.sweeps import Sweep, sizes_to_check
 from farm.core.candidate import Candidate
 from farm.core.errors import log
 from farm.core.formatting import counted
-from farm.core.jobs import Entrant, Job, Race, Row
+from farm.core.jobs import Entrant, Job, Race, Row, kind_suffix
 from farm.core.ranges import Range
 from farm.core.status import FAILURES, OK
 from farm.core.trials import CANDIDATE, DEFAULT, RANGE
@@ -59,7 +59,7 @@ def checked_ranges(
         races[row["job"]].append(row)
     found: dict[str, dict[str, list[Range]]] = {}
     for gap in gaps:
-        rows = {size: races[f"{job.id}@{gap.kind}"] if job else [] for size, job in gap.jobs.items()}
+        rows = {size: races[job.id + kind_suffix(gap.kind)] if job else [] for size, job in gap.jobs.items()}
         for winner, claimed in claims(gap.sweep.pattern.text, rows, list(gap.winners)):
             found.setdefault(gap.kind, {}).setdefault(gap.winners[winner].key, []).append(claimed)
     return found

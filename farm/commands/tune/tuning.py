@@ -11,8 +11,8 @@ from farm.analysis.tuning.search_log import finished_logs
 from farm.commands import plan
 from farm.commands.common import Files, loaded
 from farm.commands.tune.budget import Budget, SearchProgress
-from farm.commands.tune.model.findings import ModelCalls
 from farm.commands.tune.model.judging import Judge
+from farm.commands.tune.model.messages import ModelCalls
 from farm.commands.tune.model.runners import InThisProcess, Runner
 from farm.commands.tune.ranges import beyond_ranges, checked_ranges
 from farm.commands.tune.search import Search

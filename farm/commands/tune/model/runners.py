@@ -2,18 +2,19 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from farm.commands.tune.model.messages import RunModel
 from farm.core.candidate import Candidate
 from farm.core.errors import FarmError
-from farm.core.jobs import Job, Launch, Task
+from farm.core.jobs import Job, Launch
 from farm.core.records import as_record
 from farm.core.status import OK
 from farm.engine.pools import Pools, collect
 from farm.inputs.models import Model
-from farm.kernels.plugins import Plugin, plugin_files
+from farm.kernels.plugins import plugin_files
 from farm.store.cache.folder import Cache, cache_root
 from farm.store.database.entry import Entry
 
@@ -24,18 +25,6 @@ _processes = itertools.count(1 << 20)  # generations that no search reaches
 
 class ModelFailed(FarmError):
     pass
-
-
-@dataclass(frozen=True, kw_only=True)
-class RunModel(Task):
-    module: str = "farm.commands.tune.model.task"
-    source: Plugin
-    factory: str
-    step: str
-    """A method of `Subject`."""
-    entries: Sequence[Entry] | None
-    seconds: float
-    """The limit on making the model, and on each call. A budget does not shorten it."""
 
 
 class OnSlots:

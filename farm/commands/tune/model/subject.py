@@ -15,7 +15,7 @@ from farm.commands.apply.pacing import INTERCEPTION_SECONDS
 from farm.commands.apply.routing import Route, routers_for
 from farm.commands.apply.winners import LoadedWinner, load_winners
 from farm.commands.tune.model.agreement import CALL_LIMITS, MODEL_LIMITS, difference, outputs_of
-from farm.commands.tune.model.findings import CallTimes, ModelCalls, WinnerChecks
+from farm.commands.tune.model.messages import CallTimes, ModelCalls, WinnerChecks
 from farm.core.formatting import first_line
 from farm.core.settings import Settings
 from farm.host.memory import last_cache_bytes

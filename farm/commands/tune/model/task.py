@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from farm.commands.tune.model.runners import RunModel
+from farm.commands.tune.model.messages import RunModel
 from farm.commands.tune.model.subject import Subject
 from farm.core import status
 from farm.core.errors import FarmError

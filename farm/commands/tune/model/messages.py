@@ -1,7 +1,24 @@
-"""What the process that runs a model reports."""
+"""What the process that runs a model is asked, and what it reports."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+from farm.core.jobs import Task
+from farm.kernels.plugins import Plugin
+from farm.store.database.entry import Entry
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunModel(Task):
+    module: str = "farm.commands.tune.model.task"
+    source: Plugin
+    factory: str
+    step: str
+    """A method of `Subject`."""
+    entries: Sequence[Entry] | None
+    seconds: float
+    """The limit on making the model, and on each call. A budget does not shorten it."""
 
 
 @dataclass(frozen=True, kw_only=True)
