@@ -1,6 +1,5 @@
 """How many cases a coordinator passes when its workers do no work, and in how much memory."""
 
-import dataclasses
 import functools
 import gc
 import itertools
@@ -63,11 +62,16 @@ def coordinate(cases: int, folder: Path) -> dict[str, float]:
 
 
 def busy_share(slots: int, folder: Path) -> float:
-    """The real coordinator and store. Each slot is a thread that sleeps for its cases, and Ray is left out."""
+    """The real coordinator and store. Each slot is a thread that sleeps for its cases, and Ray is left out.
+
+    All return one part, of a usual batch's size. Encoding their own would take the coordinator's interpreter.
+    """
     from farm.commands import plan
     from farm.commands import run as api
     from farm.core.config import resolve
+    from farm.engine.messages import Reply
     from farm.engine.session import open_session
+    from farm.store.runs.schema import encode_part
     from tests.plain_cluster import PlainCluster, PlantedSlot
 
     spells: list[tuple[float, float]] = []
@@ -77,19 +81,19 @@ def busy_share(slots: int, folder: Path) -> float:
             started = time.perf_counter()
             time.sleep(seconds := CASE_SECONDS * len(batch.jobs))
             spells.append((started, seconds))
-            return dataclasses.replace(super().run(batch), seconds=seconds)
-
-    def row(job, kind: str) -> dict:
-        return job.row() | {"status": "ok", "median_us": 1.0, "samples_us": [1.0] * 20}
+            return Reply(statuses=["ok"] * len(batch.jobs), seconds=seconds, part=part)
 
     write_list(folder, slots * CASES_PER_SLOT)
     settings = resolve(None, {"results": folder, "device": "cpu"})
-    cluster = PlainCluster(lambda: Sleeping(row, target="cpu:x"), resources={"CPU": slots})
+    cluster = PlainCluster(lambda: Sleeping(None, target="cpu:x"), resources={"CPU": slots})
     with (
         api.loaded(folder / "list.txt", settings) as (workload, loaded),
         open_session("run", workload, settings, loaded, connect=cluster.connect) as session,
     ):
-        session.execute(list(plan.measurements(workload.cases, settings)))
+        jobs = list(plan.measurements(workload.cases, settings))
+        measured = {"status": "ok", "median_us": 1.0, "samples_us": [1.0] * 20, "batch": 0}
+        part = encode_part([job.row() | measured for job in jobs[: round(1 / CASE_SECONDS)]])
+        session.execute(jobs)
     span = max(map(sum, spells)) - min(spells)[0]
     return sum(seconds for _, seconds in spells) / span / slots
 

@@ -88,7 +88,7 @@ def write_run(folder, rows, *, finished=True, settings=None, **manifest):
         batch = writer.next_batch()
         if rows:
             placed = [{"position": at, "job": str(at), "batch": batch} | each for at, each in enumerate(rows)]
-            writer.write_part(batch, encode_part(placed))
+            writer.write_parts({batch: encode_part(placed)})
         if finished:
             writer.finish()
     return folder

@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from farm.core import status
 from farm.core.errors import FarmError
-from farm.core.jobs import Job, Row
+from farm.core.jobs import Job, Row, kind_suffix
 from farm.core.manifest import TakenOut
 from farm.core.progress import ProgressCallback
 from farm.engine.ceilings import Ceilings
@@ -47,9 +47,10 @@ class MemorySink:
         self.rows: dict[str, Row] = {}
         self.next_batch = itertools.count().__next__
 
-    def write_part(self, batch: int, part: bytes) -> None:
-        table = pq.ParquetFile(pa.BufferReader(part)).read(use_threads=False)
-        self.rows.update((row["job"], row) for row in table.to_pylist())
+    def write_parts(self, parts: Mapping[int, bytes]) -> None:
+        for part in parts.values():
+            table = pq.ParquetFile(pa.BufferReader(part)).read(use_threads=False)
+            self.rows.update((row["job"], row) for row in table.to_pylist())
 
 
 class Scheduler:
@@ -87,7 +88,9 @@ class Scheduler:
                     self._ceilings.collect()
                 return self._tally.progress(0).total
             self._check_for_starvation()
-            for slot, outcome in self._pool.poll(_POLL_SECONDS):
+            outcomes = list(self._pool.poll(_POLL_SECONDS))
+            self._sink.write_parts(_parts_in(outcomes))
+            for slot, outcome in outcomes:
                 if isinstance(outcome, SlotLost):
                     self._slot_lost(slot, outcome)
                 else:
@@ -95,7 +98,7 @@ class Scheduler:
 
     def _lane(self, kind: str) -> _Lane:
         if kind not in self._lanes:
-            suffix = f"@{kind}" if kind else ""
+            suffix = kind_suffix(kind)
             jobs = [job for job in self._jobs if job.kind in (None, kind)]
             missing = [job for job in jobs if job.id + suffix not in self._earlier]
             done = [self._earlier[job.id + suffix] for job in jobs if job.id + suffix in self._earlier]
@@ -157,8 +160,6 @@ class Scheduler:
             else:
                 slot.failures.clear()
             return
-        if reply.part:
-            self._sink.write_part(batch.number, reply.part)
         if isinstance(self._sink, MemorySink):
             for name, answer in reply.answers.items():
                 self._sink.rows[name]["answer"] = answer
@@ -211,7 +212,7 @@ class Scheduler:
                 "batch": number,
             }
             rows = [job.row() | columns | {"job": job.id + lane.suffix} for job in given_up]
-            self._sink.write_part(number, encode_part(rows))
+            self._sink.write_parts({number: encode_part(rows)})
             for job in given_up:
                 self._finish(job, lane, status.ERROR)
 
@@ -235,3 +236,12 @@ class Scheduler:
         if time.monotonic() - lane.starved_since >= patience:
             cause = f"no device of kind {kind} is left" if kind else self._pool.fleet.why_nothing_fits()
             raise FarmError(cause + ("\n--resume continues this run" if lane.was_served else ""))
+
+
+def _parts_in(outcomes: Iterable[tuple[Slot, Reply | SlotLost]]) -> dict[int, bytes]:
+    """By batch, the rows that slots could not store themselves."""
+    return {
+        number: outcome.part
+        for slot, outcome in outcomes
+        if isinstance(outcome, Reply) and outcome.part and (number := slot.batches[0][0].number) is not None
+    }

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from farm.core.environment import Environment
 from farm.core.errors import FarmError, log
-from farm.core.jobs import Job, Row
+from farm.core.jobs import Job, Row, kind_suffix
 from farm.core.manifest import Manifest, PluginDigest
 from farm.core.progress import ProgressCallback
 from farm.core.settings import ARITHMETIC, Settings
@@ -67,7 +67,7 @@ class Session:
 
     def is_stored(self, job: Job) -> bool:
         """Whether an earlier session finished this job for one kind of device."""
-        return f"{job.id}@{job.kind}" in self._finished_jobs
+        return job.id + kind_suffix(job.kind) in self._finished_jobs
 
     def new_rows(self, columns: Sequence[str]) -> list[Row]:
         """The rows stored since the last call; the first call gives all. A job that ran again gives all its rows."""
@@ -75,6 +75,11 @@ class Session:
         if read is None:
             return self.run.rows(columns).to_pylist()
         return read_batches(self.writer.location, range(read + 1, self._read_batch + 1), columns).to_pylist()
+
+    def close(self) -> None:
+        """Frees what is known of each job, so that compacting a large run has that memory."""
+        self._keys.clear()
+        vars(self).pop("_finished_jobs", None)
 
     def _admit(self, identity: str, environment: Environment) -> str | None:
         settings, known, kinds = self.settings, self.writer.manifest.environments, self.writer.manifest.kinds
@@ -126,7 +131,7 @@ def open_session(
             writer.begin(description)
             with contextlib.ExitStack() as cleanup:
                 pools = Pools(settings, plugins, cleanup, connect=connect, writer=writer)
-                yield Session(writer, pools, on_progress)
+                yield cleanup.enter_context(contextlib.closing(Session(writer, pools, on_progress)))
             writer.finish()
         except FarmError:
             writer.discard_if_empty()

@@ -27,9 +27,8 @@ DESCRIPTION = Manifest(
 def add(writer, *positions, status="ok", **columns):
     batch = writer.next_batch()
     shared = {"status": status, "batch": batch, "repeat": 0, **columns}
-    writer.write_part(
-        batch, encode_part([{"key": f"k{n}", "job": f"j{n}", "position": n, **shared} for n in positions])
-    )
+    rows = [{"key": f"k{n}", "job": f"j{n}", "position": n, **shared} for n in positions]
+    writer.write_parts({batch: encode_part(rows)})
 
 
 @contextlib.contextmanager
@@ -67,6 +66,20 @@ def test_a_job_that_ran_twice_counts_once_as_its_later_self(tmp_path):
         assert list(farm.load(tmp_path).status) == ["crash", "ok"]
         writer.finish()
     assert list(farm.load(tmp_path).status) == ["crash", "ok"]
+
+
+def test_hundreds_of_parts_written_at_once_read_as_one_run(tmp_path):
+    def part(batch):
+        row = {"key": f"k{batch % 150}", "job": f"j{batch % 150}", "position": batch % 150, "batch": batch}
+        return encode_part([row | {"status": "ok", "message": "late" if batch >= 140 else None}])
+
+    with writing(tmp_path) as writer:
+        writer.write_parts({batch: part(batch) for batch in range(200)})
+        live = farm.load(tmp_path)
+        writer.finish()
+    assert list(live.batch) == [*range(150, 200), *range(50, 150)]
+    assert list(live.message.notna()) == list(live.batch >= 140)
+    assert farm.load(tmp_path).equals(live)
 
 
 def killed_at_step(folder, step):

@@ -27,7 +27,8 @@ RESULTS = "results.parquet"
 PARTS = "parts"
 
 _READERS = 8
-_SHARED_NULLS = 1024
+_PARTS_PER_TABLE = 64
+_SHARED_NULLS = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -152,15 +153,20 @@ def _with_order(columns: Sequence[str]) -> list[str]:
 
 
 def _read_parts(files: Sequence[Location], columns: Sequence[str]) -> list[pa.Table]:
-    """Several at once, since an object store takes long to answer each."""
+    """Several at once, since an object store takes long to answer each. Small tables are costly, so they are joined."""
 
     def read(file: Location) -> pa.Table | None:
         with explained("read", file, _DAMAGED_PART), contextlib.suppress(FileNotFoundError):
             return _read_file(file, columns)
         return None
 
+    joined = []
     with ThreadPoolExecutor(_READERS) as readers:
-        return [part for part in readers.map(read, files) if part is not None]
+        for start in range(0, len(files), _PARTS_PER_TABLE):
+            parts = readers.map(read, files[start : start + _PARTS_PER_TABLE])
+            if found := [part for part in parts if part is not None]:
+                joined.append(_with_shared_nulls(pa.concat_tables(found).combine_chunks()))
+    return joined
 
 
 def _latest_in_order(table: pa.Table) -> Any:
@@ -187,18 +193,29 @@ def _read_file(file: Location, columns: Sequence[str]) -> pa.Table:
 
 def _conformed(table: pa.Table, columns: Sequence[str]) -> pa.Table:
     """Columns that were added after a file was written read as null."""
-    schema = pa.schema([SCHEMA.field(name) for name in columns], SCHEMA.metadata)
-    stored = set(table.column_names)
-    stored -= {name for name in stored if table[name].null_count == len(table)}
-    arrays = [table[each.name] if each.name in stored else _nulls(each.type, len(table)) for each in schema]
+    schema = _schema_of(tuple(columns))
+    if table.schema.equals(schema):
+        return table.replace_schema_metadata(schema.metadata)
+    stored = {name for name in table.column_names if table[name].null_count < len(table)}
+    arrays = [table[each.name] if each.name in stored else pa.nulls(len(table), each.type) for each in schema]
     return pa.Table.from_arrays(arrays, schema=schema)
 
 
-def _nulls(of: pa.DataType, length: int) -> pa.Array:
+@functools.cache
+def _schema_of(columns: tuple[str, ...]) -> pa.Schema:
+    return pa.schema([SCHEMA.field(name) for name in columns], SCHEMA.metadata)
+
+
+def _with_shared_nulls(table: pa.Table) -> pa.Table:
     """Half of a run's columns are empty, and its parts share the memory of those."""
-    return _shared_nulls(of)[:length] if length <= _SHARED_NULLS else pa.nulls(length, of)
+    if len(table) > _SHARED_NULLS:
+        return table
+    arrays = [
+        _nulls(each.type)[: len(table)] if each.null_count == len(table) else each for each in table.columns
+    ]
+    return pa.Table.from_arrays(arrays, schema=table.schema)
 
 
 @functools.cache
-def _shared_nulls(of: pa.DataType) -> pa.Array:
+def _nulls(of: pa.DataType) -> pa.Array:
     return pa.nulls(_SHARED_NULLS, of)

@@ -4,6 +4,8 @@ import contextlib
 import json
 import secrets
 import time
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -22,6 +24,7 @@ _CONCLUSIONS = ("ranges", "dropped", "model")
 # Batch numbers rise across sessions, so a late part from a killed session never hides a newer row.
 _BATCHES_PER_SESSION = 10**9
 _ROWS_PER_GROUP = 100_000  # sorted a group at a time, so that there is never a second copy of all
+_WRITERS = 16
 _KEPT = "; what was written is kept, and --resume continues from it"
 
 
@@ -108,9 +111,13 @@ class RunWriter:
         self.last_batch += 1
         return self.last_batch
 
-    def write_part(self, batch: int, part: bytes) -> None:
-        with explained("write results to", self.location, _KEPT):
-            part_location(self.location, batch).write(part)
+    def write_parts(self, parts: Mapping[int, bytes]) -> None:
+        """By batch. Several at once, since each waits for a disk or an object store."""
+        if not parts:
+            return
+        files = [part_location(self.location, batch) for batch in parts]
+        with explained("write results to", self.location, _KEPT), ThreadPoolExecutor(_WRITERS) as writers:
+            list(writers.map(Location.write, files, parts.values()))
 
     def finish(self) -> None:
         """Compacts the parts into one file. Until they are deleted both exist, and readers drop duplicates."""

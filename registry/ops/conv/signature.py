@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from registry.op import command_name, with_suffixes
 from registry.signature import CONVOLUTION, PRODUCT, Signature
@@ -145,9 +145,15 @@ class Conv(Signature):
         return "int32" if self.dtype == "int8" else self.dtype
 
     def _output(self, name: str, shape: Shape, layout: str, reduction: int) -> TensorSpec:
-        spec = TensorSpec(name, shape, self._out_dtype, layout_strides(shape, layout))
-        parts = WEIGHT_GRADIENT_PARTIAL_SUMS if name == "dw" else PARTIAL_SUMS
-        return replace(spec, reduction=reduction, slack=_FAST_ALGORITHM_SLACK, partial_sums=parts)
+        return TensorSpec(
+            name,
+            shape,
+            self._out_dtype,
+            layout_strides(shape, layout),
+            reduction=reduction,
+            slack=_FAST_ALGORITHM_SLACK,
+            partial_sums=WEIGHT_GRADIENT_PARTIAL_SUMS if name == "dw" else PARTIAL_SUMS,
+        )
 
     def _bias_gradient(self) -> TensorSpec:
         terms = self.batch * math.prod(self.out_size)

@@ -54,7 +54,7 @@ def _write_run(folder, *, confirmed_us=10.0, torch="2.13.0", cases=4, plan="tune
     with contextlib.closing(RunWriter(open_location(folder), resume=False)) as writer:
         writer.begin(as_record(Manifest, manifest, "the test"))
         rows = [row for case, each in zip(CASES[:cases], races, strict=False) for row in _rows(case, each)]
-        writer.write_part(1, encode_part(rows))
+        writer.write_parts({1: encode_part(rows)})
         writer.finish()
     return folder
 
