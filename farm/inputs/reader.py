@@ -85,9 +85,9 @@ class _FileReader:
         self._file, self._dialect, self._collector = file, dialect, collector
         formats = sorted(discovered("farm.inputs.readers", "READER"), key=lambda each: each.rank)
         self._readers = [each(file.path, finder) for each in formats]
-        marks = [each.mark for each in formats if each.mark]
-        self._starts_marked = re.compile("|".join(each for each in marks if each[0] == "^")).match
-        self._has_mark = re.compile("|".join(each for each in marks if each[0] != "^")).search
+        self._marks = {mark for each in formats for mark in each.marks}
+        self._starts_marked = re.compile("|".join(each.start for each in formats if each.start)).match
+        self._notes = [each.note for each in self._readers if type(each).note is not Reader.note]
         self._asked = self._readers_within()
         self._warned_of_dialect = False
         self._outcomes: dict[tuple[Found, bool, bool], list[Case] | str] = {}
@@ -97,9 +97,9 @@ class _FileReader:
             try:
                 if not self._read_line(line, text):
                     self._file.skipped += 1
-                    for reader in self._readers:
-                        reader.note(text)
-                    self._asked = self._readers_within()
+                    for note in self._notes:
+                        if note(text):
+                            self._asked = self._readers_within()
             except ParseError as error:
                 self._collector.reject(self._file, line, str(error), text)
 
@@ -120,7 +120,7 @@ class _FileReader:
             return False
         if "\0" in text and _WIDE_TEXT.search(text):
             raise ParseError("this line is UTF-16, as PowerShell's >> writes; save the whole file as UTF-8")
-        is_marked = self._starts_marked(text) or self._has_mark(text)
+        is_marked = self._starts_marked(text) or any(map(text.__contains__, self._marks))
         for reader in self._readers if is_marked else self._asked:
             if hits := reader.read(text):
                 for hit in hits:

@@ -29,11 +29,10 @@ class Reader:
 
     rank = 0
     """Lower ones are asked first."""
-    mark: str = ""
-    """A regular expression that each line of the format matches, so that other lines cost next to nothing.
-
-    It is quick only if it begins with `^` or with plain text.
-    """
+    marks: tuple[str, ...] = ()
+    """Each line of the format holds one of these texts, so that other lines cost next to nothing."""
+    start: str = ""
+    """In their place, a regular expression for how each line starts."""
 
     def __init__(self, path: str, finder: Finder) -> None:
         self.finder, self.is_csv = finder, names_csv(path)
@@ -45,11 +44,11 @@ class Reader:
 
     @property
     def is_within(self) -> bool:
-        """Whether a header has begun something whose lines lack the mark."""
-        return not self.mark
+        """Whether a header has begun something whose lines lack the marks."""
+        return not (self.marks or self.start)
 
-    def note(self, text: str) -> None:
-        """Sees each line in which no reader found anything, such as a header."""
+    def note(self, text: str) -> bool | None:
+        """Sees each line in which no reader found anything, such as a header. True if `is_within` changed."""
 
 
 def blas_hit(call: BlasCall, calls: int = 1, warnings: Sequence[str] = ()) -> Hit:

@@ -19,7 +19,7 @@ _dtype = DtypeReader()
 
 
 class _Shapes(Reader):
-    mark = r"\[aiter\]"
+    marks = ("[aiter]",)
 
     def __init__(self, path: str, finder: Finder) -> None:
         super().__init__(path, finder)
@@ -31,11 +31,13 @@ class _Shapes(Reader):
     def is_within(self) -> bool:
         return bool(self._titles)
 
-    def note(self, text: str) -> None:
+    def note(self, text: str) -> bool:
         if len(text) < 2000 and (found := _TITLE.search(text)):
             titles = [each.upper() if len(each) == 1 else each.lower() for each in cells_of(text, found[1])]
             if {"M", "N", "K"} <= {*titles} or {*_LAYER} <= {*titles}:
                 self._titles, self._delimiter = titles, found[1]
+                return True
+        return False
 
     def read(self, text: str) -> list[Hit]:
         with entry_of("aiter"):

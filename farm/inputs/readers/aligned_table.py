@@ -9,7 +9,7 @@ _ROW = re.compile(r"[0-9a-f]{16}  .*? (\d+)  (\S.*)")
 
 
 class _Rows(Reader):
-    mark = r"^[0-9a-f]{16}  "
+    start = r"[0-9a-f]{16}  "
 
     def read(self, text: str) -> list[Hit]:
         row = _ROW.match(text)

@@ -17,13 +17,14 @@ _IRRELEVANT = re.compile(
     r"call_count|.*name|atomics_mode|.*_check|timing|category|api|threads|streams|devices|gpu_arch|pad|solution.*",
     re.I,
 )
+_FUNCTION = re.compile(r"""rocblas_function["']?\s*:|function["']?\s*:\s*["']?matmul\b""")
 
 
 class _Profile(Reader):
-    mark = r"function(?:(?<=rocblas_function)[\"']?\s*:|[\"']?\s*:\s*[\"']?matmul\b)"
+    marks = ("rocblas_", "matmul")
 
     def read(self, text: str) -> list[Hit]:
-        if not re.search(self.mark, text):
+        if not _FUNCTION.search(text):
             return []
         program = ROCBLAS if "rocblas_function" in text else HIPBLASLT
         with entry_of(f"{'rocBLAS' if program == ROCBLAS else 'hipBLASLt'} YAML"):

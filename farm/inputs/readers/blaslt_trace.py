@@ -40,7 +40,7 @@ _LAYOUT = {"type", "rows", "cols", "ld", "batchcount", "batchstride", "stridedba
 
 
 class _Trace(Reader):
-    mark = _MARK.pattern
+    marks = ("][Trace][",)
 
     def __init__(self, path: str, finder: Finder) -> None:
         super().__init__(path, finder)

@@ -10,7 +10,7 @@ _OWN_ROW = {"key", "status"}
 
 
 class _Objects(Reader):
-    mark = r'^\s*\{.*"command":'
+    start = r'\s*\{.*"command":'
 
     def __init__(self, path: str, finder: Finder) -> None:
         super().__init__(path, finder)

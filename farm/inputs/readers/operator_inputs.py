@@ -30,7 +30,7 @@ _CODES = {name: code for code, name in SCALAR_TYPES.items()}
 
 
 class _Calls(Reader):
-    mark = r"^\s*cnt: \d"
+    start = r"\s*cnt: \d"
     _operator: tuple[str, ...] = ()
 
     def note(self, text: str) -> None:

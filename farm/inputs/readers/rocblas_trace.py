@@ -11,7 +11,7 @@ _MARK = re.compile(r"\brocblas_(?!(?:create|destroy|set|get|query|is|start|stop)
 
 
 class _Trace(Reader):
-    mark = _MARK.pattern.removeprefix(r"\b")
+    marks = ("rocblas_",)
 
     def read(self, text: str) -> list[Hit]:
         if not (start := _MARK.search(text)):

@@ -18,7 +18,7 @@ _FAMILIES = ("Gemm", "GemmAndBias", "GemmStridedBatched", "ScaledGemm")
 
 
 class _Products(Reader):
-    mark = r"TunableOp_"
+    marks = ("TunableOp_",)
 
     def read(self, text: str) -> list[Hit]:
         if not (found := _MARK.search(text)):
