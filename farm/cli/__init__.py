@@ -112,6 +112,7 @@ def main() -> None:
             app(prog_name="farm")
         finally:
             sys.stdout.flush()
+            gc.freeze()  # or Python walks every module's objects again before it exits
     except FarmError as error:
         log.error("error: %s", error)
         sys.exit(2)

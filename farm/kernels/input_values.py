@@ -136,7 +136,8 @@ def _fill(buffer: Tensor, spec: TensorSpec, generator: torch.Generator) -> None:
         tiles = buffer.split(_TILE_ELEMENTS)
         starts = torch.randint(_POOL_ELEMENTS - _TILE_ELEMENTS, (len(tiles),), generator=generator)
         for tile, start in zip(tiles, starts.tolist(), strict=True):
-            tile.copy_(torch.mul(_pool()[start : start + len(tile)], high - low).add_(low))
+            values = tile if tile.dtype == torch.float32 else torch.empty(len(tile), dtype=torch.float32)
+            tile.copy_(torch.mul(_pool()[start : start + len(tile)], high - low, out=values).add_(low))
     elif buffer.element_size() >= 4:
         buffer.uniform_(low, high, generator=generator)
     else:

@@ -15,6 +15,13 @@ KIND_LABEL = "farm/kind"
 
 def _slot_actor() -> Any:
     # Defined here so that Ray sends its code instead of importing farm, which may be missing or shadowed.
+    class WithoutPandas:
+        """pyarrow imports pandas if it can, which costs every slot a quarter of a second."""
+
+        def find_spec(self, name: str, *_: Any) -> None:
+            if name == "pandas":
+                raise ModuleNotFoundError(name)
+
     class FarmSlot:
         def locate(self, unwanted_paths: list[str]) -> tuple[str, str]:
             sys.path[:] = [path for path in sys.path if os.path.realpath(path) not in unwanted_paths]
@@ -28,6 +35,7 @@ def _slot_actor() -> Any:
 
         def call(self, method: str, *arguments: Any) -> Any:
             if not hasattr(self, "supervisor"):
+                sys.meta_path.insert(0, WithoutPandas())
                 from farm.engine.worker.supervisor import Supervisor
 
                 self.supervisor = Supervisor()
