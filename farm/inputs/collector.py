@@ -13,6 +13,7 @@ class Collector:
         self._max_batch = max_batch
         self.cases: dict[str, Case] = {}
         self._rejected: list[Rejection] = []
+        self._last_rejection: tuple[int, int, str] | None = None
         self._warnings: dict[tuple[str, str], str] = {}
         self._warnings_left_out = 0
 
@@ -29,6 +30,10 @@ class Collector:
         return case
 
     def reject(self, file: InputFile, line: int, cause: str, text: str) -> None:
+        """Once for all the commands of a line that have the same fault, as a sweep's do."""
+        if self._last_rejection == (rejection := (id(file), line, cause)):
+            return
+        self._last_rejection = rejection
         file.rejected += 1
         if len(self._rejected) < MAX_MESSAGES:
             self._rejected.append(Rejection(file.path, line, _excerpt(cause, 1_000), _excerpt(text)))

@@ -203,3 +203,8 @@ def test_reading_imports_nothing_heavy(read):
     )
     path = os.pathsep.join(sys.path)
     subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | {"PYTHONPATH": path})
+
+
+def test_a_fault_that_a_whole_sweep_shares_is_told_once(read):
+    workload = read("conv -n {1..9} --nonsense 1\nconv -n {1..9} --nonsense 1\nconv -n {x,y,1}\n")
+    assert [each.line for each in workload.rejected] == [1, 2, 3, 3]
