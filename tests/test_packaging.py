@@ -1,6 +1,7 @@
 """farm works from a wheel, away from its source tree."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -28,3 +29,10 @@ def test_an_installed_wheel_runs_a_case_and_writes_its_report(tmp_path):
     assert "1 ok" in subprocess.check_output([site / "bin" / "farm", *run], **options)
     subprocess.check_call([site / "bin" / "farm", "report", "r", "-o", "r.html"], **options)
     assert "gemm" in (tmp_path / "r.html").read_text()
+
+
+def test_no_pattern_has_a_possessive_group():
+    """Before Python 3.11.5, and so on Debian 12, `(...)*+` matches too much. `(?>(...)*)` is right there."""
+    sources = [path for package in ("farm", "registry") for path in (ROOT / package).rglob("*.py")]
+    assert sources
+    assert [path for path in sources if re.search(r"[)}][*+?]\+", path.read_text())] == []

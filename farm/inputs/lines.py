@@ -27,7 +27,7 @@ _DASH_OF_LONG_FLAG = re.compile(r"(?<!\S)[\u2013\u2014](?=[A-Za-z][A-Za-z_])")
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # A backslash, or the caret of cmd.exe or the backtick of PowerShell, but not the end of `C:\rocm\`.
 _CONTINUED = re.compile(r"(?:(?<!\S)[\\^]|(?<=\s)`|(?<=\d)\\)$")
-_OPEN_CELL = re.compile(r'(?:^|[,;])"(?:[^"]|"")*+(?<!\\)$')
+_OPEN_CELL = re.compile(r'(?:^|[,;])"(?>(?:[^"]|"")*)(?<!\\)$')
 _MOST_LINES_IN_CELL = 50
 _SECONDARY_PROMPT = re.compile(r"^\s*(?:>>?|More\?)(?: |$)")
 

@@ -19,7 +19,7 @@ _PROGRAM_END = re.compile(r"""^([\w-]+)(?:\.exe)?["']*(?=\s)""")
 _FOREIGN_PROGRAM = re.compile(r"(?:fusilli|rocmlir)[\w-]{0,40}\s+$", re.IGNORECASE)
 _SHELL_SEPARATOR = re.compile(r"[;|&`,\t]")
 # The rest of a CSV cell or JSON string, whose own quotes are doubled or escaped.
-_REST_OF_STRING = re.compile(r'(?:[^"\\]++|""|\\.?)*+')
+_REST_OF_STRING = re.compile(r'(?>(?:[^"\\]++|""|\\.?)*)')
 _STRING_ESCAPE = re.compile(r'""|\\["\\nt]')
 _UNESCAPED = {'""': '"', '\\"': '"', "\\\\": "\\", "\\n": ";", "\\t": "\t"}
 _MORE_OF_THE_COMMAND = re.compile(r"[\s;|,]*+--?[A-Za-z]|, +\d+(?:,|$)|(?:\* ?|')\d")

@@ -9,7 +9,7 @@ _OLD_LOGGER = re.compile(r"miopen[A-Z]\w{1,60}: ")
 _WHOLE_NUMBER = r"[0-9]{1,3}(?:,[0-9]{3})+|[0-9]++"
 _COUNT_CELL = re.compile(r"([0-9]{1,3}(?:[, '][0-9]{3})+|[0-9]+)(?:[.,]00?)?")
 _LEADING_NUMBER = re.compile(rf'( *+)"?({_WHOLE_NUMBER})"?( *[\t,;] *| +)')
-_PATH_ALONE = re.compile(r"""(?:\w+=\S*+ +)*+(?:["'`][^"'`]*+|[^\s:]*+)""")
+_PATH_ALONE = re.compile(r"""(?>(?:\w+=\S*+ +)*)(?:["'`][^"'`]*+|[^\s:]*+)""")
 _UNIQ_WIDTH, _BSD_UNIQ_WIDTH, _CAT_WIDTH = 7, 4, 6
 
 

@@ -11,7 +11,7 @@ _FLAG = r"(?:--?[A-Za-z][\w-]*+|-[_!@#$^%~&])"
 _ANY_FLAG = re.compile(r"""-(?<![^\s,;'"]-)-?[A-Za-z_]""")
 _NUMERIC_PAIR = re.compile(rf"(?<!\S){_FLAG}[ =]-?\d[\dx.]*+(?!\S)")
 _SHORT_PAIR = re.compile(r"(?<!\S)-[A-Za-z] \d+(?!\S)")
-_FLAGS_ALONE = re.compile(rf"(?:[\d.]+ )?(?:{_FLAG} [^\s-]\S*+ ?)++(?:{_FLAG})?")
+_FLAGS_ALONE = re.compile(rf"(?:[\d.]+ )?(?>(?:{_FLAG} [^\s-]\S*+ ?)+)(?:{_FLAG})?")
 _FIRST_FLAG = re.compile(rf"(?<!\S){_FLAG}(?![^\s=])")
 _LITERALS = re.compile(r"(?<![\w:])(\w++::?[\w.]++)\s++[\"']?[\[(]{2}\d[^'\"]*+['\"]")
 _CELL_MARKS = str.maketrans(",;|`\"'", "      ")

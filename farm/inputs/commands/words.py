@@ -10,10 +10,10 @@ FLAG = re.compile(r"(?<!\S)(?:--?[A-Za-z]|-[_!@#$^%~&](?!\S))")
 
 _VARIABLE = r"\$\{[^{}]*\}|\$\([^()]*\)|\$(?:env:)?\w+|\$[@*]|%\w+%|%\*"
 _TRAILING_VARIABLES = re.compile(rf"(?:{_VARIABLE})+$")
-_QUOTED = r"""'[^']*'|"(?:[^"\\]|\\.)*+\""""
+_QUOTED = r"""'[^']*'|"(?>(?:[^"\\]|\\.)*)\""""
 # A name, flags and simple values, which is all of nearly every line: `str.split` is enough for those.
 _ORDINARY = re.compile(
-    r"(?:[\w.-]++(?![^ \t])(?: ++--?[A-Za-z_][\w-]*+ ++-?\w[\w.]*+(?![^ \t]))*+)?", re.ASCII
+    r"(?:[\w.-]++(?![^ \t])(?>(?: ++--?[A-Za-z_][\w-]*+ ++-?\w[\w.]*+(?![^ \t]))*))?", re.ASCII
 )
 _PIECE = re.compile(
     rf"""(?P<gap>\s*+)(?:
@@ -22,15 +22,15 @@ _PIECE = re.compile(
         | \d[\d.]*\s?(?:[mun\u00b5\u03bc]?s|[GT]FLOPS?(?:/s)?)(?!\w))
     | (?P<redirection>(?:\d|&)?(?:>>?|<)(?:&\d|\s*[^\s;|&<>`"]++(?!>)))
     | (?P<separator>[;|&`)])
-    | (?P<quoted>(?:[\w-]+=)?(?:{_QUOTED})(?:{_QUOTED}|\\.|[^\s;|&<>`,'"()\\])*+)
-    | (?P<word>\\?-\\?[_!@\#$^%~&](?!\S)|(?:{_VARIABLE}|[^\s;|&<>`'"(),*]|,(?=[^\s"',]))++)
+    | (?P<quoted>(?:[\w-]+=)?(?:{_QUOTED})(?>(?:{_QUOTED}|\\.|[^\s;|&<>`,'"()\\])*))
+    | (?P<word>\\?-\\?[_!@\#$^%~&](?!\S)|(?>(?:{_VARIABLE}|[^\s;|&<>`'"(),*]|,(?=[^\s"',]))+))
     | (?P<other>.)
     )""",
     re.VERBOSE | re.DOTALL,
 )
 # How a time has changed, as in `-1.50 (-12.5%)`. A whole number may be a value whose flag is missing.
 _CHANGE = re.compile(r"[+-]\d+(?:\.\d+(?:%|[mun]?s)?|%|[mun]?s)")
-_SPACED_SWEEP = re.compile(r"\{ *+[\w.+-]++(?: *+(?:,|\.\.) *+[\w.+-]++)*+ *+\}")
+_SPACED_SWEEP = re.compile(r"\{ *+[\w.+-]++(?>(?: *+(?:,|\.\.) *+[\w.+-]++)*) *+\}")
 _BRACKET = re.compile(r"[][()]")
 
 
