@@ -105,12 +105,18 @@ def _cells(outcome: Outcome) -> tuple[object, ...]:
         else outcome.verdict.replace("_", " "),
         "-".join(map(three_digits, (found.low, found.high))) if found else "",
         duration(outcome.default_us),
-        duration(
-            found.challenger_us if found else outcome.tuned_us if outcome.winner != outcome.default else None
-        ),
+        duration(_best_other_us(outcome)),
         outcome.count,
         duration(outcome.saved_us) if outcome.is_win else "",
     )
+
+
+def _best_other_us(outcome: Outcome) -> float | None:
+    if outcome.confirmation:
+        return outcome.confirmation.challenger_us
+    if outcome.runner_up and outcome.default_us:
+        return outcome.runner_up[1] * outcome.default_us
+    return outcome.tuned_us if outcome.winner != outcome.default else None
 
 
 def _choice(outcome: Outcome) -> str:
@@ -122,7 +128,7 @@ def _choice(outcome: Outcome) -> str:
         )
     if (found := outcome.confirmation) and found.high < 1:
         return f"the default stays; slower: {outcome.challenger}"
-    return ""
+    return f"the default stays; best other: {outcome.runner_up[0]}" if outcome.runner_up else ""
 
 
 def _print_trials(run: StoredRun, found: Sequence[Outcome]) -> None:

@@ -85,6 +85,8 @@ class Outcome:
     """The row on which the default, or a race as a whole, failed or was declined."""
     ranges: tuple[Range, ...] = ()
     why_dropped: str | None = None
+    runner_up: tuple[Candidate, float] | None = None
+    """Where there is no challenger: the search's best candidate, and its time over the default's."""
 
     @property
     def is_win(self) -> bool:
@@ -210,7 +212,14 @@ def outcome_of(log: SearchLog, processes: int = 1) -> Outcome:
         autotuned=log.chosen_by_triton,
         interpreted=interpreted,
         fault=log.race_fault or log.default_fault,
+        runner_up=_runner_up(log),
     )
+
+
+def _runner_up(log: SearchLog) -> tuple[Candidate, float] | None:
+    if log.challenger or log.default not in log.times or not (ranking := log.ranking()):
+        return None
+    return ranking[0], log.times[ranking[0]] / log.times[log.default]
 
 
 def _count_trials(log: SearchLog) -> TrialCounts:

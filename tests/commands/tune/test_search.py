@@ -42,6 +42,14 @@ def test_a_small_space_is_searched_whole_and_the_gain_is_true():
     assert outcome.saved_us == pytest.approx(3 * 460, rel=0.05)
 
 
+def test_a_default_that_nothing_beats_is_shown_with_the_next_best():
+    simulation = Simulation({"tile": range(4)}, lambda m, tile: (1000, 3000, 1500, 2000)[tile])
+    outcome = simulation.tune([gemm_case(8)])[8]
+    candidate, ratio = outcome.runner_up
+    assert (outcome.verdict, candidate.config) == ("tie", {"tile": 2})
+    assert ratio == pytest.approx(1.5, rel=0.1)
+
+
 def test_a_large_space_ends_near_its_best_on_a_fraction_of_the_trials():
     excesses = []
     for seed in range(8):
