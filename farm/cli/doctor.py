@@ -20,7 +20,7 @@ _COLUMNS = ("op", "summary", "commands", "directions", "traits", "implementation
 def doctor(form: FormatOption = Format.TABLE, **flags: Any) -> None:
     """Show nodes, devices, versions and backends, and what to fix."""
     from farm.commands.doctor import diagnose
-    from farm.kernels.backends import backend_names
+    from farm.kernels.backends import backend_named, backend_names
 
     log.setLevel(logging.ERROR)  # the same findings are listed below
     diagnosis = diagnose(settings_from(flags))
@@ -29,7 +29,10 @@ def doctor(form: FormatOption = Format.TABLE, **flags: Any) -> None:
         print_records(list(record), [record], form)
     else:
         say(", ".join(f"{name} {version}" for name, version in diagnosis.versions.items()))
-        say(f"backends: {', '.join(backend_names())}\n")
+        backends = (
+            name + " (not installed)" * (not backend_named(name).version()) for name in backend_names()
+        )
+        say(f"backends: {', '.join(backends)}\n")
         if diagnosis.nodes:
             say("Ray: " + ("embedded, on loopback" if diagnosis.embedded else "joined a cluster"))
             rows = [
