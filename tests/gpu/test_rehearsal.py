@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 import farm as api
 from tests import rehearsal
@@ -20,6 +21,8 @@ LINEAR = (
     """"[[1], [16, 1], [1, 16], [], []]" "['', '', '', '1', '1']" """
 )
 CONVOLUTION = "conv -n 1 -c 8 -H 8 -W 8 -k 8 -F 1"
+# In a GPU build of torch, the C++ behind these tests asks the real runtime for its device.
+REACH_THE_DRIVER = ("artifact_has_moved", "gpu_of_its_inputs", "grouped_mm", "declines and aten")
 MODEL = """
 import json, torch, farm
 x, w, bias = (torch.randn(*shape, device="cuda:1") for shape in ((8, 16), (24, 16), (24,)))
@@ -50,20 +53,9 @@ def python(*arguments, cwd, env):
 def test_the_tests_for_a_gpu_pass_on_it(tmp_path):
     files = [path for path in ROOT.glob("tests/**/test_*.py") if "pytest.mark." + "gpu" in path.read_text()]
     env = rehearsal.environment("rocm", gpus=2) | {"MIOPEN_USER_DB_PATH": str(tmp_path)}
-    output = python(
-        "-m",
-        "pytest",
-        "-q",
-        "-m",
-        "gpu",
-        "-k",
-        "not tiles_are_right",
-        "-p",
-        "no:cacheprovider",
-        *files,
-        cwd=ROOT,
-        env=env,
-    )
+    left_out = ("tiles_are_right", *(REACH_THE_DRIVER if torch.backends.cuda.is_built() else ()))
+    chosen = ("-m", "gpu", "-k", f"not ({' or '.join(left_out)})")
+    output = python("-m", "pytest", "-q", *chosen, "-p", "no:cacheprovider", *files, cwd=ROOT, env=env)
     assert int(output.rpartition(" passed")[0].split()[-1]) >= 20
 
 

@@ -40,6 +40,7 @@ def what_torch_would_tune(line):
         ),
         mock.patch.object(torch.nn.functional, "linear", lambda x, w, bias: seen.extend((x, w.T, True))),
         mock.patch.object(torch.backends.cuda, "matmul"),
+        mock.patch.object(torch.cuda, "set_device"),
         warnings.catch_warnings(action="error"),
     ):
         tunable._process_single_offline_gemm(line, 0)

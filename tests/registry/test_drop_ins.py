@@ -14,6 +14,7 @@ from farm.kernels.kernel import as_tuple
 from farm.measure.global_settings import PinnedSettings
 from registry import Target, Unsupported, implementation, ops, parse_command
 from registry.implementations import implementations, select, temporary_registrations
+from registry.ops.aten.eager import _attending_with
 from tests.checks import CPU, built_in, check, only_case
 
 
@@ -113,6 +114,18 @@ def test_the_choices_for_a_gpu_are_calls_that_torch_accepts():
     pinned.check()
     assert ran == {"auto", "native", "search", "gemm", "flash", "math"}
     assert torch.backends.cuda.flash_sdp_enabled()
+
+
+@pytest.mark.parametrize(
+    ("message", "raised"),
+    [("Invalid backend", Unsupported), ("CUDA error: misaligned address", RuntimeError)],
+)
+def test_an_attention_kernel_that_a_gpu_build_declines_is_not_a_failure(message, raised):
+    def attend():
+        raise RuntimeError(message)
+
+    with pytest.raises(raised, match="does not take" if raised is Unsupported else message):
+        _attending_with("flash", attend)()
 
 
 def test_a_drop_in_runs_only_when_asked_for_and_within_what_it_offers():

@@ -19,6 +19,8 @@ from registry.tensors import Tensor, TensorSpec, dense_strides, layout_strides
 MATH = "math"
 _ATTENTION = "aten::scaled_dot_product_attention"
 _ATTENTION_KERNELS = ("flash", "mem_efficient", "cudnn", MATH)
+# A GPU build says the last: its search falls through to the kernel that is kept for out-of-tree devices.
+_ATTENTION_REFUSALS = ("No available kernel", "No viable backend", "Invalid backend")
 _KERNELS = (AUTO, ONEDNN, *_ATTENTION_KERNELS, *shared.BLAS_KERNELS)
 _WORDS = {CHANNELS_FIRST: "NCHW", CHANNELS_LAST: "NHWC"}
 
@@ -97,7 +99,7 @@ def _attending_with(kernel: str, function: Callable[..., Any]) -> Callable[..., 
         try:
             return alone(*inputs)
         except RuntimeError as error:
-            if "No available kernel" in str(error) or "No viable backend" in str(error):
+            if any(each in str(error) for each in _ATTENTION_REFUSALS):
                 raise Unsupported(f"PyTorch's {kernel} attention does not take this case") from None
             raise
 
