@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 
 from farm.analysis.tuning.search_log import SearchLog
-from farm.commands.tune.space import Family, Point, is_ordered
+from farm.commands.tune.space import Family, Point, names_methods
 from farm.core.candidate import Candidate
 from farm.core.status import UNSUPPORTED
 from farm.core.trials import DUPLICATE, EXPANDED
@@ -78,7 +78,7 @@ class Proposer:
             if family.size > SMALL_SPACE and family not in self._open_families:
                 continue
             for axis, values in enumerate(family.knobs.values()):
-                if not is_ordered(values) and len(values) <= _MOST_METHODS:
+                if names_methods(values) and len(values) <= _MOST_METHODS:
                     yield from (family.candidate(p) for p in family.neighbours(family.origin) if p[axis])
 
     def _adopted(self, seeds: Sequence[Candidate]) -> Iterator[Candidate]:

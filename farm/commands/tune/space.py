@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -75,8 +76,14 @@ class Family:
 
 
 def is_ordered(values: tuple[Any, ...]) -> bool:
-    """Whether a knob is a size, whose near values tend to behave alike, rather than a choice of method."""
+    """Whether a knob is a number, whose near values tend to behave alike."""
     return len(values) > 2 and all(type(value) in (int, float) for value in values)
+
+
+def names_methods(values: tuple[Any, ...]) -> bool:
+    """Whether a knob chooses among methods. One with sizes such as `6x64` does not, even if its default is a word."""
+    are_shapes = len(values) > 2 and all(re.fullmatch(r"\d+(x\d+)*", str(value)) for value in values[1:])
+    return not (are_shapes or is_ordered(values))
 
 
 def families(

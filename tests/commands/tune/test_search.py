@@ -59,6 +59,21 @@ def test_a_large_space_ends_near_its_best_on_a_fraction_of_the_trials():
     assert sum(each <= 1.03 for each in excesses) >= 7, excesses
 
 
+def test_shapes_are_not_tried_one_knob_at_a_time_as_methods_are():
+    """That would spend a third of the trials on the default tile, and leave some tiles untried."""
+    space = {
+        "tile": ("auto", "2x8", "4x8", "8x8", "2x16", "4x16", "8x16"),
+        "block": ("auto", "32x32", "64x32", "64x64"),
+        "unroll": ("auto", 2, 8),
+        "method": ("direct", "packed"),
+    }
+    simulation, case = Simulation(space, lambda m, **config: 1000), gemm_case(8)
+    simulation.tune([case])
+    configs = [json.loads(each) for each in tried(simulation, case)]
+    assert {name: values[0] for name, values in space.items()} | {"method": "packed"} in configs[:6]
+    assert sum(each["tile"] == "auto" for each in configs[:6]) <= 2
+
+
 def test_a_search_begins_with_the_winner_of_a_similar_case():
     def needle(m, tile):
         return 500 if tile == (77 if m < 100 else 11) else 1000
