@@ -1,7 +1,7 @@
 """Turns a stream into lines: bounded, in plain characters, with continuations joined."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 from typing import TextIO
 
@@ -35,6 +35,14 @@ _SECONDARY_PROMPT = re.compile(r"^\s*(?:>>?|More\?)(?: |$)")
 def names_csv(path: str) -> bool:
     """Compressed or not."""
     return ".csv" in PurePath(path.lower()).suffixes[-2:]
+
+
+def holds_any(text: str, parts: Iterable[str]) -> bool:
+    """Asked of each line of a log, where this loop takes half the time of `any` or a regular expression."""
+    for part in parts:  # noqa: SIM110
+        if part in text:
+            return True
+    return False
 
 
 def logical_lines(stream: TextIO, file: InputFile) -> Iterator[Line]:

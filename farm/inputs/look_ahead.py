@@ -70,10 +70,10 @@ class LookAhead:
 
     def lines(self, lines: Iterator[Line], name: str, later_paths: Sequence[str]) -> Iterator[Line]:
         """The same lines. They wait in a temporary file meanwhile, since a pipe cannot be read twice."""
-        start = limits.MAX_CASES * _STARTS_AT
+        start = max(limits.MAX_CASES * _STARTS_AT, _BATCH)
         for line in () if self._is_done else lines:
             yield line
-            if len(self._known) > max(start, _BATCH):
+            if len(self._known) > start:
                 self._is_done = True
                 yield from self._checked(lines, name, later_paths)
                 break

@@ -15,7 +15,7 @@ from farm.inputs.commands.finder import Finder, Found
 from farm.inputs.commands.interpret import dialect_warning, interpret
 from farm.inputs.files import check_readable, display_name, open_text
 from farm.inputs.limits import MAX_LINE
-from farm.inputs.lines import COMMENT, Line, logical_lines
+from farm.inputs.lines import COMMENT, Line, holds_any, logical_lines
 from farm.inputs.look_ahead import LookAhead
 from farm.inputs.readers._base import Hit, Reader
 from farm.inputs.workload import Case, Listed, Workload
@@ -120,7 +120,7 @@ class _FileReader:
             return False
         if "\0" in text and _WIDE_TEXT.search(text):
             raise ParseError("this line is UTF-16, as PowerShell's >> writes; save the whole file as UTF-8")
-        is_marked = self._starts_marked(text) or any(map(text.__contains__, self._marks))
+        is_marked = holds_any(text, self._marks) or self._starts_marked(text)
         for reader in self._readers if is_marked else self._asked:
             if hits := reader.read(text):
                 for hit in hits:

@@ -8,12 +8,14 @@ from typing import NamedTuple
 from farm.inputs.commands.suspects import resembles_command, suspicion
 from farm.inputs.commands.words import FLAG, drop_variables, split_command
 from farm.inputs.limits import MAX_COMMANDS_PER_LINE
+from farm.inputs.lines import holds_any
 from registry.catalog import commands, op_for_command, ops
 from registry.dialects import DRIVERS
 from registry.dialects.boo import without_driver_flags
 from registry.errors import ParseError
 
 _DRIVER = re.compile(rf"""({"|".join(DRIVERS)})(?:\.exe)?(\\?["']*)[ \t]+""")
+_LONGEST_DRIVER = max(map(len, DRIVERS))
 _DASHED_WORD = re.compile(r"-(?<=[\s\\]-)[^\s>]")
 _PROGRAM_END = re.compile(r"""^([\w-]+)(?:\.exe)?["']*(?=\s)""")
 _FOREIGN_PROGRAM = re.compile(r"(?:fusilli|rocmlir)[\w-]{0,40}\s+$", re.IGNORECASE)
@@ -65,17 +67,16 @@ class Finder:
         return prefix, read(tail, '"' in prefix and _opens_string(prefix))
 
     def _start(self, text: str) -> int | None:
-        driver = _DRIVER.search(text) if "river" in text else None  # in both names, and a quicker test
+        near = text.find("river")  # in both names, and far quicker to find than they are
+        driver = _DRIVER.search(text, near - _LONGEST_DRIVER) if near >= 0 else None
         end = driver.start() if driver else len(text)
         head = text[:end]
-        if ("-" in head and _DASHED_WORD.search(head)) or ("::" in head and self._has_namespace(head)):
+        has_flag = "-" in head and _DASHED_WORD.search(head)
+        if has_flag or ("::" in head and holds_any(head, self._namespaces)):
             name = self._bare_name.search(text, 0, end)
             if name and not _is_argument(name[0], text[: name.start()]):
                 return name.start()
         return end if driver else None
-
-    def _has_namespace(self, text: str) -> bool:
-        return any(map(text.__contains__, self._namespaces))
 
     def _without_start(self, text: str) -> tuple[Found, ...]:
         if " " not in (name := text.strip()) and op_for_command(name):

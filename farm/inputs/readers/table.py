@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from farm.inputs.commands.prefixes import is_logged, read_count
-from farm.inputs.lines import COMMENT
+from farm.inputs.lines import COMMENT, holds_any
 from farm.inputs.readers._base import Hit, Reader
 from registry.errors import ParseError
 
@@ -56,7 +56,7 @@ class Table:
 
 def table_under(header: str, *, fills_file: bool) -> Table | None:
     """The table that this line is the header of, if it is one."""
-    if len(header) > _MAX_HEADER or not any(map(header.lower().__contains__, _HINTS)):
+    if len(header) > _MAX_HEADER or not holds_any(header.lower(), _HINTS):
         return None
     for delimiter in "\t|;,":
         if delimiter in header:
@@ -79,6 +79,10 @@ class _Rows(Reader):
     rank = 1
     _table: Table | None = None
 
+    @property
+    def is_within(self) -> bool:
+        return self._table is not None
+
     def read(self, text: str) -> list[Hit]:
         if not self._table or not (row := self._table.row(text)):
             return []
@@ -94,8 +98,10 @@ class _Rows(Reader):
             if each
         ]
 
-    def note(self, text: str) -> None:
-        self._table = table_under(text, fills_file=self.is_csv) or self._table
+    def note(self, text: str) -> bool:
+        if table := table_under(text, fills_file=self.is_csv):
+            self._table = table
+        return table is not None
 
 
 READER = _Rows

@@ -31,7 +31,7 @@ class _Text(Reader):
             return []
         in_csv = self.is_csv or prefix.endswith(",")
         doubts = [_NO_HEADER] if in_csv and not prefix[:1].isdigit() and _LAST_CELL.search(text) else []
-        return [Hit(commands, leading_count(prefix), is_logged(prefix), in_csv, warnings=doubts)]
+        return [Hit(commands, leading_count(prefix), is_logged(prefix), in_csv, (), doubts)]
 
     def note(self, text: str) -> None:
         if "=" in text and (named := _ASSIGNMENT.match(text)):
