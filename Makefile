@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # The tests of a file share their clusters and compiled kernels.
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-BENCHMARKS := startup parsing slots coordinator chaos wrong_kernels cache iree_tuning tuning applying models gate pairing report
+BENCHMARKS := startup parsing capturing slots coordinator chaos wrong_kernels cache iree_tuning tuning applying models gate pairing report
 
 .PHONY: run quick test lint benchmarks install
 

@@ -1,11 +1,10 @@
-"""Reads the op events of a Chrome trace, nests them, and gives each the time of the kernels that it launched."""
+"""Reads the op events of a Chrome trace, and gives each the time of the kernels that it launched."""
 
 import math
 import re
-import sys
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +12,12 @@ import ijson
 
 from farm.core.errors import FarmError
 from farm.inputs.capture.result import COMMUNICATION, COPIES, EARLIER, GRAPH_REPLAYS, RAW_LAUNCHES
+from farm.inputs.capture.timeline import Event, Timeline
 from farm.inputs.files import open_bytes
 
 MAX_TRACE_BYTES = 16 << 30
-MAX_DEPTH = 200
 
+_MAX_US = 4e15  # so that a start and a duration add up to nanoseconds that fit 64 bits
 _LISTS = ("Input Dims", "Input type", "Input Strides", "Concrete Inputs")
 _HOW = "record with torch.profiler.profile(record_shapes=True), and save with export_chrome_trace"
 _ON_DEVICE = ("kernel", "gpu_memcpy", "gpu_memset")
@@ -26,23 +26,9 @@ _COLLECTIVE = re.compile(r"[nr]ccl|cross_device_reduce|all_?(reduce|gather)", re
 _PLAIN = bytes(each if 32 <= each < 127 else 32 for each in range(256))
 
 
-@dataclass(slots=True)
-class Event:
-    name: str
-    start: int
-    end: int
-    """In nanoseconds."""
-    lists: tuple[Any, ...]
-    """Dims, types, strides and concrete values."""
-    children: list["Event"] = field(default_factory=list)
-    device_us: float = 0.0
-    """Of the kernels that it launched itself."""
-
-
 @dataclass
 class Trace:
-    roots: list[Event]
-    """The outermost events of every thread, in the order in which they began."""
+    ops: Timeline
     has_kernels: bool
     unowned_us: Counter[str]
     """The device's time that belongs to no op, by kind."""
@@ -50,9 +36,8 @@ class Trace:
 
 
 def read_trace(path: Path) -> Trace:
-    threads: dict[str, list[Event]] = defaultdict(list)
-    by_id: dict[Any, Event] = {}
-    shared: dict[str, tuple[Any, ...]] = {}
+    ops = Timeline(path)
+    by_id: dict[Any, int] = {}
     launches: dict[Any, tuple[bool, Any]] = {}
     kernels: list[tuple[Any, Any, float, str]] = []
     for index, record in enumerate(_records(path)):
@@ -61,9 +46,8 @@ def read_trace(path: Path) -> Trace:
         kind, name, args = record.get("cat"), str(record.get("name")), record.get("args")
         owner, launch = (_number(args, each) for each in ("External id", "correlation"))
         if kind == "cpu_op":
-            event = by_id[owner] = _event(record, f"{path}: event {index}")
-            event.name, event.lists = sys.intern(name), shared.setdefault(repr(event.lists), event.lists)
-            threads[f"{record.get('pid')} {record.get('tid')}"].append(event)
+            thread = f"{record.get('pid')} {record.get('tid')}"
+            by_id[owner] = ops.add(_event(record, f"{path}: event {index}"), thread)
         elif kind in ("cuda_runtime", "cuda_driver") and re.search("Launch|Memcpy|Memset", name):
             launches[launch] = "GraphLaunch" in name, owner
         elif kind in _ON_DEVICE:
@@ -73,23 +57,15 @@ def read_trace(path: Path) -> Trace:
     unowned: Counter[str] = Counter()
     for launch, owner, duration, sort in kernels:
         is_replayed, launcher = launches.get(launch, (False, None))
-        if not is_replayed and sort != COMMUNICATION and (op := by_id.get(owner) or by_id.get(launcher)):
-            op.device_us += duration
+        op = by_id.get(owner, by_id.get(launcher))
+        if not is_replayed and sort != COMMUNICATION and op is not None:
+            ops.device_us[op] += duration
         else:
             is_earlier = sort == RAW_LAUNCHES and launch not in launches and owner is None
             unowned[GRAPH_REPLAYS if is_replayed else EARLIER if is_earlier else sort] += duration  # type: ignore[assignment]
     if not unowned[GRAPH_REPLAYS]:  # else that is what the user must hear
-        _check_ops(
-            [event for events in threads.values() for event in events if event.name.startswith("aten::")],
-            path,
-        )
-    roots = [root for events in threads.values() for root in _nest(events, path)]
-    return Trace(
-        sorted(roots, key=lambda event: event.start),
-        bool(kernels),
-        unowned,
-        _device_of(path) if kernels else None,
-    )
+        _check_ops([lists for name, lists in ops.calls if name.startswith("aten::")], path)
+    return Trace(ops, bool(kernels), unowned, _device_of(path) if kernels else None)
 
 
 def _device_of(path: Path) -> str | None:
@@ -106,12 +82,12 @@ def _number(fields: Any, name: str) -> float | None:
     return value if type(value) in (int, float) else None
 
 
-def _check_ops(ops: list[Event], path: Path) -> None:
+def _check_ops(ops: list[tuple[Any, ...]], path: Path) -> None:
     if not ops:
         raise FarmError(f"{path} has no aten:: ops; include ProfilerActivity.CPU, and {_HOW}")
-    if all(event.lists[0] is None for event in ops):
+    if all(lists[0] is None for lists in ops):
         raise FarmError(f"{path} was recorded without shapes; {_HOW}")
-    if not any(None not in event.lists for event in ops):
+    if not any(None not in lists for lists in ops):
         raise FarmError(
             f"{path} has shapes but lacks strides or concrete values; record it with a newer PyTorch"
         )
@@ -151,23 +127,8 @@ def _records(path: Path) -> Iterator[Any]:
 def _event(record: dict[str, Any], where: str) -> Event:
     name, start, duration, args = (record.get(key) for key in ("name", "ts", "dur", "args"))
     times: list[Any] = [start, duration]
-    if not isinstance(name, str) or not all(type(t) in (int, float) and abs(t) < 1e30 for t in times):
+    if not isinstance(name, str) or not all(type(t) in (int, float) and abs(t) < _MAX_US for t in times):
         raise FarmError(f"{where} needs a name, and numbers for ts and dur")
     begin, length = (math.floor(time * 1000 + 0.5) for time in times)
-    return Event(
-        name, begin, begin + length, tuple(map((args if isinstance(args, dict) else {}).get, _LISTS))
-    )
-
-
-def _nest(events: list[Event], path: Path) -> list[Event]:
-    roots: list[Event] = []
-    stack: list[Event] = []
-    for event in sorted(events, key=lambda each: (each.start, -each.end)):
-        # Ends are rounded, so an event is placed by its middle.
-        while stack and event.start + event.end > 2 * stack[-1].end:
-            stack.pop()
-        (stack[-1].children if stack else roots).append(event)
-        stack.append(event)
-        if len(stack) > MAX_DEPTH:
-            raise FarmError(f"{path} has ops nested more than {MAX_DEPTH} deep")
-    return roots
+    lists = tuple(map((args if isinstance(args, dict) else {}).get, _LISTS))
+    return Event(name, lists, begin, begin + length)

@@ -6,8 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from farm.inputs.capture.events import Event, read_trace
+from farm.inputs.capture.events import read_trace
 from farm.inputs.capture.result import Capture, add_call, add_left_out, reason
+from farm.inputs.capture.timeline import Event
 from registry import ParseError
 from registry.dtypes import COMMON_FLOATS, PROFILER_NAMES
 from registry.ops.aten.calls import Mapped, map_recorded
@@ -26,7 +27,7 @@ def capture_trace(path: str | os.PathLike[str]) -> Capture:
     """The calls in a Chrome trace (`.json` or `.json.gz`) that was recorded with `record_shapes=True`."""
     trace = read_trace(Path(path))
     walk = _Walk(on_device=trace.has_kernels)
-    for event in trace.roots:
+    for event in trace.ops.roots():
         for cause, calls, time_us in walk.visit(event)[1]:
             add_left_out(walk.result, cause, calls, time_us)
     walk.result.device = trace.device
