@@ -112,7 +112,9 @@ def main() -> None:
             app(prog_name="farm")
         finally:
             sys.stdout.flush()
-            gc.freeze()  # or Python walks every module's objects again before it exits
+            # Saves a last walk of every object. Extensions that come with torch would report them as leaks.
+            if "torch" not in sys.modules:
+                gc.freeze()
     except FarmError as error:
         log.error("error: %s", error)
         sys.exit(2)

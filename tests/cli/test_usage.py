@@ -82,3 +82,15 @@ def test_every_shipped_workload_parses(tmp_path):
     done = farm("parse", *ROOT.glob("workloads/**/*.txt"), "--format", "json", cwd=tmp_path)
     assert {"conv", "gemm", "layernorm", "batchnorm"} <= {row["op"] for row in json_lines(done.stdout)}
     assert "warning" not in done.stderr
+
+
+def test_a_plugin_is_finalized_on_exit(tmp_path):
+    """An extension that is not, such as Triton's, prints a page of leaks."""
+    (tmp_path / "plugin.py").write_text(
+        "import os, torch\n"
+        "class Held:\n"
+        "    def __del__(self, write=os.write):\n"
+        "        write(2, b'finalized')\n"
+        "held = Held()\n"
+    )
+    assert "finalized" in farm("parse", "-", "--plugin", "plugin.py", stdin=CONV, cwd=tmp_path).stderr
