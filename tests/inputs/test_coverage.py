@@ -9,6 +9,7 @@ import torch
 import farm
 from farm.cli.summary import print_summary
 from farm.commands.common import opened
+from farm.core.errors import FarmError
 from farm.inputs.capture.trace import capture_trace
 from tests.command_line import farm as command
 from tests.synthetic_runs import KIND, row, write_run
@@ -90,3 +91,13 @@ def test_a_runs_summary_repeats_the_coverage_and_the_traces_time_on_the_same_dev
     printed = capsys.readouterr().out
     assert "covers 100.0%" in printed and "mm f32 4x8 @ 8x6" in printed
     assert ("123 us" in printed) == (device == KIND)
+
+
+def test_times_since_1970_are_read_and_those_past_64_bits_are_refused(tmp_path):
+    def captured(start):
+        (tmp_path / "trace.json").write_text(json.dumps([op("aten::mm", 1, start, [[4, 4], [4, 4]])]))
+        return capture_trace(tmp_path / "trace.json")
+
+    assert str(captured(1_800_000_000_000_000)) == str(captured(0))
+    with pytest.raises(FarmError, match="numbers for ts and dur"):
+        captured(10**16)
