@@ -126,6 +126,12 @@ class Settings:
     )
     min_samples: int = _setting(5, "Take at least this many samples.", "N", least=1, measurement=True)
     max_samples: int = _setting(200, "Take at most this many samples.", "N", least=1, measurement=True)
+    timer: str = _setting(
+        "events",
+        "How a GPU is timed: between two events, by replaying a graph, or as the sum of its kernels' times.",
+        choices=("events", "graph", "profiler"),
+        measurement=True,
+    )
     l2: str = _setting(
         "cold", "A GPU's L2 cache before each sample.", choices=("cold", "warm"), measurement=True
     )
@@ -196,6 +202,7 @@ MEASURING = (
     "max_time",
     "min_samples",
     "max_samples",
+    "timer",
     "l2",
     "cpu_cache",
     "check",

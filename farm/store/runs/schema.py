@@ -34,6 +34,7 @@ SCHEMA = pa.schema(
         "throttled_samples": _WHOLE,
         "steady": pa.bool_(),
         **dict.fromkeys(("stop_reason", "timer", "cache_state"), _TEXT),
+        "kernels": pa.list_(_TEXT),
         "check": _TEXT,
         "checked_calls": _WHOLE,
         "implausible": pa.bool_(),
