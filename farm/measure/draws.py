@@ -9,13 +9,16 @@ from torch import Tensor
 
 from farm.core.checks import DEFAULT_OPTIONS, CheckOptions, Figures, Mismatch
 from farm.kernels.clocks import perf_counter
+from farm.kernels.device import Device
 from farm.kernels.input_values import Inputs
 from farm.measure.checker import Checker
+from farm.measure.memory import estimated_bytes
 from farm.measure.outputs import Outputs
 from registry import Signature
 
 _MOST_ACCEPTED = 64
 _SHARED_SPARES = 2
+_ROOM_FOR_DRAWS = 4  # times the memory of one check
 
 
 @dataclass(eq=False)
@@ -92,6 +95,12 @@ class Draws:
         if len(draw.accepted) < _MOST_ACCEPTED:
             draw.accepted[checksum] = found
         return found
+
+
+def draws_for(signature: Signature, seed: int, options: CheckOptions, device: Device) -> Draws:
+    """Makes the case's draws, which keep only as much as the device has memory for."""
+    is_roomy = _ROOM_FOR_DRAWS * estimated_bytes(signature) <= device.memory_bytes()
+    return Draws(signature, device.torch_device, seed, options, is_roomy=is_roomy)
 
 
 def _unforeseeable() -> Draw:

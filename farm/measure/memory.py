@@ -1,5 +1,7 @@
 """How much memory checking a case takes."""
 
+from farm.host.memory import gibibytes
+from farm.kernels.device import Device
 from registry import Signature
 from registry.catalog import op_named
 from registry.dtypes import DTYPES
@@ -17,3 +19,13 @@ def estimated_bytes(signature: Signature) -> int:
 
 class TooLarge(Exception):
     """The estimate says that the case cannot fit, so nothing was allocated."""
+
+
+def refuse_if_too_large(signature: Signature, device: Device) -> None:
+    """Raises `TooLarge` before anything is allocated, if the case cannot be checked on the device."""
+    needed, available = estimated_bytes(signature), device.memory_bytes()
+    if needed > available:
+        raise TooLarge(
+            f"needs about {gibibytes(needed)} with its float64 reference, but the slot has {gibibytes(available)}; "
+            "try --max-batch, or on a CPU fewer --workers"
+        )

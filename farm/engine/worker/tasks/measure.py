@@ -9,14 +9,12 @@ from dataclasses import replace
 from typing import Any
 
 from farm.core import status
-from farm.core.checks import CheckOptions
 from farm.core.jobs import Job, Measure
 from farm.core.seeds import kernel_seed
 from farm.core.trials import INTERPRETER
 from farm.engine.worker.context import Context
 from farm.engine.worker.helper import helper_for
 from farm.engine.worker.tasks.compile import recipe_of
-from farm.host.memory import gibibytes
 from farm.kernels.building import build
 from farm.kernels.clocks import perf_counter
 from farm.kernels.kernel import Kernel
@@ -26,8 +24,8 @@ from farm.kernels.vendor_searches import prepared
 from farm.measure.ceilings import implausibility
 from farm.measure.checked_call import CheckedCall
 from farm.measure.control import Control
-from farm.measure.draws import Draws
-from farm.measure.memory import TooLarge, estimated_bytes
+from farm.measure.draws import Draws, draws_for
+from farm.measure.memory import refuse_if_too_large
 from farm.measure.sampler import Sampler, garbage_collection_paused, stopping_rule
 from registry import Signature, Unsupported
 from registry.implementations import EMULATED
@@ -36,7 +34,6 @@ _control_of = functools.cache(Control)
 _EMULATED = "emulated with other ops, so this is not the time of the hardware's own kernel"
 _INTERPRETED = "checked under Triton's interpreter, whose time says nothing of a GPU's"
 _FIRST_CALL = "making the first call, which --build-timeout limits"
-_ROOM_FOR_DRAWS = 4  # times the memory of one check
 
 FirstCall = Callable[[Callable[[], Any]], Any]
 
@@ -48,14 +45,14 @@ def run(job: Job, task: Measure, context: Context) -> list[dict[str, Any]]:
     recipe = recipe_of(job, context, device.target)
     signature = recipe.program.signature
     options = device.pin_settings(signature)
-    refuse_if_too_large(signature, context)
+    refuse_if_too_large(signature, device)
     if helper := helper_for(recipe, solution, context):
         return helper.ask(job, context)["rows"]
     kernel, first_call = built(recipe, solution, context, started, settings.timeout)
 
     seed = kernel_seed(settings.seed, job.key, recipe.candidate)
     context.enter("checking", seed=seed, **work_of(signature), tolerance_scale=options.scale)
-    checked = checked_call(kernel, draws_for(signature, seed, options, context), first_call, context)
+    checked = checked_call(kernel, draws_for(signature, seed, options, device), first_call, context)
     with garbage_collection_paused():
         sampler = sampler_for(checked, context)
         context.enter("timing")
@@ -129,12 +126,6 @@ def _watching_triton(
     kernel.is_interpreted = seen.is_interpreted
 
 
-def draws_for(signature: Signature, seed: int, options: CheckOptions, context: Context) -> Draws:
-    device = context.device
-    is_roomy = _ROOM_FOR_DRAWS * estimated_bytes(signature) <= device.memory_bytes()
-    return Draws(signature, device.torch_device, seed, options, is_roomy=is_roomy)
-
-
 def checked_call(kernel: Kernel, draws: Draws, first_call: FirstCall, context: Context) -> CheckedCall:
     device = context.device
     are_copied = type(kernel).bind is not Kernel.bind
@@ -165,12 +156,3 @@ def passed(checked: CheckedCall, sampled: dict[str, Any], context: Context) -> d
     message = doubt or sampled["message"] or (_EMULATED if checked.kernel.is_emulated else None)
     doubts = {"implausible": doubt is not None, "message": message}
     return {"status": status.OK, **sampled, **rates, **doubts}
-
-
-def refuse_if_too_large(signature: Signature, context: Context) -> None:
-    needed, available = estimated_bytes(signature), context.device.memory_bytes()
-    if needed > available:
-        raise TooLarge(
-            f"needs about {gibibytes(needed)} with its float64 reference, but the slot has {gibibytes(available)}; "
-            "try --max-batch, or on a CPU fewer --workers"
-        )

@@ -15,18 +15,17 @@ from farm.engine.worker.helper import Helper, helper_for
 from farm.engine.worker.tasks.measure import (
     built,
     checked_call,
-    draws_for,
     passed,
-    refuse_if_too_large,
     sampler_for,
     work_of,
 )
 from farm.kernels.building import recipe_for
 from farm.kernels.clocks import perf_counter
 from farm.kernels.triton.knobs import Expanded
+from farm.measure.draws import draws_for
 from farm.measure.failures import failure_columns, taints_process
 from farm.measure.global_settings import PinnedSettings
-from farm.measure.memory import estimated_bytes
+from farm.measure.memory import estimated_bytes, refuse_if_too_large
 from farm.measure.sampler import Sampler, garbage_collection_paused
 from farm.stats.gain import confirmed_gain
 from farm.stats.racing import Rules, race
@@ -76,11 +75,11 @@ class _Race:
             **work_of(signature),
             tolerance_scale=self._options.scale,
         )
-        refuse_if_too_large(signature, context)
+        refuse_if_too_large(signature, context.device)
         self._room = 1 + (context.device.memory_bytes() - estimated_bytes(signature)) // max(
             signature.bytes(), 1
         )
-        self._draws = draws_for(signature, self._seed, self._options, context)
+        self._draws = draws_for(signature, self._seed, self._options, context.device)
         self._binaries: dict[str, str] = dict(task.binaries)
 
     def run(self) -> list[dict[str, Any]]:

@@ -12,13 +12,13 @@ from farm.engine.worker.tasks.compile import recipe_of
 from farm.engine.worker.tasks.measure import (
     built,
     checked_call,
-    draws_for,
     passed,
-    refuse_if_too_large,
     sampler_for,
     work_of,
 )
 from farm.kernels.clocks import perf_counter
+from farm.measure.draws import draws_for
+from farm.measure.memory import refuse_if_too_large
 from farm.measure.sampler import garbage_collection_paused
 from farm.stats.sampling import Sample, StoppingRule
 from registry import Unsupported
@@ -43,12 +43,12 @@ def run(job: Job, task: TakeTurns, context: Context) -> list[dict[str, Any]]:
             "MIOpen's search needs a process of its own; pair its exported files, by env.MIOPEN_USER_DB_PATH"
         )
     options = context.device.pin_settings(signature)
-    refuse_if_too_large(signature, context)
+    refuse_if_too_large(signature, context.device)
     kernel, first_call = built(
         recipe, job.winner.solution if job.winner else None, context, started, settings.timeout
     )
     context.enter("checking", seed=task.seed, **work_of(signature), tolerance_scale=options.scale)
-    draws = draws_for(signature, task.seed, options, context)
+    draws = draws_for(signature, task.seed, options, context.device)
     draws.second.seed = task.second_seed
     checked = checked_call(kernel, draws, first_call, context)
     if kernel.is_interpreted:
