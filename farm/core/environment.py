@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 LIBRARIES = ("torch", "driver", "runtime", "cudnn", "miopen")
 """The software that a tuned kernel depends on."""
-_PER_SLOT = ("cpus", "device_id", "device_memory_bytes")
+_PER_SLOT = ("cpus", "device_id", "device_memory_bytes", "compute_mode", "numa_node", "other_processes")
 _PER_MACHINE = ("host", "system")
+SOMETIMES_UNKNOWN = ("power_limit_w",)
+"""A record may lack these conditions, so they count as changed only if both records have them."""
 
 
 class Place(NamedTuple):
@@ -45,6 +47,13 @@ class Environment:
     allocator: str | None = None
     device_id: str | None = None
     device_memory_bytes: int | None = None
+    power_limit_w: float | None = None
+    compute_mode: str | None = None
+    """On NVIDIA, this is `default`, `exclusive_process` or `prohibited`."""
+    numa_node: int | None = None
+    """The GPU is attached to this NUMA node."""
+    other_processes: int | None = None
+    """This many processes that are not farm's were using the GPU when the slot started. None means unknown."""
     variables: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -70,6 +79,7 @@ class Environment:
             f"{name} was {then.get(name)} and is now {now.get(name)}"
             for name in now | then
             if name not in _PER_MACHINE and then.get(name) != now.get(name)
+            if name not in SOMETIMES_UNKNOWN or (name in then and name in now)
         ]
 
 
