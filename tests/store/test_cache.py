@@ -64,6 +64,19 @@ def test_the_first_format_still_opens(tmp_path):
     assert listed["command"] == "MIOpenDriver gemm -m 16 -n 16 -k 16"
 
 
+def test_the_second_format_keeps_empty_folders(cache, tmp_path):
+    (tmp_path / "artifact/hollow/inner").mkdir(parents=True)
+    stored = Cache(FIXTURE.with_name("cache-v2"))
+    name = put(cache)
+    assert stored.names() == [name]
+    for source, folder in ((cache, tmp_path / "new"), (stored, tmp_path / "old")):
+        source.read(name).extract(folder)
+        assert (folder / "hollow/inner").is_dir() and (folder / "binary").read_bytes() == b"code"
+    rewritten(cache, name, empty_folders=["../outside"])
+    with pytest.raises(Damaged, match="outside the entry"):
+        cache.read(name)
+
+
 def test_damage_is_noticed_or_changes_nothing_that_runs(cache):
     rng = random.Random(0)
     name = put(cache, content := rng.randbytes(300))
@@ -148,7 +161,7 @@ def test_pruning_goes_by_last_use(cache):
 def test_pruning_takes_damage_and_leftovers_but_nothing_that_may_be_sound(cache):
     damaged, later = put(cache), put(cache, threads=2)
     cache.path(damaged).write_bytes(b"PK")
-    rewritten(cache, later, format_version=2)
+    rewritten(cache, later, format_version=3)
     abandoned, in_progress = (cache.path(f"{later}.{digit * 8}.partial") for digit in "01")
     foreign = cache.path(later).with_name("notes.txt")
     for path in (abandoned, in_progress, foreign):
@@ -156,7 +169,7 @@ def test_pruning_takes_damage_and_leftovers_but_nothing_that_may_be_sound(cache)
     os.utime(abandoned, (0, 0))
     assert pruned(cache) == ["damaged"]
     assert set(foreign.parent.iterdir()) == {cache.path(later), in_progress, foreign}
-    assert "format version 2" in inventory.items(cache)[0].damage
+    assert "format version 3" in inventory.items(cache)[0].damage
 
 
 def test_places_that_are_no_cache_are_named(tmp_path):

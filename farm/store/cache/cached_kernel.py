@@ -9,17 +9,19 @@ import time
 import zipfile
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any, TypedDict
 
 from farm.core.errors import FarmError
 from farm.core.records import as_record
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 2 lists an artifact's empty folders. An entry that has none is written as version 1."""
 SUFFIX = ".farm-kernel"
 NAME = re.compile(r"[0-9a-f]{16}/[\w-]+\.[0-9a-f]{32}" + re.escape(SUFFIX))
 
+_NAMING_VERSION = 1  # raising it would hide every stored entry
 _MANIFEST = "manifest.json"
 _ARTIFACT = "artifact/"
 _MALFORMED = (
@@ -59,6 +61,7 @@ class _Manifest:
     """The SHA-256 of each."""
     build_s: float
     created: str
+    empty_folders: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -68,8 +71,12 @@ class CachedKernel:
     files: dict[str, bytes]
     build_s: float
     created: str
+    empty_folders: list[str]
 
     def extract(self, folder: Path) -> None:
+        """Writes the artifact into the folder, just as its backend left it."""
+        for name in self.empty_folders:
+            (folder / name).mkdir(parents=True, exist_ok=True)
         for name, data in self.files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(data)
@@ -77,7 +84,7 @@ class CachedKernel:
 
 def entry_name(key_fields: Mapping[str, Any]) -> str:
     """The entries of one case share a folder, so they can be found without knowing the rest."""
-    text = json.dumps([FORMAT_VERSION, key_fields], sort_keys=True)
+    text = json.dumps([_NAMING_VERSION, key_fields], sort_keys=True)
     digest = hashlib.sha256(text.encode()).hexdigest()[:32]
     return f"{key_fields['key']}/{key_fields['backend']}.{digest}{SUFFIX}"
 
@@ -89,8 +96,14 @@ def backend_of(name: str) -> str:
 def encode(command: str, key_fields: Mapping[str, Any], artifact: Path, build_s: float) -> bytes:
     paths = sorted(path for path in artifact.rglob("*") if path.is_file())
     files = {path.relative_to(artifact).as_posix(): path.read_bytes() for path in paths}
+    empty_folders = sorted(
+        path.relative_to(artifact).as_posix()
+        for path in artifact.rglob("*")
+        if path.is_dir() and not any(path.iterdir())
+    )
     manifest = {
-        "format_version": FORMAT_VERSION,
+        "format_version": FORMAT_VERSION if empty_folders else 1,
+        **({"empty_folders": empty_folders} if empty_folders else {}),
         "command": command,
         "ingredients": key_fields,
         "files": {name: hashlib.sha256(data).hexdigest() for name, data in files.items()},
@@ -116,13 +129,21 @@ def decode(name: str, data: bytes) -> CachedKernel:
             files = {file: archive.read(_ARTIFACT + file) for file in manifest.files}
         if entry_name(key_fields := fields["ingredients"]) != name:
             raise Damaged("its manifest does not match its name")
+        folders = manifest.empty_folders if version > 1 else _folders_lost_by_version_1(key_fields)
+        for path in map(PurePosixPath, (*files, *folders)):
+            if path.is_absolute() or ".." in path.parts:
+                raise Damaged(f"{path} lies outside the entry")
         for file, content in files.items():
-            if PurePosixPath(file).is_absolute() or ".." in PurePosixPath(file).parts:
-                raise Damaged(f"{file} lies outside the entry")
             if hashlib.sha256(content).hexdigest() != manifest.files[file]:
                 raise Damaged(f"{file} does not match its digest")
-        return CachedKernel(manifest.command, key_fields, files, manifest.build_s, manifest.created)
+        return CachedKernel(manifest.command, key_fields, files, manifest.build_s, manifest.created, folders)
     except FarmError as error:
         raise Damaged(str(error)) from None
     except _MALFORMED as error:
         raise Damaged(f"it cannot be unpacked ({error})") from None
+
+
+def _folders_lost_by_version_1(key_fields: Mapping[str, Any]) -> list[str]:
+    """Inductor's artifact for a GPU is known by its `triton` folder, which is empty if it calls only a library."""
+    is_for_gpu = key_fields["target"].partition(":")[0] != "cpu"
+    return ["triton"] if key_fields["backend"] == "inductor" and is_for_gpu else []
