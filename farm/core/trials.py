@@ -20,6 +20,8 @@ DEFAULT_COPY = "control"
 CANDIDATE = "candidate"
 
 # Column `stop_reason`
+REJECTED = "rejected"
+"""The compiler itself refused the kernel, as it would on any slot. Only rows of compiling ahead have it."""
 DUPLICATE = "duplicate"
 EXPANDED = "expanded"
 """It met an autotuned Triton kernel, whose configs take its place as candidates."""

@@ -6,15 +6,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from farm.core.environment import Place
+from farm.core.errors import FarmError, log
+from farm.core.formatting import first_line
 from farm.core.jobs import Compile, Job, Row, kind_suffix
 from farm.core.progress import ProgressCallback
 from farm.core.settings import Settings
+from farm.core.status import OK, TIMEOUT
+from farm.core.trials import REJECTED
 from farm.engine.cluster import Cluster, Connect
 from farm.engine.pool import Admission, Pool
 from farm.engine.scheduler import MemorySink, Scheduler
 from farm.kernels.backends import needs_device
 from farm.kernels.devices import device_type
 from farm.kernels.plugins import Plugin
+from farm.kernels.triton.knobs import triton_knobs
 from farm.store.cache.folder import Cache
 from farm.store.runs.writing import RunWriter
 
@@ -43,6 +48,7 @@ class Pools:
         self.admit: Admission | None = None
         self._devices: Pool | None = None
         self._cpus: Pool | None = None
+        self._has_usable_cpus = True
         if settings.device != "auto":
             device_type(settings.device)
         if settings.cache:
@@ -60,13 +66,21 @@ class Pools:
         """The same slots, unless those are accelerators and the cluster has CPUs to spare."""
         devices = self.devices()
         fleet = devices.fleet
-        if not fleet.device.is_accelerator or not any(map(fleet.spare_cpus, fleet.nodes.values())):
+        has_spare_cpus = self._has_usable_cpus and any(map(fleet.spare_cpus, fleet.nodes.values()))
+        if not fleet.device.is_accelerator or not has_spare_cpus:
             return devices
         if self._cpus is None:
             settings = replace(self.settings, device="cpu", kind=(), each_kind=False, threads=1)
             self._cpus = Pool(settings, self._plugins, devices.cluster, beside=fleet)
             self._cleanup.callback(self._cpus.close)
         return self._cpus
+
+    def give_up_cpus(self, cause: FarmError) -> None:
+        """Closes the CPU slots beside the accelerators, which compile for themselves from now on."""
+        log.warning("the GPUs will compile for themselves, as no CPU slot can: %s", first_line(str(cause)))
+        self._has_usable_cpus = False
+        if self._cpus:
+            self._cpus.close()
 
 
 def collect(pool: Pool, jobs: Sequence[Job], on_progress: ProgressCallback | None) -> list[tuple[Job, Row]]:
@@ -87,6 +101,18 @@ def collect(pool: Pool, jobs: Sequence[Job], on_progress: ProgressCallback | Non
     return [(job, row) for job in jobs for row in by_job[job.id]]
 
 
+def holds_on_device(job: Job, row: Row) -> bool:
+    """Says whether a CPU slot's outcome of compiling for a GPU would be the same on that GPU's slot.
+
+    Any other failure may come from a builder or a function that needs the GPU.
+    """
+    # Compiling a Triton config also runs the function around it, which is slow on a CPU.
+    is_slow_to_compile = (
+        row["status"] == TIMEOUT and row.get("cache") == "miss" and not triton_knobs(job.candidate.config)
+    )
+    return row["status"] == OK or row.get("stop_reason") == REJECTED or is_slow_to_compile
+
+
 def precompile(
     pools: Pools,
     jobs: Sequence[Job],
@@ -104,8 +130,8 @@ def precompile(
     Each row comes with its job. It has `status`, `message`, `build_s`, `cache` (`hit` or `miss`) and `binary`,
     which is equal for kernels that run the same code. The last two are None if there is nothing to compile.
     There is one row per job and target: those of the measuring slots, or else `targets` (`rocm:gfx942`).
-    Where CPUs measure, they compile too. GPUs compile only for a backend that `needs_device`; with
-    `release_gpus` they are given back in the meantime.
+    Where CPUs measure, they compile too. GPUs compile for a backend that `needs_device`, and what CPU slots
+    could not build for them; with `release_gpus` they are given back in the meantime.
     """
     if not jobs:
         return []
@@ -134,9 +160,30 @@ def precompile(
                 on_cpus += [replace(compiling(job, place), kind=None) for place in places]
         if release_gpus:
             devices.close()
-    done = collect(pools.cpus(), on_cpus, on_progress) + collect(devices, on_devices, on_progress)
+    if targets or not on_cpus:
+        done = collect(pools.cpus(), on_cpus, on_progress)
+    else:
+        done = _compile_beside_devices(pools, on_cpus, on_progress)
+        # A job that has no outcome for one of its targets is built again, on the devices that it was meant for.
+        settled = {job.id for job, _ in done}
+        unsettled = {by_id[job.id].id: by_id[job.id] for job in on_cpus if job.id not in settled}
+        done = [(job, row) for job, row in done if by_id[job.id].id not in unsettled]
+        on_devices += map(compiling, unsettled.values())
+    done += collect(devices, on_devices, on_progress)
     order = {name: index for index, name in enumerate(by_id)}
     return [(by_id[job.id], row) for job, row in sorted(done, key=lambda each: order[each[0].id])]
+
+
+def _compile_beside_devices(
+    pools: Pools, jobs: Sequence[Job], on_progress: ProgressCallback | None
+) -> list[tuple[Job, Row]]:
+    try:
+        return [
+            (job, row) for job, row in collect(pools.cpus(), jobs, on_progress) if holds_on_device(job, row)
+        ]
+    except FarmError as cause:
+        pools.give_up_cpus(cause)
+        return []
 
 
 def _kinds_of_device(devices: Pool, job: Job) -> dict[str, Place]:

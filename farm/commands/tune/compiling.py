@@ -7,10 +7,11 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
+from farm.core.errors import FarmError
 from farm.core.jobs import Job, Race
 from farm.core.progress import Progress
 from farm.core.status import OK
-from farm.engine.pools import Pools, precompile
+from farm.engine.pools import Pools, holds_on_device, precompile
 from farm.kernels.backends import compiles, needs_device
 
 _GROUPS = 4  # the devices wait for the first group alone
@@ -21,7 +22,8 @@ def compiled_ahead(
 ) -> Generator[list[Job], None, None]:
     """Yields the races in groups, each once its kernels are in the cache. `targets` has each kind's target.
 
-    An entrant that did not compile stays in its race, with its `failure`.
+    An entrant that the compiler refused stays in its race, with its `failure`. One that a CPU slot could not build
+    for any other reason is built in its race.
     """
     if not any(_candidates(race, on_its_device=True) for race in races):
         yield list(races)
@@ -52,8 +54,14 @@ def _beside_the_devices(
                 replace(job, kind=None) for job in _candidates(race, on_its_device=False)
             ]
         for target, jobs in by_target.items():
-            done = precompile(pools, jobs, targets=[target], on_progress=give_up_if_over)
-            rows |= {job.id: row for job, row in done}
+            if pools.cpus() is pools.devices():  # the CPU slots were given up, and the devices are racing
+                break
+            try:
+                done = precompile(pools, jobs, targets=[target], on_progress=give_up_if_over)
+            except FarmError as cause:
+                pools.give_up_cpus(cause)
+            else:
+                rows |= {job.id: row for job, row in done if holds_on_device(job, row)}
         return _with_failures(group, rows)
 
     size = max(slots, -(-len(races) // _GROUPS))

@@ -71,7 +71,12 @@ def test_cpus_compile_for_later_races_while_a_gpu_runs_the_first():
     def row(job, kind):
         assert not compiled_on or is_racing.wait(30)
         compiled_on.append(kind)
-        return job.row() | {"kind": kind, "status": "error", "message": job.command}
+        return job.row() | {
+            "kind": kind,
+            "status": "error",
+            "stop_reason": "rejected",
+            "message": job.command,
+        }
 
     toy = Candidate("toy")
     race = Race(stage="search", entrants=(Entrant("candidate", toy),), incumbents=0)

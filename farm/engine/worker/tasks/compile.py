@@ -6,10 +6,12 @@ from typing import Any
 from farm.core import status
 from farm.core.errors import FarmError
 from farm.core.jobs import Compile, Job
+from farm.core.trials import REJECTED
 from farm.engine.worker.context import Context
+from farm.kernels.backend import CompileError
 from farm.kernels.building import fill_cache, recipe_for
 from farm.kernels.recipe import Recipe
-from registry import Target, parse_command
+from registry import Target, Unsupported, parse_command
 from registry.problems.case import ProblemCase
 
 
@@ -19,7 +21,11 @@ def run(job: Job, task: Compile, context: Context) -> list[dict[str, Any]]:
     started = time.perf_counter()
     recipe = recipe_of(job, context, stated_target(task.target, context))
     if recipe.pipeline.has_artifacts:
-        fill_cache(recipe, context.cache, context.scratch, context.enter_building)
+        try:
+            fill_cache(recipe, context.cache, context.scratch, context.enter_building)
+        except (CompileError, Unsupported):
+            context.enter("reporting the compiler's error", stop_reason=REJECTED)
+            raise
     return [{"status": status.OK, "build_s": time.perf_counter() - started}]
 
 
