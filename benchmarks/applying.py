@@ -34,13 +34,11 @@ def added_microseconds(folder: Path) -> dict[str, float]:
     from torch.nn import functional
 
     import farm
-    from farm.commands.apply.pacing import Pace
     from registry.ops.aten.calls import describe, map_call
     from tests.databases import entry, write_database
 
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
-    Pace.pause_seconds = 0.0  # or the misses would soon cost nothing
     aten, ones = torch.ops.aten, torch.ones
     geometry = [1, 1], [0, 0], [1, 1], False, [0, 0], 1
 
@@ -79,7 +77,8 @@ def added_microseconds(folder: Path) -> dict[str, float]:
         map_call(*describe(overload, arguments, {})).cases[0] for _, overload, arguments in calls(3).values()
     ]
     database = write_database(
-        folder / "same.json", *(entry(each.command(), implementation="same") for each in cases)
+        folder / "same.json",
+        *(entry(each.command(), implementation="same", default_us=1000.0) for each in cases),
     )
     applied = farm.apply(database, plugin=folder / "same.py")
     found = {"an op without winners": added(applied, torch.relu, (ones(4),))}
@@ -92,8 +91,14 @@ def added_microseconds(folder: Path) -> dict[str, float]:
 
 
 def overhead(folder: Path, figures: Figures) -> None:
+    """Checks that no call costs more than the least that apply asks a winner of its op to save."""
+    from farm.commands.apply.hook_costs import hit_cost_us
+
+    overloads = {"attention": "scaled_dot_product_attention", "convolution backward": "convolution_backward"}
     for name, microseconds in afresh(added_microseconds, folder).items():
-        figures.at_most(f"added per call: {name}", microseconds, 5, " us")
+        op, _, outcome = name.partition(", ")
+        bound_us = hit_cost_us(overloads.get(op, op)) if outcome else 1
+        figures.at_most(f"added per call: {name}", microseconds, bound_us, " us")
 
 
 if __name__ == "__main__":

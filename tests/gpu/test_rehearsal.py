@@ -150,6 +150,5 @@ def test_apply_runs_the_winners_on_any_gpu_of_the_node(tuned, vendor, tmp_path):
     assert any("--tf32 conv" in reason for reason in with_tf32.values())
     assert solutions and all(each in (tuned / "tuning.json").read_text() for each in solutions)
     reasons = [reason for command, reason in left_out.items() if " conv " in command]
-    assert (hits, ["--format miopen" in each for each in reasons]) == {"cuda": (2, []), "rocm": (1, [True])}[
-        vendor
-    ]
+    advice = {"cuda": "cudnn.benchmark = True", "rocm": "--format miopen"}[vendor]
+    assert (hits, [advice in reason for reason in reasons]) == (1, [True])

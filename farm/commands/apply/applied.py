@@ -5,11 +5,14 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Self
 
+from farm.commands.apply.hook_costs import MISS_US
 from farm.commands.common import Path
 from farm.core.arguments import type_checked
 from farm.core.config import resolve
-from farm.core.errors import log
+from farm.core.errors import FarmError, log
 from farm.core.formatting import counted
+
+_NOTICEABLE_LOSS_US = 10_000
 
 
 class Applied:
@@ -22,10 +25,15 @@ class Applied:
         from farm.commands.apply.hooks import Hooks
         from farm.commands.apply.routing import routers_for
         from farm.commands.apply.winners import load_winners
+        from farm.inputs.capture.recorder import is_capturing_graph
         from farm.kernels.plugins import plugins_loaded
         from farm.store.cache.folder import Cache, cache_root
         from farm.store.database.reading import read_database
 
+        if is_capturing_graph():
+            raise FarmError(
+                "loading winners would disturb the graph capture; call farm.apply before it begins"
+            )
         settings = resolve(None, {"plugin": plugin, "cache": cache})
         with plugins_loaded(settings):
             self._winners, self.left_out = load_winners(
@@ -35,6 +43,7 @@ class Applied:
         for reason, number in Counter(self.left_out.values()).items():
             log.warning("%s, %s left out: %s", os.fspath(database), counted(number, "winner"), reason)
         self._hooks = Hooks(self._routers)
+        self._has_warned_of_misses = False
 
     def __enter__(self) -> Self:
         self._hooks.__enter__()
@@ -42,6 +51,15 @@ class Applied:
 
     def __exit__(self, *_: object) -> None:
         self._hooks.__exit__()
+        lost_us = self.misses * MISS_US - sum(router.saved_us for router in self._routers)
+        if lost_us > _NOTICEABLE_LOSS_US and not self._has_warned_of_misses:
+            self._has_warned_of_misses = True
+            log.warning(
+                "farm.apply has probably cost more than it saved, as %s of %s intercepted calls had no winner; "
+                "tune the model at the sizes that it runs",
+                f"{self.misses:,}",
+                f"{self.misses + self.hits:,}",
+            )
 
     @property
     def hits(self) -> int:
@@ -50,7 +68,7 @@ class Applied:
 
     @property
     def misses(self) -> int:
-        """Calls of an op that has winners, but none for them. Other ops, and a paused one, are not seen."""
+        """Calls of an op that has winners, but none for them. Other ops are not seen."""
         return sum(router.misses for router in self._routers)
 
     @property

@@ -21,6 +21,7 @@ from farm.core.torch_internals import (
     cudnn_enabled,
     fp32_precision,
 )
+from farm.inputs.capture.recorder import is_capturing_graph
 from registry.torch_internals import has_kernel_for, is_composite
 
 Kernel = Callable[..., Any]
@@ -30,21 +31,21 @@ Around = Callable[[Route, Callable[[], Any], Callable[[], Any]], Any]
 """Takes a hit's route, its call with the winner and its call with the default, and gives its result."""
 
 
-def hide_from_dynamo(kernel: Kernel) -> None:
+def _hide_from_dynamo(kernel: Kernel) -> None:
     """It would compile the router and the winner. Unlike `torch.compiler.disable`, this costs a call nothing."""
     skip = torch_internals.FrameAction.SKIP
     torch_internals.set_frame_strategy(kernel.__code__, torch_internals.FrameStrategy(skip, skip))
 
 
-def kernels_for(router: Router, review: Callable[[], None], around: Around | None) -> dict[str, Kernel]:
-    """By dispatch key. `review` is called once the misses reach `router.review_at`."""
+def kernels_for(router: Router, around: Around | None) -> dict[str, Kernel]:
+    """Returns the kernels that route an op's calls, by dispatch key."""
     key = "CPU" if router.is_cpu else "CUDA"
-    kernels = {key: _routing(router, _original(router, key), review, around)}
+    kernels = {key: _routing(router, _original(router, key), around)}
     # An op that is made of other ops, as attention is, gets below autograd only in inference mode.
     if is_composite(router.overload) and not has_kernel_for(router.overload.name(), key):
-        kernels[f"Autograd{key}"] = _above_autograd(router, kernels[key], key, review)
+        kernels[f"Autograd{key}"] = _above_autograd(router, kernels[key], key)
     for kernel in kernels.values():
-        hide_from_dynamo(kernel)
+        _hide_from_dynamo(kernel)
     return kernels
 
 
@@ -67,7 +68,7 @@ def _gpu_convolution(*args: Any) -> Tensor:
     return torch._convolution(*args, *settings)  # type: ignore[call-overload]
 
 
-def _routing(router: Router, original: Kernel, review: Callable[[], None], around: Around | None) -> Kernel:
+def _routing(router: Router, original: Kernel, around: Around | None) -> Kernel:
     routes_for, key_arg_index, has_one_result = router.routes.get, router.key_arg_index, router.results == 1
 
     def run(substitute: Kernel, tensors: tuple[Tensor, ...]) -> Any:
@@ -97,7 +98,7 @@ def _routing(router: Router, original: Kernel, review: Callable[[], None], aroun
             if substitute is not None:
                 router.hits += 1
                 router.saved_us += saved_us
-                if around:
+                if around and not is_capturing_graph():
                     return around(
                         route,
                         functools.partial(run, substitute, tensors),
@@ -105,14 +106,12 @@ def _routing(router: Router, original: Kernel, review: Callable[[], None], aroun
                     )
                 return run(substitute, tensors)
         router.misses += 1
-        if router.misses >= router.review_at:
-            review()
         return original(*args, **kwargs)
 
     return kernel
 
 
-def _above_autograd(router: Router, routing: Kernel, key: str, review: Callable[[], None]) -> Kernel:
+def _above_autograd(router: Router, routing: Kernel, key: str) -> Kernel:
     """Here a winner would also replace the backward pass, which was not timed. So it is only for inference."""
     original = torch.library.get_kernel(router.overload, f"Autograd{key}").call_boxed
     plain: dict[int, bool] = {}
@@ -130,8 +129,6 @@ def _above_autograd(router: Router, routing: Kernel, key: str, review: Callable[
             if plain[keys]:
                 return routing(*args, **kwargs)
         router.misses += not thread.is_in_winner
-        if router.misses >= router.review_at:
-            review()
         return original(keyset, *args, **kwargs)
 
     return kernel

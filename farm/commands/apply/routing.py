@@ -12,7 +12,9 @@ from torch import Tensor
 
 from farm.commands.apply.reentry_guard import call_unhooked
 from farm.commands.apply.winners import LoadedWinner, Offer, aten_call, overload_of
+from farm.core.errors import log
 from farm.core.torch_internals import TensorGuards
+from farm.inputs.capture.recorder import is_capturing_graph
 from farm.kernels.kernel import as_tuple
 from registry import ParseError, Signature, Target, Unsupported
 from registry.catalog import ops, ops_in_view
@@ -87,7 +89,6 @@ class Router:
         self.is_cpu = self._target.kind == "cpu"
         self.results = len(schema_of(self.overload).returns)
         self._distinct = list(dict.fromkeys(winners.values()))
-        self.saved_per_pass_us = sum(each.entry.saved_us for each in self._distinct)
 
         ends = [(case, case, each.calls[case]) for case, each in winners.items()]
         ends += [
@@ -106,9 +107,10 @@ class Router:
         self._key_shapes = by_position[self.key_arg_index]
         self.routes: dict[Shape, list[Route]] = {}
         """By that argument's shape."""
-        self.hits = self.misses = self.review_at = self._forms = 0
+        self.hits = self.misses = self._forms = 0
         self.saved_us = 0.0
-        """Since the last review."""
+        """What all hits have saved, by the database's times."""
+        self._has_warned_of_capture = False
 
     def add_shape(self, shape: Shape) -> list[Route]:
         routes = [] if shape in self._key_shapes else NO_ROUTES
@@ -130,7 +132,13 @@ class Router:
         if len(routes) >= _MOST_ROUTES_PER_SHAPE:
             return route
         # Mapping takes a millisecond, which a program whose shapes keep changing should not pay.
-        if all(each.shape in self._shapes for each in tensors[:2]) and (
+        may_have_winner = all(tensor.shape in self._shapes for tensor in tensors[:2])
+        if may_have_winner and is_capturing_graph():
+            # Trial calls would be recorded in the graph, and a winner's first call may compile or wait.
+            # The route is not kept, so that a later call of this form is matched.
+            self._warn_of_capture()
+            return route
+        if may_have_winner and (
             self.is_cpu or torch.cuda.get_device_name(tensors[0].device) == torch.cuda.get_device_name()
         ):
             with contextlib.suppress(ParseError, Unsupported, RegistryError), ops_in_view(self._ops):
@@ -141,6 +149,15 @@ class Router:
         if route.substitute is None and self._forms > _FREE_FORMS:
             self.saved_us -= 1e6 * (time.perf_counter() - started)
         return route
+
+    def _warn_of_capture(self) -> None:
+        if not self._has_warned_of_capture:
+            self._has_warned_of_capture = True
+            log.warning(
+                "farm.apply first met a call of %s during a graph capture, so the graph keeps PyTorch's "
+                "kernel for it; run the model once inside the `with` before you capture it",
+                self.overload,
+            )
 
     def _served(
         self,

@@ -9,16 +9,15 @@ from typing import Any, NamedTuple
 
 import torch
 
+from farm.commands.apply.gpu_settings import other_arithmetic, other_miopen_layout, unrepeatable_search
+from farm.commands.apply.hook_costs import LEAST_HIT_US, hit_cost_us
 from farm.core.candidate import Candidate
 from farm.core.environment import Environment
 from farm.core.errors import FarmError, log
-from farm.core.settings import flag
 from farm.core.trials import WIN
 from farm.core.version import __version__
 from farm.kernels.building import cached_kernel, function_for, recipe_for
-from farm.kernels.device import uses_tf32
 from farm.kernels.devices import device_here, device_types
-from farm.kernels.devices.gpu.device import has_tf32
 from farm.kernels.kernel import Kernel
 from farm.kernels.recipe import Recipe
 from farm.kernels.vendor_searches import replaying
@@ -29,14 +28,11 @@ from farm.store.database.reading import Database
 from farm.store.vendors import solution_text
 from registry import ParseError, RegistryError, Signature, Target, Unsupported, parse_command
 from registry.catalog import op_named
-from registry.dtypes import HALVES
 from registry.identity import adapted, twins
 from registry.op import AtenCall
-from registry.signature import CONVOLUTION, PRODUCT
 from registry.torch_internals import is_composite
 
 _TORCH_ITSELF = Candidate("eager", "torch")
-_LEAST_SAVING_US = 10
 
 
 @dataclass(eq=False)
@@ -52,9 +48,10 @@ class LoadedWinner:
     was_used: bool = False
 
     def __post_init__(self) -> None:
+        self.hit_us = _hit_cost_us(self.calls)
         is_portable = self.entry.backend == "eager" and not self.entry.solution
         self._ranges = [
-            each for each in self.entry.ranges or () if is_portable and each.saved_us >= _LEAST_SAVING_US
+            each for each in self.entry.ranges or () if is_portable and each.saved_us >= self.hit_us
         ]
         self.range_ends: list[tuple[Signature, Signature, AtenCall]] = []
         """Each way to call a range, at its smallest size and at its largest."""
@@ -78,6 +75,10 @@ class Offer(NamedTuple):
     winner: LoadedWinner
     function: Callable[..., Any]
     saved_us: float
+
+
+def _hit_cost_us(calls: dict[Signature, AtenCall]) -> float:
+    return max(hit_cost_us(call.overload) for call in calls.values())
 
 
 def _is_same_way(low: Signature, low_call: AtenCall, high: Signature, high_call: AtenCall) -> bool:
@@ -138,17 +139,19 @@ def _loaded(
     case = entry.case()
     if not (calls := _calls_of(case)):
         raise Unsupported(f"{case.op} stands in for no whole PyTorch call; tune a capture of the model")
-    if (entry.default_us or 0.0) - entry.tuned_us < _LEAST_SAVING_US:
-        raise Unsupported(f"it saves under {_LEAST_SAVING_US} us, much of which would be spent on finding it")
-    before, after = _paced(entry.default_us, entry.default_launch_us), _paced(entry.tuned_us, entry.launch_us)
-    if before - after < _LEAST_SAVING_US:
-        raise Unsupported("launching it takes the host so long that the GPU would wait for it")
+    if reason := _unpaid_hook(entry, _hit_cost_us(calls)):
+        raise Unsupported(reason)
     if entry.default.backend != "eager":
         raise Unsupported("it was not measured against eager; add --backend eager to farm tune")
-    if target.kind != "cpu" and (difference := _other_arithmetic(entry, case, target)):
-        raise Unsupported(difference)
+    overloads = [call.overload for call in calls.values()]
+    if target.kind != "cpu" and (
+        reason := other_arithmetic(entry, case, target) or other_miopen_layout(entry, case, target, overloads)
+    ):
+        raise Unsupported(reason)
     try:
         recipe = recipe_for(case, entry.winner, target, torch.get_num_threads())
+        if reason := unrepeatable_search(recipe):
+            raise Unsupported(reason)
         kernel = cached_kernel(replaying(recipe, solution_text(entry.solution)), cache)
     except Miss as cause:
         raise Unsupported(f"not in the cache, which farm cache build --tuning-db fills: {cause}") from None
@@ -157,26 +160,15 @@ def _loaded(
     return LoadedWinner(entry, case, calls, target, recipe, kernel.function, keeps_default)
 
 
-def _paced(device_us: float | None, launch_us: float | None) -> float:
-    """The host queues a call while the device runs the one before, so the slower of the two sets the pace."""
-    return max(device_us or 0.0, launch_us or 0.0)
-
-
-def _other_arithmetic(entry: Entry, case: Signature, target: Target) -> str | None:
-    """Under other settings the program's default is another kernel than the one that the winner beat."""
-    backends: Any = torch.backends
-    matmul, is_convolution = backends.cuda.matmul, case.motif == CONVOLUTION
-    if case.dtype == "float32" and case.multiplies and has_tf32(target):
-        is_on = (backends.cudnn.conv if is_convolution else matmul).fp32_precision == "tf32"
-        if is_on != uses_tf32(case, entry.setting("tf32")):
-            wanted = "all" if matmul.fp32_precision == "tf32" else "conv" if is_on else "off"
-            return f"this program has TF32 {'on' if is_on else 'off'}; tune with --tf32 {wanted}"
-    switches = {}
-    if is_convolution:
-        switches["cudnn_benchmark"] = backends.cudnn.benchmark
-    if case.motif == PRODUCT and (half := HALVES.get(case.dtype)):
-        switches["reduced_precision_sums"] = getattr(matmul, f"allow_{half}_reduced_precision_reduction")
-    for name, is_on in switches.items():
-        if is_on != entry.setting(name):
-            return f"this program runs {'with' if is_on else 'without'} what {flag(name)} sets; tune likewise"
+def _unpaid_hook(entry: Entry, hit_us: float) -> str | None:
+    """Returns the reason if intercepting a call would cost about as much as the winner saves."""
+    default_us = entry.default_us or 0.0
+    # A GPU's host intercepts and queues a call while the device runs the one before.
+    least_saving_us = hit_us if entry.launch_us is None else LEAST_HIT_US
+    if default_us - entry.tuned_us < least_saving_us:
+        return f"it saves under {least_saving_us:g} us, much of which would be spent on finding it"
+    if entry.launch_us is not None and entry.launch_us + hit_us >= max(
+        default_us, entry.default_launch_us or 0.0
+    ):
+        return "launching it takes the host so long that the GPU would wait for it"
     return None

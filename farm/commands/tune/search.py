@@ -60,9 +60,11 @@ class Search:
         budget: Budget,
         progress: SearchProgress,
         between: Collection[str] = (),
+        *,
+        is_for_model: bool = False,
     ) -> None:
         """Of the cases whose keys are `between`, only the default is measured."""
-        self._between = set(between)
+        self._between, self._is_for_model = set(between), is_for_model
         self._rows: defaultdict[str, dict[str, list[Row]]] = defaultdict(dict)
         """By key and job."""
         self._session, self._settings = session, session.settings
@@ -243,7 +245,16 @@ class Search:
             target = Target.parse(log.baseline["target"])
             is_between = key in self._between
             space = (
-                [] if is_between else families(case.signature, target, settings, self._pinned, log.autotuners)
+                []
+                if is_between
+                else families(
+                    case.signature,
+                    target,
+                    settings,
+                    self._pinned,
+                    log.autotuners,
+                    is_for_model=self._is_for_model,
+                )
             )
             seed = zlib.crc32(f"{settings.seed} {key}".encode()) // 2
             self._searches[key, kind] = _CaseSearch(

@@ -13,6 +13,11 @@ from farm.kernels.backends import backend_named
 from farm.kernels.triton.knobs import triton_knobs, widened
 from registry import Signature, Target
 from registry.implementations import EMULATED, Implementation, implementations_for
+from registry.ops.conv.drop_in import SEARCH
+from registry.signature import CONVOLUTION
+
+CONVOLUTION_SEARCH = ("kernel", SEARCH)
+"""The knob and the value with which a convolution's drop-in runs the search of cuDNN or MIOpen."""
 
 Point = tuple[int, ...]
 """For each knob of a family, the index of its value."""
@@ -92,10 +97,14 @@ def families(
     settings: Settings,
     pinned: Mapping[str, Any],
     autotuners: Mapping[str, Mapping[str, Sequence[str]]] | None = None,
+    *,
+    is_for_model: bool = False,
 ) -> list[Family]:
     """--implementation narrows them, and a `pinned` knob keeps one value wherever it occurs.
 
     `autotuners` has the Triton kernels that each implementation was seen to launch, with their configs.
+    With `is_for_model`, the vendors' searches of convolutions are left out. Their winners cannot take turns with
+    the default in a model's process, as the library keeps the first algorithm that a process chooses.
     """
     by_name: dict[str, Implementation] = {}
     for implementation in implementations_for(signature, target):
@@ -110,6 +119,11 @@ def families(
             space = implementation.space_for(signature, target)
             if space is None or (implementation.drop_in and backend != "eager"):
                 continue
+            if is_for_model and implementation.drop_in and signature.motif == CONVOLUTION:
+                space = {
+                    knob: [value for value in values if (knob, value) != CONVOLUTION_SEARCH]
+                    for knob, values in space.items()
+                }
             kernels = (autotuners or {}).get(name, {}) if backend == "eager" else {}
             steering = {
                 knob: (pinned[knob],) if knob in pinned else widened(configs, implementation.wider)

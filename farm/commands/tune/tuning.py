@@ -16,6 +16,7 @@ from farm.commands.tune.model.messages import ModelCalls
 from farm.commands.tune.model.runners import InThisProcess, Runner
 from farm.commands.tune.ranges import beyond_ranges, checked_ranges
 from farm.commands.tune.search import Search
+from farm.commands.tune.space import CONVOLUTION_SEARCH
 from farm.commands.tune.sweeps import sweeps_in
 from farm.core.errors import FarmError, log
 from farm.core.manifest import InputFile, ModelGain
@@ -29,6 +30,7 @@ from farm.inputs.workload import Case, Workload
 from farm.kernels.plugins import plugins_loaded
 from farm.store.runs.reading import StoredRun
 from registry import parse_command
+from registry.signature import CONVOLUTION
 
 _SHARE_FOR_RANGES = 0.25  # of a budget
 
@@ -64,13 +66,23 @@ def tune_models(
         settings = resolve(**defaults | max(captures, key=lambda each: each.default_us).settings)
         workload = _workload(runners, captures)
         plan.check(workload, settings)
+        _refuse_convolution_search(workload.cases, settings)
         progress = SearchProgress(on_progress, budget := Budget(settings))
         with open_session(
             "tune", workload, settings, plugins, progress, connect, is_of_models=True
         ) as session:
-            search_all(session, workload.cases, budget, progress)
+            search_all(session, workload.cases, budget, progress, is_for_model=True)
             _judge(session, runners, captures)
     return session.run
+
+
+def _refuse_convolution_search(cases: Sequence[Case], settings: Settings) -> None:
+    has_convolutions = any(case.signature.motif == CONVOLUTION for case in cases)
+    if has_convolutions and CONVOLUTION_SEARCH in plan.stated_config(cases, settings).items():
+        raise FarmError(
+            "a model cannot judge kernel=search, as cuDNN and MIOpen keep one algorithm in a process; "
+            "write its cases to a list with farm capture, and tune that list"
+        )
 
 
 def _of_this_process() -> dict[str, Any]:
@@ -103,11 +115,19 @@ def _workload(runners: Sequence[Runner], captures: Sequence[ModelCalls]) -> Work
     return collector.workload(inputs)
 
 
-def search_all(session: Session, cases: Sequence[Case], budget: Budget, progress: SearchProgress) -> None:
+def search_all(
+    session: Session,
+    cases: Sequence[Case],
+    budget: Budget,
+    progress: SearchProgress,
+    *,
+    is_for_model: bool = False,
+) -> None:
+    """Searches the cases, and then checks the winners at the sizes between those that were searched."""
     sweeps = [] if session.settings.each_size else sweeps_in(cases)
     between = [case.key for sweep in sweeps for case in sweep.between]
     session.writer.update(between=between)
-    search = Search(session, cases, budget, progress, between)
+    search = Search(session, cases, budget, progress, between, is_for_model=is_for_model)
 
     def found() -> list[Outcome]:
         return [outcome_of(each, session.settings.repeats) for each in search.logs.values()]

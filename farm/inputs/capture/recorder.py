@@ -65,12 +65,17 @@ def _timed(func: Any, args: Any, kwargs: Any) -> tuple[Any, float]:
 
 
 def timed(call: Callable[[], Any]) -> tuple[Any, float]:
-    """Its result and microseconds, with the work that it left queued on a GPU."""
+    """Returns the call's result and microseconds. It waits for a GPU, unless that would end a graph capture."""
     started = time.perf_counter()
     result = call()
-    if torch.cuda.is_initialized():
+    if torch.cuda.is_initialized() and not is_capturing_graph():
         torch.cuda.synchronize()
     return result, 1e6 * (time.perf_counter() - started)
+
+
+def is_capturing_graph() -> bool:
+    """Says whether this thread's stream is recording a CUDA or HIP graph. Asking does not start CUDA."""
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
 
 def _is_composite(func: Any) -> bool:

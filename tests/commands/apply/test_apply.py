@@ -1,6 +1,7 @@
 """The winners are chosen, so that nothing depends on which kernel is faster here."""
 
 import copy
+import functools
 import subprocess
 import sys
 import threading
@@ -19,9 +20,12 @@ from farm.kernels.building import fill_cache, recipe_for
 from farm.kernels.devices.cpu.device import host_target
 from farm.kernels.plugins import plugins_loaded
 from farm.store.cache.folder import Cache
+from tests import databases
 from tests.checks import only_case
 from tests.command_line import ROOT
-from tests.databases import entry, write_database
+from tests.databases import write_database
+
+entry = functools.partial(databases.entry, default_us=200.0)  # a saving that pays for any hook
 
 CONV = "conv -n 2 -c 4 -H 6 -W 6 -k 8 -y 1 -x 1 -F 1"
 GEMM = {"kernel": "gemm", "layout": "given", "upcast": False}
@@ -251,7 +255,7 @@ ONES = torch.ones(4, 4)
         (lambda: entry(only_command(torch.add, ONES, ONES), backend="inductor"), "no whole PyTorch call"),
         (lambda: entry(CONV, backend="inductor"), "farm cache build --tuning-db"),
         (lambda: entry(CONV, backend="unheard_of"), "unknown backend"),
-        (lambda: entry(CONV, GEMM, implementation="drop_in", tuned_us=17.0), "would be spent on finding it"),
+        (lambda: entry(CONV, GEMM, implementation="drop_in", tuned_us=189.0), "would be spent on finding it"),
         (
             lambda: entry(CONV, GEMM, implementation="drop_in", default_backend="iree"),
             "against eager",
@@ -264,6 +268,33 @@ def test_a_winner_that_cannot_serve_is_left_out_with_the_reason(apply, caplog, c
     applied = apply(winner := changes())
     assert reason in applied.left_out[winner.command]
     assert "1 winner left out" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("direction", "times", "is_left_out"),
+    [
+        ("-F 1", {"tuned_us": 160.0}, False),
+        ("-F 2", {"tuned_us": 160.0}, True),
+        ("-F 2", {"tuned_us": 160.0, "launch_us": 20.0, "default_launch_us": 20.0}, False),
+        ("-F 2", {"tuned_us": 100.0, "launch_us": 150.0, "default_launch_us": 20.0}, True),
+    ],
+)
+def test_a_winner_must_pay_for_its_own_ops_hook_unless_a_gpu_hides_it(apply, direction, times, is_left_out):
+    winner = entry(CONV.replace("-F 1", direction), implementation="marked", **times)
+    assert bool(apply(winner).left_out) == is_left_out
+
+
+def test_a_graph_capture_records_no_trial_call_and_loads_no_winner(apply, monkeypatch):
+    a, b = torch.randn(3, 4), torch.randn(4, 5)
+    winner = entry(only_command(torch.mm, a, b), {"mark": 2}, implementation="marked")
+    applied, expected = apply(winner), a @ b
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
+    with pytest.raises(farm.FarmError, match="before it begins"):
+        apply(winner)
+    with applied, torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profiler:
+        assert torch.equal(torch.mm(a, b), expected)
+    assert "aten::add" not in {event.name for event in profiler.events()}
 
 
 def test_ties_and_other_targets_change_nothing(apply, caplog):

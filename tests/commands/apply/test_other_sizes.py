@@ -1,7 +1,7 @@
 """Calls of sizes that were not tuned: those in a range, and misses."""
 
+import functools
 import threading
-import time
 
 import pytest
 import torch
@@ -9,12 +9,14 @@ from torch.nn import functional
 
 import farm
 from farm.commands import plan
-from farm.commands.apply.pacing import INTERCEPTION_SECONDS, MISSES_PER_REVIEW, Pace
 from farm.core.ranges import Range, pattern_through, skeleton
 from farm.core.settings import Settings
 from farm.inputs.workload import Case
+from tests import databases
 from tests.checks import only_case
-from tests.databases import entry, write_database
+from tests.databases import write_database
+
+entry = functools.partial(databases.entry, default_us=200.0)  # a saving that pays for any hook
 
 WEIGHT = torch.randn(24, 16)
 ONEDNN = {"kernel": "onednn", "layout": "given", "upcast": False}
@@ -78,48 +80,25 @@ def test_a_run_takes_the_winner_of_a_range(tmp_path):
     assert not outside.winners
 
 
-def test_an_op_that_only_misses_is_let_go_and_taken_up_again(tmp_path):
-    with farm.apply(ranged(linear, ONEDNN, tmp_path / "db.json")) as applied:
-        for _ in range(20_000):
+def test_the_dispatcher_stays_as_it_is_however_many_calls_miss(tmp_path, caplog):
+    applied = farm.apply(ranged(linear, ONEDNN, tmp_path / "db.json"))
+    with applied:
+        table, threads = torch._C._dispatch_dump("aten::mm"), threading.active_count()
+        for _ in range(5000):
             linear(2)
-        assert applied.misses < 5000
-        deadline = time.monotonic() + 20
-        while not applied.hits and time.monotonic() < deadline:
-            linear(20)
-        assert applied.hits
-    misses = applied.misses
-    time.sleep(0.3)
-    linear(2)
-    assert applied.misses == misses
+        assert (torch._C._dispatch_dump("aten::mm"), threading.active_count()) == (table, threads)
+        (late_thread := threading.Thread(target=linear, args=(20,))).start()
+        late_thread.join()
+    with applied:
+        linear(20)
+    assert (applied.hits, applied.misses) == (2, 5000)
+    assert caplog.text.count("5,000 of 5,001 intercepted calls had no winner") == 1
+    assert caplog.text.count("cost more than it saved") == 1
 
 
-def test_misses_that_hits_pay_for_change_nothing(tmp_path):
+def test_misses_that_hits_pay_for_give_no_warning(tmp_path, caplog):
     with farm.apply(ranged(linear, ONEDNN, tmp_path / "db.json")) as applied:
         for size in [20, 2, 2] * 2000:
             linear(size)
     assert (applied.hits, applied.misses) == (2000, 4000)
-
-
-def test_the_dispatcher_is_left_alone_while_another_thread_calls_it(tmp_path):
-    is_over = threading.Event()
-    with farm.apply(ranged(linear, ONEDNN, tmp_path / "db.json")) as applied:
-        (other := threading.Thread(target=lambda: (linear(2), is_over.wait()))).start()
-        while not applied.misses:
-            time.sleep(0.001)
-        for _ in range(5000):
-            linear(2)
-        is_over.set()
-        other.join()
-    assert applied.misses == 5001
-
-
-@pytest.mark.parametrize("seconds_per_call", [2e-6, 1e-4, 1e-3, 1e-2])
-def test_misses_take_no_more_than_their_share_at_any_rate(seconds_per_call):
-    now = lost = 0.0
-    pace = Pace(0.005, 0.0, lambda: now)
-    while now < 100:
-        now += MISSES_PER_REVIEW * seconds_per_call
-        lost += MISSES_PER_REVIEW * INTERCEPTION_SECONDS
-        pace.add(-MISSES_PER_REVIEW * INTERCEPTION_SECONDS)
-        now += pace.pause_seconds
-    assert min(0.004, 0.9 * INTERCEPTION_SECONDS / seconds_per_call) < lost / now < 0.0052
+    assert "cost more than it saved" not in caplog.text

@@ -10,6 +10,7 @@ import farm
 from farm.commands.tune.model import subject
 from farm.commands.tune.model.agreement import difference, outputs_of
 from farm.commands.tune.model.judging import Judge
+from farm.commands.tune.model.messages import ModelCalls
 from farm.commands.tune.model.runners import InThisProcess
 from farm.core.settings import Settings
 from farm.kernels.plugins import plugins_loaded
@@ -101,6 +102,60 @@ def test_a_model_that_samples_is_compared_on_the_same_draws_and_leaves_the_rando
     before = torch.get_rng_state()
     assert judged(lambda: torch.multinomial((X @ WIDE).abs(), 9), winner(WIDE, "plain"))[1] == [None]
     assert torch.equal(before, torch.get_rng_state())
+
+
+@pytest.fixture
+def graph(monkeypatch):
+    """A graph during whose capture a wait raises, as it does on a GPU."""
+
+    class Graph:
+        is_capturing = False
+
+        def capture_begin(self):
+            Graph.is_capturing = True
+
+        def capture_end(self):
+            Graph.is_capturing = False
+
+        def replay(self):
+            pass
+
+    def synchronize():
+        assert not Graph.is_capturing, "operation not permitted when stream is capturing"
+
+    monkeypatch.setattr(subject, "gpus_in_use", list)
+    monkeypatch.setattr("farm.inputs.capture.copies.gpus_in_use", list)
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
+    monkeypatch.setattr(torch.cuda, "synchronize", synchronize)
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: Graph.is_capturing)
+    return Graph()
+
+
+def test_a_model_that_replays_a_graph_is_told_to_turn_graphs_off(graph):
+    replay = type(graph).replay
+    with pytest.raises(farm.FarmError, match=r"^model: .* tune it with graphs off"):
+        InThisProcess(lambda: (X @ WIDE, graph.replay()), "model").ask(
+            SimpleNamespace(settings=Settings()), "capture", ModelCalls
+        )
+    assert type(graph).replay is replay
+
+
+@pytest.mark.parametrize("capturing_call", [1, 2])
+def test_the_judge_never_waits_in_a_capture_that_a_model_begins_late(graph, capturing_call):
+    calls = []
+
+    def call():
+        calls.append(result := X @ WIDE)
+        if len(calls) == capturing_call:
+            graph.capture_begin()
+            X @ WIDE
+            graph.capture_end()
+        return result
+
+    gain, (cause,) = judged(call, winner(WIDE, "plain"))
+    assert "graphs off" in cause and "graphs off" in gain.message
+    assert gain.speedup is None and not graph.is_capturing
 
 
 def test_outputs_differ_in_value_in_form_and_in_what_is_not_finite():

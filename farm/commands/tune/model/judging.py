@@ -5,8 +5,8 @@ import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 
-from farm.commands.tune.model.messages import CallTimes, WinnerChecks
-from farm.commands.tune.model.runners import ModelFailed, Runner
+from farm.commands.tune.model.messages import CallTimes, ModelFailed, WinnerChecks
+from farm.commands.tune.model.runners import Runner
 from farm.core.errors import log
 from farm.core.formatting import counted, first_line
 from farm.core.manifest import ModelGain

@@ -4,9 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from farm.core.errors import FarmError
 from farm.core.jobs import Task
 from farm.kernels.plugins import Plugin
 from farm.store.database.entry import Entry
+
+
+class ModelFailed(FarmError):
+    """The model could not be run, or runs in a way that farm cannot judge."""
 
 
 @dataclass(frozen=True, kw_only=True)

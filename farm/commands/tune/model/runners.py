@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from farm.commands.tune.model.messages import RunModel
+from farm.commands.tune.model.messages import ModelFailed, RunModel
 from farm.core.candidate import Candidate
 from farm.core.errors import FarmError
 from farm.core.jobs import Job, Launch
@@ -21,10 +21,6 @@ from farm.store.database.entry import Entry
 Finding = TypeVar("Finding")
 
 _processes = itertools.count(1 << 20)  # generations that no search reaches
-
-
-class ModelFailed(FarmError):
-    pass
 
 
 class OnSlots:
@@ -89,7 +85,10 @@ class InThisProcess:
         from farm.commands.tune.model.subject import Subject
 
         subject = Subject(self._call, pools.settings, Cache(cache_root(pools.settings.cache)))
-        return getattr(subject, step)(*[entries] * (entries is not None))
+        try:
+            return getattr(subject, step)(*[entries] * (entries is not None))
+        except ModelFailed as failure:
+            raise ModelFailed(f"{self.name}: {failure}") from failure.__cause__
 
 
 Runner = OnSlots | InThisProcess

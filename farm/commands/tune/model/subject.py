@@ -11,10 +11,10 @@ import torch
 
 from farm.commands.apply.hooks import Hooks
 from farm.commands.apply.kernels import Around
-from farm.commands.apply.pacing import INTERCEPTION_SECONDS
 from farm.commands.apply.routing import Route, routers_for
 from farm.commands.apply.winners import LoadedWinner, load_winners
 from farm.commands.tune.model.agreement import CALL_LIMITS, MODEL_LIMITS, difference, outputs_of
+from farm.commands.tune.model.graphs import refusing_graphs
 from farm.commands.tune.model.messages import CallTimes, ModelCalls, WinnerChecks
 from farm.core.formatting import first_line
 from farm.core.settings import Settings
@@ -88,9 +88,7 @@ class Subject:
             each_us = statistics.median(default) - statistics.median(winner) if default and winner else 0.0
             calls = len(default + winner) / _SIFTING_CALLS
             for each in route.winners:
-                saved_us[each.entry.key] += (
-                    calls * (each_us - 1e6 * INTERCEPTION_SECONDS) / len(route.winners)
-                )
+                saved_us[each.entry.key] += calls * (each_us - each.hit_us) / len(route.winners)
         return WinnerChecks(faults=faults, saved_us=dict(saved_us))
 
     def time_calls(self, entries: Sequence[Entry]) -> CallTimes:
@@ -150,7 +148,7 @@ class Subject:
 
     def _call(self, hooks: Hooks | None = None) -> tuple[Any, float]:
         self._on_call()
-        with _seeded(self._settings.seed), hooks or contextlib.nullcontext():
+        with refusing_graphs(), _seeded(self._settings.seed), hooks or contextlib.nullcontext():
             return timed(self._function)
 
 

@@ -15,10 +15,13 @@ from farm.core.errors import FarmError
 from farm.core.jobs import Job
 from farm.engine.worker.context import Context
 from farm.inputs.models import model_and_inputs
+from farm.kernels.devices.gpu.miopen_layouts import users_layout_switches
 from farm.kernels.plugins import load_shipped, module_name
 
 
+@users_layout_switches()
 def run(job: Job, task: RunModel, context: Context) -> list[dict[str, Any]]:
+    """Makes the model, and returns a row whose `answer` is what the task's step found."""
     context.enter("making the model", seconds=task.seconds)
     try:
         call = _made(task, context)

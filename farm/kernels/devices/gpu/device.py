@@ -15,6 +15,7 @@ from farm.core.settings import Settings
 from farm.core.torch_internals import gpu_sleep
 from farm.kernels.clocks import perf_counter
 from farm.kernels.device import Device, Timer, call_repeatedly
+from farm.kernels.devices.gpu.miopen_layouts import allow_channels_last
 from farm.kernels.devices.gpu.sensors import gpu_sensors
 from registry import Target
 
@@ -23,8 +24,6 @@ _LEAST_FLUSH_BYTES = 256 << 20
 # The stream is held for about 0.1 ms at first, and 30 ms at most.
 _FIRST_HOLD_CYCLES = 200_000
 _MOST_HOLD_CYCLES = 50_000_000
-# Without these, PyTorch copies channels-last tensors to NCHW, and MIOpen solves another problem than was asked.
-_MIOPEN_LAYOUT_SWITCHES = ("PYTORCH_MIOPEN_SUGGEST_NHWC", "PYTORCH_MIOPEN_SUGGEST_NHWC_BATCHNORM")
 
 
 class DeviceEvents:
@@ -110,7 +109,7 @@ class Gpu(Device):
         if not torch.cuda.tunable.is_enabled():  # or the slot's next process would find this one's searches
             torch.cuda.tunable.set_filename(os.devnull)
         if torch.version.hip:
-            os.environ.update(dict.fromkeys(_MIOPEN_LAYOUT_SWITCHES, "1"))
+            allow_channels_last()
         flush_bytes = max(_LEAST_FLUSH_BYTES, 2 * properties.L2_cache_size)
         try:
             self._flush = torch.zeros(flush_bytes // 4, dtype=torch.int32, device=self.torch_device)
