@@ -25,6 +25,8 @@ class Task:
 @dataclass(frozen=True, kw_only=True)
 class Measure(Task):
     module: str = f"{_TASKS}.measure"
+    timer: str | None = None
+    """Takes the place of the setting --timer for this job."""
     with_control: bool = False
     calm_us: float = math.inf
     """The control's best time in other processes."""

@@ -3,6 +3,8 @@
 Two times can be ranked against each other only if they have the same value here.
 """
 
+from collections.abc import Iterable
+
 HOST_CLOCK = "host_clock"
 """The whole call on a CPU."""
 EVENTS = "device_events"
@@ -15,3 +17,12 @@ EVENTS_WITH_LAUNCH = "device_events_with_launch"
 """The GPU's time between two events, including the gaps in which the GPU waits for the host."""
 HOST_CLOCK_WITH_LAUNCH = "host_clock_with_launch"
 """The host's time from the start of the call until every stream of the GPU is idle."""
+
+# Each of these counts all that the one before it counts.
+_FROM_NARROW_TO_WIDE = (EVENTS, EVENTS_WITH_LAUNCH, HOST_CLOCK_WITH_LAUNCH)
+
+
+def common_timer(names: Iterable[str]) -> str | None:
+    """Returns the timer that rivals with these timers must share, or None if none of them needs to change."""
+    used = set(names).intersection(_FROM_NARROW_TO_WIDE)
+    return max(used, key=_FROM_NARROW_TO_WIDE.index) if len(used) > 1 else None

@@ -2,13 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import torch
 
 from farm.core.checks import CheckOptions
 from farm.core.settings import Settings
+from farm.core.timers import HOST_CLOCK_WITH_LAUNCH
 from farm.kernels.input_values import Inputs
+from farm.kernels.timer import CallProfile, Timer
 from registry import Signature, Target
 from registry.signature import CONVOLUTION
 
@@ -25,24 +27,12 @@ def no_sensors() -> Reading:
     return Reading(None, False)
 
 
-class Timer(Protocol):
-    name: str
-    cache_state: str
-    most_loops: int
-    launch_seconds: float | None
-    """What the host spent on queuing the last sample, where the time leaves that out."""
-    was_repeated: bool
-    """Whether the last sample took several attempts, each of which made the calls."""
-
-    def time(self, call: Callable[[], Any], loops: int) -> tuple[float, Any]:
-        """The seconds that `loops` calls took, and what the last one returned."""
-
-
 class Device(ABC):
     torch_device: torch.device
     target: Target
     name: str
     has_tf32: bool
+    has_profiler = False
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -57,15 +47,24 @@ class Device(ABC):
         return 0.0
 
     @abstractmethod
-    def timer(self, l2: str) -> Timer: ...
+    def timer(self, l2: str, name: str | None = None) -> Timer:
+        """Returns a new timer of that name, or the device's usual one. A CPU has only one, and ignores the name."""
 
     def blocking_timer(self, l2: str) -> Timer:
-        """For calls that queue their work where the device's own timer cannot see it."""
-        return self.timer(l2)
+        """Returns a timer for calls that queue their work where the device's usual timer cannot see it."""
+        return self.timer(l2, HOST_CLOCK_WITH_LAUNCH)
 
     def cooling(self, timer: Timer, inputs: Inputs, *, are_copied: bool) -> Timer:
-        """The timer under --cpu-cache. The inputs `are_copied` if the kernel reads memory of its own."""
+        """Returns the timer under --cpu-cache. The inputs `are_copied` if the kernel reads memory of its own."""
         return timer
+
+    def profile(self, call: Callable[[], Any]) -> tuple[CallProfile | None, Any]:
+        """Makes the call once under the device's profiler. The profile is None if no profiler works."""
+        return None, call()
+
+    def empty_kernel(self) -> None:
+        """Launches a kernel that does nothing, so that the fixed cost of waiting for one can be measured."""
+        return
 
     def prepare_for_cases(self) -> None:
         """Once, and not in a process that runs a model as its user's program would."""
@@ -122,9 +121,3 @@ def uses_tf32(case: Signature, setting: str) -> bool:
     """On a GPU that has it. `setting` is that of --tf32."""
     is_allowed = case.multiplies if setting == "all" else setting == "conv" and case.motif == CONVOLUTION
     return case.allows_tf32 or (is_allowed and case.dtype == "float32")
-
-
-def call_repeatedly(call: Callable[[], Any], loops: int) -> Any:
-    for _ in range(loops - 1):
-        call()
-    return call()

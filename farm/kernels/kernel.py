@@ -6,7 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
-from farm.kernels.device import Device, Timer
+from farm.kernels.device import Device
+from farm.kernels.timer import Timer
 
 
 class Kernel:

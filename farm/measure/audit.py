@@ -38,6 +38,11 @@ class Audit:
             self._seconds.append(timing.seconds)
         return timing
 
+    def forget_times(self) -> None:
+        """Drops the times so far, because another timer took them."""
+        self._seconds.clear()
+        self._rewritten.clear()
+
     def time_new(self) -> Timing:
         self._spares += 1
         return self.time_first(self._checked.draws.spare(self._spares - 1 if self._trusts_rivals else None))

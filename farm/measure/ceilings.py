@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import torch
 
 from farm.kernels.clocks import perf_counter, thread_time
-from farm.kernels.device import Device, Timer
+from farm.kernels.device import Device
+from farm.kernels.timer import Timer
 from registry import Signature
 from registry.dtypes import BLAS_FLOATS
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from farm.core.checks import Figures, Mismatch
 from farm.kernels.clocks import perf_counter
-from farm.kernels.device import Timer
 from farm.kernels.kernel import Kernel
+from farm.kernels.timer import Timer
 from farm.measure.draws import Draw, Draws
 from farm.measure.global_settings import active_modes, check_modes
 from farm.measure.outputs import Outputs
@@ -153,8 +153,8 @@ class CheckedCall:
             Outputs(self.kernel.outputs(result)).spoil(self.draws.inputs.tensors, self._offset)
 
     def _time_all(self, loops: int) -> tuple[float, float | None, Any]:
-        seconds, result = self.timer.time(self._call, loops)
-        return seconds, self.timer.launch_seconds, result
+        timed = self.timer.time(self._call, loops)
+        return timed.seconds, timed.launch_seconds, timed.result
 
     def _time_each(self, loops: int) -> tuple[float, float | None, Any]:
         """An op that updates its inputs gets them back before each call, or its answer would not be known."""
@@ -162,13 +162,9 @@ class CheckedCall:
         while loops:
             result = None
             self._restore()
-            once, result = self.timer.time(self._call, 1)
-            if not self.timer.was_repeated:
-                seconds, launch, loops = (
-                    seconds + once,
-                    launch + (self.timer.launch_seconds or 0.0),
-                    loops - 1,
-                )
+            once, result, launch_once, was_repeated = self.timer.time(self._call, 1)
+            if not was_repeated:
+                seconds, launch, loops = seconds + once, launch + (launch_once or 0.0), loops - 1
         return seconds, launch or None, result
 
     def _verify(self, outputs: Outputs, checksum: tuple[Any, ...]) -> tuple[str, Figures]:

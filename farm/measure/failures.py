@@ -10,6 +10,7 @@ from farm.core import status
 from farm.core.checks import Figures, Mismatch
 from farm.core.errors import FarmError
 from farm.kernels.backend import CompileError
+from farm.kernels.timer import CaptureFailed
 from farm.measure.global_settings import SettingMoved
 from farm.measure.memory import TooLarge
 from registry import Unsupported
@@ -64,7 +65,7 @@ def figure_columns(figures: Figures | None) -> dict[str, float]:
 def taints_process(error: BaseException, device: torch.device) -> bool:
     """Whether later cases need a fresh process. A GPU's errors are sticky, and can surface as anything."""
     if isinstance(error, Mismatch | Unsupported | TooLarge | CompileError):
-        return isinstance(error, SettingMoved)
+        return isinstance(error, SettingMoved | CaptureFailed)
     return device.type != "cpu" or _ran_out_of_memory(error) or bool(_DEVICE_ERROR.search(str(error)))
 
 

@@ -10,10 +10,12 @@ from typing import Any
 
 from farm.core.settings import Settings
 from farm.kernels.clocks import perf_counter
-from farm.kernels.device import Sensors, Timer, no_sensors
+from farm.kernels.device import Sensors, no_sensors
+from farm.kernels.timer import CallProfile
 from farm.measure.audit import Audit
 from farm.measure.checked_call import CheckedCall, Timing
 from farm.measure.failures import figure_columns
+from farm.measure.timer_choice import TimerChoice
 from farm.stats.sampling import (
     Collected,
     Sample,
@@ -32,7 +34,6 @@ _LONG_CALL_SECONDS = 0.02  # beside this, caches that were cooled do not matter
 _SHORT_CALL_SECONDS = 0.003
 _SECONDS_PER_DRAW = 0.002
 _SWAPS_PER_DRAW = 10  # in time. Copying large inputs slows the next six calls, which must stay a minority.
-_BLOCKING_TRIES, _BLOCKING_SLACK, _WAITING_SECONDS = 3, 1.25, 50e-6
 _ON_NEW_VALUES = "timed on new values for every call, since it is faster on values that it has seen"
 
 
@@ -44,16 +45,16 @@ class Sampler:
         checked: CheckedCall,
         sensors: Sensors = no_sensors,
         patience: float = 0.0,
-        blocking_timer: Timer | None = None,
+        timer_choice: TimerChoice | None = None,
         *,
         trusts_rivals: bool = False,
     ) -> None:
         """A throttled sample is set aside and taken again, for up to `patience` seconds in all.
 
-        `blocking_timer` waits for the whole device, and takes over if the kernel's own timer misses work.
+        Without a `timer_choice`, the kernel keeps the timer that it has.
         """
         self.checked, self._sensors, self._patience = checked, sensors, patience
-        self._blocking_timer = blocking_timer
+        self._timer_choice = timer_choice
         self._audit = Audit(checked, trusts_rivals=trusts_rivals)
         self._random = random.Random()
         self._throttled = self._failed_audits = 0
@@ -63,7 +64,22 @@ class Sampler:
         first = self._audit.time_first(checked.draws.main)
         self._shortest = first.seconds
         self._unused = [self._sample_of(first)] if first.seconds >= _LONG_CALL_SECONDS else []
+        self._timer_of_samples = checked.timer.name
+        if timer_choice:
+            timer_choice.choose(checked)
+            self._notice_new_timer()
         self._calibrate()
+
+    @property
+    def profile(self) -> CallProfile | None:
+        """What the device's profiler saw of one call."""
+        return self._timer_choice.profile if self._timer_choice else None
+
+    def use_timer(self, name: str) -> None:
+        """Switches to the timer that a rival needs. The caller must drop the samples that it has."""
+        assert self._timer_choice
+        self._timer_choice.use(self.checked, name)
+        self._notice_new_timer()
 
     def sample(self, *, is_cold: bool = False) -> Sample:
         """`is_cold` says that something else has run since the last one."""
@@ -89,28 +105,28 @@ class Sampler:
     def stands_by(self, samples: Sequence[Sample]) -> bool:
         """Whether these are the kernel's true times. If not, take them again: it then samples more warily."""
         seconds = statistics.median(each.us for each in samples) / 1e6
-        if self._misses_work(seconds + (_median_of(samples, "launch_us") or 0.0) / 1e6):
+        if self._timer_choice:
+            launch_seconds = (_median_of(samples, "launch_us") or 0.0) / 1e6
+            self._timer_choice.widen_if_work_is_missed(self.checked, seconds + launch_seconds)
+        if self._notice_new_timer():
             return False
         holds = self._is_on_new_values or self._audit.holds(seconds)
         self.checked.check_inputs()
         self._failed_audits += not holds
         self.loops = 1 if self._is_on_new_values else self.loops
-        return holds
+        return holds and not self._notice_new_timer()
 
     @property
     def _is_on_new_values(self) -> bool:
         return self._failed_audits > 1  # once, the machine may have slowed down just then
 
-    def _misses_work(self, seconds: float) -> bool:
-        """Events do not see a side stream."""
-        own, blocking = self.checked.timer, self._blocking_timer
-        if blocking is None or blocking.name == own.name:
+    def _notice_new_timer(self) -> bool:
+        """Returns True if the timer has changed since the last look, so that earlier samples do not count."""
+        if self.checked.timer.name == self._timer_of_samples:
             return False
-        self.checked.timer, most = blocking, _BLOCKING_SLACK * seconds + _WAITING_SECONDS
-        if all(self.checked.time(self.checked.draws.usual()).seconds > most for _ in range(_BLOCKING_TRIES)):
-            return True
-        self.checked.timer = own
-        return False
+        self._timer_of_samples, self._unused = self.checked.timer.name, []
+        self._audit.forget_times()
+        return True
 
     def _calibrate(self) -> bool:
         """Chooses the calls per sample, as soon as a call has been short. Says whether it did so now."""
@@ -167,6 +183,7 @@ class Sampler:
             "samples_us": times,
             "loops": self.loops,
             "timer": timer.name,
+            "kernels": list(self.profile.kernels) if self.profile else None,
             "cache_state": timer.cache_state,
             "stop_reason": reason,
             "steady": False if is_throttled else is_steady,

@@ -92,7 +92,7 @@ def test_the_hosts_time_is_not_counted_unless_the_call_waits_for_the_device(gpu)
     x = torch.zeros(1024, device=gpu.torch_device)
     x.add_(1).sum().item()
     timer = gpu.timer("cold")
-    seconds, _ = timer.time(lambda: (time.sleep(0.002), x.add_(1)), 1)
+    seconds = timer.time(lambda: (time.sleep(0.002), x.add_(1)), 1).seconds
     assert 0 < seconds < 0.002 and (timer.name, timer.cache_state) == ("device_events", "cold")
     timer.time(lambda: x.sum().item(), 1)
     assert timer.name == "device_events_with_launch"

@@ -10,6 +10,7 @@ import pytest
 
 from farm.core.settings import Settings
 from farm.kernels.device import Reading
+from farm.kernels.timer import Timed
 from farm.measure.sampler import Sampler, stopping_rule
 from farm.stats.sampling import Sample, collect
 from tests.checks import checked_call, only_case
@@ -85,14 +86,14 @@ def test_a_machine_that_never_calms_down_shows_in_the_control():
 class Heating:
     """A timer, and the sensors of its GPU, which runs at half speed in the chosen samples."""
 
-    name, cache_state, most_loops, launch_seconds = "planted", "cold", 1, 5e-6
+    name, cache_state, most_loops = "planted", "cold", 1
 
     def __init__(self, pattern):
         self._pattern = itertools.cycle(pattern)
 
     def time(self, call, loops):
         self._is_hot = next(self._pattern)
-        return 20e-3 if self._is_hot else 10e-3, call()
+        return Timed(20e-3 if self._is_hot else 10e-3, call(), 5e-6)
 
     def sensors(self):
         return Reading(900 if self._is_hot else 1800, self._is_hot)
@@ -111,11 +112,11 @@ def test_throttled_samples_are_set_aside_while_there_is_hope_of_others(pattern, 
 
 def test_a_short_call_is_looped_even_if_its_first_sample_is_slow():
     class Timer:
-        name, cache_state, most_loops, launch_seconds = "planted", "warm", 1000, None
+        name, cache_state, most_loops = "planted", "warm", 1000
         first = iter([1e-3] * 4)
 
         def time(self, call, loops):
-            return next(self.first, loops * 10e-6), call()
+            return Timed(next(self.first, loops * 10e-6), call())
 
     sampler = Sampler(checked_call(CASE, timer=Timer()))
     assert (sampler.sample().us, sampler.loops) == (pytest.approx(10), 20)

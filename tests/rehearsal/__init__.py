@@ -6,6 +6,7 @@ It proves farm's logic and says nothing of a real GPU: its name and its target c
 |---|---|
 | `tensors.py` | The device. Its tensors are real `cuda` tensors, which refuse a CPU operand or generator. |
 | `runtime.py` | `torch.cuda` and the Triton driver |
+| `streams.py` | Streams, events, graphs and the profiler |
 | `blas.py`, `dnn.py` | TunableOp; cuDNN and MIOpen, with their caches and files |
 | `site/` | NVML and AMD SMI, and the hook that brings all this into each new process |
 """

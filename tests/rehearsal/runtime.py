@@ -1,7 +1,6 @@
 """`torch.cuda`, and as much of a Triton driver as its interpreter and Inductor ask for."""
 
 import contextlib
-import time
 from types import SimpleNamespace
 
 import torch
@@ -9,26 +8,7 @@ import torch
 from tests import rehearsal
 
 MEMORY_BYTES = 8 << 30
-_state = SimpleNamespace(device=0, holding=False)
-
-
-class Event:
-    """Work is done as it is queued, so an event is a reading of the host's clock."""
-
-    def __init__(self, enable_timing=False):
-        self._at = None
-
-    def record(self, stream=None):
-        self._at = time.perf_counter()
-
-    def query(self):
-        return not _state.holding
-
-    def synchronize(self):
-        _state.holding = False
-
-    def elapsed_time(self, later):
-        return 1e3 * (later._at - self._at)
+_state = SimpleNamespace(device=0)
 
 
 def _index(device):
@@ -94,7 +74,6 @@ def install():
     is_amd = rehearsal.vendor() == "rocm"
     torch.version.hip, torch.version.cuda = ("7.1.rehearsal", None) if is_amd else (None, "13.0")
     functions = {
-        "Event": Event,
         "device": _OnDevice,
         "_DeviceGuard": _OnDevice,
         "is_available": lambda: bool(rehearsal.visible_gpus()),
@@ -105,10 +84,7 @@ def install():
         "get_device_name": lambda device=None: _properties(device).name,
         "get_device_capability": lambda device=None: (9, 4 if is_amd else 0),
         "mem_get_info": lambda device=None: (MEMORY_BYTES, MEMORY_BYTES),
-        "synchronize": lambda device=None: setattr(_state, "holding", False),
-        "_sleep": lambda cycles: setattr(_state, "holding", True),
         "get_rng_state": lambda device=None: torch.get_rng_state(),
-        "is_current_stream_capturing": lambda: False,
         # Dynamo wants a function of its own for each name.
         **{name: lambda device=None: 0 for name in ("memory_reserved", "memory_allocated")},
         **{name: lambda *_: None for name in ("_lazy_init", "empty_cache", "set_rng_state")},

@@ -8,6 +8,8 @@ from pathlib import Path
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from tests.rehearsal import streams
+
 KERNELS = {"bitwise_and.Tensor": torch.bitwise_and}  # the overload refuses the number that it was given
 """By op, what runs in place of its CPU kernel. It takes and returns CPU tensors."""
 
@@ -73,8 +75,9 @@ def _run(qualified, *args, **kwargs):
         originals[id(host)] = value, host
         return host
 
+    places = tuple(value.device.type for value in args if isinstance(value, torch.Tensor))
     args, kwargs = tree_map_only((torch.Tensor, torch.device), on_host, (args, kwargs))
-    result = KERNELS.get(qualified, op)(*args, **kwargs)
+    result = streams.launch(name, KERNELS.get(qualified, op), args, kwargs, places)
     for tensor, host in resizable:
         if host.shape != tensor.shape:
             tensor.data = alias(host, tensor.device)

@@ -9,9 +9,9 @@ from tests import rehearsal
 
 
 def _torch(_):
-    from tests.rehearsal import blas, dnn, runtime, tensors
+    from tests.rehearsal import blas, dnn, runtime, streams, tensors
 
-    for part in (runtime, blas, dnn, tensors):
+    for part in (runtime, streams, blas, dnn, tensors):
         part.install()
 
 

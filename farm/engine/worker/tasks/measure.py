@@ -25,13 +25,15 @@ from farm.measure.ceilings import implausibility
 from farm.measure.checked_call import CheckedCall
 from farm.measure.control import Control
 from farm.measure.draws import Draws, draws_for
+from farm.measure.fallbacks import describe_fallback
 from farm.measure.memory import refuse_if_too_large
 from farm.measure.sampler import Sampler, garbage_collection_paused, stopping_rule
+from farm.measure.timer_choice import TimerChoice
 from registry import Signature, Unsupported
 from registry.implementations import EMULATED
 
 _control_of = functools.cache(Control)
-_EMULATED = "emulated with other ops, so this is not the time of the hardware's own kernel"
+_EMULATION = "emulated with other ops"
 _INTERPRETED = "checked under Triton's interpreter, whose time says nothing of a GPU's"
 _FIRST_CALL = "making the first call, which --build-timeout limits"
 
@@ -54,7 +56,7 @@ def run(job: Job, task: Measure, context: Context) -> list[dict[str, Any]]:
     context.enter("checking", seed=seed, **work_of(signature), tolerance_scale=options.scale)
     checked = checked_call(kernel, draws_for(signature, seed, options, device), first_call, context)
     with garbage_collection_paused():
-        sampler = sampler_for(checked, context)
+        sampler = sampler_for(checked, context, timer=task.timer)
         context.enter("timing")
         rule, around = stopping_rule(settings), None
         if task.with_control:
@@ -63,7 +65,7 @@ def run(job: Job, task: Measure, context: Context) -> list[dict[str, Any]]:
             around = control.around
         while not sampler.stands_by((collected := sampler.collect(rule, around)).samples):
             pass
-    return [passed(checked, sampler.columns(*collected), context)]
+    return [passed(sampler, sampler.columns(*collected), context)]
 
 
 def built(
@@ -133,10 +135,12 @@ def checked_call(kernel: Kernel, draws: Draws, first_call: FirstCall, context: C
     return CheckedCall(kernel, draws, timer, first_call, device.other_threads_seconds)
 
 
-def sampler_for(checked: CheckedCall, context: Context, *, trusts_rivals: bool = False) -> Sampler:
+def sampler_for(
+    checked: CheckedCall, context: Context, *, timer: str | None = None, trusts_rivals: bool = False
+) -> Sampler:
     device, settings = context.device, context.settings
-    blocking = device.blocking_timer(settings.l2)
-    return Sampler(checked, device.sensors, settings.max_time, blocking, trusts_rivals=trusts_rivals)
+    choice = TimerChoice(device, settings.l2, timer or settings.timer)
+    return Sampler(checked, device.sensors, settings.max_time, choice, trusts_rivals=trusts_rivals)
 
 
 def work_of(signature: Signature) -> dict[str, float]:
@@ -145,14 +149,20 @@ def work_of(signature: Signature) -> dict[str, float]:
     )
 
 
-def passed(checked: CheckedCall, sampled: dict[str, Any], context: Context) -> dict[str, Any]:
+def passed(sampler: Sampler, sampled: dict[str, Any], context: Context) -> dict[str, Any]:
     """The columns of an `ok` row. An emulation gets no rates, which would be read as the hardware's."""
+    checked = sampler.checked
     if checked.kernel.is_interpreted:
         return {"status": status.OK, **sampled, "timer": INTERPRETER, "message": _INTERPRETED}
     signature, seconds = checked.draws.inputs.signature, sampled["median_us"] / 1e6
-    work = work_of(signature) if seconds and not checked.kernel.is_emulated else {}
+    emulation = _EMULATION if checked.kernel.is_emulated else describe_fallback(sampler.profile)
+    work = work_of(signature) if seconds and not emulation else {}
     rates = {f"{name}_per_s": amount / seconds for name, amount in work.items()}
     doubt = implausibility(signature, seconds, context.device) if signature.is_counted else None
-    message = doubt or sampled["message"] or (_EMULATED if checked.kernel.is_emulated else None)
+    message = (
+        doubt
+        or sampled["message"]
+        or (emulation and f"{emulation}, so this is not the time of the hardware's own kernel")
+    )
     doubts = {"implausible": doubt is not None, "message": message}
     return {"status": status.OK, **sampled, **rates, **doubts}

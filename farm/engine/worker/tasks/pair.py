@@ -9,11 +9,12 @@ from typing import Any
 from farm.core import status
 from farm.core.environment import Place
 from farm.core.jobs import Job, Row
+from farm.core.timers import common_timer
 from farm.core.trials import BASE
 from farm.engine.pairs import CANNOT_START, Pair, SideKernel, TakeTurns
 from farm.engine.worker.context import Context
 from farm.engine.worker.side import Side
-from farm.engine.worker.tasks.turns import AUDIT, FORGET, SAMPLE
+from farm.engine.worker.tasks.turns import AUDIT, FORGET, SAMPLE, TIMER
 from farm.kernels.clocks import perf_counter
 from farm.stats.within_pair import log_ratio, reason_to_stop
 
@@ -74,8 +75,9 @@ def _measure(job: Job, task: Pair, context: Context) -> list[Row]:
             }
     for half in _shuffled(halves):
         half.ask(half.job)
+    _share_one_timer(halves)
     reason = _take_turns(halves, context)
-    while False in [half.ask(AUDIT) for half in halves]:
+    while (False in [half.ask(AUDIT) for half in halves]) | _share_one_timer(halves):
         for half in halves:
             half.ask(FORGET)
             half.times.clear()
@@ -90,6 +92,14 @@ def _measure(job: Job, task: Pair, context: Context) -> list[Row]:
         change, error = log_ratio(*(half.times for half in halves))
         new |= {"pair_ratio": math.exp(change), "pair_error": error}
     return rows
+
+
+def _share_one_timer(halves: list[_Half]) -> bool:
+    """Gives both sides the wider timer that one of them needs. Returns True if they had different ones."""
+    name = common_timer([half.ask(TIMER) for half in halves])
+    for half in halves if name else ():
+        half.ask(name)
+    return name is not None
 
 
 def _take_turns(halves: list[_Half], context: Context) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 from farm.core import status
 from farm.core.jobs import Job, Race
+from farm.core.timers import common_timer
 from farm.core.trials import CANDIDATE, CONFIRM, DEFAULT, DEFAULT_COPY, DUPLICATE, EXPANDED, INTERPRETER
 from farm.engine.worker.context import Context
 from farm.engine.worker.helper import Helper, helper_for
@@ -206,13 +207,15 @@ class _Race:
     def _time(self, entrants: list[_Entrant]) -> None:
         rules = Rules.of(self._stage, self._context.settings, self._task.share)
         with garbage_collection_paused():
+            self._share_one_timer(entrants)
             while True:
+                entrants = [each for each in entrants if not each.ending]
                 finish = race(
                     entrants, lambda each: self._do(each, _Race._take_turn), rules, self._seed, perf_counter
                 )
                 audits = [self._do(each, _Race._audit) for each in finish.samples]
                 entrants = [each for each in entrants if not each.ending]
-                if False not in audits:
+                if not self._share_one_timer(entrants) and False not in audits:
                     break
                 for entrant in entrants:
                     self._do(entrant, _Race._forget_samples)
@@ -222,6 +225,19 @@ class _Race:
                 self._do(entrant, _Race._check_as_winner)
             if not entrant.ending:
                 self._do(entrant, _Race._finish, finish.reasons[entrant])
+
+    def _share_one_timer(self, entrants: list[_Entrant]) -> bool:
+        """Gives all entrants the widest timer that any of them needs. Returns True if one had another."""
+        name = common_timer([self._do(entrant, _Race._timer_name) for entrant in entrants])
+        for entrant in entrants if name else ():
+            self._do(entrant, _Race._use_timer, name)
+        return name is not None
+
+    def _timer_name(self, entrant: _Entrant) -> str:
+        return entrant.sampler.checked.timer.name
+
+    def _use_timer(self, entrant: _Entrant, name: str) -> None:
+        entrant.sampler.use_timer(name)
 
     def _take_turn(self, entrant: _Entrant) -> float:
         entrant.samples.append(entrant.sampler.sample(is_cold=True))
@@ -240,7 +256,7 @@ class _Race:
 
     def _finish(self, entrant: _Entrant, reason: str) -> None:
         sampled = entrant.sampler.columns(entrant.samples, reason, entrant.is_steady)
-        entrant.ending = passed(entrant.sampler.checked, sampled, self._context)
+        entrant.ending = passed(entrant.sampler, sampled, self._context)
 
 
 def _may_win(times: dict[str, list[float]]) -> bool:

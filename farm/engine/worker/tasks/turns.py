@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from farm.core.jobs import Job
+from farm.core.timers import EVENTS_WITH_LAUNCH, HOST_CLOCK_WITH_LAUNCH
 from farm.engine.pairs import TakeTurns
 from farm.engine.worker.context import Context
 from farm.engine.worker.tasks.compile import recipe_of
@@ -24,8 +25,8 @@ from farm.stats.sampling import Sample, StoppingRule
 from registry import Unsupported
 from registry.vendor_search import MIOPEN, VendorSearch
 
-SAMPLE, AUDIT, FORGET = "sample", "audit", "forget"
-"""The steps. Any other word ends the job, and is its `stop_reason`."""
+SAMPLE, AUDIT, FORGET, TIMER = "sample", "audit", "forget", "timer"
+"""The steps. The name of a timer switches to that timer. Any other word ends the job, and is its `stop_reason`."""
 
 _WARM_UP = StoppingRule(1.0, 0.0, 0.005, 1, 200)  # what is left of a slow start is alike on both sides
 _MOST_PADDING_BYTES = 1 << 20
@@ -58,13 +59,26 @@ def run(job: Job, task: TakeTurns, context: Context) -> list[dict[str, Any]]:
         sampler = sampler_for(checked, context)
         sampler.collect(_WARM_UP)
         context.send({"answer": None})
-        while (step := context.receive()) in (SAMPLE, AUDIT, FORGET):
+        while (step := context.receive()) in (
+            SAMPLE,
+            AUDIT,
+            FORGET,
+            TIMER,
+            EVENTS_WITH_LAUNCH,
+            HOST_CLOCK_WITH_LAUNCH,
+        ):
+            answer: Any = None
             if step == SAMPLE:
                 samples.append(sampler.sample(is_cold=True))
+                answer = samples[-1].us
             elif step == FORGET:
                 samples.clear()
-            context.send(
-                {"answer": sampler.stands_by(samples) if step == AUDIT else samples and samples[-1].us}
-            )
+            elif step == AUDIT:
+                answer = sampler.stands_by(samples)
+            elif step == TIMER:
+                answer = checked.timer.name
+            else:
+                sampler.use_timer(step)
+            context.send({"answer": answer})
     del padding
-    return [passed(checked, sampler.columns(samples, step, None), context)]
+    return [passed(sampler, sampler.columns(samples, step, None), context)]

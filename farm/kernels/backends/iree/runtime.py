@@ -10,9 +10,10 @@ from torch import Tensor
 
 from farm.kernels.backends.iree.exporting import ENTRY_POINT
 from farm.kernels.backends.iree.layouts import from_storage, stored_shape, to_storage
-from farm.kernels.device import Device, Timer
+from farm.kernels.device import Device
 from farm.kernels.input_values import torch_dtype
 from farm.kernels.kernel import Kernel
+from farm.kernels.timer import Timer
 from registry import Signature, Target, TensorSpec, Unsupported
 from registry.dtypes import DTYPES
 

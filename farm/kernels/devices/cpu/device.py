@@ -10,11 +10,13 @@ from typing import Any
 import psutil
 import torch
 
+from farm.core import timers
 from farm.core.settings import Settings
 from farm.kernels.clocks import perf_counter, process_time, thread_time
-from farm.kernels.device import Device, Timer, call_repeatedly
+from farm.kernels.device import Device
 from farm.kernels.devices.cpu.eviction import evict, evict_everything
 from farm.kernels.input_values import Inputs
+from farm.kernels.timer import Timed, Timer, call_repeatedly
 from registry import Target
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
@@ -22,25 +24,27 @@ _MOST_KEPT_BYTES = 1 << 30
 
 
 class HostClock:
-    name = "host_clock"
+    """This timer reads the host's clock before and after the calls."""
+
+    name = timers.HOST_CLOCK
     cache_state = "warm"
     most_loops = 1000
-    launch_seconds: float | None = None
-    was_repeated = False
 
-    def time(self, call: Callable[[], Any], loops: int) -> tuple[float, Any]:
+    def time(self, call: Callable[[], Any], loops: int) -> Timed:
         started = perf_counter()
         result = call_repeatedly(call, loops)
-        return perf_counter() - started, result
+        return Timed(perf_counter() - started, result)
 
 
 class ColdHostClock(HostClock):
+    """This timer evicts data from the CPU's caches before each call."""
+
     most_loops = 1
 
     def __init__(self, cool: Callable[[], None], cache_state: str) -> None:
         self._cool, self.cache_state = cool, cache_state
 
-    def time(self, call: Callable[[], Any], loops: int) -> tuple[float, Any]:
+    def time(self, call: Callable[[], Any], loops: int) -> Timed:
         self._cool()
         return super().time(call, loops)
 
@@ -69,7 +73,7 @@ class Cpu(Device):
     def other_threads_seconds(self) -> float:
         return process_time() - thread_time() if self._settings.threads == 1 else 0.0
 
-    def timer(self, l2: str) -> Timer:
+    def timer(self, l2: str, name: str | None = None) -> Timer:
         return HostClock()
 
     def cooling(self, timer: Timer, inputs: Inputs, *, are_copied: bool) -> Timer:

@@ -10,84 +10,27 @@ from typing import Any
 
 import torch
 
+from farm.core import timers
 from farm.core.errors import FarmError
 from farm.core.settings import Settings
 from farm.core.torch_internals import gpu_sleep
-from farm.kernels.clocks import perf_counter
-from farm.kernels.device import Device, Timer, call_repeatedly
+from farm.kernels.device import Device
 from farm.kernels.devices.gpu.miopen_layouts import allow_channels_last
+from farm.kernels.devices.gpu.profiler import profile_call
 from farm.kernels.devices.gpu.sensors import gpu_sensors
+from farm.kernels.devices.gpu.timers import BlockingHostClock, DeviceEvents, GraphReplay, KernelTimes
+from farm.kernels.timer import CallProfile, Timer
 from registry import Target
 
 # Covers the last-level caches that `L2_cache_size` leaves out, such as MI300's.
 _LEAST_FLUSH_BYTES = 256 << 20
-# The stream is held for about 0.1 ms at first, and 30 ms at most.
-_FIRST_HOLD_CYCLES = 200_000
-_MOST_HOLD_CYCLES = 50_000_000
-
-
-class DeviceEvents:
-    """Times between two events that were queued behind a spinning kernel, so launch latency is not counted."""
-
-    def __init__(self, flush: torch.Tensor | None) -> None:
-        self.name = "device_events"
-        self.cache_state = "warm" if flush is None else "cold"
-        # A second call would find the cache warm. Many more than 32 can fill the launch queue.
-        self.most_loops = 32 if flush is None else 1
-        self._flush = flush
-        self._hold_cycles = _FIRST_HOLD_CYCLES
-        self.launch_seconds: float | None = None
-        self.was_repeated = False
-        self._start, self._stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-
-    def time(self, call: Callable[[], Any], loops: int) -> tuple[float, Any]:
-        self.was_repeated = False
-        while True:
-            if self._flush is not None:
-                self._flush.zero_()
-            if self._hold_cycles:
-                gpu_sleep(self._hold_cycles)
-            self._start.record()
-            started = perf_counter()
-            result = call_repeatedly(call, loops)
-            self.launch_seconds = perf_counter() - started if self._hold_cycles else None
-            self._stop.record()
-            queued_in_time = not self._start.query()
-            torch.cuda.synchronize()
-            if queued_in_time or not self._hold_cycles:
-                return self._start.elapsed_time(self._stop) / 1e3, result
-            del result
-            self.was_repeated = True
-            self._hold_cycles *= 4
-            if self._hold_cycles > _MOST_HOLD_CYCLES:
-                # The call itself waits for the device, so no hold can hide its launches.
-                self._hold_cycles, self.name = 0, "device_events_with_launch"
-
-
-class BlockingHostClock:
-    """Waits for the whole device, every stream included. Launching and waiting are counted."""
-
-    was_repeated = False
-
-    def __init__(self, flush: torch.Tensor | None, synchronize: Callable[[], None]) -> None:
-        self._synchronize = synchronize
-        self.name = "host_clock_with_launch"
-        self.launch_seconds: float | None = None
-        self.cache_state = "warm" if flush is None else "cold"
-        self.most_loops = 32 if flush is None else 1
-        self._flush = flush
-
-    def time(self, call: Callable[[], Any], loops: int) -> tuple[float, Any]:
-        if self._flush is not None:
-            self._flush.zero_()
-        self._synchronize()
-        started = perf_counter()
-        result = call_repeatedly(call, loops)
-        self._synchronize()
-        return perf_counter() - started, result
+# The profiled call waits about 10 ms behind a spinning kernel, in which the host queues all its work.
+_PROFILE_HOLD_CYCLES = 20_000_000
 
 
 class Gpu(Device):
+    has_profiler = True
+
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         if (visible := torch.cuda.device_count()) != 1:
@@ -123,11 +66,21 @@ class Gpu(Device):
     def synchronize(self) -> None:
         torch.cuda.synchronize()
 
-    def timer(self, l2: str) -> Timer:
-        return DeviceEvents(self._flush if l2 == "cold" else None)
+    def timer(self, l2: str, name: str | None = None) -> Timer:
+        flush = self._flush if l2 == "cold" else None
+        if name == timers.HOST_CLOCK_WITH_LAUNCH:
+            return BlockingHostClock(flush, self._synchronize)
+        if name == timers.GRAPH:
+            return GraphReplay(flush)
+        if name == timers.PROFILER:
+            return KernelTimes(flush)
+        return DeviceEvents(flush, counts_launches=name == timers.EVENTS_WITH_LAUNCH)
 
-    def blocking_timer(self, l2: str) -> Timer:
-        return BlockingHostClock(self._flush if l2 == "cold" else None, self._synchronize)
+    def profile(self, call: Callable[[], Any]) -> tuple[CallProfile | None, Any]:
+        return profile_call(call, _PROFILE_HOLD_CYCLES, with_torch_ops=True)
+
+    def empty_kernel(self) -> None:
+        gpu_sleep(1)
 
     def memory_bytes(self) -> int:
         free, _ = torch.cuda.mem_get_info()

@@ -1,0 +1,69 @@
+"""What every timer offers, and what one profiled call shows."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from registry import Unsupported
+
+
+class Timed(NamedTuple):
+    """The outcome of timing one sample."""
+
+    seconds: float
+    """The time of all the sample's calls together."""
+    result: Any
+    """What the last call returned."""
+    launch_seconds: float | None = None
+    """The time that the host needed to queue the calls, if `seconds` leaves it out."""
+    was_repeated: bool = False
+    """True if the timer made more calls than it was asked for. That matters to an op that updates its inputs."""
+
+
+class Timer(Protocol):
+    """A timer measures calls on one device."""
+
+    name: str
+    """The value of the column `timer`. `farm.core.timers` lists them."""
+    cache_state: str
+    most_loops: int
+    """The largest number of calls that one sample may hold."""
+
+    def time(self, call: Callable[[], Any], loops: int) -> Timed:
+        """Makes the call `loops` times in a row, and measures them together."""
+
+
+class CannotBeTimed(Unsupported):
+    """The timer that the user chose cannot measure this call."""
+
+
+class CaptureFailed(CannotBeTimed):
+    """A graph capture failed. That leaves torch's allocator and random state unusable in this process."""
+
+
+def cannot_capture(cause: str) -> str:
+    """Returns the message for a call that --timer graph cannot measure."""
+    return f"the call cannot be captured in a graph ({cause}); use --timer events or --timer profiler"
+
+
+@dataclass(frozen=True)
+class CallProfile:
+    """What the device's profiler saw of one call."""
+
+    kernels: tuple[str, ...]
+    """The names of the device's kernels and memory copies, in the order in which they started."""
+    kernel_seconds: float
+    """The sum of their times, over all streams."""
+    has_unjoined_work: bool
+    """True if work on another stream ran outside the span that events on the current stream would measure."""
+    computes_on_host: bool
+    """True if the call copied data to the host, and later copied data back to the device."""
+    torch_ops: Mapping[str, set[str]]
+    """For each PyTorch op that ran, the names of the ops that ran inside it."""
+
+
+def call_repeatedly(call: Callable[[], Any], loops: int) -> Any:
+    """Makes the call `loops` times, and returns the last result."""
+    for _ in range(loops - 1):
+        call()
+    return call()
