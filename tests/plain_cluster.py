@@ -57,7 +57,7 @@ class PlainCluster:
 
 
 class PlantedSlot:
-    """In place of a `Supervisor`. It runs nothing: `row(job, kind)` says how a job ends."""
+    """In place of a `Supervisor`. It runs nothing: `row(job, kind)` says how a job ends, in a row or a list."""
 
     def __init__(self, row, **environment):
         self._row, self._environment = row, environment
@@ -68,9 +68,13 @@ class PlantedSlot:
         return Ready(here, kind, registrations())
 
     def run(self, batch):
-        rows = [self._row(job, self._kind) | {"job": job.id + batch.suffix} for job in batch.jobs]
-        part = encode_part([row | {"batch": batch.number} for row in rows])
-        return Reply(statuses=[row["status"] for row in rows], part=part)
+        rows, statuses = [], []
+        for job in batch.jobs:
+            ending = self._row(job, self._kind)
+            own = ending if isinstance(ending, list) else [ending]
+            rows += [row | {"job": job.id + batch.suffix, "batch": batch.number} for row in own]
+            statuses.append(own[-1]["status"])
+        return Reply(statuses=statuses, part=encode_part(rows))
 
     def probe(self, job):
         return dict(CEILING)

@@ -8,6 +8,7 @@ from farm.commands.gate import Night
 from farm.commands.night import refuse_if_over, run_night
 from farm.commands.outputs import write_outputs
 from farm.core.config import resolve
+from farm.engine.pairs import Pair
 from farm.store.location import open_location
 from tests import synthetic_runs
 from tests.plain_cluster import PlainCluster, PlantedSlot
@@ -28,6 +29,8 @@ class Machine:
         self.lines, self.noise = list(lines), noise
         self.factors = {}
         """By case: its time's factor, or a function of the repeat that gives it. Text is a status instead."""
+        self.columns, self.base_columns = {}, {}
+        """By case: more columns of its rows, or a function of the repeat. The second is for a pair's base side."""
         self.slowness = self.control_factor = 1.0
         self.kinds, self.software = [KIND], {"numpy": "2.0", "torch": "2.0"}
         self.message = "planted failure\nwith details"
@@ -42,17 +45,33 @@ class Machine:
         self.nights += 1
         settings = {"results": self.results, "name": f"night-{self.nights}"} | settings
         folders = [open_location(settings.pop("output"))] if "output" in settings else []
-        cluster = PlainCluster(
-            lambda: PlantedSlot(self.row, target=TARGET, **self.software),
-            self.kinds,
-            {"CPU": settings.get("threads", 1)},
-        )
+        cluster = self.cluster(settings.get("threads", 1))
         resolved = resolve(settings.pop("config", None), settings)
         refuse_if_over(resolved)
         run, comparison = run_night(self.file, resolved, connect=cluster.connect)
         if outputs:
             write_outputs(run, comparison, folders)
         return Night(outcome(run), comparison)
+
+    def cluster(self, threads=1):
+        return PlainCluster(
+            lambda: PlantedSlot(self.rows, target=TARGET, **self.software), self.kinds, {"CPU": threads}
+        )
+
+    def rows(self, job, kind):
+        def planted(by_case):
+            columns = by_case.get(job.line - 1, {})
+            return columns(job.repeat) if callable(columns) else columns
+
+        new = self.row(job, kind) | planted(self.columns)
+        if not isinstance(job.task, Pair):
+            return new
+        base = (
+            new
+            | {"stage": "base", "role": "base", "median_us": self.time_us(job)}
+            | planted(self.base_columns)
+        )
+        return [base, new | {"pair_ratio": new["median_us"] / base["median_us"], "pair_error": self.noise}]
 
     def time_us(self, job):
         return 1000.0

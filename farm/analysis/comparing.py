@@ -10,7 +10,7 @@ from farm.analysis.judging import Judgement, gather, judge, measurements
 from farm.analysis.rerun_advice import command_for_more, repeats_needed
 from farm.core.errors import FarmError, check_choice
 from farm.core.formatting import counted
-from farm.core.verdicts import ADDED, MISSING, UNDECIDED, Comparison
+from farm.core.verdicts import ADDED, INCOMPARABLE, MISSING, UNDECIDED, Comparison
 from farm.store.gate.records import case_verdicts
 from farm.store.runs.reading import StoredRun
 
@@ -22,9 +22,11 @@ def compare_runs(
     old, now = _rows(base), _rows(new)
     obstacles = changes.obstacles(base.manifest, new.manifest)
     if obstacles and not force:
+        has_one_timer = base.manifest.settings.timer == new.manifest.settings.timer
+        advice = "--force compares them all the same" if has_one_timer else "Measure both with one --timer"
         raise FarmError(
             f"the times of {base.location} and {new.location} measure different things: "
-            f"{'; '.join(obstacles)}. --force compares them all the same"
+            f"{'; '.join(obstacles)}. {advice}"
         )
     if backends:
         _check_backends(backends, pd.concat([old["backend"], now["backend"]]))
@@ -54,7 +56,10 @@ def compare_backends(run: StoredRun, backends: Sequence[str], min_effect: float)
     base, new = backends or present
     identity = ["key", *_extra_identity(run)]
     sides = [rows[rows["backend"] == name] for name in (base, new)]
-    return replace(_compared([run], sides, identity, min_effect), base=base, new=new)
+    comparison = _compared([run], sides, identity, min_effect)
+    advice = f"farm ab --base backend={base} --new backend={new} measures both backends with one timer."
+    notes = comparison.notes + [advice] * (INCOMPARABLE in comparison.counts)
+    return replace(comparison, base=base, new=new, notes=notes)
 
 
 def _compared(

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from farm.analysis.kernel_names import subtract_kernels
 from farm.analysis.results import fold
 from farm.core import verdicts as v
 from farm.core.errors import FarmError
 from farm.core.formatting import first_line
 from farm.core.status import FAILURES, OK, UNSUPPORTED
+from farm.core.timers import HOST_CLOCK
 from farm.core.trials import BASELINE, INTERPRETER, RECHECK
 from farm.stats.across_processes import CALM, Estimate, Processes, estimate
 from farm.store.gate.records import COLUMNS
@@ -28,7 +30,7 @@ _SHORTEST_US = 1e-3  # a device's timer can read zero
 @dataclass(frozen=True)
 class Evidence:
     cases: pd.DataFrame
-    """`DESCRIPTION`, `status` and `message`, and the columns that `fold` adds."""
+    """`DESCRIPTION`, `status`, `message`, `timer` and `kernels`, and the columns that `fold` adds."""
     processes: Processes
 
 
@@ -37,7 +39,7 @@ def measurements(run: StoredRun) -> pd.DataFrame:
     if (plan := run.manifest.plan) not in _MEASURING_PLANS:
         raise FarmError(f"{run.location} was made by farm {plan}, and holds no times to compare")
     rows = run.rows(
-        [*DESCRIPTION, *TIMES, "status", "message", "stage", "job", "repeat", "timer"]
+        [*DESCRIPTION, *TIMES, "status", "message", "stage", "job", "repeat", "timer", "kernels"]
     ).to_pandas()
     rows = rows[rows["stage"].isna() | rows["stage"].isin([BASELINE, RECHECK])]
     return rows[(rows["status"] != OK) | (rows["median_us"].notna() & (rows["timer"] != INTERPRETER))]
@@ -47,7 +49,7 @@ def gather(rows: pd.DataFrame, identity: Sequence[str]) -> Evidence:
     """Rows that agree in the `identity` columns are the processes of one case."""
     results = fold(rows, identity)
     cases, case, size = results.table, results.result_of_row, len(results.table)
-    timed = (rows["status"] == OK).to_numpy(bool) & (cases["status"] == OK).to_numpy(bool)[case]
+    timed = results.is_counted & (cases["status"] == OK).to_numpy(bool)[case]
     column = pd.Series(case[timed]).groupby(case[timed]).cumcount().to_numpy()
     matrices = [np.full((size, column.max(initial=0) + 1), np.nan) for _ in TIMES]
     for matrix, name in zip(matrices, TIMES, strict=True):
@@ -86,19 +88,21 @@ def judge(
         side.cases.reindex(rows).reset_index(drop=True) for side, rows in ((base, in_base), (new, in_new))
     )
     old, now = base.processes.take(in_base), new.processes.take(in_new)
-    found = estimate(old, now, min_effect)
+    other_timer = _timers_differ(before, after)
+    found = estimate(old.where(~other_timer[:, None]), now, min_effect)
     found = refine(found, after) if refine else found
     passed, failed, _ = status_masks(before["status"])
     passes, fails, _ = status_masks(after["status"])
     verdicts = np.select(
         [
+            passed & passes & other_timer,
             passed & passes,
             fails & ~failed,
             failed & passes,
             (passed | failed) & ~(passes | fails),
             passes | (in_base < 0),
         ],
-        [found.verdicts, v.BROKEN, v.FIXED, v.MISSING, v.ADDED],
+        [v.INCOMPARABLE, found.verdicts, v.BROKEN, v.FIXED, v.MISSING, v.ADDED],
         v.SAME,
     )
     described = pd.concat([new.cases, base.cases.iloc[in_base[in_new < 0]]], ignore_index=True)
@@ -115,8 +119,28 @@ def judge(
         status=after["status"],
         note=_notes(before, after, verdicts, found),
         since=None,
+        timer=after["timer"].where(passes),
+        kernels_removed=_kernels_only_in(before, after),
+        kernels_added=_kernels_only_in(after, before),
     )
     return Judgement(table[COLUMNS], before, after, old, now, found)
+
+
+def _timers_differ(before: pd.DataFrame, after: pd.DataFrame) -> np.ndarray:
+    """A CPU and a GPU have no timer in common. They meet only under --force, and are then compared as they are."""
+    old, now = (side["timer"].fillna("").to_numpy(object) for side in (before, after))
+    is_cpu_against_gpu = ((old == HOST_CLOCK) | (now == HOST_CLOCK)) & (
+        before["target"].to_numpy(object) != after["target"].to_numpy(object)
+    )
+    return (old != now) & (old != "") & (now != "") & ~is_cpu_against_gpu
+
+
+def _kernels_only_in(side: pd.DataFrame, other: pd.DataFrame) -> pd.Series:
+    known = side["kernels"].notna() & other["kernels"].notna()
+    lists = zip(known, side["kernels"], other["kernels"], strict=True)
+    return pd.Series(
+        [subtract_kernels(own, others) if is_known else None for is_known, own, others in lists], dtype=object
+    )
 
 
 def _aligned(base: pd.DataFrame, new: pd.DataFrame, identity: list[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -144,6 +168,11 @@ def _notes(before: pd.DataFrame, after: pd.DataFrame, verdicts: np.ndarray, foun
         for each in found.machine[unsteady]
     ]
     notes[passes & (after["failed_rows"] > 0).to_numpy()] = "failed once, and passed when run again"
+    incomparable = verdicts == v.INCOMPARABLE
+    notes[incomparable] = [
+        f"the timer was {old} and is now {now}, so the times cannot be compared"
+        for old, now in zip(before["timer"][incomparable], after["timer"][incomparable], strict=True)
+    ]
     notes[failed & passes] = [f"was {each}" for each in before["status"][failed & passes]]
     notes[after["status"].isna().to_numpy()] = "not in the run"
     stopped = fails | declined

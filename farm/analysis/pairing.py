@@ -30,6 +30,7 @@ _COLUMNS = (
     "pair_error",
     "software",
     "timer",
+    "kernels",
 )
 
 Interval = tuple[float, float]
@@ -62,6 +63,12 @@ def judge_pairs(rows: pd.DataFrame, settings: Settings) -> PairedJudgement:
     identity, is_base = identity_of_pairs(settings), (rows["stage"] == BASE).to_numpy(bool)
     # Of a job that died whole, the one row stands for the new side.
     base, new = gather(rows[is_base], identity), gather(rows[~is_base], identity)
+    # A pair counts only if both of its rows have the timer of their case.
+    pair = [*identity, "repeat"]
+    is_mixed = rows.groupby(pair, dropna=False)["timer"].transform("nunique") > 1
+    timers = rows[identity].merge(new.cases[[*identity, "timer"]], "left", identity)["timer"]
+    is_counted = ~is_mixed & (rows["timer"].to_numpy(object) == timers.to_numpy(object))
+    rows = rows.assign(**{name: rows[name].where(is_counted) for name in ("pair_ratio", "pair_error")})
     logs = np.empty((0, 0))
 
     def refine(unpaired: Estimate, cases: pd.DataFrame) -> Estimate:

@@ -1,5 +1,6 @@
 """Folds repeats into one result. The terminal, the report and the verdicts all go by this rule."""
 
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from farm.core.status import FAILURES, MISMATCH, OK
+from farm.core.timers import EVENTS_WITH_LAUNCH, HOST_CLOCK_WITH_LAUNCH
 from farm.core.trials import INTERPRETER, RECHECK
 
 KERNEL = ["key", "kind", "backend", "implementation", "config"]
@@ -16,15 +18,19 @@ KERNEL = ["key", "kind", "backend", "implementation", "config"]
 FOLDED = (*KERNEL, "status", "median_us", "stage", "timer")
 """The columns that folding reads."""
 
+_TIMER_WIDTHS = {EVENTS_WITH_LAUNCH: 1, HOST_CLOCK_WITH_LAUNCH: 2}
+
 
 @dataclass(frozen=True)
 class Results:
     table: pd.DataFrame
     """Numbered from 0, in the order of the rows. Each is the row that decides its status, and has these too:
-    `median_us` of all its repeats, unless it `failed` or was interpreted; and how many `rows`, `failed_rows` and
-    `rechecks` it has.
+    `median_us` of its counted repeats, unless it `failed` or was interpreted; and how many `rows`, `failed_rows`
+    and `rechecks` it has.
     """
     result_of_row: np.ndarray
+    is_counted: np.ndarray
+    """This marks the rows that passed and have their result's timer. The times of other rows are left out."""
 
 
 def fold(rows: pd.DataFrame, identity: Sequence[str] = KERNEL) -> Results:
@@ -43,12 +49,14 @@ def fold(rows: pd.DataFrame, identity: Sequence[str] = KERNEL) -> Results:
 
     # One crash may be the machine's fault, so two passing rechecks clear it. Nothing clears a wrong answer.
     is_cleared = (counts(failed) == 1) & (counts(wrong) == 0) & (counts(passed & rechecked) >= 2)
-    order = np.lexsort((np.select([wrong, failed & ~is_cleared[result], passed], [0, 1, 2], 3), result))
+    is_counted = _has_commonest_timer(rows["timer"], result, passed)
+    order = np.lexsort((np.select([wrong, failed & ~is_cleared[result], is_counted], [0, 1, 2], 3), result))
     table = rows.iloc[order[np.searchsorted(result[order], np.arange(size))]].reset_index(drop=True)
     table = table.assign(
         failed=table["status"].isin(FAILURES),
         median_us=rows["median_us"]
         .astype(float)
+        .where(is_counted)
         .groupby(result)
         .median()
         .where((table["status"] == OK) & (table["timer"] != INTERPRETER)),
@@ -56,7 +64,42 @@ def fold(rows: pd.DataFrame, identity: Sequence[str] = KERNEL) -> Results:
         failed_rows=counts(failed),
         rechecks=counts(rechecked),
     )
-    return Results(table, result)
+    if "kernels" in rows:
+        has_final_status = table["status"].to_numpy(object)[result] == status.to_numpy(object)
+        table["kernels"] = _commonest_kernels(rows["kernels"], result, has_final_status, size)
+    return Results(table, result, is_counted)
+
+
+def _has_commonest_timer(timers: pd.Series, result: np.ndarray, passed: np.ndarray) -> np.ndarray:
+    """Each result takes the timer of most of its passing rows. A tie goes to the timer that misses less work."""
+    votes = pd.DataFrame({"result": result, "timer": timers.fillna("")})
+    tally = votes[passed].groupby(["result", "timer"]).size().reset_index(name="rows")
+    tally["width"] = tally["timer"].map(_TIMER_WIDTHS).fillna(0)
+    chosen = tally.sort_values(["rows", "width"], kind="stable").groupby("result")["timer"].last()
+    return passed & (chosen.reindex(result).to_numpy(object) == votes["timer"].to_numpy(object))
+
+
+def _commonest_kernels(kernels: pd.Series, result: np.ndarray, votes: np.ndarray, size: int) -> pd.Series:
+    """Each result takes the list of kernels that most of its voting rows have, or None if none has a list."""
+    votes = votes & kernels.notna().to_numpy()
+    tallies: defaultdict[int, Counter[tuple[str, ...]]] = defaultdict(Counter)
+    for number, names in zip(result[votes].tolist(), kernels[votes], strict=True):
+        tallies[number][tuple(names)] += 1
+    return pd.Series(
+        [tallies[number].most_common(1)[0][0] if number in tallies else None for number in range(size)],
+        dtype=object,
+    )
+
+
+def has_other_timer(results: pd.DataFrame, backends: Sequence[str]) -> pd.Series:
+    """This marks the times that cannot be ranked, since their timer is not that of their case's first time.
+
+    The first time is that of the first of `backends` that has one.
+    """
+    timed = results[results["median_us"].notna()].fillna({"timer": ""})
+    timed = timed.sort_values("backend", key=lambda names: names.map(backends.index), kind="stable")
+    first = timed.groupby(["key", "kind"], dropna=False)["timer"].transform("first")
+    return (timed["timer"] != first).reindex(results.index, fill_value=False)
 
 
 def folded_records(rows: pa.Table) -> list[dict[str, Any]]:

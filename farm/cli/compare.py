@@ -13,7 +13,7 @@ from farm.commands.common import opened
 from farm.core.command_line import reproducer
 from farm.core.formatting import counted, duration, short_command
 from farm.core.settings import JUDGING, PAIRING, RUNNING
-from farm.core.verdicts import BROKEN, SAME, VERDICTS, CaseVerdict, Comparison
+from farm.core.verdicts import BROKEN, SAME, UNDECIDED, VERDICTS, CaseVerdict, Comparison
 from farm.report import verdict_text as wording
 
 _MOST_AGAINST, _MOST_OTHERS = 50, 10
@@ -97,7 +97,9 @@ def _print_cases(comparison: Comparison, everything: bool) -> None:
     for verdict in VERDICTS:
         cases = [case for case in comparison.cases if case.verdict == verdict]
         if not everything:
-            cases = [case for case in cases if verdict != SAME or case.note]
+            cases = [case for case in cases if verdict != SAME or case.note or case.kernels_changed]
+            if verdict in (SAME, UNDECIDED):
+                cases.sort(key=lambda case: not case.kernels_changed)
             most = _MOST_AGAINST if any(case.fails_gate for case in cases) else _MOST_OTHERS
             if len(cases) > most:
                 unlisted.append(f"{len(cases) - most:,} more {verdict}")

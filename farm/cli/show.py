@@ -83,6 +83,7 @@ def print_rows(rows: Any, form: Format) -> None:
 
 
 def _print_as_table(records: list[dict[str, Any]]) -> None:
+    from farm.analysis.kernel_names import list_kernels
     from farm.analysis.labels import labels
     from farm.cli.summary import variant_columns
 
@@ -92,6 +93,8 @@ def _print_as_table(records: list[dict[str, Any]]) -> None:
     variants = variant_columns(records) + ["repeat"] * any(row["repeat"] for row in records)
     if any(row["stage"] for row in records):
         variants += ["stage", "role", "config"]
+    if len({row["timer"] for row in records} - {None, INTERPRETER}) > 1:
+        variants.append("timer")
     names = labels(records)
     cells = (
         (
@@ -104,5 +107,9 @@ def _print_as_table(records: list[dict[str, Any]]) -> None:
         )
         for row in records
     )
-    print_table(("status", *_TIMES, *variants, "case"), cells, right=_TIMES)
+    kernels = [
+        "" if row["kernels"] is None else f"kernels: {list_kernels(row['kernels']) or 'none'}"
+        for row in records
+    ]
+    print_table(("status", *_TIMES, *variants, "case"), cells, right=_TIMES, notes=kernels)
     say()

@@ -6,9 +6,9 @@ from statistics import geometric_mean
 from typing import Any
 
 from farm.analysis.labels import labels
-from farm.analysis.results import backend_order, folded_records
-from farm.cli.terminal import print_table, say
-from farm.core.formatting import duration, speed_up
+from farm.analysis.results import backend_order, fold, has_other_timer, records
+from farm.cli.terminal import print_table, say, wrapped
+from farm.core.formatting import counted, duration, speed_up
 from farm.core.jobs import Row
 from farm.core.status import OK
 from registry.implementations import EMULATED
@@ -18,6 +18,8 @@ _MOST_COLUMNS = 3
 
 ByKernel = dict[str, float | str]
 """For each kernel, a case's time, or else the status that it ended in."""
+Unranked = dict[tuple[str, str], str]
+"""By key and kernel, this holds the timer of each time that cannot be ranked against its case's first."""
 
 
 def compares_kernels(rows: Sequence[Row]) -> bool:
@@ -35,8 +37,9 @@ def _has_rivals(rows: Sequence[Row]) -> bool:
 
 def print_side_by_side(stored: Any, stated: Sequence[str]) -> None:
     """One pair of tables for each kind of device."""
-    rows, results = stored.to_pylist(), folded_records(stored)
+    rows, table = stored.to_pylist(), fold(stored.to_pandas()).table
     backends, has_rivals = backend_order(stated, {row["backend"] for row in rows}), _has_rivals(rows)
+    results = records(table.assign(has_other_timer=has_other_timer(table, backends)))
     for row in (*rows, *results):
         parts = [row["backend"]] * (len(backends) > 1) + [row["implementation"] or "default"] * has_rivals
         row["kernel"] = "/".join(parts)
@@ -58,17 +61,27 @@ def print_side_by_side(stored: Any, stated: Sequence[str]) -> None:
             cases[each["key"]][each["kernel"]] = each["median_us"] if is_ranked else ending
         counts = {each["key"]: each["count"] for each in own}
         say(f"Costliest cases{f' on {kind}' * (len(kinds) > 1)}, with speed-ups over {kernels[0]}", bold=True)
-        _print_cases(cases, own, kernels)
+        unranked = {
+            (result["key"], result["kernel"]): result["timer"] for result in own if result["has_other_timer"]
+        }
+        _print_cases(cases, unranked, own, kernels)
         _print_totals(
             cases,
+            unranked,
             counts,
             [row for row in rows if row["kind"] == kind],
             kernels,
             "kernel" if has_rivals else "backend",
         )
+        if unranked:
+            timers = ", ".join(sorted(set(unranked.values())))
+            cause = f"No speed-up counts {counted(len(unranked), 'time')} by another timer ({timers})."
+            say(wrapped(f"{cause} farm ab measures two kernels with one timer.") + "\n", fg="yellow")
 
 
-def _print_cases(cases: dict[str, ByKernel], results: Sequence[Row], kernels: Sequence[str]) -> None:
+def _print_cases(
+    cases: dict[str, ByKernel], unranked: Unranked, results: Sequence[Row], kernels: Sequence[str]
+) -> None:
     described = {each["key"]: each for each in results}
 
     def cost(key: str) -> float:
@@ -77,7 +90,8 @@ def _print_cases(cases: dict[str, ByKernel], results: Sequence[Row], kernels: Se
 
     def cells(key: str, name: str) -> list[str]:
         result = cases[key].get(name)
-        gain = speed_up(_ratio(cases[key].get(kernels[0]), result))
+        is_ranked = unranked.keys().isdisjoint([(key, name), (key, kernels[0])])
+        gain = speed_up(_ratio(cases[key].get(kernels[0]), result)) if is_ranked else "other timer"
         return [result if isinstance(result, str) else duration(result), gain]
 
     costliest = sorted(cases, key=cost, reverse=True)[:_COSTLIEST]
@@ -106,6 +120,7 @@ def _print_cases(cases: dict[str, ByKernel], results: Sequence[Row], kernels: Se
 
 def _print_totals(
     cases: dict[str, ByKernel],
+    unranked: Unranked,
     counts: dict[str, int],
     rows: Sequence[Row],
     kernels: Sequence[str],
@@ -118,6 +133,7 @@ def _print_totals(
             (counts[key] * results[kernels[0]], counts[key] * results[name])
             for key, results in cases.items()
             if _ratio(results.get(kernels[0]), results.get(name))
+            and unranked.keys().isdisjoint([(key, name), (key, kernels[0])])
         ]
         bases, times = ([float(pair[side]) for pair in pairs] for side in (0, 1))
         own = [row for row in rows if row["kernel"] == name]

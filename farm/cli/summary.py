@@ -86,6 +86,9 @@ def _print_costliest(results: list[Row], traced: Mapping[tuple[str | None, str],
         print_table((*figures, "case"), rows, right=figures)
         say()
         _print_by_op(own, total)
+        if len(timers := Counter(result["timer"] for result in own)) > 1:
+            uses = ", ".join(f"{count:,} by {timer}" for timer, count in timers.most_common())
+            say(f"These cases were timed differently, so their shares are rough: {uses}", fg="yellow")
         say(
             f"Total: {duration(total)} for {counted(len(own), 'timed case')}, an estimate from count x median\n",
             bold=True,

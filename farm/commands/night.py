@@ -10,7 +10,13 @@ import pandas as pd
 from farm.analysis import changes
 from farm.analysis.gate.case_selector import NamedCases
 from farm.analysis.gate.evaluation import GateEvaluation, with_rescaled_controls
-from farm.analysis.gate.series_lookup import check_comparable, check_readable, choose_series, identity_of
+from farm.analysis.gate.series_lookup import (
+    check_comparable,
+    check_readable,
+    choose_series,
+    identity_of,
+    read_baseline,
+)
 from farm.analysis.judging import measurements
 from farm.analysis.rerun_advice import repeats_needed
 from farm.commands import plan
@@ -146,7 +152,7 @@ def _measure_and_judge(session: Session, cases: Sequence[Case], known: NamedCase
     series, identity = choose_series(run.location.parent, run.manifest, rows), identity_of(run.manifest)
     with series.held():
         number, earlier = series.latest(), series.latest_header()
-        ledger = read_ledger(series.ledger_file(number)) if number else empty_ledger()
+        ledger = read_baseline(series, run.location.parent)
         gate = GateEvaluation(ledger, rows, identity, settings, known)
         if earlier and _control_version(earlier.run) != _control_version(run.manifest):
             ledger = with_rescaled_controls(ledger, gate)

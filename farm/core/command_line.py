@@ -54,7 +54,7 @@ def farm_command(row: Mapping[str, Any], run: RunSetup) -> str:
     if settings.problems and str(row.get("file")).endswith(".py"):  # a whole folder would all run again
         settings = replace(settings, problems=(row["file"],))
     sets = ("problems", *["solutions"] * (row["implementation"] != REFERENCE))
-    return shlex.join(words + _flags(settings, (*_FOR_ONE_CASE, *sets, *ARITHMETIC)))
+    return shlex.join(words + _flags(settings, (*_FOR_ONE_CASE, "timer", *sets, *ARITHMETIC)))
 
 
 def command_of(verb: str, run: RunSetup, *more: str) -> str:

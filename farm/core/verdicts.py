@@ -7,13 +7,14 @@ from statistics import geometric_mean
 REGRESSED = "regressed"
 BROKEN = "broken"
 MISSING = "missing"
+INCOMPARABLE = "incomparable"
 IMPROVED = "improved"
 FIXED = "fixed"
 ADDED = "added"
 UNDECIDED = "undecided"
 SAME = "same"
 
-AGAINST = (REGRESSED, BROKEN, MISSING)
+AGAINST = (REGRESSED, BROKEN, MISSING, INCOMPARABLE)
 VERDICTS = (*AGAINST, IMPROVED, FIXED, ADDED, UNDECIDED, SAME)
 
 
@@ -52,6 +53,16 @@ class CaseVerdict:
     file: str
     line: int
     command: str
+    timer: str | None = None
+    """This is the timer of `new_us`."""
+    kernels_removed: tuple[str, ...] | None = None
+    kernels_added: tuple[str, ...] | None = None
+    """Each has a name for every launch that only one side makes. Both are None if a side's kernels are unknown."""
+
+    @property
+    def kernels_changed(self) -> bool:
+        """This is true if the two sides are known to launch different kernels."""
+        return bool(self.kernels_removed or self.kernels_added)
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,9 @@ def side_by_side(table: pd.DataFrame, order: Sequence[str], min_effect: float) -
 
 
 def _on_kind(kind: str, table: pd.DataFrame, order: Sequence[str], min_effect: float) -> SideBySide | None:
-    table = table.assign(median_us=table["median_us"].where(table["median_us"] > 0))
+    table = table.assign(
+        median_us=table["median_us"].where((table["median_us"] > 0) & ~table["has_other_timer"])
+    )
     timing = set(table.loc[table["median_us"].notna(), "backend"])
     backends = backend_order(order, timing)
     if len(backends) < 2:
@@ -63,7 +65,8 @@ def _on_kind(kind: str, table: pd.DataFrame, order: Sequence[str], min_effect: f
     leads = ratios.eq(1).mul(ratios.lt(1 + min_effect).sum(axis=1).eq(1) & times.count(axis=1).gt(1), axis=0)
     by_cost = times.max(axis=1).mul(counts).dropna().sort_values(ascending=False, kind="stable").index
     figures = {"time": times, "ratio": ratios, "leads": leads}
-    statuses, commands = table["status"].to_dict(), table["command"].to_dict()
+    statuses = table["status"].mask(table["has_other_timer"], "other_timer").to_dict()
+    commands = table["command"].to_dict()
 
     def line(key: str) -> dict[str, Any]:
         cells = {

@@ -8,7 +8,7 @@ import pandas as pd
 from farm.analysis.comparing import compare_runs
 from farm.analysis.results import KERNEL
 from farm.core.command_line import reproducer
-from farm.core.verdicts import ADDED, BROKEN, MISSING, REGRESSED, SAME, UNDECIDED, CaseVerdict, Comparison
+from farm.core.verdicts import ADDED, AGAINST, REGRESSED, SAME, UNDECIDED, CaseVerdict, Comparison
 from farm.report import verdict_text as wording
 from farm.report.results_table import result_numbers, with_medians
 from farm.store.gate.records import stored_verdicts
@@ -49,7 +49,8 @@ def with_changes(
         return numbers.get(tuple(getattr(case, name) or "" for name in KERNEL)) if case.status else None
 
     def described(case: CaseVerdict) -> dict[str, Any]:
-        return asdict(case) | {"result": result(case), "note": wording.remark(case, comparison)}
+        texts = {"note": wording.remark(case, comparison), "kernel_change": wording.kernel_change(case)}
+        return asdict(case) | texts | {"result": result(case)}
 
     placed = {number: case for case in comparison.cases if (number := result(case)) is not None}
     columns = {name: [getattr(case, name) for case in placed.values()] for name in ("verdict", *_NUMBERS)}
@@ -60,7 +61,11 @@ def with_changes(
 
     red = [case for case in comparison.cases if case.fails_gate]
     slower = sorted((case for case in red if case.verdict == REGRESSED), key=_lost_us, reverse=True)
-    others = [c for c in comparison.cases if not c.fails_gate and c.verdict not in (SAME, UNDECIDED, ADDED)]
+    others = [
+        case
+        for case in comparison.cases
+        if not case.fails_gate and (case.kernels_changed or case.verdict not in (SAME, UNDECIDED, ADDED))
+    ]
     notable = [*slower, *(case for case in red if case.verdict != REGRESSED), *others]
     worst = described(slower[0]) if slower else None
     compared = table[table["ratio"].notna() & (table["total_us"] > 0)]
@@ -69,7 +74,7 @@ def with_changes(
         comparison=comparison,
         is_gate=base is None,
         accept=wording.accept_command(run.location) if base is None and not run.is_paired else None,
-        red={each: sum(case.verdict == each for case in red) for each in (REGRESSED, BROKEN, MISSING)},
+        red={each: sum(case.verdict == each for case in red) for each in AGAINST},
         worst=worst and worst | {"reproducer": reproducer(worst, run.manifest)},
         lost_us=sum(map(_lost_us, slower)),
         listed=[described(case) for case in notable[:_MOST_LISTED]],

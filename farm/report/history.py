@@ -22,7 +22,8 @@ def packed_history(run: StoredRun, table: pd.DataFrame) -> tuple[dict[str, Any] 
     history = case_history(run, table, nights)
     if history is None or len(history.nights) < 2:
         return None, b""
-    codes = np.stack([_coded(history.median_us), _coded(history.baseline_us), history.verdicts + 1], axis=-1)
+    verdicts = np.where(history.has_other_timer, 0, history.verdicts + 1)
+    codes = np.stack([_coded(history.median_us), _coded(history.baseline_us), verdicts], axis=-1)
     against = np.isin(history.verdicts, [VERDICTS.index(each) for each in AGAINST])
     return {
         "series": history.series,

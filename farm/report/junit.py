@@ -42,6 +42,8 @@ def junit(run: StoredRun, comparison: Comparison) -> bytes:
             )
         elif case.verdict in (*AGAINST, UNDECIDED) or case.status != OK:
             SubElement(test, "skipped", message=_headline(case, comparison))
+        elif case.kernels_changed:
+            SubElement(test, "system-out").text = _headline(case, comparison)
     if doubt := wording.doubt(comparison):
         test = SubElement(suite, "testcase", classname="gate", name="enough cases are decided")
         SubElement(test, "failure" if comparison.is_too_undecided else "skipped", message=doubt)

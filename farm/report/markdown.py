@@ -43,6 +43,8 @@ def summary(run: StoredRun, comparison: Comparison) -> str:
             blocks += ["To find the commit:", _fenced(comparison.bisect)]
         if not run.is_paired:
             blocks += ["If all this is intended:", _fenced(wording.accept_command(run.location))]
+    if changed := [case for case in comparison.cases if case.kernels_changed]:
+        blocks.append(_kernel_changes(changed, comparison))
     if rejected := run.manifest.rejected[:_MOST_ROWS]:
         rows = ([_cell(f"{each.file}:{each.line}"), _cell(each.cause)] for each in rejected)
         blocks.append(_table(["Rejected line", "Why"], rows))
@@ -73,14 +75,31 @@ def _cases(cases: Sequence[CaseVerdict], comparison: Comparison) -> str:
             *(case.verdict, wording.case_ratio(case), wording.interval(case)),
             *(duration(case.base_us), duration(case.new_us)),
             *(_cell(getattr(case, name) or "") for name in variants),
-            *(_cell(short_command(case.command)), _cell(wording.remark(case, comparison))),
+            *(_cell(short_command(case.command)), _cell(wording.dated_note(case, comparison))),
         ]
         for case in cases[:_MOST_ROWS]
     )
     figures = ("Ratio", "95% interval", "Base", "New")
     headers = ["Verdict", *figures, *map(str.title, variants), "Case", "Note"]
-    more = f"\n\nAnd {len(cases) - _MOST_ROWS:,} more, in the report." if len(cases) > _MOST_ROWS else ""
-    return _table(headers, rows) + more
+    return _table(headers, rows) + _unlisted(cases)
+
+
+def _kernel_changes(cases: Sequence[CaseVerdict], comparison: Comparison) -> str:
+    variants = wording.variant_columns(comparison.cases)
+    rows = (
+        [
+            case.verdict,
+            *(_cell(getattr(case, name) or "") for name in variants),
+            *map(_cell, (short_command(case.command), *wording.changed_kernels(case))),
+        ]
+        for case in cases[:_MOST_ROWS]
+    )
+    headers = ["Verdict", *map(str.title, variants), "Case", "Kernels removed", "Kernels added"]
+    return _table(headers, rows) + _unlisted(cases)
+
+
+def _unlisted(cases: Sequence[CaseVerdict]) -> str:
+    return f"\n\nAnd {len(cases) - _MOST_ROWS:,} more, in the report." if len(cases) > _MOST_ROWS else ""
 
 
 def _table(headers: Sequence[str], rows: Iterable[Iterable[str]]) -> str:

@@ -13,6 +13,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from farm.analysis.results import backend_order, has_other_timer
 from farm.analysis.tuning.model_text import model_lines
 from farm.core import formatting
 from farm.core.candidate import knob_words
@@ -53,6 +54,8 @@ def contents(
     if tuning:
         table = tuning.with_gains(table)
     untuned = table[table["role"] != CANDIDATE] if tuning else table
+    backends = backend_order(manifest.settings.backend, set(table["backend"]))
+    table = table.assign(has_other_timer=has_other_timer(table, backends))
 
     shown: dict[str, Any] = {
         "run": run,
@@ -75,6 +78,7 @@ def contents(
         "changes": changes,
         "history": history,
         "sides": [] if tuning else side_by_side(table, manifest.settings.backend, min_effect),
+        "other_timers": int(table["has_other_timer"].sum()),
         "time_breakdown": time_breakdown(untuned),
         "gains": tuning.gains(table) if tuning else [],
         "failed_candidates": tuning.failed_candidates if tuning else None,

@@ -1,5 +1,6 @@
 """The data that the page's scripts read: columns, since 50,000 objects would be slow to parse."""
 
+import json
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from farm.report.results_table import ResultsTable
 _TEXTS = (
     *("key", "command", "op", "direction", "dtype", "file", "kind", "backend", "implementation", "config"),
     *("status", "message", "timer", "cache_state", "bound", "verdict", "note", "run_with"),
-    *("label", "address"),
+    *("label", "address", "kernels"),
 )
 _EXACT = ("count", "line", "rows", "failed_rows", "search")
 _ROUNDED = (
@@ -33,7 +34,8 @@ _OFFSET = 1 << 15
 
 def payload(results: ResultsTable, table: pd.DataFrame, manifest: Manifest) -> tuple[dict[str, Any], bytes]:
     """`table` is that of the results, with the columns that the sections added. The bytes are the samples."""
-    table = table.assign(run_with=_farm_commands(table, manifest))
+    kernels = table["kernels"].map(json.dumps, na_action="ignore")
+    table = table.assign(run_with=_farm_commands(table, manifest), kernels=kernels)
     taken, kept, samples = packed_samples(results)
     rows = results.rows
     return {
@@ -47,7 +49,7 @@ def payload(results: ResultsTable, table: pd.DataFrame, manifest: Manifest) -> t
             "median_us": rounded(rows["median_us"]),
             "taken": taken.tolist(),
             "kept": kept.tolist(),
-            **{name: _texts(rows[name]) for name in ("status", "host", "stop_reason")},
+            **{name: _texts(rows[name]) for name in ("status", "host", "stop_reason", "timer")},
         },
         "steps_per_doubling": STEPS_PER_DOUBLING,
     }, samples

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from farm.analysis.results import records
+from farm.analysis.results import has_other_timer, records
 
 _MOST_OF_THE_TIME = 0.8
 _COSTLIEST = 10
@@ -43,7 +43,9 @@ def time_breakdown(table: pd.DataFrame) -> list[TimeBreakdown]:
 
 def _breakdown(label: str, group: pd.DataFrame) -> TimeBreakdown:
     timed = group.dropna(subset="total_us")
-    cases = timed.sort_values("total_us", kind="stable").drop_duplicates("key").iloc[::-1]
+    # The fastest implementation of a case is chosen only among those with the timer of its first.
+    ranked = timed[~has_other_timer(timed, list(timed["backend"].unique()))]
+    cases = ranked.sort_values("total_us", kind="stable").drop_duplicates("key").iloc[::-1]
     total = cases["total_us"].sum()
     cases = cases.assign(share=cases["total_us"] / total)
     running_share = cases["share"].cumsum().to_numpy()

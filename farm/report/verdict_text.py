@@ -3,7 +3,8 @@
 import shlex
 from collections.abc import Sequence
 
-from farm.core.formatting import duration
+from farm.analysis.kernel_names import list_kernels
+from farm.core.formatting import counted, duration
 from farm.core.verdicts import CaseVerdict, Comparison
 
 _NARROW = 0.05
@@ -39,12 +40,34 @@ def interval(case: CaseVerdict) -> str:
 
 
 def remark(case: CaseVerdict, comparison: Comparison) -> str:
+    """The remark says all that is known of a verdict's cause."""
+    return "; ".join(filter(None, [dated_note(case, comparison), kernel_change(case)]))
+
+
+def changed_kernels(case: CaseVerdict) -> tuple[str, str]:
+    """The two texts list the kernels that were removed, and those that were added."""
+    removed, added = case.kernels_removed or (), case.kernels_added or ()
+    return list_kernels(removed, beside=added), list_kernels(added, beside=removed)
+
+
+def kernel_change(case: CaseVerdict) -> str:
+    """The text says how the case's kernels changed, and is empty if they did not."""
+    if not case.kernels_changed:
+        return ""
+    lists = zip(("removed", "added"), changed_kernels(case), strict=True)
+    return "kernels changed: " + "; ".join(f"{verb} {names}" for verb, names in lists if names)
+
+
+def dated_note(case: CaseVerdict, comparison: Comparison) -> str:
+    """The text is the case's note, with the night on which it began to fail the gate."""
     since = f"since {case.since}" if case.since not in (None, comparison.new) else ""
     return "; ".join(filter(None, [case.note, since]))
 
 
 def tally(comparison: Comparison) -> str:
-    return ", ".join(f"{count:,} {verdict}" for verdict, count in comparison.counts.items())
+    verdicts = ", ".join(f"{count:,} {verdict}" for verdict, count in comparison.counts.items())
+    changed = sum(case.kernels_changed for case in comparison.cases)
+    return verdicts + f"; kernels changed in {counted(changed, 'case')}" * (changed > 0)
 
 
 def overall(comparison: Comparison) -> str | None:

@@ -153,3 +153,15 @@ def test_a_reproducer_that_is_copied_from_the_page_runs(opened, tmp_path):
     script = f'farm() {{ {shlex.join(farm_argv([]))} "$@"; }}; {copied}'
     done = subprocess.run(["bash", "-c", script], capture_output=True, **process_options(tmp_path, None))
     assert done.returncode == 0 and "relu f32 3x5" in done.stdout, done.stderr
+
+
+def test_a_case_lists_its_kernels_as_text_and_ranks_one_timer_only(opened, tmp_path):
+    rows = [row("case", 10.0, kernels=[HOSTILE, "copy"], timer="device_events", repeat=at) for at in range(2)]
+    rows += [row("case", 90.0, timer="host_clock_with_launch", repeat=2)]
+    rows += [row("case", 70.0, timer="host_clock_with_launch", backend="iree")]
+    with opened(write_run(tmp_path, rows)) as page:
+        page.locator("#case-table .case").first.wait_for()
+        page.evaluate("location.hash = addressOf(0)")
+        expect(page.locator("#device-kernels")).to_have_text(f"{HOSTILE}\ncopy")
+        expect(page.locator("#detail")).to_contain_text("Another timer measured 1 of 3 processes")
+        expect(page.locator("#detail")).to_contain_text("by host clock with launch")

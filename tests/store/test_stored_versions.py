@@ -7,10 +7,17 @@ import pandas
 import pytest
 
 import farm as api
+from farm.store.cache.folder import Cache
+from farm.store.database.reading import read_database
+from farm.store.gate.series import case_history
+from farm.store.runs.reading import find_run
 from registry import parse_command
 from tests.command_line import ROOT, farm
+from tests.simulated_nights import Machine, gemms, verdict_of, verdicts
+from tests.synthetic_runs import write_run
 
-V1 = ROOT / "tests/fixtures/results-v1"
+FIXTURES = ROOT / "tests/fixtures"
+V1, RELEASE = FIXTURES / "results-v1", FIXTURES / "release-0.2.0"
 
 
 @pytest.mark.parametrize(
@@ -35,7 +42,10 @@ def test_a_models_tuning_is_shown_and_exported(tmp_path):
         "m.py:big, as measured: 23.4 ms -> 5.31 ms" in farm("show", V1 / "tuned-model", cwd=tmp_path).stdout
     )
     api.export(V1 / "tuned-model", tmp_path / "tuning.json")
-    assert (tmp_path / "tuning.json").read_bytes() == (V1.with_name("tuning-v2") / "tuning.json").read_bytes()
+    assert (
+        read_database(tmp_path / "tuning.json").entries
+        == read_database(FIXTURES / "tuning-v2/tuning.json").entries
+    )
 
 
 def test_a_column_that_a_run_predates_is_null(tmp_path):
@@ -68,3 +78,66 @@ def test_a_manifest_that_was_edited_by_hand_is_named_with_its_field(tmp_path, ed
     (tmp_path / "run.json").write_text(json.dumps(manifest))
     with pytest.raises(api.FarmError, match=f"run.json is damaged: .*`{field}`"):
         api.load(tmp_path)
+
+
+@pytest.mark.parametrize("run", ["release-0.2.0/run", "release-0.2.0/paired", "results-v2/finished"])
+def test_a_later_run_opens_whole(run, tmp_path):
+    stored, rows = pandas.read_parquet(FIXTURES / run / "results.parquet"), api.load(FIXTURES / run)
+    pandas.testing.assert_frame_equal(rows[stored.columns], stored)
+    assert rows.kernels.notna().all() if "v2" in run else rows.kernels.isna().all()
+    api.write_report(FIXTURES / run, tmp_path / "report.html")
+
+
+def test_a_run_without_the_timer_setting_is_comparable_under_events_only(tmp_path):
+    old = api.load(RELEASE / "run").drop(columns="finished_at").astype(object)
+    rows = [row | {"kernels": ["mm"]} for row in old.where(old.notna(), None).to_dict("records")]
+    settings = {"min_time": 0, "max_time": 0, "min_samples": 3}
+    comparison = api.compare(RELEASE / "run", write_run(tmp_path / "events", rows, settings=settings))
+    assert [(case.ratio, case.kernels_added) for case in comparison.cases] == [(1, None)] * 2
+    assert "--timer" not in [change.name for change in comparison.changes]
+    with pytest.raises(api.FarmError, match="--timer was events and is now graph"):
+        api.compare(
+            RELEASE / "run", write_run(tmp_path / "graph", rows, settings=settings | {"timer": "graph"})
+        )
+
+
+def test_the_verdicts_and_the_cache_of_release_0_2_open():
+    (case,) = api.compare(RELEASE / "paired").cases
+    assert (case.verdict, case.new_processes, case.kernels_changed) == ("undecided", 2, False)
+    cache = Cache(RELEASE / "cache")
+    (kernel,) = map(cache.read, cache.names())
+    assert (kernel.command, list(kernel.files)) == (case.command, ["module.vmfb"])
+
+
+def gpu_after(history, folder, monkeypatch):
+    """In each history, case 1 regressed on the night `red`, and case 2 was timed by the host's clock."""
+    monkeypatch.setattr("tests.simulated_nights.TARGET", "cuda:sm_90")
+    machine = Machine(folder, gemms(3))
+    shutil.copytree(FIXTURES / history, machine.results)
+    machine.kinds, machine.factors, machine.nights = ["Test GPU"], {1: 1.5}, 2
+    timers = ["device_events", "device_events", "host_clock_with_launch"]
+    machine.columns = {
+        case: {"target": "cuda:sm_90", "timer": timer, "kernels": ["slow" if case == 1 else "fast"]}
+        for case, timer in enumerate(timers)
+    }
+    return machine
+
+
+@pytest.mark.parametrize(("history", "removed"), [("release-0.2.0/gate", None), ("gate-v2", ("fast",))])
+def test_a_gpus_series_continues(tmp_path, monkeypatch, history, removed):
+    night = gpu_after(history, tmp_path, monkeypatch).night()
+    assert verdicts(night) == {1: "regressed"}
+    assert (verdict_of(night, 1).since, verdict_of(night, 1).kernels_removed) == ("red", removed)
+    assert verdict_of(night, 2).ratio == pytest.approx(1, rel=0.05)
+    cases = api.load(night.run).drop_duplicates("key")
+    assert (case_history(find_run(night.run.location), cases, 9).median_us > 0).sum() == 3 * 3
+
+
+@pytest.mark.parametrize("has_last_run", [True, False])
+def test_a_timer_that_changed_since_version_1_is_noticed(tmp_path, monkeypatch, has_last_run):
+    machine = gpu_after("release-0.2.0/gate", tmp_path, monkeypatch)
+    api.accept(results=machine.results)
+    machine.columns[0]["timer"] = "device_events_with_launch"
+    if not has_last_run:
+        shutil.rmtree(machine.results / "red")
+    assert verdicts(machine.night()) == dict.fromkeys([0] if has_last_run else [0, 2], "incomparable")

@@ -62,11 +62,14 @@ def accept(series: Series, names: Sequence[str], *, everything: bool) -> list[Ca
 
 def _accepted(ledger: Ledger, chosen: np.ndarray) -> Ledger:
     table = ledger.table.astype(object)
-    for name in AT_BASELINE:
-        table.loc[chosen, f"base_{name}"] = table[name]
-    table.loc[chosen, ["verdict", "fails_gate", "since"]] = SAME, False, None
     # An accepted failure keeps its old times, against which its fix is judged.
-    retimed = (chosen & (table["status"] == OK).to_numpy(bool))[:, None]
-    baseline = Processes.joined(ledger.baseline.where(~retimed), ledger.night.where(retimed))
+    retimed = chosen & (table["status"] == OK).to_numpy(bool)
+    for name in AT_BASELINE:
+        renewed = retimed if name in ("timer", "kernels") else chosen
+        table[f"base_{name}"] = table[name].where(renewed, table[f"base_{name}"])
+    table.loc[chosen, ["verdict", "fails_gate", "since"]] = SAME, False, None
+    baseline = Processes.joined(
+        ledger.baseline.where(~retimed[:, None]), ledger.night.where(retimed[:, None])
+    )
     accepted = Ledger(table, baseline, ledger.night)
     return accepted.only(~chosen | table["status"].notna().to_numpy())

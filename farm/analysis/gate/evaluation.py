@@ -79,9 +79,10 @@ class GateEvaluation:
         was_slow = self._failed_gate(v.REGRESSED) & self._passes
         still_slow = self._is_still_slow()
         verdicts[still_slow], notes[still_slow] = v.REGRESSED, "not shown to be fixed"
-        notes[was_slow & (verdicts != v.REGRESSED)] = "no longer regressed"
+        is_cleared = ~np.isin(verdicts, v.AGAINST)
+        notes[was_slow & is_cleared] = "no longer regressed"
 
-        recovered = self._was(v.BROKEN) & self._passes & (verdicts != v.REGRESSED)
+        recovered = self._was(v.BROKEN) & self._passes & is_cleared
         verdicts[recovered], notes[recovered] = v.FIXED, "was failing"
         notes[self._known & (verdicts == v.FIXED)] = "passes, so it can leave known_failures"
         excused = self._known & self._is(v.BROKEN, v.MISSING) & self._after["status"].notna().to_numpy()
@@ -94,7 +95,8 @@ class GateEvaluation:
     def ledger(self, verdicts: pd.DataFrame) -> Ledger:
         judgement, found = self.judgement, self._found
         # A lucky night must not become the baseline, so a gain moves the baseline on its second night.
-        restarts = self._passes & ((found.base_count == 0) | (self._is(v.IMPROVED) & self._was(v.IMPROVED)))
+        is_first = (found.base_count == 0) & ~self._is(v.INCOMPARABLE)
+        restarts = self._passes & (is_first | (self._is(v.IMPROVED) & self._was(v.IMPROVED)))
         steady = self._passes & ~verdicts["fails_gate"].to_numpy(bool) & ~self._is(v.IMPROVED)
         calmer = steady & (found.machine < -2 * CALM)
         grows = steady & (np.abs(found.own) < self._effect) & (found.base_count < FULL_BASELINE)
@@ -103,13 +105,21 @@ class GateEvaluation:
         added = judgement.new.where((restarts | calmer)[:, None] | (grows[:, None] & first))
         baseline = Processes.joined(judgement.base.where(~restarts[:, None]), added).calm()
 
+        # Other kernels that take the same time are reported once. Those that may explain a change stay reported.
+        is_same = steady & (verdicts["verdict"] == v.SAME).to_numpy(bool)
+        takes_kernels = restarts | (is_same & self._after["kernels"].notna().to_numpy())
+        renewed = {"status": self._passes, "kernels": takes_kernels}
         described = {
-            f"base_{name}": self._after[name].where(
-                self._passes if name == "status" else restarts, self._before[name]
-            )
+            f"base_{name}": self._after[name]
+            .astype(object)
+            .where(renewed.get(name, restarts), self._before[name])
             for name in AT_BASELINE
         }
-        ledger = Ledger(verdicts.assign(**described), baseline.last(FULL_BASELINE), judgement.new)
+        ledger = Ledger(
+            verdicts.assign(kernels=self._after["kernels"], **described),
+            baseline.last(FULL_BASELINE),
+            judgement.new,
+        )
         return ledger.only((verdicts["status"].notna() | ledger.table["base_status"].notna()).to_numpy())
 
     def _is(self, *verdicts: str) -> np.ndarray:

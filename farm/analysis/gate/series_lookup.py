@@ -1,5 +1,6 @@
 """Finds the series that a night continues."""
 
+import contextlib
 import re
 from dataclasses import replace
 from pathlib import PurePath
@@ -7,12 +8,16 @@ from pathlib import PurePath
 import pandas as pd
 
 from farm.analysis import changes
+from farm.analysis.judging import gather, measurements
 from farm.core.errors import FarmError, log
 from farm.core.manifest import RunSetup
+from farm.core.timers import default_timer
+from farm.store.gate.ledger import Ledger, empty_ledger, read_ledger
 from farm.store.gate.records import LedgerHeader, read_record
 from farm.store.gate.series import Series, all_series, series_named
 from farm.store.lease import has_live_writer
 from farm.store.location import Location
+from farm.store.runs.reading import open_run
 
 _MOSTLY = 0.5
 _LONGEST_NAME = 40
@@ -66,6 +71,25 @@ def check_readable(results: Location) -> None:
     """Choosing a series opens them all, and a night should not be measured only to fail there."""
     for series in all_series(results):
         series.latest_header()
+
+
+def read_baseline(series: Series, results: Location) -> Ledger:
+    """This reads the latest ledger, in which every case with baseline times has a timer.
+
+    Version 1 stored no timers. They come from its night's own rows, or are the default if that run is gone.
+    """
+    if not (header := series.latest_header()):
+        return empty_ledger()
+    ledger = read_ledger(series.ledger_file(series.latest()))
+    table, identity = ledger.table, header.identity
+    lacks_timer = table["base_timer"].isna() & (ledger.baseline.count > 0)
+    if not lacks_timer.any():
+        return ledger
+    timers = table["target"].map(default_timer)
+    with contextlib.suppress(FarmError):
+        cases = gather(measurements(open_run(results / header.night)), identity).cases.astype(object)
+        timers = table[identity].astype(object).merge(cases, "left", identity)["timer"].fillna(timers)
+    return replace(ledger, table=table.assign(base_timer=timers.where(lacks_timer, table["base_timer"])))
 
 
 def identity_of(run: RunSetup) -> list[str]:

@@ -38,6 +38,7 @@ def entry_of(outcome: Outcome, manifest: Manifest) -> Entry | None:
         record["config"] |= outcome.autotuned
     return Entry(
         **record,
+        timer=outcome.timer or "",
         versions=versions,
         settings={name: value for name, value in stated.items() if value != SETTINGS[name].default} or None,
         solution=json.loads(outcome.solution or "null"),

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
 
-from farm.analysis.tuning.search_log import SearchLog, finished_logs
+from farm.analysis.tuning.search_log import SearchLog, finished_logs, mixes_timers, with_latest_timer
 from farm.core.candidate import Candidate
 from farm.core.manifest import Manifest
 from farm.core.ranges import Range
@@ -20,6 +20,7 @@ from farm.core.trials import (
     EXPANDED,
     INTERPRETER,
     NO_DEFAULT,
+    SEARCH,
     TIE,
     UNCONFIRMED,
     UNRANKED,
@@ -63,6 +64,8 @@ class Outcome:
     default_us: float | None
     tuned_us: float | None
     """The winner's time. Neither time comes from the samples that chose the winner."""
+    timer: str | None
+    """This is the timer of both times."""
     default_launch_us: float | None
     launch_us: float | None
     """On a GPU, the host's time to queue the default and the winner."""
@@ -126,6 +129,7 @@ class Outcome:
             "checked_calls": self.checked_calls,
             "trials": self.trials.total,
             "failed_trials": self.trials.failed,
+            "timer": self.timer,
         }
 
 
@@ -174,10 +178,14 @@ def outcome_of(log: SearchLog, processes: int = 1) -> Outcome:
     winner: Candidate | None = log.default
     default_us = tuned_us = log.baseline["median_us"]
     confirmation = None
+    row = races[-1][CANDIDATE] if races else log.baseline
     if log.default_fault:
         verdict, default_us = NO_DEFAULT, None
         winner = log.challenger if races else None
-        tuned_us = median(race[CANDIDATE]["median_us"] for race in races) if races else None
+        times = [race[CANDIDATE]["median_us"] for race in with_latest_timer(races)]
+        tuned_us = median(times) if times else None
+    elif any(map(mixes_timers, (race.values() for race in races))):
+        verdict, row = UNRANKED, log.baseline
     elif races and (confirmation := log.confirmation):
         verdict, default_us, tuned_us = TIE, confirmation.default_us, confirmation.default_us
         if confirmation.is_win:
@@ -185,13 +193,12 @@ def outcome_of(log: SearchLog, processes: int = 1) -> Outcome:
     else:
         verdict = UNCONFIRMED if log.challenger else TIE if log.tried else UNTRIED
     interpreted = log.is_interpreted + sum(row.get("timer") == INTERPRETER for row in log.tried.values())
-    if interpreted and verdict == TIE:
+    if verdict == TIE and (interpreted or (not races and any(map(mixes_timers, log.races(SEARCH))))):
         verdict = UNRANKED
 
     if log.is_interpreted:
         default_us = tuned_us = None
     checked_calls = sum(race[CANDIDATE].get("checked_calls") or 0 for race in races)
-    row = races[-1][CANDIDATE] if races else log.baseline
     names = ("key", "command", "op", "direction", "dtype", "count", "target", "device", "kind", "threads")
     return Outcome(
         **{name: row[name] for name in names},
@@ -201,6 +208,7 @@ def outcome_of(log: SearchLog, processes: int = 1) -> Outcome:
         winner=winner,
         default_us=default_us,
         tuned_us=tuned_us,
+        timer=row.get("timer"),
         default_launch_us=races[-1].get(DEFAULT, {}).get("launch_us") if races else None,
         launch_us=row.get("launch_us") if winner != log.default else None,
         solution=row.get("solution") if winner != log.default else None,

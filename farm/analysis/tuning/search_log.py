@@ -3,7 +3,8 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from statistics import median
 
@@ -97,8 +98,14 @@ class SearchLog:
         """
         logs: dict[Candidate, float] = {}
         weights: defaultdict[Candidate, int] = defaultdict(int)
+        scale = None
         for race in self.races(SEARCH, FINAL):
             measured = _log_times(race)
+            timer = next((row.get("timer") for row in _timed_rows(race)), None)
+            if not any(map(self.passes, logs)):
+                scale = timer
+            elif timer != scale and logs.keys().isdisjoint(measured):
+                continue  # No shared entrant converts this race's times to the scale of the other timer.
             drift = next((measured[each][0] - logs[each] for each in logs if each in measured), 0.0)
             for each, (log_time, samples) in measured.items():
                 weights[each] += samples
@@ -209,10 +216,11 @@ class SearchLog:
     def confirmation(self) -> Gain | None:
         """The challenger against the default."""
         races = [] if self.default_fault else self.confirmations()
-        samples = [
-            tuple(race[role]["samples_us"] for role in (DEFAULT, DEFAULT_COPY, CANDIDATE)) for race in races
-        ]
-        return confirmed_gain(samples) if samples else None
+        if not races:
+            return None
+        # Every race bounds the gain, which is a ratio. The times come from the races of one timer.
+        bounds, gain = _gain_in(races), _gain_in(with_latest_timer(races))
+        return replace(gain, low=min(gain.low, bounds.low), high=max(gain.high, bounds.high))
 
     def is_decided(self, processes: int) -> bool:
         """A win takes every process, so the first one in which the challenger does not win decides."""
@@ -253,10 +261,29 @@ def finished_logs(rows: Iterable[Row], settings: Settings) -> list[SearchLog]:
     return logs
 
 
+def with_latest_timer(races: Sequence[dict[str, Row]]) -> list[dict[str, Row]]:
+    """This keeps the confirmations whose candidate has the same timer as in the last one."""
+    return [race for race in races if race[CANDIDATE].get("timer") == races[-1][CANDIDATE].get("timer")]
+
+
+def mixes_timers(race: Iterable[Row]) -> bool:
+    """This is true if the entrants of one race were timed differently, and so cannot all be ranked."""
+    return len({row.get("timer") for row in _timed_rows(race)}) > 1
+
+
+def _gain_in(races: Sequence[dict[str, Row]]) -> Gain:
+    roles = (DEFAULT, DEFAULT_COPY, CANDIDATE)
+    return confirmed_gain([tuple(race[role]["samples_us"] for role in roles) for race in races])
+
+
+def _timed_rows(race: Iterable[Row]) -> list[Row]:
+    return [row for row in race if row["status"] == OK and row.get("timer") != INTERPRETER]
+
+
 def _log_times(race: list[Row]) -> dict[Candidate, tuple[float, int]]:
     """Each entrant's log time and number of samples, judged round by round against one that ran them all."""
-    timed = [row for row in race if row["status"] == OK and row["role"] != DEFAULT_COPY]
-    timed = [row for row in timed if row.get("timer") != INTERPRETER]
+    timed = [row for row in _timed_rows(race) if row["role"] != DEFAULT_COPY]
+    timed = [row for row in timed if row.get("timer") == timed[0].get("timer")]
     if not timed:
         return {}
     anchor = max(timed, key=lambda row: (len(row["samples_us"]), -row["median_us"]))["samples_us"]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Protocol, TypeVar
 
 from farm.core.status import MISMATCH, OK
-from farm.core.verdicts import AGAINST, REGRESSED, CaseVerdict, Culprit
+from farm.core.verdicts import AGAINST, INCOMPARABLE, REGRESSED, CaseVerdict, Culprit
 
 _ATTEMPTS = 2  # one wrong turn leads to a commit that is not confirmed
 _LEAST_SHARE_OF_DRIFT = 0.5
@@ -97,7 +97,7 @@ class _Search:
         if end.verdict == REGRESSED:
             return None if found.ratio is None else found.ratio > self._threshold(end)
         if found.status == OK:
-            return False
+            return found.verdict == end.verdict == INCOMPARABLE
         return True if (found.status == MISMATCH) == (end.status == MISMATCH) else None
 
     def _confirmed(

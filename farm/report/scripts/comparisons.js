@@ -1,7 +1,7 @@
 // The charts that set one time against another: a baseline's, or another backend's.
 
 const toneOf = (verdict) =>
-  themed({ regressed: "bad", broken: "bad", missing: "bad", improved: "good", fixed: "good", undecided: "warn" }[verdict] ?? "muted");
+  themed({ regressed: "bad", broken: "bad", missing: "bad", incomparable: "bad", improved: "good", fixed: "good", undecided: "warn" }[verdict] ?? "muted");
 
 /** A logarithmic axis around 1, so that half and double are equally far. */
 function ratioAxis(title, ratios, label) {

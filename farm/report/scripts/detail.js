@@ -7,7 +7,7 @@ function showAddressedCase() {
   const result = location.hash.startsWith("#case-") ? columns.address.indexOf(location.hash.slice("#case-".length)) : -1;
   if (result < 0) return dialog.close();
   dialog.querySelectorAll("[data-drawn]").forEach((chart) => Plotly.purge(chart));
-  const parts = [heading, figures, caseHistory, distribution, numerics, otherKernels, trials].map((part) => part(result));
+  const parts = [heading, figures, deviceKernels, caseHistory, distribution, numerics, otherKernels, trials].map((part) => part(result));
   dialog.replaceChildren(element("article", {}, parts));
   if (!dialog.open) dialog.showModal();
   dialog.scrollTop = 0;
@@ -58,8 +58,18 @@ function figures(result) {
   return element("div", { class: "tiles" }, tiles.map(([value, format, label]) => tile(format(value), label)));
 }
 
+function deviceKernels(result) {
+  if (!columns.kernels[result]) return null;
+  const names = JSON.parse(columns.kernels[result]);
+  const list = names.length ? element("pre", { id: "device-kernels" }, names.join("\n")) : note("The call launched no kernel.");
+  return [element("h3", {}, "Device kernels, in launch order"), list];
+}
+
 function distribution(result) {
-  const timed = rowsOf(result).filter((row) => rows.kept[row] > 0);
+  const sampled = rowsOf(result).filter((row) => rows.kept[row] > 0);
+  if (!sampled.length) return null;
+  const timer = columns.status[result] === "ok" ? columns.timer[result] : rows.timer[sampled[0]];
+  const timed = sampled.filter((row) => rows.timer[row] === timer);
   if (!timed.length) return null;
   const shown = timed.slice(0, MOST_PROCESSES);
   const total = (name) => shown.reduce((sum, row) => sum + rows[name][row], 0);
@@ -91,10 +101,11 @@ function distribution(result) {
     yaxis: { autorange: "reversed", showticklabels: shown.length > 1, fixedrange: true },
   };
   const facts = [
-    `${counted(total("taken"), "sample")} by ${spaced(columns.timer[result])}, with a ${columns.cache_state[result]} cache.`,
+    `${counted(total("taken"), "sample")} by ${spaced(timer)}, with a ${columns.cache_state[result]} cache.`,
     total("kept") < total("taken") && ` ${total("kept")} are drawn, evenly spaced by rank.`,
     beyond > 0 && ` Off the scale: ${counted(beyond, "sample")}, up to ${duration(everything.at(-1))}.`,
     shown.length < timed.length && ` These are the first ${shown.length} of ${timed.length} processes.`,
+    timed.length < sampled.length && ` Another timer measured ${sampled.length - timed.length} of ${sampled.length} processes, which are left out.`,
   ];
   return [element("h3", {}, "Samples"), chartCard(() => ({ traces: shown.map(box), layout })), note(facts)];
 }
@@ -114,11 +125,14 @@ function numerics(result) {
 function otherKernels(result) {
   const same = range(0, report.results).filter((other) => columns.key[other] === columns.key[result]);
   if (same.length < 2) return null;
-  const slowest = largest(same.map((other) => columns.median_us[other]));
+  const isRanked = (other) => columns.timer[other] === columns.timer[result];
+  const slowest = largest(same.filter(isRanked).map((other) => columns.median_us[other]));
   const line = (other) => {
     const time = columns.median_us[other];
     const name = other === result ? element("b", { class: "case" }, kernelName(other)) : caseLink(other, kernelName(other));
-    return [time == null ? badge(columns.status[other]) : meter(time / slowest, duration(time)), columns.kind[other], name];
+    if (time == null) return [badge(columns.status[other]), columns.kind[other], name];
+    const shown = isRanked(other) ? meter(time / slowest, duration(time)) : `${duration(time)} by ${spaced(columns.timer[other])}`;
+    return [shown, columns.kind[other], name];
   };
   return [element("h3", {}, "This case with each kernel"), smallTable([["Median"], ["Device"], ["Kernel", "fill"]], same.map(line))];
 }

@@ -13,6 +13,7 @@ from farm.core.environment import Place
 from farm.core.ranges import Range
 from farm.core.records import as_json, as_record
 from farm.core.settings import SETTINGS
+from farm.core.timers import default_timer
 from registry import ParseError, Signature, parse_command
 
 VERDICTS = ("win", "tie", "no_default")
@@ -47,6 +48,8 @@ class Entry:
     gain: _Figure | None = None
     gain_low: _Figure | None = None
     gain_high: _Figure | None = None
+    timer: str = ""
+    """This is the timer of both times. An entry from before format version 3 gets its target's default."""
     versions: dict[str, str]
     measured: str
     """When the tuning run began, in UTC."""
@@ -62,6 +65,7 @@ class Entry:
     """Other sizes that the winner serves. Since format version 2."""
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "timer", self.timer or default_timer(self.target))
         if not re.fullmatch("[0-9a-f]{16}", self.key):
             raise ValueError("`key` must be 16 hexadecimal digits")
         if not re.match("[a-z0-9]+:.", self.target):

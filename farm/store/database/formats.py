@@ -11,7 +11,7 @@ from farm.core.errors import FarmError
 from farm.core.records import check_version
 from farm.store.database.entry import COLUMNS, OPTIONAL, Entry
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _NAME = "farm tuning database"
 _VERSION = "format_version"
@@ -22,15 +22,9 @@ _NEEDS_APOSTROPHE = ("=", "+", "-", "@", "\t", "\r", "'", " ")
 Located = Iterator[tuple[str, Any]]
 
 
-def _version_for(entries: Sequence[Entry]) -> int:
-    """The oldest that holds them, so that an earlier farm reads all that it can."""
-    return 2 if any(entry.ranges for entry in entries) else 1
-
-
 def _flat_records(entries: Sequence[Entry]) -> list[dict[str, Any]]:
-    version = _version_for(entries)
     return [
-        {_VERSION: version}
+        {_VERSION: FORMAT_VERSION}
         | {name: json.dumps(each) if COLUMNS[name] is dict else each for name, each in entry.record().items()}
         for entry in entries
     ]
@@ -43,7 +37,7 @@ def _columns_of(records: Sequence[dict[str, Any]]) -> list[str]:
 def _json(entries: Sequence[Entry]) -> bytes:
     document = {
         "format": _NAME,
-        _VERSION: _version_for(entries),
+        _VERSION: FORMAT_VERSION,
         "entries": [entry.record() for entry in entries],
     }
     return json.dumps(document, indent=2).encode() + b"\n"

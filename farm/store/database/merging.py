@@ -35,8 +35,11 @@ def _flagged(entries: Sequence[Entry]) -> list[Entry]:
 def _best(rivals: Sequence[Entry]) -> Entry:
     if len(rivals) == 1:
         return rivals[0]
+    current = [entry for entry in rivals if not entry.stale] or rivals
+    # Neither times nor gains from different timers can be ranked, so the timer that was used last decides.
+    _, timer = max((entry.measured, entry.timer) for entry in current)
     by_default = defaultdict(list)
-    for entry in [each for each in rivals if not each.stale] or rivals:
+    for entry in (entry for entry in current if entry.timer == timer):
         by_default[entry.default, entry.gain is None, *map(entry.setting, ARITHMETIC)].append(entry)
     # A gain is a ratio within one process, so unlike a time it does not depend on how busy the machine was.
     # Gains over different defaults say nothing about each other, and there the time decides.

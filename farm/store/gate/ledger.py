@@ -11,9 +11,10 @@ from farm.stats.across_processes import Processes
 from farm.store.gate.records import COLUMNS, LedgerHeader, as_arrow, read_record, write_record
 from farm.store.location import Location
 
-AT_BASELINE = ("status", "implementation", "config")
+AT_BASELINE = ("status", "implementation", "config", "timer", "kernels")
 """Kept as `base_NAME`. A case that has neither passed nor had its failure accepted has no `base_status`."""
-TABLE = [*COLUMNS, *(f"base_{name}" for name in AT_BASELINE)]
+_BEYOND_VERDICTS = ["kernels", *(f"base_{name}" for name in AT_BASELINE)]
+TABLE = [*COLUMNS, *_BEYOND_VERDICTS]
 
 _SIDES = ("baseline", "night")
 _TIMES = ("median_us", "min_us", "control_us")
@@ -41,7 +42,7 @@ def empty_ledger() -> Ledger:
 def verdicts_only(verdicts: pd.DataFrame) -> Ledger:
     """For a paired night, which needs no baseline."""
     nothing = Processes(*np.full((3, len(verdicts), 1), np.nan))
-    return Ledger(verdicts.assign(**{f"base_{name}": None for name in AT_BASELINE}), nothing, nothing)
+    return Ledger(verdicts.assign(**dict.fromkeys(_BEYOND_VERDICTS)), nothing, nothing)
 
 
 def write_ledger(file: Location, ledger: Ledger, header: LedgerHeader) -> None:

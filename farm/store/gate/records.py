@@ -17,11 +17,14 @@ from farm.core.verdicts import VERDICTS, CaseVerdict, Change, Comparison
 from farm.store.location import Location, explained
 from farm.store.runs.reading import StoredRun
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 VERDICTS_FILE = "verdicts.parquet"
 
 _HEADER = b"farm.gate"
+_KERNEL_LISTS = ("kernels", "base_kernels", "kernels_removed", "kernels_added")
+_SINCE_VERSION_2 = ("timer", "base_timer", *_KERNEL_LISTS)
 _TYPES = {
+    **dict.fromkeys(_KERNEL_LISTS, pa.list_(pa.string())),
     **dict.fromkeys(("ratio", "low", "high", "base_us", "new_us"), pa.float64()),
     **dict.fromkeys(("base_processes", "new_processes", "count", "line"), pa.int64()),
     "fails_gate": pa.bool_(),
@@ -93,9 +96,14 @@ def read_record(
         except (ValueError, KeyError, TypeError):
             raise FarmError(f"{file} is damaged, or is not farm's") from None
         check_version(header, FORMAT_VERSION, file)
-        if missing := set(columns) - set(parquet.schema_arrow.names):
+        predated = [name for name in columns if name in _SINCE_VERSION_2 and header["format_version"] == 1]
+        stored = [name for name in columns if name not in predated]
+        if missing := set(stored) - set(parquet.schema_arrow.names):
             raise FarmError(f"{file} is damaged: it has no column {min(missing)}")
-        return parquet.read(columns, use_threads=False), as_record(header_type, header, file)
+        table = parquet.read(stored, use_threads=False)
+        for name in predated:
+            table = table.append_column(name, pa.nulls(len(table), _TYPES.get(name, pa.string())))
+        return table, as_record(header_type, header, file)
 
 
 def write_verdicts(run: Location, table: pd.DataFrame, comparison: Comparison, **header: Any) -> None:
@@ -123,5 +131,7 @@ def case_verdicts(table: pd.DataFrame) -> list[CaseVerdict]:
     table = table.assign(
         rank=table["verdict"].map(VERDICTS.index), size=-np.abs(np.log(table["ratio"].astype(float)))
     ).sort_values(["rank", "size"], kind="stable")
+    for name in ("kernels_removed", "kernels_added"):
+        table[name] = table[name].map(tuple, na_action="ignore")
     columns = [table[name].astype(object).where(table[name].notna(), None).tolist() for name in COLUMNS]
     return [CaseVerdict(**dict(zip(COLUMNS, row, strict=True))) for row in zip(*columns, strict=True)]

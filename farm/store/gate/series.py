@@ -78,6 +78,8 @@ class History:
     baseline_us: np.ndarray
     verdicts: np.ndarray
     """Places in `VERDICTS`, and -1 on a night that did not have the case."""
+    has_other_timer: np.ndarray
+    """This marks the nights whose timer was not the case's latest. Their times are left out."""
 
 
 def case_history(run: StoredRun, cases: pd.DataFrame, most_nights: int) -> History | None:
@@ -87,7 +89,17 @@ def case_history(run: StoredRun, cases: pd.DataFrame, most_nights: int) -> Histo
         return None
     series = series_named(run.location.parent, header.series)
     numbers = [number for number in series.numbers() if number <= header.entry][-most_nights:]
-    columns = ["key", "backend", "kind", "implementation", "new_us", "base_us", "verdict"]
+    columns = [
+        "key",
+        "backend",
+        "kind",
+        "implementation",
+        "new_us",
+        "base_us",
+        "verdict",
+        "timer",
+        "base_timer",
+    ]
     with ThreadPoolExecutor(_READERS) as readers:
         ledgers = readers.map(lambda n: read_record(series.ledger_file(n), LedgerHeader, columns), numbers)
         nights = [(table, night) for table, night in ledgers if night.accepted is None]
@@ -95,14 +107,29 @@ def case_history(run: StoredRun, cases: pd.DataFrame, most_nights: int) -> Histo
         return None
     identity = nights[-1][1].identity
     wanted = _joined(pa.Table.from_pandas(cases[identity].astype(object)), identity)
-    times, baselines, verdicts = [], [], []
+    times, baselines, verdicts, timers, base_timers = [], [], [], [], []
     for table, _ in nights:
         found = table.take(pc.index_in(wanted, _joined(table, identity)))
         times.append(found["new_us"].to_numpy())
         baselines.append(found["base_us"].to_numpy())
+        timers.append(found["timer"].to_numpy())
+        base_timers.append(found["base_timer"].to_numpy())
         verdicts.append(pc.index_in(found["verdict"], pa.array(VERDICTS)).fill_null(-1).to_numpy())
     names, created = [each.night for _, each in nights], [each.created for _, each in nights]
-    return History(series.name, names, created, *map(np.column_stack, (times, baselines, verdicts)))
+    has_other_timer = _nights_with_other_timer(*map(np.column_stack, (times, timers, base_timers)))
+    median_us, baseline_us = (
+        np.where(has_other_timer, np.nan, np.column_stack(columns)) for columns in (times, baselines)
+    )
+    return History(
+        series.name, names, created, median_us, baseline_us, np.column_stack(verdicts), has_other_timer
+    )
+
+
+def _nights_with_other_timer(times: np.ndarray, timers: np.ndarray, base_timers: np.ndarray) -> np.ndarray:
+    """A night of format version 1 has no timer, and takes that of the baseline which the next nights used."""
+    known = pd.DataFrame(np.where(pd.isna(timers), pd.DataFrame(base_timers).bfill(axis=1), timers))
+    known = known.where(np.isfinite(times))
+    return (known.notna() & known.ne(known.ffill(axis=1).iloc[:, -1], axis=0)).to_numpy(bool)
 
 
 def _joined(table: pa.Table, columns: list[str]) -> pa.Array:

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from farm.core.status import OK, STATUSES
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _TEXT, _WHOLE, _REAL = pa.string(), pa.int64(), pa.float64()
 

@@ -1,6 +1,7 @@
 """Databases of each format version, from real runs, which every later release must read and use."""
 
 import csv
+import json
 from dataclasses import replace
 
 import pytest
@@ -8,6 +9,7 @@ import torch
 
 import farm
 from farm.kernels.devices.cpu.device import host_target
+from farm.store.database.formats import FORMAT_VERSION
 from farm.store.database.reading import read_database
 from registry import parse_command
 from tests.command_line import ROOT
@@ -52,3 +54,19 @@ def test_version_2_has_ranges_that_still_serve(name, tmp_path):
         for rows in (40, 65):
             torch.nn.functional.linear(torch.ones(rows, 512).half(), torch.ones(512, 512).half())
     assert (applied.hits, applied.misses) == (1, 1)
+
+
+@pytest.mark.parametrize("name", ["tuning.json", "tuning.csv", "tuning.parquet"])
+def test_version_3_has_timers_and_earlier_versions_mean_the_default(name):
+    entries = read_database(FOLDER.with_name("tuning-v3") / name).entries
+    assert [entry.timer for entry in entries] == ["device_graph"]
+    assert {entry.timer for entry in read_database(FOLDER / name).entries} == {"host_clock"}
+
+
+def test_an_old_entry_of_a_gpu_means_events_and_is_written_in_the_newest_version(tmp_path):
+    document = json.loads((FOLDER / "tuning.json").read_text())
+    document["entries"] = [document["entries"][-1] | {"target": "cuda:sm_90"}]
+    (tmp_path / "old.json").write_text(json.dumps(document))
+    farm.export(tmp_path / "old.json", tmp_path / "new.json")
+    written = json.loads((tmp_path / "new.json").read_text())
+    assert (written["format_version"], written["entries"][0]["timer"]) == (FORMAT_VERSION, "device_events")

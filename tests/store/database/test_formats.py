@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import farm
 from farm.store.database import reading
-from farm.store.database.formats import ENCODERS, decode
+from farm.store.database.formats import ENCODERS, FORMAT_VERSION, decode
 from farm.store.database.reading import read_database
 from tests.databases import entry, write_database
 
@@ -56,8 +56,11 @@ def _edited(**changes):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (_edited(format_version=3), "format version 3.*upgrade farm"),
-        (ENCODERS["csv"]([BASE]).replace(b"\n1,", b"\n3,"), "format version 3.*upgrade farm"),
+        (_edited(format_version=99), "format version 99.*upgrade farm"),
+        (
+            ENCODERS["csv"]([BASE]).replace(b"\n%d," % FORMAT_VERSION, b"\n99,"),
+            "format version 99.*upgrade farm",
+        ),
         (_edited(entries=None), "no list of entries"),
         (_edited(entries=[3]), "db: entry 1 is damaged: Expected `object`"),
         (_edited(key="1.2E+15"), "entry 1 is damaged: `key` must be 16 hexadecimal digits"),
