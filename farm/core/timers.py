@@ -27,6 +27,7 @@ def common_timer(names: Iterable[str]) -> str | None:
     used = set(names).intersection(_FROM_NARROW_TO_WIDE)
     return max(used, key=_FROM_NARROW_TO_WIDE.index) if len(used) > 1 else None
 
+
 def default_timer(target: str) -> str:
     """This is the usual timer of a target under `--timer events`, which stored data without a timer means."""
     return HOST_CLOCK if target.startswith("cpu") else EVENTS

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
 
-from farm.analysis.tuning.search_log import SearchLog, finished_logs, mixes_timers, with_latest_timer
+from farm.analysis.tuning.race_rows import mixes_timers, with_latest_timer
+from farm.analysis.tuning.search_log import SearchLog, finished_logs
 from farm.core.candidate import Candidate
 from farm.core.manifest import Manifest
 from farm.core.ranges import Range

@@ -3,11 +3,11 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import cached_property
-from statistics import median
 
+from farm.analysis.tuning.race_rows import estimate_gain, log_times, timed_rows, with_latest_timer
 from farm.core.candidate import Candidate
 from farm.core.jobs import Row
 from farm.core.settings import Settings
@@ -23,7 +23,7 @@ from farm.core.trials import (
     INTERPRETER,
     SEARCH,
 )
-from farm.stats.gain import LEAST_GAIN, Gain, confirmed_gain, is_clearly_slower, log_ratios, typical
+from farm.stats.gain import LEAST_GAIN, Gain, is_clearly_slower
 
 COLUMNS = (
     *("key", "op", "target", "kind", "backend", "implementation", "config", "stage", "race", "role"),
@@ -100,8 +100,8 @@ class SearchLog:
         weights: defaultdict[Candidate, int] = defaultdict(int)
         scale = None
         for race in self.races(SEARCH, FINAL):
-            measured = _log_times(race)
-            timer = next((row.get("timer") for row in _timed_rows(race)), None)
+            measured = log_times(race)
+            timer = next((row.get("timer") for row in timed_rows(race)), None)
             if not any(map(self.passes, logs)):
                 scale = timer
             elif timer != scale and logs.keys().isdisjoint(measured):
@@ -190,7 +190,7 @@ class SearchLog:
         # The best of many is partly luck, so a final that came after all of them decides by itself.
         races = self.races(SEARCH, FINAL)
         if races and races[-1][0]["stage"] == FINAL:
-            final = _log_times(races[-1])
+            final = log_times(races[-1])
             ranking = sorted((each for each in ranking if each in final), key=final.__getitem__) or ranking
         if (
             ranking
@@ -219,7 +219,7 @@ class SearchLog:
         if not races:
             return None
         # Every race bounds the gain, which is a ratio. The times come from the races of one timer.
-        bounds, gain = _gain_in(races), _gain_in(with_latest_timer(races))
+        bounds, gain = estimate_gain(races), estimate_gain(with_latest_timer(races))
         return replace(gain, low=min(gain.low, bounds.low), high=max(gain.high, bounds.high))
 
     def is_decided(self, processes: int) -> bool:
@@ -259,36 +259,3 @@ def finished_logs(rows: Iterable[Row], settings: Settings) -> list[SearchLog]:
     if not settings.allow_partly_wrong:
         bar_partly_wrong(logs)
     return logs
-
-
-def with_latest_timer(races: Sequence[dict[str, Row]]) -> list[dict[str, Row]]:
-    """This keeps the confirmations whose candidate has the same timer as in the last one."""
-    return [race for race in races if race[CANDIDATE].get("timer") == races[-1][CANDIDATE].get("timer")]
-
-
-def mixes_timers(race: Iterable[Row]) -> bool:
-    """This is true if the entrants of one race were timed differently, and so cannot all be ranked."""
-    return len({row.get("timer") for row in _timed_rows(race)}) > 1
-
-
-def _gain_in(races: Sequence[dict[str, Row]]) -> Gain:
-    roles = (DEFAULT, DEFAULT_COPY, CANDIDATE)
-    return confirmed_gain([tuple(race[role]["samples_us"] for role in roles) for race in races])
-
-
-def _timed_rows(race: Iterable[Row]) -> list[Row]:
-    return [row for row in race if row["status"] == OK and row.get("timer") != INTERPRETER]
-
-
-def _log_times(race: list[Row]) -> dict[Candidate, tuple[float, int]]:
-    """Each entrant's log time and number of samples, judged round by round against one that ran them all."""
-    timed = [row for row in _timed_rows(race) if row["role"] != DEFAULT_COPY]
-    timed = [row for row in timed if row.get("timer") == timed[0].get("timer")]
-    if not timed:
-        return {}
-    anchor = max(timed, key=lambda row: (len(row["samples_us"]), -row["median_us"]))["samples_us"]
-    level = math.log(typical(anchor))
-    return {
-        Candidate.in_row(row): (level + median(log_ratios(row["samples_us"], anchor)), len(row["samples_us"]))
-        for row in timed
-    }

@@ -1,0 +1,46 @@
+"""Reads times and gains from the rows of races. Only times from one timer are ranked together."""
+
+import math
+from collections.abc import Iterable, Sequence
+from statistics import median
+
+from farm.core.candidate import Candidate
+from farm.core.jobs import Row
+from farm.core.status import OK
+from farm.core.trials import CANDIDATE, DEFAULT, DEFAULT_COPY, INTERPRETER
+from farm.stats.gain import Gain, confirmed_gain, log_ratios, typical
+
+
+def with_latest_timer(races: Sequence[dict[str, Row]]) -> list[dict[str, Row]]:
+    """This keeps the confirmations whose candidate has the same timer as in the last one."""
+    return [race for race in races if race[CANDIDATE].get("timer") == races[-1][CANDIDATE].get("timer")]
+
+
+def mixes_timers(race: Iterable[Row]) -> bool:
+    """This is true if the entrants of one race were timed differently, and so cannot all be ranked."""
+    return len({row.get("timer") for row in timed_rows(race)}) > 1
+
+
+def estimate_gain(races: Sequence[dict[str, Row]]) -> Gain:
+    """This gives the challenger's gain over the default in the given confirmations."""
+    roles = (DEFAULT, DEFAULT_COPY, CANDIDATE)
+    return confirmed_gain([tuple(race[role]["samples_us"] for role in roles) for race in races])
+
+
+def timed_rows(race: Iterable[Row]) -> list[Row]:
+    """This keeps the rows that have a real time."""
+    return [row for row in race if row["status"] == OK and row.get("timer") != INTERPRETER]
+
+
+def log_times(race: list[Row]) -> dict[Candidate, tuple[float, int]]:
+    """Each entrant's log time and number of samples, judged round by round against one that ran them all."""
+    timed = [row for row in timed_rows(race) if row["role"] != DEFAULT_COPY]
+    timed = [row for row in timed if row.get("timer") == timed[0].get("timer")]
+    if not timed:
+        return {}
+    anchor = max(timed, key=lambda row: (len(row["samples_us"]), -row["median_us"]))["samples_us"]
+    level = math.log(typical(anchor))
+    return {
+        Candidate.in_row(row): (level + median(log_ratios(row["samples_us"], anchor)), len(row["samples_us"]))
+        for row in timed
+    }
