@@ -5,6 +5,7 @@ import random
 import subprocess
 import sys
 
+import pandas
 import pytest
 import torch
 
@@ -152,3 +153,19 @@ def test_apply_runs_the_winners_on_any_gpu_of_the_node(tuned, vendor, tmp_path):
     reasons = [reason for command, reason in left_out.items() if " conv " in command]
     advice = {"cuda": "cudnn.benchmark = True", "rocm": "--format miopen"}[vendor]
     assert (hits, [advice in reason for reason in reasons]) == (1, [True])
+
+
+def test_the_sides_of_a_pair_share_the_widest_timer_and_name_their_kernels(tmp_path):
+    sides = ("--base", "implementation=plain", "--new", "implementation=waiting", "--max-pairs", 2)
+    options = ("--plugin", ROOT / "tests/plugins/streams.py", *sides, "--name", "r", *QUICK)
+    farm(
+        "ab",
+        write_list(tmp_path, [PRODUCT]),
+        *options,
+        cwd=tmp_path,
+        env=rehearsal.environment("cuda"),
+        expect=None,
+    )
+    rows = pandas.read_parquet(tmp_path / "results/r/results.parquet")
+    assert set(zip(rows.status, rows.timer, strict=True)) == {("ok", "device_events_with_launch")}
+    assert {(row.role, len(row.kernels)) for row in rows.itertuples()} == {("base", 1), ("new", 2)}
