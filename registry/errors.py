@@ -1,7 +1,12 @@
 """What the registry raises."""
 
 import difflib
+import re
 from collections.abc import Iterable
+
+_ALLOCATION_FAILED = re.compile(
+    r"can't allocate memory|out of memory|std::bad_alloc|ALLOC_FAILED", re.IGNORECASE
+)
 
 
 class ParseError(ValueError):
@@ -14,6 +19,13 @@ class Unsupported(Exception):
 
 class RegistryError(Exception):
     """An op or implementation is declared wrongly."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """This says whether Python, PyTorch or a vendor's library failed to allocate memory."""
+    # The class is matched by name, since parsing must not import torch.
+    has_memory_type = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+    return has_memory_type or bool(_ALLOCATION_FAILED.search(str(error)))
 
 
 def suggestion(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:

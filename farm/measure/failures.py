@@ -14,6 +14,7 @@ from farm.kernels.timer import CaptureFailed
 from farm.measure.global_settings import SettingMoved
 from farm.measure.memory import TooLarge
 from registry import Unsupported
+from registry.errors import is_out_of_memory
 
 MAX_MESSAGE_CHARACTERS = 4000
 _TRACE_FRAMES = 6
@@ -22,9 +23,6 @@ _MAY_BE_ROUNDING = (
     "; so near the limit, it may be rounding that passes on other values (see --tolerance-scale)"
 )
 
-_ALLOCATION_FAILED = re.compile(
-    r"can't allocate memory|out of memory|std::bad_alloc|ALLOC_FAILED", re.IGNORECASE
-)
 _NO_KERNEL_FOR_DTYPE = re.compile(r"\"[^\"]+\" not implemented for '\w+'")
 _DEVICE_ERROR = re.compile(r"(CUDA|HIP|cuDNN|MIOpen|CUBLAS)[ _](error|status)", re.IGNORECASE)
 
@@ -48,7 +46,7 @@ def failure_columns(error: BaseException) -> dict[str, Any]:
         return {"status": status.OUT_OF_MEMORY, "message": text}
     trace = "".join(traceback.format_tb(error.__traceback__, limit=-_TRACE_FRAMES))
     message = f"{_shortened(f'{type(error).__name__}: {text}')}\n{trace}".rstrip()
-    return {"status": status.OUT_OF_MEMORY if _ran_out_of_memory(error) else status.ERROR, "message": message}
+    return {"status": status.OUT_OF_MEMORY if is_out_of_memory(error) else status.ERROR, "message": message}
 
 
 def figure_columns(figures: Figures | None) -> dict[str, float]:
@@ -66,13 +64,7 @@ def taints_process(error: BaseException, device: torch.device) -> bool:
     """Whether later cases need a fresh process. A GPU's errors are sticky, and can surface as anything."""
     if isinstance(error, Mismatch | Unsupported | TooLarge | CompileError):
         return isinstance(error, SettingMoved | CaptureFailed)
-    return device.type != "cpu" or _ran_out_of_memory(error) or bool(_DEVICE_ERROR.search(str(error)))
-
-
-def _ran_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(
-        _ALLOCATION_FAILED.search(str(error))
-    )
+    return device.type != "cpu" or is_out_of_memory(error) or bool(_DEVICE_ERROR.search(str(error)))
 
 
 def _shortened(text: str) -> str:

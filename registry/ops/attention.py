@@ -1,5 +1,6 @@
 """Attention as an LLM uses it: causal, grouped-query, in a sliding window, or decoding against a cache."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,8 @@ from registry.tensors import Tensor
 
 QUERY_DEVIATION = 2.0
 """So that some keys weigh much, and leaving one out shows."""
+_MASK_ALIGNMENT = 16  # The memory-efficient kernel copies a mask whose rows are not aligned.
+_FLASH_HEAD_DIMS = range(8, 257, 8)
 
 
 def inputs(
@@ -59,21 +62,78 @@ def attention(q: Tensor, k: Tensor, v: Tensor, causal: bool, window: int) -> Ten
     return attended(q, k, v, _visible(q.shape[2], k.shape[2], window, q.device) if causal else None)
 
 
-def _with_torch(case: ProblemCase, target: Target) -> Callable[..., Tensor]:
+def attend_with_stacked_heads(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
+    """This runs the query heads of each key head as one longer sequence, which the mask must cover.
+
+    Flash attention takes neither a mask nor float32, and the kernel that does may take no grouped heads.
+    """
+    import torch
+
+    stacked = q.reshape(*k.shape[:2], -1, q.shape[3])
+    return torch.nn.functional.scaled_dot_product_attention(stacked, k, v, mask).reshape(q.shape)
+
+
+def _additive_mask(q: Tensor, kv_len: int, window: int, copies: int) -> Tensor:
+    """The mask has the form that the kernels read, so that PyTorch does not convert it in each call."""
+    import torch
+
+    hidden = ~_visible(q.shape[2], kv_len, window, q.device).repeat(copies, 1)
+    padded = torch.nn.functional.pad(hidden, (0, -kv_len % _MASK_ALIGNMENT))
+    return q.new_zeros(padded.shape).masked_fill(padded, -torch.inf)[:, :kv_len]
+
+
+def _sdpa_call(case: ProblemCase, target: Target) -> Callable[..., Tensor]:
+    """This picks the form of the call that a fused kernel takes."""
     import torch
 
     first = max(0, case.kv_len - case.q_len - case.window + 1) if case.window else 0
     is_square = case.causal and case.q_len == case.kv_len and not case.window
     needs_mask = case.causal and case.q_len > 1 and not is_square
+    is_gpu, group_size = target.torch_device == "cuda", case.heads // case.kv_heads
+    suits_flash = case.dtype != "float32" and case.head_dim in _FLASH_HEAD_DIMS
+    is_flash_chunk = is_gpu and suits_flash and needs_mask and not case.window
+    must_ungroup = is_gpu and group_size > 1 and (needs_mask or not suits_flash)
+    masks: dict[Any, Tensor] = {}
+
+    def mask_for(q: Tensor, kv_len: int, window: int) -> Tensor:
+        """A model builds its mask once for all layers, so only the first call builds it."""
+        copies = group_size if must_ungroup else 1
+        if torch.compiler.is_compiling():
+            return _additive_mask(q, kv_len, window, copies)
+        if q.device not in masks:
+            masks[q.device] = _additive_mask(q, kv_len, window, copies)
+        return masks[q.device]
 
     def call(q: Tensor, k: Tensor, v: Tensor, causal: bool, window: int) -> Tensor:
+        if is_flash_chunk and not torch.compiler.is_compiling():
+            # Unlike the public function, this op aligns its causal mask to the lower right.
+            return torch.ops.aten._scaled_dot_product_flash_attention(q, k, v, is_causal=True)[0]
         k, v = (k[:, :, first:], v[:, :, first:]) if first else (k, v)
-        mask = _visible(q.shape[2], k.shape[2], window, q.device) if needs_mask else None
+        mask = mask_for(q, k.shape[2], window) if needs_mask else None
+        if must_ungroup and not is_square:
+            return attend_with_stacked_heads(q, k, v, mask)
+        if must_ungroup:  # Stacked heads would need a mask, and then no block of scores is skipped.
+            k, v = k.repeat_interleave(group_size, 1), v.repeat_interleave(group_size, 1)
         return torch.nn.functional.scaled_dot_product_attention(
             q, k, v, mask, is_causal=is_square, enable_gqa=q.shape[1] != k.shape[1]
         )
 
     return call
+
+
+def _with_torch(case: ProblemCase, target: Target) -> Callable[..., Tensor]:
+    """This declines a case that a GPU would compute with PyTorch's unfused math path."""
+    import torch
+
+    if target.torch_device == "cuda" and torch.cuda.is_available():
+        was_enabled = torch.backends.cuda.math_sdp_enabled()
+        torch.backends.cuda.enable_math_sdp(False)
+        try:
+            with warnings.catch_warnings(action="ignore"):  # Each kernel that declines gives a warning.
+                PROBLEM.probe(case.analysis.convention.adapted(_sdpa_call(case, target)), case, target)
+        finally:
+            torch.backends.cuda.enable_math_sdp(was_enabled)
+    return _sdpa_call(case, target)
 
 
 def _canonical(values: dict[str, Any]) -> dict[str, Any]:
@@ -108,6 +168,7 @@ def _flops(values: Values) -> int:
 
 PROBLEM = BuiltIn("attention", attention, inputs, canonical=_canonical, flops=_flops)
 PROBLEM.built_by(_with_torch)
+PROBLEM.emulated_by(attention, targets=("cuda", "rocm"))
 
 OP = PROBLEM.as_op(
     examples=(

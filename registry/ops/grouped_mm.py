@@ -1,11 +1,14 @@
 """One product for each group of rows, as the experts of a mixture compute."""
 
-from collections.abc import Sequence
+import os
+import re
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any, Literal
 
 from registry.blas import BlasCall
 from registry.dtypes import COMMON_FLOATS
+from registry.errors import Unsupported
 from registry.problems.built_in import (
     BuiltIn,
     Float,
@@ -18,9 +21,13 @@ from registry.problems.built_in import (
     require,
 )
 from registry.problems.case import ProblemCase
+from registry.target import Target
 from registry.tensors import Tensor
 
 _MOST_GROUPS = 1024
+_CK_SWITCH = "ROCM_ALLOW_GROUP_GEMM_CK"
+_CK_ARCHS = ("gfx90a", "gfx942", "gfx950")
+_ALIGNED_ELEMENTS = 8  # NVIDIA's kernel reads each group from a multiple of 16 bytes.
 
 
 def inputs(
@@ -55,10 +62,40 @@ def grouped_mm(a: Tensor, b: Tensor, ends: Tensor, sizes: Sequence[int]) -> Tens
     return one_by_one(a.float(), b.float(), ends, sizes).to(a.dtype)
 
 
-def _device_kernel(a: Tensor, b: Tensor, ends: Tensor, sizes: Sequence[int]) -> Tensor:
+def require_grouped_kernel(dtype: str, target: Target) -> None:
+    """This raises `Unsupported` where a GPU's `_grouped_mm` copies the offsets to the host and loops."""
+    if target.kind == "cuda" and not (dtype == "bfloat16" and re.match(r"sm_(9|10)\d", target.arch)):
+        raise Unsupported("PyTorch loops over the groups, except in bfloat16 on compute capability 9 and 10")
+    if target.kind == "rocm" and not (
+        os.environ.get(_CK_SWITCH) == "1" and target.arch.startswith(_CK_ARCHS)
+    ):
+        raise Unsupported(
+            f"PyTorch loops over the groups, except with {_CK_SWITCH}=1 on {', '.join(_CK_ARCHS)}"
+        )
+
+
+def _require_aligned_groups(case: ProblemCase) -> None:
+    """NVIDIA's kernel checks these with an assertion on the device, after which the process is lost."""
+    splits_k = case.split == "k"
+    sizes = case.sizes or even_split(case.k if splits_k else case.m, case.groups)
+    splits_contiguous_axis = (
+        "row" in (case.a_layout, case.b_layout) if splits_k else case.a_layout == "column"
+    )
+    if splits_contiguous_axis and any(size % _ALIGNED_ELEMENTS for size in sizes[:-1]):
+        raise Unsupported(
+            f"in this layout, PyTorch's kernel needs groups in multiples of {_ALIGNED_ELEMENTS}"
+        )
+    if splits_contiguous_axis and splits_k and 0 in sizes:
+        raise Unsupported("in this layout, PyTorch's kernel takes no empty group")
+
+
+def _device_kernel(case: ProblemCase, target: Target) -> Callable[..., Tensor]:
     import torch
 
-    return torch._grouped_mm(a, b.mT, ends)
+    require_grouped_kernel(case.dtype, target)
+    if target.kind == "cuda":
+        _require_aligned_groups(case)
+    return lambda a, b, ends, sizes: torch._grouped_mm(a, b.mT, ends)
 
 
 def _canonical(values: dict[str, Any]) -> dict[str, Any]:
@@ -113,7 +150,7 @@ def _from_call(values: Sequence[Any]) -> ProblemCase:
 
 
 PROBLEM = BuiltIn("grouped_mm", grouped_mm, inputs, canonical=_canonical)
-PROBLEM.runs_as(_device_kernel, is_probed=True)
+PROBLEM.built_by(_device_kernel, is_probed=True)
 PROBLEM.emulated_by(one_by_one)
 
 OP = PROBLEM.as_op(

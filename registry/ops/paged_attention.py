@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from registry.ops.attention import QUERY_DEVIATION, attended
+from registry.ops.attention import QUERY_DEVIATION, attend_with_stacked_heads, attended
 from registry.problems.built_in import BuiltIn, Float, Size, normal, require
 from registry.problems.case import ProblemCase
 from registry.tensors import Tensor
@@ -53,12 +53,8 @@ def paged_attention(
 
 
 def _by_gathering(q: Tensor, k_cache: Tensor, v_cache: Tensor, page_table: Tensor, lengths: Tensor) -> Tensor:
-    import torch
-
     gathered = _gathered(k_cache, v_cache, page_table, lengths)
-    return torch.nn.functional.scaled_dot_product_attention(q[:, :, None], *gathered, enable_gqa=True)[
-        :, :, 0
-    ]
+    return attend_with_stacked_heads(q[:, :, None], *gathered)[:, :, 0]
 
 
 def _from_vllm(values: Sequence[Any]) -> ProblemCase:

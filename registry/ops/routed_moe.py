@@ -1,11 +1,13 @@
 """A mixture-of-experts layer, from the router's logits to the weighted sum."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from registry.ops.grouped_mm import require_grouped_kernel
 from registry.ops.swiglu import gated
 from registry.problems.built_in import BuiltIn, Float, Size, even_split, normal, require
 from registry.problems.case import ProblemCase
+from registry.target import Target
 from registry.tensors import Tensor
 
 
@@ -69,6 +71,11 @@ def _grouped(x: Tensor, logits: Tensor, gate_up: Tensor, down: Tensor, top_k: in
     return _summed(x, tokens, results * weights)
 
 
+def _device_kernel(case: ProblemCase, target: Target) -> Callable[..., Tensor]:
+    require_grouped_kernel(case.dtype, target)
+    return _grouped
+
+
 def _from_vllm(values: Sequence[Any]) -> ProblemCase:
     x, gate_up, down, weights = values[:4]
     require(gate_up.dtype == x.dtype, "is supported with unquantized experts only")
@@ -78,7 +85,7 @@ def _from_vllm(values: Sequence[Any]) -> ProblemCase:
 
 
 PROBLEM = BuiltIn("routed_moe", routed_moe, inputs)
-PROBLEM.runs_as(_grouped, is_probed=True)
+PROBLEM.built_by(_device_kernel, is_probed=True)
 PROBLEM.emulated_by(
     lambda x, logits, gate_up, down, top_k: _by_expert(x, logits, gate_up, down, top_k, x.dtype)
 )

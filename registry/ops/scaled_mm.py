@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal
 
 from registry.blas import MX, PER_TENSOR, PER_VECTOR, BlasCall, Scale
-from registry.dtypes import COMMON_FLOATS, SCALAR_TYPES
+from registry.dtypes import COMMON_FLOATS, SCALAR_TYPES, UNIT_ROUNDOFF
 from registry.errors import Unsupported
 from registry.problems.built_in import BuiltIn, Float, Layout, Size, laid_out, layout_of, normal, require
 from registry.problems.case import ProblemCase
 from registry.problems.keywords import DtypeReader
 from registry.target import Target
-from registry.tensors import Tensor
+from registry.tensors import Tensor, TensorSpec
 
 FP4 = "float4_e2m1fn_x2"
 _FORMATS = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", FP4)
@@ -22,6 +22,8 @@ _SCALES = {
     "block": Scale(128, 128),
     "mx": MX,
 }
+_BLOCK_PADDING = 4  # cuBLAS reads the scales of square blocks in rows of a multiple of this length.
+_RECIPES = {4: "group", 5: "block"}  # These are values of `torch.nn.functional.ScalingType`.
 
 Format = Annotated[Any, DtypeReader(*_FORMATS)]
 Scaling = Literal["tensor", "row", "group", "block", "mx"]
@@ -39,24 +41,30 @@ def inputs(
     b_scale: Scaling = None,  # type: ignore[assignment]
     a_layout: Layout = "row",
     b_layout: Layout = "row",
+    fast_accum: bool = False,
 ) -> tuple[Any, ...]:
     a_block, b_block = _SCALES[scale], _SCALES[b_scale or scale]
     if scale == "block" and not b_scale:  # as in DeepSeek-V3: only the weights have square blocks
         a_block = _SCALES["group"]
     a, a_scales = _factor(m, k, dtype, a_block)
     b, b_scales = _factor(n, k, b_dtype or dtype, b_block)
-    a_scales = laid_out(a_scales, "column") if a_block == _SCALES["group"] else a_scales  # as GPUs want them
     added = normal(n, dtype=out_dtype) if bias else None
     blocks = a_block[:2], b_block[:2]
     return laid_out(a, a_layout), laid_out(b, b_layout), a_scales, b_scales, added, blocks, out_dtype
 
 
 def _factor(rows: int, k: int, dtype: Any, block: Scale) -> tuple[Tensor, Tensor]:
-    """Scales differ by up to 8 times, so that taking a neighbour's shows. They keep a sum near 1."""
+    """Scales differ by up to 8 times, so that taking a neighbour's shows. They keep a sum near 1.
+
+    They are laid out as cuBLAS reads them: those of groups by column, and those of blocks in padded rows.
+    """
     import torch
 
     counts = [-(-size // (step or size)) for size, step in ((rows, block.outer), (k, block.inner))]
+    if block == _SCALES["block"]:
+        counts[1] += -counts[1] % _BLOCK_PADDING
     scales = torch.exp2(3 * torch.rand(counts) - 1.5) / k**0.25
+    scales = laid_out(scales, "column") if block == _SCALES["group"] else scales
     if str(dtype).endswith(FP4):
         require(k % 2 == 0, "4-bit floats are stored in pairs, so -k must be even")
         return torch.randint(256, (rows, k // 2), dtype=torch.uint8), (scales / 4).to(
@@ -91,16 +99,53 @@ def _device_kernel(case: ProblemCase, target: Target) -> Callable[..., Tensor]:
 
     if "mx" in (case.scale, case.b_scale) and target.kind == "cuda":
         raise Unsupported("NVIDIA's kernel takes its scales in a tiled order")
-    is_mx = case.scale == "mx"
+    is_mx, fast_accum = case.scale == "mx", case.fast_accum
+    if "block" in (case.scale, case.b_scale) and target.kind == "cuda":
+        return _block_kernel(case)
 
     def call(
         a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor, bias: Any, blocks: Any, out: Any
     ) -> Tensor:
         if a.dtype == torch.uint8:
             a, b = a.view(torch.float4_e2m1fn_x2), b.view(torch.float4_e2m1fn_x2)
-        return torch._scaled_mm(a, b.T, a_scale, b_scale if is_mx else b_scale.T, bias, out_dtype=out)
+        b_scale = b_scale if is_mx else b_scale.T
+        return torch._scaled_mm(a, b.T, a_scale, b_scale, bias, out_dtype=out, use_fast_accum=fast_accum)
 
     return call
+
+
+def _block_kernel(case: ProblemCase) -> Callable[..., Tensor]:
+    """Only PyTorch's newer entry point takes padded scales. `_scaled_mm` would hand cuBLAS unpadded ones."""
+    import torch
+
+    scalings = (case.scale, case.b_scale) if case.b_scale else ("group", "block")
+    if set(scalings) != {"group", "block"}:
+        raise Unsupported("NVIDIA's kernel takes square blocks only with groups for the other factor")
+    codes = {name: code for code, name in _RECIPES.items()}
+    a_recipe, b_recipe = ([codes[name]] for name in scalings)
+    a_has_blocks, fast_accum = scalings[0] == "block", case.fast_accum
+
+    def call(
+        a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor, bias: Any, blocks: Any, out: Any
+    ) -> Tensor:
+        a_scale, b_scale = (a_scale.T, b_scale) if a_has_blocks else (a_scale, b_scale.T)
+        return torch.ops.aten._scaled_mm_v2(
+            a, b.T, [a_scale], a_recipe, [], [b_scale], b_recipe, [], bias, out, [], fast_accum
+        )
+
+    return call
+
+
+def _limits(case: ProblemCase, output: TensorSpec) -> tuple[float, float] | None:
+    """NVIDIA's 8-bit tensor cores keep about 14 bits of a partial sum.
+
+    Fast accumulation never moves that sum to float32. Each product then loses bits at random, and the sum
+    is cut towards zero after every 32 products, so the error grows with k.
+    """
+    if not case.fast_accum:
+        return (2.0**-11, 2.0**-8) if output.dtype == "float32" else None
+    rms = 2 * UNIT_ROUNDOFF[output.dtype] + min(2.0**-13 * case.k**0.5 + 2.0**-19 * case.k, 2.0**-4)
+    return rms, 8 * rms
 
 
 def _canonical(values: dict[str, Any]) -> dict[str, Any]:
@@ -138,19 +183,23 @@ def _from_blas(call: BlasCall) -> Sequence[ProblemCase]:
     ]
 
 
-def _from_call(*values: Any) -> ProblemCase:
-    a, b, a_scale, b_scale, bias, out_code = values
+def _from_call(*values: Any, recipes: tuple[Any, Any] = (None, None)) -> ProblemCase:
+    a, b, a_scale, b_scale, bias, out_code, fast_accum = values
     (m, k), n = a.shape, b.shape[1]
     out_dtype = SCALAR_TYPES.get(out_code, a.dtype)
     require(a.dtype in _FORMATS and out_dtype in COMMON_FLOATS, "is supported from fp8 to 16 or 32 bits only")
 
-    def scaling(scale: Any, rows: int) -> str:
+    def scaling(scale: Any, rows: int, recipe: Any) -> str:
+        """A recipe is more exact than a count of scales, which padding changes."""
+        if recipe in _RECIPES:
+            return _RECIPES[recipe]
         groups = -(-k // 128)
-        by_count = {-(-rows // 128) * groups: "block", rows * groups: "group", rows: "row", 1: "tensor"}
+        by_count = {-(-rows // 128) * groups: "block", rows * groups: "group"}
+        by_count |= {rows: "row", 1: "tensor"} if scale.elements == max(scale.shape, default=1) else {}
         require(scale.dtype == MX.dtype or scale.elements in by_count, "has scales of an unknown form")
         return "mx" if scale.dtype == MX.dtype else by_count[scale.elements]
 
-    scales = scaling(a_scale, m), scaling(b_scale, n)
+    scales = scaling(a_scale, m, recipes[0]), scaling(b_scale, n, recipes[1])
     return PROBLEM.case(
         m=m,
         n=n,
@@ -163,27 +212,32 @@ def _from_call(*values: Any) -> ProblemCase:
         a_layout=layout_of(a.strides),
         b_layout=layout_of(b.strides[::-1]),
         bias=hasattr(bias, "shape"),
+        fast_accum=fast_accum is True,
     )
 
 
+def _from_call_with_recipes(values: Sequence[Any]) -> ProblemCase:
+    a, b, a_scale, a_recipe, _, b_scale, b_recipe, _, bias, out_code, _, fast_accum = values[:12]
+    scales, recipes = (_only(a_scale), _only(b_scale)), (_only(a_recipe), _only(b_recipe))
+    return _from_call(a, b, *scales, bias, out_code, fast_accum, recipes=recipes)
+
+
 def _only(value: Any) -> Any:
-    require(type(value) is not tuple or len(value) == 1, "has two levels of scales, which is not supported")
-    return value[0] if type(value) is tuple else value
+    is_list = type(value) in (tuple, list)
+    require(not is_list or len(value) == 1, "has two levels of scales, which is not supported")
+    return value[0] if is_list else value
 
 
 PROBLEM = BuiltIn("scaled_mm", scaled_mm, inputs, canonical=_canonical)
-# NVIDIA's 8-bit tensor cores keep about 14 bits of a partial sum.
-PROBLEM.tolerance = {"float32": (2.0**-11, 2.0**-8)}
 PROBLEM.built_by(_device_kernel, is_probed=True)
 PROBLEM.emulated_by(scaled_mm)
 
 OP = PROBLEM.as_op(
     from_blas=_from_blas,
+    stated_limits=_limits,
     from_calls={
-        "aten::_scaled_mm": lambda values: _from_call(*values[:5], values[6]),
-        "aten::_scaled_mm_v2": lambda values: _from_call(
-            *values[:2], _only(values[2]), _only(values[5]), *values[8:10]
-        ),
+        "aten::_scaled_mm": lambda values: _from_call(*values[:5], *values[6:8]),
+        "aten::_scaled_mm_v2": _from_call_with_recipes,
     },
     examples=(
         "scaled_mm -m 16 -n 32 -k 64",

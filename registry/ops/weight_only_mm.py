@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from registry.errors import is_out_of_memory
 from registry.problems.built_in import BuiltIn, Float, Size, normal, require
 from registry.problems.case import ProblemCase
 from registry.tensors import Tensor
@@ -52,8 +53,10 @@ def _packed(weight: Tensor) -> Tensor:
         return torch.ops.aten._convert_weight_to_int4pack_for_cpu(_unpacked(weight).int(), 1)
     try:
         return torch._convert_weight_to_int4pack(weight, _INNER_TILES).view(torch.uint8).view(weight.shape)
-    except RuntimeError:  # such a GPU lacks the product too, and the emulation reads the plain weights
-        return weight.clone()
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise
+        return weight.clone()  # Such a GPU lacks the product too, and the emulation reads the plain weights.
 
 
 def weight_only_mm(x: Tensor, weight: Tensor, scales: Tensor, packed: Tensor | None) -> Tensor:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from registry.dtypes import COMMON_FLOATS
-from registry.errors import ParseError, Unsupported
+from registry.errors import ParseError, Unsupported, is_out_of_memory
 from registry.flags import natural, positive
 from registry.implementations import BUILT_IN_LEVEL, EMULATED, implementation
 from registry.op import Op
@@ -66,28 +66,43 @@ class BuiltIn(FunctionProblem):
         def build(case: ProblemCase, target: Target) -> Function:
             call = case.analysis.convention.adapted(choose(case, target))
             if is_probed:
-                self._probe(call, case, target)
+                self.probe(call, case, target)
             return call
 
         self._register(build, "torch", BUILT_IN_LEVEL)
 
-    def emulated_by(self, function: Function) -> None:
-        self._register(
-            lambda case, target: case.analysis.convention.adapted(function), EMULATED, BUILT_IN_LEVEL - 5
-        )
+    def emulated_by(self, function: Function, *, targets: Sequence[str] = ("any",)) -> None:
+        """This registers what runs on these targets when PyTorch has no kernel for a case."""
 
-    def _register(self, build: Function, name: str, level: int) -> None:
+        def build(case: ProblemCase, target: Target) -> Function:
+            return case.analysis.convention.adapted(function)
+
+        for target in targets:
+            self._register(build, EMULATED, BUILT_IN_LEVEL - 5, target)
+
+    def _register(self, build: Function, name: str, level: int, target: str = "any") -> None:
         build.__module__ = self.reference.__module__  # which is how a built-in is told from a plugin
-        implementation(self.name, name=name, level=level)(build)
+        implementation(self.name, name=name, level=level, target=target)(build)
 
-    def _probe(self, call: Function, case: ProblemCase, target: Target) -> None:
-        """Which formats and sizes have a kernel differs by device and by release, so torch is asked."""
+    def probe(self, call: Function, case: ProblemCase, target: Target) -> None:
+        """This makes one call, and raises `Unsupported` if PyTorch has no kernel for it.
+
+        Which formats and sizes have a kernel differs by device and by release, so only a call can tell.
+        """
+        import torch
+
         try:
-            call(*self._draw(case, 0, target.torch_device))
+            device = torch.empty(0, device=target.torch_device).device  # It has an index, as a slot's has.
+            call(*self._draw(case, 0, device))
         except (RuntimeError, ValueError, AttributeError, AssertionError) as error:
-            raise Unsupported(
-                f"PyTorch has no kernel for this: {str(error).partition(chr(10))[0][:200]}"
-            ) from None
+            if is_out_of_memory(error):
+                raise
+            reason = str(error).partition("\n")[0][:200]
+            raise Unsupported(f"PyTorch has no kernel for this: {reason}") from None
+        finally:
+            # A fault on the device is no missing kernel. It must not surface in the next implementation.
+            if target.torch_device == "cuda" and torch.cuda.is_available():
+                torch.cuda.synchronize()
 
 
 def require(condition: object, message: str) -> None:

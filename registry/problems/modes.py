@@ -18,19 +18,32 @@ _CASTS = (Tensor.half, Tensor.bfloat16, Tensor.float)
 
 
 @contextlib.contextmanager
-def drawing(seed: int, device: torch.device | str) -> Iterator[None]:
-    """Seeds every generator that an inputs function is likely to use, and puts its tensors on the device."""
+def seeded(seed: int, device: torch.device | str) -> Iterator[None]:
+    """This seeds the generators of the host and of one device, and restores all of them afterwards.
+
+    It avoids `torch.manual_seed`, which would also reset every other GPU of the caller's program.
+    """
     numpy = sys.modules.get("numpy")
     with contextlib.ExitStack() as stack:
-        stack.enter_context(torch.random.fork_rng(devices=[]))
+        stack.callback(torch.set_rng_state, torch.get_rng_state())
+        torch.default_generator.manual_seed(seed)
+        if (device := torch.device(device)).type == "cuda":
+            stack.callback(torch.cuda.set_rng_state, torch.cuda.get_rng_state(device), device)
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
         stack.callback(random.setstate, random.getstate())
-        torch.manual_seed(seed)
         random.seed(seed)
         if numpy:
             stack.callback(numpy.random.set_state, numpy.random.get_state())
             numpy.random.seed(seed % 2**32)
-        with torch.device(device), _Placing(torch.device(device)):
-            yield
+        yield
+
+
+@contextlib.contextmanager
+def drawing(seed: int, device: torch.device | str) -> Iterator[None]:
+    """This seeds every generator that an inputs function is likely to use, and puts its tensors on the device."""
+    with seeded(seed, device), torch.device(device), _Placing(torch.device(device)):
+        yield
 
 
 class _Placing(TorchFunctionMode):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from registry.dtypes import DTYPES, UNIT_ROUNDOFF
-from registry.errors import ParseError, RegistryError, Unsupported
+from registry.errors import ParseError, RegistryError, Unsupported, is_out_of_memory
 from registry.flags import Flag, FlagTable
 from registry.op import Command, Op
 from registry.problems.analysis import Analysis, analyse
@@ -123,14 +123,21 @@ class Problem:
 
         from registry.problems.modes import drawing
 
-        made = self._made(case.values, seed, device)
+        try:
+            made = self._made(case.values, seed, device)
+        except (RuntimeError, TypeError) as error:
+            if torch.device(device).type == "cpu" or is_out_of_memory(error):
+                raise
+            # The function may use a CPU generator, or mix its tensors with numpy's.
+            made = self._made(case.values, seed, "cpu")
         tensors, specs = list(split(made, print)[1].values()), case.inputs()
         count = case.analysis.convention.count
         if [tuple(each.shape) for each in tensors] != [spec.shape for spec in specs[:count]]:
             raise Unsupported("cannot be judged: the shapes of its inputs change from one draw to the next")
         with drawing(seed ^ 0x5EED, device):
             gradients = [torch.randn(spec.shape).to(getattr(torch, spec.dtype)) for spec in specs[count:]]
-        return [each.detach() for each in tensors] + gradients
+        # The default device does not reach `torch.from_numpy`, or a tensor that asks for the CPU.
+        return [tensor.detach().to(device) for tensor in tensors] + gradients
 
     def _native(self, case: ProblemCase, *inputs: Tensor) -> tuple[Tensor, ...]:
         reference = self.reference_for(case.values, inputs[0].device)

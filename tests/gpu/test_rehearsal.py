@@ -22,6 +22,12 @@ LINEAR = (
     """"[[1], [16, 1], [1, 16], [], []]" "['', '', '', '1', '1']" """
 )
 CONVOLUTION = "conv -n 1 -c 8 -H 8 -W 8 -k 8 -F 1"
+CHOOSING_KERNELS = {
+    "MIOPEN_DEBUG_CONV_WINOGRAD": "0",
+    "ROCM_ALLOW_GROUP_GEMM_CK": "1",
+    "TORCH_ROCM_FA_PREFER_CK": "0",
+    "TRITON_INTERPRET": "1",
+}
 # In a GPU build of torch, the C++ behind these tests asks the real runtime for its device.
 REACH_THE_DRIVER = ("artifact_has_moved", "gpu_of_its_inputs", "grouped_mm", "declines and aten")
 MODEL = """
@@ -67,7 +73,7 @@ def test_the_shipped_cases_and_a_sample_of_the_models_pass(tmp_path):
     ]
     sample = random.Random(vendor).sample([line for line in lines if line and line[0] != "#"], 10)
     files = (*ROOT.glob("workloads/*.txt"), write_list(tmp_path, sample))
-    env = rehearsal.environment(vendor) | {"MIOPEN_DEBUG_CONV_WINOGRAD": "0"}
+    env = rehearsal.environment(vendor) | CHOOSING_KERNELS
     farm("run", *files, "--max-batch", 2, "--name", "r", *QUICK, cwd=tmp_path, env=env)
 
     rows = api.load(tmp_path / "results/r")
@@ -78,7 +84,7 @@ def test_the_shipped_cases_and_a_sample_of_the_models_pass(tmp_path):
     assert (rows.launch_us > 0).all()
     manifest = json.loads((tmp_path / "results/r/run.json").read_text())
     (environment,) = manifest["environments"].values()
-    assert environment["variables"] == {"MIOPEN_DEBUG_CONV_WINOGRAD": "0"} and environment["cpus"]
+    assert environment["variables"] == CHOOSING_KERNELS and environment["cpus"]
     assert manifest["ceilings"][place[1]]["flops_per_s"]["float32"] > 0
 
 

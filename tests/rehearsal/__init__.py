@@ -8,6 +8,8 @@ It proves farm's logic and says nothing of a real GPU: its name and its target c
 | `runtime.py` | `torch.cuda` and the Triton driver |
 | `streams.py` | Streams, events, graphs and the profiler |
 | `blas.py`, `dnn.py` | TunableOp; cuDNN and MIOpen, with their caches and files |
+| `llm_products.py`, `attention.py` | The rules of `_scaled_mm`, `_grouped_mm` and the fused attention kernels |
+| `generators.py` | The seed of each GPU |
 | `site/` | NVML and AMD SMI, and the hook that brings all this into each new process |
 """
 

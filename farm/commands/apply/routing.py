@@ -142,7 +142,8 @@ class Router:
             self.is_cpu or torch.cuda.get_device_name(tensors[0].device) == torch.cuda.get_device_name()
         ):
             with contextlib.suppress(ParseError, Unsupported, RegistryError), ops_in_view(self._ops):
-                cases = map_call(*describe(self.overload, args, kwargs)).cases
+                mapped = map_call(*describe(self.overload, args, kwargs))
+                cases = mapped.as_called if any(map(self._offer, mapped.as_called)) else mapped.cases
                 route = self._served(route, cases, places, tensors, default)
         routes.append(route := route._replace(are_alike=_likeness(tensors)))
         self._forms += 1

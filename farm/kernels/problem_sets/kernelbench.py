@@ -53,9 +53,12 @@ def _executed(source: str, path: str) -> ModuleType:
 
 @functools.lru_cache(maxsize=1)
 def _model(cls: Any, problem: ModuleType, training: bool, device: str) -> Any:
-    """As in KernelBench, an answer gets the problem's weights by being built under the same seed."""
-    from registry.problems.modes import drawing
+    """As in KernelBench, an answer gets the problem's weights by being built under the same seed.
 
-    with drawing(0, "meta" if device == "meta" else "cpu"):
+    Where there is a GPU, a tensor that asks for it must get it: `to` moves only parameters and buffers.
+    """
+    from registry.problems.modes import drawing, seeded
+
+    with (seeded if device.startswith("cuda") else drawing)(0, device):
         model = cls(*getattr(problem, "get_init_inputs", list)())
     return model.to(device).train(training).requires_grad_(False)

@@ -95,6 +95,17 @@ def _scale(arguments: Arguments) -> float:
     return arguments["query"].shape[-1] ** -0.5 if arguments["scale"] is None else arguments["scale"]
 
 
+def without_defaults(arguments: Arguments) -> dict[str, Any]:
+    """This drops a scale that equals the default, and `enable_gqa` where no heads are grouped.
+
+    On a GPU, PyTorch passes the default scale to its flash kernel as a number, which the program never gave.
+    """
+    query, key, scale = arguments["query"].shape, arguments["key"].shape, arguments["scale"]
+    is_default = scale is not None and math.isclose(scale, query[-1] ** -0.5, rel_tol=1e-7)
+    is_grouped = arguments["enable_gqa"] and query[-3] != key[-3]
+    return {**arguments, "scale": None if is_default else scale, "enable_gqa": is_grouped}
+
+
 def _scores(arguments: Arguments, keys: Tensor) -> Iterator[tuple[slice, Tensor]]:
     import torch
 

@@ -81,6 +81,8 @@ class Mapped:
     """How the cases differ from the call."""
     line: str | None = None
     """In place of cases, the command of a custom op, which may not be defined here."""
+    as_called: tuple[Signature, ...] = ()
+    """If the call spells out a default that `cases` leave out, these cases spell it out too."""
 
 
 def describe(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[str, list[Any]]:
@@ -149,7 +151,9 @@ def map_call(op: str, values: Sequence[Any]) -> Mapped:
     notes += assumptions(name, named)
     if families.listed_family(name) is families.ATTENTION and name.startswith("_"):
         name, named = "scaled_dot_product_attention", _portable_attention(aten_case(name, named).bound()[1])
-    case = aten_case(name, named)
+    case = as_called = aten_case(name, named)
+    if name == "scaled_dot_product_attention":
+        case = aten_case(name, attention.without_defaults(case.bound()[1]))
     arguments = case.analysis.named(case.inputs())
     claimed = f"aten::{called}" if called in _VENDOR_GRADIENTS else case.op
     for hook in (each.from_aten for each in ops() if each.from_aten):
@@ -159,7 +163,7 @@ def map_call(op: str, values: Sequence[Any]) -> Mapped:
         notes.append(f"{op} is listed as aten::{name}, which is not the vendor's kernel")
     elif name != _functional(called):
         notes.append(f"{op} is listed as aten::{name}, which runs on any device")
-    return Mapped((case,), tuple(notes))
+    return Mapped((case,), tuple(notes), as_called=(as_called,) if as_called != case else ())
 
 
 def _claim(op: str) -> Callable[[Sequence[Any]], Signature] | None:

@@ -20,6 +20,8 @@ from farm.kernels.building import fill_cache, recipe_for
 from farm.kernels.devices.cpu.device import host_target
 from farm.kernels.plugins import plugins_loaded
 from farm.store.cache.folder import Cache
+from registry.ops.aten.notation import operand
+from registry.ops.aten.signature import aten_case
 from tests import databases
 from tests.checks import only_case
 from tests.command_line import ROOT
@@ -188,6 +190,18 @@ def test_attention_is_replaced_unless_its_gradient_is_needed(apply):
         with torch._subclasses.FakeTensorMode() as fake:
             assert attend(*[fake.from_tensor(q)] * 3).shape == q.shape
         assert (applied.hits, applied.misses) == (2, 3)
+
+
+@pytest.mark.parametrize("is_spelled_out_in_database", [False, True])
+def test_attention_that_spells_out_the_default_scale_finds_its_winner(apply, is_spelled_out_in_database):
+    attend, q = functional.scaled_dot_product_attention, torch.randn(2, 3, 5, 8)
+    operands = dict.fromkeys(("query", "key", "value"), operand("float32", tuple(q.shape), q.stride()))
+    scale = {"scale": 8**-0.5} if is_spelled_out_in_database else {}
+    command = aten_case("scaled_dot_product_attention", operands | scale).command()
+    with apply(entry(command, GEMM | {"kernel": "math"}, implementation="drop_in")) as applied:
+        attend(q, q, q, scale=8**-0.5)
+        attend(q, q, q, scale=0.35)
+    assert (applied.hits, applied.misses) == (1, 1)
 
 
 def test_autocast_decides_the_dtype_as_ever(apply):

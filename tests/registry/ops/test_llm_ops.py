@@ -170,7 +170,7 @@ BUGS = {
     "a scale is left out": ("scaled_mm -m 8 -n 32 -k 64", changed(2, torch.ones_like)),
     "OCP is read as FNUZ": ("scaled_mm -m 8 -n 32 -k 64", changed(0, lambda a: (a.float() / 2).to(a.dtype))),
     "the last row's scale": ("scaled_mm -m 64 -n 32 -k 64 --scale row", changed(2, last_as_neighbour(0))),
-    "the partial block along k": (BLOCK, changed(3, last_as_neighbour(1))),
+    "the partial block along k": (BLOCK, changed(3, lambda scales: scales[:, [*range(8), 7]])),
     "the partial block along n": (BLOCK, changed(3, last_as_neighbour(0))),
     "the last MX block": (MX, changed(2, last_as_neighbour(1))),
     "fp4 nibbles are swapped": (f"{MX} --dtype fp4", changed(0, lambda a: a >> 4 | a << 4)),

@@ -9,9 +9,9 @@ from tests import rehearsal
 
 
 def _torch(_):
-    from tests.rehearsal import blas, dnn, runtime, streams, tensors
+    from tests.rehearsal import attention, blas, dnn, generators, llm_products, runtime, streams, tensors
 
-    for part in (runtime, streams, blas, dnn, tensors):
+    for part in (runtime, streams, generators, blas, dnn, llm_products, attention, tensors):
         part.install()
 
 

@@ -24,6 +24,7 @@ TYPE = DeviceType(
     recorded=(
         *("MIOPEN_", "PYTORCH_MIOPEN_", "PYTORCH_TUNABLEOP_", "ROCBLAS_", "HIPBLASLT_", "TORCH_BLAS_"),
         *("CUBLAS", "CUDNN_", "TORCH_CUDNN_", "NVIDIA_TF32_OVERRIDE", "DISABLE_ADDMM_"),
+        *("ROCM_ALLOW_", "TORCH_ROCM_", "TRITON_"),
     ),
     uncounted=uncounted_gpus,
 )
