@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 
+from farm.core.environment import SOMETIMES_UNKNOWN
 from farm.core.manifest import RunSetup
 from farm.core.settings import Settings, flag, setting_differences
 from farm.core.verdicts import Change
@@ -41,6 +42,7 @@ def changes(base: Conditions, new: Conditions) -> list[Change]:
         Change(name, base.get(name, "-"), new.get(name, "-"))
         for name in {**new, **base}
         if base.get(name) != new.get(name)
+        if name not in SOMETIMES_UNKNOWN or (name in base and name in new)
     ]
 
 

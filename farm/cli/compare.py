@@ -133,9 +133,11 @@ def _print_cases(comparison: Comparison, everything: bool) -> None:
 
 
 def print_next_steps(run: farm.Run, comparison: Comparison) -> None:
+    from farm.cli.summary import warn_of_other_processes
     from farm.commands.outputs import REPORT
 
     stored, red = opened(run), [case for case in comparison.cases if case.fails_gate]
+    warn_of_other_processes(stored)
     for case in [case for case in red if case.verdict == BROKEN][:_MOST_LISTED]:
         say(f"{case.file}:{case.line}: {reproducer(asdict(case), stored.manifest)}")
     if comparison.bisect:

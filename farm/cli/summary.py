@@ -3,6 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
+import pyarrow.compute as pc
+
 from farm.analysis.labels import labels
 from farm.analysis.results import FOLDED, folded_records
 from farm.cli.side_by_side import compares_kernels, print_side_by_side
@@ -174,7 +176,21 @@ def print_counts(run: StoredRun, statuses: Sequence[str], implausible: int = 0) 
     print_location(run)
 
 
+def warn_of_other_processes(run: StoredRun) -> None:
+    """Says how many rows were timed while another process was using their GPU, and on which hosts."""
+    rows = run.rows(["other_processes", "host"])
+    shared = rows.filter(pc.greater(rows["other_processes"], 0))
+    if shared.num_rows:
+        hosts = ", ".join(sorted(shared["host"].unique().to_pylist()))
+        warning = (
+            f"Another process was using the GPU on {hosts} during {counted(shared.num_rows, 'row')}, "
+            "so those times may be too long. The column other_processes marks them."
+        )
+        say(wrapped(warning), fg="yellow")
+
+
 def print_location(run: StoredRun) -> None:
+    warn_of_other_processes(run)
     for line in coverage_lines(run.manifest):
         say(line)
     for device in run.manifest.taken_out:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, ClassVar
 
 from farm.core.candidate import Candidate
 from farm.core.environment import Place, nearest_place
@@ -20,6 +20,8 @@ class Task:
     """Its `run(job, task, context)` does the work, in a slot's child process."""
     keys: tuple[str, ...] = ()
     """Other cases than the job's whose cached kernels it needs."""
+    uses_device: ClassVar[bool] = True
+    """This is false for a task that only directs other processes, so that its worker leaves the GPU to them."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -29,6 +29,12 @@ class SlotSetup:
     cpus: Sequence[int] = ()
     memory_limit: int = 0
     folder: str = ""
+    stated_variables: Mapping[str, str | None] = field(default_factory=dict)
+    """These are the user's values of the variables that the slot has replaced. None means unset."""
+    free_device_bytes: int = 0
+    """The device had this much memory free when the slot started."""
+    device_memory_limit: int | None = None
+    uses_device: bool = True
     is_helper: bool = False
     is_plain: bool = False
     """See `Launch`."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from farm.core.candidate import Candidate
 from farm.core.environment import Place
@@ -36,6 +37,7 @@ class SideKernel:
 @dataclass(frozen=True, kw_only=True)
 class Pair(Task):
     module: str = "farm.engine.worker.tasks.pair"
+    uses_device: ClassVar[bool] = False
     base: SideKernel
     new: SideKernel
     wave: str

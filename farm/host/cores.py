@@ -1,9 +1,10 @@
-"""Gives each CPU slot cores of its own."""
+"""Gives each slot cores of its own."""
 
 import contextlib
 import fcntl
 import os
 import socket
+from collections.abc import Collection
 from pathlib import Path
 
 
@@ -26,13 +27,16 @@ class CoreClaim:
     that FARM_CORE_LOCKS names.
     """
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, preferred: Collection[int] = ()) -> None:
+        """Takes the `preferred` CPUs first, and others only if too few of those are free."""
         self._held: dict[int, contextlib.ExitStack] = {}
         if not hasattr(os, "sched_setaffinity"):
             return
         # Whole cores go before second hyperthreads, and core 0, which takes most interrupts, goes last.
-        ranked = sorted((rank, -cpu) for group in physical_cores() for rank, cpu in enumerate(group))
-        for _, negated in ranked:
+        ranked = sorted(
+            (cpu not in preferred, rank, -cpu) for group in physical_cores() for rank, cpu in enumerate(group)
+        )
+        for _, _, negated in ranked:
             self._try(-negated)
             if len(self._held) == count:
                 return

@@ -74,6 +74,18 @@ class Device(ABC):
     def memory_bytes(self) -> int:
         """How much a case may allocate."""
 
+    def release_cached_memory(self) -> None:
+        """Gives the memory that no tensor uses back to the device, for another process of the slot."""
+        return
+
+    def start_case(self) -> None:
+        """Forgets what was observed during earlier cases."""
+        return
+
+    def observed_columns(self) -> dict[str, Any]:
+        """Returns what a timed row says of the device's state since `start_case`."""
+        return {}
+
     @abstractmethod
     def finish_case(self) -> None:
         """Frees what the case left behind. Raises if the device has failed."""

@@ -10,6 +10,7 @@ It proves farm's logic and says nothing of a real GPU: its name and its target c
 | `blas.py`, `dnn.py` | TunableOp; cuDNN and MIOpen, with their caches and files |
 | `llm_products.py`, `attention.py` | The rules of `_scaled_mm`, `_grouped_mm` and the fused attention kernels |
 | `generators.py` | The seed of each GPU |
+| `driver.py` | The list of processes on a GPU, and exclusive-process mode |
 | `site/` | NVML and AMD SMI, and the hook that brings all this into each new process |
 """
 

@@ -1,7 +1,8 @@
 """Convolutions and batch normalization, as cuDNN and MIOpen behave under PyTorch.
 
 A process keeps the first algorithm that it chose for a problem, searched or not. MIOpen also writes its choice to
-its user databases, and takes it from there. An algorithm that was not searched for takes longer.
+its user databases, and takes it from there. An algorithm that was not searched for takes longer. MIOpen compiles a
+kernel that it does not find in its kernel cache, where it looks by the problem alone.
 """
 
 import os
@@ -21,7 +22,17 @@ aten = torch.ops.aten
 _is_searched = {}
 
 
+def _miopen_compiles(key):
+    """Writes the kernel as a file that holds the id of the process which compiled it."""
+    if folder := os.environ.get("MIOPEN_CUSTOM_CACHE_DIR"):
+        binary = Path(folder, f"{key}.o")
+        if not binary.exists():
+            binary.parent.mkdir(parents=True, exist_ok=True)
+            binary.write_text(str(os.getpid()))
+
+
 def _miopen_finds(key, benchmark):
+    _miopen_compiles(key)
     folder = Path(os.environ["MIOPEN_USER_DB_PATH"])
     stem = f"gfx942130.HIP.{os.environ.get('FARM_REHEARSAL_BUILD', 'rehearsal')}"
     find, perf = folder / f"{stem}.ufdb.txt", folder / f"{stem}.udb.txt"

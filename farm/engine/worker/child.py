@@ -16,6 +16,7 @@ from farm.engine.worker.context import Context
 from farm.host.child import Parent
 from farm.kernels.backends import backend_versions
 from farm.kernels.devices import device_type
+from farm.kernels.devices._type import Share
 from farm.kernels.plugins import load_shipped, registrations
 from farm.store.cache.folder import Cache
 
@@ -43,7 +44,13 @@ def _start(setup: SlotSetup, parent: Parent) -> tuple[Context, dict[str, Any]]:
 
     import torch
 
-    device = device_type(setup.device).open(setup.settings, setup.memory_limit)
+    share = Share(
+        host_bytes=setup.memory_limit,
+        device_bytes=setup.device_memory_limit,
+        uses_device=setup.uses_device,
+        folder=Path(setup.folder) if setup.folder else None,
+    )
+    device = device_type(setup.device).open(setup.settings, share)
     load_shipped(setup.plugins, parent.scratch / "plugins")
     if not setup.is_plain:
         device.prepare_for_cases()
@@ -62,7 +69,12 @@ def _start(setup: SlotSetup, parent: Parent) -> tuple[Context, dict[str, Any]]:
     gc.freeze()  # later collections need not walk torch's million objects
     cache = Cache(Path(setup.cache or parent.scratch))
     context = Context(device, setup, cache, parent.scratch, parent.send, parent.receive)
-    return context, {"environment": environment, "registrations": registrations(), "process": os.getpid()}
+    return context, {
+        "environment": environment,
+        "registrations": registrations(),
+        "process": os.getpid(),
+        "free_device_bytes": device.memory_bytes() if setup.uses_device else 0,
+    }
 
 
 def _run(job: Job, context: Context) -> dict[str, Any]:
@@ -70,6 +82,7 @@ def _run(job: Job, context: Context) -> dict[str, Any]:
     from farm.measure.memory import TooLarge
 
     tainted = too_large = False
+    context.device.start_case()
     try:
         rows = importlib.import_module(job.task.module).run(job, job.task, context)
     except Exception as error:
@@ -84,6 +97,10 @@ def _run(job: Job, context: Context) -> dict[str, Any]:
             context.device.finish_case()
         except Exception as error:
             rows, tainted = [failure_columns(error)], True
+    if any(row.get("median_us") is not None for row in rows):
+        # A row that a side or a helper timed already has that process's own observations.
+        observed = context.device.observed_columns()
+        rows = [row if row.get("median_us") is None else observed | row for row in rows]
     inheritable = not too_large and any(row.get("status") == status.OUT_OF_MEMORY for row in rows)
     return {"rows": rows, "tainted": tainted, "inheritable": inheritable}
 

@@ -3,7 +3,10 @@
 import contextlib
 import json
 import os
+import shutil
+import tempfile
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +18,7 @@ from farm.engine.worker.context import Context
 from farm.engine.worker.launching import started
 from farm.host.address_layout import fixed_address_layout
 from farm.host.process import ChildDied
+from farm.kernels.devices import device_type
 
 _START_SECONDS = 300.0
 _GRACE_SECONDS = 15.0  # the side's own limit must end before the supervisor's, so that the side is blamed
@@ -31,10 +35,17 @@ class Side:
         self._setup = replace(context.setup, is_helper=True, cache=str(context.cache.root))
         if launch.python:
             launch = replace(launch, variables=(("PYTHONPATH", _path_without_torch()), *launch.variables))
+        self._folder = Path(tempfile.mkdtemp(prefix="side-", dir=context.scratch))
+        launch = replace(launch, variables=(*launch.variables, *self._reset_private_files().items()))
         hashes = {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "1")} if is_twin else {}
         with fixed_address_layout() if is_twin else contextlib.nullcontext():
             self._process = started("farm.engine.worker.forking", self._setup, launch, hashes)
-        self._setup = replace(self._setup, memory_limit=memory // 2)
+        self._setup = replace(
+            self._setup,
+            memory_limit=memory // 2,
+            device_memory_limit=context.setup.free_device_bytes // 2,
+            uses_device=True,
+        )
         self.is_alive, self._has_worker = True, False
         self.jobs = 0
         """How many the present worker has had."""
@@ -49,6 +60,7 @@ class Side:
         """Replaces the worker with a fresh one. Gives the cause if there can be none."""
         if self._has_worker and "retired" not in self.ask(None, _START_SECONDS):
             return "its earlier process did not end"
+        self._reset_private_files()  # The sides swap parents, so the earlier worker may have been the other's.
         hello = self.ask((replace(self._setup, plugins=code.plugins), list(code.paths)), _START_SECONDS)
         if "environment" not in hello:
             self.stop()
@@ -56,6 +68,14 @@ class Side:
         self._has_worker, self.software = True, json.dumps(hello["environment"])
         self.worker, self.jobs = hello["process"], 0
         return None
+
+    def _reset_private_files(self) -> Mapping[str, str]:
+        """Fills this side's folder from the files that its own variables name, and returns the variables for it."""
+        shutil.rmtree(self._folder, ignore_errors=True)
+        self._folder.mkdir()
+        variables = {**os.environ, **self._setup.stated_variables, **dict(self.launch.variables)}
+        stated = {name: value for name, value in variables.items() if value is not None}
+        return device_type(self._setup.device).variables(self._folder, stated)
 
     def ask(self, message: Any, seconds: float) -> dict[str, Any]:
         """The reply. One with `rows` ends the job, as it does if the process dies."""
@@ -89,6 +109,7 @@ class Side:
             self.is_alive = False
             with contextlib.suppress(OSError):
                 self._process.stop()
+            shutil.rmtree(self._folder, ignore_errors=True)
 
 
 def _path_without_torch() -> str:

@@ -18,6 +18,7 @@ from farm.core.version import build
 from farm.engine.cache_transfer import SlotCache
 from farm.engine.messages import Batch, Ready, Refused, Reply, SlotSetup
 from farm.engine.worker.template import Template
+from farm.host import numa
 from farm.host.cores import CoreClaim
 from farm.host.memory import GIB, slot_share
 from farm.host.process import ChildDied, ChildProcess
@@ -41,26 +42,34 @@ class Supervisor:
         fell_back_to_cpu = setup.settings.device == "auto" and not device.is_accelerator
         if fell_back_to_cpu and (problem := uncounted_accelerators()):
             return Refused(problem, stops_run=True)  # or other nodes' CPUs would be measured in their place
-        self._cores = CoreClaim(setup.cores)
+        # Only a worker can tell which GPU this is. Cores that were claimed before then would be in other slots' way.
+        claims_later = device.is_accelerator and numa.has_several_nodes()
+        self._cores = None if claims_later else CoreClaim(setup.cores)
         try:
             self._folder = tempfile.TemporaryDirectory(prefix="farm-slot-", ignore_cleanup_errors=True)
-            self._variables = device.variables(Path(self._folder.name))
-            memory_limit = int(stated * GIB) if stated else slot_share(setup.slots_on_node)
+            self._variables = device.variables(Path(self._folder.name), os.environ)
             self._setup = replace(
-                setup, cpus=self._cores.cpus, memory_limit=memory_limit, folder=self._folder.name
+                setup,
+                cpus=self._cores.cpus if self._cores else (),
+                memory_limit=int(stated * GIB) if stated else slot_share(setup.slots_on_node),
+                folder=self._folder.name,
+                stated_variables={name: os.environ.get(name) for name in self._variables},
             )
             self._template = Template(self._setup, Launch(), self._variables)
             from farm.engine.worker.parts import PartWriter  # pyarrow loads while the child imports torch
 
             self._parts = PartWriter(setup.run, setup.token)
             hello = self._fork(self._template)
+            self._setup = replace(self._setup, free_device_bytes=hello["free_device_bytes"])
+            if claims_later:
+                self._move_to_node(hello["environment"].get("numa_node"))
         except (FarmError, OSError) as error:
             return Refused(str(error))
         self._environment = environment = Environment(
             **hello["environment"],
             kind=setup.kind or hello["environment"]["device"],
             host=socket.gethostname(),
-            cpus=self._cores.cpus,
+            cpus=list(self._setup.cpus),
             farm=build(),
             variables={
                 name: each for name, each in sorted(os.environ.items()) if name.startswith(device.recorded)
@@ -68,6 +77,12 @@ class Supervisor:
         )
         self._identity = hashlib.sha256(repr(environment).encode()).hexdigest()[:12]
         return Ready(environment, self._identity, hello["registrations"])
+
+    def _move_to_node(self, node: int | None) -> None:
+        """Claims cores near the device, and starts a worker whose threads and memory are there from the start."""
+        self._cores = CoreClaim(self._setup.cores, () if node is None else numa.cpus_of(node))
+        self._setup = replace(self._setup, cpus=self._cores.cpus)
+        self._replace_worker(Launch())
 
     def run(self, batch: Batch) -> Reply:
         """Runs jobs in order until the batch has taken too long, and stores their rows before returning."""
@@ -94,8 +109,12 @@ class Supervisor:
         return reply
 
     def probe(self, job: Job) -> dict[str, Any] | None:
-        """Runs a job between batches and returns its one record unstored, or None if no child is up."""
-        if self._template is None or not (child := self._template.process).alive:
+        """Runs a job between batches and returns its one record unstored, or None if no child has the device."""
+        if (
+            self._template is None
+            or not (child := self._template.process).alive
+            or not self._setup.uses_device
+        ):
             return None
         child.send(job)
         try:
@@ -153,20 +172,32 @@ class Supervisor:
         return [known | row for row in message["rows"]], part
 
     def _ready_child(self, job: Job) -> ChildProcess:
-        template = self._template
-        is_alike = template is not None and template.launch == job.launch and template.process.alive
-        if template is None or not is_alike or self._generation not in (None, job.generation):
-            if template is None or not (is_alike and template.retire_worker()):
-                self._drop_child()
-                template = self._template = Template(self._setup, job.launch, self._variables)
-            self._fork(template)
+        # A process cannot give its context on a GPU back, so a task that needs none gets a new worker.
+        uses_device = job.task.uses_device or not device_type(self._setup.device).is_accelerator
+        is_suitable = uses_device == self._setup.uses_device and self._generation in (None, job.generation)
+        template = self._live_template(job.launch)
+        if template is None or not is_suitable:
+            self._setup = replace(self._setup, uses_device=uses_device)
+            template = self._replace_worker(job.launch)
         self._generation = job.generation
         return template.process
+
+    def _live_template(self, launch: Launch) -> Template | None:
+        template = self._template
+        return template if template and template.launch == launch and template.process.alive else None
+
+    def _replace_worker(self, launch: Launch) -> Template:
+        template = self._live_template(launch)
+        if template is None or not template.retire_worker():
+            self._drop_child()
+            template = self._template = Template(self._setup, launch, self._variables)
+        self._fork(template)
+        return template
 
     def _fork(self, template: Template) -> dict[str, Any]:
         self._is_used = False
         try:
-            return template.fork()
+            return template.fork(self._setup)
         except FarmError:
             self._drop_child()
             raise

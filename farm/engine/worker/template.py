@@ -22,14 +22,16 @@ class Template:
     def __init__(self, setup: SlotSetup, launch: Launch, device_variables: Mapping[str, str]) -> None:
         if launch.is_alone and not setup.settings.memory_limit:
             setup = replace(setup, memory_limit=slot_share(1))
-        self.launch, self._setup = launch, replace(setup, is_plain=launch.is_plain)
+        self.launch, self._memory_limit = launch, setup.memory_limit
         self.process = started("farm.engine.worker.forking", setup, launch, device_variables)
         """It shares its connection with the current worker, and exits with that worker's status if it dies."""
         self._workers = 0
 
-    def fork(self) -> dict[str, Any]:
-        """The new worker's greeting."""
-        self.process.send((self._setup, []))
+    def fork(self, setup: SlotSetup) -> dict[str, Any]:
+        """Starts a worker with the slot's present setup, and returns its greeting."""
+        self.process.send(
+            (replace(setup, memory_limit=self._memory_limit, is_plain=self.launch.is_plain), [])
+        )
         try:
             hello = self.process.receive(time.monotonic() + _START_SECONDS, _START_SECONDS)
         except ChildDied as death:

@@ -13,6 +13,19 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Share:
+    """This record says what one process may use of its slot."""
+
+    host_bytes: int = 0
+    device_bytes: int | None = None
+    """The process keeps within this much of an accelerator's memory. None allows whatever is free."""
+    uses_device: bool = True
+    """If this is false, the process only describes the accelerator, and leaves it to other processes."""
+    folder: Path | None = None
+    """All processes of the slot share this folder."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class DeviceType:
     name: str
     """As --device takes it."""
@@ -20,14 +33,14 @@ class DeviceType:
     """What its targets begin with."""
     resource: str
     """Ray's name for it."""
-    open: Callable[[Settings, int], "Device"]
-    """In a slot's child process. It also takes the slot's limit on host memory."""
+    open: Callable[[Settings, Share], "Device"]
+    """A slot's child process calls this to open its device."""
     here: Callable[[], tuple[Target, str] | None]
     """The target and name of the one that this process would use, if it has one."""
     hiding: Mapping[str, str] = field(default_factory=dict)
     """The variables that hide it from the slots of other types."""
-    variables: Callable[[Path], Mapping[str, str]] = lambda folder: {}
-    """Those for its own slots, given a folder that lasts as long as the slot."""
+    variables: Callable[[Path, Mapping[str, str]], Mapping[str, str]] = lambda folder, stated: {}
+    """This returns the variables for a slot or a side, given a private folder and the user's own variables."""
     recorded: tuple[str, ...] = ()
     """The user's variables that begin with these go into the record of the environment."""
     uncounted: Callable[[], str | None] = lambda: None

@@ -32,6 +32,7 @@ SCHEMA = pa.schema(
         **dict.fromkeys(("pair_ratio", "pair_error"), _REAL),
         **dict.fromkeys(("control_us", "launch_us", "clock_mhz"), _REAL),
         "throttled_samples": _WHOLE,
+        "other_processes": _WHOLE,
         "steady": pa.bool_(),
         **dict.fromkeys(("stop_reason", "timer", "cache_state"), _TEXT),
         "kernels": pa.list_(_TEXT),

@@ -1,8 +1,10 @@
 """The part of NVML that Ray and farm call."""
 
 import os
+from types import SimpleNamespace
 
 from tests import rehearsal
+from tests.rehearsal import driver
 
 NVML_CLOCK_SM = 1
 _APPLICATION_CLOCKS, _THERMAL_SLOWDOWN = 0x2, 0x20
@@ -45,3 +47,15 @@ def nvmlDeviceGetClockInfo(handle, clock):
 
 def nvmlDeviceGetCurrentClocksThrottleReasons(handle):
     return _APPLICATION_CLOCKS | _THERMAL_SLOWDOWN * rehearsal.is_throttled()
+
+
+def nvmlDeviceGetComputeRunningProcesses(handle):
+    return [SimpleNamespace(pid=pid, usedGpuMemory=500 << 20) for pid in driver.host_ids(handle)]
+
+
+def nvmlDeviceGetEnforcedPowerLimit(handle):
+    return driver.POWER_LIMIT_W * 1000
+
+
+def nvmlDeviceGetComputeMode(handle):
+    return 3 if driver.EXCLUSIVE_VARIABLE in os.environ else 0

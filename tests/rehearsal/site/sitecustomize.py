@@ -9,9 +9,9 @@ from tests import rehearsal
 
 
 def _torch(_):
-    from tests.rehearsal import attention, blas, dnn, generators, llm_products, runtime, streams, tensors
+    from tests.rehearsal import attention, blas, dnn, driver, generators, llm_products, runtime, streams, tensors
 
-    for part in (runtime, streams, generators, blas, dnn, llm_products, attention, tensors):
+    for part in (runtime, streams, generators, blas, dnn, llm_products, attention, tensors, driver):
         part.install()
 
 
@@ -39,12 +39,17 @@ def _device_files(module):
     module.DEVICE_FILES = {rehearsal.vendor(): os.devnull}
 
 
+def _sysfs(module):
+    module.SYSFS = type(module.SYSFS)(os.environ.get("FARM_REHEARSAL_SYSFS", os.devnull))
+
+
 _AFTER_IMPORT = {
     "torch": _torch,
     "triton": _triton,
     "torch._inductor.runtime.triton_helpers": _inductors_helpers,
     "ray._private.thirdparty.pynvml": _rays_nvml,
     "farm.host.gpus": _device_files,
+    "farm.host.numa": _sysfs,
 }
 
 

@@ -57,6 +57,7 @@ def run(job: Job, task: TakeTurns, context: Context) -> list[dict[str, Any]]:
     samples: list[Sample] = []
     with garbage_collection_paused():
         sampler = sampler_for(checked, context)
+        context.device.release_cached_memory()  # The other side runs next, and the reference is done with.
         sampler.collect(_WARM_UP)
         context.send({"answer": None})
         while (step := context.receive()) in (

@@ -15,6 +15,6 @@ TYPE = DeviceType(
     name="cpu",
     targets=("cpu",),
     resource="CPU",
-    open=lambda settings, memory_limit: _module().Cpu(settings, memory_limit),
+    open=lambda settings, share: _module().Cpu(settings, share.host_bytes),
     here=lambda: (_module().host_target(), _module().host_name()),
 )

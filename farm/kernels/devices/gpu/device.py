@@ -14,16 +14,24 @@ from farm.core import timers
 from farm.core.errors import FarmError
 from farm.core.settings import Settings
 from farm.core.torch_internals import gpu_sleep
-from farm.kernels.device import Device
+from farm.host.numa import numa_node_of
+from farm.kernels.device import Device, Reading, no_sensors
+from farm.kernels.devices._type import Share
+from farm.kernels.devices.gpu.miopen_kernels import keep_compiled_kernels
 from farm.kernels.devices.gpu.miopen_layouts import allow_channels_last
+from farm.kernels.devices.gpu.other_processes import OtherProcesses
 from farm.kernels.devices.gpu.profiler import profile_call
-from farm.kernels.devices.gpu.sensors import gpu_sensors
+from farm.kernels.devices.gpu.sensors import EXCLUSIVE_PROCESS, ask, open_monitor, pci_address
 from farm.kernels.devices.gpu.timers import BlockingHostClock, DeviceEvents, GraphReplay, KernelTimes
 from farm.kernels.timer import CallProfile, Timer
+from farm.store.cache.folder import cache_root
 from registry import Target
 
 # Covers the last-level caches that `L2_cache_size` leaves out, such as MI300's.
 _LEAST_FLUSH_BYTES = 256 << 20
+# A process's context and its libraries' code take about this much, outside PyTorch's allocator.
+_CONTEXT_BYTES = 1 << 30
+_WHOLE_GPU = Share()
 # The profiled call waits about 10 ms behind a spinning kernel, in which the host queues all its work.
 _PROFILE_HOLD_CYCLES = 20_000_000
 
@@ -31,8 +39,10 @@ _PROFILE_HOLD_CYCLES = 20_000_000
 class Gpu(Device):
     has_profiler = True
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, share: Share = _WHOLE_GPU) -> None:
         super().__init__(settings)
+        self._share = share
+        self._allocator_limit: int | None = None
         if (visible := torch.cuda.device_count()) != 1:
             fix = (
                 "install the build of torch for this GPU (CUDA or ROCm) and its driver, or pass --device cpu"
@@ -48,20 +58,55 @@ class Gpu(Device):
         self.name = properties.name
         self.target = gpu_target(properties)
         self.has_tf32 = has_tf32(self.target)
-        self.sensors = gpu_sensors(self.target.kind, properties)
+        self._monitor = monitor = open_monitor(self.target.kind, properties)
+        self._others = OtherProcesses(lambda: ask(monitor.process_ids), share.folder)
+        if ask(monitor.read):
+            self.sensors = self._read_sensors
         if not torch.cuda.tunable.is_enabled():  # or the slot's next process would find this one's searches
             torch.cuda.tunable.set_filename(os.devnull)
         if torch.version.hip:
             allow_channels_last()
-        flush_bytes = max(_LEAST_FLUSH_BYTES, 2 * properties.L2_cache_size)
+        if share.uses_device:
+            self._occupy()
+
+    def _occupy(self) -> None:
+        """Makes this process's context on the GPU, and its buffer for flushing the cache."""
+        if torch.version.hip:
+            version = f"{torch.backends.cudnn.version()}-rocm{torch.version.hip}"
+            self._miopen_lock = keep_compiled_kernels(cache_root(None) / "miopen", version)
+        flush_bytes = max(_LEAST_FLUSH_BYTES, 2 * self._properties.L2_cache_size)
         try:
-            self._flush = torch.zeros(flush_bytes // 4, dtype=torch.int32, device=self.torch_device)
-            torch.cuda.synchronize()
+            with self._others.joining():
+                self._flush = torch.zeros(flush_bytes // 4, dtype=torch.int32, device=self.torch_device)
+                torch.cuda.synchronize()
         except RuntimeError as error:
-            raise FarmError(
-                f"torch {torch.__version__} cannot run a kernel on {self.name} ({str(error).splitlines()[0]}); "
-                f"install a build of torch for {self.target.arch}, or end what holds the GPU"
-            ) from None
+            raise FarmError(self._explain_refusal(str(error).splitlines()[0])) from None
+        if self._share.device_bytes is not None:
+            total = self._properties.total_memory
+            self._allocator_limit = max(self._share.device_bytes - min(_CONTEXT_BYTES, total // 32), 0)
+            torch.cuda.set_per_process_memory_fraction(self._allocator_limit / total)
+
+    def _explain_refusal(self, cause: str) -> str:
+        if ask(self._monitor.compute_mode) == EXCLUSIVE_PROCESS and "busy or unavailable" in cause:
+            return (
+                f"{self.name} is in exclusive-process mode, and another process is using it. Pairs (ab, bisect and "
+                "paired nights) and searched convolutions need two processes on one GPU. "
+                "An administrator can allow that with: nvidia-smi --compute-mode=DEFAULT"
+            )
+        return (
+            f"torch {torch.__version__} cannot run a kernel on {self.name} ({cause}); "
+            f"install a build of torch for {self.target.arch}, or end what holds the GPU"
+        )
+
+    def _read_sensors(self) -> Reading:
+        self._others.look_if_due()
+        return ask(self._monitor.read) or no_sensors()
+
+    def start_case(self) -> None:
+        self._others.forget()
+
+    def observed_columns(self) -> dict[str, Any]:
+        return {"other_processes": self._others.most_seen()}
 
     def synchronize(self) -> None:
         torch.cuda.synchronize()
@@ -83,14 +128,22 @@ class Gpu(Device):
         gpu_sleep(1)
 
     def memory_bytes(self) -> int:
+        if self._allocator_limit is not None:  # What is free would depend on the other side of the pair.
+            return max(self._allocator_limit - torch.cuda.memory_allocated(), 0)
         free, _ = torch.cuda.mem_get_info()
         return free + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
 
+    def release_cached_memory(self) -> None:
+        torch.cuda.empty_cache()
+
     def finish_case(self) -> None:
+        if not self._share.uses_device:
+            return
         torch.cuda.synchronize()
         # cuDNN picks algorithms by the workspace that it can get, so cached blocks must not crowd it.
-        if torch.cuda.memory_reserved() > self._properties.total_memory // 4:
-            torch.cuda.empty_cache()
+        is_crowding = torch.cuda.memory_reserved() > self._properties.total_memory // 4
+        if is_crowding or self._allocator_limit is not None:
+            self.release_cached_memory()
 
     def details(self) -> dict[str, Any]:
         return {
@@ -99,6 +152,10 @@ class Gpu(Device):
             "miopen" if torch.version.hip else "cudnn": torch.backends.cudnn.version(),
             "device_id": str(self._properties.uuid),
             "device_memory_bytes": self._properties.total_memory,
+            "power_limit_w": ask(self._monitor.power_limit_w),
+            "compute_mode": ask(self._monitor.compute_mode),
+            "numa_node": numa_node_of(pci_address(self._properties)),
+            "other_processes": self._others.count(),
         }
 
 
