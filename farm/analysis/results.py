@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from farm.core.status import FAILURES, MISMATCH, OK
-from farm.core.timers import EVENTS_WITH_LAUNCH, HOST_CLOCK_WITH_LAUNCH
+from farm.core.timers import FROM_NARROW_TO_WIDE
 from farm.core.trials import INTERPRETER, RECHECK
 
 KERNEL = ["key", "kind", "backend", "implementation", "config"]
@@ -18,7 +18,7 @@ KERNEL = ["key", "kind", "backend", "implementation", "config"]
 FOLDED = (*KERNEL, "status", "median_us", "stage", "timer")
 """The columns that folding reads."""
 
-_TIMER_WIDTHS = {EVENTS_WITH_LAUNCH: 1, HOST_CLOCK_WITH_LAUNCH: 2}
+_TIMER_WIDTHS = {timer: width for width, timer in enumerate(FROM_NARROW_TO_WIDE)}
 
 
 @dataclass(frozen=True)

@@ -19,13 +19,13 @@ HOST_CLOCK_WITH_LAUNCH = "host_clock_with_launch"
 """The host's time from the start of the call until every stream of the GPU is idle."""
 
 # Each of these counts all that the one before it counts.
-_FROM_NARROW_TO_WIDE = (EVENTS, EVENTS_WITH_LAUNCH, HOST_CLOCK_WITH_LAUNCH)
+FROM_NARROW_TO_WIDE = (EVENTS, EVENTS_WITH_LAUNCH, HOST_CLOCK_WITH_LAUNCH)
 
 
 def common_timer(names: Iterable[str]) -> str | None:
     """Returns the timer that rivals with these timers must share, or None if none of them needs to change."""
-    used = set(names).intersection(_FROM_NARROW_TO_WIDE)
-    return max(used, key=_FROM_NARROW_TO_WIDE.index) if len(used) > 1 else None
+    used = set(names).intersection(FROM_NARROW_TO_WIDE)
+    return max(used, key=FROM_NARROW_TO_WIDE.index) if len(used) > 1 else None
 
 
 def default_timer(target: str) -> str:
