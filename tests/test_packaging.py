@@ -1,5 +1,6 @@
 """farm works from a wheel, away from its source tree."""
 
+import json
 import os
 import re
 import subprocess
@@ -7,15 +8,20 @@ import sys
 
 import pytest
 
-from tests.command_line import QUICK, ROOT, process_options
+from tests.command_line import QUICK, ROOT, farm, process_options
 
 pytestmark = pytest.mark.slow
 
 
-def test_an_installed_wheel_runs_a_case_and_writes_its_report(tmp_path):
-    site = tmp_path / "site"
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    site = tmp_path_factory.mktemp("wheel") / "site"
     offline = ("--no-deps", "--no-build-isolation", "--no-index", "--quiet")
     subprocess.check_call([sys.executable, "-m", "pip", "install", *offline, "--target", site, ROOT])
+    return site
+
+
+def test_an_installed_wheel_runs_a_case_and_writes_its_report(site, tmp_path):
     assert {name for name in os.listdir(site) if not name.endswith(".dist-info")} == {
         "bin",
         "farm",
@@ -29,6 +35,20 @@ def test_an_installed_wheel_runs_a_case_and_writes_its_report(tmp_path):
     assert "1 ok" in subprocess.check_output([site / "bin" / "farm", *run], **options)
     subprocess.check_call([site / "bin" / "farm", "report", "r", "-o", "r.html"], **options)
     assert "gemm" in (tmp_path / "r.html").read_text()
+
+
+def test_its_self_test_passes_on_a_cpu_whatever_the_config_says_and_leaves_nothing(site, tmp_path):
+    folders = {name: tmp_path / name for name in ("HOME", "XDG_CACHE_HOME", "work")}
+    for folder in folders.values():
+        folder.mkdir()
+    (config := tmp_path / "loose.toml").write_text("tolerance_scale = 100")
+    env = {name: str(folder) for name, folder in folders.items()} | {"PYTHONPATH": str(site)}
+    options = ("--device", "cpu", "--workers", 1, "--config", config, "--format", "json")
+    record = json.loads(farm("doctor", "--self-test", *options, cwd=folders["work"], env=env).stdout)
+    passed = {check["check"] for check in record["checks"] if check["passed"]}
+    assert record["passed"] and len(passed) == 13
+    assert {"passes bfloat16", "refuses an inexact kernel", "timer host_clock", "survives a crash"} <= passed
+    assert [path for folder in folders.values() for path in folder.rglob("*")] == []
 
 
 def test_no_pattern_has_a_possessive_group():

@@ -3,6 +3,7 @@
 import contextlib
 import platform
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from importlib import metadata
 from typing import Any
@@ -20,6 +21,8 @@ _POLL_SECONDS = 0.2
 
 @dataclass
 class Diagnosis:
+    """This holds what `farm doctor` found. Each of the `problems` says what to fix."""
+
     versions: dict[str, str]
     embedded: bool = False
     nodes: list[dict[str, Any]] = field(default_factory=list)
@@ -28,14 +31,25 @@ class Diagnosis:
 
 
 def diagnose(settings: Settings) -> Diagnosis:
+    """Starts the slots, and ends them again."""
+    with examined_cluster(settings) as (diagnosis, _):
+        return diagnosis
+
+
+@contextlib.contextmanager
+def examined_cluster(settings: Settings) -> Iterator[tuple[Diagnosis, Pool | None]]:
+    """Keeps the slots running for the block. There is no pool if the cluster or a plugin could not be used."""
     versions = {"farm": build(), "python": platform.python_version()}
     diagnosis = Diagnosis(versions | {name: metadata.version(name) for name in ("ray", "pyarrow")})
-    try:
-        with plugins_loaded(settings) as plugins, contextlib.ExitStack() as cleanup:
-            _examine_cluster(diagnosis, Pools(settings, plugins, cleanup).devices())
-    except FarmError as error:
-        diagnosis.problems.append(str(error))
-    return diagnosis
+    with contextlib.ExitStack() as cleanup:
+        try:
+            plugins = cleanup.enter_context(plugins_loaded(settings))
+            pool = Pools(settings, plugins, cleanup).devices()
+            _examine_cluster(diagnosis, pool)
+        except FarmError as error:
+            diagnosis.problems.append(str(error))
+            pool = None
+        yield diagnosis, pool
 
 
 def _examine_cluster(diagnosis: Diagnosis, pool: Pool) -> None:
