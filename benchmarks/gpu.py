@@ -1,6 +1,7 @@
-"""The GPU tests and figures, on one GPU, in under 8 minutes. It needs no network, and farm need not be installed.
+"""This benchmark runs farm's self-test, its GPU tests and each of its commands on one GPU.
 
-Each step has a share of the time. One that fails or overruns is reported, and the next still runs.
+It needs no network, and farm need not be installed. A step that fails is reported, and the next still runs.
+Times are only noted, since a first run compiles many kernels. With --warm they are held to their targets.
 """
 
 import argparse
@@ -13,156 +14,182 @@ import time
 import traceback
 from pathlib import Path
 
+import gpu_inputs
+from gpu_runner import HANG_SECONDS, Runner
 from harness import ROOT, Figures, command, environment, farm
 from throughput import serial_baseline
 
 sys.path.insert(0, str(ROOT))
 
-from farm import load
-from farm.core.status import FAILURES
+from farm.core import timers
 from farm.host.gpus import CUDA_VISIBLE, HIP_VISIBLE, visibility_for_ray
 from tests import rehearsal
 
-SHIPPED, MODELS = sorted(ROOT.glob("workloads/*.txt")), sorted(ROOT.glob("workloads/models/*.txt"))
+SHIPPED, MODELS, LLM = (sorted(ROOT.glob(f"workloads/{folder}*.txt")) for folder in ("", "models/", "llm/"))
+KERNELBENCH = ROOT / "benchmarks/kernelbench"
 BRIEFLY = ("--max-time", 0.03)
-# A rehearsal takes the second size, since a CPU and Triton's interpreter do its work.
-LARGE_KERNELS = """\
-gemmfp16 -m {0} -n {0} -k {0}
-gemmbfp16 -m {0} -n {0} -k 512
-gemm -m {0} -n 2048 -k 2048
-convfp16 -n {1} -c 128 -H 56 -W 56 -k 128 -y 3 -x 3 -p 1 -q 1 -I NHWC -f NHWC -O NHWC -F 0
-conv -n {1} -c 256 -H 28 -W 28 -k 512 -y 1 -x 1 -F 1
-softmaxfp16 -n {0} -c 16384 -H 1 -W 1 -F 1
-layernormbfp16 --input {1}x512x1024 -o 2 -F 1
-"""
-ONE_OF_EACH_CLASS = """\
-softmax -n {0} -c {0} -H 1 -W 1 -F 1
-gemmfp16 -m {0} -n {0} -k {0} -A 2
-bnorm -n {1} -c 8 -H 8 -W 8 -m 1 -F 2 -r 1
-"""
-SEARCHED = """\
-gemmfp16 -m {0} -n 1536 -k 576 -v 1
-hipblaslt-bench -r bf16_r -m 768 -n {0} -k 320 --transA T --bias_vector
-convfp16 -n {1} -c 64 -H 14 -W 14 -k 64 -y 3 -x 3 -p 1 -q 1 -F 4
-"""
-MODEL = """
-import torch
-def make():
-    return torch.nn.Linear({0}, {0}).cuda(), torch.randn(64, {0}, device="cuda")
-"""
-_DO_BENCH = """
-import json, sys, triton.testing
-from farm.core.settings import Settings
-from farm.kernels.devices.gpu.device import Gpu
-from farm.kernels.input_values import Inputs
-from registry import parse_command
-from registry.implementations import select
-
-gpu = Gpu(Settings())
-for line in sys.argv[1:]:
-    (case,) = parse_command(line)
-    gpu.pin_settings(case)
-    function, inputs = select(case, gpu.target)[1], Inputs(case, gpu.torch_device, 0).tensors
-    print(json.dumps(1e3 * triton.testing.do_bench(lambda: function(*inputs), return_mode="median")))
-"""
-_STOCK_PYTORCH_LOADS = """
-import sys, torch
-torch.zeros(1, device="cuda")
-sys.exit(not torch.cuda.tunable.read_file(sys.argv[1]))
-"""
+TIMERS = {"events": timers.EVENTS, "graph": timers.GRAPH, "profiler": timers.PROFILER}
 
 
-class Steps:
-    def __init__(self, folder: Path, is_rehearsal: bool, figures: Figures) -> None:
-        self.folder, self.is_rehearsal, self.figures = folder, is_rehearsal, figures
+class Steps(Runner):
+    """Each method that `STEPS` names is one step."""
+
+    def self_test(self) -> None:
+        """The self-test must pass, and its block heads the output."""
+        started = time.perf_counter()
+        arguments = command("doctor", "--self-test", "--device", "gpu")
+        done = subprocess.run(arguments, cwd=self.folder, env=environment(), timeout=HANG_SECONDS)
+        self.figures.at_most("exit status of the self-test", done.returncode, 0)
+        self.hold_if_warm("time of the self-test", time.perf_counter() - started, 120, " s")
 
     def tests(self) -> None:
+        """The tests that need a GPU must pass."""
         files = [path for path in ROOT.glob("tests/**/test_*.py") if "mark.gpu" in path.read_text()]
         pytest = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "-p", "no:cacheprovider", *files]
-        status = subprocess.run(pytest, cwd=ROOT, env=environment(), timeout=75).returncode
+        status = subprocess.run(pytest, cwd=ROOT, env=environment(), timeout=HANG_SECONDS).returncode
         self.figures.at_most("exit status of the gpu tests", status, 0)
 
     def eager(self) -> None:
-        self._all_pass("shipped", 45, *SHIPPED, *BRIEFLY)
+        """The shipped cases must pass, and so must as many of the models' cases as 30 s allow."""
+        self.run_all("shipped", *SHIPPED, *BRIEFLY)
         # The first use of each convolution may compile for seconds, so not all need be reached.
-        rows = self._rows("models", 30, "run", *MODELS, *BRIEFLY, *("--max-batch", 1) * self.is_rehearsal)
-        self.figures.note(f"models: cases done in 30 s, of {self._planned('models')}", len(rows))
-        self._judge_failures("models", rows)
+        small = ("--max-batch", 1) * self.is_rehearsal
+        rows = self.run("models", "run", *MODELS, *BRIEFLY, *small, stop_after=30)
+        self.figures.note(f"models: cases done, of {self.read_manifest('models')['planned']}", len(rows))
+        self.judge_failures("models", rows)
+
+    def llm(self) -> None:
+        """Every case of the language models must pass. Emulated ones are counted, since they hide a kernel."""
+        rows = self.run_all(
+            "llm", *LLM, *BRIEFLY, *("--max-batch", 1, "--min-samples", 2) * self.is_rehearsal
+        )
+        self.figures.note("llm: cases that were emulated", (rows.implementation == "emulated").sum())
+
+    def timers(self) -> None:
+        """Each timer must time large kernels by its own method, name their kernels, and agree with the others."""
+        listed, times = self.write_list(gpu_inputs.LARGE_KERNELS, (4096, 128), (64, 1)), {}
+        for timer, column in TIMERS.items():
+            rows = self.run_all(timer, listed, "--timer", timer, *BRIEFLY).set_index("command")
+            self.figures.at_least(f"{timer}: rows timed by {column}", (rows.timer == column).sum(), len(rows))
+            named = rows.kernels.dropna().map(len).gt(0).sum()
+            self.figures.at_least(f"{timer}: rows that name their kernels", named, len(rows))
+            times[timer] = rows.median_us
+        for timer in ("graph", "profiler"):
+            distance = 100 * (times[timer] / times["events"] - 1)[times["events"] > 100].abs().max()
+            self.hold_if_warm(f"largest distance of {timer} from events", distance, 10, "%")
+
+    def ab(self) -> None:
+        """A product that does its work twice must regress, and a convolution that is unchanged must not."""
+        listed = self.write_list(gpu_inputs.PAIRED, (2048, 32), (32, 1))
+        plugin = self.write("twice.py", gpu_inputs.TWICE_THE_WORK, (), ())
+        options = ("--new", f"plugin={plugin}", "--min-effect", 0.2, "--max-pairs", 6)
+        self.judge_failures("ab", self.run("ab", "ab", listed, *options))
+        output = farm("compare", "ab", "--format", "json", cwd=self.folder, allowed=(0, 1))[1]
+        verdicts = {row["command"].split()[1]: row for row in map(json.loads, output.splitlines())}
+        for verb, row in verdicts.items():
+            self.figures.note(f"ab: {verb} is {row['verdict']}, at a ratio of", row["ratio"])
+        is_right = verdicts["gemm"]["verdict"] == "regressed"
+        is_right += verdicts["convfp16"]["verdict"] in ("same", "undecided")
+        self.figures.at_least("ab: right verdicts", is_right, 2)
+
+    def kernelbench(self) -> None:
+        """A problem in KernelBench's form must pass with its reference and a right answer, and not a wrong one."""
+        answers = ("--solutions", KERNELBENCH / "fused", "--solutions", KERNELBENCH / "wrong")
+        rows = self.run("kernelbench", "run", "--problems", KERNELBENCH / "problems", *answers, *BRIEFLY)
+        found = dict(zip(rows.implementation, rows.status, strict=True))
+        print(found)
+        expected = {"reference": "ok", "fused": "ok", "wrong": "mismatch"}
+        self.figures.at_least("kernelbench: right statuses", len(found.items() & expected.items()), 3)
 
     def inductor(self) -> None:
-        self._all_pass(
-            "inductor", 60, self._list(ONE_OF_EACH_CLASS, (1024, 64), (16, 2)), "--backend", "inductor"
-        )
+        """Inductor's kernels must pass."""
+        listed = self.write_list(gpu_inputs.ONE_OF_EACH_CLASS, (1024, 64), (16, 2))
+        self.run_all("inductor", listed, "--backend", "inductor")
 
     def triton(self) -> None:
-        listed = self._list("gemmfp16 -m {0} -n {0} -k {0}", (2048,), (32,))
+        """The example's Triton kernel must be tuned."""
+        listed = self.write_list("gemmfp16 -m {0} -n {0} -k {0}", (2048,), (32,))
         plugin = ("--plugin", ROOT / "examples/triton_gemm.py", "--implementation", "triton")
-        rows = self._rows("triton", 45, "tune", listed, *plugin, "--budget", 25, "--repeats", 1)
+        rows = self.run("triton", "tune", listed, *plugin, "--budget", 25, "--repeats", 1)
         print(farm("show", "triton", cwd=self.folder, allowed=(0, 1))[1])
         passed = rows[(rows.status == "ok") & (rows.implementation == "triton")]
         self.figures.at_least("Triton configs that passed", passed.config.nunique(), 2)
 
     def autotuned(self) -> None:
-        listed = self._list("scaled_tanh --rows {0}", (65536,), (2,))
+        """A kernel under Triton's own autotuner must be tuned and exported."""
+        listed = self.write_list("scaled_tanh --rows {0}", (65536,), (2,))
         plugin = ("--plugin", ROOT / "examples/triton_autotuned.py")
-        rows = self._rows("autotuned", 30, "tune", listed, *plugin, "--repeats", 1)
+        rows = self.run("autotuned", "tune", listed, *plugin, "--repeats", 1)
         passed = rows[(rows.status == "ok") & rows.config.str.contains("triton.")]
         self.figures.at_least("configs of the autotuned kernel that passed", passed.config.nunique(), 4)
         if not self.is_rehearsal:  # whose Triton is the interpreter
             farm("export", "autotuned", "--format", "triton-cache", *plugin, "-o", "triton", cwd=self.folder)
 
     def model(self) -> None:
-        (self.folder / "model.py").write_text(MODEL.format(16 if self.is_rehearsal else 2048))
-        self._rows("model", 60, "tune", "model.py:make", "--repeats", 1, *BRIEFLY)
-        judged = json.loads((self.folder / "results/model/run.json").read_text())["model"]
-        self.figures.at_least(
-            "a model's measured speed-up", (judged[0]["speedup"] or 0) if judged else 0, 1, "x"
-        )
+        """A linear layer must be tuned and judged as a model."""
+        self._tune_model("model", self.write("linear.py", gpu_inputs.MODEL, (2048,), (16,)))
+
+    def convolution_model(self) -> None:
+        """A model of convolutions must be tuned and judged as a whole."""
+        file = self.write("convolutions.py", gpu_inputs.CONVOLUTION_MODEL, (64, 32, 56), (8, 1, 8))
+        self._tune_model("convolution_model", file)
+
+    def _tune_model(self, name: str, file: Path) -> None:
+        """The speed-up is 1 if no winner is kept, and null if the model failed with its winners."""
+        rows = self.run(name, "tune", f"{file}:make", "--repeats", 1, "--budget", 40, *BRIEFLY)
+        self.figures.at_least(f"{name}: cases that passed", rows[rows.status == "ok"].key.nunique(), 1)
+        (judged,) = self.read_manifest(name)["model"]
+        self.figures.note(f"{name}: winners kept", judged["winners"])
+        self.figures.at_least(f"{name}: measured speed-up", judged["speedup"] or 0, 1, "x")
 
     def vendors(self) -> None:
-        listed = self._list(SEARCHED, (4096, 64), (16, 1))
-        rows = self._rows("vendors", 95, "tune", listed, "--knob", "layout=given", "--repeats", 1)
+        """The vendors' searches must end, and stock PyTorch must load what TunableOp found."""
+        listed = self.write_list(gpu_inputs.SEARCHED, (4096, 64), (16, 1))
+        rows = self.run("vendors", "tune", listed, "--knob", "layout=given", "--repeats", 1)
         print(farm("show", "vendors", cwd=self.folder, allowed=(0, 1))[1])
         searches = rows[rows.config.str.contains("tunableop|search") & (rows.stage == "search")]
-        self._judge_failures("vendors' searches", searches)
+        self.judge_failures("vendors' searches", searches)
         self.figures.at_least("vendors' searches that ended", searches.key.nunique(), 3)
         for form in ("tunableop", "miopen"):  # which can be written depends on the vendor, and on what won
             farm("export", "vendors", "--format", form, "-o", form, cwd=self.folder, allowed=(0, 2))
             self.figures.note(f"exports as {form}", (self.folder / form).exists())
         if (file := self.folder / "tunableop").exists():
             loading = subprocess.run(
-                [sys.executable, "-c", _STOCK_PYTORCH_LOADS, file], cwd=self.folder, timeout=15
+                [sys.executable, "-c", gpu_inputs.STOCK_PYTORCH_LOADS, file],
+                cwd=self.folder,
+                timeout=HANG_SECONDS,
             )
             self.figures.at_most("exit status of stock PyTorch loading it", loading.returncode, 0)
 
     def do_bench(self) -> None:
-        listed = self._list(LARGE_KERNELS, (4096, 128), (64, 1))
-        rows = self._rows("large", 25, "run", listed).query("median_us > 50")
+        """This step sets farm's times beside those of Triton's `do_bench`."""
+        listed = self.write_list(gpu_inputs.LARGE_KERNELS, (4096, 128), (64, 1))
+        rows = self.run("large", "run", listed).query("median_us > 50")
         peer = subprocess.check_output(
-            [sys.executable, "-c", _DO_BENCH, *rows.command],
+            [sys.executable, "-c", gpu_inputs.DO_BENCH, *rows.command],
             env=environment(MIOPEN_USER_DB_PATH=str(self.folder / "peer")),
-            timeout=20,
+            timeout=HANG_SECONDS,
         )
-        distances = 100 * (rows.median_us / [float(each) for each in peer.split()] - 1)
+        distances = 100 * (rows.median_us / [float(word) for word in peer.split()] - 1)
         for distance, row in zip(distances, rows.itertuples(), strict=True):
             print(
                 f"{distance:+5.1f}%  {row.clock_mhz:.0f} MHz, {row.throttled_samples} throttled  {row.command}"
             )
-        name, largest = f"largest distance from do_bench, of {len(rows)}", distances.abs().max()
-        if self.is_rehearsal:  # its times are a noisy CPU's
-            self.figures.note(name, largest, "%")
-        else:
-            self.figures.at_most(name, largest, 3, "%")
+        # farm pauses while a GPU is throttled and do_bench does not, so those cases are not comparable.
+        cool = distances[~(rows.throttled_samples > 0)]
+        self.figures.note("cases left out for throttling", len(distances) - len(cool))
+        self.hold_if_warm(f"largest distance from do_bench, of {len(cool)}", cool.abs().max(), 3, "%")
 
     def throughput(self) -> None:
+        """This step sets the time of a run beside that of a serial script."""
         lines = (ROOT / "workloads/models/resnet50.txt").read_text().splitlines(keepends=True)
         convs = [line.replace("-n 8 ", "-n {0} ") for line in lines if "Driver conv" in line]
-        listed = self._list("".join(convs[:6] if self.is_rehearsal else convs), (32,), (1,))
+        listed = self.write_list("".join(convs[:6] if self.is_rehearsal else convs), (32,), (1,))
         started = time.perf_counter()
-        rows = self._rows("convs", 30, "run", listed)
+        rows = self.run("convs", "run", listed, stop_after=30)
         seconds = time.perf_counter() - started
-        self._judge_failures("ResNet-50's convs", rows)
-        if len(rows) < self._planned("convs"):
+        self.judge_failures("ResNet-50's convs", rows)
+        if len(rows) < self.read_manifest("convs")["planned"]:
             print(
                 f"only {len(rows)} convs were done in {seconds:.0f} s, so there is no throughput to compare"
             )
@@ -176,45 +203,17 @@ class Steps:
         else:
             self.figures.note("ResNet-50's convs over the serial script", baseline / seconds, "x")
 
-    def _list(self, template: str, sizes: tuple[int, ...], rehearsed: tuple[int, ...]) -> Path:
-        listed = self.folder / "list.txt"
-        listed.write_text(
-            "# dialect: miopen\n" + template.format(*(rehearsed if self.is_rehearsal else sizes))
-        )
-        return listed
 
-    def _all_pass(self, name: str, seconds: float, *arguments: object) -> None:
-        rows = self._rows(name, seconds, "run", *arguments)
-        self.figures.at_least(f"{name}: cases done in {seconds} s", len(rows), self._planned(name))
-        self._judge_failures(name, rows)
-
-    def _judge_failures(self, name: str, rows) -> None:
-        for row in rows[rows.status != "ok"].itertuples():
-            print(f"{row.status}: {row.command}\n    {row.message.splitlines()[0]}")
-        self.figures.at_most(f"{name}: cases failed", rows.status.isin(FAILURES).sum(), 0)
-
-    def _planned(self, name: str) -> int:
-        return json.loads((self.folder / "results" / name / "run.json").read_text())["planned"]
-
-    def _rows(self, name: str, seconds: float, *arguments: object):
-        """What farm has done when it ends, or is told to."""
-        options = ("--name", name, "--device", "gpu", "--workers", 1)
-        with subprocess.Popen(
-            command(*arguments, *options), cwd=self.folder, env=environment(), stdout=subprocess.DEVNULL
-        ) as running:
-            try:
-                running.wait(seconds)
-            except subprocess.TimeoutExpired:
-                running.terminate()
-        return load(self.folder / "results" / name)
-
-
-STEPS = ("tests", "eager", "do_bench", "throughput", "triton", "autotuned", "model", "vendors", "inductor")
+STEPS = (
+    *("self_test", "tests", "eager", "llm", "kernelbench", "timers", "do_bench", "throughput", "ab"),
+    *("triton", "autotuned", "model", "convolution_model", "vendors", "inductor"),
+)
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", action="append", choices=STEPS, help="run just this step; repeatable")
     parser.add_argument("--rehearse", choices=rehearsal.VENDORS, help="on the tests' stand-in for such a GPU")
+    parser.add_argument("--warm", action="store_true", help="hold times to their targets, after a first run")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, Figures() as all_figures:
         if options.rehearse:
@@ -222,12 +221,14 @@ if __name__ == "__main__":
         visible = HIP_VISIBLE if os.path.exists("/dev/kfd") else CUDA_VISIBLE
         os.environ[visible] = ((os.environ | visibility_for_ray()).get(visible) or "0").split(",")[0]
         began, broken = time.perf_counter(), 0
-        print(farm("doctor", "--device", "gpu", "--workers", 1, cwd=Path(scratch))[1], flush=True)
+        steps = Steps(Path(scratch), all_figures, is_rehearsal=bool(options.rehearse), is_warm=options.warm)
         for step in options.only or STEPS:
+            step_began = time.perf_counter()
             try:
-                getattr(Steps(Path(scratch), bool(options.rehearse), all_figures), step)()
+                getattr(steps, step)()
             except (Exception, SystemExit):
                 traceback.print_exc()
                 broken += 1
+            all_figures.note(f"time of the step {step}", time.perf_counter() - step_began, " s")
         all_figures.at_most("steps that broke", broken, 0)
-        all_figures.at_most("time in all", time.perf_counter() - began, 480, " s")
+        all_figures.note("time in all", time.perf_counter() - began, " s")
