@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import torch
 
 from tests import rehearsal
+from tests.rehearsal import memory
 
-MEMORY_BYTES = 8 << 30
 _state = SimpleNamespace(device=0)
 
 
@@ -32,7 +32,7 @@ def _properties(device=None):
         pci_domain_id=0,
         pci_bus_id=0x1A + number,
         pci_device_id=0,
-        total_memory=MEMORY_BYTES,
+        total_memory=memory.total_bytes(),
         L2_cache_size=1 << 20,
         multi_processor_count=4,
         max_threads_per_multi_processor=2048,
@@ -83,11 +83,9 @@ def install():
         "get_device_properties": _properties,
         "get_device_name": lambda device=None: _properties(device).name,
         "get_device_capability": lambda device=None: (9, 4 if is_amd else 0),
-        "mem_get_info": lambda device=None: (MEMORY_BYTES, MEMORY_BYTES),
         "get_rng_state": lambda device=None: torch.get_rng_state(),
         # Dynamo wants a function of its own for each name.
-        **{name: lambda device=None: 0 for name in ("memory_reserved", "memory_allocated")},
-        **{name: lambda *_: None for name in ("_lazy_init", "empty_cache", "set_rng_state")},
+        **{name: lambda *_: None for name in ("_lazy_init", "set_rng_state")},
     }
     vars(torch.cuda).update(functions)
     torch.backends.cudnn.version = lambda: 1
