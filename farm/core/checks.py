@@ -19,6 +19,8 @@ class CheckOptions:
     scale: float = 1.0
     full: bool = False
     """Never by projection."""
+    could_allow_tf32: bool = False
+    """The setting `--tf32 all` would allow this case more, so a mismatch of that size says so."""
 
 
 DEFAULT_OPTIONS = CheckOptions()

@@ -31,5 +31,11 @@ def slot_share(slots: int) -> int:
     return int(_SHARE_FOR_SLOTS * machine_bytes() / slots)
 
 
+def spare_bytes(limit: int) -> int:
+    """Returns how much more this process can allocate under the limit. A limit of 0 means the whole machine."""
+    under_limit = (limit or machine_bytes()) - psutil.Process().memory_info().rss
+    return max(0, min(under_limit, psutil.virtual_memory().available))
+
+
 def gibibytes(size: float) -> str:
     return f"{size / GIB:,.1f} GiB"

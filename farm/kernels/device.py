@@ -74,6 +74,10 @@ class Device(ABC):
     def memory_bytes(self) -> int:
         """How much a case may allocate."""
 
+    def host_memory_bytes(self) -> int | None:
+        """Returns how much of the host's memory a reference may use, or None if the device is the host."""
+        return None
+
     def release_cached_memory(self) -> None:
         """Gives the memory that no tensor uses back to the device, for another process of the slot."""
         return

@@ -14,6 +14,8 @@ WORDS_PER_ROW = 509  # a prime, so that no tensor's own rows line up with the fi
 # A CPU draws random numbers ten times slower than it copies them, so large inputs are cut from a pool.
 _POOL_ELEMENTS = 1 << 21
 _TILE_ELEMENTS = 65_521
+MOST_DRAWN_AT_ONCE = 1 << 26
+"""Narrow values are drawn in float32, this many at a time."""
 
 
 def torch_dtype(name: str) -> torch.dtype:
@@ -77,20 +79,25 @@ class Inputs:
                 return spec.name
         return None
 
-    def copies(self) -> list[Tensor]:
-        """Of the values as they were drawn, in their own dtypes and layouts."""
-        return [buffer.shaped(buffer.drawn.clone()) for buffer in self._buffers]
+    def drawn(self) -> list[Tensor]:
+        """Returns views of the values as they were drawn, which hold only while `first_changed` finds nothing."""
+        return [buffer.shaped(buffer.drawn) for buffer in self._buffers]
 
     def exact(self) -> list[Tensor]:
-        """Copies of the values as they were drawn, with floating ones widened to float64.
+        """Returns copies of the values as they were drawn, with floating ones widened to float64."""
+        return [widened(tensor) for tensor in self.drawn()]
 
-        They are right only while `first_changed` finds nothing.
-        """
-        drawn = [buffer.shaped(buffer.drawn) for buffer in self._buffers]
-        return [
-            each.to(torch.float64 if spec.dtype in UNIT_ROUNDOFF else each.dtype, copy=True)
-            for each, spec in zip(drawn, self.specs, strict=True)
-        ]
+
+def widened(tensor: Tensor) -> Tensor:
+    """Returns a copy, which is in float64 if the tensor is floating."""
+    is_floating = str(tensor.dtype).removeprefix("torch.") in UNIT_ROUNDOFF
+    return tensor.to(torch.float64 if is_floating else tensor.dtype, copy=True)
+
+
+def cloned(tensor: Tensor) -> Tensor:
+    """Returns a copy with the same strides, even if they leave gaps or overlap."""
+    extent = TensorSpec("", tuple(tensor.shape), "", tensor.stride()).extent
+    return tensor.as_strided((extent,), (1,)).clone().as_strided(tensor.shape, tensor.stride())
 
 
 class _Buffer:
@@ -114,7 +121,7 @@ class _Buffer:
 
     def remember(self) -> None:
         if self.spec.mutated:
-            self.drawn = self.flat.clone()
+            self.drawn = self.flat.clone() if self.drawn is self.flat else self.drawn.copy_(self.flat)
         else:
             self._remembered = self._fingerprint()
 
@@ -142,7 +149,8 @@ def _fill(buffer: Tensor, spec: TensorSpec, generator: torch.Generator) -> None:
         buffer.uniform_(low, high, generator=generator)
     else:
         # Drawn in 16 bits, values lie on a coarse, lopsided grid on which sums come out too exact.
-        buffer.copy_(torch.empty_like(buffer, dtype=torch.float32).uniform_(low, high, generator=generator))
+        for tile in buffer.split(MOST_DRAWN_AT_ONCE):
+            tile.copy_(torch.empty_like(tile, dtype=torch.float32).uniform_(low, high, generator=generator))
 
 
 @functools.cache

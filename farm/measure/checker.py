@@ -7,6 +7,7 @@ from farm.core.checks import DEFAULT_OPTIONS, CheckOptions, Figures
 from farm.kernels.input_values import Inputs
 from farm.measure.numerics import Reference
 from farm.measure.own_error import OwnErrorReference
+from farm.measure.placement import WHOLE, Placement
 from farm.measure.projection import Projection, slices_to_project
 from registry.catalog import op_named
 
@@ -16,9 +17,12 @@ FULL, PROJECTION = "full", "projection"
 class Checker:
     """For the values that `inputs` holds now: by projection if that accepts the outputs, else in full."""
 
-    def __init__(self, inputs: Inputs, seed: int, options: CheckOptions = DEFAULT_OPTIONS) -> None:
-        self._inputs, self._options = inputs, options
-        slices = None if options.full else slices_to_project(inputs.signature)
+    def __init__(
+        self, inputs: Inputs, seed: int, options: CheckOptions = DEFAULT_OPTIONS, placement: Placement = WHOLE
+    ) -> None:
+        self._inputs, self._options, self._placement = inputs, options, placement
+        may_project = placement.has_room_to_project and not options.full
+        slices = slices_to_project(inputs.signature) if may_project else None
         self._projection = Projection(inputs, slices, seed, options) if slices else None
 
     def __call__(self, outputs: tuple[Any, ...]) -> tuple[str, Figures]:
@@ -29,8 +33,12 @@ class Checker:
 
     @cached_property
     def _reference(self) -> Reference:
-        return reference_for(self._inputs, self._options)
+        return reference_for(self._inputs, self._options, self._placement)
 
 
-def reference_for(inputs: Inputs, options: CheckOptions = DEFAULT_OPTIONS) -> Reference:
-    return (OwnErrorReference if op_named(inputs.signature.op).native else Reference)(inputs, options)
+def reference_for(
+    inputs: Inputs, options: CheckOptions = DEFAULT_OPTIONS, placement: Placement = WHOLE
+) -> Reference:
+    return (OwnErrorReference if op_named(inputs.signature.op).native else Reference)(
+        inputs, options, placement
+    )

@@ -7,11 +7,8 @@ It proves farm's logic and says nothing of a real GPU: its name and its target c
 | `tensors.py` | The device. Its tensors are real `cuda` tensors, which refuse a CPU operand or generator. |
 | `runtime.py` | `torch.cuda` and the Triton driver |
 | `streams.py` | Streams, events, graphs and the profiler |
-<<<<<<< HEAD
 | `faults.py` | A failed assertion in a kernel |
-=======
 | `memory.py` | The caching allocator, with a size that a variable sets |
->>>>>>> ebe9a48 (Count and limit the rehearsal device's memory)
 | `blas.py`, `dnn.py` | TunableOp; cuDNN and MIOpen, with their caches and files |
 | `llm_products.py`, `attention.py` | The rules of `_scaled_mm`, `_grouped_mm` and the fused attention kernels |
 | `generators.py` | The seed of each GPU |

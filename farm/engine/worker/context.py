@@ -34,6 +34,11 @@ class Context:
         """
         self.send({"phase": phase, "seconds": seconds, "columns": columns})
 
+    def allow_time(self, seconds: float) -> None:
+        """Starts the job's time limit again, longer by the seconds that farm's own check may take."""
+        phase = "computing a large reference" if seconds else "checking and timing"
+        self.enter(phase, seconds=self.settings.timeout + seconds)
+
     def enter_building(self, phase: str, **columns: Any) -> None:
         self.enter(phase, seconds=self.settings.build_timeout, **columns)
 

@@ -54,7 +54,9 @@ def run(job: Job, task: Measure, context: Context) -> list[dict[str, Any]]:
 
     seed = kernel_seed(settings.seed, job.key, recipe.candidate)
     context.enter("checking", seed=seed, **work_of(signature), tolerance_scale=options.scale)
-    checked = checked_call(kernel, draws_for(signature, seed, options, device), first_call, context)
+    checked = checked_call(
+        kernel, draws_for(signature, seed, options, device, context.allow_time), first_call, context
+    )
     with garbage_collection_paused():
         sampler = sampler_for(checked, context, timer=task.timer)
         context.enter("timing")

@@ -77,10 +77,10 @@ class _Race:
             tolerance_scale=self._options.scale,
         )
         refuse_if_too_large(signature, context.device)
-        self._room = 1 + (context.device.memory_bytes() - estimated_bytes(signature)) // max(
+        self._room = 1 + max(context.device.memory_bytes() - estimated_bytes(signature), 0) // max(
             signature.bytes(), 1
         )
-        self._draws = draws_for(signature, self._seed, self._options, context.device)
+        self._draws = draws_for(signature, self._seed, self._options, context.device, context.allow_time)
         self._binaries: dict[str, str] = dict(task.binaries)
 
     def run(self) -> list[dict[str, Any]]:

@@ -49,7 +49,7 @@ def run(job: Job, task: TakeTurns, context: Context) -> list[dict[str, Any]]:
         recipe, job.winner.solution if job.winner else None, context, started, settings.timeout
     )
     context.enter("checking", seed=task.seed, **work_of(signature), tolerance_scale=options.scale)
-    draws = draws_for(signature, task.seed, options, context.device)
+    draws = draws_for(signature, task.seed, options, context.device, context.allow_time)
     draws.second.seed = task.second_seed
     checked = checked_call(kernel, draws, first_call, context)
     if kernel.is_interpreted:

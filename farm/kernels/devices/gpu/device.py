@@ -14,6 +14,7 @@ from farm.core import timers
 from farm.core.errors import FarmError
 from farm.core.settings import Settings
 from farm.core.torch_internals import gpu_sleep
+from farm.host.memory import spare_bytes
 from farm.host.numa import numa_node_of
 from farm.kernels.device import Device, Reading, no_sensors
 from farm.kernels.devices._type import Share
@@ -132,6 +133,9 @@ class Gpu(Device):
             return max(self._allocator_limit - torch.cuda.memory_allocated(), 0)
         free, _ = torch.cuda.mem_get_info()
         return free + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+
+    def host_memory_bytes(self) -> int:
+        return spare_bytes(self._share.host_bytes)
 
     def release_cached_memory(self) -> None:
         torch.cuda.empty_cache()

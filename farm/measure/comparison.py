@@ -1,0 +1,148 @@
+"""Measures how far an output lies from the expected one, in chunks that need little memory."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from farm.core.checks import Figures, Mismatch, Tolerance
+from registry import TensorSpec
+
+# The temporaries of the smallest chunk stay in a CPU's cache. A GPU waits once per chunk, so it takes larger ones.
+_SMALLEST_CHUNK, _LARGEST_CHUNK, _CHUNKS_ON_A_GPU = 1 << 16, 1 << 24, 8
+_ALIKE_ROUNDOFFS = 16
+
+Locate = Callable[[int], list[int]]
+"""This turns a flat index within a part into the index within the whole output."""
+
+
+class Comparison:
+    """A comparison gathers the errors of one output, from any number of its parts."""
+
+    def __init__(self, spec: TensorSpec, typical: float | None, *, fits_bias: bool = False) -> None:
+        """`typical` is the RMS of the whole expected output. It is None if the output must be exact."""
+        self._spec, self._typical, self._fits_bias = spec, typical, fits_bias
+        self._squares = self._largest = self._expected_squares = self._products = 0.0
+        self._smallest_normal = 0.0
+        self._wrong_count, self._first_wrong = 0, ""
+        self.worst = ""
+        """This describes the element with the largest error."""
+
+    def add(
+        self, output: Tensor, expected: Tensor, locate: Locate, sensitivity: Tensor | None = None
+    ) -> None:
+        """Takes in one part of the output."""
+        output, expected = output.reshape(-1), expected.reshape(-1)
+        if output.is_floating_point():
+            self._smallest_normal = torch.finfo(output.dtype).smallest_normal
+        for chunk in _chunks(expected):
+
+            def describe(index: int, start: int = chunk.start) -> str:
+                got, wanted = output[start + index].item(), expected[start + index].item()
+                return f"at {locate(start + index)}: got {got:.8g}, expected {wanted:.8g}"
+
+            if self._typical is None:
+                self._count_wrong(_differences(output[chunk], expected[chunk]), describe)
+            else:
+                slopes = None if sensitivity is None else sensitivity.reshape(-1)[chunk]
+                self._add_errors(output[chunk], expected[chunk], slopes, describe)
+
+    def figures(self, limits: Tolerance) -> Figures:
+        """Raises `Mismatch` if an exact output differs, or if another disagrees on NaN or infinity."""
+        name, count, elements = self._spec.name, self._wrong_count, self._spec.elements
+        if count and self._typical is None:
+            raise Mismatch(f"{name} is wrong in {count} of {elements} elements, first {self._first_wrong}")
+        if count:
+            raise Mismatch(
+                f"{name} disagrees on NaN or infinity in {count} elements, first {self._first_wrong}"
+            )
+        if self._typical is None:
+            return Figures(0.0, 0.0, Tolerance(0.0, 0.0))
+        return Figures(math.sqrt(self._squares / max(elements, 1)), self._largest, limits)
+
+    def passes(self, limits: Tolerance) -> bool:
+        """Says whether the output is within the limits."""
+        return not self._wrong_count and self.figures(limits).severity <= 1
+
+    @property
+    def bias(self) -> float:
+        """This is the factor that best fits the output to the expected one, less 1. It needs `fits_bias`."""
+        # Below the smallest normal number, precision runs out.
+        if self._expected_squares <= self._spec.elements * self._smallest_normal**2:
+            return 0.0
+        return self._products / self._expected_squares - 1
+
+    def _add_errors(
+        self, output: Tensor, expected: Tensor, sensitivity: Tensor | None, describe: Callable[[int], str]
+    ) -> None:
+        assert self._typical is not None
+        wide, expected = output.double(), expected.double()
+        errors = (wide - expected).abs_()
+        if not math.isfinite(errors.sum()):
+            agreed = (wide.isnan() & expected.isnan()) | (
+                wide.isinf() & (wide == expected.to(output.dtype).double())
+            )
+            special = ~(wide.isfinite() & expected.isfinite())
+            self._count_wrong(special & ~agreed, describe)
+            wide, expected = wide.masked_fill(special, 0.0), expected.masked_fill(special, 0.0)
+            errors.masked_fill_(special, 0.0)
+        floor = max(self._typical, self._smallest_normal, torch.finfo(torch.float64).smallest_normal)
+        scale = expected.abs().clamp_(min=floor)
+        errors.div_(scale if sensitivity is None else torch.maximum(scale, sensitivity))
+        self._squares += float(errors.dot(errors))
+        if (peak := float(errors.max())) > self._largest:
+            self._largest, self.worst = peak, describe(int(errors.argmax()))
+        if self._fits_bias:
+            self._expected_squares += float(expected.dot(expected))
+            self._products += float(wide.dot(expected))
+
+    def _count_wrong(self, wrong: Tensor, describe: Callable[[int], str]) -> None:
+        if count := int(wrong.sum()):
+            self._first_wrong = self._first_wrong or describe(int(wrong.byte().argmax()))
+            self._wrong_count += count
+
+
+def sum_of_squares(expected: Tensor, dtype: torch.dtype) -> float:
+    """Sums the squares of the elements, but not of those that are NaN or infinite in that dtype."""
+    if dtype.is_floating_point and expected.is_floating_point():
+        norm = float(torch.linalg.vector_norm(expected))
+        if norm <= torch.finfo(dtype).max:
+            return norm * norm
+    flat, total = expected.reshape(-1), 0.0
+    for chunk in _chunks(flat):
+        values = flat[chunk].double()
+        rounded = values.to(dtype).double() if dtype.is_floating_point else values
+        finite = values.masked_fill(~(rounded.isfinite() & values.isfinite()), 0.0)
+        total += float(finite.dot(finite))
+    return total
+
+
+def are_alike(first: Tensor, second: Tensor, share: float = 1e-4) -> bool:
+    """Says whether two runs agree to that share of their size. Atomic additions may change the last bits."""
+    if first.shape != second.shape:
+        return False
+    allowed = 0.0
+    if first.is_floating_point() and first.element_size() > 1:
+        allowed = max(_ALIKE_ROUNDOFFS * torch.finfo(first.dtype).eps / 2, share)
+    first, second = first.reshape(-1), second.reshape(-1)
+    differences = sizes = 0.0
+    for chunk in _chunks(first):
+        one, other = (tensor[chunk].double().nan_to_num(0.0, 0.0, 0.0) for tensor in (first, second))
+        differences += float(other.sub_(one).dot(other))
+        sizes += float(one.dot(one))
+    return math.sqrt(differences) <= allowed * math.sqrt(sizes)
+
+
+def _differences(output: Tensor, expected: Tensor) -> Tensor:
+    if not output.is_floating_point():
+        return output != expected
+    wide = output.double()
+    return (wide != expected) & ~(wide.isnan() & expected.isnan())
+
+
+def _chunks(flat: Tensor) -> Iterator[slice]:
+    step = _SMALLEST_CHUNK
+    if not flat.is_cpu:
+        step = min(max(math.ceil(len(flat) / _CHUNKS_ON_A_GPU), _SMALLEST_CHUNK), _LARGEST_CHUNK)
+    return (slice(start, start + step) for start in range(0, len(flat), step))
