@@ -59,6 +59,11 @@ class Signature(ABC):
         return self.motif is not None
 
     @property
+    def convolves(self) -> bool:
+        """Whether any of the work is a convolution, for which PyTorch has a TF32 switch of its own."""
+        return self.motif == CONVOLUTION
+
+    @property
     def is_counted(self) -> bool:
         """False if `flops` and `bytes` are only guesses for planning, which no row may show."""
         return True

@@ -104,13 +104,14 @@ class Device(ABC):
         Returns what the check of the case must then allow.
         """
         settings, is_gpu = self._settings, self.torch_device.type != "cpu"
-        tf32 = self.has_tf32 and case is not None and uses_tf32(case, settings.tf32)
+        tf32 = case is not None and self.uses_tf32(case)
+        tf32_products = tf32 and case is not None and multiplies_in_tf32(case, settings.tf32)
         reduced_sums = is_gpu and settings.reduced_precision_sums
         if torch.get_num_threads() != settings.threads:
             torch.set_num_threads(settings.threads)
         torch.set_grad_enabled(False)
         torch.set_default_dtype(torch.float32)
-        torch.set_float32_matmul_precision("high" if tf32 else "highest")
+        torch.set_float32_matmul_precision("high" if tf32_products else "highest")
         torch.backends.cudnn.allow_tf32 = tf32
         torch.backends.cudnn.benchmark = is_gpu and settings.cudnn_benchmark
         torch.backends.cudnn.enabled = True
@@ -119,7 +120,13 @@ class Device(ABC):
         matmul.allow_fp16_reduced_precision_reduction = reduced_sums
         matmul.allow_bf16_reduced_precision_reduction = reduced_sums
         matmul.allow_fp16_accumulation = False
-        return CheckOptions(tf32, reduced_sums, settings.tolerance_scale, full=settings.check == "full")
+        could_allow_tf32 = self.has_tf32 and case is not None and not tf32 and uses_tf32(case, "all")
+        is_full = settings.check == "full"
+        return CheckOptions(tf32, reduced_sums, settings.tolerance_scale, is_full, could_allow_tf32)
+
+    def uses_tf32(self, case: Signature) -> bool:
+        """Says whether any of the case's arithmetic may be in TF32 on this device."""
+        return self.has_tf32 and uses_tf32(case, self._settings.tf32)
 
     def precision_flags(self) -> dict[str, Any]:
         matmul = torch.backends.cuda.matmul
@@ -134,6 +141,16 @@ class Device(ABC):
 
 
 def uses_tf32(case: Signature, setting: str) -> bool:
-    """On a GPU that has it. `setting` is that of --tf32."""
+    """Says whether any of the case's arithmetic may be in TF32, on a GPU that has it. `setting` is that of --tf32."""
+    convolves_in_tf32 = setting == "conv" and case.convolves and case.dtype == "float32"
+    return convolves_in_tf32 or multiplies_in_tf32(case, setting)
+
+
+def multiplies_in_tf32(case: Signature, setting: str) -> bool:
+    """Says whether the case's matrix products may be in TF32.
+
+    Under `conv`, a model's products stay in float32, as they do in PyTorch. A case that is one convolution may be
+    computed as a product.
+    """
     is_allowed = case.multiplies if setting == "all" else setting == "conv" and case.motif == CONVOLUTION
     return case.allows_tf32 or (is_allowed and case.dtype == "float32")

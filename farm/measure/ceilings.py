@@ -49,7 +49,7 @@ def implausibility(signature: Signature, seconds: float, device: Device) -> str 
     """Why the device cannot have done the case's work in that time, if it cannot."""
     flops, size = signature.flops(), signature.bytes()
     if flops > seconds * _MOST_SAVED_ARITHMETIC * _LEAST_FLOPS_PER_S:
-        peak = max(_kept_peak(device, signature.dtype), _kept_peak(device, "float32"))
+        peak = _bounding_peak(device, signature)
         if flops > seconds * _MOST_SAVED_ARITHMETIC * peak:
             return (
                 f"implausible: its FLOPs take {flops / peak * 1e6:,.0f} us at the device's measured ceiling"
@@ -61,6 +61,18 @@ def implausibility(signature: Signature, seconds: float, device: Device) -> str 
                 f"implausible: its bytes take {size / peak * 1e6:,.0f} us at the device's measured bandwidth"
             )
     return None
+
+
+def _bounding_peak(device: Device, signature: Signature) -> float:
+    """Returns the ceiling of the fastest arithmetic that the case may use.
+
+    The float32 probe does not reach a GPU's matrix units, which are up to 40 times faster in fp8. So the bfloat16
+    probe stands for every dtype that has none of its own, and for TF32.
+    """
+    dtypes = [signature.dtype, "float32"]
+    if not _kept_peak(device, signature.dtype) or device.uses_tf32(signature):
+        dtypes.append("bfloat16")
+    return max(_kept_peak(device, dtype) for dtype in dtypes)
 
 
 @cache

@@ -27,6 +27,7 @@ class Analysis:
     bytes: int | None = None
     """None if the work could not be counted."""
     multiplies: bool = True
+    convolves: bool = False
     scratch_bytes: int = 0
 
 
@@ -103,6 +104,7 @@ def _of_run(reference: Callable[..., Any], made: Any, backward: bool) -> Analysi
         bytes=tally.moved_bytes()
         + sum(each.nbytes for each in flattened(result) if storage_of(each) not in own),
         multiplies=counter.get_total_flops() > 0,
+        convolves=any("convolution" in str(op) for op in counter.get_flop_counts().get("Global", ())),
         scratch_bytes=8 * _LIVE_TEMPORARIES * tally.largest_elements,
     )
 

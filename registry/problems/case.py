@@ -56,5 +56,9 @@ class ProblemCase(Signature):
         return self.analysis.multiplies
 
     @property
+    def convolves(self) -> bool:
+        return self.analysis.convolves
+
+    @property
     def key(self) -> str:
         return key_of(self.op, {"arguments": self.arguments, "code": self.code, "direction": self.direction})

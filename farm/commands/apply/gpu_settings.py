@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from farm.core.settings import flag
-from farm.kernels.device import uses_tf32
+from farm.kernels.device import multiplies_in_tf32
 from farm.kernels.devices.gpu import miopen_layouts
 from farm.kernels.devices.gpu.device import has_tf32
 from farm.kernels.recipe import Recipe
@@ -69,7 +69,7 @@ def other_arithmetic(entry: Entry, case: Signature, target: Target) -> str | Non
     matmul, is_convolution = backends.cuda.matmul, case.motif == CONVOLUTION
     if case.dtype == "float32" and case.multiplies and has_tf32(target):
         is_on = (backends.cudnn.conv if is_convolution else matmul).fp32_precision == "tf32"
-        if is_on != uses_tf32(case, entry.setting("tf32")):
+        if is_on != multiplies_in_tf32(case, entry.setting("tf32")):
             wanted = "all" if matmul.fp32_precision == "tf32" else "conv" if is_on else "off"
             return f"this program has TF32 {'on' if is_on else 'off'}; tune with --tf32 {wanted}"
     switches = {}
