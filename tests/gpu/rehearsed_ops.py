@@ -27,9 +27,24 @@ FP8 = f"scaled_mm --dtype {'e4m3fnuz' if IS_AMD else 'e4m3fn'}"
 MOE = "routed_moe --tokens 9 --hidden 32 --intermediate 16 --experts 2"
 ATTENTION = "attention --batch 2 --heads 4 --kv_heads 2 --head_dim 16"
 SMALL_SIZES = {
-    **{"m": 16, "n": 16, "k": 256, "groups": 2, "hidden": 32, "intermediate": 16, "experts": 2, "top_k": 2},
-    **{"tokens": 1, "batch": 1, "heads": 4, "kv_heads": 2, "head_dim": 16, "positions": 64},
-    **{"q_len": 12, "kv_len": 12, "cache_len": 24, "window": 8},
+    "m": 16,
+    "n": 16,
+    "k": 256,
+    "groups": 2,
+    "hidden": 32,
+    "intermediate": 16,
+    "experts": 2,
+    "top_k": 2,
+    "tokens": 1,
+    "batch": 1,
+    "heads": 4,
+    "kv_heads": 2,
+    "head_dim": 16,
+    "positions": 64,
+    "q_len": 12,
+    "kv_len": 12,
+    "cache_len": 24,
+    "window": 8,
 }
 
 

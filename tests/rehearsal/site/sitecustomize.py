@@ -9,9 +9,33 @@ from tests import rehearsal
 
 
 def _torch(_):
-    from tests.rehearsal import attention, blas, dnn, driver, faults, generators, llm_products, memory, runtime, streams, tensors
+    from tests.rehearsal import (
+        attention,
+        blas,
+        dnn,
+        driver,
+        faults,
+        generators,
+        llm_products,
+        memory,
+        runtime,
+        streams,
+        tensors,
+    )
 
-    for part in (runtime, streams, faults, generators, blas, dnn, llm_products, attention, tensors, driver, memory):
+    for part in (
+        runtime,
+        streams,
+        faults,
+        generators,
+        blas,
+        dnn,
+        llm_products,
+        attention,
+        tensors,
+        driver,
+        memory,
+    ):
         part.install()
 
 
