@@ -34,28 +34,32 @@ class Template:
 
 def split(made: Any, reference: Callable[..., Any]) -> tuple[Template, dict[str, Tensor]]:
     """What an inputs function returned: the tensors, named after the reference's parameters, and all else."""
-    import torch
-
     positional = () if isinstance(made, dict) else tuple(made) if isinstance(made, tuple | list) else (made,)
     tensors: dict[str, Tensor] = {}
-
-    def without_tensors(value: Any, name: str) -> Any:
-        if isinstance(value, torch.Tensor):
-            tensors[name] = value
-            return Slot(len(tensors) - 1)
-        if isinstance(value, dict):
-            return {key: without_tensors(each, f"{name}.{key}".lstrip(".")) for key, each in value.items()}
-        if type(value) in (tuple, list):
-            return type(value)(without_tensors(each, f"{name}[{at}]") for at, each in enumerate(value))
-        return value
-
     names = _parameter_names(reference)
     names += [f"input{at}" for at in range(len(names), len(positional))]
     template = Template(
-        tuple(map(without_tensors, positional, names)),
-        without_tensors(made, "") if isinstance(made, dict) else {},
+        tuple(_take_tensors(value, name, tensors) for value, name in zip(positional, names, strict=False)),
+        _take_tensors(made, "", tensors) if isinstance(made, dict) else {},
     )
     return template, tensors
+
+
+def _take_tensors(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
+    """Moves the value's tensors into `tensors`, and returns the value with a placeholder for each.
+
+    A recursive closure would form a cycle, which keeps the tensors for as long as garbage collection is paused.
+    """
+    import torch
+
+    if isinstance(value, torch.Tensor):
+        tensors[name] = value
+        return Slot(len(tensors) - 1)
+    if isinstance(value, dict):
+        return {key: _take_tensors(item, f"{name}.{key}".lstrip("."), tensors) for key, item in value.items()}
+    if type(value) in (tuple, list):
+        return type(value)(_take_tensors(item, f"{name}[{at}]", tensors) for at, item in enumerate(value))
+    return value
 
 
 def leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:

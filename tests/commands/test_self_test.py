@@ -1,5 +1,6 @@
 """The self-test passes on sound devices, and fails for the right reason where something is broken on purpose."""
 
+import logging
 import os
 import re
 from operator import methodcaller
@@ -39,8 +40,9 @@ def checks_in(output, word):
 
 
 @pytest.fixture
-def self_test(monkeypatch):
+def self_test(monkeypatch, caplog):
     """Runs the command in this process on a cluster without Ray, with only the checks whose names match."""
+    caplog.set_level(logging.WARNING, "farm")  # The command changes this level, and caplog restores it.
 
     def run(cluster, pattern, *arguments):
         list_checks = running.list_checks
@@ -82,7 +84,7 @@ def test_it_passes_on_two_gpus(tmp_path, vendor):
         (
             "timer times 10,unsupported dtype",
             "timer|passes float64",
-            {"passes float64": "gave unsupported", "timer host_clock": "by the wall clock"},
+            {"passes float64": "unsupported by PyTorch", "timer host_clock": "by the wall clock"},
         ),
         (
             "tight limits",
@@ -113,7 +115,9 @@ def test_it_names_the_gpus_that_are_at_fault(tmp_path):
 def planted_cluster(row, nodes=1, **environment):
     def make_slot():
         return PlantedSlot(
-            lambda job, kind: job.row() | {"message": None} | row(job), target="cpu:planted", **environment
+            lambda job, kind: job.row() | {"message": None, "implementation": "torch"} | row(job),
+            target="cpu:planted",
+            **environment,
         )
 
     return PlainCluster(make_slot, kinds=[None] * nodes)

@@ -142,6 +142,9 @@ class Graph:
     def __init__(self):
         self.nodes, self.unjoined = [], set()
 
+    def capture_begin(self):
+        raise NotImplementedError("the rehearsal device captures only through torch.cuda.graph")
+
     def replay(self):
         for kernel, args, kwargs, captured in self.nodes:
             for old, new in zip(tree_leaves(captured), tree_leaves(kernel(*args, **kwargs)), strict=True):

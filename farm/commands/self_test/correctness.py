@@ -10,6 +10,7 @@ from farm.commands.self_test.steps import (
     CheckFailed,
     Steps,
     describe_row,
+    expect_status,
     make_job,
     run_expecting,
     square_product,
@@ -19,6 +20,7 @@ from farm.core.jobs import Job
 from registry.implementations import EMULATED
 
 _VERB_SUFFIXES = {"float32": "", "float16": "fp16", "bfloat16": "bfp16"}
+_PLANTED_PREFIX = "self_test_"
 _SMALL_PRODUCT = square_product(64)
 _PROJECTED_PRODUCT = square_product(384)  # This is large enough to be screened by projection.
 # One attempt checks over 10 calls that are each wrong with a chance of 1 in 4, so all miss once in 10^10 runs.
@@ -45,10 +47,13 @@ def commands_by_dtype(target: str) -> dict[str, list[str]]:
 
 
 def check_right_kernels(commands: list[str]) -> Steps[str]:
-    """PyTorch's kernels for these commands must be `ok`."""
+    """PyTorch's kernels for these commands must be `ok`. A planted kernel must not pass in their place."""
     ops = []
     for command in commands:
-        row = yield from run_expecting(status.OK, make_job(command))
+        row = yield make_job(command)
+        if (row["implementation"] or "").startswith(_PLANTED_PREFIX):
+            raise CheckFailed(f"{row['op']} in {row['dtype']} is unsupported by PyTorch's own kernel")
+        expect_status(status.OK, row)
         ops.append(row["op"] + (" (emulated)" if row["implementation"] == EMULATED else ""))
     return ", ".join(ops)
 

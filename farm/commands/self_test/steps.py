@@ -49,9 +49,15 @@ def square_product(size: int, verb: str = "gemm") -> str:
 
 def run_expecting(expected: str, job: Job) -> Steps[Row]:
     """Runs a job and returns its row. Any other status than the expected one fails the check."""
-    row = yield job
+    return expect_status(expected, (yield job))
+
+
+def expect_status(expected: str, row: Row) -> Row:
+    """Returns the row if it has the expected status, and else fails the check."""
     if row["status"] != expected:
-        raise CheckFailed(f"{job.op} in {job.dtype} gave {describe_row(row)}, where {expected} is right")
+        raise CheckFailed(
+            f"{row['op']} in {row['dtype']} gave {describe_row(row)}, where {expected} is right"
+        )
     return row
 
 

@@ -65,6 +65,7 @@ def pools_of(tmp_path, monkeypatch):
             compile_task.run(job, job.task, context)
         except Exception as error:
             row |= failure_columns(error)
+            print(row["message"])
         return row
 
     files = [str(ROOT / "tests/plugins/toy_backend.py"), str(tmp_path / "workspace.py")]
@@ -124,4 +125,5 @@ def test_the_search_goes_on_without_a_usable_cpu_slot(pools_of, caplog):
 def test_a_cache_build_gives_the_gpu_what_cpu_slots_cannot_build(pools_of, slot, expected):
     candidates = enumerate((SOUND, BROKEN, WORKSPACE))
     jobs = [case_job(gemm_case(4), at, f"job{at}", candidate=candidate) for at, candidate in candidates]
-    assert [(row["status"], row["kind"]) for _, row in precompile(pools_of(slot), jobs)] == expected
+    rows = [row for _, row in precompile(pools_of(slot), jobs)]
+    assert [(row["status"], row["kind"]) for row in rows] == expected, [row["message"] for row in rows]
