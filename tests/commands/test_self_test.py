@@ -113,12 +113,11 @@ def test_it_names_the_gpus_that_are_at_fault(tmp_path):
 
 
 def planted_cluster(row, nodes=1, **environment):
+    def make_row(job, kind):
+        return job.row() | {"message": None, "implementation": "torch"} | row(job)
+
     def make_slot():
-        return PlantedSlot(
-            lambda job, kind: job.row() | {"message": None, "implementation": "torch"} | row(job),
-            target="cpu:planted",
-            **environment,
-        )
+        return PlantedSlot(make_row, target="cpu:planted", **environment)
 
     return PlainCluster(make_slot, kinds=[None] * nodes)
 

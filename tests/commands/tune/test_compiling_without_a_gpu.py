@@ -1,6 +1,7 @@
 """CPU slots that compile for a GPU fail a candidate only where the compiler itself refuses it."""
 
 import contextlib
+import gc
 from types import SimpleNamespace
 
 import pytest
@@ -41,6 +42,7 @@ class RefusingOnCpus(PlantedSlot):
 @pytest.fixture
 def pools_of(tmp_path, monkeypatch):
     """Makes pools whose CPU slots run the real task of compiling, and whose GPU slot builds anything."""
+    gc.collect()  # Python 3.11's ast.parse fails if a finalizer of an earlier test's garbage runs inside it.
     monkeypatch.setenv("FAULT_FOLDER", str(tmp_path))
     (tmp_path / "workspace.py").write_text(NEEDS_A_GPU)
 
@@ -65,7 +67,6 @@ def pools_of(tmp_path, monkeypatch):
             compile_task.run(job, job.task, context)
         except Exception as error:
             row |= failure_columns(error)
-            print(row["message"])
         return row
 
     files = [str(ROOT / "tests/plugins/toy_backend.py"), str(tmp_path / "workspace.py")]
