@@ -1,7 +1,7 @@
 """CPU slots that compile for a GPU fail a candidate only where the compiler itself refuses it."""
 
 import contextlib
-import gc
+import threading
 from types import SimpleNamespace
 
 import pytest
@@ -42,7 +42,9 @@ class RefusingOnCpus(PlantedSlot):
 @pytest.fixture
 def pools_of(tmp_path, monkeypatch):
     """Makes pools whose CPU slots run the real task of compiling, and whose GPU slot builds anything."""
-    gc.collect()  # Python 3.11's ast.parse fails if a finalizer of an earlier test's garbage runs inside it.
+    one_at_a_time = (
+        threading.Lock()
+    )  # These slots are threads, and Python 3.11's ast.parse is not thread-safe.
     monkeypatch.setenv("FAULT_FOLDER", str(tmp_path))
     (tmp_path / "workspace.py").write_text(NEEDS_A_GPU)
 
@@ -64,7 +66,8 @@ def pools_of(tmp_path, monkeypatch):
             scratch=tmp_path,
         )
         try:
-            compile_task.run(job, job.task, context)
+            with one_at_a_time:
+                compile_task.run(job, job.task, context)
         except Exception as error:
             row |= failure_columns(error)
         return row
