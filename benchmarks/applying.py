@@ -92,7 +92,7 @@ def added_microseconds(folder: Path) -> dict[str, float]:
 
 def overhead(folder: Path, figures: Figures) -> None:
     """Checks that no call costs more than the least that apply asks a winner of its op to save."""
-    from farm.commands.apply.hook_costs import hit_cost_us
+    from farm.apply_runtime.hook_costs import hit_cost_us
 
     overloads = {"attention": "scaled_dot_product_attention", "convolution backward": "convolution_backward"}
     for name, microseconds in afresh(added_microseconds, folder).items():

@@ -28,8 +28,8 @@ def build(gemm, target, copy):
 
 def tuned(folder: Path, name: str, *options: object) -> tuple[float, Any, list[Any]]:
     """The seconds that it took with an empty cache, the stored run and its outcomes."""
-    from farm.analysis.tuning.outcomes import outcomes
     from farm.store.runs.reading import find_run
+    from farm.tuning.outcomes import outcomes
 
     seconds, _ = farm(
         "tune", "list.txt", "--name", name, "--cache", f"{name}-cache", *ONE_SLOT, *options, cwd=folder
@@ -66,7 +66,7 @@ def times_against_the_first(command: str, candidates: list[Any], cache: Path) ->
 
 
 def search(folder: Path, figures: Figures) -> None:
-    from farm.analysis.tuning.search_log import search_logs
+    from farm.tuning.search_log import search_logs
 
     (folder / "list.txt").write_text(CASE)
     whole_seconds, run, (whole,) = tuned(folder, "whole", *SPACE, "--trials", 100_000)
@@ -112,12 +112,12 @@ def identical(folder: Path, figures: Figures) -> None:
 def seconds_per_case(folder: Path, results: str, cases: int) -> float:
     """The real search, coordinator and store. The slots answer at once, with times from a formula."""
     from farm.commands.common import loaded
-    from farm.commands.tune.budget import Budget, SearchProgress
-    from farm.commands.tune.tuning import search_all
+    from farm.commands.tuning_run import search_all
     from farm.core.config import resolve
     from farm.engine.messages import Reply
     from farm.engine.session import open_session
     from farm.store.runs.schema import encode_part
+    from farm.tuning.budget import Budget, SearchProgress
     from tests.plain_cluster import PlainCluster, PlantedSlot
 
     def rows_of(job: Any) -> list[dict[str, Any]]:

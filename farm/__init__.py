@@ -1,6 +1,6 @@
 """A distributed benchmarking and tuning farm for tensor ops. docs/python.md describes this API."""
 
-from farm.commands.apply.applied import Applied, apply
+from farm.commands.apply import Applied, apply
 from farm.commands.common import Run
 from farm.commands.gate import Night, accept, compare, nightly
 from farm.commands.paired import Bisection, Paired, ab, bisect

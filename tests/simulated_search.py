@@ -7,15 +7,15 @@ from types import SimpleNamespace
 
 import pyarrow as pa
 
-from farm.analysis.tuning.outcomes import outcome_of
-from farm.analysis.tuning.search_log import finished_logs
-from farm.commands.tune.budget import Budget, SearchProgress
-from farm.commands.tune.search import Search
 from farm.core.settings import Settings
 from farm.core.trials import BASELINE, DEFAULT
 from farm.inputs.workload import Case
 from farm.stats.racing import Rules, race
 from farm.store.runs.schema import SCHEMA
+from farm.tuning.budget import Budget, SearchProgress
+from farm.tuning.outcomes import outcome_of
+from farm.tuning.search import Search
+from farm.tuning.search_log import finished_logs
 from registry import implementation, parse_command
 from registry.implementations import temporary_registrations
 

@@ -17,8 +17,8 @@ from farm.core.settings import PARSING, PLACEMENT, Settings
 from farm.core.status import FAILURES, OK
 
 if TYPE_CHECKING:
-    from farm.commands.cache.findings import Finding
     from farm.commands.cache.request import Request
+    from farm.store.cache.findings import Finding
     from farm.store.cache.folder import Cache
 
 app = typer.Typer(
@@ -184,8 +184,8 @@ def _report(
     request: "Request", findings: Sequence["Finding"], words: Sequence[str], form: Format, *, failed: bool
 ) -> None:
     """Prints each finding that has something to say, then the counts, and exits."""
-    from farm.commands.cache.findings import Finding
-    from farm.commands.cache.models import BACKEND as MODEL
+    from farm.models.compiled_cache import BACKEND as MODEL
+    from farm.store.cache.findings import Finding
 
     cache, rejected = _existing(request.settings), request.rejected
     failed = failed or bool(rejected)
@@ -218,7 +218,7 @@ def _report(
 
 
 def _export_lines(cache: "Cache") -> list[str]:
-    from farm.commands.cache.models import program_environment
+    from farm.models.compiled_cache import program_environment
 
     return [f"export {name}={shlex.quote(value)}" for name, value in program_environment(cache).items()]
 

@@ -83,7 +83,7 @@ def _format_fact(value: float | str | None) -> str:
 def _report_self_test(settings: Settings, form: Format) -> bool:
     """Runs the self-test, prints what it found, and says whether it passed."""
     from farm.cli.self_test_report import print_self_test
-    from farm.commands.self_test.running import run_self_test
+    from farm.commands.self_test import run_self_test
 
     self_test = run_self_test(settings)
     if form is Format.TABLE:

@@ -37,7 +37,7 @@ def export(
     **flags: Any,
 ) -> None:
     """Write the winners of tuning runs as a tuning database, or as a vendor's own file."""
-    from farm.commands.export.sources import write_export
+    from farm.commands.export_sources import write_export
 
     settings = settings_from(flags)
     exported = write_export(sources, output, form, settings.results, target, settings.plugin, replace=replace)

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from farm.cli.terminal import say
-from farm.commands.self_test.running import CheckResult, SelfTest
+from farm.commands.self_test import CheckResult, SelfTest
 from farm.core.environment import LIBRARIES, Environment
 from farm.core.formatting import counted
 

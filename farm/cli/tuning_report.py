@@ -5,15 +5,15 @@ from collections import Counter
 from collections.abc import Sequence
 
 from farm.analysis.labels import labels
-from farm.analysis.tuning.model_text import model_lines
-from farm.analysis.tuning.outcomes import Outcome, estimated_gain, outcomes
 from farm.cli.summary import print_failures, print_location
 from farm.cli.terminal import print_table, say, wrapped
 from farm.core.formatting import counted, duration, first_line, speed_up, three_digits
 from farm.core.manifest import ModelGain
 from farm.core.status import FAILURES, UNSUPPORTED
 from farm.core.trials import BETWEEN, DROPPED, NO_DEFAULT, TIE, UNCONFIRMED, UNRANKED, UNTRIED, WIN
+from farm.report.model_text import model_lines
 from farm.store.runs.reading import StoredRun
+from farm.tuning.outcomes import Outcome, estimated_gain, outcomes
 
 _NUMBERS = ("gain", "interval", "default", "best other", "count", "saved")
 _VERDICTS = {

@@ -13,7 +13,7 @@ from farm.core.errors import FarmError
 from farm.core.settings import Settings
 from farm.core.version import build
 from farm.engine.pool import Pool
-from farm.engine.pools import Pools
+from farm.engine.pool_set import PoolSet
 from farm.kernels.plugins import plugins_loaded
 
 _POLL_SECONDS = 0.2
@@ -44,7 +44,7 @@ def examined_cluster(settings: Settings) -> Iterator[tuple[Diagnosis, Pool | Non
     with contextlib.ExitStack() as cleanup:
         try:
             plugins = cleanup.enter_context(plugins_loaded(settings))
-            pool = Pools(settings, plugins, cleanup).devices()
+            pool = PoolSet(settings, plugins, cleanup).devices()
             _examine_cluster(diagnosis, pool)
         except FarmError as error:
             diagnosis.problems.append(str(error))

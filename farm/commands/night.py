@@ -34,7 +34,7 @@ from farm.core.status import FAILURES
 from farm.core.trials import RECHECK
 from farm.core.verdicts import AGAINST, BROKEN, MISSING, Comparison
 from farm.engine.cluster import Connect
-from farm.engine.pools import on_ray
+from farm.engine.pool_set import on_ray
 from farm.engine.session import Session, open_session
 from farm.inputs.workload import Case
 from farm.stats.across_processes import CALM

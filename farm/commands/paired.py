@@ -44,7 +44,7 @@ def ab(
     """
     from farm.commands.outputs import cleared_folders, write_outputs
     from farm.commands.pairing.ab import comparison_of, measured_sides, sides_of
-    from farm.engine.pools import on_ray
+    from farm.engine.pool_set import on_ray
     from farm.store.gate.records import write_verdicts
 
     resolved = resolve(config, settings, min_effect=PAIRED_MIN_EFFECT)
@@ -68,7 +68,7 @@ def bisect(
 ) -> Bisection:
     """Finds the commit that made each case slower or wrong. Settings are named as the flags of `farm bisect`."""
     from farm.commands.pairing.bisect import run_bisection
-    from farm.engine.pools import on_ray
+    from farm.engine.pool_set import on_ray
 
     resolved = resolve(config, settings, min_effect=PAIRED_MIN_EFFECT)
     run, culprits = run_bisection(files, good, bad, resolved, on_progress, on_ray)

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
 from farm.core.candidate import Candidate
 from farm.core.environment import Place
@@ -10,47 +9,14 @@ from farm.core.errors import FarmError, check_choice, log
 from farm.core.formatting import counted
 from farm.core.jobs import Job, Winner
 from farm.core.settings import Settings
+from farm.engine.case_jobs import case_job, estimated_seconds, stated_config
 from farm.inputs.workload import Case, Workload
 from farm.kernels.backends import backend_named
-from farm.kernels.knobs import config_for, config_from_words
+from farm.kernels.knobs import config_for
 from farm.store.database.reading import Database, read_database
 from farm.store.vendors import solution_text
-from registry import Signature, ops
+from registry import ops
 from registry.implementations import REFERENCE, implementations
-
-# A rough CPU core. The engine rescales these estimates by what it observes.
-_FLOPS_PER_SECOND = 5e10
-_BYTES_PER_SECOND = 2e9
-_CALLS_PER_CASE = 12
-_SECONDS_PER_CASE = 0.08
-
-
-def call_seconds(signature: Signature) -> float:
-    return signature.flops() / _FLOPS_PER_SECOND + signature.bytes() / _BYTES_PER_SECOND
-
-
-def estimated_seconds(signature: Signature) -> float:
-    return _SECONDS_PER_CASE + _CALLS_PER_CASE * call_seconds(signature)
-
-
-def case_job(case: Case, position: int, variant: str, **fields: Any) -> Job:
-    """A job for a case; `variant` tells it apart from the case's other jobs."""
-    signature = case.signature
-    if "cost" not in fields:
-        fields["cost"] = estimated_seconds(signature)
-    return Job(
-        id=f"{case.key}/{variant}",
-        key=case.key,
-        op=signature.op,
-        direction=signature.direction,
-        dtype=signature.dtype,
-        command=case.command,
-        count=case.count,
-        file=case.file,
-        line=case.line,
-        position=position,
-        **fields,
-    )
 
 
 def measurements(
@@ -112,10 +78,6 @@ def _for_backend(
     return {
         place: each if each and suits(each.candidate.backend) else None for place, each in winners.items()
     }
-
-
-def stated_config(cases: Sequence[Case], settings: Settings) -> dict[str, Any]:
-    return config_from_words(settings.knob, (case.signature for case in cases), settings.backend)
 
 
 def _implementation_names(op: str, wanted: str | None) -> list[str]:

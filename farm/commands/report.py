@@ -54,7 +54,7 @@ def export(
 
     A file is written over only if that loses nothing, or with `replace`.
     """
-    from farm.commands.export.sources import write_export
+    from farm.commands.export_sources import write_export
 
     listed = [runs] if isinstance(runs, Run | str | os.PathLike) else runs
     sources = [each.location if isinstance(each, Run) else os.fspath(each) for each in listed]

@@ -101,10 +101,10 @@ def autotune(
     In the place of lists it takes models: `"file.py:function"`, or a callable without arguments. Only the winners
     that make those faster are then kept. A callable is called many times, in this process.
     """
-    from farm.analysis.tuning.outcomes import outcomes
-    from farm.commands.tune.budget import within_budget
-    from farm.commands.tune.model.runners import runners_for
-    from farm.commands.tune.tuning import tune_lists, tune_models
+    from farm.commands.tuning_run import tune_lists, tune_models
+    from farm.tuning.budget import within_budget
+    from farm.tuning.model_runners import runners_for
+    from farm.tuning.outcomes import outcomes
 
     def resolved(**defaults: Any) -> Settings:
         stated = resolve(config, settings, repeats=_CONFIRMING_PROCESSES, **defaults)

@@ -15,7 +15,7 @@ from farm.core.settings import ARITHMETIC, Settings
 from farm.core.version import build
 from farm.engine import resuming
 from farm.engine.cluster import Connect
-from farm.engine.pools import Pools, on_ray
+from farm.engine.pool_set import PoolSet, on_ray
 from farm.engine.scheduler import Scheduler
 from farm.inputs.workload import Workload
 from farm.kernels.plugins import Plugin
@@ -26,7 +26,7 @@ from farm.store.runs.writing import RunWriter, run_location
 
 
 class Session:
-    def __init__(self, writer: RunWriter, pools: Pools, on_progress: ProgressCallback | None) -> None:
+    def __init__(self, writer: RunWriter, pools: PoolSet, on_progress: ProgressCallback | None) -> None:
         self.writer, self.pools, self.settings = writer, pools, pools.settings
         self._on_progress = on_progress
         self._earlier_environments = list(writer.manifest.environments.values())
@@ -130,7 +130,7 @@ def open_session(
         try:
             writer.begin(description)
             with contextlib.ExitStack() as cleanup:
-                pools = Pools(settings, plugins, cleanup, connect=connect, writer=writer)
+                pools = PoolSet(settings, plugins, cleanup, connect=connect, writer=writer)
                 yield cleanup.enter_context(contextlib.closing(Session(writer, pools, on_progress)))
             writer.finish()
         except FarmError:

@@ -14,7 +14,6 @@ import jinja2
 from markupsafe import Markup
 
 from farm.analysis.results import backend_order, has_other_timer
-from farm.analysis.tuning.model_text import model_lines
 from farm.core import formatting
 from farm.core.candidate import knob_words
 from farm.core.manifest import coverage_lines
@@ -25,6 +24,7 @@ from farm.report.backends import side_by_side
 from farm.report.changes import with_changes
 from farm.report.failures import causes_of
 from farm.report.history import packed_history
+from farm.report.model_text import model_lines
 from farm.report.payload import payload
 from farm.report.results_table import results_table, with_names
 from farm.report.roofline import rooflines, with_roofs

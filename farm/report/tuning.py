@@ -7,8 +7,6 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from farm.analysis.tuning.outcomes import Outcome, estimated_gain, outcomes_of
-from farm.analysis.tuning.search_log import SearchLog, finished_logs
 from farm.core.candidate import Candidate
 from farm.core.formatting import first_line
 from farm.core.jobs import Row
@@ -17,6 +15,8 @@ from farm.core.status import FAILURES
 from farm.core.trials import CANDIDATE, DEFAULT, NO_DEFAULT, UNTRIED
 from farm.report.failures import Causes, causes_of
 from farm.report.results_table import result_numbers, results_table
+from farm.tuning.outcomes import Outcome, estimated_gain, outcomes_of
+from farm.tuning.search_log import SearchLog, finished_logs
 
 _MOST_LISTED = 25
 _MOST_TRIALS = 20

@@ -9,12 +9,13 @@ import pytest
 from typer.testing import CliRunner
 
 from farm.cli import app
-from farm.commands.self_test import correctness, running, speed, timing
-from farm.commands.self_test.steps import CheckFailed
+from farm.commands import self_test as running
 from farm.engine import pool
 from farm.engine.cluster import SlotLost
 from farm.engine.ray import connection
 from farm.engine.worker.supervisor import Supervisor
+from farm.self_test import correctness, speed, timing
+from farm.self_test.steps import CheckFailed
 from tests import rehearsal
 from tests.command_line import ROOT, farm
 from tests.plain_cluster import PlainCluster, PlantedSlot

@@ -65,7 +65,7 @@ def stretch_first_gpus_profile():
 
 def keep_only_the_profilers_check():
     """This breaks nothing, and makes a test shorter."""
-    from farm.commands.self_test import running
+    from farm.commands import self_test as running
 
     list_checks, name = running.list_checks, "timer profiler"
     running.list_checks = lambda *args, **kwargs: {name: list_checks(*args, **kwargs)[name]}

@@ -5,8 +5,6 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from farm.commands.cache.findings import Finding
-from farm.commands.cache.models import build_model, inspect_model, verify_model
 from farm.commands.cache.request import Request
 from farm.core.candidate import Candidate
 from farm.core.environment import Place
@@ -14,8 +12,10 @@ from farm.core.errors import FarmError
 from farm.core.jobs import Job, Verify
 from farm.core.progress import ProgressCallback
 from farm.core.status import OK
-from farm.engine.pools import Pools, collect, precompile
+from farm.engine.pool_set import PoolSet, collect, precompile
+from farm.models.compiled_cache import build_model, inspect_model, verify_model
 from farm.store.cache.cached_kernel import CachedKernel, backend_of
+from farm.store.cache.findings import Finding
 from farm.store.cache.folder import Cache
 from farm.store.cache.lookup import MISS, Miss, sound_entry
 
@@ -34,7 +34,7 @@ def fill(request: Request, on_progress: ProgressCallback | None = None) -> list[
 
 def _kernels(request: Request, on_progress: ProgressCallback | None) -> list[Finding]:
     with contextlib.ExitStack() as cleanup:
-        pools = Pools(request.settings, request.plugins, cleanup)
+        pools = PoolSet(request.settings, request.plugins, cleanup)
         compiled = precompile(
             pools, request.jobs, targets=request.targets, release_gpus=True, on_progress=on_progress
         )
@@ -101,7 +101,7 @@ def _looked_up(jobs: Sequence[Job], request: Request, on_progress: ProgressCallb
         return []
     jobs = [replace(job, id=f"verify/{index}", cost=1.0) for index, job in enumerate(jobs)]
     with contextlib.ExitStack() as cleanup:
-        done = collect(Pools(request.settings, request.plugins, cleanup).devices(), jobs, on_progress)
+        done = collect(PoolSet(request.settings, request.plugins, cleanup).devices(), jobs, on_progress)
     # What cannot even be looked up or loaded, such as the entry of a plugin that is absent, is a miss too.
     rows = [row if row["status"] == OK else row | {"cache": MISS} for _, row in done]
     return [Finding.of_row(row) for row in rows if row["cache"]]

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from farm.commands.cache.models import BACKEND as MODEL
-from farm.commands.cache.models import unpack_afresh
+from farm.models.compiled_cache import BACKEND as MODEL
+from farm.models.compiled_cache import unpack_afresh
 from farm.store.cache.cached_kernel import Damaged, TooNew, backend_of
 from farm.store.cache.folder import Cache
 

@@ -11,7 +11,6 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from farm.analysis.tuning.outcomes import outcomes
 from farm.commands import plan
 from farm.commands.common import loaded
 from farm.core.candidate import Candidate
@@ -20,6 +19,7 @@ from farm.core.errors import FarmError
 from farm.core.jobs import Job, Row
 from farm.core.settings import Settings
 from farm.core.status import OK
+from farm.engine.case_jobs import estimated_seconds
 from farm.inputs.models import Model
 from farm.inputs.workload import Case, Workload
 from farm.kernels.backends import backend_named, backend_names
@@ -27,6 +27,7 @@ from farm.kernels.plugins import Plugin, plugins_loaded
 from farm.store.database.reading import read_database
 from farm.store.location import explained, open_location
 from farm.store.runs.reading import MANIFEST, RESULTS, find_run
+from farm.tuning.outcomes import outcomes
 from registry import ParseError, parse_command
 
 _TARGETS = {"rocm": r"gfx[0-9a-f]{3,4}", "cuda": r"sm_[0-9]{2,3}[a-z]?", "cpu": r"[a-z0-9_]+-[a-z0-9_]+"}
@@ -191,7 +192,7 @@ def _tuned_cases(settings: Settings) -> list[Case]:
 
 def _jobs(listed: Sequence[Case], runs: Sequence[Mapping[str, Kernels]], settings: Settings) -> list[Job]:
     cases = {case.key: case for case in listed}
-    weights = {case.key: case.count * plan.estimated_seconds(case.signature) for case in listed}
+    weights = {case.key: case.count * estimated_seconds(case.signature) for case in listed}
     ran: dict[str, list[Kernels]] = defaultdict(list)
     for kernels in (each for run in runs for each in run.values()):
         case = _case(kernels.record)

@@ -9,7 +9,6 @@ import pandas as pd
 from farm.analysis import changes
 from farm.analysis.pairing import software_of
 from farm.commands.common import Files
-from farm.commands.pairing.checkouts import Checkouts
 from farm.commands.pairing.measuring import Measured, open_pairing
 from farm.commands.pairing.sides import Side, side_from
 from farm.core.command_line import bisect_command, command_of
@@ -22,6 +21,7 @@ from farm.core.trials import BASE, NEW
 from farm.core.verdicts import UNDECIDED, Comparison
 from farm.engine.cluster import Connect
 from farm.engine.session import Session
+from farm.store.checkouts import Checkouts
 from farm.store.gate.records import case_verdicts
 from farm.store.runs.reading import StoredRun
 

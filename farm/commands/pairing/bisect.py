@@ -7,7 +7,6 @@ import pandas as pd
 
 from farm.commands.common import Files
 from farm.commands.pairing.bisecting import find_culprits
-from farm.commands.pairing.checkouts import Checkouts
 from farm.commands.pairing.measuring import CannotStart, Pairing, open_pairing
 from farm.commands.pairing.sides import Side
 from farm.core.errors import FarmError, log
@@ -18,6 +17,7 @@ from farm.core.trials import BASE, NEW
 from farm.core.verdicts import UNDECIDED, CaseVerdict, Culprit
 from farm.engine.cluster import Connect
 from farm.engine.pairs import SideCode
+from farm.store.checkouts import Checkouts
 from farm.store.gate.records import case_verdicts
 from farm.store.runs.reading import StoredRun
 

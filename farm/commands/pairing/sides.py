@@ -10,13 +10,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from farm.commands.pairing.checkouts import Checkouts, Unbuildable
 from farm.core.errors import FarmError, check_choice
 from farm.core.jobs import Launch
 from farm.core.manifest import PluginDigest
 from farm.core.settings import Settings
 from farm.engine.pairs import SideCode
 from farm.kernels.plugins import given_plugins, installed_plugins, plugins_loaded
+from farm.store.checkouts import Checkouts, Unbuildable
 from farm.store.database.reading import read_database
 
 _REPEATABLE = ("plugin", "solutions", "knob")

@@ -7,9 +7,10 @@ import sys
 
 import pytest
 
-from farm.commands.cache import inventory, models
+from farm.commands.cache import inventory
 from farm.core.errors import FarmError
 from farm.inputs.models import Model
+from farm.models import compiled_cache as models
 from farm.store.cache.folder import Cache
 from tests.command_line import farm
 from tests.compilers import Launches

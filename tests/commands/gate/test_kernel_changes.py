@@ -81,7 +81,7 @@ def test_every_output_names_the_kernels_as_text(tmp_path, capsys, monkeypatch, c
     machine.night()
     machine.columns, machine.factors = {0: {"kernels": [MUL]}, 1: {"kernels": [HOSTILE]}}, {1: 2}
     if command == "ab":
-        monkeypatch.setattr("farm.engine.pools.on_ray", machine.cluster().connect)
+        monkeypatch.setattr("farm.engine.pool_set.on_ray", machine.cluster().connect)
         result = farm.ab(machine.file, results=machine.results)
     else:
         result = machine.night(outputs=True, **{"base": ["env.OLD=1"]} if "paired" in command else {})

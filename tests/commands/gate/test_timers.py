@@ -7,8 +7,6 @@ from pathlib import Path
 import pytest
 
 import farm
-from farm.analysis.tuning.outcomes import outcomes
-from farm.analysis.tuning.search_log import SearchLog
 from farm.cli.summary import print_summary
 from farm.core.command_line import reproducer
 from farm.core.timers import EVENTS, GRAPH, HOST_CLOCK_WITH_LAUNCH
@@ -17,6 +15,8 @@ from farm.report.page import contents, page
 from farm.store.database.merging import merged
 from farm.store.gate.series import case_history
 from farm.store.runs.reading import find_run
+from farm.tuning.outcomes import outcomes
+from farm.tuning.search_log import SearchLog
 from tests.databases import entry
 from tests.simulated_nights import Machine, gemms, verdict_of, verdicts
 from tests.synthetic_runs import row, tuning_rows, write_run

@@ -1,0 +1,174 @@
+"""Which entries of a database can serve this process, and their functions."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from operator import attrgetter, le
+from typing import Any, NamedTuple
+
+import torch
+
+from farm.apply_runtime.gpu_settings import other_arithmetic, other_miopen_layout, unrepeatable_search
+from farm.apply_runtime.hook_costs import LEAST_HIT_US, hit_cost_us
+from farm.core.candidate import Candidate
+from farm.core.environment import Environment
+from farm.core.errors import FarmError, log
+from farm.core.trials import WIN
+from farm.core.version import __version__
+from farm.kernels.building import cached_kernel, function_for, recipe_for
+from farm.kernels.devices import device_here, device_types
+from farm.kernels.kernel import Kernel
+from farm.kernels.recipe import Recipe
+from farm.kernels.vendor_searches import replaying
+from farm.store.cache.folder import Cache
+from farm.store.cache.lookup import Miss
+from farm.store.database.entry import Entry
+from farm.store.database.reading import Database
+from farm.store.vendors import solution_text
+from registry import ParseError, RegistryError, Signature, Target, Unsupported, parse_command
+from registry.catalog import op_named
+from registry.identity import adapted, twins
+from registry.op import AtenCall
+from registry.torch_internals import is_composite
+
+_TORCH_ITSELF = Candidate("eager", "torch")
+
+
+@dataclass(eq=False)
+class LoadedWinner:
+    entry: Entry
+    case: Signature
+    calls: dict[Signature, AtenCall]
+    """The calls that it can serve: its own, and those that do the same work."""
+    target: Target
+    recipe: Recipe
+    function: Callable[..., Any]
+    keeps_default: Callable[[Signature], bool]
+    was_used: bool = False
+
+    def __post_init__(self) -> None:
+        self.hit_us = _hit_cost_us(self.calls)
+        is_portable = self.entry.backend == "eager" and not self.entry.solution
+        self._ranges = [
+            each for each in self.entry.ranges or () if is_portable and each.saved_us >= self.hit_us
+        ]
+        self.range_ends: list[tuple[Signature, Signature, AtenCall]] = []
+        """Each way to call a range, at its smallest size and at its largest."""
+        for each in self._ranges:
+            low, high = (_calls_of(parse_command(command)[0]) for command in each.ends())
+            self.range_ends += [
+                (a, b, low[a]) for a in low for b in high if _is_same_way(a, low[a], b, high[b])
+            ]
+
+    def offer_in_range(self, case: Signature) -> "Offer | None":
+        spellings = [case] if case.op == self.case.op or not self._ranges else twins(case)
+        for claimed, spelling in itertools.product(self._ranges, spellings):
+            if claimed.holds(spelling.command()) and not self.keeps_default(spelling):
+                return Offer(
+                    self, adapted(function_for(self.recipe, spelling), spelling, case), claimed.saved_us
+                )
+        return None
+
+
+class Offer(NamedTuple):
+    winner: LoadedWinner
+    function: Callable[..., Any]
+    saved_us: float
+
+
+def _hit_cost_us(calls: dict[Signature, AtenCall]) -> float:
+    return max(hit_cost_us(call.overload) for call in calls.values())
+
+
+def _is_same_way(low: Signature, low_call: AtenCall, high: Signature, high_call: AtenCall) -> bool:
+    pairs = zip(low.inputs(), high.inputs(), strict=False)
+    return low_call == high_call and all(
+        len(a.shape) == len(b.shape) and all(map(le, a.shape, b.shape)) for a, b in pairs
+    )
+
+
+def aten_call(case: Signature) -> AtenCall | None:
+    hook = op_named(case.op).to_aten
+    return hook(case) if hook else None
+
+
+def load_winners(database: Database, cache: Cache) -> tuple[list[LoadedWinner], dict[str, str]]:
+    """The usable winners, and by command why each of the others is left out."""
+    winners, left_out = [], {}
+    for target, environment in _places_here(database):
+        if refusal := database.refusal(database.by_key, environment):
+            raise FarmError(refusal.replace("the --plugin", "plugin="))
+        for caveat in database.caveats(database.by_key, environment, {"tolerance_scale": 1.0}):
+            log.warning("%s", caveat)
+        keeps_default = functools.partial(database.keeps_default, here=environment.place)
+        for entry in database.winners(database.by_key, environment):
+            if entry.verdict == WIN and entry.winner != _TORCH_ITSELF:
+                try:
+                    winners.append(_loaded(entry, target, cache, keeps_default))
+                except (Unsupported, ParseError, RegistryError, FarmError) as cause:
+                    left_out[entry.command] = str(cause)
+    return winners, left_out
+
+
+def _places_here(database: Database) -> Iterator[tuple[Target, Environment]]:
+    """The CPU and the current GPU, if the database has entries for them. Asking about a GPU starts CUDA."""
+    tuned_for = {Target.parse(entry.target).kind for entry in database.entries}
+    found = [
+        here for each in device_types().values() if tuned_for & set(each.targets) and (here := each.here())
+    ]
+    versions: dict[str, Any] = {"torch": str(torch.__version__), "farm": __version__}
+    threads = torch.get_num_threads()
+    for target, name in found or [device_here("cpu")]:
+        yield target, Environment(target=str(target), device=name, threads=threads, **versions)
+
+
+def _calls_of(case: Signature) -> dict[Signature, AtenCall]:
+    calls = {each: call for each in (case, *twins(case)) if (call := aten_call(each))}
+    # A composite op such as linear calls one of the others, and hooking that one covers training too.
+    return {each: call for each, call in calls.items() if each == case or not is_composite(overload_of(call))}
+
+
+def overload_of(call: AtenCall) -> Any:
+    return attrgetter(call.overload)(torch.ops.aten)
+
+
+def _loaded(
+    entry: Entry, target: Target, cache: Cache, keeps_default: Callable[[Signature], bool]
+) -> LoadedWinner:
+    case = entry.case()
+    if not (calls := _calls_of(case)):
+        raise Unsupported(f"{case.op} stands in for no whole PyTorch call; tune a capture of the model")
+    if reason := _unpaid_hook(entry, _hit_cost_us(calls)):
+        raise Unsupported(reason)
+    if entry.default.backend != "eager":
+        raise Unsupported("it was not measured against eager; add --backend eager to farm tune")
+    overloads = [call.overload for call in calls.values()]
+    if target.kind != "cpu" and (
+        reason := other_arithmetic(entry, case, target) or other_miopen_layout(entry, case, target, overloads)
+    ):
+        raise Unsupported(reason)
+    try:
+        recipe = recipe_for(case, entry.winner, target, torch.get_num_threads())
+        if reason := unrepeatable_search(recipe):
+            raise Unsupported(reason)
+        kernel = cached_kernel(replaying(recipe, solution_text(entry.solution)), cache)
+    except Miss as cause:
+        raise Unsupported(f"not in the cache, which farm cache build --tuning-db fills: {cause}") from None
+    if type(kernel) is not Kernel:
+        raise Unsupported(f"{entry.winner.backend} has memory of its own, and copying to it was not timed")
+    return LoadedWinner(entry, case, calls, target, recipe, kernel.function, keeps_default)
+
+
+def _unpaid_hook(entry: Entry, hit_us: float) -> str | None:
+    """Returns the reason if intercepting a call would cost about as much as the winner saves."""
+    default_us = entry.default_us or 0.0
+    # A GPU's host intercepts and queues a call while the device runs the one before.
+    least_saving_us = hit_us if entry.launch_us is None else LEAST_HIT_US
+    if default_us - entry.tuned_us < least_saving_us:
+        return f"it saves under {least_saving_us:g} us, much of which would be spent on finding it"
+    if entry.launch_us is not None and entry.launch_us + hit_us >= max(
+        default_us, entry.default_launch_us or 0.0
+    ):
+        return "launching it takes the host so long that the GPU would wait for it"
+    return None

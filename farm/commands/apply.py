@@ -1,0 +1,92 @@
+"""The context manager that users hold. Torch is imported only once one is made."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from typing import Self
+
+from farm.apply_runtime.hook_costs import MISS_US
+from farm.commands.common import Path
+from farm.core.arguments import type_checked
+from farm.core.config import resolve
+from farm.core.errors import FarmError, log
+from farm.core.formatting import counted
+
+_NOTICEABLE_LOSS_US = 10_000
+
+
+class Applied:
+    """A database's winners, ready to use. It may be entered any number of times, and its counts add up."""
+
+    left_out: dict[str, str]
+    """For the command of each winner that cannot be used here, the reason."""
+
+    def __init__(self, database: Path, plugin: Path | Sequence[Path], cache: Path | None) -> None:
+        from farm.apply_runtime.hooks import Hooks
+        from farm.apply_runtime.routing import routers_for
+        from farm.apply_runtime.winners import load_winners
+        from farm.inputs.capture.recorder import is_capturing_graph
+        from farm.kernels.plugins import plugins_loaded
+        from farm.store.cache.folder import Cache, cache_root
+        from farm.store.database.reading import read_database
+
+        if is_capturing_graph():
+            raise FarmError(
+                "loading winners would disturb the graph capture; call farm.apply before it begins"
+            )
+        settings = resolve(None, {"plugin": plugin, "cache": cache})
+        with plugins_loaded(settings):
+            self._winners, self.left_out = load_winners(
+                read_database(database), Cache(cache_root(settings.cache))
+            )
+            self._routers = routers_for(self._winners)
+        for reason, number in Counter(self.left_out.values()).items():
+            log.warning("%s, %s left out: %s", os.fspath(database), counted(number, "winner"), reason)
+        self._hooks = Hooks(self._routers)
+        self._has_warned_of_misses = False
+
+    def __enter__(self) -> Self:
+        self._hooks.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._hooks.__exit__()
+        lost_us = self.misses * MISS_US - sum(router.saved_us for router in self._routers)
+        if lost_us > _NOTICEABLE_LOSS_US and not self._has_warned_of_misses:
+            self._has_warned_of_misses = True
+            log.warning(
+                "farm.apply has probably cost more than it saved, as %s of %s intercepted calls had no winner; "
+                "tune the model at the sizes that it runs",
+                f"{self.misses:,}",
+                f"{self.misses + self.hits:,}",
+            )
+
+    @property
+    def hits(self) -> int:
+        """Calls that ran a winner."""
+        return sum(router.hits for router in self._routers)
+
+    @property
+    def misses(self) -> int:
+        """Calls of an op that has winners, but none for them. Other ops are not seen."""
+        return sum(router.misses for router in self._routers)
+
+    @property
+    def unused(self) -> list[str]:
+        """The commands of the winners that no call has matched."""
+        return [each.entry.command for each in self._winners if not each.was_used]
+
+    def __repr__(self) -> str:
+        counts = (
+            f"hits={self.hits} misses={self.misses} unused={len(self.unused)} left_out={len(self.left_out)}"
+        )
+        return f"<farm.Applied winners={len(self._winners)} {counts}>"
+
+
+@type_checked
+def apply(database: Path, *, plugin: Path | Sequence[Path] = (), cache: Path | None = None) -> Applied:
+    """Within `with`, every PyTorch call that has a winner in the tuning database runs that winner.
+
+    This holds for all threads, and for backward passes. `plugin` and `cache` are those of the tuning run.
+    """
+    return Applied(database, plugin, cache)

@@ -1,1 +1,0 @@
-"""`farm export`: from tuning runs to a database or a vendor's file."""

@@ -1,0 +1,158 @@
+"""From tuning runs and earlier databases to one file or folder."""
+
+import contextlib
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePath
+
+from farm.core.errors import FarmError, log
+from farm.core.formatting import counted
+from farm.core.trials import BETWEEN, UNCONFIRMED, UNTRIED
+from farm.exporters import exporters
+from farm.exporters._base import Export, Exporter, Sources
+from farm.store.database.entry import Entry
+from farm.store.database.merging import merged
+from farm.store.database.reading import read_database
+from farm.store.lease import awaited_lease
+from farm.store.location import Location, explained, open_location
+from farm.store.runs.reading import MANIFEST, RESULTS, StoredRun, find_run
+from farm.tuning.entries import entry_of
+from farm.tuning.outcomes import outcomes
+
+_WHY_LEFT_OUT = {
+    BETWEEN: "no range has them; farm tune --each-size searches every size",
+    UNCONFIRMED: "the run stopped before the winner was confirmed",
+    UNTRIED: "only the default was measured",
+}
+
+
+def write_export(
+    sources: Sequence[str],
+    output: str,
+    form: str | None,
+    results: str,
+    target: str | None,
+    plugins: Sequence[str],
+    *,
+    replace: bool = False,
+) -> Export:
+    """Writes the file or folder, and returns what it holds."""
+    exporter, place = exporter_for(output, form), open_location(output)
+    # The output may be a source too, so it is held from before it is read until it is written.
+    with explained("write", place):
+        lease = (
+            awaited_lease(place, "export") if place.is_folder() else awaited_lease(place.parent, place.name)
+        )
+    with contextlib.closing(lease):
+        exported = exporter.encode(_read(exporter, sources, output, results, target, plugins))
+        _refuse_to_lose(exporter, exported, place, replace=replace)
+        lease.check()
+        write(exported.content, place)
+    return exported
+
+
+def _refuse_to_lose(exporter: Exporter, exported: Export, place: Location, *, replace: bool) -> None:
+    with explained("read", place):
+        if place.name in (MANIFEST, RESULTS) and place.exists():
+            raise FarmError(f"{place} is a run's own file; choose another name")
+        if replace or not place.start().strip() or exporter.recognises(Path(place.path)):
+            return
+        if loss := exporter.loses(place, exported):
+            raise FarmError(f"{place} is not replaced: {loss}. Choose another name, or pass --replace")
+
+
+def _read(
+    exporter: Exporter,
+    sources: Sequence[str],
+    output: str,
+    results: str,
+    target: str | None,
+    plugins: Sequence[str],
+) -> Sources:
+    paths = {source: Path(source).expanduser() for source in sources}
+    with explained("read", open_location(".")):
+        own_files = [path for path in paths.values() if exporter.recognises(path)]
+        # What a vendor's file holds already may have cost hours, and farm could not make it again.
+        if (existing := Path(output).expanduser()) not in own_files and exporter.recognises(existing):
+            own_files.insert(0, existing)
+    others = [source for source, path in paths.items() if path not in own_files]
+    entries = _for_target(merged(gathered(others, results)), target) if others or not own_files else []
+    for change, number in Counter(entry.stale for entry in entries if entry.stale).items():
+        log.warning("%s flagged as stale: tuned with %s", counted(number, "case"), change)
+    return Sources(entries, own_files, plugins)
+
+
+def _for_target(entries: list[Entry], target: str | None) -> list[Entry]:
+    kept = [entry for entry in entries if target in (None, entry.target, entry.target.partition(":")[2])]
+    if not kept:
+        raise FarmError(
+            f"no entry is for {target}, only for {', '.join(sorted({each.target for each in entries}))}"
+        )
+    return kept
+
+
+def exporter_for(output: str, stated: str | None) -> Exporter:
+    known = exporters()
+    if stated is None and not (stated := _extensions().get(PurePath(output).suffix.lower())):
+        raise FarmError(f"the name {output} does not tell the format; pass --format {'|'.join(known)}")
+    if stated not in known:
+        raise FarmError(f"--format must be one of {', '.join(known)}, not {stated!r}")
+    return known[stated]
+
+
+def _extensions() -> dict[str, str]:
+    return {extension: name for name, each in exporters().items() for extension in each.extensions}
+
+
+def gathered(sources: Sequence[str], results: str) -> list[Entry]:
+    """The entries of runs and databases, not yet merged."""
+    entries: list[Entry] = []
+    for source in sources:
+        is_file = os.path.isfile(os.path.expanduser(source))
+        if PurePath(source).name not in (MANIFEST, RESULTS) and (
+            is_file or _is_missing_file(source, results)
+        ):
+            entries += read_database(source).entries
+        else:
+            entries += entries_of(find_run(source, results))
+    if not entries:
+        raise FarmError("nothing to export: no case has a confirmed result")
+    return entries
+
+
+def _is_missing_file(source: str, results: str) -> bool:
+    folders = source, os.path.join(results, source)
+    return PurePath(source).suffix in _extensions() and not any(map(os.path.isdir, folders))
+
+
+def entries_of(run: StoredRun) -> list[Entry]:
+    if not run.is_tuning:
+        raise FarmError(f"{run.location} was made by farm {run.manifest.plan}; export takes farm tune's")
+    if (state := run.state) != "finished":
+        log.warning("%s is %s; only what it has confirmed is exported", run.location, state)
+    entries = []
+    left_out: Counter[str] = Counter()
+    for outcome in outcomes(run):
+        if entry := entry_of(outcome, run.manifest):
+            entries.append(entry)
+        elif outcome.interpreted:
+            left_out["Triton's interpreter checks answers, but its times rank nothing"] += 1
+        elif outcome.verdict != BETWEEN or outcome.winner == outcome.default:
+            left_out[_WHY_LEFT_OUT.get(outcome.verdict, "nothing passed")] += 1
+    for cause, number in left_out.items():
+        log.warning("%s: %s left out: %s", run.location, counted(number, "case"), cause)
+    if unchecked := sum(each.beats_default and not each.checked_calls for each in entries):
+        winners = counted(unchecked, "winner")
+        log.warning(
+            "%s: %s had only two calls checked, by an earlier farm; tune again", run.location, winners
+        )
+    return entries
+
+
+def write(content: bytes | Mapping[str, bytes], place: Location) -> None:
+    """Each file appears whole or not at all, so a database can be merged into itself."""
+    for name, data in [("", content)] if isinstance(content, bytes) else content.items():
+        file = place / name if name else place
+        with explained("write", file):
+            file.write(data)

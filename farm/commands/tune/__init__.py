@@ -1,1 +1,0 @@
-"""`farm tune`: the search for faster kernels. docs/tuning.md describes it."""

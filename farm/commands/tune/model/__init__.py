@@ -1,1 +1,0 @@
-"""Tuning in which a whole model is the judge. See docs/tuning-models.md."""

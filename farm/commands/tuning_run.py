@@ -1,0 +1,169 @@
+"""A tuning run from end to end: for command lists, and for models."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from farm.commands import plan
+from farm.commands.common import Files, loaded
+from farm.core.errors import FarmError, log
+from farm.core.manifest import InputFile, ModelGain
+from farm.core.progress import ProgressCallback
+from farm.core.settings import Settings
+from farm.engine.case_jobs import stated_config
+from farm.engine.pool_set import PoolSet, on_ray
+from farm.engine.session import Session, open_session
+from farm.inputs.capture.result import LEAST_COVERAGE
+from farm.inputs.collector import Collector
+from farm.inputs.workload import Case, Workload
+from farm.kernels.plugins import plugins_loaded
+from farm.models.findings import ModelCalls
+from farm.store.runs.reading import StoredRun
+from farm.tuning.budget import Budget, SearchProgress
+from farm.tuning.entries import entry_of
+from farm.tuning.model_judge import Judge
+from farm.tuning.model_runners import InThisProcess, Runner
+from farm.tuning.outcomes import Outcome, outcome_of, outcomes_of
+from farm.tuning.ranges import beyond_ranges, checked_ranges
+from farm.tuning.search import Search
+from farm.tuning.search_log import finished_logs
+from farm.tuning.space import CONVOLUTION_SEARCH
+from farm.tuning.sweeps import sweeps_in
+from registry import parse_command
+from registry.signature import CONVOLUTION
+
+_SHARE_FOR_RANGES = 0.25  # of a budget
+
+Resolve = Callable[..., Settings]
+"""Takes defaults, which the user's own settings beat."""
+
+
+def tune_lists(files: Files, settings: Settings, on_progress: ProgressCallback | None) -> StoredRun:
+    progress = SearchProgress(on_progress, budget := Budget(settings))
+    with loaded(files, settings) as (workload, plugins):
+        plan.check(workload, settings)
+        with open_session("tune", workload, settings, plugins, progress) as session:
+            search_all(session, workload.cases, budget, progress)
+    return session.run
+
+
+def tune_models(
+    runners: Sequence[Runner], resolve: Resolve, on_progress: ProgressCallback | None
+) -> StoredRun:
+    defaults = _of_this_process() if any(isinstance(each, InThisProcess) for each in runners) else {}
+    settings = resolve(**defaults)
+    if settings.max_batch or settings.problems:
+        raise FarmError("a model is tuned for the calls that it makes; leave --max-batch and --problems out")
+    with plugins_loaded(settings) as plugins, on_ray(settings.address) as cluster:
+
+        def connect(_: str | None) -> contextlib.AbstractContextManager[Any]:
+            return contextlib.nullcontext(cluster)
+
+        with contextlib.ExitStack() as cleanup:
+            pools = PoolSet(replace(settings, each_kind=False), plugins, cleanup, connect=connect)
+            captures = [_captured(each, pools) for each in runners]
+        # Of several sizes, the largest decides whether the weights stay cached.
+        settings = resolve(**defaults | max(captures, key=lambda each: each.default_us).settings)
+        workload = _workload(runners, captures)
+        plan.check(workload, settings)
+        _refuse_convolution_search(workload.cases, settings)
+        progress = SearchProgress(on_progress, budget := Budget(settings))
+        with open_session(
+            "tune", workload, settings, plugins, progress, connect, is_of_models=True
+        ) as session:
+            search_all(session, workload.cases, budget, progress, is_for_model=True)
+            _judge(session, runners, captures)
+    return session.run
+
+
+def _refuse_convolution_search(cases: Sequence[Case], settings: Settings) -> None:
+    has_convolutions = any(case.signature.motif == CONVOLUTION for case in cases)
+    if has_convolutions and CONVOLUTION_SEARCH in stated_config(cases, settings).items():
+        raise FarmError(
+            "a model cannot judge kernel=search, as cuDNN and MIOpen keep one algorithm in a process; "
+            "write its cases to a list with farm capture, and tune that list"
+        )
+
+
+def _of_this_process() -> dict[str, Any]:
+    import torch
+
+    return {"threads": torch.get_num_threads()}
+
+
+def _captured(runner: Runner, pools: PoolSet) -> ModelCalls:
+    log.info("capturing %s", runner.name)
+    capture = runner.ask(pools, "capture", ModelCalls)
+    if not capture.commands:
+        raise FarmError(f"{runner.name} makes no PyTorch call that farm can tune")
+    if (capture.coverage or 1) < LEAST_COVERAGE:
+        share = f"{capture.coverage:.0%}"
+        log.warning(
+            "%s: the cases cover %s of the ops' time; %s", runner.name, share, "; ".join(capture.missing)
+        )
+    return capture
+
+
+def _workload(runners: Sequence[Runner], captures: Sequence[ModelCalls]) -> Workload:
+    collector, inputs = Collector(None), []
+    for runner, capture in zip(runners, captures, strict=True):
+        size = len(capture.commands)
+        inputs.append(file := InputFile(runner.name, size, size, coverage=capture.coverage))
+        for line, (command, count) in enumerate(capture.commands.items(), 1):
+            for signature in parse_command(command):
+                collector.case(signature, file, line).count += count
+    return collector.workload(inputs)
+
+
+def search_all(
+    session: Session,
+    cases: Sequence[Case],
+    budget: Budget,
+    progress: SearchProgress,
+    *,
+    is_for_model: bool = False,
+) -> None:
+    """Searches the cases, and then checks the winners at the sizes between those that were searched."""
+    sweeps = [] if session.settings.each_size else sweeps_in(cases)
+    between = [case.key for sweep in sweeps for case in sweep.between]
+    session.writer.update(between=between)
+    search = Search(session, cases, budget, progress, between, is_for_model=is_for_model)
+
+    def found() -> list[Outcome]:
+        return [outcome_of(each, session.settings.repeats) for each in search.logs.values()]
+
+    with budget.holding_back(_SHARE_FOR_RANGES * bool(sweeps)):
+        search.run()
+        if keys := beyond_ranges(sweeps, found()):
+            session.writer.update(between=[key for key in between if key not in keys])
+            search.run_also(keys)
+    session.writer.update(ranges=checked_ranges(session, sweeps, found(), budget.left * budget.slots))
+    progress.finish()
+
+
+def _judge(session: Session, runners: Sequence[Runner], captures: Sequence[ModelCalls]) -> None:
+    manifest = replace(session.writer.manifest, model=None, dropped={})
+    found = outcomes_of(finished_logs(session.run.rows().to_pylist(), manifest.settings), manifest)
+    gains, dropped = [], {}
+    for kind in dict.fromkeys(each.kind for each in found):
+        own = [each for each in found if each.kind == kind]
+        entries = [entry for each in own if (entry := entry_of(each, manifest)) and entry.beats_default]
+        judge = Judge(runners, session.pools, kind, entries)
+        gains += [_with_cases(*each, own) for each in zip(judge.gains(), captures, strict=True)]
+        dropped[kind] = judge.dropped
+    session.writer.update(model=gains, dropped=dropped)
+
+
+def _with_cases(gain: ModelGain, capture: ModelCalls, outcomes: Sequence[Outcome]) -> ModelGain:
+    times = {each.key: each.default_us or 0.0 for each in outcomes}
+    cases_us = sum(
+        count * times.get(case.key, 0.0)
+        for command, count in capture.commands.items()
+        for case in parse_command(command)
+    )
+    untimed: dict[str, Any] = {
+        "default_us": capture.default_us,
+        "tuned_us": gain.speedup and capture.default_us,
+    }
+    return replace(gain, cases_us=cases_us, **{} if gain.default_us else untimed)

@@ -1,0 +1,48 @@
+"""Makes the job for a case, with an estimate of how long it will take."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from farm.core.jobs import Job
+from farm.core.settings import Settings
+from farm.inputs.workload import Case
+from farm.kernels.knobs import config_from_words
+from registry import Signature
+
+# A rough CPU core. The engine rescales these estimates by what it observes.
+_FLOPS_PER_SECOND = 5e10
+_BYTES_PER_SECOND = 2e9
+_CALLS_PER_CASE = 12
+_SECONDS_PER_CASE = 0.08
+
+
+def call_seconds(signature: Signature) -> float:
+    return signature.flops() / _FLOPS_PER_SECOND + signature.bytes() / _BYTES_PER_SECOND
+
+
+def estimated_seconds(signature: Signature) -> float:
+    return _SECONDS_PER_CASE + _CALLS_PER_CASE * call_seconds(signature)
+
+
+def case_job(case: Case, position: int, variant: str, **fields: Any) -> Job:
+    """A job for a case; `variant` tells it apart from the case's other jobs."""
+    signature = case.signature
+    if "cost" not in fields:
+        fields["cost"] = estimated_seconds(signature)
+    return Job(
+        id=f"{case.key}/{variant}",
+        key=case.key,
+        op=signature.op,
+        direction=signature.direction,
+        dtype=signature.dtype,
+        command=case.command,
+        count=case.count,
+        file=case.file,
+        line=case.line,
+        position=position,
+        **fields,
+    )
+
+
+def stated_config(cases: Sequence[Case], settings: Settings) -> dict[str, Any]:
+    return config_from_words(settings.knob, (case.signature for case in cases), settings.backend)

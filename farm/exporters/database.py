@@ -1,0 +1,32 @@
+"""farm's own tuning database."""
+
+from collections.abc import Callable
+
+from farm.core.errors import FarmError
+from farm.core.formatting import counted
+from farm.exporters._base import NOT_OURS, Export, Exporter, Sources
+from farm.store.database.formats import ENCODERS
+from farm.store.database.reading import MAX_DATABASE_BYTES, decoded_database
+from farm.store.location import Location
+
+_EXTENSIONS = {"json": (".json",), "csv": (".csv",), "parquet": (".parquet", ".pq")}
+
+
+def _encoder(name: str) -> Callable[[Sources], Export]:
+    return lambda sources: Export(ENCODERS[name](sources.entries), sources.entries)
+
+
+def _loses(file: Location, exported: Export) -> str | None:
+    try:
+        before = decoded_database(file.start(MAX_DATABASE_BYTES), str(file)).entries
+    except FarmError:
+        return NOT_OURS
+    lost = {(each.place, each.key) for each in before} - {(each.place, each.key) for each in exported.entries}
+    return (
+        f"it has {counted(len(lost), 'other case')}, which naming it as a source would keep" if lost else None
+    )
+
+
+EXPORTERS = [
+    Exporter(name, _encoder(name), extensions, loses=_loses) for name, extensions in _EXTENSIONS.items()
+]

@@ -1,0 +1,46 @@
+"""A folder of user databases, for MIOPEN_USER_DB_PATH."""
+
+from collections import defaultdict
+
+from farm.core.errors import FarmError
+from farm.core.formatting import short_command
+from farm.exporters._base import Export, Exporter, Sources, vendor_winners
+from farm.store.database.entry import Entry
+from farm.store.vendors import miopen, tunableop
+
+_ADVICE = "Set MIOPEN_USER_DB_PATH to this folder, on a local disk."
+
+
+def _why_not(entry: Entry) -> str | None:
+    if not entry.solution or tunableop.FILE_NAME in entry.solution:
+        return "not MIOpen's; to search that alone, tune with --knob kernel=search --knob layout=given"
+    if entry.winner.config.get("layout", "given") != "given":
+        return "it converts to another layout, which MIOpen alone will not do; tune with --knob layout=given"
+    return None
+
+
+def _encode(sources: Sources) -> Export:
+    """A later source replaces an earlier one's lines, and the winners come last."""
+    winners = vendor_winners(sources, "MIOpen", _why_not)
+    parts = [(str(folder), miopen.databases_in(folder)) for folder in sources.own_files]
+    parts += [(short_command(each.command), each.solution or {}) for each in winners]
+    builds = {miopen.build_of(name): source for source, files in parts for name in files}
+    if len(builds) > 1:
+        named = " and ".join(f"{build} ({source})" for build, source in builds.items())
+        raise FarmError(f"cannot merge the databases of different MIOpen builds: {named}")
+
+    merged: defaultdict[str, miopen.Records] = defaultdict(dict)
+    for source, files in parts:
+        for name, text in files.items():
+            for key, solvers in miopen.parse(text, f"{source}/{name}").items():
+                # MIOpen takes the quickest of a find line, so its times must all come from one GPU at one time.
+                earlier = {} if miopen.is_find_database(name) else merged[name].get(key, {})
+                merged[name][key] = earlier | solvers
+    return Export(
+        {name: miopen.records_text(each).encode() for name, each in merged.items()}, winners, _ADVICE
+    )
+
+
+EXPORTERS = [
+    Exporter("miopen", _encode, recognises=lambda path: path.is_dir() and bool(miopen.databases_in(path)))
+]

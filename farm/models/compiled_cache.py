@@ -1,0 +1,132 @@
+"""Whole models, for a program that calls `torch.compile` itself.
+
+A model's entry holds the files that Inductor wrote for it. They are also unpacked into one folder for all
+models, which the program uses as Inductor's own cache.
+"""
+
+import contextlib
+import os
+import re
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+from farm.core import status
+from farm.core.errors import FarmError, log
+from farm.host.process import ChildDied, ChildProcess
+from farm.inputs.models import Model
+from farm.store.cache.cached_kernel import CachedKernel, Damaged
+from farm.store.cache.findings import Finding
+from farm.store.cache.folder import Cache
+from farm.store.cache.lookup import Miss, sound_entry
+
+BACKEND = "torch-compile"
+BUILD, VERIFY, INSPECT = "build", "verify", "inspect"
+
+
+def _order(model: Model, action: str) -> dict[str, str]:
+    """The message that tells the model's process what to do."""
+    return {"action": action, "file": model.file, "factory": model.factory, "command": str(model)}
+
+
+def unpacked_folder(cache: Cache) -> Path:
+    return cache.root / "torch"
+
+
+def unpack(cache: Cache, entry: CachedKernel) -> None:
+    for name in files_not_unpacked(cache, entry):
+        cache.write(unpacked_folder(cache) / name, entry.files[name])
+
+
+def files_not_unpacked(cache: Cache, entry: CachedKernel) -> list[str]:
+    """Those that are missing or changed."""
+    paths = {name: unpacked_folder(cache) / name for name in entry.files}
+    return [
+        name for name, path in paths.items() if not path.is_file() or path.read_bytes() != entry.files[name]
+    ]
+
+
+def unpack_afresh(cache: Cache) -> None:
+    """Leaves only the files of the models that the cache still has."""
+    shutil.rmtree(unpacked_folder(cache), ignore_errors=True)
+    for entry in _entries(cache):
+        unpack(cache, entry)
+
+
+def program_environment(cache: Cache) -> dict[str, str]:
+    """What a program must set to find its models here, or nothing if the cache has none."""
+    wanted = [_environment_of(entry) for entry in _entries(cache)]
+    if not wanted:
+        return {}
+    shared = {
+        name: value for name, value in wanted[0].items() if all(each.get(name) == value for each in wanted)
+    }
+    return _inductor_settings(unpacked_folder(cache)) | shared
+
+
+def build_model(cache: Cache, model: Model, threads: int | None, seconds: float) -> Finding:
+    log.info("compiling %s", model)
+    return _in_fresh_process(_order(model, BUILD), cache, _thread_setting(threads), seconds)
+
+
+def verify_model(cache: Cache, model: Model, threads: int | None, seconds: float) -> Finding:
+    """Runs the model with the settings that farm prints, on a copy of the folder."""
+    return _in_fresh_process(
+        _order(model, VERIFY), cache, program_environment(cache) | _thread_setting(threads), seconds
+    )
+
+
+def inspect_model(cache: Cache, name: str, seconds: float) -> Finding:
+    """Runs none of the user's code, since a path in a cache may lead anywhere on this machine."""
+    file = str(cache.models.path(name))
+    try:
+        entry = sound_entry(cache.models, name)
+    except Miss as miss:
+        return Finding.damaged(BACKEND, file, miss)
+    order = {"action": INSPECT, "entry": name, "file": file, "command": entry.command}
+    return _in_fresh_process(order, cache, _environment_of(entry), seconds)
+
+
+def _entries(cache: Cache) -> list[CachedKernel]:
+    entries = []
+    for name in cache.models.names():
+        with contextlib.suppress(Damaged):
+            entries.append(cache.models.read(name))
+    return entries
+
+
+def _inductor_settings(folder: Path) -> dict[str, str]:
+    # A precompiled header lives outside the cache, so every other machine would compile it again.
+    return {"TORCHINDUCTOR_CACHE_DIR": str(folder), "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0"}
+
+
+def _environment_of(entry: CachedKernel) -> dict[str, str]:
+    options = entry.key_fields["compiler"].get("options", {})
+    return _thread_setting(entry.key_fields["threads"]) | {
+        name: str(value) for name, value in options.items() if re.fullmatch("TORCHINDUCTOR_[A-Z0-9_]+", name)
+    }
+
+
+def _thread_setting(threads: int | None) -> dict[str, str]:
+    return dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads)) if threads else {}
+
+
+def _in_fresh_process(
+    order: dict[str, str], cache: Cache, settings: dict[str, str], seconds: float
+) -> Finding:
+    """Not a slot's process: that pins threads and precision flags, which are part of Inductor's keys."""
+    with tempfile.TemporaryDirectory(prefix="farm-model-", ignore_cleanup_errors=True) as scratch:
+        variables = os.environ | settings | _inductor_settings(Path(scratch, "torch"))
+        child = ChildProcess("farm.models.compiling_process", variables, folder=scratch, owns_folder=True)
+        try:
+            child.send(order | {"cache": str(cache.root)})
+            row = child.receive(time.monotonic() + seconds, seconds)
+        except ChildDied as death:
+            advice = "; raise --build-timeout" * (death.status == status.TIMEOUT)
+            row = {"status": death.status, "message": death.message(f"compiling the model{advice}")}
+        finally:
+            child.stop()
+    if "refused" in row:
+        raise FarmError(row["refused"])
+    return Finding(**row, backend=BACKEND, file=order["file"], command=order["command"])

@@ -1,0 +1,181 @@
+"""A model in the process that runs it: what it calls, and what winners do to it."""
+
+import contextlib
+import random
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+from farm.apply_runtime.hooks import Hooks
+from farm.apply_runtime.kernels import Around
+from farm.apply_runtime.routing import Route, routers_for
+from farm.apply_runtime.winners import LoadedWinner, load_winners
+from farm.core.formatting import first_line
+from farm.core.settings import Settings
+from farm.host.memory import last_cache_bytes
+from farm.inputs.capture.copies import gpus_in_use, random_state_kept
+from farm.inputs.capture.model import capture_call
+from farm.inputs.capture.recorder import timed
+from farm.models.agreement import CALL_LIMITS, MODEL_LIMITS, difference, outputs_of
+from farm.models.findings import CallTimes, ModelCalls, WinnerChecks
+from farm.models.graphs import refusing_graphs
+from farm.stats.racing import Rules, race
+from farm.store.cache.folder import Cache
+from farm.store.database.entry import Entry
+from farm.store.database.reading import Database
+from registry.dtypes import HALVES
+
+_PAIRS = Rules(
+    least_rounds=6, steady_rounds=13, most_rounds=400, seconds_each=8.0, precision=0.01, drops_losers=False
+)
+_SIFTING_CALLS = 6
+_OWN_SCATTER = 4  # times the difference between two calls without winners
+
+
+class ModelUnderTest:
+    def __init__(
+        self,
+        call: Callable[[], Any],
+        settings: Settings,
+        cache: Cache,
+        on_call: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._function, self._settings, self._cache, self._on_call = call, settings, cache, on_call
+
+    def capture(self) -> ModelCalls:
+        self._call()  # the first may do work that no other does
+        found = capture_call(lambda: self._call()[0], backward=False)
+        is_on_gpu = found.working_set["cuda"] > 0
+        is_streamed = found.working_set["cpu"] > last_cache_bytes() // 2
+        return ModelCalls(
+            commands=dict(found.commands),
+            coverage=found.coverage,
+            missing=found.missing(),
+            settings=_arithmetic()
+            if is_on_gpu
+            else {"device": "cpu", "cpu_cache": "weights" if is_streamed else "warm"},
+            default_us=statistics.median(self._call()[1] for _ in range(3)),
+        )
+
+    def check_winners(self, entries: Sequence[Entry]) -> WinnerChecks:
+        """Checks and times each winner in its place, on the model's own values and with its caches."""
+        winners, left_out = load_winners(Database("the search's result", tuple(entries)), self._cache)
+        faults = {each.key: left_out[each.command] for each in entries if each.command in left_out}
+        self._call(Hooks(routers_for(winners), self._checking(faults)))
+        routers = routers_for([each for each in winners if each.entry.key not in faults])
+        times: defaultdict[tuple[int, bool], list[float]] = defaultdict(list)
+        routes: dict[int, Route] = {}
+        turns = random.Random(0)
+
+        def alternate(route: Route, winner: Callable[[], Any], default: Callable[[], Any]) -> Any:
+            routes[id(route)] = route
+            lead = len(times[id(route), True]) - len(times[id(route), False])
+            is_winner = lead < 0 or (lead == 0 and turns.random() < 0.5)
+            timed(lambda: None)  # a GPU may have earlier work queued
+            result, microseconds = timed(winner if is_winner else default)
+            times[id(route), is_winner].append(microseconds)
+            return result
+
+        hooks = Hooks(routers, alternate)
+        for _ in range(_SIFTING_CALLS):
+            self._call(hooks)
+        saved_us: defaultdict[str, float] = defaultdict(float)
+        for name, route in routes.items():
+            default, winner = times[name, False], times[name, True]
+            each_us = statistics.median(default) - statistics.median(winner) if default and winner else 0.0
+            calls = len(default + winner) / _SIFTING_CALLS
+            for each in route.winners:
+                saved_us[each.entry.key] += calls * (each_us - each.hit_us) / len(route.winners)
+        return WinnerChecks(faults=faults, saved_us=dict(saved_us))
+
+    def time_calls(self, entries: Sequence[Entry]) -> CallTimes:
+        """Compares the outputs, and then times whole calls in pairs."""
+        winners, _ = load_winners(Database("the search's result", tuple(entries)), self._cache)
+        hooks = Hooks(routers_for(winners))
+        wanted, again, got = (outputs_of(self._call(each)[0]) for each in (None, None, hooks))
+        used, own = [each for each in winners if each.was_used], difference(wanted, again)
+        dtypes = Counter(each.entry.dtype for each in used)
+        limit = self._settings.tolerance_scale * max(
+            (MODEL_LIMITS.get(each, 0.0) for each in dtypes), default=0.0
+        )
+        # In 16 bits, any change of rounding turns some near tie, and a generation then goes another way.
+        may_differ = own.unequal > 0 or bool(dtypes.keys() & HALVES)
+
+        def agrees(outputs: Any) -> bool:
+            found = difference(wanted, outputs)
+            return found.error <= max(limit, _OWN_SCATTER * own.error) and (may_differ or not found.unequal)
+
+        if used and not agrees(got):
+            alone = {each: outputs_of(self._call(Hooks(routers_for([each])))[0]) for each in used}
+            return CallTimes(wrong=_keys([each for each in used if not agrees(alone[each])] or used))
+        unequal = difference(wanted, got).unequal
+        note = (
+            f"rounding changed {unequal:,} of its whole-number outputs"
+            if unequal and not own.unequal
+            else None
+        )
+        times = race([None, hooks], lambda each: self._call(each)[1], _PAIRS, self._settings.seed).samples
+        return CallTimes(
+            used=_keys(used),
+            default_us=times[None],
+            tuned_us=times[hooks],
+            note=note if wanted else "it returns nothing that could be compared",
+        )
+
+    def _checking(self, faults: dict[str, str]) -> Around:
+        """The model goes on with the default's result, so that one winner's error is not blamed on another."""
+
+        def check(route: Route, winner: Callable[[], Any], default: Callable[[], Any]) -> Any:
+            wanted, fault = default(), None
+            limit = max(CALL_LIMITS.get(each.entry.dtype, 0.0) for each in route.winners)
+            try:
+                error = difference(outputs_of(wanted), outputs_of(winner())).error
+            except Exception as cause:
+                fault = f"in the model it raised {type(cause).__name__}: {first_line(str(cause))}"
+            else:
+                fault = (
+                    "it is wrong on the model's own values"
+                    if error > limit * self._settings.tolerance_scale
+                    else None
+                )
+            faults.update(dict.fromkeys(_keys(route.winners), fault) if fault else {})
+            return wanted
+
+        return check
+
+    def _call(self, hooks: Hooks | None = None) -> tuple[Any, float]:
+        self._on_call()
+        with refusing_graphs(), _seeded(self._settings.seed), hooks or contextlib.nullcontext():
+            return timed(self._function)
+
+
+@contextlib.contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """So that sampling and dropout do the same work in every call."""
+    with random_state_kept(gpus := gpus_in_use()):
+        torch.default_generator.manual_seed(seed)
+        if gpus:
+            torch.cuda.manual_seed(seed)
+        yield
+
+
+def _keys(winners: Sequence[LoadedWinner]) -> list[str]:
+    return [each.entry.key for each in winners]
+
+
+def _arithmetic() -> dict[str, Any]:
+    """The program's settings for a GPU, under which the winners must be found."""
+    backends: Any = torch.backends
+    matmul = backends.cuda.matmul
+    return {
+        "tf32": "all"
+        if matmul.fp32_precision == "tf32"
+        else "conv"
+        if backends.cudnn.conv.fp32_precision == "tf32"
+        else "off",
+        "reduced_precision_sums": matmul.allow_bf16_reduced_precision_reduction,
+        "cudnn_benchmark": backends.cudnn.benchmark,
+    }

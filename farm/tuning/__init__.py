@@ -1,0 +1,1 @@
+"""The tuner, which searches for each case's fastest kernel. docs/tuning.md describes it."""

@@ -1,0 +1,55 @@
+"""A tuning run's outcomes as the entries of a database."""
+
+import json
+from pathlib import PurePath
+from typing import Any
+
+from farm.core.manifest import Manifest
+from farm.core.settings import ARITHMETIC, SETTINGS
+from farm.core.trials import DROPPED, TIE
+from farm.store.database.entry import VERDICTS, Entry
+from farm.store.database.versions import PLUGIN, versions_in
+from farm.tuning.outcomes import Outcome
+from registry import RegistryError
+from registry.implementations import implementations
+
+
+def entry_of(outcome: Outcome, manifest: Manifest) -> Entry | None:
+    """None for a case without a confirmed result. Where a model dropped the winner, the default stays."""
+    verdict = TIE if outcome.verdict == DROPPED else outcome.verdict
+    if not outcome.winner or verdict not in VERDICTS or outcome.tuned_us is None:
+        return None
+    low, high = outcome.gain_interval or (None, None)
+    figures = {"gain_low": low, "gain_high": high} | {
+        name: getattr(outcome, name)
+        for name in ("default_us", "tuned_us", "gain", "default_launch_us", "launch_us")
+    }
+    versions = versions_in(manifest.environments[outcome.environment], outcome.winner.backend)
+    if not _is_built_in(outcome.op, outcome.winner.implementation):
+        versions |= {PLUGIN + PurePath(each.origin).name: each.digest for each in manifest.plugins}
+    stated = {name: getattr(manifest.settings, name) for name in ARITHMETIC}
+    names = ("key", "command", "op", "direction", "dtype", "count", "target", "device", "threads")
+    record: dict[str, Any] = {name: getattr(outcome, name) for name in names} | {"verdict": verdict}
+    record |= {name: value and float(f"{value:.6g}") for name, value in figures.items()}
+    for prefix, candidate in (("", outcome.winner), ("default_", outcome.default)):
+        columns = candidate.columns() | {"config": candidate.config}
+        record |= {prefix + name: value for name, value in columns.items()}
+    if outcome.winner == outcome.default:
+        record["config"] |= outcome.autotuned
+    return Entry(
+        **record,
+        timer=outcome.timer or "",
+        versions=versions,
+        settings={name: value for name, value in stated.items() if value != SETTINGS[name].default} or None,
+        solution=json.loads(outcome.solution or "null"),
+        checked_calls=outcome.checked_calls,
+        ranges=outcome.ranges or None,
+        measured=manifest.created,
+    )
+
+
+def _is_built_in(op: str, name: str) -> bool:
+    try:
+        return any(each.is_built_in for each in implementations(op) if each.name == name)
+    except RegistryError:  # a plugin's op
+        return False

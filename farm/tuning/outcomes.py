@@ -1,0 +1,255 @@
+"""The result of a tuning run for each case. Imports neither torch nor Ray."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import median
+from typing import Any
+
+from farm.core.candidate import Candidate
+from farm.core.manifest import Manifest
+from farm.core.ranges import Range
+from farm.core.status import FAILURES, OK, UNSUPPORTED
+from farm.core.trials import (
+    BETWEEN,
+    CANDIDATE,
+    DEFAULT,
+    DROPPED,
+    DUPLICATE,
+    EXPANDED,
+    INTERPRETER,
+    NO_DEFAULT,
+    SEARCH,
+    TIE,
+    UNCONFIRMED,
+    UNRANKED,
+    UNTRIED,
+    WIN,
+)
+from farm.stats.gain import Gain
+from farm.store.runs.reading import StoredRun
+from farm.tuning.race_rows import mixes_timers, with_latest_timer
+from farm.tuning.search_log import SearchLog, finished_logs
+
+
+@dataclass(frozen=True)
+class TrialCounts:
+    """Distinct candidates, without the default."""
+
+    total: int
+    ok: int
+    failed: int
+    unsupported: int
+    duplicates: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    key: str
+    command: str
+    op: str
+    direction: str
+    dtype: str
+    count: int
+    target: str
+    device: str
+    kind: str
+    threads: int
+    environment: str
+    """Its name in the manifest."""
+
+    verdict: str
+    default: Candidate
+    winner: Candidate | None
+    """The default unless a candidate won. None if nothing passed."""
+    default_us: float | None
+    tuned_us: float | None
+    """The winner's time. Neither time comes from the samples that chose the winner."""
+    timer: str | None
+    """This is the timer of both times."""
+    default_launch_us: float | None
+    launch_us: float | None
+    """On a GPU, the host's time to queue the default and the winner."""
+    solution: str | None
+    """The winner's, if a vendor's search found it."""
+    checked_calls: int | None
+    """How many of the winner's calls were checked while it was confirmed."""
+    set_aside: tuple[Candidate, ...]
+    """Right on this case, but wrong on another."""
+    challenger: Candidate | None
+    """The search's choice, whether or not it then won."""
+    confirmation: Gain | None
+    """The challenger against the default."""
+    trials: TrialCounts
+    autotuned: Mapping[str, str]
+    """The knobs that Triton's own tuner chose for the default."""
+    interpreted: int
+    """How many candidates were right under Triton's interpreter, and so have no rank."""
+    fault: Mapping[str, Any] | None
+    """The row on which the default, or a race as a whole, failed or was declined."""
+    ranges: tuple[Range, ...] = ()
+    why_dropped: str | None = None
+    runner_up: tuple[Candidate, float] | None = None
+    """Where there is no challenger: the search's best candidate, and its time over the default's."""
+
+    @property
+    def is_win(self) -> bool:
+        return self.verdict == WIN
+
+    @property
+    def gain(self) -> float | None:
+        """The default's time over the winner's, which is 1 where the default stays."""
+        return self.default_us / self.tuned_us if self.default_us and self.tuned_us else None
+
+    @property
+    def gain_interval(self) -> tuple[float, float] | None:
+        """At least 95%, for a win."""
+        return (self.confirmation.low, self.confirmation.high) if self.confirmation and self.is_win else None
+
+    @property
+    def saved_us(self) -> float:
+        """Per pass over the workload."""
+        return self.count * (self.default_us - self.tuned_us) if self.default_us and self.tuned_us else 0.0
+
+    @property
+    def failed(self) -> bool:
+        return self.fault is not None and self.fault["status"] in FAILURES
+
+    def record(self) -> dict[str, Any]:
+        """Flat, for JSON and CSV. Backend, implementation and config are the winner's."""
+        names = ("key", "op", "direction", "dtype", "command", "count", "target", "kind", "verdict")
+        low, high = self.gain_interval or (None, None)
+        return {
+            **{name: getattr(self, name) for name in names},
+            "status": self.fault["status"] if self.fault else OK,
+            **(self.winner.columns() if self.winner else dict.fromkeys(self.default.columns())),
+            **{name: getattr(self, name) for name in ("default_us", "tuned_us", "gain")},
+            "gain_low": low,
+            "gain_high": high,
+            "saved_us": self.saved_us,
+            "checked_calls": self.checked_calls,
+            "trials": self.trials.total,
+            "failed_trials": self.trials.failed,
+            "timer": self.timer,
+        }
+
+
+def outcomes(run: StoredRun) -> list[Outcome]:
+    """One per case and kind of device, in the order of the input. A run that tuned nothing has none."""
+    return outcomes_of(finished_logs(run.rows().to_pylist(), run.manifest.settings), run.manifest)
+
+
+def outcomes_of(logs: Iterable[SearchLog], manifest: Manifest) -> list[Outcome]:
+    """With what the run did after its searches: ranges, and the judgement of its models."""
+    found = [_as_judged(outcome_of(each, manifest.settings.repeats), manifest) for each in logs]
+    between, ranged = set(manifest.between), [each for each in found if each.ranges]
+    # A case that an earlier session searched keeps its own result.
+    return [
+        _in_range(each, ranged)
+        if each.key in between and each.verdict == UNTRIED and not each.fault
+        else each
+        for each in found
+    ]
+
+
+def _as_judged(outcome: Outcome, manifest: Manifest) -> Outcome:
+    cause = manifest.dropped.get(outcome.kind, {}).get(outcome.key)
+    if outcome.winner not in (None, outcome.default) and (cause or manifest.model == []):
+        verdict = DROPPED if cause else UNCONFIRMED
+        kept: dict[str, Any] = dict.fromkeys(("launch_us", "solution", "checked_calls"))
+        winner = None if outcome.verdict == NO_DEFAULT else outcome.default
+        return replace(
+            outcome, verdict=verdict, winner=winner, tuned_us=outcome.default_us, why_dropped=cause, **kept
+        )
+    return replace(outcome, ranges=tuple(manifest.ranges.get(outcome.kind, {}).get(outcome.key, ())))
+
+
+def _in_range(outcome: Outcome, ranged: Sequence[Outcome]) -> Outcome:
+    """Its tuned time is an estimate, from the least gain that the range showed."""
+    for owner in (each for each in ranged if each.kind == outcome.kind):
+        for claimed in owner.ranges:
+            if outcome.default_us and claimed.holds(outcome.command):
+                tuned_us = outcome.default_us / claimed.gain_low
+                return replace(outcome, verdict=BETWEEN, winner=owner.winner, tuned_us=tuned_us)
+    return replace(outcome, verdict=BETWEEN)
+
+
+def outcome_of(log: SearchLog, processes: int = 1) -> Outcome:
+    races = log.confirmations() if log.is_decided(processes) else []
+    winner: Candidate | None = log.default
+    default_us = tuned_us = log.baseline["median_us"]
+    confirmation = None
+    row = races[-1][CANDIDATE] if races else log.baseline
+    if log.default_fault:
+        verdict, default_us = NO_DEFAULT, None
+        winner = log.challenger if races else None
+        times = [race[CANDIDATE]["median_us"] for race in with_latest_timer(races)]
+        tuned_us = median(times) if times else None
+    elif any(map(mixes_timers, (race.values() for race in races))):
+        verdict, row = UNRANKED, log.baseline
+    elif races and (confirmation := log.confirmation):
+        verdict, default_us, tuned_us = TIE, confirmation.default_us, confirmation.default_us
+        if confirmation.is_win:
+            verdict, winner, tuned_us = WIN, log.challenger, confirmation.challenger_us
+    else:
+        verdict = UNCONFIRMED if log.challenger else TIE if log.tried else UNTRIED
+    interpreted = log.is_interpreted + sum(row.get("timer") == INTERPRETER for row in log.tried.values())
+    if verdict == TIE and (interpreted or (not races and any(map(mixes_timers, log.races(SEARCH))))):
+        verdict = UNRANKED
+
+    if log.is_interpreted:
+        default_us = tuned_us = None
+    checked_calls = sum(race[CANDIDATE].get("checked_calls") or 0 for race in races)
+    names = ("key", "command", "op", "direction", "dtype", "count", "target", "device", "kind", "threads")
+    return Outcome(
+        **{name: row[name] for name in names},
+        environment=row["environment"],
+        verdict=verdict,
+        default=log.default,
+        winner=winner,
+        default_us=default_us,
+        tuned_us=tuned_us,
+        timer=row.get("timer"),
+        default_launch_us=races[-1].get(DEFAULT, {}).get("launch_us") if races else None,
+        launch_us=row.get("launch_us") if winner != log.default else None,
+        solution=row.get("solution") if winner != log.default else None,
+        checked_calls=(checked_calls or None) if winner != log.default else None,
+        set_aside=tuple(sorted(log.set_aside)),
+        challenger=log.challenger,
+        confirmation=confirmation,
+        trials=_count_trials(log),
+        autotuned=log.chosen_by_triton,
+        interpreted=interpreted,
+        fault=log.race_fault or log.default_fault,
+        runner_up=_runner_up(log),
+    )
+
+
+def _runner_up(log: SearchLog) -> tuple[Candidate, float] | None:
+    if log.challenger or log.default not in log.times or not (ranking := log.ranking()):
+        return None
+    return ranking[0], log.times[ranking[0]] / log.times[log.default]
+
+
+def _count_trials(log: SearchLog) -> TrialCounts:
+    ends = Counter(
+        DUPLICATE if row["stop_reason"] == DUPLICATE else row["status"]
+        for row in log.tried.values()
+        if row["stop_reason"] != EXPANDED
+    )
+    failed = sum(ends[status] for status in FAILURES)
+    return TrialCounts(ends.total(), ends[OK], failed, ends[UNSUPPORTED], ends[DUPLICATE])
+
+
+def estimated_gain(found: Sequence[Outcome]) -> tuple[float, float]:
+    """The bounds of a pass's speed-up, with every winner at the low end of its interval, and at the high."""
+    before = sum(each.count * (each.default_us or 0.0) for each in found)
+    low, high = (
+        before
+        / sum(
+            each.count * (each.default_us or 0.0) / (each.gain_interval or (each.gain or 1,) * 2)[end]
+            for each in found
+        )
+        for end in (0, 1)
+    )
+    return low, high

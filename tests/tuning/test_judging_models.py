@@ -1,0 +1,168 @@
+"""The judge on real calls in this process, with winners that are chosen for what they do there."""
+
+import time
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+import farm
+from farm.core.settings import Settings
+from farm.kernels.plugins import plugins_loaded
+from farm.models import model_under_test as subject
+from farm.models.agreement import difference, outputs_of
+from farm.models.findings import ModelCalls
+from farm.stats.racing import Rules
+from farm.tuning.model_judge import Judge
+from farm.tuning.model_runners import InThisProcess
+from tests.command_line import ROOT
+from tests.databases import entry
+
+X, WIDE, NARROW = 10 * torch.randn(4, 8), torch.randn(8, 16), torch.randn(8, 5)
+
+
+@pytest.fixture(autouse=True)
+def slow_default(monkeypatch):
+    """PyTorch's own product takes 2 ms here."""
+
+    def slowed(a, b):
+        time.sleep(0.002)
+        return torch.mm(a, b, out=a.new_empty(len(a), b.shape[1]))
+
+    monkeypatch.setattr(subject, "_PAIRS", Rules(15, 15, 15, 1.0, 0.01, drops_losers=False))
+    with (
+        torch.library._scoped_library("aten", "IMPL") as library,
+        plugins_loaded([str(ROOT / "tests/plugins/products.py")]),
+    ):
+        library.impl("mm", slowed, "CPU")
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        yield
+        torch.set_num_threads(threads)
+
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*Overriding a previously registered kernel", "ignore:Warning only once"
+)
+
+
+def winner(weight, implementation):
+    (command,) = farm.capture(lambda: X @ weight).commands
+    return entry(command, implementation=implementation, default_us=2000.0)
+
+
+def judged(call, *winners):
+    judge = Judge([InThisProcess(call, "model")], SimpleNamespace(settings=Settings()), "cpu", winners)
+    (gain,) = judge.gains()
+    return gain, [judge.dropped.get(each.key) for each in winners]
+
+
+@pytest.mark.parametrize(
+    ("implementation", "cause"),
+    [
+        ("slow", "no faster inside"),
+        ("clipped", "wrong on the model's own values"),
+        ("raising", "ZeroDivision"),
+    ],
+)
+def test_a_winner_that_does_not_serve_the_model_is_dropped_alone(implementation, cause):
+    gain, (kept, dropped) = judged(
+        lambda: (X @ WIDE, X @ NARROW), winner(WIDE, "plain"), winner(NARROW, implementation)
+    )
+    assert kept is None
+    assert cause in dropped
+    assert (gain.winners, gain.pairs) == (1, 15)
+    assert 1 < gain.low <= gain.speedup <= gain.high
+
+
+def test_an_error_that_the_model_amplifies_drops_its_winner():
+    exact = X @ NARROW
+    winners = winner(WIDE, "plain"), winner(NARROW, "biased")
+    _, causes = judged(lambda: (X @ WIDE, X @ NARROW - 0.99 * exact), *winners)
+    assert causes == [None, "it changes the model's outputs"]
+
+
+def test_with_no_winner_left_nothing_is_promised():
+    gain, causes = judged(lambda: X @ WIDE, winner(NARROW, "plain"))
+    assert (gain.speedup, gain.low, gain.high, gain.pairs) == (1, 1, 1, 0)
+    assert causes == ["farm.apply matched no call to it"]
+
+
+def test_a_winner_is_dropped_if_the_whole_call_pays_for_it_elsewhere():
+    def call():
+        started = time.perf_counter()
+        result = X @ WIDE
+        time.sleep(0.006 * (time.perf_counter() - started < 0.002))
+        return result
+
+    assert judged(call, winner(WIDE, "plain"))[1] == ["the whole call was slower with the winners"]
+
+
+def test_a_model_that_samples_is_compared_on_the_same_draws_and_leaves_the_random_state():
+    before = torch.get_rng_state()
+    assert judged(lambda: torch.multinomial((X @ WIDE).abs(), 9), winner(WIDE, "plain"))[1] == [None]
+    assert torch.equal(before, torch.get_rng_state())
+
+
+@pytest.fixture
+def graph(monkeypatch):
+    """A graph during whose capture a wait raises, as it does on a GPU."""
+
+    class Graph:
+        is_capturing = False
+
+        def capture_begin(self):
+            Graph.is_capturing = True
+
+        def capture_end(self):
+            Graph.is_capturing = False
+
+        def replay(self):
+            pass
+
+    def synchronize():
+        assert not Graph.is_capturing, "operation not permitted when stream is capturing"
+
+    monkeypatch.setattr(subject, "gpus_in_use", list)
+    monkeypatch.setattr("farm.inputs.capture.copies.gpus_in_use", list)
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
+    monkeypatch.setattr(torch.cuda, "synchronize", synchronize)
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: Graph.is_capturing)
+    return Graph()
+
+
+def test_a_model_that_replays_a_graph_is_told_to_turn_graphs_off(graph):
+    replay = type(graph).replay
+    with pytest.raises(farm.FarmError, match=r"^model: .* tune it with graphs off"):
+        InThisProcess(lambda: (X @ WIDE, graph.replay()), "model").ask(
+            SimpleNamespace(settings=Settings()), "capture", ModelCalls
+        )
+    assert type(graph).replay is replay
+
+
+@pytest.mark.parametrize("capturing_call", [1, 2])
+def test_the_judge_never_waits_in_a_capture_that_a_model_begins_late(graph, capturing_call):
+    calls = []
+
+    def call():
+        calls.append(result := X @ WIDE)
+        if len(calls) == capturing_call:
+            graph.capture_begin()
+            X @ WIDE
+            graph.capture_end()
+        return result
+
+    gain, (cause,) = judged(call, winner(WIDE, "plain"))
+    assert "graphs off" in cause and "graphs off" in gain.message
+    assert gain.speedup is None and not graph.is_capturing
+
+
+def test_outputs_differ_in_value_in_form_and_in_what_is_not_finite():
+    def compared(a, b):
+        return difference(outputs_of(a), outputs_of(b))
+
+    mask = torch.tensor([1.0, -torch.inf])
+    assert compared({"a": mask, "b": ["text", 3]}, {"a": mask, "b": ["text", 3]}) == (0, 0)
+    assert compared([mask, "text", 3], [1.5 * mask, "other", 4]) == (0.5, 2)
+    assert compared(mask, torch.tensor([1.0, torch.nan])).error == compared(mask, mask[:1]).error == torch.inf
