@@ -31,7 +31,7 @@ def coordinate(cases: int, folder: Path) -> dict[str, float]:
     """A whole run as `farm.run` makes it, on real Ray and Parquet, but for the task that each job names."""
     import farm
     from farm.commands import plan
-    from farm.core.jobs import Task
+    from farm.core.tasks import Task
     from farm.kernels import plugins
 
     write_list(folder, cases)
@@ -69,7 +69,7 @@ def busy_share(slots: int, folder: Path) -> float:
     from farm.commands import plan
     from farm.commands import run as api
     from farm.core.config import resolve
-    from farm.engine.messages import Reply
+    from farm.engine.messages import BatchReply
     from farm.engine.session import open_session
     from farm.store.runs.schema import encode_part
     from tests.plain_cluster import PlainCluster, PlantedSlot
@@ -81,7 +81,7 @@ def busy_share(slots: int, folder: Path) -> float:
             started = time.perf_counter()
             time.sleep(seconds := CASE_SECONDS * len(batch.jobs))
             spells.append((started, seconds))
-            return Reply(statuses=["ok"] * len(batch.jobs), seconds=seconds, part=part)
+            return BatchReply(statuses=["ok"] * len(batch.jobs), seconds=seconds, part=part)
 
     write_list(folder, slots * CASES_PER_SLOT)
     settings = resolve(None, {"results": folder, "device": "cpu"})

@@ -114,7 +114,7 @@ def seconds_per_case(folder: Path, results: str, cases: int) -> float:
     from farm.commands.common import loaded
     from farm.commands.tuning_run import search_all
     from farm.core.config import resolve
-    from farm.engine.messages import Reply
+    from farm.engine.messages import BatchReply
     from farm.engine.session import open_session
     from farm.store.runs.schema import encode_part
     from farm.tuning.budget import Budget, SearchProgress
@@ -140,13 +140,13 @@ def seconds_per_case(folder: Path, results: str, cases: int) -> float:
         ]
 
     class Formula(PlantedSlot):
-        def run(self, batch: Any) -> Reply:
+        def run(self, batch: Any) -> BatchReply:
             rows = [
                 row | {"job": job.id + batch.suffix, "batch": batch.number}
                 for job in batch.jobs
                 for row in rows_of(job)
             ]
-            return Reply(
+            return BatchReply(
                 statuses=["ok"] * len(batch.jobs), part=encode_part(rows), seconds=0.01 * len(batch.jobs)
             )
 

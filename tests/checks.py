@@ -24,7 +24,7 @@ def built_in(signature):
 
 def check(signature, function=None, seed=0, options=DEFAULT_OPTIONS):
     """The numerics figures of a function, by default the op's own. Raises Mismatch if it is wrong."""
-    return checked_call(signature, function, seed, options).verdict[1]
+    return checked_call(signature, function, seed, options).acceptance.figures
 
 
 def checked_call(
@@ -33,6 +33,7 @@ def checked_call(
     """Has made a first call, and a checked one on each of two sets of values, which is the least that a run makes."""
     draws = Draws(signature, torch.device(device), seed, options)
     checked = CheckedCall(kernel or Kernel(function or built_in(signature)), draws, timer or HostClock())
+    checked.make_first_call()
     checked.time(draws.main)
     checked.time(Draw(seed ^ 1))
     checked.check_inputs()

@@ -19,6 +19,7 @@ def checked_within(room, case, function, device="cpu", allow_time=None):
     """Checks a call on each of two sets of values, as a slot with that much memory would."""
     draws = Draws(case, torch.device(device), 0, room=room, allow_time=allow_time)
     checked = CheckedCall(Kernel(function), draws, HostClock())
+    checked.make_first_call()
     checked.time(draws.main)
     checked.time(draws.second)
     return checked

@@ -7,7 +7,7 @@ from itertools import islice
 from farm.core.environment import Environment
 from farm.core.version import build
 from farm.engine.cluster import Node
-from farm.engine.messages import Ready, Reply
+from farm.engine.messages import BatchReply, SlotReady
 from farm.kernels.plugins import registrations
 from farm.store.runs.schema import encode_part
 from tests.synthetic_runs import CEILING
@@ -65,7 +65,7 @@ class PlantedSlot:
     def start(self, setup):
         self._kind = kind = setup.kind or setup.device
         here = Environment(kind=kind, device=kind, host="node", cpus=[0], **self._environment)
-        return Ready(here, kind, registrations())
+        return SlotReady(here, kind, registrations())
 
     def run(self, batch):
         rows, statuses = [], []
@@ -74,7 +74,7 @@ class PlantedSlot:
             own = ending if isinstance(ending, list) else [ending]
             rows += [row | {"job": job.id + batch.suffix, "batch": batch.number} for row in own]
             statuses.append(own[-1]["status"])
-        return Reply(statuses=statuses, part=encode_part(rows))
+        return BatchReply(statuses=statuses, part=encode_part(rows))
 
     def probe(self, job):
         return dict(CEILING)

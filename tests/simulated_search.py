@@ -10,7 +10,9 @@ import pyarrow as pa
 from farm.core.settings import Settings
 from farm.core.trials import BASELINE, DEFAULT
 from farm.inputs.workload import Case
-from farm.stats.racing import Rules, race
+from farm.stats.race_rule import RaceRule
+from farm.stats.rounds import run_rounds
+from farm.stats.samples import Sample, times_of
 from farm.store.runs.schema import SCHEMA
 from farm.tuning.budget import Budget, SearchProgress
 from farm.tuning.outcomes import outcome_of
@@ -100,12 +102,13 @@ class Simulation:
 
         def take_turn(index):
             self.now += 2 * lucky[index] / 1e6
-            return lucky[index] * self._random.lognormvariate(0, self._noise)
+            return Sample(us=lucky[index] * self._random.lognormvariate(0, self._noise))
 
         share = getattr(job.task, "share", 1.0)
         running = [index for index, each in enumerate(true) if each]
-        finish = race(
-            running, take_turn, Rules.of(stage, self.settings, share), self._random.random(), lambda: self.now
+        rule = RaceRule.of(stage, self.settings, share)
+        sample_sets = run_rounds(
+            running, take_turn, rule, random.Random(self._random.random()), lambda: self.now
         )
         for index, entrant in enumerate(entrants):
             samples = finish.samples.get(index)

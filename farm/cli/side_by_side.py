@@ -9,7 +9,7 @@ from farm.analysis.labels import labels
 from farm.analysis.results import backend_order, fold, has_other_timer, records
 from farm.cli.terminal import print_table, say, wrapped
 from farm.core.formatting import counted, duration, speed_up
-from farm.core.jobs import Row
+from farm.core.rows import Row
 from farm.core.status import OK
 from registry.implementations import EMULATED
 

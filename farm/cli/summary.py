@@ -11,8 +11,8 @@ from farm.cli.side_by_side import compares_kernels, print_side_by_side
 from farm.cli.terminal import print_table, say, wrapped
 from farm.core.command_line import reproducer
 from farm.core.formatting import counted, duration, first_line
-from farm.core.jobs import Row
 from farm.core.manifest import coverage_lines
+from farm.core.rows import Row
 from farm.core.status import FAILURES, OK, STATUSES, UNSUPPORTED
 from farm.store.runs.reading import StoredRun
 

@@ -26,11 +26,12 @@ from farm.commands.pairing.ab import comparison_of, measured_sides, sides_of
 from farm.core.command_line import command_of
 from farm.core.errors import FarmError, log
 from farm.core.formatting import counted
-from farm.core.jobs import Job, Measure, kind_suffix
+from farm.core.jobs import CaseJob, kind_suffix
 from farm.core.manifest import RunSetup
 from farm.core.progress import ProgressCallback
 from farm.core.settings import Settings
 from farm.core.status import FAILURES
+from farm.core.tasks import Measure
 from farm.core.trials import RECHECK
 from farm.core.verdicts import AGAINST, BROKEN, MISSING, Comparison
 from farm.engine.cluster import Connect
@@ -175,14 +176,14 @@ def _rechecks(
     doubtful: pd.DataFrame,
     rows: pd.DataFrame,
     identity: list[str],
-    planned: dict[str, Job],
+    planned: dict[str, CaseJob],
     settings: Settings,
-) -> list[Job]:
+) -> list[CaseJob]:
     repeat = int(rows["repeat"].max()) + 1
     first_rows = rows.loc[rows["repeat"] == 0, [*identity, "job"]].astype(object)
-    found = doubtful[[*identity, "calm_us"]].astype(object).merge(first_rows, on=identity)
+    found = doubtful[[*identity, "quiet_control_us"]].astype(object).merge(first_rows, on=identity)
     jobs = {}
-    for job_id, kind, calm_us in found[["job", "kind", "calm_us"]].itertuples(index=False):
+    for job_id, kind, quiet_control_us in found[["job", "kind", "quiet_control_us"]].itertuples(index=False):
         job = planned[job_id.removesuffix(kind_suffix(kind))]
         jobs[job_id] = replace(
             job,
@@ -191,7 +192,11 @@ def _rechecks(
             generation=repeat,
             kind=kind if settings.each_kind else None,
             stage=RECHECK,
-            task=Measure(with_control=True, calm_us=float(np.fmin(calm_us, np.inf)), patience=_PATIENCE),
+            task=Measure(
+                with_control=True,
+                quiet_control_us=float(np.fmin(quiet_control_us, np.inf)),
+                max_time_factor=_PATIENCE,
+            ),
         )
     return list(jobs.values())
 

@@ -7,7 +7,7 @@ from farm.core.candidate import Candidate
 from farm.core.environment import Place
 from farm.core.errors import FarmError, check_choice, log
 from farm.core.formatting import counted
-from farm.core.jobs import Job, Winner
+from farm.core.jobs import CaseJob, Winner
 from farm.core.settings import Settings
 from farm.engine.case_jobs import case_job, estimated_seconds, stated_config
 from farm.inputs.workload import Case, Workload
@@ -21,10 +21,10 @@ from registry.implementations import REFERENCE, implementations
 
 def measurements(
     cases: Sequence[Case], settings: Settings, repeats: Iterable[int] | None = None, *, one_each: bool = False
-) -> Iterator[Job]:
+) -> Iterator[CaseJob]:
     """One job per case, backend, implementation and repeat. Each repeat gets fresh processes.
 
-    With --tuning-db a job carries the case's winners, of which `Job.on` picks the one for a device.
+    With --tuning-db a job carries the case's winners, of which `CaseJob.on` picks the one for a device.
     """
     database = read_database(settings.tuning_db) if settings.tuning_db else None
     repeats = list(range(settings.repeats) if repeats is None else repeats)

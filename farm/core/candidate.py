@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from farm.core.rows import Row
+
 
 @dataclass(frozen=True, order=True)
 class Candidate:
@@ -26,7 +28,8 @@ class Candidate:
     def config(self) -> dict[str, Any]:
         return json.loads(self.config_text)
 
-    def columns(self) -> dict[str, Any]:
+    def columns(self) -> Row:
+        """Returns the columns of a row that name this candidate."""
         implementation = self.implementation or None
         return {"backend": self.backend, "implementation": implementation, "config": self.config_text}
 

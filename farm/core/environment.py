@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from farm.core.rows import Row
+
 LIBRARIES = ("torch", "driver", "runtime", "cudnn", "miopen")
 """The software that a tuned kernel depends on."""
 _PER_SLOT = ("cpus", "device_id", "device_memory_bytes", "compute_mode", "numa_node", "other_processes")
@@ -60,10 +62,16 @@ class Environment:
     def place(self) -> Place:
         return Place(self.target, self.device, self.threads)
 
-    def columns(self, identity: str) -> dict[str, Any]:
-        """What each row says of it. `identity` is its name in the manifest."""
-        names = ("target", "host", "device", "kind", "threads")
-        return {name: getattr(self, name) for name in names} | {"environment": identity}
+    def columns(self, identity: str) -> Row:
+        """Returns the columns of a row that describe this environment. `identity` is its name in the manifest."""
+        return {
+            "target": self.target,
+            "host": self.host,
+            "device": self.device,
+            "kind": self.kind,
+            "threads": self.threads,
+            "environment": identity,
+        }
 
     def conditions(self) -> dict[str, str]:
         """Everything that may affect a time, as flat text."""

@@ -1,130 +1,81 @@
 """The unit of work that the engine schedules, and that ends in exactly one set of rows."""
 
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import Self
 
+from farm.core import status
 from farm.core.candidate import Candidate
 from farm.core.environment import Place, nearest_place
+from farm.core.rows import Row
+from farm.core.tasks import Measure, Task
 
-Row = dict[str, Any]
-"""Values by column. docs/results.md lists the columns."""
-
-_TASKS = "farm.engine.worker.tasks"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Task:
-    module: str
-    """Its `run(job, task, context)` does the work, in a slot's child process."""
-    keys: tuple[str, ...] = ()
-    """Other cases than the job's whose cached kernels it needs."""
-    uses_device: ClassVar[bool] = True
-    """This is false for a task that only directs other processes, so that its worker leaves the GPU to them."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Measure(Task):
-    module: str = f"{_TASKS}.measure"
-    timer: str | None = None
-    """Takes the place of the setting --timer for this job."""
-    with_control: bool = False
-    calm_us: float = math.inf
-    """The control's best time in other processes."""
-    patience: float = 1.0
-
-
-@dataclass(frozen=True, kw_only=True)
-class Compile(Task):
-    module: str = f"{_TASKS}.compile"
-    target: str | None = None
-    """None is the slot's own."""
-    is_idle: bool = False
-    """Compiles nothing. It only makes a slot start."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Verify(Task):
-    module: str = f"{_TASKS}.verify"
-    target: str | None = None
-    entry: str | None = None
-    """If given, the job hits only if it finds exactly this entry of the cache."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class MeasureCeilings(Task):
-    module: str = f"{_TASKS}.ceilings"
-    dtypes: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Entrant:
-    role: str
-    candidate: Candidate
-    solution: str | None = None
-    failure: Mapping[str, str] | None = None
-    """The status and message of its row, if it has already failed to compile."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Race(Task):
-    module: str = f"{_TASKS}.race"
-    stage: str
-    entrants: tuple[Entrant, ...]
-    incumbents: int
-    """This many entrants, from the first, must take part. The others join in order, while time and memory allow."""
-    binaries: Mapping[str, str] = field(default_factory=dict)
-    """By digest, the candidate that was timed with each binary."""
-    default_us: float | None = None
-    seconds: float = math.inf
-    share: float = 1.0
-    """The part of its usual time that a budget leaves the race."""
-    checks_winner: bool = False
-    """If the candidate wins, it must pass --winner-checks too."""
-
-    @property
-    def candidates(self) -> tuple[Entrant, ...]:
-        return self.entrants[self.incumbents :]
+_MEASURE = Measure()
 
 
 @dataclass(frozen=True)
 class Launch:
-    """How a job's process is started."""
+    """A Launch says how the process for a job is started."""
 
     python: str | None = None
-    """None is the slot's own interpreter."""
+    """None means the slot's own interpreter."""
     variables: tuple[tuple[str, str], ...] = ()
     is_plain: bool = False
-    """Leaves torch's settings and the allocator as a user's program finds them."""
+    """If this is true, torch's settings and the allocator stay as a user's program finds them."""
     is_alone: bool = False
-    """No other slot works meanwhile, so it may use their memory."""
+    """If this is true, no other slot works meanwhile, so the process may use their memory."""
 
 
 @dataclass(frozen=True)
 class Winner:
-    """From a tuning database."""
+    """A Winner is the candidate that a tuning database names for a case."""
 
     key: str
     command: str
-    """The case that it was tuned for, which may be another spelling of the job's."""
+    """The winner was tuned for this case, which may be another spelling of the job's case."""
     candidate: Candidate
     solution: str | None = None
     searched_key: str | None = None
-    """If a range serves the case, the entry that has that range."""
+    """If the case is served by a range of sizes, this is the key of the entry that has the range."""
 
 
 @dataclass(slots=True, kw_only=True)
 class Job:
-    id: str
-    """Names the same work in every session of a run, which is how a resumed run knows what is missing."""
-    cost: float
-    """Estimated seconds. Only ratios between jobs matter; the scale is learnt while running."""
-    task: Task = Measure()
-    generation: int = 0
-    """Jobs of different generations never share a process, and lower ones run first."""
-    launch: Launch = Launch()
+    """A Job is one piece of work for a slot. Work on a case is a `CaseJob`."""
 
+    id: str
+    """The id names the same work in every session of a run, so a resumed run can tell what is missing."""
+    task: Task
+    cost: float = 1.0
+    """This estimates the job's seconds. Only ratios between jobs matter, since the engine learns the scale."""
+    generation: int = 0
+    """Jobs of different generations never share a process, and lower generations run first."""
+    launch: Launch = Launch()
+    kind: str | None = None
+    """With --each-kind, the job runs only on this kind of device. None means every kind."""
+
+    def on(self, here: Place) -> Self:
+        """Returns the job as a slot at that place runs it."""
+        return self
+
+    def row(self) -> Row:
+        """Returns the columns that are known before the job runs."""
+        return {"job": self.id}
+
+    def case_keys(self) -> set[str]:
+        """Returns the keys of the cases whose cached kernels the job may need."""
+        return set(self.task.keys)
+
+    def explain(self, row: Row) -> Row:
+        """Returns one of the job's rows as it should be stored."""
+        return row
+
+
+@dataclass(slots=True, kw_only=True)
+class CaseJob(Job):
+    """A CaseJob is work on one case. Its fields become columns of its rows."""
+
+    task: Task = _MEASURE
     key: str
     op: str
     direction: str
@@ -140,17 +91,15 @@ class Job:
     stage: str | None = None
     race: int | None = None
     role: str | None = None
-    kind: str | None = None
-    """With --each-kind, the one kind of device to run it on, in place of all."""
     winners: Mapping[Place, Winner | None] | None = None
-    """None for a place where the candidate stays."""
+    """These are the database's winners. At a place that has None, the job keeps its candidate."""
     winner: Winner | None = None
-    """The one that `on` chose."""
-    failed_parts: tuple[int, ...] = ()
-    """See `Context.enter_part`."""
+    """This is the winner that `on` chose."""
+    failed_entrants: tuple[int, ...] = ()
+    """These entrants of a race have ended an earlier process, so the race is run again without them."""
 
-    def on(self, here: Place) -> "Job":
-        """The job as one slot runs it: with the winner for that slot's own target, if there is one."""
+    def on(self, here: Place) -> Self:
+        """Returns the job with the winner for that place as its candidate, if there is such a winner."""
         if not self.winners:
             return self
         winner = self.winners[place] if (place := nearest_place(self.winners, here)) else None
@@ -158,18 +107,40 @@ class Job:
             self, winners=None, winner=winner, candidate=winner.candidate if winner else self.candidate
         )
 
-    def row(self) -> dict[str, Any]:
-        """The columns that are known before the job runs."""
-        known = {name: getattr(self, name) for name in _ROW_FIELDS}
-        return known | self.candidate.columns() | {"job": self.id, "tuned": True if self.winner else None}
+    def row(self) -> Row:
+        """Returns the columns that are known before the job runs."""
+        return {
+            "job": self.id,
+            "key": self.key,
+            "op": self.op,
+            "direction": self.direction,
+            "dtype": self.dtype,
+            "command": self.command,
+            "count": self.count,
+            "file": self.file,
+            "line": self.line,
+            "position": self.position,
+            "repeat": self.repeat,
+            "stage": self.stage,
+            "race": self.race,
+            "role": self.role,
+            "tuned": True if self.winner else None,
+            **self.candidate.columns(),
+        }
+
+    def case_keys(self) -> set[str]:
+        """Returns the keys of the job's case, of its winners' cases, and of those that its task names."""
+        winners = (self.winner, *(self.winners or {}).values())
+        return {self.key, *self.task.keys, *(winner.key for winner in winners if winner)}
+
+    def explain(self, row: Row) -> Row:
+        """Turns an unsupported winner into an error, since the database promised that it runs."""
+        if not self.winner or row["status"] != status.UNSUPPORTED:
+            return row
+        cause = f"the tuning database's winner cannot run: {row['message']}"
+        return row | {"status": status.ERROR, "message": cause}
 
 
 def kind_suffix(kind: str | None) -> str:
-    """With --each-kind, this follows a job's id in the column `job`."""
+    """Returns what follows a job's id in the column `job` under --each-kind."""
     return f"@{kind}" if kind else ""
-
-
-_ROW_FIELDS = (
-    *("key", "op", "direction", "dtype", "command", "count", "file", "line", "position"),
-    *("repeat", "stage", "race", "role"),
-)

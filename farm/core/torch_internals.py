@@ -1,6 +1,7 @@
 """Every private name of torch that farm uses, other than ops. Each is looked up on first use."""
 
 import pkgutil
+import sys
 from typing import Any
 
 NAMES = {
@@ -59,3 +60,9 @@ def initial_value(config: Any, name: str) -> Any:
 def is_compiled(model: Any) -> bool:
     """Whether it came from `torch.compile` or `Module.compile`."""
     return hasattr(model, "_torchdynamo_orig_callable") or bool(getattr(model, "_compiled_call_impl", None))
+
+
+def count_compiled_graphs() -> int:
+    """Counts the graphs that `torch.compile` has made in this process, without importing it."""
+    is_imported = "torch._dynamo.utils" in sys.modules
+    return __getattr__("dynamo_counters")["stats"]["unique_graphs"] if is_imported else 0

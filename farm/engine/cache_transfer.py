@@ -8,7 +8,8 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 
 from farm.core.errors import FarmError, log
-from farm.core.jobs import Compile, Job, Measure
+from farm.core.jobs import CaseJob, Job
+from farm.core.tasks import Compile, Measure
 from farm.store.cache.cached_kernel import backend_of
 from farm.store.cache.folder import Cache
 
@@ -17,17 +18,12 @@ Parcel = dict[str, bytes | None]
 
 
 def may_use(job: Job, name: str) -> bool:
-    """Other tasks, and jobs that carry winners, may build with any backend."""
-    is_plain = isinstance(job.task, Measure | Compile) and not job.winners
-    return name.partition("/")[0] in _keys(job) and (
-        not is_plain or backend_of(name) == job.candidate.backend
-    )
-
-
-def _keys(job: Job) -> set[str]:
-    return {each.key for each in (job, job.winner, *(job.winners or {}).values()) if each} | set(
-        job.task.keys
-    )
+    """Says whether the job may need this cache entry. A race, or a job with winners, may build with any backend."""
+    if name.partition("/")[0] not in job.case_keys():
+        return False
+    if isinstance(job, CaseJob) and isinstance(job.task, Measure | Compile) and not job.winners:
+        return backend_of(name) == job.candidate.backend
+    return True
 
 
 class CoordinatorCache:
@@ -42,7 +38,7 @@ class CoordinatorCache:
         """`held` names what the slot has, and is brought up to date."""
         parcel: Parcel = {}
         for job in jobs:
-            for name in self._cache.names(_keys(job)):
+            for name in self._cache.names(job.case_keys()):
                 if name not in parcel and may_use(job, name):
                     with contextlib.suppress(OSError):  # pruned just now
                         parcel[name] = None if name in held else self._cache.path(name).read_bytes()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from farm.core.jobs import Job
+from farm.core.jobs import CaseJob
 from farm.core.settings import Settings
 from farm.inputs.workload import Case
 from farm.kernels.knobs import config_from_words
@@ -24,12 +24,12 @@ def estimated_seconds(signature: Signature) -> float:
     return _SECONDS_PER_CASE + _CALLS_PER_CASE * call_seconds(signature)
 
 
-def case_job(case: Case, position: int, variant: str, **fields: Any) -> Job:
+def case_job(case: Case, position: int, variant: str, **fields: Any) -> CaseJob:
     """A job for a case; `variant` tells it apart from the case's other jobs."""
     signature = case.signature
     if "cost" not in fields:
         fields["cost"] = estimated_seconds(signature)
-    return Job(
+    return CaseJob(
         id=f"{case.key}/{variant}",
         key=case.key,
         op=signature.op,

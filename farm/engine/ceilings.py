@@ -2,10 +2,10 @@
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import replace
 
-from farm.core.jobs import Job, Measure, MeasureCeilings
+from farm.core.jobs import CaseJob, Job
 from farm.core.manifest import Ceiling
+from farm.core.tasks import Measure, MeasureCeilings
 from farm.engine.cluster import Call, Cluster, SlotLost
 from farm.engine.pool import Slot
 from farm.store.runs.writing import RunWriter
@@ -18,7 +18,9 @@ class Ceilings:
 
     def __init__(self, jobs: Sequence[Job], cluster: Cluster, writer: RunWriter) -> None:
         self._cluster, self._writer = cluster, writer
-        self._examples = {job.dtype: job for job in jobs if isinstance(job.task, Measure)}
+        self._dtypes = {
+            job.dtype for job in jobs if isinstance(job, CaseJob) and isinstance(job.task, Measure)
+        }
         self._asked: set[str] = set()
         self._pending: dict[Call, Slot] = {}
 
@@ -29,8 +31,8 @@ class Ceilings:
         if kind in self._asked:
             return
         self._asked.add(kind)
-        if missing := sorted(self._examples.keys() - self._known_peaks(kind).keys()):
-            job = replace(self._examples[missing[0]], task=MeasureCeilings(dtypes=tuple(missing)))
+        if missing := sorted(self._dtypes - self._known_peaks(kind).keys()):
+            job = Job(id="ceilings", task=MeasureCeilings(dtypes=tuple(missing)))
             self._pending[self._cluster.call(slot.actor, "probe", job)] = slot
 
     def collect(self, timeout: float = _PATIENCE_SECONDS) -> None:

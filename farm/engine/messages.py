@@ -35,20 +35,21 @@ class SlotSetup:
     """The device had this much memory free when the slot started."""
     device_memory_limit: int | None = None
     uses_device: bool = True
-    is_helper: bool = False
+    import_paths: tuple[str, ...] = ()
+    """These go to the front of a worker's import path, after torch has been imported."""
     is_plain: bool = False
     """See `Launch`."""
 
 
 @dataclass(frozen=True)
-class Ready:
+class SlotReady:
     environment: Environment
     identity: str
     registrations: Sequence[str]
 
 
 @dataclass(frozen=True)
-class Refused:
+class SlotRefused:
     reason: str
     stops_run: bool = False
 
@@ -66,7 +67,7 @@ class Batch:
 
 
 @dataclass(kw_only=True)
-class Reply:
+class BatchReply:
     statuses: list[str] = field(default_factory=list)
     """Of the jobs that ran, which are the batch's first."""
     seconds: float = 0.0
@@ -75,5 +76,5 @@ class Reply:
     part: bytes | None = None
     """The rows, unless the slot has stored them."""
     kernels: Mapping[str, bytes] = field(default_factory=dict)
-    answers: dict[str, Any] = field(default_factory=dict)
-    """By the column `job`, what a row held as `answer`, which is no column."""
+    values: dict[str, Any] = field(default_factory=dict)
+    """These are the results of the tasks that measure no case, by the column `job`."""

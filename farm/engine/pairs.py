@@ -6,7 +6,8 @@ from typing import ClassVar
 
 from farm.core.candidate import Candidate
 from farm.core.environment import Place
-from farm.core.jobs import Job, Launch, Task, Winner
+from farm.core.jobs import CaseJob, Launch, Winner
+from farm.core.tasks import Task
 from farm.kernels.plugins import Plugin
 
 CANNOT_START = "cannot start"
@@ -30,24 +31,14 @@ class SideKernel:
     candidate: Candidate
     winners: Mapping[Place, Winner | None] | None
 
-    def job(self, shared: Job, here: Place) -> Job:
+    def job(self, shared: CaseJob, here: Place) -> CaseJob:
         return replace(shared, role=self.role, candidate=self.candidate, winners=self.winners).on(here)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Pair(Task):
-    module: str = "farm.engine.worker.tasks.pair"
     uses_device: ClassVar[bool] = False
     base: SideKernel
     new: SideKernel
     wave: str
     """The jobs of one wave share their two processes. Another wave gets fresh ones."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class TakeTurns(Task):
-    """One side's half of a `Pair`."""
-
-    module: str = "farm.engine.worker.tasks.turns"
-    seed: int
-    second_seed: int

@@ -16,7 +16,7 @@ from farm.core.version import build
 from farm.engine.cache_transfer import CoordinatorCache
 from farm.engine.cluster import Call, Cluster, Node, SlotLost
 from farm.engine.fleet import Fleet, matches_kind
-from farm.engine.messages import Batch, Ready, Refused, Reply, SlotSetup
+from farm.engine.messages import Batch, BatchReply, SlotReady, SlotRefused, SlotSetup
 from farm.kernels.plugins import Plugin, registrations
 from farm.store.cache.folder import Cache, cache_root
 from farm.store.runs.writing import RunWriter
@@ -123,7 +123,7 @@ class Pool:
         for slot in self.in_stage(Stage.PLACING)[::-1][: max(0, len(active) - wanted)]:
             self._remove(slot)
 
-    def poll(self, timeout: float) -> Iterator[tuple[Slot, Reply | SlotLost]]:
+    def poll(self, timeout: float) -> Iterator[tuple[Slot, BatchReply | SlotLost]]:
         """Moves new slots along, and yields each reply to a slot's oldest batch, or the loss of the slot."""
         waiting = {slot.setup_call: slot for slot in self.in_stage(Stage.PLACING, Stage.STARTING)}
         waiting |= {slot.batches[0][1]: slot for slot in self.in_stage(Stage.READY) if slot.batches}
@@ -188,10 +188,10 @@ class Pool:
             )
             slot.stage, slot.setup_call = Stage.STARTING, self.cluster.call(slot.actor, "start", setup)
 
-    def _started(self, slot: Slot, hello: Ready | Refused) -> None:
+    def _started(self, slot: Slot, hello: SlotReady | SlotRefused) -> None:
         # A node's CPU slots are all alike, but its GPUs need not be.
         cpu = not self.fleet.device.is_accelerator
-        if isinstance(hello, Refused):
+        if isinstance(hello, SlotRefused):
             if hello.stops_run:
                 raise FarmError(f"{slot} {hello.reason}")
             return self.park(slot, hello.reason, whole_node=cpu)

@@ -4,18 +4,20 @@ import itertools
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from farm.core import status
 from farm.core.errors import FarmError
-from farm.core.jobs import Job, Row, kind_suffix
+from farm.core.jobs import Job, kind_suffix
 from farm.core.manifest import TakenOut
 from farm.core.progress import ProgressCallback
+from farm.core.rows import Row
 from farm.engine.ceilings import Ceilings
 from farm.engine.cluster import SlotLost
-from farm.engine.messages import Batch, Reply
+from farm.engine.messages import Batch, BatchReply
 from farm.engine.pool import Pool, Slot, Stage
 from farm.engine.queue import BATCH_SECONDS, MAX_LOSSES, JobQueue, Tally
 from farm.store.runs.schema import encode_part
@@ -45,6 +47,7 @@ class MemorySink:
 
     def __init__(self) -> None:
         self.rows: dict[str, Row] = {}
+        self.values: dict[str, Any] = {}
         self.next_batch = itertools.count().__next__
 
     def write_parts(self, parts: Mapping[int, bytes]) -> None:
@@ -150,7 +153,7 @@ class Scheduler:
         )
         slot.batches.append((batch, self._pool.cluster.call(slot.actor, "run", batch)))
 
-    def _batch_returned(self, slot: Slot, reply: Reply) -> None:
+    def _batch_returned(self, slot: Slot, reply: BatchReply) -> None:
         (batch, _), lane, statuses = slot.batches.popleft(), self._lane_of(slot), reply.statuses
         if self._pool.cache:
             self._pool.cache.keep(reply.kernels)
@@ -161,8 +164,7 @@ class Scheduler:
                 slot.failures.clear()
             return
         if isinstance(self._sink, MemorySink):
-            for name, answer in reply.answers.items():
-                self._sink.rows[name]["answer"] = answer
+            self._sink.values |= reply.values
         ran = batch.jobs[: len(statuses)]
         lane.queue.observe(ran, reply.seconds)
         lane.queue.put_back(batch.jobs[len(ran) :])
@@ -205,7 +207,7 @@ class Scheduler:
             lane.queue.put_back(jobs)
         if given_up := lane.queue.put_back_after_loss(running):
             number = self._sink.next_batch()
-            columns = slot.environment.columns(slot.identity) | {
+            columns: Row = slot.environment.columns(slot.identity) | {
                 "status": status.ERROR,
                 "message": f"the slot was lost all {MAX_LOSSES} times that this case was sent to one; last, {loss}",
                 "finished_at": int(time.time() * 1000),
@@ -238,10 +240,12 @@ class Scheduler:
             raise FarmError(cause + ("\n--resume continues this run" if lane.was_served else ""))
 
 
-def _parts_in(outcomes: Iterable[tuple[Slot, Reply | SlotLost]]) -> dict[int, bytes]:
+def _parts_in(outcomes: Iterable[tuple[Slot, BatchReply | SlotLost]]) -> dict[int, bytes]:
     """By batch, the rows that slots could not store themselves."""
     return {
         number: outcome.part
         for slot, outcome in outcomes
-        if isinstance(outcome, Reply) and outcome.part and (number := slot.batches[0][0].number) is not None
+        if isinstance(outcome, BatchReply)
+        and outcome.part
+        and (number := slot.batches[0][0].number) is not None
     }

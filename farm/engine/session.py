@@ -8,9 +8,10 @@ from dataclasses import replace
 
 from farm.core.environment import Environment
 from farm.core.errors import FarmError, log
-from farm.core.jobs import Job, Row, kind_suffix
+from farm.core.jobs import CaseJob, kind_suffix
 from farm.core.manifest import Manifest, PluginDigest
 from farm.core.progress import ProgressCallback
+from farm.core.rows import Row
 from farm.core.settings import ARITHMETIC, Settings
 from farm.core.version import build
 from farm.engine import resuming
@@ -39,7 +40,7 @@ class Session:
     def run(self) -> StoredRun:
         return StoredRun(self.writer.location, self.writer.manifest)
 
-    def execute(self, jobs: Sequence[Job]) -> None:
+    def execute(self, jobs: Sequence[CaseJob]) -> None:
         """Returns once every job has rows in the run. It may be called again with further jobs."""
         manifest = self.writer.manifest
         self._keys.update(job.key for job in jobs)
@@ -65,7 +66,7 @@ class Session:
         retry_before = writer.first_batch if self.settings.retry_failures else 0
         return resuming.finished_jobs(writer.location, writer.manifest, retry_before_batch=retry_before)
 
-    def is_stored(self, job: Job) -> bool:
+    def is_stored(self, job: CaseJob) -> bool:
         """Whether an earlier session finished this job for one kind of device."""
         return job.id + kind_suffix(job.kind) in self._finished_jobs
 

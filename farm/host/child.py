@@ -1,8 +1,7 @@
-"""A child process's end of `ChildProcess`."""
+"""The child's end of the connection that `ChildProcess` opens."""
 
 import contextlib
 import faulthandler
-import json
 import os
 import pickle
 import signal
@@ -11,6 +10,8 @@ import sys
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
+
+from farm.host.replies import Phase, Reply, encode
 
 # Whatever a child starts inherits a variable that marks it, even if it leaves the child's session.
 END_MARKED = (
@@ -23,7 +24,10 @@ _CLEANUP_SCRIPT = f'read _; rm -rf -- "$2"; {END_MARKED}; kill -9 0'
 
 
 class Parent:
-    """Making one sets this process up to end with its parent, and to say where it was if it crashes."""
+    """A Parent is this process's link to the process that started it.
+
+    Making one also sets this process up to end with its parent, and to print where it was if it crashes.
+    """
 
     def __init__(self) -> None:
         if os.getsid(0) != os.getpid():
@@ -41,10 +45,10 @@ class Parent:
         self.scratch = Path(scratch)
         """A folder that is removed when this process ends, however it ends."""
 
-    def send(self, message: dict[str, Any]) -> None:
-        """As JSON: users' code runs here, so the parent never unpickles what comes from here."""
-        self._connection.send_bytes(json.dumps(message).encode())
+    def send(self, message: Phase | Reply) -> None:
+        """Sends a message to the parent."""
+        self._connection.send_bytes(encode(message))
 
     def receive(self) -> Any:
-        """One of farm's own records."""
+        """Waits for the parent's next request, which is one of farm's own records."""
         return pickle.loads(self._connection.recv_bytes())

@@ -1,7 +1,6 @@
-"""A handle on a child process: starts it, watches it, and says how it died."""
+"""Starts a child process, watches it, and says how it died."""
 
 import contextlib
-import json
 import math
 import os
 import pickle
@@ -14,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -25,29 +24,35 @@ from farm.core import status
 from farm.core.version import SOURCE_ROOT
 from farm.host.child import END_MARKED
 from farm.host.memory import GIB, gibibytes
+from farm.host.replies import Done, Phase, Reply, decode
 
 _WATCH_SECONDS = 0.05
-_DESCENDANT_WATCH_SECONDS = 1.0  # finding them reads all of /proc
+_DESCENDANT_WATCH_SECONDS = 1.0  # Finding the descendants reads all of /proc, so it is done rarely.
 _HOST_RESERVE_BYTES = GIB // 4
 _TAIL_BYTES = 3000
 _MOST_OUTPUT_BYTES = 64 << 20
 _SENT_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
-class ChildDied(Exception):
-    def __init__(self, row_status: str, cause: str, output: str, *, from_outside: bool = False) -> None:
-        super().__init__(cause)
-        self.status = row_status
-        self.output = output
-        self.from_outside = from_outside
-        """An operator or a dying node may have sent the signal, so the job may not be at fault."""
+class _ChildDied(Exception):
+    """The child has ended, or it must be ended because it has passed a limit."""
 
-    def message(self, phase: str) -> str:
-        return f"{self} while {phase}\n{self.output}".rstrip()
+    def __init__(self, row_status: str, cause: str, output: str, *, was_killed: bool = False) -> None:
+        super().__init__(cause)
+        self._status, self._output, self._was_killed = row_status, output, was_killed
+
+    def reply(self, phase: str) -> Done:
+        """Returns the reply that stands for the child's death."""
+        return Done(
+            [{"status": self._status, "message": f"{self} while {phase}\n{self._output}".rstrip()}],
+            needs_fresh_process=True,
+            retry_in_fresh_process=self._status != status.TIMEOUT,
+            was_killed=self._was_killed,
+        )
 
 
 def _lent_packages(scratch: str) -> str:
-    """A folder with only what another interpreter needs of ours. farm's own folder may hold our torch too."""
+    """Makes a folder with only the packages that another interpreter needs. farm's folder may hold our torch."""
     os.mkdir(folder := f"{scratch}/lent")
     for package in (SOURCE_ROOT / "farm", SOURCE_ROOT / "registry", Path(psutil.__file__).parent):
         os.symlink(package, f"{folder}/{package.name}")
@@ -55,6 +60,8 @@ def _lent_packages(scratch: str) -> str:
 
 
 class ChildProcess:
+    """A ChildProcess is the parent's handle on a process that answers requests, and that may crash or hang."""
+
     def __init__(
         self,
         module: str,
@@ -65,14 +72,15 @@ class ChildProcess:
         folder: str | None = None,
         owns_folder: bool = False,
     ) -> None:
-        """Runs a module that makes a `Parent`. Its scratch folder is in `folder`, and if it `owns_folder`, it
-        removes all of that should this process die.
+        """Runs a module, which must make a `Parent`. The child gets a scratch folder inside `folder`.
+
+        If this process dies, the child removes its scratch folder, or all of `folder` if it `owns_folder`.
         """
         self._memory_limit = memory_limit
         self._mark = f"FARM_PROCESS_{secrets.token_hex(8)}"
         self.scratch = tempfile.mkdtemp(prefix="farm-", dir=folder)
         owned = folder if folder and owns_folder else self.scratch
-        inherited = [each for each in variables.get("PYTHONPATH", "").split(os.pathsep) if each]
+        inherited = [entry for entry in variables.get("PYTHONPATH", "").split(os.pathsep) if entry]
         path = os.pathsep.join([_lent_packages(self.scratch) if python else str(SOURCE_ROOT), *inherited])
         self._output = os.open(f"{self.scratch}/output", os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
         ours, theirs = socket.socketpair()
@@ -89,7 +97,7 @@ class ChildProcess:
                 start_new_session=True,
             )
         self._connection = Connection(ours.detach())
-        self._readable = select.poll()  # Connection.poll would set one up for every message
+        self._readable = select.poll()  # Connection.poll would set up a new poll for every message.
         self._readable.register(self._connection, select.POLLIN)
         self._process = psutil.Process(self._popen.pid)
         self._next_descendant_watch = 0.0
@@ -98,30 +106,52 @@ class ChildProcess:
 
     @property
     def alive(self) -> bool:
+        """This says whether the child is still running."""
         return self._popen.poll() is None
 
     def watch(self, pid: int) -> None:
-        """From now on, `pid` and the memory limit are those of this descendant."""
+        """Makes `pid` and the memory limit refer to this descendant of the child from now on."""
         self.pid = pid
-        with contextlib.suppress(psutil.Error):  # `receive` will say how it died
+        with contextlib.suppress(psutil.Error):  # `ask` will say how it died.
             self._process = psutil.Process(pid)
 
     @property
     def has_descendants(self) -> bool:
+        """This says whether the watched process has started others that are still running."""
         with contextlib.suppress(psutil.Error):
             return bool(self._process.children())
         return False
 
-    def send(self, message: Any) -> None:
-        """Starts a piece of work. What the child printed before is discarded, once it has started well."""
-        if self._has_spoken:
+    def ask(
+        self, request: Any, seconds: float, phase: str, on_phase: Callable[[Phase], None] = lambda phase: None
+    ) -> Reply:
+        """Sends a request and waits for the reply, while it watches the child's time and memory.
+
+        `seconds` and `phase` hold until the child reports others. If the child dies or passes a limit, the reply is
+        a `Done` with a row that says so, and the caller must then call `stop`.
+        """
+        self._send(request)
+        deadline = time.monotonic() + seconds
+        try:
+            while isinstance(message := self._receive(deadline, seconds), Phase):
+                phase = message.name
+                if message.seconds is not None:
+                    seconds, deadline = message.seconds, time.monotonic() + message.seconds
+                on_phase(message)
+        except _ChildDied as death:
+            return death.reply(phase)
+        return message
+
+    def _send(self, request: Any) -> None:
+        if (
+            self._has_spoken
+        ):  # What the child printed for earlier requests would not explain a failure of this one.
             os.ftruncate(self._output, 0)
         self._next_descendant_watch = time.monotonic() + _DESCENDANT_WATCH_SECONDS
-        with contextlib.suppress(OSError):  # `receive` will say how it died
-            self._connection.send_bytes(pickle.dumps(message))
+        with contextlib.suppress(OSError):  # `_receive` will say how the child died.
+            self._connection.send_bytes(pickle.dumps(request))
 
-    def receive(self, deadline: float, limit: float) -> dict[str, Any]:
-        """The next message. Raises `ChildDied` if the child ends first, or must be ended."""
+    def _receive(self, deadline: float, limit: float) -> Phase | Reply:
         while not self._readable.poll(1000 * _WATCH_SECONDS):
             if not self.alive:
                 raise self._exited()
@@ -133,13 +163,14 @@ class ChildProcess:
         except (EOFError, OSError):
             raise self._exited() from None
         self._has_spoken = True
-        return json.loads(message)
+        return decode(message)
 
     def pause(self) -> None:
-        """With all its threads and processes, so that none of them takes time from another."""
+        """Suspends the child with all its threads and processes, so that they take no time from a rival."""
         self._signal(signal.SIGSTOP)
 
     def resume(self) -> None:
+        """Lets a paused child run again."""
         self._signal(signal.SIGCONT)
 
     def _signal(self, number: int) -> None:
@@ -149,7 +180,9 @@ class ChildProcess:
     def stop(self) -> None:
         """Ends the child and everything that it started."""
         self._signal(signal.SIGKILL)
-        with contextlib.suppress(subprocess.TimeoutExpired):  # stuck in a driver; nothing more can be done
+        with contextlib.suppress(
+            subprocess.TimeoutExpired
+        ):  # A process that is stuck in a driver cannot be ended.
             self._popen.wait(10)
         with contextlib.suppress(subprocess.TimeoutExpired, OSError):
             subprocess.run(["sh", "-c", END_MARKED, "sh", self._mark], check=False, timeout=5)
@@ -167,30 +200,30 @@ class ChildProcess:
             used = self._process.memory_info().rss
             if time.monotonic() > self._next_descendant_watch:
                 self._next_descendant_watch = time.monotonic() + _DESCENDANT_WATCH_SECONDS
-                used += sum(each.memory_info().rss for each in self._process.children(recursive=True))
+                used += sum(child.memory_info().rss for child in self._process.children(recursive=True))
         if used > self._memory_limit:
             cause = f"used {gibibytes(used)}, over the slot's limit of {gibibytes(self._memory_limit)},"
-            raise ChildDied(status.OUT_OF_MEMORY, cause, self._tail())
+            raise _ChildDied(status.OUT_OF_MEMORY, cause, self._tail())
         if used > GIB and psutil.virtual_memory().available < _HOST_RESERVE_BYTES:
-            raise ChildDied(
+            raise _ChildDied(
                 status.OUT_OF_MEMORY, f"used {gibibytes(used)}, the last of the host's,", self._tail()
             )
 
-    def _timed_out(self, limit: float) -> ChildDied:
-        self._popen.send_signal(signal.SIGUSR1)  # makes it print where it is, even from native code
+    def _timed_out(self, limit: float) -> _ChildDied:
+        self._popen.send_signal(signal.SIGUSR1)  # The child then prints where it is, even in native code.
         time.sleep(0.1)
-        return ChildDied(status.TIMEOUT, f"timed out after {limit:g} s", self._tail())
+        return _ChildDied(status.TIMEOUT, f"timed out after {limit:g} s", self._tail())
 
-    def _exited(self) -> ChildDied:
+    def _exited(self) -> _ChildDied:
         try:
             code = self._popen.wait(5)
         except subprocess.TimeoutExpired:
-            return ChildDied(status.CRASH, "closed its connection to its parent", self._tail())
+            return _ChildDied(status.CRASH, "closed its connection to its parent", self._tail())
         if code >= 0:
-            return ChildDied(status.CRASH, f"exited with status {code}", self._tail())
+            return _ChildDied(status.CRASH, f"exited with status {code}", self._tail())
         name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
         cause = f"died of {name} ({signal.strsignal(-code)})"
-        return ChildDied(status.CRASH, cause, self._tail(), from_outside=-code in _SENT_FROM_OUTSIDE)
+        return _ChildDied(status.CRASH, cause, self._tail(), was_killed=-code in _SENT_FROM_OUTSIDE)
 
     def _tail(self) -> str:
         start = max(0, os.fstat(self._output).st_size - 4 * _TAIL_BYTES)

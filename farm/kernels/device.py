@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from farm.core.checks import CheckOptions
+from farm.core.rows import Row
 from farm.core.settings import Settings
 from farm.core.timers import HOST_CLOCK_WITH_LAUNCH
 from farm.kernels.input_values import Inputs
@@ -86,7 +87,7 @@ class Device(ABC):
         """Forgets what was observed during earlier cases."""
         return
 
-    def observed_columns(self) -> dict[str, Any]:
+    def observed_columns(self) -> Row:
         """Returns what a timed row says of the device's state since `start_case`."""
         return {}
 

@@ -1,6 +1,7 @@
 """Tests whether a kernel is as fast on values that it has never seen as its samples say.
 
-A right answer on new values cannot be had without the work, so the quickest such call bounds the true cost.
+Samples reuse two sets of input values, so a kernel that remembers its answers would look fast. But nothing can give
+the right answer for new values without doing the work. So the fastest call on new values bounds the true cost.
 """
 
 import math
@@ -9,57 +10,67 @@ import statistics
 from farm.measure.checked_call import CheckedCall, Timing
 from farm.measure.draws import Draw
 
+# A call on new values may take this many times the samples' median.
 _SLACK = 1.25
-_SLACK_BESIDE_REWRITES = 1.15
-_ROUNDS, _ROUNDS_IF_SLOW = 7, 4
-_SLOW_SECONDS = 0.005  # beside this, the state of the caches matters little
-_LONE_CALL_SECONDS = 1e-6  # what a call costs more alone than in a loop
+# It may instead take this many times as long as a call on old values that were just copied into the inputs.
+_SLACK_AFTER_COPIES = 1.15
+_ATTEMPTS, _ATTEMPTS_IF_SLOW = 7, 4
+_SLOW_SECONDS = 0.005  # For a call that is longer than this, the state of the caches matters little.
+_SINGLE_CALL_SECONDS = 1e-6  # A single call costs this much more than one in a loop.
 
 
 class Audit:
-    def __init__(self, checked: CheckedCall, *, trusts_rivals: bool) -> None:
-        """With `trusts_rivals`, values count as new although their reference was computed for a rival."""
-        self._checked, self._trusts_rivals = checked, trusts_rivals
-        self._spares = 0
-        self._seconds: list[float] = []
-        self._rewritten: list[float] = []
+    """An Audit collects the times of a kernel's first call on each set of values."""
+
+    def __init__(self, checked: CheckedCall, *, shares_inputs: bool) -> None:
+        """With `shares_inputs`, values count as new even if their reference was already computed for a rival."""
+        self._checked, self._shares_inputs = checked, shares_inputs
+        self._new_draws_used = 0
+        self._seconds_on_new_values: list[float] = []
+        self._seconds_after_copies: list[float] = []
         self._copy_seconds = math.inf
 
-    def time_first(self, draw: Draw) -> Timing:
-        """The kernel's first call on these values."""
-        counts = self._trusts_rivals or not draw.was_judged
-        if min(self._seconds, default=math.inf) < _SLOW_SECONDS and self._checked.draws.is_roomy:
-            timing, rewrites = self._checked.time_amid_rewrites(draw)
-            self._rewritten += rewrites.call_seconds
-            self._copy_seconds = min(self._copy_seconds, rewrites.copy_seconds)
+    def time_first_call_on(self, draw: Draw) -> Timing:
+        """Times and checks the kernel's first call on these values."""
+        is_new = self._shares_inputs or not draw.has_reference
+        if self._fastest_seconds < _SLOW_SECONDS and self._checked.draws.keeps_snapshots:
+            timing, comparison = self._checked.time_after_input_copies(draw)
+            self._seconds_after_copies += comparison.call_seconds
+            self._copy_seconds = min(self._copy_seconds, comparison.copy_seconds)
         else:
             timing = self._checked.time(draw)
-        if counts:
-            self._seconds.append(timing.seconds)
+        if is_new:
+            self._seconds_on_new_values.append(timing.seconds)
         return timing
+
+    def time_on_new_values(self) -> Timing:
+        """Draws new values, and times and checks one call on them."""
+        draws, index = self._checked.draws, self._new_draws_used
+        self._new_draws_used += 1
+        return self.time_first_call_on(draws.audit_draw(index if self._shares_inputs else None))
 
     def forget_times(self) -> None:
         """Drops the times so far, because another timer took them."""
-        self._seconds.clear()
-        self._rewritten.clear()
+        self._seconds_on_new_values.clear()
+        self._seconds_after_copies.clear()
 
-    def time_new(self) -> Timing:
-        self._spares += 1
-        return self.time_first(self._checked.draws.spare(self._spares - 1 if self._trusts_rivals else None))
-
-    def holds(self, seconds: float) -> bool:
-        """Makes calls on new values until one bears out that time, or too many have not."""
-        for _ in range(_ROUNDS if seconds < _SLOW_SECONDS else _ROUNDS_IF_SLOW):
-            if self._bears_out(seconds):
+    def confirms(self, seconds: float) -> bool:
+        """Says whether a call on new values is about that fast. It tries a few more draws before it says no."""
+        for _ in range(_ATTEMPTS if seconds < _SLOW_SECONDS else _ATTEMPTS_IF_SLOW):
+            if self._fastest_seconds <= self._allowed_seconds(seconds):
                 return True
-            self.time_new()
-        return self._bears_out(seconds)
+            self.time_on_new_values()
+        return self._fastest_seconds <= self._allowed_seconds(seconds)
 
-    def _bears_out(self, seconds: float) -> bool:
-        """Writing values cools the caches, so a call may also be as slow as those after a rewrite."""
-        allowed = _SLACK * seconds
-        if self._rewritten:
-            # Refilling the caches cannot take longer than the copy did.
-            most = allowed + self._copy_seconds + _LONE_CALL_SECONDS
-            allowed = max(allowed, min(most, _SLACK_BESIDE_REWRITES * statistics.median(self._rewritten)))
-        return min(self._seconds, default=math.inf) <= allowed
+    @property
+    def _fastest_seconds(self) -> float:
+        return min(self._seconds_on_new_values, default=math.inf)
+
+    def _allowed_seconds(self, sampled_seconds: float) -> float:
+        """Writing new values disturbs the caches, which slows down an honest kernel too. This allows for that."""
+        allowed = _SLACK * sampled_seconds
+        if not self._seconds_after_copies:
+            return allowed
+        after_copies = _SLACK_AFTER_COPIES * statistics.median(self._seconds_after_copies)
+        # Filling the caches again cannot take longer than the copy that disturbed them.
+        return max(allowed, min(after_copies, allowed + self._copy_seconds + _SINGLE_CALL_SECONDS))

@@ -1,42 +1,47 @@
-"""Times a kernel, and checks the output of every call that it times."""
+"""Times a kernel, and checks the output of every sample."""
 
 import operator
 import random
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from farm.core.checks import Figures, Mismatch
+from farm.core.checks import Mismatch
 from farm.kernels.clocks import perf_counter
 from farm.kernels.kernel import Kernel
-from farm.kernels.timer import Timer
+from farm.kernels.timer import Timed, Timer
+from farm.measure.checker import Acceptance
 from farm.measure.draws import Draw, Draws
 from farm.measure.global_settings import active_modes, check_modes
-from farm.measure.outputs import Outputs
+from farm.measure.outputs import Checksum, Outputs
 
-# Up to this size a second reference costs under a millisecond or two, so the first call is checked too.
+# Up to this size another reference costs only a millisecond or two, so the untimed first call is checked too.
 _CHEAP_FLOPS = 20_000_000
 _CHEAP_BYTES = 1 << 20
-_WARMING_REWRITES, _REWRITES = 1, 3
-_NOTABLE_LATE_WORK = 0.05  # of the time that the clock saw
-_LEAST_LATE_SECONDS = 5e-6  # reading the two clocks is this inexact
+_UNCOUNTED_COPIES, _COUNTED_COPIES = 1, 3
+# Other threads' work after the call is added to its time, if it exceeds both this share and these seconds.
+_LEAST_LATE_SHARE = 0.05
+_LEAST_LATE_SECONDS = 5e-6  # The two clocks cannot be read more exactly than this.
 
 
 class Timing(NamedTuple):
+    """A Timing gives the time of one call."""
+
     seconds: float
-    """Of one call."""
     launch_seconds: float | None
 
 
-class Rewrites(NamedTuple):
+class TimesAfterCopies(NamedTuple):
+    """This gives the times of calls on old values that had just been copied in again, and that of the copy."""
+
     call_seconds: list[float]
     copy_seconds: float
 
 
 class CheckedCall:
-    """Every method that calls the kernel raises `Mismatch` if it is wrong.
+    """A CheckedCall is the only place where a kernel is called. Its methods raise `Mismatch` if it is wrong.
 
-    The kernel first sees a decoy: other values in the same memory. So a cached answer, a cached weight and
-    a part of the output that is never written are all wrong on the next call.
+    Call `make_first_call` first. That call gets other values than all later ones, but in the same memory. So a
+    kernel that caches its answer or its weights by address is wrong on the next call.
     """
 
     def __init__(
@@ -44,154 +49,167 @@ class CheckedCall:
         kernel: Kernel,
         draws: Draws,
         timer: Timer,
-        first_call: Callable[[Callable[[], Any]], Any] = operator.call,
-        other_threads_seconds: Callable[[], float] = float,
+        other_threads_seconds: Callable[[], float] = lambda: 0.0,
     ) -> None:
-        """`first_call` makes that first call, in which the kernel may search or compile."""
+        """`other_threads_seconds` reads the CPU time that this process's other threads have used."""
         self.kernel, self.draws, self.timer = kernel, draws, timer
         self._other_threads_seconds = other_threads_seconds
         self._updates_inputs = any(spec.mutated for spec in draws.inputs.specs)
-        self._bound_to: object = None
-        self._has_called = False
-        self._random = random.Random()  # not the shared one, which a kernel can seed
-        self._earlier: tuple[Any, ...] = ()
-        self._offset = 0
-        self.last = draws.decoy
-        """The values of the latest call."""
-        self.checked_calls = self.changed_calls = 0
-        """The second counts those of the first whose values differed from the call's before."""
-        self.was_judged = False
-        """Whether the latest output took more than a checksum, which cools the caches."""
-        self.verdict: tuple[str, Figures] | None = None
-        """The method and figures of the first timed call."""
-        self._make_first_call(first_call)
+        self._bound_tensors: object = None
+        self._inputs_need_check = False
+        self._random = random.Random()  # A kernel could seed the shared generator, and so predict it.
+        self._previous_checksum: Checksum = ()
+        self._poison_offset = 0
+        self.last_draw = draws.first
+        """The latest checked call had these values."""
+        self.checked_calls = 0
+        self.changed_calls = 0
+        """This counts the checked calls whose inputs differed from the previous call's."""
+        self.last_was_compared = False
+        """This is true if the latest output was compared with the reference, which disturbs the caches."""
+        self.acceptance: Acceptance | None = None
+        """This says how the first timed call was accepted. The row reports it."""
 
-    def time(self, draw: Draw, loops: int = 1, *, rewarms: bool = False) -> Timing:
-        """Makes `loops` calls on those values and checks the last. `rewarms` adds an untimed one before."""
-        self._prepare(draw)
+    def make_first_call(self, make: Callable[[Callable[[], Any]], Any] = operator.call) -> None:
+        """Makes an untimed call, in which the kernel may search or compile. `make` is given the call to make."""
+        self._load(self.draws.first)
+        self._restore_updated_inputs()
         modes = active_modes()
-        if rewarms:
-            self._warm_up(spoils=loops == 1)
-        seconds, launch, result = self._time_each(loops) if self._updates_inputs else self._time_all(loops)
-        busy = self._other_threads_seconds()
-        check_modes(modes)
-        outputs = Outputs(self.kernel.outputs(result))
-        checksum = outputs.checksum()
-        # A thread of the kernel's may have finished the output between the clock and the checksum.
-        late = self._other_threads_seconds() - busy
-        seconds += late if late > max(_NOTABLE_LATE_WORK * seconds, _LEAST_LATE_SECONDS) else 0.0
-        verdict = self._verify(outputs, checksum)
-        self.verdict = self.verdict or verdict
-        self._spoil(outputs, checksum)
-        return Timing(seconds / loops, launch and launch / loops)
-
-    def time_amid_rewrites(self, draw: Draw) -> tuple[Timing, Rewrites]:
-        """Times a call on those values right after some for which the old values were copied in again.
-
-        The kernel sees no pause, and both kinds of call find the caches alike.
-        """
-        inputs = self.draws.inputs
-        self.check_inputs()
-        old = inputs.snapshot()
-        self._prepare(draw)
-        new = inputs.snapshot()
-        inputs.overwrite(old)
-        calls, copies = [], []
-        for _ in range(_WARMING_REWRITES + _REWRITES):
-            started = perf_counter()
-            inputs.overwrite(old, unnoticed=True)
-            copies.append(perf_counter() - started)
-            self._bind()
-            calls.append(self.timer.time(self._call, 1)[0])
-        inputs.overwrite(new)
-        self._bind()
-        return self.time(draw), Rewrites(calls[_WARMING_REWRITES:], min(copies))
-
-    def vary(self, calls: int, seconds: float) -> None:
-        """Changes the values before every call, until that many such calls are checked or the time is up."""
-        deadline = perf_counter() + seconds
-        while self.changed_calls < calls and perf_counter() < deadline:
-            self.time(self.draws.other())
-
-    def check_inputs(self) -> None:
-        if self._has_called:
-            self._has_called = False
-            self.draws.check_inputs()
-
-    def _make_first_call(self, first_call: Callable[[Callable[[], Any]], Any]) -> None:
-        self._prepare(self.draws.decoy)
-        self._restore()
-        modes = active_modes()
-        result = first_call(self._call)
+        result = make(self._call)
         check_modes(modes)
         outputs = Outputs(self.kernel.outputs(result))
         checksum, signature = outputs.checksum(), self.draws.inputs.signature
         if signature.flops() <= _CHEAP_FLOPS and signature.bytes() <= _CHEAP_BYTES:
             self._verify(outputs, checksum)
-        self._spoil(outputs, checksum)
+        self._poison(outputs, checksum)
 
-    def _prepare(self, draw: Draw) -> None:
-        if draw is not self.draws.current:
-            self.check_inputs()
-            self.draws.show(draw)
-        if self._bound_to is not self.draws.inputs.tensors:
+    def time(self, draw: Draw, loops: int = 1, *, warms_caches: bool = False) -> Timing:
+        """Times `loops` calls on these values, and checks the output of the last one.
+
+        With `warms_caches`, one untimed call comes first.
+        """
+        self._load(draw)
+        modes = active_modes()
+        if warms_caches:
+            self._call_untimed(poisons=loops == 1)
+        timed = self._time_one_by_one(loops) if self._updates_inputs else self.timer.time(self._call, loops)
+        threads_seconds = self._other_threads_seconds()
+        check_modes(modes)
+        outputs = Outputs(self.kernel.outputs(timed.result))
+        checksum = outputs.checksum()
+        # A thread of the kernel may have finished the output after the timer stopped, but before the checksum.
+        late_seconds = self._other_threads_seconds() - threads_seconds
+        is_late = late_seconds > max(_LEAST_LATE_SHARE * timed.seconds, _LEAST_LATE_SECONDS)
+        seconds = timed.seconds + (late_seconds if is_late else 0.0)
+        acceptance = self._verify(outputs, checksum)
+        self.acceptance = self.acceptance or acceptance
+        self._poison(outputs, checksum)
+        return Timing(seconds / loops, timed.launch_seconds and timed.launch_seconds / loops)
+
+    def time_after_input_copies(self, draw: Draw) -> tuple[Timing, TimesAfterCopies]:
+        """Times a call on the draw's values, and also some calls on the old values for comparison.
+
+        Copying values into the inputs disturbs the caches. So the old values are copied in again before each of
+        their calls, and both kinds of call find the caches in the same state. The calls follow each other with no
+        pause, so the kernel cannot tell which one has the new values. Only that one is checked.
+        """
+        inputs = self.draws.inputs
+        self.check_inputs()
+        old_values = inputs.snapshot()
+        self._load(draw)
+        new_values = inputs.snapshot()
+        inputs.overwrite(old_values)
+        call_seconds, copy_seconds = [], []
+        for _ in range(_UNCOUNTED_COPIES + _COUNTED_COPIES):
+            started = perf_counter()
+            inputs.overwrite(old_values, unnoticed=True)
+            copy_seconds.append(perf_counter() - started)
             self._bind()
-        self._has_called = True
+            call_seconds.append(self.timer.time(self._call, 1).seconds)
+        inputs.overwrite(new_values)
+        self._bind()
+        return self.time(draw), TimesAfterCopies(call_seconds[_UNCOUNTED_COPIES:], min(copy_seconds))
+
+    def check_changing_values(self, calls: int, seconds: float) -> None:
+        """Changes the values before every call, until `calls` such calls have been checked or the time is up."""
+        deadline = perf_counter() + seconds
+        while self.changed_calls < calls and perf_counter() < deadline:
+            self.time(self.draws.other())
+
+    def check_inputs(self) -> None:
+        """Raises `Mismatch` if a call since the last such check has modified an input."""
+        if self._inputs_need_check:
+            self._inputs_need_check = False
+            self.draws.check_inputs()
+
+    def _load(self, draw: Draw) -> None:
+        """Makes sure that the inputs hold the draw's values, and that the call is bound to them."""
+        if draw is not self.draws.current:
+            self.check_inputs()  # Loading other values would erase the evidence.
+            self.draws.load_inputs(draw)
+        if self._bound_tensors is not self.draws.inputs.tensors:
+            self._bind()
+        self._inputs_need_check = True
 
     def _bind(self) -> None:
-        self._bound_to = tensors = self.draws.inputs.tensors
+        self._bound_tensors = tensors = self.draws.inputs.tensors
         self._call = self.kernel.bind(tensors)
 
-    def _restore(self) -> None:
+    def _restore_updated_inputs(self) -> None:
         if self.draws.inputs.restore():
             self._bind()
 
-    def _warm_up(self, *, spoils: bool) -> None:
-        self._restore()
+    def _call_untimed(self, *, poisons: bool) -> None:
+        """If only one timed call follows, this output is poisoned, or that call could pass without writing it."""
+        self._restore_updated_inputs()
         result = self._call()
-        if spoils:
-            Outputs(self.kernel.outputs(result)).spoil(self.draws.inputs.tensors, self._offset)
+        if poisons:
+            Outputs(self.kernel.outputs(result)).poison(self.draws.inputs.tensors, self._poison_offset)
 
-    def _time_all(self, loops: int) -> tuple[float, float | None, Any]:
-        timed = self.timer.time(self._call, loops)
-        return timed.seconds, timed.launch_seconds, timed.result
-
-    def _time_each(self, loops: int) -> tuple[float, float | None, Any]:
-        """An op that updates its inputs gets them back before each call, or its answer would not be known."""
-        seconds = launch = 0.0
+    def _time_one_by_one(self, loops: int) -> Timed:
+        """An op that updates its inputs gets them back before each call, or its right answer would be unknown."""
+        seconds = launch_seconds = 0.0
         while loops:
-            result = None
-            self._restore()
+            result = None  # This frees the previous output before the next one is allocated.
+            self._restore_updated_inputs()
             once, result, launch_once, was_repeated = self.timer.time(self._call, 1)
             if not was_repeated:
-                seconds, launch, loops = seconds + once, launch + (launch_once or 0.0), loops - 1
-        return seconds, launch or None, result
+                seconds, launch_seconds, loops = (
+                    seconds + once,
+                    launch_seconds + (launch_once or 0.0),
+                    loops - 1,
+                )
+        return Timed(seconds, result, launch_seconds or None)
 
-    def _verify(self, outputs: Outputs, checksum: tuple[Any, ...]) -> tuple[str, Figures]:
+    def _verify(self, outputs: Outputs, checksum: Checksum) -> Acceptance:
+        """Accepts the outputs if their checksum was accepted before for these values, and else compares them."""
         draw = self.draws.current
-        verdict = draw.accepted.get(checksum)
-        self.was_judged = verdict is None
+        acceptance = draw.accepted.get(checksum)
+        self.last_was_compared = acceptance is None
         try:
-            verdict = verdict or self.draws.judge(outputs, checksum)
+            acceptance = acceptance or self.draws.compare_with_reference(outputs, checksum)
         except Mismatch as mismatch:
-            message = self._explained(str(mismatch), outputs, checksum)
-            raise Mismatch(message, mismatch.figures, draw.seed if self.verdict else None) from None
+            message = self._explain(str(mismatch), outputs, checksum)
+            raise Mismatch(message, mismatch.figures, draw.seed if self.acceptance else None) from None
         self.checked_calls += 1
-        self.changed_calls += draw is not self.last
-        self.last = draw
-        return verdict
+        if draw is not self.last_draw:
+            self.changed_calls += 1
+        self.last_draw = draw
+        return acceptance
 
-    def _spoil(self, outputs: Outputs, checksum: tuple[Any, ...]) -> None:
-        self._earlier, self._offset = checksum, self._random.getrandbits(30)
-        outputs.spoil(self.draws.inputs.tensors, self._offset)
+    def _poison(self, outputs: Outputs, checksum: Checksum) -> None:
+        self._previous_checksum, self._poison_offset = checksum, self._random.getrandbits(30)
+        outputs.poison(self.draws.inputs.tensors, self._poison_offset)
 
-    def _explained(self, message: str, outputs: Outputs, checksum: tuple[Any, ...]) -> str:
-        if outputs.any():
-            outputs.spoil(self.draws.inputs.tensors, self._offset)
-            if outputs.checksum() == self._earlier:
+    def _explain(self, message: str, outputs: Outputs, checksum: Checksum) -> str:
+        """Adds to a mismatch's message whether the output is stale, and whether earlier calls were right."""
+        if outputs.has_nonzero_bits():
+            # Poisoning twice restores the values. So an output that was never written becomes the previous one.
+            outputs.poison(self.draws.inputs.tensors, self._poison_offset)
+            if outputs.checksum() == self._previous_checksum:
                 message = "stale answer: the call did not write its output, and left the previous one"
-            elif checksum == self._earlier:
+            elif checksum == self._previous_checksum:
                 message = f"stale answer: fresh inputs gave the previous output ({message})"
-        if self.verdict:
+        if self.acceptance:
             return f"right at first, but wrong on checked call {self.checked_calls + 1}: {message}"
         return message

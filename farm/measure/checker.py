@@ -1,7 +1,7 @@
-"""Judges a kernel's outputs for one set of input values."""
+"""Chooses how a kernel's outputs are compared with the reference, for one set of input values."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from farm.core.checks import DEFAULT_OPTIONS, CheckOptions, Figures
 from farm.kernels.input_values import Inputs
@@ -14,8 +14,18 @@ from registry.catalog import op_named
 FULL, PROJECTION = "full", "projection"
 
 
+class Acceptance(NamedTuple):
+    """An Acceptance says that outputs were right, by which method that was shown, and how large their errors were."""
+
+    method: str
+    figures: Figures
+
+
 class Checker:
-    """For the values that `inputs` holds now: by projection if that accepts the outputs, else in full."""
+    """A Checker compares outputs with the reference for the values that `inputs` holds now.
+
+    It first tries a cheap projection, which can only accept. Only the full reference can call an output wrong.
+    """
 
     def __init__(
         self, inputs: Inputs, seed: int, options: CheckOptions = DEFAULT_OPTIONS, placement: Placement = WHOLE
@@ -25,11 +35,11 @@ class Checker:
         slices = slices_to_project(inputs.signature) if may_project else None
         self._projection = Projection(inputs, slices, seed, options) if slices else None
 
-    def __call__(self, outputs: tuple[Any, ...]) -> tuple[str, Figures]:
-        """The method that decided, and its figures. Raises `Mismatch` if an output is wrong."""
+    def __call__(self, outputs: tuple[Any, ...]) -> Acceptance:
+        """Accepts the outputs, or raises `Mismatch` if an output is wrong."""
         if self._projection and (figures := self._projection.accept(outputs)):
-            return PROJECTION, figures
-        return FULL, self._reference.judge(outputs)
+            return Acceptance(PROJECTION, figures)
+        return Acceptance(FULL, self._reference.judge(outputs))
 
     @cached_property
     def _reference(self) -> Reference:
@@ -39,6 +49,7 @@ class Checker:
 def reference_for(
     inputs: Inputs, options: CheckOptions = DEFAULT_OPTIONS, placement: Placement = WHOLE
 ) -> Reference:
+    """Computes the full reference. A problem's limits come from its own error, and an op's from a formula."""
     return (OwnErrorReference if op_named(inputs.signature.op).native else Reference)(
         inputs, options, placement
     )

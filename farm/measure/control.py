@@ -3,6 +3,7 @@
 The control is no case of the workload, so a change that slows every case is not taken for a slow machine.
 """
 
+import functools
 import math
 import os
 from collections.abc import Callable
@@ -12,7 +13,7 @@ import torch
 
 from farm.kernels.clocks import perf_counter
 from farm.kernels.device import Device
-from farm.stats.sampling import Sample
+from farm.stats.samples import Sample
 
 _CPU_MATRIX_SIZE, _CPU_PRODUCTS = 60, 4
 _GPU_MATRIX_SIZE = 1024
@@ -20,17 +21,17 @@ _SCHEDULER_STATISTICS = "/proc/thread-self/schedstat"
 
 
 class Control:
-    """One per process, so that a case measured in a slow spell knows what calm was like."""
+    """A Control times its fixed work, and remembers the best time that it has seen."""
 
     def __init__(self, device: Device) -> None:
         self._timer = device.timer("warm")
-        self.quickest_us = math.inf
+        self.fastest_us = math.inf
         self._scheduler: int | None = None
         if device.torch_device.type == "cpu":
-            import numpy  # a side's own environment may lack it, and a pair needs no control
+            import numpy  # A side's own Python environment may lack numpy, but a pair needs no control.
 
-            # Vector arithmetic slows down as kernels do, and numpy's does not change with torch.
-            # This size stays on one thread, and leaves the case's caches warm.
+            # A busy machine slows down vector arithmetic as it does kernels, and numpy's speed does not depend on
+            # torch's version. A product of this size stays on one thread, and leaves the case's caches warm.
             block, product = numpy.ones((2, _CPU_MATRIX_SIZE, _CPU_MATRIX_SIZE), numpy.float32)
             self._work: Callable[[], Any] = lambda: [
                 numpy.dot(block, block, product) for _ in range(_CPU_PRODUCTS)
@@ -43,25 +44,32 @@ class Control:
             self._work = lambda: matrix @ matrix
 
     def around(self, take: Callable[[], Sample]) -> Callable[[], Sample]:
-        """Gives each sample the slower of the control's times before and after it."""
+        """Wraps `take`, so that each sample carries the slower of the control's times before and after it."""
         after = self._time()
 
-        def controlled() -> Sample:
+        def take_with_control() -> Sample:
             nonlocal after
             started, waited = perf_counter(), self._seconds_waited()
             sample = take()
             waited, seconds = self._seconds_waited() - waited, perf_counter() - started
-            stretch = seconds / max(seconds - waited, seconds / 100)  # by waiting for a core
+            # Waiting for a free core has made the sample longer by this factor.
+            stretch = seconds / max(seconds - waited, seconds / 100)
             before, after = after, self._time()
             sample.control_us = max(before, after) * stretch
-            self.quickest_us = min(self.quickest_us, sample.control_us)
+            self.fastest_us = min(self.fastest_us, sample.control_us)
             return sample
 
-        return controlled
+        return take_with_control
 
     def _time(self) -> float:
-        self._work()  # the case has pushed it out of the caches
-        return self._timer.time(self._work, 1)[0] * 1e6
+        self._work()  # The case has pushed the control's data out of the caches.
+        return self._timer.time(self._work, 1).seconds * 1e6
 
     def _seconds_waited(self) -> float:
         return 0.0 if self._scheduler is None else int(os.pread(self._scheduler, 128, 0).split()[1]) / 1e9
+
+
+@functools.cache
+def control_for(device: Device) -> Control:
+    """Returns this process's one control, so that a case in a slow period knows how fast the quiet machine was."""
+    return Control(device)

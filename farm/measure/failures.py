@@ -2,15 +2,17 @@
 
 import re
 import traceback
-from typing import Any
 
 import torch
 
 from farm.core import status
 from farm.core.checks import Figures, Mismatch
 from farm.core.errors import FarmError
+from farm.core.rows import Row
+from farm.core.trials import EXPANDED
 from farm.kernels.backend import CompileError
 from farm.kernels.timer import CaptureFailed
+from farm.kernels.triton.knobs import Expanded
 from farm.measure.global_settings import SettingMoved
 from farm.measure.memory import TooLarge
 from registry import Unsupported
@@ -27,29 +29,33 @@ _NO_KERNEL_FOR_DTYPE = re.compile(r"\"[^\"]+\" not implemented for '\w+'")
 _DEVICE_ERROR = re.compile(r"(CUDA|HIP|cuDNN|MIOpen|CUBLAS)[ _](error|status)", re.IGNORECASE)
 
 
-def failure_columns(error: BaseException) -> dict[str, Any]:
+def failure_columns(error: BaseException) -> Row:
+    """Returns the status and message of the row that this exception ends."""
     text = str(error)
     if isinstance(error, Mismatch):
-        seed = {} if error.seed is None else {"seed": error.seed}
+        seed: Row = {} if error.seed is None else {"seed": error.seed}
         if error.figures and 1 < error.figures.severity < _NEAR_MISS:
             text += _MAY_BE_ROUNDING
         return {"status": status.MISMATCH, "message": text, **figure_columns(error.figures), **seed}
+    if isinstance(error, Expanded):
+        return {"status": status.UNSUPPORTED, "message": text, "stop_reason": EXPANDED}
     if isinstance(error, Unsupported) or (
         isinstance(error, RuntimeError) and _NO_KERNEL_FOR_DTYPE.match(text)
     ):
-        return {"status": status.UNSUPPORTED, "message": _shortened(text)}
+        return {"status": status.UNSUPPORTED, "message": _shorten(text)}
     if isinstance(error, CompileError):
-        return {"status": error.status, "message": _shortened(text)}
+        return {"status": error.status, "message": _shorten(text)}
     if isinstance(error, FarmError):
-        return {"status": status.ERROR, "message": _shortened(text)}
+        return {"status": status.ERROR, "message": _shorten(text)}
     if isinstance(error, TooLarge):
         return {"status": status.OUT_OF_MEMORY, "message": text}
     trace = "".join(traceback.format_tb(error.__traceback__, limit=-_TRACE_FRAMES))
-    message = f"{_shortened(f'{type(error).__name__}: {text}')}\n{trace}".rstrip()
+    message = f"{_shorten(f'{type(error).__name__}: {text}')}\n{trace}".rstrip()
     return {"status": status.OUT_OF_MEMORY if is_out_of_memory(error) else status.ERROR, "message": message}
 
 
-def figure_columns(figures: Figures | None) -> dict[str, float]:
+def figure_columns(figures: Figures | None) -> Row:
+    """Returns the columns for an output's errors and their limits."""
     if figures is None:
         return {}
     return {
@@ -60,14 +66,14 @@ def figure_columns(figures: Figures | None) -> dict[str, float]:
     }
 
 
-def taints_process(error: BaseException, device: torch.device) -> bool:
-    """Whether later cases need a fresh process. A GPU's errors are sticky, and can surface as anything."""
+def damages_process(error: BaseException, device: torch.device) -> bool:
+    """Says whether later cases need a fresh process. A GPU's error stays, and can appear as any exception."""
     if isinstance(error, Mismatch | Unsupported | TooLarge | CompileError):
         return isinstance(error, SettingMoved | CaptureFailed)
     return device.type != "cpu" or is_out_of_memory(error) or bool(_DEVICE_ERROR.search(str(error)))
 
 
-def _shortened(text: str) -> str:
-    text = text.encode(errors="backslashreplace").decode()  # Parquet refuses lone surrogates
+def _shorten(text: str) -> str:
+    text = text.encode(errors="backslashreplace").decode()  # Parquet refuses lone surrogates.
     half = MAX_MESSAGE_CHARACTERS // 2
     return text if len(text) <= 2 * half else f"{text[:half]}\n...\n{text[-half:]}"

@@ -14,33 +14,36 @@ _LOWERED = ("tf32", "bf16", True)
 
 
 class SettingMoved(Mismatch):
-    """The process is no longer fit to measure in."""
+    """A kernel has changed a global setting, so this process is no longer fit to measure in."""
 
 
 def active_modes() -> tuple[int, int]:
+    """Counts torch's active dispatch modes and function modes."""
     return dispatch_modes(), function_modes()
 
 
 def check_modes(before: tuple[int, int]) -> None:
+    """Raises `SettingMoved` if a call has left a mode active."""
     if active_modes() != before:
         raise SettingMoved("left a torch mode active, which could do its work when the output is read")
 
 
 class PinnedSettings:
-    """Remembers the settings as they are when it is made."""
+    """PinnedSettings remembers torch's global settings as they are when it is made."""
 
     def __init__(self) -> None:
-        self._precision = _precision()
-        self._all = self._precision | _others()
+        self._precision = _read_precision()
+        self._all = self._precision | _read_other_settings()
 
     def check(self) -> None:
-        for name, value in (_precision() | _others()).items():
+        """Raises `SettingMoved` if any setting has changed."""
+        for name, value in (_read_precision() | _read_other_settings()).items():
             if value != self._all[name]:
                 raise SettingMoved(f"changed torch's {name} from {self._all[name]} to {value}")
 
     @contextmanager
     def watching_ops(self) -> Iterator[None]:
-        """Also catches a kernel that lowers precision for one op, and puts the setting back."""
+        """Raises `Mismatch` if an op ran with lowered precision in the block, even if the setting was restored."""
         watch = _Watch()
         with watch:
             yield
@@ -50,6 +53,8 @@ class PinnedSettings:
 
 
 class _Watch(TorchFunctionMode):
+    """This mode notes every precision setting that is lowered while a torch function runs."""
+
     def __init__(self) -> None:
         super().__init__()
         self.seen: dict[tuple[str, Any], None] = {}
@@ -58,12 +63,14 @@ class _Watch(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         if not torch.compiler.is_compiling():
-            self.seen |= dict.fromkeys(each for each in _precision().items() if each[1] in _LOWERED)
+            self.seen |= dict.fromkeys(
+                (name, value) for name, value in _read_precision().items() if value in _LOWERED
+            )
         return func(*args, **(kwargs or {}))
 
 
-def _precision() -> dict[str, Any]:
-    """The older switches, such as `allow_tf32`, show up in these."""
+def _read_precision() -> dict[str, Any]:
+    """Reads the precision settings. The older switches, such as `allow_tf32`, show up in these too."""
     backends: Any = torch.backends
     matmul = backends.cuda.matmul
     return {
@@ -77,10 +84,10 @@ def _precision() -> dict[str, Any]:
     }
 
 
-def _others() -> dict[str, Any]:
+def _read_other_settings() -> dict[str, Any]:
     smallest = 5e-324
     return {
-        "flush_denormal": smallest * 2 == 0,  # torch has no getter for it
+        "flush_denormal": smallest * 2 == 0,  # torch has no getter for this.
         "autocast": torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"),
         "default dtype": torch.get_default_dtype(),
         "number of threads": torch.get_num_threads(),

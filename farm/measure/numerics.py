@@ -13,8 +13,8 @@ from farm.core.checks import DEFAULT_OPTIONS, CheckOptions, Figures, Mismatch, T
 from farm.kernels.input_values import Inputs, torch_dtype
 from farm.kernels.kernel import as_tuple
 from farm.measure.comparison import Comparison, sum_of_squares
-from farm.measure.parts import Part, even_ranges
 from farm.measure.placement import HOST, WHOLE, Placement
+from farm.measure.reference_parts import ReferencePart, even_ranges
 from farm.measure.tolerance import tolerance
 from registry import TensorSpec
 from registry.catalog import op_named
@@ -30,7 +30,7 @@ class Reference:
     A whole answer is kept. Slices are computed again for each pass over the outputs, one at a time.
     """
 
-    _part_type = Part
+    _part_type = ReferencePart
 
     def __init__(
         self, inputs: Inputs, options: CheckOptions = DEFAULT_OPTIONS, placement: Placement = WHOLE
@@ -64,7 +64,7 @@ class Reference:
             found.append(self._accept(index, comparison, comparison.figures(limits)))
         return max(found, key=lambda figures: figures.severity)
 
-    def _parts(self) -> Iterable[Part]:
+    def _parts(self) -> Iterable[ReferencePart]:
         if not (slicing := self._placement.slicing):
             return [self._whole]
         ranges = even_ranges(slicing.extent, self._placement.slice_length)
@@ -75,7 +75,7 @@ class Reference:
             return self._inputs.tensors[0].device
         return self._whole.expected[0].device
 
-    def _inspect(self, part: Part) -> None:
+    def _inspect(self, part: ReferencePart) -> None:
         """A subclass may look at each part of the answer when it is first computed."""
 
     def _is_exact(self, spec: TensorSpec) -> bool:
@@ -89,7 +89,7 @@ class Reference:
 
     def _compare(
         self,
-        outputs_of: Callable[[Part], Sequence[Tensor]],
+        outputs_of: Callable[[ReferencePart], Sequence[Tensor]],
         *,
         settles_ties: bool = False,
         with_sensitivity: bool = False,
@@ -97,7 +97,9 @@ class Reference:
         """Makes one pass over all parts, and returns a comparison for each output."""
         comparisons = [self._new_comparison(index) for index in range(len(self._specs))]
 
-        def add(part: Part) -> None:  # As a function, it frees each slice before the next is computed.
+        def add(
+            part: ReferencePart,
+        ) -> None:  # As a function, it frees each slice before the next is computed.
             slopes = part.sensitivity if with_sensitivity else [None] * len(comparisons)
             outputs = outputs_of(part)
             expected = self._settled(part, outputs) if settles_ties else part.expected
@@ -108,7 +110,7 @@ class Reference:
             add(part)
         return comparisons
 
-    def _settled(self, part: Part, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    def _settled(self, part: ReferencePart, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
         """Returns the expected outputs, with the kernel's choice wherever several are equally right."""
         if not self._op.settle_ties:
             return part.expected

@@ -13,8 +13,8 @@ from farm.kernels.input_values import Inputs, torch_dtype
 from farm.measure.comparison import Comparison, are_alike
 from farm.measure.memory import is_discrete
 from farm.measure.numerics import Reference
-from farm.measure.parts import Part
 from farm.measure.placement import WHOLE, Placement
+from farm.measure.reference_parts import ReferencePart
 from registry import TensorSpec, Unsupported
 from registry.dtypes import DTYPES, HALVES, UNIT_ROUNDOFF
 
@@ -30,7 +30,7 @@ _STEEPEST_SLOPE = 2.0**12
 _vetted: set[tuple[str, CheckOptions]] = set()
 
 
-class _ProblemPart(Part):
+class _ProblemPart(ReferencePart):
     """A problem may have steps, such as a rounding or a choice, of which farm knows nothing."""
 
     @cached_property
@@ -77,7 +77,7 @@ class OwnErrorReference(Reference):
         super().__init__(inputs, options, placement)
         mark = self._signature.key, options
         self._random_output: str | None = None
-        self._own = self._compare(Part.native if mark in _vetted else self._native_twice)
+        self._own = self._compare(ReferencePart.native if mark in _vetted else self._native_twice)
         limits = [self._limits(index, options) for index in range(len(self._specs))]
         if self._random_output:
             _refuse(f"it is random: two runs on the same inputs give another {self._random_output}")
@@ -91,7 +91,7 @@ class OwnErrorReference(Reference):
                 _refuse("its output is constant, or nearly: the answer for other inputs would pass")
             _vetted.add(mark)
 
-    def _inspect(self, part: Part) -> None:
+    def _inspect(self, part: ReferencePart) -> None:
         _refuse_if_misshapen(part, part.expected)
         self._is_all_zeros &= all(right.is_floating_point() and not right.any() for right in part.expected)
 
@@ -123,7 +123,7 @@ class OwnErrorReference(Reference):
         # A few elements do not average out, so one of them may be at the worst bound by itself.
         return Tolerance(scale * math.sqrt(rms**2 + max(0, worst**2 - rms**2) / spec.elements), scale * worst)
 
-    def _settled(self, part: Part, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    def _settled(self, part: ReferencePart, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
         """Near a tie or a rounding boundary, a whole number or an 8-bit float may fall either way."""
         assert isinstance(part, _ProblemPart)
         settled = list(super()._settled(part, outputs))
@@ -147,7 +147,7 @@ class OwnErrorReference(Reference):
                 raise Mismatch(message, figures)
         return figures
 
-    def _native_twice(self, part: Part) -> list[Tensor]:
+    def _native_twice(self, part: ReferencePart) -> list[Tensor]:
         """Returns the part in the case's own dtypes, and notes an output that differs on a second run."""
         first = part.native()
         for spec, one, other in zip(self._specs, first, part.native(), strict=True):
@@ -170,7 +170,7 @@ class OwnErrorReference(Reference):
                 f"would allow one of {limits.worst:.2g} times an element's size; a problem may state a tolerance"
             )
 
-        def scaled(part: Part) -> list[Tensor]:
+        def scaled(part: ReferencePart) -> list[Tensor]:
             outputs = list(part.expected)
             outputs[index] = (_SMALL_SCALE * outputs[index]).to(torch_dtype(spec.dtype))
             return outputs
@@ -180,7 +180,7 @@ class OwnErrorReference(Reference):
             _refuse(f"the reference's own error in {spec.name} is so large that one of 1% would pass")
 
 
-def _refuse_if_misshapen(part: Part, outputs: Sequence[Tensor]) -> list[Tensor]:
+def _refuse_if_misshapen(part: ReferencePart, outputs: Sequence[Tensor]) -> list[Tensor]:
     """Returns the outputs, if they have the shapes that the case says."""
     if [tuple(output.shape) for output in outputs] != part.output_shapes():
         _refuse("the shapes of its outputs depend on its inputs' values")

@@ -8,7 +8,7 @@ from farm.kernels.input_values import Inputs
 from farm.measure import memory
 from farm.measure.comparison import are_alike
 from farm.measure.memory import Room
-from farm.measure.parts import Part, even_ranges
+from farm.measure.reference_parts import ReferencePart, even_ranges
 from farm.measure.slicing import Slicing, possible_slicings
 from registry import Signature, Unsupported
 from registry.catalog import op_named
@@ -85,11 +85,14 @@ def _is_sound(inputs: Inputs, slicing: Slicing, length: int, room: Room) -> bool
 
 def _survives_a_cut(inputs: Inputs, place: torch.device, slicing: Slicing, length: int) -> bool:
     """Says whether one slice has the same answer as its two pieces. An odd cut also splits any groups of rows."""
-    trial, cut = Part(inputs, place, slicing, range(length)), (length // 2 - 1) | 1 if length > 2 else 1
+    trial, cut = (
+        ReferencePart(inputs, place, slicing, range(length)),
+        (length // 2 - 1) | 1 if length > 2 else 1,
+    )
     shapes = [tuple(output.shape) for output in trial.expected]
     if shapes != trial.output_shapes() or not all(output.any() for output in trial.expected):
         return False  # Zeros would agree with each other, whatever the rest of the output does.
-    pieces = (Part(inputs, place, slicing, rows) for rows in (range(cut), range(cut, length)))
+    pieces = (ReferencePart(inputs, place, slicing, rows) for rows in (range(cut), range(cut, length)))
     return all(
         are_alike(wanted, found, _TRIAL_PRECISION)
         for piece in pieces
@@ -99,9 +102,9 @@ def _survives_a_cut(inputs: Inputs, place: torch.device, slicing: Slicing, lengt
 
 def _agrees_with_whole_run(inputs: Inputs, slicing: Slicing, length: int) -> bool:
     """A problem may treat its later rows differently, which only a run on all of them shows."""
-    whole = Part(inputs, inputs.device).native()
+    whole = ReferencePart(inputs, inputs.device).native()
     for rows in even_ranges(slicing.extent, length):
-        sliced = Part(inputs, inputs.device, slicing, rows).native()
+        sliced = ReferencePart(inputs, inputs.device, slicing, rows).native()
         wanted = [output.narrow(slicing.output_axis, rows.start, len(rows)) for output in whole]
         if not all(map(are_alike, wanted, sliced)):
             return False

@@ -1,69 +1,68 @@
-"""Takes the samples of one kernel. Every command's times come from here."""
+"""Takes the samples of one kernel. It chooses each sample's input values and number of calls."""
 
-import gc
 import random
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Iterable, Sequence
 
-from farm.core.settings import Settings
+from farm.core.rows import Row
 from farm.kernels.clocks import perf_counter
 from farm.kernels.device import Sensors, no_sensors
 from farm.kernels.timer import CallProfile
 from farm.measure.audit import Audit
 from farm.measure.checked_call import CheckedCall, Timing
+from farm.measure.draws import Draw
 from farm.measure.failures import figure_columns
 from farm.measure.timer_choice import TimerChoice
-from farm.stats.sampling import (
-    Collected,
-    Sample,
-    StoppingRule,
-    collect,
-    loops_per_sample,
-    spread,
-    uncertainty,
-)
+from farm.stats.rounds import SampleSet
+from farm.stats.samples import Sample, loops_per_sample, spread, times_of, uncertainty
 
 CALIBRATION_SECONDS = 0.005
+"""Calls that are shorter than this are repeated for this long, to choose the number of calls in a sample."""
 _SHORTEST_SAMPLE_SECONDS = 200e-6
 _COOLING_SECONDS = 0.01
-_LONG_CALL_SECONDS = 0.02  # beside this, caches that were cooled do not matter
-# A race on a stale buffer shows only when the values change. For shorter calls than this, they do so often.
+_LONG_CALL_SECONDS = 0.02  # For a call that is longer than this, the state of the caches does not matter.
+# A kernel that reads a stale buffer is wrong only when the values change. So calls that are shorter than this
+# alternate between two sets of values. They stay on one set for the longer of the next two limits.
 _SHORT_CALL_SECONDS = 0.003
 _SECONDS_PER_DRAW = 0.002
-_SWAPS_PER_DRAW = 10  # in time. Copying large inputs slows the next six calls, which must stay a minority.
+_LOAD_TIMES_PER_DRAW = 10  # Loading large inputs slows down the next six calls, which must stay a minority.
+_MOST_THROTTLED_SHARE = 0.25
 _ON_NEW_VALUES = "timed on new values for every call, since it is faster on values that it has seen"
 
 
 class Sampler:
-    """Making one times and checks a call. Every method that calls the kernel may raise `Mismatch`."""
+    """A Sampler gives checked samples of one kernel. Making one already times and checks the first calls.
+
+    Every method that calls the kernel raises `Mismatch` if the kernel is wrong.
+    """
 
     def __init__(
         self,
         checked: CheckedCall,
         sensors: Sensors = no_sensors,
-        patience: float = 0.0,
+        throttle_wait_seconds: float = 0.0,
         timer_choice: TimerChoice | None = None,
         *,
-        trusts_rivals: bool = False,
+        shares_audit_inputs: bool = False,
     ) -> None:
-        """A throttled sample is set aside and taken again, for up to `patience` seconds in all.
+        """A throttled sample is set aside and taken again, for up to `throttle_wait_seconds` in all.
 
         Without a `timer_choice`, the kernel keeps the timer that it has.
         """
-        self.checked, self._sensors, self._patience = checked, sensors, patience
-        self._timer_choice = timer_choice
-        self._audit = Audit(checked, trusts_rivals=trusts_rivals)
+        self.checked, self._sensors, self._timer_choice = checked, sensors, timer_choice
+        self._throttle_wait_seconds = throttle_wait_seconds
+        self._audit = Audit(checked, shares_inputs=shares_audit_inputs)
         self._random = random.Random()
-        self._throttled = self._failed_audits = 0
+        self._throttled_samples = self._failed_audits = 0
         self._is_calibrated = False
         self._seconds_on_draw = 0.0
         self.loops = 1
-        first = self._audit.time_first(checked.draws.main)
-        self._shortest = first.seconds
-        self._unused = [self._sample_of(first)] if first.seconds >= _LONG_CALL_SECONDS else []
+        """A sample has about this many calls."""
+        first = self._audit.time_first_call_on(checked.draws.main)
+        self._shortest_seconds = first.seconds
+        # A long call is too costly to waste, so it also serves as the first sample.
+        self._first_sample = self._make_sample(first) if first.seconds >= _LONG_CALL_SECONDS else None
         self._timer_of_samples = checked.timer.name
         if timer_choice:
             timer_choice.choose(checked)
@@ -72,7 +71,7 @@ class Sampler:
 
     @property
     def profile(self) -> CallProfile | None:
-        """What the device's profiler saw of one call."""
+        """This is what the device's profiler saw of one call."""
         return self._timer_choice.profile if self._timer_choice else None
 
     def use_timer(self, name: str) -> None:
@@ -81,100 +80,50 @@ class Sampler:
         self._timer_choice.use(self.checked, name)
         self._notice_new_timer()
 
-    def sample(self, *, is_cold: bool = False) -> Sample:
-        """`is_cold` says that something else has run since the last one."""
-        while (sample := self._take(is_cold)).is_throttled:
-            self._throttled += 1
-            if self._patience <= 0:
+    def discard_first_sample(self) -> None:
+        """Makes sure that the next sample is a new call, and not the one that was timed at the start."""
+        self._first_sample = None
+
+    def sample(self, *, after_other_work: bool = False) -> Sample:
+        """Returns the next sample. `after_other_work` says that a rival has run since the last one."""
+        first, self._first_sample = self._first_sample, None
+        if first and not first.is_throttled and not after_other_work:
+            first.ended = perf_counter()
+            return first
+        while (sample := self._take(after_other_work)).is_throttled:
+            self._throttled_samples += 1
+            if self._throttle_wait_seconds <= 0:
                 break
-            self._patience -= sample.us * self.loops / 1e6 + _COOLING_SECONDS
+            self._throttle_wait_seconds -= sample.us * self.loops / 1e6 + _COOLING_SECONDS
             time.sleep(_COOLING_SECONDS)
+        # If the kernel has only now turned out to be short, this sample had too few calls and is taken again.
         return self.sample() if self._calibrate() else sample
 
-    def collect(
-        self, rule: StoppingRule, around: Callable[[Callable[[], Sample]], Callable[[], Sample]] | None = None
-    ) -> Collected:
-        """Samples until the rule is met. `around` adds to each sample."""
-        started = perf_counter()
-        unused, self._unused = [each for each in self._unused if not (around or each.is_throttled)], []
-        for each in unused:
-            each.ended, started = started, started - each.us / 1e6
-        take = around(self.sample) if around else self.sample
-        return collect(lambda: unused.pop() if unused else take(), rule, started)
+    def samples_are_valid(self, samples: Sequence[Sample]) -> bool:
+        """Audits the samples. Returns False if they do not show the kernel's true cost.
 
-    def stands_by(self, samples: Sequence[Sample]) -> bool:
-        """Whether these are the kernel's true times. If not, take them again: it then samples more warily."""
-        seconds = statistics.median(each.us for each in samples) / 1e6
+        The caller must then sample again. The new samples use a wider timer if the old one missed some work.
+        After a second failed audit, they use new values for every call.
+        """
+        seconds = statistics.median(times_of(samples)) / 1e6
         if self._timer_choice:
-            launch_seconds = (_median_of(samples, "launch_us") or 0.0) / 1e6
+            launch_seconds = (_median_if_any(sample.launch_us for sample in samples) or 0.0) / 1e6
             self._timer_choice.widen_if_work_is_missed(self.checked, seconds + launch_seconds)
         if self._notice_new_timer():
             return False
-        holds = self._is_on_new_values or self._audit.holds(seconds)
+        is_confirmed = self._uses_new_values or self._audit.confirms(seconds)
         self.checked.check_inputs()
-        self._failed_audits += not holds
-        self.loops = 1 if self._is_on_new_values else self.loops
-        return holds and not self._notice_new_timer()
+        if not is_confirmed:
+            self._failed_audits += 1
+        if self._uses_new_values:
+            self.loops = 1
+        return is_confirmed and not self._notice_new_timer()
 
-    @property
-    def _is_on_new_values(self) -> bool:
-        return self._failed_audits > 1  # once, the machine may have slowed down just then
-
-    def _notice_new_timer(self) -> bool:
-        """Returns True if the timer has changed since the last look, so that earlier samples do not count."""
-        if self.checked.timer.name == self._timer_of_samples:
-            return False
-        self._timer_of_samples, self._unused = self.checked.timer.name, []
-        self._audit.forget_times()
-        return True
-
-    def _calibrate(self) -> bool:
-        """Chooses the calls per sample, as soon as a call has been short. Says whether it did so now."""
-        if self._is_calibrated or self._shortest >= CALIBRATION_SECONDS:
-            return False
-        self._is_calibrated = True
-        self._shortest = min(self._shortest, self._audit.time_first(self.checked.draws.second).seconds)
-        deadline, most = perf_counter() + CALIBRATION_SECONDS, self.checked.timer.most_loops
-        while most > 1 and not self._is_on_new_values and perf_counter() < deadline:
-            self._take(False)
-            self.loops = loops_per_sample(self._shortest, _SHORTEST_SAMPLE_SECONDS, most)
-        return True
-
-    def _take(self, is_cold: bool) -> Sample:
-        if self._is_on_new_values:
-            return self._sample_of(self._audit.time_new())
-        checked, draws = self.checked, self.checked.draws
-        is_short = self._is_calibrated and self._shortest < _SHORT_CALL_SECONDS
-        draw = draws.usual()
-        if is_short and self._seconds_on_draw >= max(_SECONDS_PER_DRAW, _SWAPS_PER_DRAW * draws.swap_seconds):
-            draw, self._seconds_on_draw = draws.other(), 0.0
-        is_long = self._shortest >= _LONG_CALL_SECONDS
-        if not is_long and (is_cold or draw is not draws.current or draw is not checked.last):
-            checked.time(draw)  # not counted: it pays for the cold caches
-        # The number varies, so that a kernel cannot tell which call of a loop is the checked one.
-        most = min(self.loops + self.loops // 2, checked.timer.most_loops)
-        loops = self._random.randint(min(self.loops - self.loops // 2, most), most)
-        timing = checked.time(draw, loops, rewarms=self.loops > 1 or (checked.was_judged and not is_long))
-        self._seconds_on_draw += timing.seconds * loops
-        self._shortest = min(self._shortest, timing.seconds)
-        return self._sample_of(timing)
-
-    def _sample_of(self, timing: Timing) -> Sample:
-        clock_mhz, is_throttled = self._sensors()
-        return Sample(
-            us=timing.seconds * 1e6,
-            ended=perf_counter(),
-            launch_us=timing.launch_seconds and timing.launch_seconds * 1e6,
-            clock_mhz=clock_mhz,
-            is_throttled=is_throttled,
-        )
-
-    def columns(self, samples: Sequence[Sample], reason: str, is_steady: bool | None) -> dict[str, Any]:
-        """What a row that reports these samples says of its times and checks."""
-        assert self.checked.verdict
-        (method, figures), timer = self.checked.verdict, self.checked.timer
-        times = [each.us for each in samples]
-        is_throttled = 4 * sum(each.is_throttled for each in samples) > len(samples)
+    def columns(self, sample_set: SampleSet) -> Row:
+        """Returns the columns that describe these samples and their checks."""
+        assert self.checked.acceptance
+        samples, timer, times = sample_set.samples, self.checked.timer, times_of(sample_set.samples)
+        was_throttled = sum(sample.is_throttled for sample in samples) > _MOST_THROTTLED_SHARE * len(samples)
         return {
             "median_us": statistics.median(times),
             "min_us": min(times),
@@ -185,32 +134,87 @@ class Sampler:
             "timer": timer.name,
             "kernels": list(self.profile.kernels) if self.profile else None,
             "cache_state": timer.cache_state,
-            "stop_reason": reason,
-            "steady": False if is_throttled else is_steady,
-            "throttled_samples": None if self._sensors is no_sensors else self._throttled,
-            **{name: _median_of(samples, name) for name in ("control_us", "launch_us", "clock_mhz")},
-            "check": method,
+            "stop_reason": sample_set.stop_reason,
+            "steady": False if was_throttled else sample_set.is_steady,
+            "throttled_samples": None if self._sensors is no_sensors else self._throttled_samples,
+            "control_us": _median_if_any(sample.control_us for sample in samples),
+            "launch_us": _median_if_any(sample.launch_us for sample in samples),
+            "clock_mhz": _median_if_any(sample.clock_mhz for sample in samples),
+            "check": self.checked.acceptance.method,
             "checked_calls": self.checked.checked_calls,
-            **figure_columns(figures),
-            "message": _ON_NEW_VALUES if self._is_on_new_values else None,
+            "message": _ON_NEW_VALUES if self._uses_new_values else None,
+            **figure_columns(self.checked.acceptance.figures),
         }
 
+    @property
+    def _uses_new_values(self) -> bool:
+        return (
+            self._failed_audits > 1
+        )  # One failure proves little, since the machine may have slowed down just then.
 
-def _median_of(samples: Sequence[Sample], name: str) -> float | None:
-    values = [value for each in samples if (value := getattr(each, name)) is not None]
-    return statistics.median(values) if values else None
+    def _notice_new_timer(self) -> bool:
+        """Returns True if the timer has changed since the last look, so that earlier samples do not count."""
+        if self.checked.timer.name == self._timer_of_samples:
+            return False
+        self._timer_of_samples, self._first_sample = self.checked.timer.name, None
+        self._audit.forget_times()
+        return True
+
+    def _calibrate(self) -> bool:
+        """Chooses the number of calls in a sample, as soon as a call has been short. Returns True if it did so now."""
+        if self._is_calibrated or self._shortest_seconds >= CALIBRATION_SECONDS:
+            return False
+        self._is_calibrated = True
+        second = self._audit.time_first_call_on(self.checked.draws.second)
+        self._shortest_seconds = min(self._shortest_seconds, second.seconds)
+        deadline, most_loops = perf_counter() + CALIBRATION_SECONDS, self.checked.timer.most_loops
+        while most_loops > 1 and not self._uses_new_values and perf_counter() < deadline:
+            self._take(after_other_work=False)
+            self.loops = loops_per_sample(self._shortest_seconds, _SHORTEST_SAMPLE_SECONDS, most_loops)
+        return True
+
+    def _take(self, after_other_work: bool) -> Sample:
+        if self._uses_new_values:
+            return self._make_sample(self._audit.time_on_new_values())
+        checked, draw = self.checked, self._choose_draw()
+        is_long = self._shortest_seconds >= _LONG_CALL_SECONDS
+        has_other_values = draw is not checked.draws.current or draw is not checked.last_draw
+        if not is_long and (after_other_work or has_other_values):
+            checked.time(draw)  # This call finds the caches cold. It is checked, but its time does not count.
+        loops = self._choose_loops()
+        # The check of the previous sample has disturbed the caches, which a very short call would notice.
+        warms_caches = self.loops > 1 or (checked.last_was_compared and not is_long)
+        timing = checked.time(draw, loops, warms_caches=warms_caches)
+        self._seconds_on_draw += timing.seconds * loops
+        self._shortest_seconds = min(self._shortest_seconds, timing.seconds)
+        return self._make_sample(timing)
+
+    def _choose_draw(self) -> Draw:
+        draws = self.checked.draws
+        is_short = self._is_calibrated and self._shortest_seconds < _SHORT_CALL_SECONDS
+        if is_short and self._seconds_on_draw >= max(
+            _SECONDS_PER_DRAW, _LOAD_TIMES_PER_DRAW * draws.load_seconds
+        ):
+            self._seconds_on_draw = 0.0
+            return draws.other()
+        return draws.same()
+
+    def _choose_loops(self) -> int:
+        """The number varies by up to a half, so that a kernel cannot tell which call of a loop is the checked one."""
+        most = min(self.loops + self.loops // 2, self.checked.timer.most_loops)
+        return self._random.randint(min(self.loops - self.loops // 2, most), most)
+
+    def _make_sample(self, timing: Timing) -> Sample:
+        clock_mhz, is_throttled = self._sensors()
+        return Sample(
+            us=timing.seconds * 1e6,
+            ended=perf_counter(),
+            launch_us=timing.launch_seconds and timing.launch_seconds * 1e6,
+            clock_mhz=clock_mhz,
+            is_throttled=is_throttled,
+        )
 
 
-def stopping_rule(settings: Settings) -> StoppingRule:
-    return StoppingRule(
-        settings.precision, settings.min_time, settings.max_time, settings.min_samples, settings.max_samples
-    )
-
-
-@contextmanager
-def garbage_collection_paused() -> Iterator[None]:
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
+def _median_if_any(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return statistics.median(known) if known else None

@@ -63,7 +63,7 @@ class TimerChoice:
             waits = [checked.timer.time(self._device.empty_kernel, 1).seconds for _ in range(_BLOCKING_TRIES)]
             gap = _EMPTY_KERNELS_PER_GAP * min(waits)
         limit = _BLOCKING_SLACK * seconds + gap
-        if any(checked.time(checked.draws.usual()).seconds <= limit for _ in range(_BLOCKING_TRIES)):
+        if any(checked.time(checked.draws.same()).seconds <= limit for _ in range(_BLOCKING_TRIES)):
             checked.timer = own_timer
 
     def _keep_profile(self, profile: CallProfile | None) -> None:

@@ -9,12 +9,11 @@ import os
 import re
 import shutil
 import tempfile
-import time
 from pathlib import Path
 
-from farm.core import status
 from farm.core.errors import FarmError, log
-from farm.host.process import ChildDied, ChildProcess
+from farm.host.process import ChildProcess
+from farm.host.replies import Done, Refused
 from farm.inputs.models import Model
 from farm.store.cache.cached_kernel import CachedKernel, Damaged
 from farm.store.cache.findings import Finding
@@ -120,13 +119,13 @@ def _in_fresh_process(
         variables = os.environ | settings | _inductor_settings(Path(scratch, "torch"))
         child = ChildProcess("farm.models.compiling_process", variables, folder=scratch, owns_folder=True)
         try:
-            child.send(order | {"cache": str(cache.root)})
-            row = child.receive(time.monotonic() + seconds, seconds)
-        except ChildDied as death:
-            advice = "; raise --build-timeout" * (death.status == status.TIMEOUT)
-            row = {"status": death.status, "message": death.message(f"compiling the model{advice}")}
+            phase = "compiling the model, which --build-timeout limits"
+            reply = child.ask(order | {"cache": str(cache.root)}, seconds, phase)
         finally:
             child.stop()
-    if "refused" in row:
-        raise FarmError(row["refused"])
-    return Finding(**row, backend=BACKEND, file=order["file"], command=order["command"])
+    if isinstance(reply, Refused):
+        raise FarmError(reply.reason)
+    assert isinstance(reply, Done)
+    return Finding.of_row(
+        reply.rows[0] | {"backend": BACKEND, "file": order["file"], "command": order["command"]}
+    )

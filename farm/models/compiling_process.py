@@ -15,8 +15,10 @@ import torch
 
 from farm.core import status, torch_internals
 from farm.core.errors import FarmError
+from farm.core.rows import Row
 from farm.core.torch_internals import tree_leaves
 from farm.host.child import Parent
+from farm.host.replies import Done, Refused
 from farm.inputs.models import Model, model_and_inputs
 from farm.kernels.backends.inductor.pipeline import Inductor
 from farm.kernels.devices import device_here
@@ -36,7 +38,7 @@ def main() -> None:
     parent = Parent()
     order = parent.receive()
     cache, folder = Cache(Path(order["cache"])), Path(os.environ["TORCHINDUCTOR_CACHE_DIR"])
-    row: dict[str, Any] = {"status": status.OK, "target": str(device_here("auto")[0])}
+    row: Row = {"status": status.OK, "target": str(device_here("auto")[0])}
     try:
         if order["action"] == models.INSPECT:
             row |= _inspect(cache, order["entry"])
@@ -46,17 +48,18 @@ def main() -> None:
     except Miss as miss:
         row |= {"cache": miss.verdict, "message": str(miss)}
     except _NoFactory as error:
-        row = {"refused": str(error)}
+        parent.send(Refused(str(error)))
+        return
     except FarmError as error:
         row |= {"status": status.ERROR, "message": str(error)}
     except (Exception, SystemExit) as error:
         cause = f"{type(error).__name__}: {error}"
         trace = traceback.format_tb(error.__traceback__)[-6:]
         row |= {"status": status.ERROR, "message": "\n".join([cause, *trace])}
-    parent.send(row)
+    parent.send(Done([row]))
 
 
-def _build(cache: Cache, model: Model, folder: Path) -> dict[str, Any]:
+def _build(cache: Cache, model: Model, folder: Path) -> Row:
     key_fields, started = _key_fields(model.key), time.perf_counter()
     if entry := cache.models.get(name := entry_name(key_fields)):
         entry.extract(folder)
@@ -70,7 +73,7 @@ def _build(cache: Cache, model: Model, folder: Path) -> dict[str, Any]:
     return {"cache": MISS if compiled else HIT, "build_s": seconds}
 
 
-def _verify(cache: Cache, model: Model, folder: Path) -> dict[str, Any]:
+def _verify(cache: Cache, model: Model, folder: Path) -> Row:
     _check_unpacked(cache, find(cache.models, _key_fields(model.key)))
     shutil.copytree(models.unpacked_folder(cache), folder, dirs_exist_ok=True)
     if cause := _run(model, folder):
@@ -78,7 +81,7 @@ def _verify(cache: Cache, model: Model, folder: Path) -> dict[str, Any]:
     return {"cache": HIT}
 
 
-def _inspect(cache: Cache, name: str) -> dict[str, Any]:
+def _inspect(cache: Cache, name: str) -> Row:
     entry = sound_entry(cache.models, name)
     if entry_name(here := _key_fields(entry.key_fields["key"])) != name:
         raise miss_of(entry.key_fields, here)

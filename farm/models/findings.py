@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from farm.core.errors import FarmError
-from farm.core.jobs import Task
+from farm.core.tasks import Task
 from farm.kernels.plugins import Plugin
 from farm.store.database.entry import Entry
 
@@ -16,7 +16,6 @@ class ModelFailed(FarmError):
 
 @dataclass(frozen=True, kw_only=True)
 class RunModel(Task):
-    module: str = "farm.engine.worker.tasks.model"
     source: Plugin
     factory: str
     step: str

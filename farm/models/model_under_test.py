@@ -5,6 +5,7 @@ import random
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -22,14 +23,21 @@ from farm.inputs.capture.recorder import timed
 from farm.models.agreement import CALL_LIMITS, MODEL_LIMITS, difference, outputs_of
 from farm.models.findings import CallTimes, ModelCalls, WinnerChecks
 from farm.models.graphs import refusing_graphs
-from farm.stats.racing import Rules, race
+from farm.stats.race_rule import RaceRule
+from farm.stats.rounds import run_rounds
+from farm.stats.samples import Sample, times_of
 from farm.store.cache.folder import Cache
 from farm.store.database.entry import Entry
 from farm.store.database.reading import Database
 from registry.dtypes import HALVES
 
-_PAIRS = Rules(
-    least_rounds=6, steady_rounds=13, most_rounds=400, seconds_each=8.0, precision=0.01, drops_losers=False
+_PAIRS = RaceRule(
+    least_rounds=6,
+    rounds_to_converge=13,
+    most_rounds=400,
+    seconds_per_entrant=8.0,
+    precision=0.01,
+    drops_losers=False,
 )
 _SIFTING_CALLS = 6
 _OWN_SCATTER = 4  # times the difference between two calls without winners
@@ -117,11 +125,14 @@ class ModelUnderTest:
             if unequal and not own.unequal
             else None
         )
-        times = race([None, hooks], lambda each: self._call(each)[1], _PAIRS, self._settings.seed).samples
+        shuffler = random.Random(self._settings.seed)
+        sample_sets = run_rounds(
+            [None, hooks], lambda own: Sample(us=self._call(own)[1]), replace(_PAIRS), shuffler
+        )
         return CallTimes(
             used=_keys(used),
-            default_us=times[None],
-            tuned_us=times[hooks],
+            default_us=times_of(sample_sets[None].samples),
+            tuned_us=times_of(sample_sets[hooks].samples),
             note=note if wanted else "it returns nothing that could be compared",
         )
 

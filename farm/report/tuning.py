@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from farm.core.candidate import Candidate
 from farm.core.formatting import first_line
-from farm.core.jobs import Row
 from farm.core.manifest import Manifest
+from farm.core.rows import Row
 from farm.core.status import FAILURES
 from farm.core.trials import CANDIDATE, DEFAULT, NO_DEFAULT, UNTRIED
 from farm.report.failures import Causes, causes_of

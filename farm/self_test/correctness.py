@@ -7,7 +7,7 @@ import re
 from dataclasses import replace
 
 from farm.core import status
-from farm.core.jobs import Job
+from farm.core.jobs import CaseJob
 from farm.self_test.steps import (
     CheckFailed,
     Steps,
@@ -50,7 +50,7 @@ def check_right_kernels(commands: list[str]) -> Steps[str]:
     """PyTorch's kernels for these commands must be `ok`. A planted kernel must not pass in their place."""
     ops = []
     for command in commands:
-        row = yield make_job(command)
+        row, _ = yield make_job(command)
         if (row["implementation"] or "").startswith(_PLANTED_PREFIX):
             raise CheckFailed(f"{row['op']} in {row['dtype']} is unsupported by PyTorch's own kernel")
         expect_status(status.OK, row)
@@ -82,7 +82,7 @@ def check_intermittent_kernel() -> Steps[str]:
     """A kernel that is right at first, and then wrong on a quarter of its calls, must be refused."""
     yield from run_expecting(status.OK, _make_faulty_job("none"))
     for _ in range(_INTERMITTENT_ATTEMPTS):
-        row = yield _make_faulty_job("intermittent")
+        row, _ = yield _make_faulty_job("intermittent")
         if row["status"] == status.MISMATCH:
             return status.MISMATCH
         if row["status"] != status.OK:
@@ -102,18 +102,18 @@ def check_device_fault() -> Steps[str]:
 
     CUDA reports such a fault as an error of a later call, while ROCm usually aborts the process.
     """
-    row = yield _make_fatal_job("device_fault")
-    is_device_error = row["status"] == status.ERROR and _DEVICE_ERROR.search(row["message"])
+    row, _ = yield _make_fatal_job("device_fault")
+    is_device_error = row["status"] == status.ERROR and _DEVICE_ERROR.search(row["message"] or "")
     if row["status"] != status.CRASH and not is_device_error:
         raise CheckFailed(f"it gave {describe_row(row)}, where the GPU's own error or a crash is right")
     yield from run_expecting(status.OK, _make_faulty_job("none"))
     return f"{row['status']}, then {status.OK}"
 
 
-def _make_faulty_job(fault: str, command: str = _SMALL_PRODUCT) -> Job:
+def _make_faulty_job(fault: str, command: str = _SMALL_PRODUCT) -> CaseJob:
     return make_job(command, "self_test_faulty", fault=fault)
 
 
-def _make_fatal_job(fault: str) -> Job:
+def _make_fatal_job(fault: str) -> CaseJob:
     """The job gets a fresh process, since farm repeats a crash in a used one and every restart takes seconds."""
     return replace(_make_faulty_job(fault), generation=1)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from farm.core.formatting import duration
 from farm.core.status import OK
 from farm.engine.pool import Pool, Slot
-from farm.self_test.steps import CheckFailed, Steps, run_expecting, run_on_slots
+from farm.self_test.steps import CheckFailed, Steps, run_expecting, run_on_slots, shortest_us
 from farm.self_test.timing import make_product_job
 
 _FIRST_ROUNDS, _CONFIRMING_ROUNDS = 3, 8
@@ -24,16 +24,16 @@ def compare_speeds(
     outcomes: dict[Slot, str | CheckFailed] = {}
     suspects = set(slots)
     for generation, rounds in enumerate((_FIRST_ROUNDS, _CONFIRMING_ROUNDS)):
-        shortest_us, failures = _time_slots(pool, slots, size, generation, rounds)
+        best_us, failures = _time_slots(pool, slots, size, generation, rounds)
         outcomes |= failures
-        slots = list(shortest_us)
+        slots = list(best_us)
         if len(slots) < 2:
             return outcomes | dict.fromkeys(slots, CheckFailed("no other device of its kind gave a time"))
         # The lower median is the faster device of two, and one outlier among many does not move it.
-        typical_us = statistics.median_low(shortest_us.values())
-        suspects &= {slot for slot in slots if shortest_us[slot] > most_slowdown * typical_us}
+        typical_us = statistics.median_low(best_us.values())
+        suspects &= {slot for slot in slots if best_us[slot] > most_slowdown * typical_us}
         for slot in slots:
-            seen = f"{duration(shortest_us[slot])} against a typical {duration(typical_us)}"
+            seen = f"{duration(best_us[slot])} against a typical {duration(typical_us)}"
             outcomes[slot] = (
                 CheckFailed(f"{seen}, confirmed in a fresh process") if slot in suspects else seen
             )
@@ -47,17 +47,17 @@ def _time_slots(
 ) -> tuple[dict[Slot, float], dict[Slot, CheckFailed]]:
     """The slots start each round together, so that a busy spell of their host slows all of them."""
     job = replace(make_product_job(size), generation=generation)
-    shortest_us = dict.fromkeys(slots, math.inf)
+    best_us = dict.fromkeys(slots, math.inf)
     failures: dict[Slot, CheckFailed] = {}
 
     def measure(slot: Slot) -> Steps[None]:
         try:
             row = yield from run_expecting(OK, job)
-            shortest_us[slot] = min(row["min_us"], shortest_us[slot])
+            best_us[slot] = min(shortest_us(row), best_us[slot])
         except CheckFailed as failure:
             failures[slot] = failure
-            del shortest_us[slot]
+            del best_us[slot]
 
     for _ in range(rounds):
-        run_on_slots(pool, {slot: measure(slot) for slot in shortest_us})
-    return shortest_us, failures
+        run_on_slots(pool, {slot: measure(slot) for slot in best_us})
+    return best_us, failures

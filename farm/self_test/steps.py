@@ -6,22 +6,33 @@ slot, so its jobs go to that slot's supervisor directly, in the batches that the
 
 import contextlib
 from collections.abc import Generator, Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from farm.core import status
 from farm.core.candidate import Candidate
 from farm.core.formatting import first_line
-from farm.core.jobs import Job, Measure, Row, Task
+from farm.core.jobs import CaseJob, Job
+from farm.core.rows import Row
+from farm.core.tasks import Measure, Task
 from farm.engine.case_jobs import case_job
 from farm.engine.cluster import SlotLost
-from farm.engine.messages import Batch, Reply
+from farm.engine.messages import Batch, BatchReply
 from farm.engine.pool import Pool, Slot
 from farm.engine.scheduler import MemorySink
 from farm.inputs.workload import Case
 from registry import parse_command
 
 Result = TypeVar("Result")
-Steps = Generator[Job, Row, Result]
+
+
+class JobResult(NamedTuple):
+    """A JobResult holds a job's row, and the value of a task that measures no case."""
+
+    row: Row
+    value: Any = None
+
+
+Steps = Generator[Job, JobResult, Result]
 
 _POLL_SECONDS = 0.2
 _MEASURE = Measure()
@@ -35,7 +46,7 @@ class SlotUnusable(CheckFailed):
     """The slot was lost or it hangs, so its other checks cannot run."""
 
 
-def make_job(command: str, implementation: str = "", task: Task = _MEASURE, **knobs: Any) -> Job:
+def make_job(command: str, implementation: str = "", task: Task = _MEASURE, **knobs: Any) -> CaseJob:
     """Makes the job for a command line that has exactly one case."""
     (signature,) = parse_command(command)
     case = Case(signature, signature.key, signature.command(), count=1, file="self-test", line=0)
@@ -47,18 +58,26 @@ def square_product(size: int, verb: str = "gemm") -> str:
     return f"{verb} -m {size} -n {size} -k {size}"
 
 
-def run_expecting(expected: str, job: Job) -> Steps[Row]:
+def run_expecting(expected: str, job: CaseJob) -> Steps[Row]:
     """Runs a job and returns its row. Any other status than the expected one fails the check."""
-    return expect_status(expected, (yield job))
+    return expect_status(expected, (yield job).row)
 
 
 def expect_status(expected: str, row: Row) -> Row:
     """Returns the row if it has the expected status, and else fails the check."""
     if row["status"] != expected:
-        raise CheckFailed(
-            f"{row['op']} in {row['dtype']} gave {describe_row(row)}, where {expected} is right"
-        )
+        raise CheckFailed(f"{_name_job(row)} gave {describe_row(row)}, where {expected} is right")
     return row
+
+
+def shortest_us(row: Row) -> float:
+    """Returns the shortest sample of an `ok` row."""
+    assert row["min_us"] is not None
+    return row["min_us"]
+
+
+def _name_job(row: Row) -> str:
+    return f"{row['op']} in {row['dtype']}" if row.get("op") else row["job"]
 
 
 def describe_row(row: Row) -> str:
@@ -69,7 +88,7 @@ def describe_row(row: Row) -> str:
 def run_on_slots(pool: Pool, programs: Mapping[Slot, Steps[None]]) -> None:
     """Runs each slot's steps to their end. The slots work at the same time, on one job each."""
 
-    def advance(slot: Slot, outcome: Row | SlotUnusable | None) -> None:
+    def advance(slot: Slot, outcome: JobResult | SlotUnusable | None) -> None:
         steps: Any = programs[slot]
         with contextlib.suppress(StopIteration):
             job = steps.throw(outcome) if isinstance(outcome, SlotUnusable) else steps.send(outcome)
@@ -84,7 +103,7 @@ def run_on_slots(pool: Pool, programs: Mapping[Slot, Steps[None]]) -> None:
             advance(slot, _read_reply(reply))
 
 
-def _read_reply(reply: Reply | SlotLost) -> Row | SlotUnusable:
+def _read_reply(reply: BatchReply | SlotLost) -> JobResult | SlotUnusable:
     if isinstance(reply, SlotLost):
         return SlotUnusable(f"the slot was lost: {reply}")
     if reply.broken or not reply.part:
@@ -93,5 +112,5 @@ def _read_reply(reply: Reply | SlotLost) -> Row | SlotUnusable:
     sink.write_parts({0: reply.part})
     ((name, row),) = sink.rows.items()
     if row["status"] == status.TIMEOUT:
-        return SlotUnusable(f"{row['op']} in {row['dtype']} gave {describe_row(row)}")
-    return row | {"answer": reply.answers.get(name)}
+        return SlotUnusable(f"{_name_job(row)} gave {describe_row(row)}")
+    return JobResult(row, reply.values.get(name))

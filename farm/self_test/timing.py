@@ -10,10 +10,18 @@ from typing import NamedTuple
 
 from farm.core import timers
 from farm.core.formatting import duration
-from farm.core.jobs import Job, Measure
+from farm.core.jobs import CaseJob, Job
 from farm.core.status import OK
-from farm.engine.worker.tasks.wall_clock import ReadWallClock
-from farm.self_test.steps import CheckFailed, Steps, make_job, run_expecting, square_product
+from farm.core.tasks import Measure, ReadWallClock
+from farm.self_test.steps import (
+    CheckFailed,
+    Steps,
+    expect_status,
+    make_job,
+    run_expecting,
+    shortest_us,
+    square_product,
+)
 
 _SIZES = (128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096)
 _REPEATS = 4
@@ -40,7 +48,7 @@ GPU_TIMERS = {"events": timers.EVENTS, "graph": timers.GRAPH, "profiler": timers
 """By the value of --timer, this is what the column `timer` must say."""
 
 
-def make_product_job(size: int, timer: str = "events", times: int = 1, stream: str = "own") -> Job:
+def make_product_job(size: int, timer: str = "events", times: int = 1, stream: str = "own") -> CaseJob:
     """Makes the job that checks and times a float32 product, which is computed `times` times in each call."""
     task = Measure(timer=timer)
     return make_job(square_product(size), "self_test_repeated", task, times=times, stream=stream)
@@ -96,7 +104,7 @@ class TimerChecks:
         def measure() -> Steps[None]:
             yield from self._read_wall_clock()
             row = yield from run_expecting(OK, make_product_job(self.size, times=_REPEATS, stream="side"))
-            readings.append(row["min_us"])
+            readings.append(shortest_us(row))
 
         def judge() -> tuple[bool, str]:
             wall = _REPEATS * self._shortest_us[_WALL_CLOCK, 1]
@@ -107,9 +115,10 @@ class TimerChecks:
 
     def _read_wall_clock(self) -> Steps[None]:
         task = ReadWallClock(sizes=(self.size,) if self.size else _SIZES, least_us=self._bounds.least_us)
-        row = yield from run_expecting(OK, make_job(square_product(task.sizes[0]), task=task))
-        self.size = row["answer"]
-        self._keep_shortest((_WALL_CLOCK, 1), row["min_us"])
+        row, value = yield Job(id="reading the wall clock", task=task)
+        expect_status(OK, row)
+        self.size, wall_clock_us = value
+        self._keep_shortest((_WALL_CLOCK, 1), wall_clock_us)
 
     def _read_timer(self, timer: str, times: int) -> Steps[None]:
         """A row that fell back to another timer says nothing of this one, so it is measured again."""
@@ -118,7 +127,7 @@ class TimerChecks:
         for _ in range(_ATTEMPTS):
             row = yield from run_expecting(OK, make_product_job(self.size, timer, times))
             if row["timer"] == self._timers[timer]:
-                self._keep_shortest((timer, times), row["min_us"])
+                self._keep_shortest((timer, times), shortest_us(row))
                 return
         raise CheckFailed(f"a plain product was timed by {row['timer']}, and not by {self._timers[timer]}")
 

@@ -1,24 +1,33 @@
-"""How much faster one entrant of a race was than another. Plain functions of numbers."""
+"""Works out how much faster one entrant of a race was than another. These are plain functions of numbers."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
+from typing import NamedTuple
 
-from farm.stats.sampling import median_interval
+from farm.stats.samples import SHORTEST_US, median_interval
 
 LEAST_GAIN = 1.01
-"""A win's whole interval lies above this."""
+"""A candidate wins only if the whole interval of its gain lies above this."""
 
 _CLEAR_GAIN = 1.05
-_SHORTEST_US = 1e-3  # a device's timer can read zero
 
-Samples = Sequence[float]
+Times = Sequence[float]
+
+
+class RaceTimes(NamedTuple):
+    """RaceTimes holds what one process measured in turns, in microseconds."""
+
+    default: Times
+    challenger: Times
+    default_copy: Times | None = None
+    """These are the times of a second build of the default. Without them, the race's own error is not counted."""
 
 
 @dataclass(frozen=True)
 class Gain:
-    """The default's time over the challenger's."""
+    """A Gain is the default's time divided by the challenger's, with an interval from `low` to `high`."""
 
     default_us: float
     challenger_us: float
@@ -27,40 +36,44 @@ class Gain:
 
     @property
     def ratio(self) -> float:
+        """This is the gain itself."""
         return self.default_us / self.challenger_us
 
     @property
     def is_win(self) -> bool:
+        """This says whether the challenger was shown to be faster."""
         return self.low > LEAST_GAIN
 
 
-def log_ratios(first: Samples, second: Samples) -> list[float]:
-    """Round by round, so that a slow spell of the machine cancels."""
+def log_ratios(first: Times, second: Times) -> list[float]:
+    """Returns log(first / second) for each round. A slow period of the machine cancels within a round."""
     return [
-        math.log(max(a, _SHORTEST_US) / max(b, _SHORTEST_US)) for a, b in zip(first, second, strict=False)
+        math.log(max(one, SHORTEST_US) / max(other, SHORTEST_US))
+        for one, other in zip(first, second, strict=False)
     ]
 
 
-def is_clearly_slower(first: Samples, second: Samples) -> bool:
+def is_clearly_slower(first: Times, second: Times) -> bool:
+    """Says whether the first entrant is over 5% slower than the second, with 95% confidence."""
     return median_interval(log_ratios(first, second))[0] > math.log(_CLEAR_GAIN)
 
 
-def typical(samples: Samples) -> float:
-    return max(median(samples), _SHORTEST_US)
+def typical(times: Times) -> float:
+    """Returns the median, which is never zero."""
+    return max(median(times), SHORTEST_US)
 
 
-def confirmed_gain(processes: Sequence[tuple[Samples, Samples, Samples]]) -> Gain:
-    """Takes each process's samples of the default, the control and the challenger.
+def confirmed_gain(processes: Sequence[RaceTimes]) -> Gain:
+    """Returns the gain, with an interval that spans those of all processes.
 
-    Samples of one process share its luck, so they are never pooled: the interval spans those of all processes.
+    The samples of one process share its memory layout and its moment, so they are never pooled with another's.
     """
     bounds = []
-    for default, control, challenger in processes:
-        ratios = log_ratios(default, challenger)
-        low, high = median_interval(ratios)
-        error = abs(median(log_ratios(default, control)))
+    for default, challenger, default_copy in processes:
+        low, high = median_interval(log_ratios(default, challenger))
+        error = abs(median(log_ratios(default, default_copy))) if default_copy else 0.0
         bounds += [math.exp(low - error), math.exp(high + error)]
-    default_us = median(typical(default) for default, _, _ in processes)
-    challenger_us = median(typical(challenger) for _, _, challenger in processes)
+    default_us = median(typical(process.default) for process in processes)
+    challenger_us = median(typical(process.challenger) for process in processes)
     bounds.append(default_us / challenger_us)
     return Gain(default_us, challenger_us, min(bounds), max(bounds))

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from farm.core.candidate import Candidate
-from farm.core.jobs import Race
 from farm.core.progress import Progress, ProgressCallback
 from farm.core.settings import Settings
 from farm.core.status import FAILURES
+from farm.core.tasks import Race
 from farm.core.trials import CONFIRM, SEARCH
-from farm.stats.racing import Rules
+from farm.stats.race_rule import RaceRule
 from farm.tuning.search_log import SearchLog
 
 _COMPILE_SECONDS = 1.5
@@ -60,7 +60,7 @@ class Budget:
 
     def share(self, stage: str, entrants: int, seconds: float, waves: int) -> float:
         """The fraction of their usual time that the entrants get, so that `waves` waves fit in `seconds`."""
-        longest = waves * entrants * Rules.of(stage, self._settings).seconds_each / self.slots
+        longest = waves * entrants * RaceRule.of(stage, self._settings).seconds_per_entrant / self.slots
         spare = seconds - waves * (
             _PROCESS_SECONDS * (stage == CONFIRM) + entrants * _ADMITTING_SECONDS / self.slots
         )
@@ -80,9 +80,9 @@ class Budget:
         return 3 * self.entrant_seconds(candidate, CONFIRM, log) + checking / settings.repeats
 
     def entrant_seconds(self, candidate: Candidate, stage: str, log: SearchLog) -> float:
-        rules = Rules.of(stage, self._settings)
+        rules = RaceRule.of(stage, self._settings)
         call = _call_seconds(candidate, log)
-        timing = max(rules.seconds_each / 2, rules.least_rounds * call)
+        timing = max(rules.seconds_per_entrant / 2, rules.least_rounds * call)
         is_new = candidate not in log.times
         seconds = (
             _COMPILE_SECONDS * (is_new and candidate.backend != "eager") + _CALLS_TO_CHECK * call + timing

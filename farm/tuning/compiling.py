@@ -8,18 +8,20 @@ from dataclasses import replace
 from typing import Any
 
 from farm.core.errors import FarmError
-from farm.core.jobs import Job, Race
+from farm.core.jobs import CaseJob
 from farm.core.progress import Progress
 from farm.core.status import OK
-from farm.engine.pool_set import PoolSet, holds_on_device, precompile
+from farm.core.tasks import Race
+from farm.engine.pool_set import PoolSet
+from farm.engine.precompiling import holds_on_device, precompile
 from farm.kernels.backends import compiles, needs_device
 
 _GROUPS = 4  # the devices wait for the first group alone
 
 
 def compiled_ahead(
-    pools: PoolSet, races: Sequence[Job], slots: int, targets: Mapping[str, str]
-) -> Generator[list[Job], None, None]:
+    pools: PoolSet, races: Sequence[CaseJob], slots: int, targets: Mapping[str, str]
+) -> Generator[list[CaseJob], None, None]:
     """Yields the races in groups, each once its kernels are in the cache. `targets` has each kind's target.
 
     An entrant that the compiler refused stays in its race, with its `failure`. One that a CPU slot could not build
@@ -37,8 +39,8 @@ def compiled_ahead(
 
 
 def _beside_the_devices(
-    pools: PoolSet, races: Sequence[Job], slots: int, targets: Mapping[str, str]
-) -> Iterator[list[Job]]:
+    pools: PoolSet, races: Sequence[CaseJob], slots: int, targets: Mapping[str, str]
+) -> Iterator[list[CaseJob]]:
     """CPU slots work on the later groups while the devices race the earlier."""
     is_over = threading.Event()
 
@@ -46,8 +48,8 @@ def _beside_the_devices(
         if is_over.is_set():
             raise CancelledError
 
-    def compile_for(group: Sequence[Job]) -> list[Job]:
-        by_target: defaultdict[str, list[Job]] = defaultdict(list)
+    def compile_for(group: Sequence[CaseJob]) -> list[CaseJob]:
+        by_target: defaultdict[str, list[CaseJob]] = defaultdict(list)
         rows: dict[str, Mapping[str, Any]] = {}
         for race in group:
             by_target[targets[race.kind or ""]] += [
@@ -72,7 +74,7 @@ def _beside_the_devices(
             is_over.set()
 
 
-def _candidates(race: Job, *, on_its_device: bool) -> list[Job]:
+def _candidates(race: CaseJob, *, on_its_device: bool) -> list[CaseJob]:
     assert isinstance(race.task, Race)
     return [
         replace(race, id=_name(race, part), candidate=entrant.candidate, stage=None, race=None)
@@ -83,12 +85,12 @@ def _candidates(race: Job, *, on_its_device: bool) -> list[Job]:
     ]
 
 
-def _name(race: Job, part: int) -> str:
+def _name(race: CaseJob, part: int) -> str:
     return f"{race.id}/{race.kind}/{part}"
 
 
-def _with_failures(races: Sequence[Job], rows: Mapping[str, Mapping[str, Any]]) -> list[Job]:
-    def marked(race: Job) -> Job:
+def _with_failures(races: Sequence[CaseJob], rows: Mapping[str, Mapping[str, Any]]) -> list[CaseJob]:
+    def marked(race: CaseJob) -> CaseJob:
         assert isinstance(race.task, Race)
         entrants = list(race.task.entrants)
         for part, entrant in enumerate(entrants):

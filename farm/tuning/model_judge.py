@@ -10,7 +10,7 @@ from farm.core.formatting import counted, first_line
 from farm.core.manifest import ModelGain
 from farm.engine.pool_set import PoolSet
 from farm.models.findings import CallTimes, ModelFailed, WinnerChecks
-from farm.stats.gain import confirmed_gain, log_ratios
+from farm.stats.gain import RaceTimes, confirmed_gain, log_ratios
 from farm.store.database.entry import Entry
 from farm.tuning.model_runners import Runner
 
@@ -84,7 +84,7 @@ class Judge:
 
 
 def _gain(name: str, kind: str, timings: Sequence[CallTimes]) -> ModelGain:
-    spanning = confirmed_gain([(each.default_us, each.default_us, each.tuned_us) for each in timings])
+    spanning = confirmed_gain([RaceTimes(each.default_us, each.tuned_us) for each in timings])
     speedup = math.exp(
         statistics.fmean(statistics.median(log_ratios(each.default_us, each.tuned_us)) for each in timings)
     )

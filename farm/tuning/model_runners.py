@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from farm.core.candidate import Candidate
 from farm.core.errors import FarmError
 from farm.core.jobs import Job, Launch
 from farm.core.records import as_record
 from farm.core.status import OK
-from farm.engine.pool_set import PoolSet, collect
+from farm.engine.pool_set import PoolSet
+from farm.engine.unstored_jobs import collect_value
 from farm.inputs.models import Model
 from farm.kernels.plugins import plugin_files
 from farm.models.findings import ModelFailed, RunModel
@@ -41,7 +41,6 @@ class OnSlots:
         keys = tuple(each.key for each in entries or ())
         job = Job(
             id=step,
-            cost=1.0,
             task=RunModel(
                 source=self._source,
                 factory=self._model.factory,
@@ -52,22 +51,12 @@ class OnSlots:
             ),
             generation=next(_processes),
             launch=Launch(is_plain=True, is_alone=True),
-            key=self._model.key,
-            op="model",
-            direction="fwd",
-            dtype="",
-            command=self.name,
-            count=1,
-            file=self._model.file,
-            line=0,
-            position=0,
-            candidate=Candidate("eager"),
             kind=kind,
         )
-        ((_, row),) = collect(pools.devices(), [job], None)
+        row, value = collect_value(pools.devices(), job)
         if row["status"] != OK:
             raise ModelFailed(f"{self.name}: {row['message']}")
-        return as_record(finding, row["answer"], self.name)
+        return as_record(finding, value, self.name)
 
 
 class InThisProcess:

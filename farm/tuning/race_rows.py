@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from statistics import median
 
 from farm.core.candidate import Candidate
-from farm.core.jobs import Row
+from farm.core.rows import Row
 from farm.core.status import OK
 from farm.core.trials import CANDIDATE, DEFAULT, DEFAULT_COPY, INTERPRETER
-from farm.stats.gain import Gain, confirmed_gain, log_ratios, typical
+from farm.stats.gain import Gain, RaceTimes, confirmed_gain, log_ratios, typical
 
 
 def with_latest_timer(races: Sequence[dict[str, Row]]) -> list[dict[str, Row]]:
@@ -23,8 +23,8 @@ def mixes_timers(race: Iterable[Row]) -> bool:
 
 def estimate_gain(races: Sequence[dict[str, Row]]) -> Gain:
     """This gives the challenger's gain over the default in the given confirmations."""
-    roles = (DEFAULT, DEFAULT_COPY, CANDIDATE)
-    return confirmed_gain([tuple(race[role]["samples_us"] for role in roles) for race in races])
+    roles = (DEFAULT, CANDIDATE, DEFAULT_COPY)
+    return confirmed_gain([RaceTimes(*(race[role]["samples_us"] or [] for role in roles)) for race in races])
 
 
 def timed_rows(race: Iterable[Row]) -> list[Row]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from farm.core.candidate import Candidate
-from farm.core.jobs import Entrant, Race
+from farm.core.tasks import Entrant, Race
 from farm.core.trials import CANDIDATE, CONFIRM, DEFAULT, DEFAULT_COPY, FINAL, SEARCH
 from farm.tuning.search_log import SearchLog
 

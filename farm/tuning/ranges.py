@@ -10,14 +10,16 @@ from dataclasses import dataclass, field
 from farm.core.candidate import Candidate
 from farm.core.errors import log
 from farm.core.formatting import counted
-from farm.core.jobs import Entrant, Job, Race, Row, kind_suffix
+from farm.core.jobs import CaseJob, kind_suffix
 from farm.core.ranges import Range
+from farm.core.rows import Row
 from farm.core.status import FAILURES, OK
+from farm.core.tasks import Entrant, Race
 from farm.core.trials import CANDIDATE, DEFAULT, RANGE
 from farm.engine.case_jobs import case_job
 from farm.engine.session import Session
 from farm.inputs.workload import Case
-from farm.stats.gain import Gain, confirmed_gain
+from farm.stats.gain import Gain, RaceTimes, confirmed_gain
 from farm.tuning.outcomes import Outcome
 from farm.tuning.sweeps import Sweep, sizes_to_check
 from registry import ParseError, parse_command
@@ -33,7 +35,7 @@ class _Gap:
     sweep: Sweep
     kind: str
     winners: dict[Candidate, Outcome]
-    jobs: dict[int, Job | None] = field(default_factory=dict)
+    jobs: dict[int, CaseJob | None] = field(default_factory=dict)
     """By size. None for one that the op refuses."""
 
 
@@ -94,7 +96,7 @@ def _takes_any_size(outcome: Outcome) -> bool:
     return outcome.is_win and outcome.winner.backend == "eager" and not outcome.solution
 
 
-def _job(gap: _Gap, size: int, neighbour: Case) -> Job | None:
+def _job(gap: _Gap, size: int, neighbour: Case) -> CaseJob | None:
     with contextlib.suppress(ParseError, ValueError):
         (signature,) = parse_command(command := gap.sweep.pattern.at(size))
         if signature.command() == command:
@@ -153,9 +155,7 @@ def claims(
 def _wins(rows: Sequence[Row]) -> dict[Candidate, Gain]:
     timed = [row for row in rows if row["status"] == OK and not row["implausible"]]
     gains = {
-        Candidate.in_row(row): confirmed_gain(
-            [(default["samples_us"], default["samples_us"], row["samples_us"])]
-        )
+        Candidate.in_row(row): confirmed_gain([RaceTimes(default["samples_us"], row["samples_us"])])
         for default in timed
         for row in timed
         if (default["role"], row["role"]) == (DEFAULT, CANDIDATE)

@@ -10,7 +10,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from farm.core.candidate import Candidate
-from farm.core.jobs import Job, Race, Row
+from farm.core.jobs import CaseJob
+from farm.core.rows import Row
+from farm.core.tasks import Race
 from farm.core.trials import BASELINE, DEFAULT, SEARCH
 from farm.engine.case_jobs import call_seconds, case_job, estimated_seconds, stated_config
 from farm.engine.session import Session
@@ -109,7 +111,7 @@ class Search:
             return False
         allowed = self._budget.slots * _BASELINE_SHARE * min(available, self._budget.left)
         measured = {key for key, _ in self._searches}
-        jobs: list[Job] = []
+        jobs: list[CaseJob] = []
         for case in self._unmeasured:
             allowed -= 0 if case.key in measured else estimated_seconds(case.signature)
             if allowed < 0 and jobs:
@@ -139,7 +141,7 @@ class Search:
         available = self._available()
         if available <= 0:
             return False
-        jobs: list[Job] = []
+        jobs: list[CaseJob] = []
         trials, room = {}, self._budget.wave_seconds(available)
         for search, race in self._search_races():
             if room <= 0 and len(jobs) >= self._budget.slots:
@@ -202,7 +204,7 @@ class Search:
     def _live(self) -> list[_CaseSearch]:
         return [each for each in self._searches.values() if not each.log.race_fault]
 
-    def _job(self, search: _CaseSearch, race: Race) -> Job:
+    def _job(self, search: _CaseSearch, race: Race) -> CaseJob:
         log = search.log
         return case_job(
             search.case,
@@ -217,7 +219,7 @@ class Search:
             kind=search.kind,
         )
 
-    def _execute(self, jobs: Sequence[Job], trials: int) -> None:
+    def _execute(self, jobs: Sequence[CaseJob], trials: int) -> None:
         self._progress.begin_wave(trials)
         self._session.execute(jobs)
         self._budget.slots = max(1, self._progress.slots)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from farm.core.candidate import Candidate
-from farm.core.jobs import Row
+from farm.core.rows import Row
 from farm.core.settings import Settings
 from farm.core.status import FAILURES, MISMATCH, OK
 from farm.core.trials import (

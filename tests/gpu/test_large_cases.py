@@ -10,7 +10,7 @@ from farm.core.checks import Mismatch
 from farm.measure import memory
 from farm.measure.memory import Room, TooLarge
 from farm.measure.placement import WHOLE
-from farm.measure.sampler import garbage_collection_paused
+from farm.measure.turns import garbage_collection_paused
 from registry.implementations import temporary_registrations
 from tests.checks import built_in, only_case
 from tests.large_cases import checked_within, problem_case, wrong_at_the_end

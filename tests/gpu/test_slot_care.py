@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from farm.core.candidate import Candidate
-from farm.core.jobs import Job, Launch
+from farm.core.jobs import CaseJob, Launch
 from farm.core.settings import Settings
-from farm.engine.messages import Batch, Ready, SlotSetup
+from farm.engine.messages import Batch, SlotReady, SlotSetup
 from farm.engine.pairs import Pair, SideCode, SideKernel
 from farm.engine.worker.supervisor import Supervisor
 from farm.host import numa
@@ -60,7 +60,7 @@ def started_slot(vendor, folder, **variables):
         supervisor = Supervisor()
         cleanup.callback(supervisor.stop)
         ready = supervisor.start(SlotSetup(settings=settings, plugins=PLUGINS, device="gpu", cache=None))
-        assert isinstance(ready, Ready), ready
+        assert isinstance(ready, SlotReady), ready
         yield SimpleNamespace(
             vendor=vendor, folder=folder, supervisor=supervisor, environment=ready.environment
         )
@@ -76,7 +76,9 @@ def slot(request, tmp_path_factory):
 
 def measure(slot, k=8, **changes):
     case = {"key": only_case(gemm(k)).key, "op": "gemm", "direction": "forward", "dtype": "float32"}
-    job = Job(id="a", cost=1, **case, command=gemm(k), count=1, file="", line=1, position=0, candidate=PROBE)
+    job = CaseJob(
+        id="a", cost=1, **case, command=gemm(k), count=1, file="", line=1, position=0, candidate=PROBE
+    )
     batch = Batch(jobs=[replace(job, **changes)], number=1, suffix="", seconds=1, may_write=False, kernels={})
     reply = slot.supervisor.run(batch)
     assert not reply.broken

@@ -6,12 +6,13 @@ import pytest
 import torch
 
 from farm.core.candidate import Candidate
-from farm.core.jobs import Entrant, Job, Measure, Race
+from farm.core.jobs import CaseJob
 from farm.core.settings import Settings
+from farm.core.tasks import Entrant, Measure, Race
 from farm.core.trials import CANDIDATE, DEFAULT, SEARCH
 from farm.engine.messages import SlotSetup
-from farm.engine.worker.child import _run
 from farm.engine.worker.context import Context
+from farm.engine.worker.main_loop import _run
 from farm.kernels.devices.gpu.device import Gpu
 from farm.kernels.plugins import plugins_loaded
 from farm.store.cache.folder import Cache
@@ -47,7 +48,7 @@ def run_job(tmp_path_factory):
             "command": case.command(),
         }
         place = {"count": 1, "file": "", "line": 1, "position": 0}
-        job = Job(
+        job = CaseJob(
             id="job", cost=1, task=task, candidate=Candidate("eager", implementation or ""), **facts, **place
         )
         return _run(job, context)

@@ -12,7 +12,7 @@ from farm.core.settings import Settings
 from farm.kernels.device import Reading
 from farm.kernels.timer import Timed
 from farm.measure.sampler import Sampler, stopping_rule
-from farm.stats.sampling import Sample, collect
+from farm.stats.samples import Sample, collect
 from tests.checks import checked_call, only_case
 
 RULE = stopping_rule(Settings())
@@ -75,7 +75,9 @@ def test_samples_beside_a_slow_control_are_left_out():
 
 
 def test_a_machine_that_never_calms_down_shows_in_the_control():
-    found, seconds = collected(lambda now: 2000, replace(RULE, calm_us=40, patience=2), lambda now: 80)
+    found, seconds = collected(
+        lambda now: 2000, replace(RULE, quiet_control_us=40, patience=2), lambda now: 80
+    )
     assert (found.reason, found.samples[0].control_us, seconds) == (
         "disturbed",
         80,

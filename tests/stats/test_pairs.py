@@ -7,7 +7,7 @@ import pytest
 
 from farm.core.settings import Settings
 from farm.stats.across_pairs import estimate_pairs, looks, margin_of_mean
-from farm.stats.within_pair import log_ratio, reason_to_stop
+from farm.stats.pair_rule import log_ratio, reason_to_stop
 
 MOST_PAIRS = 30
 

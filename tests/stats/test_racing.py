@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from farm.core.settings import Settings
 from farm.core.trials import CONFIRM, OUTPACED, SEARCH
 from farm.stats.gain import confirmed_gain
-from farm.stats.racing import Rules, race
+from farm.stats.race_rule import RaceRule, race
 
 
 def run(times, stage=SEARCH, noise=0.01):
@@ -20,7 +20,7 @@ def run(times, stage=SEARCH, noise=0.01):
         time = times[name](len(turns)) if callable(times[name]) else times[name]
         return time and time * draw.lognormvariate(0, noise)
 
-    return race(list(times), take_turn, Rules.of(stage, Settings()), 0, lambda: len(turns) * 1e-3), turns
+    return race(list(times), take_turn, RaceRule.of(stage, Settings()), 0, lambda: len(turns) * 1e-3), turns
 
 
 def test_every_round_has_everyone_once_in_an_order_of_its_own():

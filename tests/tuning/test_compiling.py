@@ -9,8 +9,8 @@ import pytest
 
 import farm
 from farm.core.candidate import Candidate
-from farm.core.jobs import Entrant, Race
 from farm.core.settings import Settings
+from farm.core.tasks import Entrant, Race
 from farm.engine.case_jobs import case_job
 from farm.engine.pool_set import PoolSet
 from farm.kernels.plugins import plugins_loaded

@@ -7,11 +7,12 @@ from types import SimpleNamespace
 import pytest
 
 from farm.core.candidate import Candidate
-from farm.core.jobs import Entrant, Race
 from farm.core.settings import Settings
+from farm.core.tasks import Entrant, Race
 from farm.engine.case_jobs import case_job
-from farm.engine.messages import Refused
-from farm.engine.pool_set import PoolSet, precompile
+from farm.engine.messages import SlotRefused
+from farm.engine.pool_set import PoolSet
+from farm.engine.precompiling import precompile
 from farm.engine.worker.tasks import compile as compile_task
 from farm.kernels.plugins import plugins_loaded
 from farm.measure.failures import failure_columns
@@ -36,7 +37,7 @@ class RefusingOnCpus(PlantedSlot):
     """Stands for a slot whose plugin asks for a GPU as it is imported."""
 
     def start(self, setup):
-        return Refused("the plugin found no GPU") if setup.device == "cpu" else super().start(setup)
+        return SlotRefused("the plugin found no GPU") if setup.device == "cpu" else super().start(setup)
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from farm.kernels.plugins import plugins_loaded
 from farm.models import model_under_test as subject
 from farm.models.agreement import difference, outputs_of
 from farm.models.findings import ModelCalls
-from farm.stats.racing import Rules
+from farm.stats.race_rule import RaceRule
 from farm.tuning.model_judge import Judge
 from farm.tuning.model_runners import InThisProcess
 from tests.command_line import ROOT
@@ -29,7 +29,7 @@ def slow_default(monkeypatch):
         time.sleep(0.002)
         return torch.mm(a, b, out=a.new_empty(len(a), b.shape[1]))
 
-    monkeypatch.setattr(subject, "_PAIRS", Rules(15, 15, 15, 1.0, 0.01, drops_losers=False))
+    monkeypatch.setattr(subject, "_PAIRS", RaceRule(15, 15, 15, 1.0, 0.01, drops_losers=False))
     with (
         torch.library._scoped_library("aten", "IMPL") as library,
         plugins_loaded([str(ROOT / "tests/plugins/products.py")]),

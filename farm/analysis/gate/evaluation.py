@@ -49,14 +49,14 @@ class GateEvaluation:
         self._known = known.among(judgement.table)
 
     def cases_to_recheck(self) -> pd.DataFrame:
-        """The cases to measure in one more process, each with `calm_us`, its control's best time so far."""
+        """The cases to measure in one more process, each with `quiet_control_us`, its control's best time so far."""
         judgement = self.judgement
         unproven = (self._after["failed_rows"] == 1) & (self._after["status"] != MISMATCH)
         failure = self._is(v.BROKEN) & unproven.to_numpy(bool) & ~self._known & ~self._failed_gate(v.BROKEN)
         no_baseline = self._passes & (self._found.base_count == 0) & (judgement.new.count < FIRST_BASELINE)
         wanted = (failure | no_baseline | self._time_in_doubt()) & (self._rechecks < self._most_rechecks)
-        calm_us = np.exp(np.fmin(least(judgement.base.controls), least(judgement.new.controls)))
-        return judgement.table.assign(calm_us=calm_us)[wanted]
+        quiet_control_us = np.exp(np.fmin(least(judgement.base.controls), least(judgement.new.controls)))
+        return judgement.table.assign(quiet_control_us=quiet_control_us)[wanted]
 
     def _time_in_doubt(self) -> np.ndarray:
         found, unconfirmed = self._found, self._rechecks < FEWEST_CONFIRMATIONS

@@ -9,10 +9,13 @@ from farm.commands.cache.request import Request
 from farm.core.candidate import Candidate
 from farm.core.environment import Place
 from farm.core.errors import FarmError
-from farm.core.jobs import Job, Verify
+from farm.core.jobs import Job
 from farm.core.progress import ProgressCallback
 from farm.core.status import OK
-from farm.engine.pool_set import PoolSet, collect, precompile
+from farm.core.tasks import Verify, VerifyEntry
+from farm.engine.pool_set import PoolSet
+from farm.engine.precompiling import precompile
+from farm.engine.unstored_jobs import collect
 from farm.models.compiled_cache import build_model, inspect_model, verify_model
 from farm.store.cache.cached_kernel import CachedKernel, backend_of
 from farm.store.cache.findings import Finding
@@ -53,10 +56,10 @@ def verify_entries(
     for name in cache.names():
         file = str(cache.path(name))
         try:
-            jobs.append(_job_for(name, sound_entry(cache, name), file, request.targets))
+            jobs.append(_job_for(name, sound_entry(cache, name), request.targets))
         except Miss as miss:
             findings.append(Finding.damaged(backend_of(name), file, miss))
-    findings += _looked_up(jobs, request, on_progress)
+    findings += _looked_up(cache, jobs, request, on_progress)
     return findings + [
         inspect_model(cache, name, request.settings.build_timeout) for name in cache.models.names()
     ]
@@ -72,36 +75,38 @@ def verify_sources(
         for job in request.jobs
         for target in list[str | None](request.targets) or [None]
     ]
-    return _looked_up(jobs, request, on_progress) + [
+    return _looked_up(cache, jobs, request, on_progress) + [
         verify_model(cache, model, request.model_threads, settings.build_timeout) for model in request.models
     ]
 
 
-def _job_for(name: str, entry: CachedKernel, file: str, targets: Sequence[str]) -> Job:
+def _job_for(name: str, entry: CachedKernel, targets: Sequence[str]) -> Job:
     stored = entry.key_fields
-    return Job(
-        key=stored["key"],
-        candidate=Candidate.of(stored["backend"], stored["implementation"], stored["config"]),
-        id=name,
-        cost=1.0,
-        op="",
-        direction="",
-        dtype="",
+    task = VerifyEntry(
+        keys=(stored["key"],),
+        entry=name,
         command=entry.command,
-        count=1,
-        file=file,
-        line=0,
-        position=0,
-        task=Verify(entry=name, target=stored["target"] if stored["target"] in targets else None),
+        candidate=Candidate.of(stored["backend"], stored["implementation"], stored["config"]),
+        target=stored["target"] if stored["target"] in targets else None,
     )
+    return Job(id=name, task=task)
 
 
-def _looked_up(jobs: Sequence[Job], request: Request, on_progress: ProgressCallback | None) -> list[Finding]:
+def _looked_up(
+    cache: Cache, jobs: Sequence[Job], request: Request, on_progress: ProgressCallback | None
+) -> list[Finding]:
     if not jobs:
         return []
     jobs = [replace(job, id=f"verify/{index}", cost=1.0) for index, job in enumerate(jobs)]
     with contextlib.ExitStack() as cleanup:
         done = collect(PoolSet(request.settings, request.plugins, cleanup).devices(), jobs, on_progress)
-    # What cannot even be looked up or loaded, such as the entry of a plugin that is absent, is a miss too.
-    rows = [row if row["status"] == OK else row | {"cache": MISS} for _, row in done]
-    return [Finding.of_row(row) for row in rows if row["cache"]]
+    findings = []
+    for job, row in done:
+        if isinstance(task := job.task, VerifyEntry):
+            row |= task.candidate.columns() | {"command": task.command, "file": str(cache.path(task.entry))}
+        # What cannot even be looked up or loaded, such as the entry of a plugin that is absent, is a miss too.
+        if row["status"] != OK:
+            row["cache"] = MISS
+        if row["cache"]:
+            findings.append(Finding.of_row(row))
+    return findings

@@ -16,7 +16,8 @@ from farm.commands.common import loaded
 from farm.core.candidate import Candidate
 from farm.core.config import resolve
 from farm.core.errors import FarmError
-from farm.core.jobs import Job, Row
+from farm.core.jobs import CaseJob
+from farm.core.rows import Row
 from farm.core.settings import Settings
 from farm.core.status import OK
 from farm.engine.case_jobs import estimated_seconds
@@ -111,7 +112,7 @@ class Request:
     settings: Settings
     plugins: list[Plugin]
     targets: list[str]
-    jobs: list[Job] = field(default_factory=list)
+    jobs: list[CaseJob] = field(default_factory=list)
     """The costliest first."""
     models: list[Model] = field(default_factory=list)
     model_threads: int | None = None
@@ -190,7 +191,7 @@ def _tuned_cases(settings: Settings) -> list[Case]:
     ]
 
 
-def _jobs(listed: Sequence[Case], runs: Sequence[Mapping[str, Kernels]], settings: Settings) -> list[Job]:
+def _jobs(listed: Sequence[Case], runs: Sequence[Mapping[str, Kernels]], settings: Settings) -> list[CaseJob]:
     cases = {case.key: case for case in listed}
     weights = {case.key: case.count * estimated_seconds(case.signature) for case in listed}
     ran: dict[str, list[Kernels]] = defaultdict(list)
@@ -214,7 +215,7 @@ def _jobs(listed: Sequence[Case], runs: Sequence[Mapping[str, Kernels]], setting
     return jobs
 
 
-def _may_compile(job: Job) -> bool:
+def _may_compile(job: CaseJob) -> bool:
     candidates = [job.candidate, *(each.candidate for each in (job.winners or {}).values() if each)]
     return any(backend_named(each.backend).compiles for each in candidates)
 

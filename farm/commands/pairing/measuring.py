@@ -12,7 +12,7 @@ from farm.commands.common import Files, paths_of, workload_of
 from farm.commands.pairing.sides import Side
 from farm.core.errors import FarmError, log
 from farm.core.formatting import counted
-from farm.core.jobs import Job
+from farm.core.jobs import CaseJob
 from farm.core.progress import ProgressCallback
 from farm.core.settings import Settings
 from farm.core.trials import BASE, NEW
@@ -46,7 +46,7 @@ def is_undecided(table: pd.DataFrame) -> pd.Series:
 
 
 class Pairing:
-    def __init__(self, session: Session, twins: Sequence[tuple[Job, Job]]) -> None:
+    def __init__(self, session: Session, twins: Sequence[tuple[CaseJob, CaseJob]]) -> None:
         """Takes each case's plain job on the base side, and on the new."""
         self.session, self._twins = session, twins
 
@@ -92,8 +92,8 @@ def _was_timed(table: pd.DataFrame) -> pd.Series:
 
 
 def _still(
-    twins: Sequence[tuple[Job, Job]], judgement: PairedJudgement, wanted: IsOpen
-) -> list[tuple[Job, Job]]:
+    twins: Sequence[tuple[CaseJob, CaseJob]], judgement: PairedJudgement, wanted: IsOpen
+) -> list[tuple[CaseJob, CaseJob]]:
     table = judgement.table[wanted(judgement.table)]
     backends = {new.candidate.backend for _, new in twins}
     kept = set(zip(table["key"], table["backend"], strict=True))
@@ -102,7 +102,9 @@ def _still(
     return [(base, new) for base, new in twins if new.key in keys or (new.key, new.candidate.backend) in kept]
 
 
-def _paired(base: Job, new: Job, base_code: SideCode, new_code: SideCode, wave: str, pair: int) -> Job:
+def _paired(
+    base: CaseJob, new: CaseJob, base_code: SideCode, new_code: SideCode, wave: str, pair: int
+) -> CaseJob:
     task = Pair(
         base=SideKernel(BASE, base_code, base.candidate, base.winners),
         new=SideKernel(NEW, new_code, new.candidate, new.winners),
@@ -150,7 +152,7 @@ def open_pairing(
         yield Pairing(session, list(zip(base_jobs, new_jobs, strict=True)))
 
 
-def _jobs(workload: Workload, side: Side, has_plugins: bool) -> list[Job]:
+def _jobs(workload: Workload, side: Side, has_plugins: bool) -> list[CaseJob]:
     try:
         if has_plugins or not workload.cases:
             plan.check(workload, side.settings, is_elsewhere=bool(side.python))

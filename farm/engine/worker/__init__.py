@@ -1,1 +1,1 @@
-"""What runs on a slot: a supervisor, and the child process that builds, checks and times cases."""
+"""The code that runs on a slot's node. docs/architecture.md has a picture of its processes."""

@@ -1,53 +1,54 @@
-"""What a task may use, inside a slot's child process."""
+"""What a task may use inside a worker process."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-from farm.core.settings import Settings
 from farm.engine.messages import SlotSetup
-from farm.store.cache.folder import Cache
+from farm.host.child import Parent
+from farm.host.replies import Phase
+from farm.measure.workspace import Workspace
 
-if TYPE_CHECKING:
-    from farm.kernels.device import Device
+# A nested worker's limit must end before that of the worker which waits for it, so that the right one is blamed.
+_GRACE_SECONDS = 15.0
 
 
-@dataclass(frozen=True)
-class Context:
-    device: "Device"
-    setup: SlotSetup
-    cache: Cache
+class PhaseReporter:
+    """A PhaseReporter sends a worker's phases to its parent, and remembers what the parent has been told."""
+
+    def __init__(self, parent: Parent) -> None:
+        self._parent = parent
+        self._deadline = 0.0
+        self.entrant: int | None = None
+        """This entrant of a race is running. If the process dies now, only this entrant gets the failed row.
+
+        The supervisor then runs the job again in a new process, with the entrant among its `failed_entrants`.
+        """
+
+    def start_job(self) -> None:
+        """Forgets what was reported of the previous job."""
+        self._deadline, self.entrant = 0.0, None
+
+    def report(self, phase: Phase) -> None:
+        """Sends a phase to the parent."""
+        if phase.seconds is not None:
+            self._deadline = time.monotonic() + phase.seconds
+        self._parent.send(replace(phase, entrant=self.entrant))
+
+    def allow_waiting(self, seconds: float, phase: str) -> None:
+        """Makes sure that the parent lets this process wait so long for a nested worker.
+
+        It sends nothing while the parent's limit is about right, since waking the parent would disturb a sample.
+        """
+        if abs(time.monotonic() + seconds + _GRACE_SECONDS - self._deadline) > _GRACE_SECONDS / 2:
+            self.report(Phase(phase, seconds + _GRACE_SECONDS))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context(Workspace):
+    """A Context is the workspace of a worker process, with the slot's setup and the link to its parent."""
+
     scratch: Path
-    send: Callable[[dict[str, Any]], None]
-    receive: Callable[[], Any]
-    """For a task that a helper runs step by step."""
-
-    @property
-    def settings(self) -> Settings:
-        return self.setup.settings
-
-    def enter(self, phase: str, *, seconds: float | None = None, **columns: Any) -> None:
-        """Tells the supervisor what is going on, for the row that it writes if this process dies.
-
-        `phase` completes "while ...". With `seconds`, the job's time limit starts again at that length.
-        """
-        self.send({"phase": phase, "seconds": seconds, "columns": columns})
-
-    def allow_time(self, seconds: float) -> None:
-        """Starts the job's time limit again, longer by the seconds that farm's own check may take."""
-        phase = "computing a large reference" if seconds else "checking and timing"
-        self.enter(phase, seconds=self.settings.timeout + seconds)
-
-    def enter_building(self, phase: str, **columns: Any) -> None:
-        self.enter(phase, seconds=self.settings.build_timeout, **columns)
-
-    def enter_part(
-        self, part: int | None, phase: str, *, seconds: float | None = None, **columns: Any
-    ) -> None:
-        """Like `enter`, for a job of several parts. None means that no single part is running.
-
-        If the process dies or the job raises during a part, the row is that part's alone. The job then runs
-        again in a new process, with the part added to its `failed_parts`.
-        """
-        self.send({"phase": phase, "seconds": seconds, "columns": columns, "part": part})
+    setup: SlotSetup
+    parent: Parent
+    phases: PhaseReporter

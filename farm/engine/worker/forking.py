@@ -1,4 +1,4 @@
-"""Imports torch once, and forks one fresh worker after another. A fork costs a hundredth of a start."""
+"""The template process. It imports torch once, and then forks one fresh worker after another."""
 
 import contextlib
 import faulthandler
@@ -10,58 +10,63 @@ import random
 import signal
 import sys
 import traceback
+from pathlib import Path
 from typing import NoReturn
 
-from farm.engine.messages import SlotSetup
+from farm.engine.worker.requests import Fork
 from farm.host.child import Parent
+from farm.host.replies import Refused, Retired
 
 # What a worker imported from these packages is preloaded for the next. No kernel's time depends on their state.
 _SHARED_PACKAGES = ("torch", "farm", "registry", "sympy")
 
 
 def main() -> None:
+    """Forks a worker for each request, and waits for that worker to end."""
     parent = Parent()
-    imported = parent.scratch / "imported"
-    gc.disable()  # collecting takes a third of torch's import
+    # A worker that retires in good order lists its modules in this file. Without the file, it has died.
+    modules_file = parent.scratch / "imported"
+    gc.disable()  # Collecting would take a third of torch's import.
     try:
-        for name in ("torch", "farm.engine.worker.child", "farm.engine.worker.tasks.turns"):
-            importlib.import_module(name)
+        import torch  # noqa: F401 - It comes first, so that a missing torch is what the error names.
+
+        from farm.engine.worker import main_loop  # noqa: F401
     except ImportError as error:
         parent.receive()
-        parent.send({"refused": f"{sys.executable}: {error}"})
+        parent.send(Refused(f"{sys.executable}: {error}"))
         return
     while True:
         gc.freeze()
-        setup, paths = parent.receive()
+        request: Fork = parent.receive()
         if not (worker := os.fork()):
-            _work(parent, setup, paths)
+            _run_worker(parent, request, modules_file)
         signal.signal(signal.SIGUSR1, lambda number, _, to=worker: os.kill(to, number))  # type: ignore[misc]
         code = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
-        if not imported.exists():
-            _die_likewise(code)
-        # Some of torch's modules touch a GPU, after which a fork cannot use it.
-        for name in imported.read_text().split() if setup.device == "cpu" else ():
-            if name not in sys.modules:
-                with contextlib.suppress(Exception):
-                    importlib.import_module(name)
-        imported.unlink()
-        parent.send({"retired": True})
+        if not modules_file.exists():
+            _exit_like_worker(code)
+        if (
+            request.setup.device == "cpu"
+        ):  # Some of torch's modules touch a GPU, after which a fork cannot use it.
+            _preload(modules_file.read_text().split())
+        modules_file.unlink()
+        parent.send(Retired())
 
 
-def _work(parent: Parent, setup: SlotSetup, paths: list[str]) -> NoReturn:
-    from farm.engine.worker.child import serve
+def _run_worker(parent: Parent, request: Fork, modules_file: Path) -> NoReturn:
+    from farm.engine.worker.main_loop import serve
 
     try:
         faulthandler.unregister(signal.SIGUSR1)
-        faulthandler.register(signal.SIGUSR1)  # asks where it hangs
+        faulthandler.register(signal.SIGUSR1)  # With this signal, the parent asks where the worker hangs.
         gc.enable()
-        sys.path[:0] = paths
-        # So that a library which a side loads for itself is not lucky, or unlucky, in every pair.
+        sys.path[:0] = request.setup.import_paths
+        # A fork inherits its parent's memory layout, which biases its times. These two allocations move the heap,
+        # and the libraries that the worker will load, by a random distance.
         _reserved = mmap.mmap(-1, mmap.PAGESIZE * random.SystemRandom().randrange(1, 1 << 14))
         _heap = bytes(random.SystemRandom().randrange(1, 1 << 16))
-        serve(setup, parent)
+        serve(request.setup, parent)
         shared = [name for name in list(sys.modules) if name.partition(".")[0] in _SHARED_PACKAGES]
-        (parent.scratch / "imported").write_text(" ".join(shared))
+        modules_file.write_text(" ".join(shared))
     except SystemExit as stop:
         os._exit(stop.code if isinstance(stop.code, int) else 1)
     except BaseException:
@@ -69,10 +74,17 @@ def _work(parent: Parent, setup: SlotSetup, paths: list[str]) -> NoReturn:
     os._exit(1)
 
 
-def _die_likewise(code: int) -> NoReturn:
+def _preload(modules: list[str]) -> None:
+    for name in modules:
+        if name not in sys.modules:
+            with contextlib.suppress(Exception):
+                importlib.import_module(name)
+
+
+def _exit_like_worker(code: int) -> NoReturn:
     """The parent watches this process, and so learns how the worker ended."""
     if code < 0:
-        with contextlib.suppress(OSError):  # SIGKILL has no handler to remove
+        with contextlib.suppress(OSError):  # SIGKILL has no handler to remove.
             signal.signal(-code, signal.SIG_DFL)
         os.kill(os.getpid(), -code)
     os._exit(code)

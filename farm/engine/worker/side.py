@@ -1,118 +1,76 @@
-"""The process of one side of a pair. It runs only while it is asked something."""
+"""The worker process of one side of a pair."""
 
 import contextlib
-import json
 import os
 import shutil
 import tempfile
-import time
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from farm.core import status
+from farm.core.errors import FarmError
 from farm.core.jobs import Launch
 from farm.engine.pairs import SideCode
 from farm.engine.worker.context import Context
-from farm.engine.worker.launching import started
+from farm.engine.worker.handle import START_SECONDS, Worker
 from farm.host.address_layout import fixed_address_layout
-from farm.host.process import ChildDied
 from farm.kernels.devices import device_type
 
-_START_SECONDS = 300.0
-_GRACE_SECONDS = 15.0  # the side's own limit must end before the supervisor's, so that the side is blamed
 
+class SideProcess:
+    """A SideProcess gives one side its own interpreter, variables and vendor files, and half of the slot's memory."""
 
-class Side:
-    _announced = 0.0
-    """The deadline that the supervisor last heard of, from either side."""
-
-    def __init__(self, launch: Launch, context: Context, *, is_twin: bool) -> None:
-        """Twins get the same addresses and the same hashes."""
+    def __init__(self, launch: Launch, context: Context, *, has_fixed_layout: bool) -> None:
+        """With `has_fixed_layout`, ASLR is off and `PYTHONHASHSEED` is fixed, so that two sides start alike."""
         self.launch, self._context = launch, context
-        memory = context.setup.memory_limit
-        self._setup = replace(context.setup, is_helper=True, cache=str(context.cache.root))
+        self._folder = Path(tempfile.mkdtemp(prefix="side-", dir=context.scratch))
         if launch.python:
             launch = replace(launch, variables=(("PYTHONPATH", _path_without_torch()), *launch.variables))
-        self._folder = Path(tempfile.mkdtemp(prefix="side-", dir=context.scratch))
         launch = replace(launch, variables=(*launch.variables, *self._reset_private_files().items()))
-        hashes = {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "1")} if is_twin else {}
-        with fixed_address_layout() if is_twin else contextlib.nullcontext():
-            self._process = started("farm.engine.worker.forking", self._setup, launch, hashes)
-        self._setup = replace(
-            self._setup,
-            memory_limit=memory // 2,
-            device_memory_limit=context.setup.free_device_bytes // 2,
-            uses_device=True,
-        )
-        self.is_alive, self._has_worker = True, False
-        self.jobs = 0
-        """How many the present worker has had."""
-        self.software = ""
-        """The worker's environment, as JSON."""
-        self.worker: int | None = None
-        """Its process id."""
-        self.columns: dict[str, Any] = {}
-        """What the worker has said of its present job."""
+        hash_seed = {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "1")} if has_fixed_layout else {}
+        with fixed_address_layout() if has_fixed_layout else contextlib.nullcontext():
+            self.worker = Worker(context.setup, launch, hash_seed)
 
     def renew(self, code: SideCode) -> str | None:
-        """Replaces the worker with a fresh one. Gives the cause if there can be none."""
-        if self._has_worker and "retired" not in self.ask(None, _START_SECONDS):
+        """Replaces the side's fork with a fresh one that runs this code. Returns the cause if that fails."""
+        context, setup = self._context, self._context.setup
+        context.phases.allow_waiting(START_SECONDS, "starting a side")
+        if not self.worker.retire() and self.worker.forks:
             return "its earlier process did not end"
-        self._reset_private_files()  # The sides swap parents, so the earlier worker may have been the other's.
-        hello = self.ask((replace(self._setup, plugins=code.plugins), list(code.paths)), _START_SECONDS)
-        if "environment" not in hello:
-            self.stop()
-            return hello["refused"] if "refused" in hello else hello["rows"][0]["message"]
-        self._has_worker, self.software = True, json.dumps(hello["environment"])
-        self.worker, self.jobs = hello["process"], 0
+        self._reset_private_files()  # The sides swap templates, so the earlier fork may have been the other side's.
+        own_setup = replace(
+            setup,
+            plugins=code.plugins,
+            import_paths=code.paths,
+            cache=str(context.cache.root),
+            memory_limit=setup.memory_limit // 2,
+            device_memory_limit=setup.free_device_bytes // 2,
+            uses_device=True,
+        )
+        try:
+            self.worker.fork(own_setup)
+        except FarmError as cause:
+            return str(cause)
+        self.worker.pause()
         return None
+
+    def stop(self) -> None:
+        """Ends the side's processes, and removes its files."""
+        with contextlib.suppress(OSError):
+            self.worker.stop()
+        shutil.rmtree(self._folder, ignore_errors=True)
 
     def _reset_private_files(self) -> Mapping[str, str]:
         """Fills this side's folder from the files that its own variables name, and returns the variables for it."""
+        setup = self._context.setup
         shutil.rmtree(self._folder, ignore_errors=True)
         self._folder.mkdir()
-        variables = {**os.environ, **self._setup.stated_variables, **dict(self.launch.variables)}
+        variables = {**os.environ, **setup.stated_variables, **dict(self.launch.variables)}
         stated = {name: value for name, value in variables.items() if value is not None}
-        return device_type(self._setup.device).variables(self._folder, stated)
-
-    def ask(self, message: Any, seconds: float) -> dict[str, Any]:
-        """The reply. One with `rows` ends the job, as it does if the process dies."""
-        phase = "timing" if self._has_worker else "starting"
-        deadline = self._deadline(seconds, phase, is_new=not isinstance(message, str))
-        self._process.send(message)
-        self._process.resume()
-        try:
-            while "phase" in (reply := self._process.receive(deadline, seconds)):
-                phase, seconds = reply["phase"], reply["seconds"] or seconds
-                self.columns |= reply["columns"]
-                deadline = self._deadline(seconds, phase) if reply["seconds"] else deadline
-        except ChildDied as death:
-            row = {"status": death.status, "message": death.message(phase)}
-            reply = {"rows": [row], "tainted": True, "inheritable": death.status != status.TIMEOUT}
-        self._process.pause()
-        if reply.get("tainted"):
-            self.stop()
-        return reply
-
-    def _deadline(self, seconds: float, phase: str, *, is_new: bool = True) -> float:
-        deadline = time.monotonic() + seconds
-        # Waking the supervisor for every sample would disturb it.
-        if is_new or abs(deadline - Side._announced) > _GRACE_SECONDS / 2:
-            self._context.enter(phase, seconds=seconds + _GRACE_SECONDS)
-            Side._announced = deadline
-        return deadline
-
-    def stop(self) -> None:
-        if self.is_alive:
-            self.is_alive = False
-            with contextlib.suppress(OSError):
-                self._process.stop()
-            shutil.rmtree(self._folder, ignore_errors=True)
+        return device_type(setup.device).variables(self._folder, stated)
 
 
 def _path_without_torch() -> str:
-    """Ours would hide that of another interpreter."""
-    entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    return os.pathsep.join(each for each in entries if not Path(each, "torch").is_dir())
+    """Returns PYTHONPATH without the folders that hold our torch, which would hide the other interpreter's."""
+    folders = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    return os.pathsep.join(folder for folder in folders if not Path(folder, "torch").is_dir())

@@ -27,7 +27,8 @@ class Finding:
 
     @classmethod
     def of_row(cls, row: Mapping[str, Any]) -> "Finding":
-        return cls(**{name: row[name] for name in cls.__dataclass_fields__ if row[name] or name != "line"})
+        """Takes the finding from a row, which may leave columns out."""
+        return cls(**{name: row[name] for name in cls.__dataclass_fields__ if row.get(name) is not None})
 
     @classmethod
     def damaged(cls, backend: str, file: str, cause: Exception) -> "Finding":

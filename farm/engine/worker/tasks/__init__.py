@@ -1,4 +1,4 @@
-"""One module per task, each with `run(job, task, context)`, which returns the job's rows.
+"""Each module here does one task, and `main_loop` calls it.
 
-A row needs only the columns that the job and the slot do not already give. An exception becomes one row.
+A task on a case returns rows. They need only the columns that the job and the slot do not already give.
 """

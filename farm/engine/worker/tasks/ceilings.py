@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from farm.core.jobs import Job, MeasureCeilings
+from farm.core.tasks import MeasureCeilings
 from farm.engine.worker.context import Context
 from farm.measure.ceilings import bandwidth, peak_flops
 
 
-def run(job: Job, task: MeasureCeilings, context: Context) -> list[dict[str, Any]]:
-    """One record, which is not a result row."""
+def run(task: MeasureCeilings, context: Context) -> dict[str, Any]:
+    """Returns the fields of a `Ceiling`."""
     context.device.pin_settings()
-    return [{"flops_per_s": peak_flops(context.device, task.dtypes), **bandwidth(context.device)}]
+    return {"flops_per_s": peak_flops(context.device, task.dtypes), **bandwidth(context.device)}

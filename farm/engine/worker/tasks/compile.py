@@ -1,25 +1,25 @@
 """Puts one case's kernel into the cache, without loading it."""
 
 import time
-from typing import Any
 
 from farm.core import status
-from farm.core.errors import FarmError
-from farm.core.jobs import Compile, Job
+from farm.core.candidate import Candidate
+from farm.core.jobs import CaseJob
+from farm.core.rows import Row
+from farm.core.tasks import Compile
 from farm.core.trials import REJECTED
+from farm.engine.worker.cases import case_to_build, parse_case
 from farm.engine.worker.context import Context
 from farm.kernels.backend import CompileError
 from farm.kernels.building import fill_cache, recipe_for
 from farm.kernels.recipe import Recipe
-from registry import Target, Unsupported, parse_command
-from registry.problems.case import ProblemCase
+from registry import Signature, Target, Unsupported
 
 
-def run(job: Job, task: Compile, context: Context) -> list[dict[str, Any]]:
-    if task.is_idle:
-        return [{"status": status.OK}]
-    started = time.perf_counter()
-    recipe = recipe_of(job, context, stated_target(task.target, context))
+def run(job: CaseJob, task: Compile, context: Context) -> list[Row]:
+    """Returns a row that says how long the build took."""
+    started, target = time.perf_counter(), choose_target(task.target, context)
+    recipe = make_recipe(parse_case(*case_to_build(job)), job.candidate, target, context)
     if recipe.pipeline.has_artifacts:
         try:
             fill_cache(recipe, context.cache, context.scratch, context.enter_building)
@@ -29,20 +29,15 @@ def run(job: Job, task: Compile, context: Context) -> list[dict[str, Any]]:
     return [{"status": status.OK, "build_s": time.perf_counter() - started}]
 
 
-def recipe_of(job: Job, context: Context, target: Target) -> Recipe:
-    """A winner is built for the case that it was tuned for, which may be another spelling of the job's."""
-    (signature,) = parse_command((job.winner or job).command)
-    if isinstance(signature, ProblemCase) and signature.key != (job.winner or job).key:
-        raise FarmError(
-            f"{signature.op} has another reference or other inputs here, so it is not the same case"
-        )
+def make_recipe(signature: Signature, candidate: Candidate, target: Target, context: Context) -> Recipe:
+    """Runs the implementation's builder under the settings that a run would have, since those are in the key."""
     context.device.pin_settings(signature)
-    return recipe_for(signature, job.candidate, target, context.settings.threads, context.enter)
+    return recipe_for(signature, candidate, target, context.settings.threads, context.enter)
 
 
-def stated_target(text: str | None, context: Context) -> Target:
-    """The row then names it too. None is the slot's own."""
-    if not text:
+def choose_target(stated: str | None, context: Context) -> Target:
+    """Returns the stated target, and puts it into the row. Without one, it returns the slot's own."""
+    if not stated:
         return context.device.target
-    context.enter("starting the case", target=text)
-    return Target.parse(text)
+    context.enter("starting the case", target=stated)
+    return Target.parse(stated)

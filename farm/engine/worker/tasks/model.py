@@ -3,14 +3,11 @@
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import Any
 
 import torch
 
-from farm.core import status
 from farm.core.errors import FarmError
-from farm.core.jobs import Job
 from farm.engine.worker.context import Context
 from farm.inputs.models import model_and_inputs
 from farm.kernels.devices.gpu.miopen_layouts import users_layout_switches
@@ -20,21 +17,20 @@ from farm.models.model_under_test import ModelUnderTest
 
 
 @users_layout_switches()
-def run(job: Job, task: RunModel, context: Context) -> list[dict[str, Any]]:
-    """Makes the model, and returns a row whose `answer` is what the task's step found."""
+def run(task: RunModel, context: Context) -> Any:
+    """Makes the model, and returns what the task's step found."""
     context.enter("making the model", seconds=task.seconds)
     try:
         call = _made(task, context)
     except FarmError as error:
-        return [{"status": status.ERROR, "message": str(error).replace("the plugin ", "")}]
+        raise FarmError(str(error).replace("the plugin ", "")) from None
     subject = ModelUnderTest(
         call,
         context.settings,
         context.cache,
         lambda: context.enter("calling the model", seconds=task.seconds),
     )
-    finding = getattr(subject, task.step)(*[task.entries] * (task.entries is not None))
-    return [{"status": status.OK, "answer": asdict(finding)}]
+    return getattr(subject, task.step)(*[task.entries] * (task.entries is not None))
 
 
 def _made(task: RunModel, context: Context) -> Callable[[], Any]:

@@ -1,142 +1,123 @@
-"""Has two processes take turns on one case, and gives a row for each."""
+"""Has the two sides of a pair take turns on one case, each in its own process, and gives a row for each."""
 
+import json
 import math
 import random
 import zlib
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
 
 from farm.core import status
 from farm.core.environment import Place
-from farm.core.jobs import Job, Row
-from farm.core.timers import common_timer
+from farm.core.jobs import CaseJob
+from farm.core.rows import Row
 from farm.core.trials import BASE
-from farm.engine.pairs import CANNOT_START, Pair, SideKernel, TakeTurns
+from farm.engine.pairs import CANNOT_START, Pair
+from farm.engine.worker.cases import case_to_build
 from farm.engine.worker.context import Context
-from farm.engine.worker.side import Side
-from farm.engine.worker.tasks.turns import AUDIT, FORGET, SAMPLE, TIMER
-from farm.kernels.clocks import perf_counter
-from farm.stats.within_pair import log_ratio, reason_to_stop
+from farm.engine.worker.remote_contestant import RemoteContestant, ServeContestant
+from farm.engine.worker.side import SideProcess
+from farm.measure.contestant import ContestantSpec, Finish, Prepare, Rivals, WarmUp
+from farm.measure.turns import take_turns
+from farm.stats.pair_rule import PairRule, log_ratio
 
-_sides: list[Side] = []
-_wave: list[str] = []
 _random = random.SystemRandom()
 
 
-@dataclass(eq=False)
-class _Half:
-    side: Side
-    job: Job
-    timeout: float
-    ending: Row | None = None
-    is_suspect: bool = False
-    """It crashed or ran out of memory in a process that had run other cases."""
-    times: list[float] = field(default_factory=list)
+@dataclass
+class _Sides:
+    """_Sides keeps the two processes from one job to the next, for as long as the jobs belong to one wave."""
 
-    def ask(self, message: Any) -> Any:
-        if self.ending:
-            return None
-        reply = self.side.ask(message, self.timeout)
-        if "rows" in reply:
-            self.ending, self.is_suspect = reply["rows"][0], reply["inheritable"] and self.side.jobs > 1
-        return reply.get("answer")
+    processes: list[SideProcess] = field(default_factory=list)
+    wave: str | None = None
 
-    def row(self) -> Row:
-        known = self.job.row() | {"stage": BASE if self.job.role == BASE else None}
-        del known["job"]  # the supervisor's has the suffix of the slot's kind
-        own = {"software": self.side.software or None, "process": self.side.worker}
-        return known | own | self.side.columns | (self.ending or {})
+    def make_ready(self, task: Pair, context: Context) -> list[str | None]:
+        """Gives each side a fork for the task's wave. For a side that cannot have one, it returns the cause."""
+        if self.wave == task.wave and all(side.worker.is_alive for side in self.processes):
+            return [None, None]
+        codes = (task.base.code, task.new.code)
+        # A fork inherits its template's memory layout, which biases its times. If both sides launch alike, they swap
+        # their templates for each wave, so that the bias cancels. Otherwise each wave gets new templates.
+        are_alike = codes[0].launch == codes[1].launch
+        kept = self.processes[::-1] if are_alike else []
+        if not all(side.worker.is_alive and side.launch == codes[0].launch for side in kept) or len(kept) < 2:
+            self.stop()
+            for code in codes:
+                self.processes.append(SideProcess(code.launch, context, has_fixed_layout=are_alike))
+        else:
+            self.processes = kept
+        self.wave = task.wave
+        return [side.renew(code) for side, code in zip(self.processes, codes, strict=True)]
+
+    def stop(self) -> None:
+        while self.processes:
+            self.processes.pop().stop()
+        self.wave = None
 
 
-def run(job: Job, task: Pair, context: Context) -> list[Row]:
+_sides = _Sides()
+
+
+def run(job: CaseJob, task: Pair, context: Context) -> list[Row]:
+    """Returns the base side's row and the new side's."""
     try:
-        return _measure(job, task, context)
+        while (rows := _measure(job, task, context)) is None:
+            _sides.wave = None  # The next attempt gets fresh forks.
     except Exception:
-        for side in _sides:  # one that is left within this job would answer the next with it
-            side.stop()
+        _sides.stop()  # A side that is still inside this job would take the next job for a step.
         raise
+    return rows
 
 
-def _measure(job: Job, task: Pair, context: Context) -> list[Row]:
-    kernels, settings, device = (task.base, task.new), context.settings, context.device
+def _measure(job: CaseJob, task: Pair, context: Context) -> list[Row] | None:
+    """Returns None if a side has failed in a way that an earlier case in its process may have caused."""
+    settings, device = context.settings, context.device
     here = Place(str(device.target), device.name, settings.threads)
-    turns = TakeTurns(
-        seed=zlib.crc32(f"{settings.seed} {job.id}".encode()), second_seed=_random.getrandbits(32)
-    )
-    refusals = _ready_sides(task, context)
-    halves = []
-    for side, kernel, refusal in zip(_sides, kernels, refusals, strict=True):
-        side.columns, side.jobs = {}, side.jobs + 1
-        halves.append(half := _Half(side, kernel.job(replace(job, task=turns), here), settings.timeout))
-        if refusal:
-            half.ending = {
-                "status": status.ERROR,
-                "message": f"{CANNOT_START} the {kernel.role} side: {refusal}",
-            }
-    for half in _shuffled(halves):
-        half.ask(half.job)
-    _share_one_timer(halves)
-    reason = _take_turns(halves, context)
-    while (False in [half.ask(AUDIT) for half in halves]) | _share_one_timer(halves):
-        for half in halves:
-            half.ask(FORGET)
-            half.times.clear()
-        reason = _take_turns(halves, context)
-    for half in halves:
-        half.ask(reason)
-    if any(half.is_suspect for half in halves):
-        _wave.clear()
-        return _measure(job, task, context)
-    base, new = rows = [half.row() for half in halves]
+    jobs = [kernel.job(job, here) for kernel in (task.base, task.new)]
+    seeds = zlib.crc32(f"{settings.seed} {job.id}".encode()), _random.getrandbits(32)
+    refusals = _sides.make_ready(task, context)
+    rows = [_known_columns(own, side) for own, side in zip(jobs, _sides.processes, strict=True)]
+    contestants: dict[int, RemoteContestant] = {}
+    for index in _random.sample(range(2), 2):
+        if cause := refusals[index]:
+            message = f"{CANNOT_START} the {jobs[index].role} side: {cause}"
+            rows[index] |= {"status": status.ERROR, "message": message}
+        else:
+            contestants[index] = _prepare_side(jobs[index], _sides.processes[index], seeds, context)
+    for contestant, sample_set in take_turns(list(contestants.values()), PairRule(settings), _random).items():
+        contestant.perform(Finish(sample_set))
+    if any(contestant.may_blame_earlier_job for contestant in contestants.values()):
+        return None
+    for index, contestant in contestants.items():
+        assert contestant.row
+        rows[index] |= jobs[index].explain(contestant.row)
+    base, new = rows
     if base["status"] == new["status"] == status.OK:
-        change, error = log_ratio(*(half.times for half in halves))
+        change, error = log_ratio(base["samples_us"] or [], new["samples_us"] or [])
         new |= {"pair_ratio": math.exp(change), "pair_error": error}
     return rows
 
 
-def _share_one_timer(halves: list[_Half]) -> bool:
-    """Gives both sides the wider timer that one of them needs. Returns True if they had different ones."""
-    name = common_timer([half.ask(TIMER) for half in halves])
-    for half in halves if name else ():
-        half.ask(name)
-    return name is not None
+def _prepare_side(
+    job: CaseJob, side: SideProcess, seeds: tuple[int, int], context: Context
+) -> RemoteContestant:
+    command, key = case_to_build(job)
+    spec = ContestantSpec(
+        candidate=job.candidate,
+        solution=job.winner.solution if job.winner else None,
+        rivals=Rivals.IN_OTHER_PROCESSES,
+    )
+    task = ServeContestant(command=command, key=key, seed=seeds[0], second_seed=seeds[1], spec=spec)
+    contestant = RemoteContestant(side.worker, task, context, keeps_worker=True)
+    contestant.perform(Prepare())
+    contestant.perform(WarmUp())
+    return contestant
 
 
-def _take_turns(halves: list[_Half], context: Context) -> str:
-    """A side whose partner has failed still takes its fewest samples, since its own outcome counts."""
-    started, settings = perf_counter(), context.settings
-    while True:
-        for half in _shuffled(halves):
-            if (time_us := half.ask(SAMPLE)) is not None:
-                half.times.append(time_us)
-        going = [half.times for half in halves if not half.ending]
-        if len(going) == 2:
-            if reason := reason_to_stop(going[0], going[1], perf_counter() - started, settings):
-                return reason
-        elif not going or len(going[0]) >= settings.min_samples:
-            return "max_samples"
-
-
-def _shuffled(halves: list[_Half]) -> list[_Half]:
-    return _random.sample(halves, len(halves))
-
-
-def _ready_sides(task: Pair, context: Context) -> list[str | None]:
-    """Gives each side a worker of this wave, or says why it cannot have one."""
-    if _wave == [task.wave] and all(side.is_alive for side in _sides):
-        return [None, None]
-    kernels: tuple[SideKernel, ...] = (task.base, task.new)
-    # Forks share their parent's luck. So alike sides get twin parents, and swap them; others get new ones.
-    are_alike = task.base.code.launch == task.new.code.launch
-    if are_alike:
-        _sides.reverse()
-    for at, kernel in enumerate(kernels):
-        launch = kernel.code.launch
-        if at < len(_sides):
-            old = _sides[at]
-            if old.is_alive and old.launch == launch and are_alike:
-                continue
-            old.stop()
-        _sides[at : at + 1] = [Side(launch, context, is_twin=are_alike)]
-    _wave[:] = [task.wave]
-    return [side.renew(kernel.code) for side, kernel in zip(_sides, kernels, strict=True)]
+def _known_columns(job: CaseJob, side: SideProcess) -> Row:
+    row, hello = job.row(), side.worker.hello
+    del row["job"]  # The supervisor gives this column, with the suffix of the slot's kind.
+    return row | {
+        "stage": BASE if job.role == BASE else None,
+        "software": json.dumps(hello.environment) if hello else None,
+        "process": hello.process if hello else None,
+    }

@@ -4,37 +4,25 @@ It shares no code with those timers on purpose, since a fault in shared code wou
 """
 
 import time
-from dataclasses import dataclass
-from typing import Any
 
-from farm.core.jobs import Job, Task
-from farm.core.status import OK
+import torch
+
+from farm.core.tasks import ReadWallClock
 from farm.engine.worker.context import Context
 
 _SECONDS_PER_SIZE = 0.1  # A GPU needs about this long to raise its clock.
 _FEWEST_CALLS = 5
 
 
-@dataclass(frozen=True, kw_only=True)
-class ReadWallClock(Task):
-    """The task tries square float32 products of these sizes, and stops at the first that takes `least_us`."""
-
-    module: str = __name__
-    sizes: tuple[int, ...]
-    least_us: float = 0.0
-
-
-def run(job: Job, task: ReadWallClock, context: Context) -> list[dict[str, Any]]:
-    """Returns one row, which has the shortest call in `min_us` and the size in `answer`."""
+def run(task: ReadWallClock, context: Context) -> tuple[int, float]:
+    """Returns the size at which it stopped, and the shortest call of that size in microseconds."""
     for size in task.sizes:
         if (shortest_us := _time_product(size, context.device.torch_device)) >= task.least_us:
             break
-    return [{"status": OK, "min_us": shortest_us, "answer": size}]
+    return size, shortest_us
 
 
-def _time_product(size: int, device: Any) -> float:
-    import torch
-
+def _time_product(size: int, device: torch.device) -> float:
     synchronize = torch.cuda.synchronize if device.type == "cuda" else lambda: None
     a, b = (torch.randn(size, size, device=device) for _ in range(2))
     torch.mm(a, b)

@@ -12,6 +12,7 @@ import torch
 
 from farm.core import timers
 from farm.core.errors import FarmError
+from farm.core.rows import Row
 from farm.core.settings import Settings
 from farm.core.torch_internals import gpu_sleep
 from farm.host.memory import spare_bytes
@@ -106,7 +107,7 @@ class Gpu(Device):
     def start_case(self) -> None:
         self._others.forget()
 
-    def observed_columns(self) -> dict[str, Any]:
+    def observed_columns(self) -> Row:
         return {"other_processes": self._others.most_seen()}
 
     def synchronize(self) -> None:

@@ -17,7 +17,7 @@ _PERTURBATION = 2.0**-30
 _SENSITIVITY_DRAWS = 6
 
 
-class Part:
+class ReferencePart:
     """A part computes each answer when it is first asked for it, and keeps it for as long as it lives."""
 
     def __init__(

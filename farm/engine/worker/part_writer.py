@@ -1,9 +1,9 @@
 """Stores a slot's rows in the run, if the slot can reach it."""
 
 import contextlib
-from typing import Any
 
 from farm.core.errors import FarmError
+from farm.core.rows import Row
 from farm.engine.messages import Batch
 from farm.store.lease import claim_location
 from farm.store.location import Location, open_location, within
@@ -14,16 +14,19 @@ _STORE_SECONDS = 20.0
 
 
 class PartWriter:
+    """A PartWriter writes each batch's rows as one Parquet file, which is called a part of the run."""
+
     def __init__(self, run: str | None, token: str | None) -> None:
-        encode_part([])  # pyarrow loads more of itself on first use
+        encode_part([])  # pyarrow loads more of itself on first use, which should not happen in a batch.
         self._token = token or ""
         self._run: Location | None = None
-        with contextlib.suppress(FarmError, OSError):  # then the coordinator writes for us
+        with contextlib.suppress(FarmError, OSError):  # The coordinator will then write for this slot.
             self._run = within(_STORE_SECONDS, lambda: self._if_claimed(open_location(run))) if run else None
 
-    def store(self, batch: Batch, rows: list[dict[str, Any]]) -> bytes | None:
-        """Returns the part if this node could not write it."""
-        part = encode_part([row | {"job": row["job"] + batch.suffix, "batch": batch.number} for row in rows])
+    def store(self, batch: Batch, rows: list[Row]) -> bytes | None:
+        """Writes the part. If this node cannot, it returns the part for the coordinator to write."""
+        assert batch.number is not None
+        part = encode_part([row | Row(job=row["job"] + batch.suffix, batch=batch.number) for row in rows])
 
         def write() -> bytes | None:
             if not (batch.may_write and self._run and (run := self._if_claimed(self._run))):
@@ -34,7 +37,7 @@ class PartWriter:
         try:
             return within(_STORE_SECONDS, write)
         except OSError:
-            self._run = None  # or each batch would wait again
+            self._run = None  # Otherwise every later batch would wait again.
             return part
 
     def _if_claimed(self, run: Location) -> Location | None:

@@ -1,0 +1,44 @@
+"""Runs jobs whose rows are not stored in a run, such as compiling ahead."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from farm.core.jobs import Job, kind_suffix
+from farm.core.progress import ProgressCallback
+from farm.core.rows import Row
+from farm.engine.pool import Pool
+from farm.engine.scheduler import MemorySink, Scheduler
+
+AnyJob = TypeVar("AnyJob", bound=Job)
+
+
+def collect(
+    pool: Pool, jobs: Sequence[AnyJob], on_progress: ProgressCallback | None
+) -> list[tuple[AnyJob, Row]]:
+    """Runs the jobs to the end, and returns each row with its job, in the order of the jobs."""
+    rows_by_job = defaultdict(list)
+    for name, row in _run(pool, jobs, on_progress).rows.items():
+        rows_by_job[name.removesuffix(kind_suffix(row["kind"]))].append(row)
+    return [(job, row) for job in jobs for row in rows_by_job[job.id]]
+
+
+def collect_value(pool: Pool, job: Job) -> tuple[Row, Any]:
+    """Runs one job that measures no case, on one slot. Returns its row, and its value unless it has failed."""
+    sink = _run(pool, [job], None)
+    ((name, row),) = sink.rows.items()
+    return row, sink.values.get(name)
+
+
+def _run(pool: Pool, jobs: Sequence[Job], on_progress: ProgressCallback | None) -> MemorySink:
+    sink = MemorySink()
+    if not jobs:
+        return sink
+    # What these jobs pass or fail says nothing of the jobs that come after them.
+    records = {slot: (slot.has_passed, slot.failures) for slot in pool.slots}
+    for slot in pool.slots:
+        slot.failures = []
+    Scheduler(jobs, {}, (), pool=pool, sink=sink, on_progress=on_progress).run()
+    for slot in pool.slots:
+        slot.has_passed, slot.failures = records.get(slot, (False, []))
+    return sink

@@ -1,0 +1,163 @@
+"""The worker process. It runs jobs one at a time, for a parent that expects it to crash or hang."""
+
+import gc
+import os
+import platform
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from farm.core import status, tasks
+from farm.core.errors import FarmError
+from farm.core.jobs import CaseJob, Job
+from farm.core.rows import Row
+from farm.engine.messages import SlotSetup
+from farm.engine.pairs import Pair
+from farm.engine.worker.context import Context, PhaseReporter
+from farm.engine.worker.helpers import stop_kept_helpers
+from farm.engine.worker.remote_contestant import ServeContestant
+from farm.engine.worker.requests import Retire
+from farm.engine.worker.tasks import (
+    ceilings,
+    compile,
+    measure,
+    pair,
+    race,
+    serve_contestant,
+    verify,
+    wall_clock,
+)
+from farm.host.child import Parent
+from farm.host.replies import Done, Hello, Refused
+from farm.kernels.backends import backend_versions
+from farm.kernels.device import Device
+from farm.kernels.devices import device_type
+from farm.kernels.devices._type import Share
+from farm.kernels.plugins import load_shipped, registrations
+from farm.measure.failures import damages_process, failure_columns
+from farm.measure.memory import TooLarge
+from farm.models.findings import RunModel
+from farm.store.cache.folder import Cache
+
+
+def serve(setup: SlotSetup, parent: Parent) -> None:
+    """Opens the device and loads the plugins, and then runs jobs until it is asked to retire."""
+    try:
+        context = _start(setup, parent)
+    except FarmError as error:
+        parent.send(Refused(str(error)))
+        return
+    free_bytes = context.device.memory_bytes() if setup.uses_device else 0
+    parent.send(Hello(os.getpid(), _describe_environment(context.device), registrations(), free_bytes))
+    while not isinstance(request := parent.receive(), Retire):
+        context.phases.start_job()
+        parent.send(run_job(request, context))
+    stop_kept_helpers()
+
+
+def run_job(job: Job, context: Context) -> Done:
+    """Runs one job. An exception becomes its only row."""
+    device, value = context.device, None
+    is_damaged = exceeds_fixed_limit = False
+    device.start_case()
+    try:
+        rows, value = _run_task(job, context)
+    except Exception as error:
+        rows, is_damaged = [failure_columns(error)], damages_process(error, device.torch_device)
+        # A CPU slot's memory is a fixed limit, but a GPU has only what earlier cases have left free.
+        exceeds_fixed_limit = isinstance(error, TooLarge) and device.torch_device.type == "cpu"
+    if not is_damaged:
+        try:
+            device.finish_case()
+        except Exception as error:
+            rows, is_damaged = [failure_columns(error)], True
+    if any(row.get("median_us") is not None for row in rows):
+        # A row that a side or a helper has timed keeps that process's own observations.
+        observed = device.observed_columns()
+        rows = [row if row.get("median_us") is None else observed | row for row in rows]
+    ran_out_of_memory = any(row["status"] == status.OUT_OF_MEMORY for row in rows)
+    return Done(
+        list(map(job.explain, rows)),
+        value,
+        needs_fresh_process=is_damaged,
+        retry_in_fresh_process=ran_out_of_memory and not exceeds_fixed_limit,
+    )
+
+
+def _run_task(job: Job, context: Context) -> tuple[list[Row], Any]:
+    """Returns the job's rows, and the value of a task that measures no case."""
+    task, ok = job.task, [Row(status=status.OK)]
+    if isinstance(job, CaseJob):
+        match task:
+            case tasks.Measure():
+                return measure.run(job, task, context), None
+            case tasks.Race():
+                return race.run(job, task, context), None
+            case Pair():
+                return pair.run(job, task, context), None
+            case tasks.Compile():
+                return compile.run(job, task, context), None
+            case tasks.Verify():
+                return verify.run(job, task, context), None
+    match task:
+        case ServeContestant():
+            return serve_contestant.run(task, context), None
+        case tasks.VerifyEntry():
+            return verify.run_on_entry(task, context), None
+        case tasks.StartSlot():
+            return ok, None
+        case tasks.MeasureCeilings():
+            return ok, ceilings.run(task, context)
+        case tasks.ReadWallClock():
+            return ok, wall_clock.run(task, context)
+        case RunModel():
+            from farm.engine.worker.tasks import (
+                model,
+            )  # It needs packages that a side's environment may lack.
+
+            return ok, model.run(task, context)
+    raise TypeError(f"a worker cannot run {job.task} in a {type(job).__name__}")
+
+
+def _start(setup: SlotSetup, parent: Parent) -> Context:
+    if setup.cpus:
+        os.sched_setaffinity(0, setup.cpus)  # This comes before torch makes its threads, which inherit it.
+    share = Share(
+        host_bytes=setup.memory_limit,
+        device_bytes=setup.device_memory_limit,
+        uses_device=setup.uses_device,
+        folder=Path(setup.folder) if setup.folder else None,
+    )
+    device = device_type(setup.device).open(setup.settings, share)
+    load_shipped(setup.plugins, parent.scratch / "plugins")
+    if not setup.is_plain:
+        device.prepare_for_cases()
+    gc.freeze()  # Later collections then need not walk through torch's million objects.
+    phases = PhaseReporter(parent)
+    return Context(
+        device=device,
+        settings=setup.settings,
+        cache=Cache(Path(setup.cache or parent.scratch)),
+        scratch=parent.scratch,
+        report=phases.report,
+        setup=setup,
+        parent=parent,
+        phases=phases,
+    )
+
+
+def _describe_environment(device: Device) -> dict[str, Any]:
+    return {
+        "target": str(device.target),
+        "device": device.name,
+        "threads": torch.get_num_threads(),
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        "numpy": getattr(sys.modules.get("numpy"), "__version__", None),
+        "backends": backend_versions(),
+        "system": platform.platform(),
+        "precision": device.precision_flags(),
+        **device.details(),
+    }

@@ -1,0 +1,188 @@
+"""Takes one kernel in this process from its build to its row. Every command's checks and times come from here."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from farm.core import status
+from farm.core.trials import DUPLICATE, INTERPRETER
+from farm.host.replies import Phase
+from farm.kernels.building import build, recipe_for
+from farm.kernels.clocks import perf_counter
+from farm.kernels.kernel import Kernel
+from farm.kernels.recipe import Recipe
+from farm.kernels.vendor_searches import prepared
+from farm.measure import contestant as steps
+from farm.measure.case_inputs import CaseInputs
+from farm.measure.checked_call import CheckedCall
+from farm.measure.contestant import Contestant, ContestantSpec, Result, Rivals, Step
+from farm.measure.control import control_for
+from farm.measure.failures import damages_process, failure_columns
+from farm.measure.first_call import FirstCall
+from farm.measure.memory import TooLarge
+from farm.measure.ok_row import ok_columns
+from farm.measure.sampler import Sampler
+from farm.measure.timer_choice import TimerChoice
+from farm.measure.turns import garbage_collection_paused
+from farm.measure.workspace import Workspace
+from farm.stats.rounds import SampleSet, run_rounds
+from farm.stats.samples import Sample
+from farm.stats.steady_rule import SteadyRule
+from registry import Unsupported
+from registry.implementations import EMULATED
+
+Value = TypeVar("Value")
+
+
+class LocalContestant(Contestant):
+    """A LocalContestant runs its kernel in this process. Making one runs the implementation's builder.
+
+    A failure of the kernel becomes the contestant's row. Two kinds are raised instead, since they are not the
+    contestant's alone: `TooLarge`, and any failure after which this process is no longer fit to measure in.
+    """
+
+    recipe: Recipe
+    """This says how the kernel is built. It is not set if the builder has failed."""
+    _sampler: Sampler
+
+    def __init__(self, case: CaseInputs, spec: ContestantSpec, workspace: Workspace) -> None:
+        super().__init__()
+        self._case, self._spec, self._started = case, spec, perf_counter()
+        self._timeout = spec.timeout or workspace.settings.timeout
+
+        def keep_columns(phase: Phase) -> None:
+            self.columns |= phase.columns
+            workspace.report(phase)
+
+        self._workspace = replace(workspace, report=keep_columns)
+        self._guard(self._choose_recipe)
+
+    def perform(self, step: Step[Result]) -> Result | None:
+        """Performs the step, and returns its result. It returns None if the contestant has ended."""
+        if self.row is not None:
+            return None
+        # Checking between samples takes time, so a kernel without rivals here is checked at its audit instead.
+        is_sample, shares_process = (
+            isinstance(step, steps.TakeSample),
+            self._spec.rivals is Rivals.IN_THIS_PROCESS,
+        )
+        with garbage_collection_paused() if not isinstance(step, steps.Prepare) else contextlib.nullcontext():
+            return self._guard(lambda: self._dispatch(step), checks_state=shares_process or not is_sample)
+
+    def _guard(self, action: Callable[[], Value], *, checks_state: bool = True) -> Value | None:
+        """Runs the action, and turns its failure into the row.
+
+        With `checks_state`, the kernel must have left torch's settings and its inputs as they were. If that were
+        checked only later, the next contestant would be blamed.
+        """
+        try:
+            try:
+                result = action()
+            finally:
+                if checks_state:
+                    self._case.pinned_settings.check()
+            if checks_state and hasattr(self, "_sampler"):
+                self._sampler.checked.check_inputs()
+        except Exception as error:
+            if isinstance(error, TooLarge) or damages_process(error, self._workspace.device.torch_device):
+                raise
+            self.row = self.columns | failure_columns(error)
+            if self._spec.rivals is Rivals.IN_THIS_PROCESS:
+                self._case.restore()
+            return None
+        return result
+
+    def _dispatch(self, step: Step[Any]) -> Any:
+        match step:
+            case steps.TakeSample():
+                return self._take_sample()
+            case steps.Prepare():
+                return self._prepare()
+            case steps.WarmUp(seconds):
+                return self._warm_up(seconds)
+            case steps.AuditSamples(samples):
+                return self._sampler.samples_are_valid(samples)
+            case steps.GetTimer():
+                return self._sampler.checked.timer.name
+            case steps.UseTimer(name):
+                return self._sampler.use_timer(name)
+            case steps.CheckAsWinner():
+                return self._check_as_winner()
+            case steps.Finish(sample_set):
+                return self._finish(sample_set)
+        raise TypeError(f"{step} is not a step of a contestant")
+
+    def _choose_recipe(self) -> None:
+        workspace, signature = self._workspace, self._case.signature
+        target, threads = workspace.device.target, workspace.settings.threads
+        self.recipe = recipe_for(signature, self._spec.candidate, target, threads, workspace.enter)
+
+    def _prepare(self) -> None:
+        spec, workspace = self._spec, self._workspace
+        self._case.refuse_if_too_large()
+        recipe, found_solution = prepared(self.recipe, spec.solution)
+        kernel = build(recipe, workspace.cache, workspace.scratch, workspace.enter_building)
+        kernel.is_emulated = recipe.implementation.name == EMULATED
+        build_seconds = perf_counter() - self._started
+        workspace.enter(
+            "preparing the inputs", seconds=self._timeout, binary=kernel.digest, build_s=build_seconds
+        )
+        if spec.is_new_candidate and kernel.digest and kernel.digest in spec.known_binaries:
+            message = f"the same binary as {spec.known_binaries[kernel.digest]}"
+            self.row = self.columns | {
+                "status": status.UNSUPPORTED,
+                "stop_reason": DUPLICATE,
+                "message": message,
+            }
+            return
+        checked = self._bind_to_inputs(kernel)
+        first_call = FirstCall(recipe, workspace, stops_at_new_kernel=spec.is_new_candidate)
+        first_call.make(checked, self._case.pinned_settings, self._timeout)
+        workspace.enter("checking", build_s=build_seconds + first_call.seconds, solution=found_solution())
+        if kernel.is_interpreted and spec.rivals is Rivals.IN_OTHER_PROCESSES:
+            raise Unsupported("Triton's interpreter has no time to compare; farm run checks its answers")
+        with garbage_collection_paused():
+            self._start_sampling(checked)
+
+    def _bind_to_inputs(self, kernel: Kernel) -> CheckedCall:
+        device, draws = self._workspace.device, self._case.draws_for(self.recipe.candidate)
+        has_own_memory = type(kernel).bind is not Kernel.bind
+        timer = kernel.timer(device, self._workspace.settings.l2)
+        timer = device.cooling(timer, draws.inputs, are_copied=has_own_memory)
+        return CheckedCall(kernel, draws, timer, device.other_threads_seconds)
+
+    def _start_sampling(self, checked: CheckedCall) -> None:
+        spec, device, settings = self._spec, self._workspace.device, self._workspace.settings
+        self._sampler = Sampler(
+            checked,
+            device.sensors,
+            settings.max_time,
+            TimerChoice(device, settings.l2, spec.timer or settings.timer),
+            shares_audit_inputs=spec.shares_audit_inputs,
+        )
+        self._workspace.enter("timing")
+        self._take_sample: Callable[[], Sample] = functools.partial(
+            self._sampler.sample, after_other_work=spec.rivals is not Rivals.NONE
+        )
+        if spec.with_control:
+            self._sampler.discard_first_sample()  # No control was timed around it.
+            self._take_sample = control_for(device).around(self._take_sample)
+        if spec.rivals is Rivals.IN_OTHER_PROCESSES:
+            device.release_cached_memory()  # The reference is no longer needed, and the rivals need the memory.
+        elif spec.rivals is Rivals.IN_THIS_PROCESS and checked.kernel.is_interpreted:
+            self._finish(SampleSet([self._sampler.sample()], INTERPRETER))  # It is checked, but cannot race.
+
+    def _warm_up(self, seconds: float) -> bool | None:
+        rule = SteadyRule.for_warm_up(seconds)
+        (sample_set,) = run_rounds([self._sampler], Sampler.sample, rule, clock=perf_counter).values()
+        return sample_set.is_steady
+
+    def _check_as_winner(self) -> None:
+        settings = self._workspace.settings
+        self._workspace.enter("checking", seconds=self._timeout + settings.winner_check_time)
+        self._sampler.checked.check_changing_values(settings.winner_checks, settings.winner_check_time)
+
+    def _finish(self, sample_set: SampleSet) -> None:
+        self.row = self.columns | ok_columns(self._sampler, sample_set, self._workspace.device)

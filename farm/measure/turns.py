@@ -1,0 +1,57 @@
+"""Times contestants in turns. A run has one contestant, a race has many, and a pair has two."""
+
+import gc
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+from farm.core.timers import common_timer
+from farm.kernels.clocks import perf_counter
+from farm.measure.contestant import AuditSamples, Contestant, GetTimer, TakeSample, UseTimer
+from farm.stats.rounds import SampleSet, StopRule, run_rounds
+
+AnyContestant = TypeVar("AnyContestant", bound=Contestant)
+
+_TAKE_SAMPLE = TakeSample()
+
+
+def take_turns(
+    contestants: Sequence[AnyContestant], rule: StopRule, shuffler: random.Random | None = None
+) -> dict[AnyContestant, SampleSet]:
+    """Samples the prepared contestants until the rule stops them, and returns the samples of those that passed.
+
+    If one contestant fails its audit or needs another timer, all are sampled again. Otherwise the rounds would
+    no longer compare samples that were taken at the same moment.
+    """
+    with garbage_collection_paused():
+        _share_one_timer(contestants)
+        while True:
+            running = [contestant for contestant in contestants if contestant.row is None]
+            sample_sets = run_rounds(
+                running, lambda one: one.perform(_TAKE_SAMPLE), rule, shuffler, perf_counter
+            )
+            audits = [one.perform(AuditSamples(own.samples)) for one, own in sample_sets.items()]
+            if not _share_one_timer(running) and False not in audits:
+                return {contestant: own for contestant, own in sample_sets.items() if contestant.row is None}
+
+
+def _share_one_timer(contestants: Sequence[Contestant]) -> bool:
+    """Gives all contestants the widest timer that any of them needs. Returns True if one had another timer."""
+    names = [name for contestant in contestants if (name := contestant.perform(GetTimer()))]
+    if shared := common_timer(names):
+        for contestant in contestants:
+            contestant.perform(UseTimer(shared))
+    return shared is not None
+
+
+@contextmanager
+def garbage_collection_paused() -> Iterator[None]:
+    """Keeps Python's garbage collector from running inside a sample."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,93 @@
+"""The stop rule for a race: drop the entrants that have clearly lost, and stop when the others are ranked."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import median
+
+from farm.core.settings import Settings
+from farm.core.trials import CONFIRM, FINAL, OUTPACED, RANGE, SEARCH
+from farm.stats.gain import LEAST_GAIN, log_ratios, typical
+from farm.stats.rounds import Player, SampleSet
+from farm.stats.samples import Sample, median_interval, times_of
+
+# Each pair is (rounds, factor). After that many rounds, an entrant is dropped if its minimum exceeds the factor times
+# the leader's median. Disturbances only add time, so a good kernel rarely has that many bad samples in a row.
+_DROPPING_FACTORS = ((2, 2.0), (3, 1.5), (5, 1.15))
+_ROUNDS_FOR_A_SMALL_GAP = 9
+_SHARE_OF_A_GAP = (
+    0.15  # An interval is precise enough if it is at most this share of the gap that it measures.
+)
+_LEAST_CONFIRMING_ROUNDS = 6  # Fewer samples do not give a median a 95% interval.
+# For each stage, these are the rounds before a race may converge, and an entrant's time in units of --max-time.
+_EFFORT = {SEARCH: (9, 0.5), FINAL: (21, 1.5), CONFIRM: (21, 2.0), RANGE: (9, 1.0)}
+
+
+@dataclass
+class RaceRule:
+    """A RaceRule compares each entrant with the leader, round by round."""
+
+    least_rounds: int
+    rounds_to_converge: int
+    most_rounds: int
+    seconds_per_entrant: float
+    precision: float
+    drops_losers: bool
+
+    @classmethod
+    def of(cls, stage: str, settings: Settings, share: float = 1.0) -> "RaceRule":
+        """Makes the rule for a stage of tuning. `share` is the part of its usual time that a budget leaves it."""
+        rounds_to_converge, max_time_factor = _EFFORT[stage]
+        is_confirming = stage in (CONFIRM, RANGE)
+        return cls(
+            least_rounds=max(settings.min_samples, _LEAST_CONFIRMING_ROUNDS if is_confirming else 0),
+            rounds_to_converge=rounds_to_converge,
+            most_rounds=settings.max_samples,
+            seconds_per_entrant=share * max_time_factor * settings.max_time,
+            precision=settings.precision / (1 if stage == SEARCH else 2),
+            drops_losers=not is_confirming,
+        )
+
+    def start(self, now: float) -> None:
+        """Forgets all earlier rounds."""
+        self._round_started, self._spent_per_entrant = now, 0.0
+
+    def end_round(self, running: Mapping[Player, list[Sample]], now: float) -> dict[Player, SampleSet]:
+        """Stops the losers, and all others too if the race is over."""
+        self._spent_per_entrant += (now - self._round_started) / len(running)
+        self._round_started = now
+        times = {entrant: times_of(samples) for entrant, samples in running.items()}
+        reasons = dict.fromkeys(_find_losers(times) if self.drops_losers else (), OUTPACED)
+        remaining = {entrant: own for entrant, own in times.items() if entrant not in reasons}
+        if reason := self._stop_reason(list(remaining.values())):
+            reasons |= dict.fromkeys(remaining, reason)
+        return {entrant: SampleSet(running[entrant], reason) for entrant, reason in reasons.items()}
+
+    def _stop_reason(self, remaining: Sequence[list[float]]) -> str | None:
+        if (rounds := len(remaining[0])) < self.least_rounds:
+            return None
+        if len(remaining) == 1:
+            return "unrivalled"
+        if rounds >= self.rounds_to_converge:
+            leader = min(remaining, key=median)
+            intervals = (median_interval(log_ratios(times, leader)) for times in remaining)
+            if all(high - low <= max(2 * self.precision, _SHARE_OF_A_GAP * low) for low, high in intervals):
+                return "converged"
+        if self._spent_per_entrant >= self.seconds_per_entrant:
+            return "max_time"
+        return "max_samples" if rounds >= self.most_rounds else None
+
+
+def _find_losers(times: Mapping[Player, list[float]]) -> list[Player]:
+    leader = min(times.values(), key=median)
+    rounds = len(leader)
+    factor = min((factor for after, factor in _DROPPING_FACTORS if rounds >= after), default=math.inf)
+
+    def has_lost(own: list[float]) -> bool:
+        if min(own) > factor * typical(leader):
+            return True
+        if rounds < _ROUNDS_FOR_A_SMALL_GAP:
+            return False
+        return median_interval(log_ratios(own, leader))[0] > math.log(LEAST_GAIN)
+
+    return [entrant for entrant, own in times.items() if has_lost(own)]
