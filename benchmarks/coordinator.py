@@ -67,7 +67,7 @@ def busy_share(slots: int, folder: Path) -> float:
     All return one part, of a usual batch's size. Encoding their own would take the coordinator's interpreter.
     """
     from farm.commands import plan
-    from farm.commands import run as api
+    from farm.commands.common import load_workload
     from farm.core.config import resolve
     from farm.engine.messages import BatchReply
     from farm.engine.session import open_session
@@ -87,8 +87,8 @@ def busy_share(slots: int, folder: Path) -> float:
     settings = resolve(None, {"results": folder, "device": "cpu"})
     cluster = PlainCluster(lambda: Sleeping(None, target="cpu:x"), resources={"CPU": slots})
     with (
-        api.loaded(folder / "list.txt", settings) as (workload, loaded),
-        open_session("run", workload, settings, loaded, connect=cluster.connect) as session,
+        load_workload(folder / "list.txt", settings) as (workload, plugins),
+        open_session("run", workload, settings, plugins, connect=cluster.connect) as session,
     ):
         jobs = list(plan.measurements(workload.cases, settings))
         measured = {"status": "ok", "median_us": 1.0, "samples_us": [1.0] * 20, "batch": 0}

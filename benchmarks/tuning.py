@@ -111,13 +111,13 @@ def identical(folder: Path, figures: Figures) -> None:
 
 def seconds_per_case(folder: Path, results: str, cases: int) -> float:
     """The real search, coordinator and store. The slots answer at once, with times from a formula."""
-    from farm.commands.common import loaded
-    from farm.commands.tuning_run import search_all
+    from farm.commands.common import load_workload
     from farm.core.config import resolve
     from farm.engine.messages import BatchReply
     from farm.engine.session import open_session
     from farm.store.runs.schema import encode_part
     from farm.tuning.budget import Budget, SearchProgress
+    from farm.tuning.whole_search import search_all
     from tests.plain_cluster import PlainCluster, PlantedSlot
 
     def rows_of(job: Any) -> list[dict[str, Any]]:
@@ -165,7 +165,7 @@ def seconds_per_case(folder: Path, results: str, cases: int) -> float:
         resolve(None, stated),
         PlainCluster(lambda: Formula(None, target="cpu:x"), resources={"CPU": 4}),
     )
-    with loaded(folder / "list.txt", settings) as (workload, plugins):
+    with load_workload(folder / "list.txt", settings) as (workload, plugins):
         started, budget = time.perf_counter(), Budget(settings)
         with open_session("tune", workload, settings, plugins, connect=cluster.connect) as session:
             search_all(session, workload.cases, budget, SearchProgress(None, budget))

@@ -1,11 +1,17 @@
 """A distributed benchmarking and tuning farm for tensor ops. docs/python.md describes this API."""
 
+from farm.commands.ab import Paired, ab
 from farm.commands.apply import Applied, apply
+from farm.commands.autotune import Tuning, autotune
+from farm.commands.bisect import Bisection, bisect
 from farm.commands.common import Run
+from farm.commands.export import export
 from farm.commands.gate import Night, accept, compare, nightly
-from farm.commands.paired import Bisection, Paired, ab, bisect
-from farm.commands.report import export, write_report
-from farm.commands.run import Tuning, autotune, load, load_kernel, parse, run
+from farm.commands.load import load
+from farm.commands.load_kernel import load_kernel
+from farm.commands.parse import parse
+from farm.commands.report import write_report
+from farm.commands.run import run
 from farm.core.errors import FarmError
 from farm.core.progress import Progress
 from farm.core.verdicts import CaseVerdict, Comparison, Culprit

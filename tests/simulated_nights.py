@@ -3,10 +3,10 @@
 import math
 import random
 
-from farm.commands.common import outcome
+from farm.commands.ci_files import write_outputs
+from farm.commands.common import summarise_run
 from farm.commands.gate import Night
 from farm.commands.night import refuse_if_over, run_night
-from farm.commands.outputs import write_outputs
 from farm.core.config import resolve
 from farm.engine.pairs import Pair
 from farm.store.location import open_location
@@ -51,7 +51,7 @@ class Machine:
         run, comparison = run_night(self.file, resolved, connect=cluster.connect)
         if outputs:
             write_outputs(run, comparison, folders)
-        return Night(outcome(run), comparison)
+        return Night(summarise_run(run), comparison)
 
     def cluster(self, threads=1):
         return PlainCluster(

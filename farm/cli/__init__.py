@@ -13,14 +13,19 @@ from typing import Annotated
 import typer
 
 from farm.cli import cache
+from farm.cli.ab import ab
+from farm.cli.bisect import bisect
+from farm.cli.capture import capture
 from farm.cli.compare import accept, compare, nightly
-from farm.cli.doctor import doctor, ops
-from farm.cli.export import export, report
-from farm.cli.paired import ab, bisect
-from farm.cli.parse import capture, parse
-from farm.cli.run import run, tune
+from farm.cli.doctor import doctor
+from farm.cli.export import export
+from farm.cli.ops import ops
+from farm.cli.parse import parse
+from farm.cli.report import report
+from farm.cli.run import run
 from farm.cli.show import show
 from farm.cli.terminal import Diagnostics
+from farm.cli.tune import tune
 from farm.core.errors import FarmError, log
 from farm.core.version import __version__
 

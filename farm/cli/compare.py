@@ -9,7 +9,7 @@ import typer
 import farm
 from farm.cli.options import FilesArgument, Format, FormatOption, with_settings
 from farm.cli.terminal import print_dataclasses, print_table, progress_display, say, summary_stream
-from farm.commands.common import opened
+from farm.commands.common import open_run
 from farm.core.command_line import reproducer
 from farm.core.formatting import counted, duration, short_command
 from farm.core.settings import JUDGING, PAIRING, RUNNING
@@ -134,9 +134,9 @@ def _print_cases(comparison: Comparison, everything: bool) -> None:
 
 def print_next_steps(run: farm.Run, comparison: Comparison) -> None:
     from farm.cli.summary import warn_of_other_processes
-    from farm.commands.outputs import REPORT
+    from farm.commands.ci_files import REPORT
 
-    stored, red = opened(run), [case for case in comparison.cases if case.fails_gate]
+    stored, red = open_run(run), [case for case in comparison.cases if case.fails_gate]
     warn_of_other_processes(stored)
     for case in [case for case in red if case.verdict == BROKEN][:_MOST_LISTED]:
         say(f"{case.file}:{case.line}: {reproducer(asdict(case), stored.manifest)}")

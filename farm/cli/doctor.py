@@ -1,4 +1,4 @@
-"""`farm ops` and `farm doctor`, which show what this installation can run."""
+"""This module declares `farm doctor`."""
 
 import logging
 from collections import Counter
@@ -23,7 +23,6 @@ _GPU_COLUMNS = {
 _SelfTestOption = Annotated[
     bool, typer.Option("--self-test", help="Test farm's checks and timers on every device.")
 ]
-_COLUMNS = ("op", "summary", "commands", "directions", "traits", "implementations")
 
 
 @with_settings(*PLACEMENT, "plugin")
@@ -93,41 +92,3 @@ def _report_self_test(settings: Settings, form: Format) -> bool:
         record = asdict(self_test.diagnosis) | {"checks": checks, "passed": self_test.passed}
         print_records(list(record), [record], form)
     return self_test.passed
-
-
-@with_settings("plugin", "problems", "solutions")
-def ops(form: FormatOption = Format.TABLE, **flags: Any) -> None:
-    """List the ops, their commands and their implementations."""
-    import registry
-    from farm.kernels.plugins import plugins_loaded
-    from registry.implementations import implementations
-
-    with plugins_loaded(settings_from(flags)):
-        records: list[dict[str, Any]] = [
-            {
-                "op": op.name,
-                "summary": op.summary,
-                "commands": list(op.commands),
-                "directions": list(op.directions),
-                "traits": list(op.traits),
-                "implementations": [
-                    {"name": each.name, "target": each.target, "level": each.level, "space": dict(each.space)}
-                    for each in implementations(op.name)
-                ],
-            }
-            for op in registry.ops()
-        ]
-    if form is not Format.TABLE:
-        print_records(_COLUMNS, records, form)
-        return
-    for record in records:
-        say(f"{record['op'].removesuffix('::')}: {record['summary']}", bold=True)
-        record["commands"] = record["commands"] or [record["op"] + "NAME"]
-        record["implementations"] = [_described(each) for each in record["implementations"]]
-        for column in _COLUMNS[2:]:
-            say(f"  {column:<16} {', '.join(record[column]) or '-'}")
-
-
-def _described(implementation: dict[str, Any]) -> str:
-    knobs = f", knobs {' '.join(implementation['space'])}" if implementation["space"] else ""
-    return f"{implementation['name']} (target {implementation['target']}, level {implementation['level']}{knobs})"

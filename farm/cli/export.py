@@ -1,14 +1,12 @@
-"""`farm export` and `farm report`, which write files from stored runs."""
+"""This module declares `farm export`."""
 
 from collections import defaultdict
 from typing import Annotated, Any
 
 import typer
 
-from farm.cli.options import RunArgument, settings_from, with_settings
+from farm.cli.options import settings_from, with_settings
 from farm.cli.terminal import print_table, say
-from farm.commands.common import opened
-from farm.commands.report import write_report
 from farm.core.formatting import duration
 
 _FIGURES = ("threads", "cases", "tuned", "stale", "default", "winners")
@@ -61,31 +59,3 @@ def _totals(entries: list[Any]) -> tuple[Any, ...]:
         duration(sum(entry.count * entry.default_us for entry in compared) if compared else None),
         duration(sum(entry.count * entry.tuned_us for entry in compared) if compared else None),
     )
-
-
-@with_settings("results", "min_effect")
-def report(
-    run: RunArgument,
-    output: Annotated[
-        str | None,
-        typer.Option(
-            "-o", "--output", metavar="FILE.html", help="By default, report.html in the run's folder."
-        ),
-    ] = None,
-    base: Annotated[str | None, typer.Option(metavar="RUN", help="Show what changed since this run.")] = None,
-    **flags: Any,
-) -> None:
-    """Write a run, finished or not, as one HTML page that works offline."""
-    from farm.store.location import open_location
-
-    settings = settings_from(flags)
-    stored = opened(run, settings.results)
-    destination = stored.location / "report.html" if output is None else open_location(output)
-    write_report(
-        stored.location.address,
-        destination.address,
-        base=base,
-        min_effect=settings.min_effect,
-        results=settings.results,
-    )
-    say(f"Report: {destination}", err=True)

@@ -6,7 +6,7 @@ import typer
 
 from farm.cli.options import Format, FormatOption, RunArgument, settings_from, with_settings
 from farm.cli.terminal import print_records, print_table, say
-from farm.commands.common import opened
+from farm.commands.common import open_run
 from farm.core.formatting import duration, three_digits
 from farm.core.status import FAILURES
 from farm.core.trials import INTERPRETER
@@ -50,7 +50,7 @@ def show(
     from farm.cli.tuning_report import print_tuning_report
     from farm.store.runs.query import filtered, ordered
 
-    stored = opened(run, settings_from(flags).results)
+    stored = open_run(run, settings_from(flags).results)
     wanted = {"status": status, "op": op, "direction": direction, "dtype": dtype, "backend": backend}
     narrowed = any(wanted.values()) or match or sort or descending or limit is not None
     if stored.is_tuning and form is Format.TABLE and not (narrowed or trials):

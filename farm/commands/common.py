@@ -44,16 +44,16 @@ class Run:
 
 
 @contextmanager
-def loaded(files: Files, settings: Settings) -> Iterator[tuple[Workload, list[Plugin]]]:
+def load_workload(files: Files, settings: Settings) -> Iterator[tuple[Workload, list[Plugin]]]:
     """Loads the plugins, which may add ops, then reads the files and logs what was wrong with them."""
     from farm.kernels.plugins import plugins_loaded
 
-    paths = paths_of(files, settings)
+    paths = check_paths(files, settings)
     with plugins_loaded(settings) as plugins:
-        yield workload_of(paths, settings, plugins), plugins
+        yield read_input(paths, settings, plugins), plugins
 
 
-def paths_of(files: Files, settings: Settings) -> list[Path]:
+def check_paths(files: Files, settings: Settings) -> list[Path]:
     paths = list(files) if isinstance(files, Iterable) and not isinstance(files, str) else [files]
     for path in paths:
         if not isinstance(path, str | os.PathLike):
@@ -65,7 +65,7 @@ def paths_of(files: Files, settings: Settings) -> list[Path]:
     return paths
 
 
-def workload_of(paths: Sequence[Path], settings: Settings, plugins: Sequence[Plugin]) -> Workload:
+def read_input(paths: Sequence[Path], settings: Settings, plugins: Sequence[Plugin]) -> Workload:
     """The plugins must be loaded."""
     from farm.inputs.reader import read_workload
     from farm.kernels.problem_sets.loading import listed_in
@@ -82,7 +82,7 @@ def workload_of(paths: Sequence[Path], settings: Settings, plugins: Sequence[Plu
     return workload
 
 
-def outcome(stored: StoredRun) -> Run:
+def summarise_run(stored: StoredRun) -> Run:
     counts = Counter(stored.rows(["status"])["status"].to_pylist())
     return Run(
         stored.location.name,
@@ -92,7 +92,7 @@ def outcome(stored: StoredRun) -> Run:
     )
 
 
-def opened(run: Run | StoredRun | Path, results: Path = "results") -> StoredRun:
+def open_run(run: Run | StoredRun | Path, results: Path = "results") -> StoredRun:
     """A run by its folder, its URI or its name under `results`."""
     from farm.store.runs.reading import StoredRun, find_run
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from farm.commands.common import Files, Path, Run, opened, outcome
+from farm.commands.common import Files, Path, Run, open_run, summarise_run
 from farm.core.arguments import type_checked
 from farm.core.config import resolve
 from farm.core.errors import FarmError
@@ -47,7 +47,7 @@ def compare(
 
     settings = resolve(config, {"min_effect": min_effect, "results": results})
     backends = [backend] if isinstance(backend, str) else list(backend)
-    first, second = (opened(run, settings.results) for run in (base, base if new is None else new))
+    first, second = (open_run(run, settings.results) for run in (base, base if new is None else new))
     alone = first.location.path == second.location.path
     night = verdicts_header(second) if history and not backends else None
     if night and (new is None or night.previous == (first.location.name, first.manifest.created)):
@@ -73,8 +73,8 @@ def nightly(
 
     junit.xml, summary.md and report.html go into the run's folder, and into the folder `output` too.
     """
+    from farm.commands.ci_files import cleared_folders, write_outputs
     from farm.commands.night import refuse_if_over, run_night
-    from farm.commands.outputs import cleared_folders, write_outputs
 
     resolved = resolve(config, settings)
     if resolved.base:
@@ -83,7 +83,7 @@ def nightly(
     copies = cleared_folders(output)
     run, comparison = run_night(files, resolved, on_progress)
     write_outputs(run, comparison, copies)
-    return Night(outcome(run), comparison)
+    return Night(summarise_run(run), comparison)
 
 
 @type_checked
@@ -108,5 +108,5 @@ def accept(
     if night is None:
         series = accepting.only_series(open_location(root))
     else:
-        series = accepting.series_ending_in(opened(night, root))
+        series = accepting.series_ending_in(open_run(night, root))
     return accepting.accept(series, [cases] if isinstance(cases, str) else cases, everything=everything)

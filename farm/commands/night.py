@@ -10,6 +10,7 @@ import pandas as pd
 from farm.analysis import changes
 from farm.analysis.gate.case_selector import NamedCases
 from farm.analysis.gate.evaluation import GateEvaluation, with_rescaled_controls
+from farm.analysis.gate.paired_gate import apply_paired_gate, date_failures
 from farm.analysis.gate.series_lookup import (
     check_comparable,
     check_readable,
@@ -20,9 +21,9 @@ from farm.analysis.gate.series_lookup import (
 from farm.analysis.judging import measurements
 from farm.analysis.rerun_advice import repeats_needed
 from farm.commands import plan
-from farm.commands.common import Files, loaded
-from farm.commands.outputs import REPORT
-from farm.commands.pairing.ab import comparison_of, measured_sides, sides_of
+from farm.commands.ci_files import REPORT
+from farm.commands.common import Files, load_workload
+from farm.commands.two_sides.comparison import comparison_of, measured_sides, sides_of
 from farm.core.command_line import command_of
 from farm.core.errors import FarmError, log
 from farm.core.formatting import counted
@@ -30,10 +31,9 @@ from farm.core.jobs import CaseJob, kind_suffix
 from farm.core.manifest import RunSetup
 from farm.core.progress import ProgressCallback
 from farm.core.settings import Settings
-from farm.core.status import FAILURES
 from farm.core.tasks import Measure
 from farm.core.trials import RECHECK
-from farm.core.verdicts import AGAINST, BROKEN, MISSING, Comparison
+from farm.core.verdicts import Comparison
 from farm.engine.cluster import Connect
 from farm.engine.pool_set import on_ray
 from farm.engine.session import Session, open_session
@@ -65,7 +65,7 @@ def run_night(
         return _run_paired_night(files, settings, on_progress, connect)
     if settings.new or settings.build:
         raise FarmError("--new and --build need a --base to pair the night with")
-    with loaded(files, settings) as (workload, plugins):
+    with load_workload(files, settings) as (workload, plugins):
         plan.check(workload, settings)
         plan.point_out_idle_implementations(workload.cases, settings)
         known = NamedCases(settings.known_failures, settings)
@@ -85,25 +85,15 @@ def _run_paired_night(
     with measured_sides("nightly", files, sides, on_progress, connect) as (session, measured):
         run, table = session.run, measured.judgement.table
         if not (comparison := _recorded(run)):
-            # Failing on both sides is no change, but a gate must not be green over it.
-            table = table.assign(verdict=table["verdict"].mask(table["status"].isin(FAILURES), BROKEN))
-            excused = known.among(table) & table["verdict"].isin([BROKEN, MISSING])
-            table = table.assign(fails_gate=table["verdict"].isin(AGAINST) & ~excused)
+            table = apply_paired_gate(table, known)
             series = choose_series(run.location.parent, run.manifest, table)
             with series.held():
-                table = table.assign(since=_red_since(table, series, run))
+                number = series.latest()
+                previous = read_ledger(series.ledger_file(number)) if number else empty_ledger()
+                table = date_failures(table, previous.table, identity_of(run.manifest), run.location.name)
                 comparison = replace(comparison_of(run, sides, measured, table), new=run.location.name)
                 _enter(run, series, comparison, verdicts_only(table))
     return session.run, comparison
-
-
-def _red_since(table: pd.DataFrame, series: Series, run: StoredRun) -> pd.Series:
-    identity, number = identity_of(run.manifest), series.latest()
-    before = (read_ledger(series.ledger_file(number)) if number else empty_ledger()).table
-    dated = (
-        table[identity].astype(object).merge(before[[*identity, "since"]].astype(object), "left", identity)
-    )
-    return dated["since"].fillna(run.location.name).where(table["fails_gate"], None)
 
 
 def _check_before_measuring(settings: Settings) -> None:

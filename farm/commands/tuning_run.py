@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from farm.commands import plan
-from farm.commands.common import Files, loaded
+from farm.commands.common import Files, load_workload
 from farm.core.errors import FarmError, log
 from farm.core.manifest import InputFile, ModelGain
 from farm.core.progress import ProgressCallback
@@ -24,16 +24,12 @@ from farm.tuning.budget import Budget, SearchProgress
 from farm.tuning.entries import entry_of
 from farm.tuning.model_judge import Judge
 from farm.tuning.model_runners import InThisProcess, Runner
-from farm.tuning.outcomes import Outcome, outcome_of, outcomes_of
-from farm.tuning.ranges import beyond_ranges, checked_ranges
-from farm.tuning.search import Search
+from farm.tuning.outcomes import Outcome, outcomes_of
 from farm.tuning.search_log import finished_logs
 from farm.tuning.space import CONVOLUTION_SEARCH
-from farm.tuning.sweeps import sweeps_in
+from farm.tuning.whole_search import search_all
 from registry import parse_command
 from registry.signature import CONVOLUTION
-
-_SHARE_FOR_RANGES = 0.25  # of a budget
 
 Resolve = Callable[..., Settings]
 """Takes defaults, which the user's own settings beat."""
@@ -41,7 +37,7 @@ Resolve = Callable[..., Settings]
 
 def tune_lists(files: Files, settings: Settings, on_progress: ProgressCallback | None) -> StoredRun:
     progress = SearchProgress(on_progress, budget := Budget(settings))
-    with loaded(files, settings) as (workload, plugins):
+    with load_workload(files, settings) as (workload, plugins):
         plan.check(workload, settings)
         with open_session("tune", workload, settings, plugins, progress) as session:
             search_all(session, workload.cases, budget, progress)
@@ -114,32 +110,6 @@ def _workload(runners: Sequence[Runner], captures: Sequence[ModelCalls]) -> Work
             for signature in parse_command(command):
                 collector.case(signature, file, line).count += count
     return collector.workload(inputs)
-
-
-def search_all(
-    session: Session,
-    cases: Sequence[Case],
-    budget: Budget,
-    progress: SearchProgress,
-    *,
-    is_for_model: bool = False,
-) -> None:
-    """Searches the cases, and then checks the winners at the sizes between those that were searched."""
-    sweeps = [] if session.settings.each_size else sweeps_in(cases)
-    between = [case.key for sweep in sweeps for case in sweep.between]
-    session.writer.update(between=between)
-    search = Search(session, cases, budget, progress, between, is_for_model=is_for_model)
-
-    def found() -> list[Outcome]:
-        return [outcome_of(each, session.settings.repeats) for each in search.logs.values()]
-
-    with budget.holding_back(_SHARE_FOR_RANGES * bool(sweeps)):
-        search.run()
-        if keys := beyond_ranges(sweeps, found()):
-            session.writer.update(between=[key for key in between if key not in keys])
-            search.run_also(keys)
-    session.writer.update(ranges=checked_ranges(session, sweeps, found(), budget.left * budget.slots))
-    progress.finish()
 
 
 def _judge(session: Session, runners: Sequence[Runner], captures: Sequence[ModelCalls]) -> None:

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from farm import capture
-from farm.cli.parse import capture as capture_command
+from farm.cli.capture import capture as capture_command
 from farm.core.errors import FarmError
 from farm.inputs.capture import events
 from farm.inputs.capture.trace import capture_trace

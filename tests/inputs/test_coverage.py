@@ -8,7 +8,7 @@ import torch
 
 import farm
 from farm.cli.summary import print_summary
-from farm.commands.common import opened
+from farm.commands.common import open_run
 from farm.core.errors import FarmError
 from farm.inputs.capture.trace import capture_trace
 from tests.command_line import farm as command
@@ -86,7 +86,7 @@ def test_a_runs_summary_repeats_the_coverage_and_the_traces_time_on_the_same_dev
     (case,) = workload.cases
     rows = [row(case.command, 150, key=case.key, op="aten::mm")]
     print_summary(
-        opened(write_run(tmp_path / "run", rows, inputs=[asdict(each) for each in workload.inputs]))
+        open_run(write_run(tmp_path / "run", rows, inputs=[asdict(each) for each in workload.inputs]))
     )
     printed = capsys.readouterr().out
     assert "covers 100.0%" in printed and "mm f32 4x8 @ 8x6" in printed

@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from farm.commands import plan
-from farm.commands.common import loaded
+from farm.commands.common import load_workload
 from farm.core.candidate import Candidate
 from farm.core.config import resolve
 from farm.core.errors import FarmError
@@ -136,7 +136,7 @@ def requested(
         raise FarmError(f"{models[0]} is compiled for this machine only; leave --target out")
     with contextlib.ExitStack() as stack:
         if lists:
-            workload, plugins = stack.enter_context(loaded(lists, stated))
+            workload, plugins = stack.enter_context(load_workload(lists, stated))
         else:
             workload, plugins = Workload(), stack.enter_context(plugins_loaded(stated))
         ran = {key: each for run in runs.values() for key, each in run.items()}

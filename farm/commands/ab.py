@@ -1,14 +1,14 @@
-"""`farm.ab` and `farm.bisect`"""
+"""`farm.ab` compares two sides, such as two revisions or two plugins."""
 
 from dataclasses import dataclass
 from typing import Any
 
-from farm.commands.common import Files, Path, Run, outcome
+from farm.commands.common import Files, Path, Run, summarise_run
 from farm.core.arguments import type_checked
 from farm.core.config import resolve
 from farm.core.progress import ProgressCallback
 from farm.core.settings import PAIRED_MIN_EFFECT
-from farm.core.verdicts import Comparison, Culprit
+from farm.core.verdicts import Comparison
 
 
 @dataclass(frozen=True)
@@ -20,12 +20,6 @@ class Paired:
     @property
     def ok(self) -> bool:
         return self.comparison.ok
-
-
-@dataclass(frozen=True)
-class Bisection:
-    run: Run
-    cases: list[Culprit]
 
 
 @type_checked
@@ -42,8 +36,8 @@ def ab(
     `base` and `new` are lists of `KEY=VALUE`, or dicts. junit.xml, summary.md and report.html go into the run's
     folder, and into the folder `output` too.
     """
-    from farm.commands.outputs import cleared_folders, write_outputs
-    from farm.commands.pairing.ab import comparison_of, measured_sides, sides_of
+    from farm.commands.ci_files import cleared_folders, write_outputs
+    from farm.commands.two_sides.comparison import comparison_of, measured_sides, sides_of
     from farm.engine.pool_set import on_ray
     from farm.store.gate.records import write_verdicts
 
@@ -53,23 +47,4 @@ def ab(
         comparison = comparison_of(session.run, sides, measured, measured.judgement.table)
         write_verdicts(session.run.location, measured.judgement.table, comparison)
     write_outputs(session.run, comparison, copies)
-    return Paired(outcome(session.run), comparison)
-
-
-@type_checked
-def bisect(
-    files: Files = (),
-    *,
-    good: str,
-    bad: str,
-    config: Path | None = None,
-    on_progress: ProgressCallback | None = None,
-    **settings: Any,
-) -> Bisection:
-    """Finds the commit that made each case slower or wrong. Settings are named as the flags of `farm bisect`."""
-    from farm.commands.pairing.bisect import run_bisection
-    from farm.engine.pool_set import on_ray
-
-    resolved = resolve(config, settings, min_effect=PAIRED_MIN_EFFECT)
-    run, culprits = run_bisection(files, good, bad, resolved, on_progress, on_ray)
-    return Bisection(outcome(run), culprits)
+    return Paired(summarise_run(session.run), comparison)

@@ -4,7 +4,7 @@ import venv
 import pytest
 
 import farm
-from farm.commands.pairing.sides import side_from
+from farm.commands.two_sides.sides import side_from
 from farm.core.settings import Settings
 
 

@@ -9,8 +9,8 @@ import pandas as pd
 from farm.analysis import changes
 from farm.analysis.pairing import software_of
 from farm.commands.common import Files
-from farm.commands.pairing.measuring import Measured, open_pairing
-from farm.commands.pairing.sides import Side, side_from
+from farm.commands.two_sides.measuring import Measured, open_pairing
+from farm.commands.two_sides.sides import Side, side_from
 from farm.core.command_line import bisect_command, command_of
 from farm.core.errors import FarmError
 from farm.core.formatting import counted

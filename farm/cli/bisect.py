@@ -1,41 +1,21 @@
-"""`farm ab` and `farm bisect`"""
+"""This module declares `farm bisect`."""
 
 from typing import Annotated, Any
 
 import typer
 
 import farm
-from farm.cli.compare import AllOption, OutputOption, print_comparison, print_next_steps
 from farm.cli.options import FilesArgument, Format, FormatOption, with_settings
 from farm.cli.terminal import print_dataclasses, print_table, progress_display, say, summary_stream
 from farm.core.formatting import counted, short_command
-from farm.core.settings import PAIRING, RUNNING
+from farm.core.settings import RUNNING
 from farm.core.verdicts import AGAINST, UNDECIDED, Culprit
 from farm.report import verdict_text as wording
 
-_RUNNING = [name for name in RUNNING if name not in ("repeats", "precision")]
+_RUNNING = [name for name in RUNNING if name not in ("repeats", "precision", "each_kind")]
 
 
-@with_settings(*PAIRING, "min_effect", "max_undecided", *_RUNNING)
-def ab(
-    files: FilesArgument,
-    form: FormatOption = Format.TABLE,
-    everything: AllOption = False,
-    output: OutputOption = None,
-    **flags: Any,
-) -> None:
-    """Say whether a change is slower or faster, by measuring both sides in turns. --min-effect is 0.02 here."""
-    with progress_display() as on_progress:
-        paired = farm.ab(files, output=output, on_progress=on_progress, **flags)
-    print_comparison(paired.comparison, form, everything=everything)
-    with summary_stream(form):
-        print_next_steps(paired.run, paired.comparison)
-    raise typer.Exit(0 if paired.ok else 1)
-
-
-@with_settings(
-    "repo", "build", "max_pairs", "min_effect", *(name for name in _RUNNING if name != "each_kind")
-)
+@with_settings("repo", "build", "max_pairs", "min_effect", *_RUNNING)
 def bisect(
     files: FilesArgument,
     good: Annotated[str, typer.Option(metavar="REV", help="A revision that was fast and right.")],

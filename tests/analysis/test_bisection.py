@@ -5,7 +5,7 @@ from dataclasses import fields
 
 import pytest
 
-from farm.commands.pairing.bisecting import find_culprits
+from farm.analysis.bisection import find_culprits
 from farm.core.verdicts import CaseVerdict
 
 LINE = [f"c{at}" for at in range(65)]

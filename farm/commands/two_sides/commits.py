@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pandas as pd
 
+from farm.analysis.bisection import find_culprits
 from farm.commands.common import Files
-from farm.commands.pairing.bisecting import find_culprits
-from farm.commands.pairing.measuring import CannotStart, Pairing, open_pairing
-from farm.commands.pairing.sides import Side
+from farm.commands.two_sides.measuring import CannotStart, Pairing, open_pairing
+from farm.commands.two_sides.sides import Side
 from farm.core.errors import FarmError, log
 from farm.core.formatting import counted, first_line
 from farm.core.progress import ProgressCallback

@@ -8,8 +8,8 @@ import pandas as pd
 
 from farm.analysis.pairing import PairedJudgement, judge_pairs, paired_rows
 from farm.commands import plan
-from farm.commands.common import Files, paths_of, workload_of
-from farm.commands.pairing.sides import Side
+from farm.commands.common import Files, check_paths, read_input
+from farm.commands.two_sides.sides import Side
 from farm.core.errors import FarmError, log
 from farm.core.formatting import counted
 from farm.core.jobs import CaseJob
@@ -138,9 +138,9 @@ def open_pairing(
     connect: Connect,
 ) -> Iterator[Pairing]:
     """Two versions of a plugin cannot be loaded together, so each side is planned by itself."""
-    paths = paths_of(files, settings)
+    paths = check_paths(files, settings)
     with new.plugins_here() as is_loaded:
-        workload = workload_of(paths, settings, given_plugins(new.settings) if is_loaded else [])
+        workload = read_input(paths, settings, given_plugins(new.settings) if is_loaded else [])
         new_jobs = _jobs(workload, new, is_loaded)
     with base.plugins_here() as is_loaded:
         base_jobs = _jobs(workload, base, is_loaded)

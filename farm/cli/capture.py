@@ -1,0 +1,42 @@
+"""This module declares `farm capture`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from farm.core.errors import FarmError, log
+
+
+def capture(
+    trace: Annotated[
+        Path,
+        typer.Argument(
+            help="A torch.profiler trace (JSON, compressed or not), recorded with record_shapes=True."
+        ),
+    ],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write the list here, not to standard output.")
+    ] = None,
+) -> None:
+    """Turn a profiler trace into a counted list of commands."""
+    from farm.inputs.capture.result import LEAST_COVERAGE
+    from farm.inputs.capture.trace import capture_trace
+
+    if output and output.exists() and trace.exists() and output.samefile(trace):
+        raise FarmError(f"-o {output} would overwrite the trace; choose another name")
+    result = capture_trace(trace)
+    print(result.summary(), file=sys.stderr)
+    if result.coverage is not None and result.coverage < LEAST_COVERAGE:
+        log.warning(
+            "the list stands for only %.1f%% of the time: %s",
+            100 * result.coverage,
+            "".join(result.missing()[:1]),
+        )
+    if not result.commands:
+        raise FarmError(f"{trace} has no op that farm can run")
+    if output and str(output) != "-":
+        result.write(output)
+    else:
+        sys.stdout.write(str(result))

@@ -1,0 +1,66 @@
+"""`farm.autotune` searches for the fastest kernels. Its plans are in `tuning_run`."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from farm.commands.common import Files, Path, Run, summarise_run
+from farm.core.arguments import type_checked
+from farm.core.config import resolve
+from farm.core.progress import ProgressCallback
+from farm.core.settings import Settings
+from farm.core.status import FAILURES
+
+_CONFIRMING_PROCESSES = 2
+
+
+@dataclass(frozen=True)
+class Tuning(Run):
+    """A finished search. Its rows are the trials."""
+
+    cases: list[dict[str, Any]]
+    """Verdict, winner and gain per case and kind of device, as `farm tune --format json` prints them."""
+    model: list[dict[str, Any]] = field(default_factory=list)
+    """For each model, the `speedup` of its whole call, between `low` and `high`."""
+
+    @property
+    def ok(self) -> bool:
+        """No line was rejected and no case or model failed. A candidate that fails is part of searching."""
+        has_failed = any(case["status"] in FAILURES for case in self.cases)
+        return not self.rejected and not has_failed and all(each["speedup"] for each in self.model)
+
+
+@type_checked
+def autotune(
+    files: Files | Callable[[], Any] | Sequence[Path | Callable[[], Any]] = (),
+    *,
+    config: Path | None = None,
+    on_progress: ProgressCallback | None = None,
+    **settings: Any,
+) -> Tuning:
+    """Searches for each case's fastest kernel. Settings are named as the flags of `farm tune`.
+
+    In the place of lists it takes models: `"file.py:function"`, or a callable without arguments. Only the winners
+    that make those faster are then kept. A callable is called many times, in this process.
+    """
+    from farm.commands.tuning_run import tune_lists, tune_models
+    from farm.tuning.budget import within_budget
+    from farm.tuning.model_runners import runners_for
+    from farm.tuning.outcomes import outcomes
+
+    def resolved(**defaults: Any) -> Settings:
+        stated = resolve(config, settings, repeats=_CONFIRMING_PROCESSES, **defaults)
+        # A winner holds for one kind of device, so each kind has a search of its own.
+        return within_budget(replace(stated, each_kind=True, tuning_db=None))
+
+    sources: list[Any] = [files] if callable(files) or isinstance(files, str | os.PathLike) else list(files)
+    if runners := runners_for(sources, resolve(config, settings).build_timeout):
+        stored = tune_models(runners, resolved, on_progress)
+    else:
+        stored = tune_lists(sources, resolved(), on_progress)
+    cases, model = (
+        [each.record() for each in outcomes(stored)],
+        list(map(asdict, stored.manifest.model or ())),
+    )
+    return Tuning(**vars(summarise_run(stored)), cases=cases, model=model)

@@ -1,0 +1,32 @@
+"""`farm.export` writes the winners of tuning runs to a file. Its plan is in `export_sources`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from farm.commands.common import Path, Run
+from farm.core.arguments import type_checked
+
+
+@type_checked
+def export(
+    runs: Run | Path | Sequence[Run | Path],
+    output: Path,
+    *,
+    format: str | None = None,
+    target: str | None = None,
+    plugin: Sequence[Path] = (),
+    results: Path = "results",
+    replace: bool = False,
+) -> None:
+    """Merges tuning runs and earlier databases into one, in the format that `output`'s extension names.
+
+    A file is written over only if that loses nothing, or with `replace`.
+    """
+    from farm.commands.export_sources import write_export
+
+    listed = [runs] if isinstance(runs, Run | str | os.PathLike) else runs
+    sources = [each.location if isinstance(each, Run) else os.fspath(each) for each in listed]
+    plugins = [os.fspath(each) for each in plugin]
+    write_export(sources, os.fspath(output), format, os.fspath(results), target, plugins, replace=replace)

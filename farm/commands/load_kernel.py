@@ -1,0 +1,19 @@
+"""`farm.load_kernel` takes one kernel from the cache."""
+
+from collections.abc import Callable
+from typing import Any
+
+from farm.commands.common import Path
+from farm.core.arguments import type_checked
+from farm.core.config import resolve
+
+
+@type_checked
+def load_kernel(command: str, *, config: Path | None = None, **settings: Any) -> Callable[..., Any]:
+    """One case's kernel from the cache, as a function of its input tensors. Nothing is compiled.
+
+    Settings are those that `farm cache build` had, such as `cache` and `backend`. `FarmError` explains a miss.
+    """
+    from farm.commands.cache import loading
+
+    return loading.load_kernel(command, resolve(config, settings))
