@@ -14,16 +14,17 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class WrongType(FarmError, TypeError):
-    pass
+    """A public function was given an argument of the wrong type."""
 
 
 def type_checked(function: Function) -> Function:
+    """Wraps a public function so that every call checks its arguments against the annotations."""
     signature = inspect.signature(function)
 
     @functools.cache
     def hints() -> dict[str, Any]:
         # The return type may name a module that is slow to import.
-        stated = {name: each for name, each in function.__annotations__.items() if name != "return"}
+        stated = {name: hint for name, hint in function.__annotations__.items() if name != "return"}
         return typing.get_type_hints(types.SimpleNamespace(__annotations__=stated), function.__globals__)
 
     @functools.wraps(function)
@@ -41,14 +42,18 @@ def type_checked(function: Function) -> Function:
 
 
 def _fits(value: Any, hint: Any) -> bool:
-    """As lenient as the code behind it: any iterable is a sequence, and anything is true or false."""
+    """Says whether a value matches a type hint.
+
+    The check is as lenient as the functions that it guards: any iterable counts as a sequence, and any value
+    counts as a bool.
+    """
     origin, parts = typing.get_origin(hint) or hint, typing.get_args(hint)
     if origin in (Any, bool):
         return True
     if origin in (types.UnionType, typing.Union):
-        return any(_fits(value, each) for each in parts)
+        return any(_fits(value, option) for option in parts)
     if origin is Sequence:
         if isinstance(value, Collection):
-            return all(_fits(each, parts[0]) for each in value)
+            return all(_fits(item, parts[0]) for item in value)
         return isinstance(value, Iterable)
     return isinstance(value, numbers.Real if origin is float else origin)

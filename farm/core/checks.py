@@ -6,21 +6,23 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Tolerance:
+    """A Tolerance limits the RMS error of an output, and the error of its worst element."""
+
     rms: float
     worst: float
 
 
 @dataclass(frozen=True)
 class CheckOptions:
-    """What the command and the settings allow a kernel, and how it is checked."""
+    """CheckOptions say how a kernel is checked, and which less exact arithmetic it may use."""
 
     tf32: bool = False
     reduced_precision_sums: bool = False
     scale: float = 1.0
     full: bool = False
-    """Never by projection."""
+    """If this is true, the whole output is compared, and never a projection of it."""
     could_allow_tf32: bool = False
-    """The setting `--tf32 all` would allow this case more, so a mismatch of that size says so."""
+    """This is true if `--tf32 all` would loosen the limits. A mismatch of that size then suggests the flag."""
 
 
 DEFAULT_OPTIONS = CheckOptions()
@@ -28,7 +30,10 @@ DEFAULT_OPTIONS = CheckOptions()
 
 @dataclass(frozen=True)
 class Figures:
-    """One output's errors, relative to the size of each element or of a typical one, whichever is larger."""
+    """Figures hold the errors of one output.
+
+    An error is relative to the size of its element or of a typical element, whichever is larger.
+    """
 
     rms_error: float
     max_error: float
@@ -36,14 +41,16 @@ class Figures:
 
     @property
     def severity(self) -> float:
-        """The share of the tolerance that was used; over 1 is a mismatch."""
+        """Returns the share of the tolerance that was used. A value over 1 is a mismatch."""
         if not self.limits.rms:
             return math.inf if self.max_error else 0.0
         return max(self.rms_error / self.limits.rms, self.max_error / self.limits.worst)
 
 
 class Mismatch(Exception):
+    """A kernel gave a wrong answer."""
+
     def __init__(self, message: str, figures: Figures | None = None, seed: int | None = None) -> None:
-        """`seed` is that of the values, if they were not the case's own."""
+        """Pass `seed` if the failing input values were drawn with another seed than the case's own."""
         super().__init__(message)
         self.figures, self.seed = figures, seed

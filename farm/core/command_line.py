@@ -31,12 +31,15 @@ _BEYOND_RUNNING = {
 
 
 def reproducer(row: Mapping[str, Any], run: RunSetup) -> str:
-    """Runs one row again: the same case, kernel, kind of device and random inputs."""
+    """Returns a shell command that runs one row again, with the same case, kernel, kind of device and inputs."""
     return f"echo {shlex.quote(row['command'])} | {farm_command(row, run)}"
 
 
 def farm_command(row: Mapping[str, Any], run: RunSetup) -> str:
-    """The command that the case is piped into. Unless the row failed, it is the same for every case."""
+    """Returns the farm command that a reproducer pipes its case into.
+
+    Unless the row failed, the command is the same for every case.
+    """
     if run.settings.base or run.settings.new:
         return command_of("ab", replace(run, inputs=[InputFile(STANDARD_INPUT_NAME)]))
     words = ["farm", "run", "-", "--device", "cpu" if row["target"].startswith("cpu") else "gpu"]
@@ -51,23 +54,24 @@ def farm_command(row: Mapping[str, Any], run: RunSetup) -> str:
     settings = run.settings
     if row.get("status") in FAILURES and row.get("seed") is not None:
         settings = replace(settings, seed=kernel_seed(int(row["seed"]), row["key"], Candidate.in_row(row)))
-    if settings.problems and str(row.get("file")).endswith(".py"):  # a whole folder would all run again
+    # Name only this row's file, because a folder would run all of its problems again.
+    if settings.problems and str(row.get("file")).endswith(".py"):
         settings = replace(settings, problems=(row["file"],))
-    sets = ("problems", *["solutions"] * (row["implementation"] != REFERENCE))
+    sets = ("problems",) if row["implementation"] == REFERENCE else ("problems", "solutions")
     return shlex.join(words + _flags(settings, (*_FOR_ONE_CASE, "timer", *sets, *ARITHMETIC)))
 
 
 def command_of(verb: str, run: RunSetup, *more: str) -> str:
-    """The run's own files and settings, as far as `farm VERB` takes them."""
+    """Returns `farm VERB` with the run's input files, and with those of its settings that the verb takes."""
     files = (
-        "-" if each.path == STANDARD_INPUT_NAME else each.path for each in run.inputs if not each.is_from_set
+        "-" if file.path == STANDARD_INPUT_NAME else file.path for file in run.inputs if not file.is_from_set
     )
     names = (name for name in (*RUNNING, *_BEYOND_RUNNING.get(verb, ())) if name not in _NOT_REPEATED)
     return shlex.join(["farm", verb, *files, *_flags(run.settings, names, verb), *more])
 
 
 def bisect_command(run: RunSetup, good: str, bad: str) -> str:
-    """The new side's choice of kernel applies to every commit."""
+    """Returns the `farm bisect` command for a run. The new side's choice of kernel applies to every commit."""
     own = [word.partition("=") for word in run.settings.new]
     choices = [
         word for key, _, value in own if key.replace("-", "_") in RUNNING for word in (flag(key), value)
@@ -76,12 +80,12 @@ def bisect_command(run: RunSetup, good: str, bad: str) -> str:
 
 
 def _flags(settings: Settings, names: Iterable[str], verb: str = "run") -> list[str]:
-    """For those of the named settings that are not at their default."""
+    """Returns the flags for the named settings that differ from their defaults."""
     words = []
     for name in names:
         if (value := getattr(settings, name)) != _default(name, verb):
-            for each in value if isinstance(value, tuple) else [value]:
-                words += [flag(name)] if each is True else [flag(name), str(each)]
+            for item in value if isinstance(value, tuple) else [value]:
+                words += [flag(name)] if item is True else [flag(name), str(item)]
     return words
 
 

@@ -16,7 +16,11 @@ _TYPE_WORDS = {int: "a whole number", float: "a number", str: "text", bool: "tru
 
 
 def resolve(config: str | os.PathLike[str] | None, flags: Mapping[str, Any], **defaults: Any) -> Settings:
-    """Flags beat the config file, which beats a command's own `defaults`. None means not given."""
+    """Returns checked settings.
+
+    Flags override the config file, which overrides the command's own `defaults`. A flag whose value is None was
+    not given.
+    """
     values = defaults | (_read_config(Path(config)) if config else {})
     for name, value in flags.items():
         if value is not None or name not in SETTINGS:
@@ -35,7 +39,11 @@ def resolve(config: str | os.PathLike[str] | None, flags: Mapping[str, Any], **d
 
 
 def _first_call_timeout(values: Mapping[str, Any]) -> float:
-    """A hang is likeliest in the first call, so a short --timeout shortens it too, unless --build-timeout is given."""
+    """Returns the default limit on a kernel's first call.
+
+    A hang is most likely in the first call, so a short --timeout shortens this limit too, unless --build-timeout
+    is given.
+    """
     defaults = Settings()
     in_proportion = values.get("timeout", defaults.timeout) * defaults.build_timeout / defaults.timeout
     return values.get("build_timeout", max(in_proportion, _LEAST_FIRST_CALL_SECONDS))
@@ -70,8 +78,9 @@ def _read_config(path: Path) -> dict[str, Any]:
 
 
 def _beside(config: Path, value: Any) -> Any:
+    """Resolves a path, or a tuple of paths, relative to the folder of the config file."""
     if isinstance(value, tuple):
-        return tuple(_beside(config, each) for each in value)
+        return tuple(_beside(config, path) for path in value)
     return str(config.parent / os.path.expanduser(value))
 
 
@@ -79,8 +88,8 @@ def _checked(name: str, value: Any, label: str, where: str = "") -> Any:
     check_choice(name, SETTINGS, f"{where}unknown setting", "see farm run --help")
     if isinstance(SETTINGS[name].default, tuple):
         if name in ("base", "new") and isinstance(value, Mapping):
-            value = [f"{key}={each}" for key, stated in value.items() for each in _listed(stated)]
-        return tuple(dict.fromkeys(_checked_one(each, name, label) for each in _listed(value)))
+            value = [f"{key}={item}" for key, stated in value.items() for item in _listed(stated)]
+        return tuple(dict.fromkeys(_checked_one(item, name, label) for item in _listed(value)))
     return _checked_one(value, name, label)
 
 

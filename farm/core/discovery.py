@@ -6,10 +6,10 @@ from typing import Any
 
 
 def discovered(package: str, name: str) -> list[Any]:
-    """What each module of the package has under that name. Modules that begin with _ are helpers."""
+    """Returns the attribute `name` of each module in the package. Modules that begin with _ are skipped."""
     modules = pkgutil.iter_modules(importlib.import_module(package).__path__)
     return [
-        getattr(importlib.import_module(f"{package}.{each.name}"), name)
-        for each in modules
-        if not each.name.startswith("_")
+        getattr(importlib.import_module(f"{package}.{module.name}"), name)
+        for module in modules
+        if not module.name.startswith("_")
     ]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from farm.core.rows import Row
 
 LIBRARIES = ("torch", "driver", "runtime", "cudnn", "miopen")
-"""The software that a tuned kernel depends on."""
+"""A tuned kernel depends on the versions of these libraries."""
 _PER_SLOT = ("cpus", "device_id", "device_memory_bytes", "compute_mode", "numa_node", "other_processes")
 _PER_MACHINE = ("host", "system")
 SOMETIMES_UNKNOWN = ("power_limit_w",)
@@ -16,7 +16,7 @@ SOMETIMES_UNKNOWN = ("power_limit_w",)
 
 
 class Place(NamedTuple):
-    """A winner is tuned for one of these."""
+    """A Place is what a winner is tuned for: a target, a device and a number of threads."""
 
     target: str
     device: str
@@ -25,10 +25,12 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Environment:
+    """An Environment describes the hardware and the software of one slot."""
+
     target: str
     device: str
     kind: str = ""
-    """The node's label, or else the device."""
+    """This is the node's label, or the device's name if the node has no label."""
     threads: int = 1
     host: str = ""
     system: str | None = None
@@ -39,7 +41,7 @@ class Environment:
     numpy: str | None = None
     backends: dict[str, str | None] = field(default_factory=dict)
     precision: dict[str, Any] = field(default_factory=dict)
-    # What the device adds
+    # The device supplies the remaining fields.
     driver: str | None = None
     runtime: str | None = None
     cudnn: int | None = None
@@ -60,6 +62,7 @@ class Environment:
 
     @property
     def place(self) -> Place:
+        """Returns the place that a winner which is measured here is tuned for."""
         return Place(self.target, self.device, self.threads)
 
     def columns(self, identity: str) -> Row:
@@ -74,14 +77,17 @@ class Environment:
         }
 
     def conditions(self) -> dict[str, str]:
-        """Everything that may affect a time, as flat text."""
+        """Returns everything that may affect a time, as one flat mapping from names to text."""
         flat: dict[str, Any] = {}
         for name, value in vars(self).items():
             flat |= {} if name in _PER_SLOT else value if isinstance(value, dict) else {name: value}
         return {name: str(value) for name, value in flat.items() if value is not None}
 
     def differences(self, earlier: "Environment") -> list[str]:
-        """Why rows from here are not comparable with the earlier ones. Another host of the same model is fine."""
+        """Lists the reasons why rows from here cannot be compared with the earlier ones.
+
+        Another host of the same model is not a reason.
+        """
         then, now = earlier.conditions(), self.conditions()
         return [
             f"{name} was {then.get(name)} and is now {now.get(name)}"
@@ -92,9 +98,12 @@ class Environment:
 
 
 def nearest_place(places: Iterable[Place], here: Place) -> Place | None:
-    """Never another target. Within it, the same device counts first, and then the nearest thread count."""
+    """Returns the most similar place with the same target, or None if there is none.
+
+    It prefers the same device, and then the nearest number of threads.
+    """
     return min(
-        (each for each in places if each.target == here.target),
-        key=lambda each: (each.device != here.device, abs(math.log(each.threads / here.threads)), each),
+        (place for place in places if place.target == here.target),
+        key=lambda place: (place.device != here.device, abs(math.log(place.threads / here.threads)), place),
         default=None,
     )

@@ -11,7 +11,11 @@ class FarmError(Exception):
 
 
 def check_choice(name: str, known: Collection[str], complaint: str, advice: str = "") -> None:
-    """An unknown name gets the complaint and the nearest known name, or else the advice or all the names."""
+    """Raises `FarmError` if the name is not known.
+
+    The message has the complaint and the nearest known name. If no name is near, it has the advice, or else all
+    known names.
+    """
     if name not in known:
         from registry.errors import suggestion
 

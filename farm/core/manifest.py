@@ -12,7 +12,7 @@ STANDARD_INPUT_NAME = "<stdin>"
 
 @dataclass(frozen=True, slots=True)
 class Rejection:
-    """Text that looks like a command but does not describe a problem."""
+    """A Rejection records a line that looks like a command but does not describe a case."""
 
     file: str
     line: int
@@ -26,37 +26,39 @@ class Rejection:
 
 @dataclass(slots=True)
 class InputFile:
-    """What became of one file."""
+    """An InputFile records what farm found in one input file."""
 
     path: str
     lines: int = 0
     commands: int = 0
-    """Commands that parsed. A count in front of one does not multiply this."""
+    """This many commands parsed. A count in front of a command does not multiply this number."""
     skipped: int = 0
-    """Blank lines, comments and unrelated text."""
+    """This many lines were blank, comments or unrelated text."""
     rejected: int = 0
-    """Exact, even where `Workload.rejected` is cut off."""
+    """This count is exact, even if the list `Workload.rejected` was cut off."""
     coverage: float | None = None
-    """For a capture, the share of the program's time that its commands cover."""
+    """For a capture, this is the share of the program's time that its commands cover."""
     traced_on: str | None = None
     traced_us: dict[str, float] = field(default_factory=dict)
-    """For a GPU's trace, that device, and by key the time that a call took there."""
+    """For a GPU trace, `traced_on` names the device, and `traced_us` gives the time of one call by key."""
     is_from_set: bool = False
-    """It came by --problems, and is no command list."""
+    """This is true if the file came from --problems, and so is not a list of commands."""
 
 
 @dataclass(frozen=True)
 class PluginDigest:
+    """A PluginDigest names a plugin and gives a digest of its code."""
+
     origin: str
     digest: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class Ceiling:
-    """The most that a kind of device was measured to deliver."""
+    """A Ceiling holds the highest throughput that was measured on one kind of device."""
 
     flops_per_s: dict[str, float | None]
-    """By dtype; None for one that has no matrix product."""
+    """The keys are dtypes. The value is None for a dtype that has no matrix product."""
     bytes_per_s: float
     buffer_bytes: int | None = None
     environment: str | None = None
@@ -64,7 +66,7 @@ class Ceiling:
 
 @dataclass(frozen=True)
 class TakenOut:
-    """A device that a run stopped using."""
+    """A TakenOut records a device that a run stopped using, and the reason."""
 
     environment: str
     slot: str
@@ -73,7 +75,10 @@ class TakenOut:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelGain:
-    """What the kept winners do for a whole call, on one kind of device. It has no figures if the call failed."""
+    """A ModelGain says how much the kept winners speed up one call of a model, on one kind of device.
+
+    It has no figures if the call failed.
+    """
 
     name: str
     kind: str
@@ -85,13 +90,13 @@ class ModelGain:
     pairs: int = 0
     winners: int = 0
     cases_us: float = 0.0
-    """The sum of count x time over its cases, untuned. The rest of `default_us` is Python and dispatch."""
+    """This is the sum of count x untuned time over the cases. The rest of `default_us` is Python and dispatch."""
     message: str | None = None
 
 
 @dataclass(kw_only=True)
 class RunSetup:
-    """What a run measured, how and where. A series of nights keeps this much of each."""
+    """A RunSetup says what a run measured, how and where. A series keeps one for each night."""
 
     settings: Settings
     environments: dict[str, Environment]
@@ -100,11 +105,14 @@ class RunSetup:
 
     @property
     def kinds(self) -> list[str]:
-        return sorted({each.kind for each in self.environments.values()})
+        """Returns the kinds of device that the run used, in sorted order."""
+        return sorted({environment.kind for environment in self.environments.values()})
 
 
 @dataclass(kw_only=True)
 class Manifest(RunSetup):
+    """A Manifest is the content of `run.json`: the setup of a run, its state, and what tuning concluded."""
+
     plan: str = "run"
     """The command that made the run."""
     farm: str = ""
@@ -121,20 +129,21 @@ class Manifest(RunSetup):
     ceilings: dict[str, Ceiling] = field(default_factory=dict)
     taken_out: list[TakenOut] = field(default_factory=list)
     cut_short: int = 0
-    """Cases whose search the budget ended."""
+    """The budget ended the search of this many cases."""
     between: list[str] = field(default_factory=list)
-    """The keys of the cases that were left to ranges."""
+    """These are the keys of the cases that were not searched, because a range may cover them."""
     ranges: dict[str, dict[str, list[Range]]] = field(default_factory=dict)
-    """By kind, and by the key of the winner that has them."""
+    """The outer key is the kind of device, and the inner key is that of the case whose winner has the ranges."""
     model: list[ModelGain] | None = None
-    """For a model's tuning. It is empty until the winners have been judged."""
+    """Only the tuning of a model has this list. It is empty until the winners have been judged."""
     dropped: dict[str, dict[str, str]] = field(default_factory=dict)
-    """By kind and key, why a winner was not kept in the model."""
+    """This says why a winner was not kept in the model, by kind of device and then by key."""
 
 
 def coverage_lines(run: RunSetup) -> list[str]:
+    """Returns a sentence for each captured input, which says how much of the program's time it covers."""
     return [
-        f"{each.path} covers {each.coverage:.1%} of the time of the program that it was captured from."
-        for each in run.inputs
-        if each.coverage is not None
+        f"{file.path} covers {file.coverage:.1%} of the time of the program that it was captured from."
+        for file in run.inputs
+        if file.coverage is not None
     ]

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Progress:
+    """A Progress says how far a run has come, and how long the rest may take."""
+
     done: int
     total: int
     failed: int
     slots: int
     seconds_left: float | None
     unit: str = ""
-    """What is counted, if not cases."""
+    """This names what is counted. It is empty for cases."""
 
 
 ProgressCallback = Callable[[Progress], None]

@@ -5,25 +5,31 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-# Not a part of a name or of a decimal. Some drivers write a shape as 2x3x4.
+# This matches a whole number that is not part of a name or a decimal. An x may touch it, because some drivers
+# write a shape as 2x3x4.
 _NUMBER = re.compile(r"(?<![A-Za-wyz_.0-9])([1-9][0-9]{0,17})(?![A-Za-wyz_.0-9])")
 _TERM = re.compile(r"\{([1-9][0-9]{0,17})?n(\^2)?([+-][0-9]{1,18})?\}")
 
 
 class _Term(NamedTuple):
+    """A _Term stands for the number `factor * n**power + offset`, where n is the size."""
+
     factor: int
     power: int
     offset: int
 
     def __str__(self) -> str:
         factor, offset = self.factor if self.factor > 1 else "", f"{self.offset:+}" if self.offset else ""
-        return f"{{{factor}n{'^2' * (self.power - 1)}{offset}}}"
+        square = "^2" if self.power == 2 else ""
+        return f"{{{factor}n{square}{offset}}}"
 
 
 @dataclass(frozen=True)
 class Pattern:
+    """A Pattern describes the commands that differ only in one size, n."""
+
     text: str
-    """A command with terms such as `{n}`, `{64n}`, `{n+1}` and `{n^2}` for the numbers that follow its size."""
+    """This is a command in which terms such as `{n}`, `{64n}`, `{n+1}` and `{n^2}` replace the numbers."""
 
     @functools.cached_property
     def _parts(self) -> tuple[list[str], list[_Term]]:
@@ -33,19 +39,22 @@ class Pattern:
 
     @property
     def is_proportional(self) -> bool:
+        """Says whether no term adds a constant."""
         return not any(term.offset for term in self._parts[1])
 
     @property
     def has_size(self) -> bool:
+        """Says whether the size itself, `{n}`, is one of the terms."""
         return _Term(1, 1, 0) in self._parts[1]
 
     def at(self, size: int) -> str:
+        """Returns the command for this size."""
         (first, *texts), terms = self._parts
         numbers = (term.factor * size**term.power + term.offset for term in terms)
         return first + "".join(f"{number}{text}" for number, text in zip(numbers, texts, strict=True))
 
     def size_in(self, command: str) -> int | None:
-        """None if the command is not of this pattern."""
+        """Returns the size at which the pattern gives this command, or None if it never does."""
         found = self._matcher.fullmatch(command)
         size = int(found[1 + self._parts[1].index(_Term(1, 1, 0))]) if found else 0
         return size if found and self.at(size) == command else None
@@ -56,13 +65,16 @@ class Pattern:
 
 
 def skeleton(command: str) -> tuple[tuple[str, ...], tuple[int, ...]]:
-    """The text between a command's whole numbers, and those numbers."""
+    """Splits a command into the texts between its whole numbers, and those numbers."""
     split = _NUMBER.split(command)
     return tuple(split[::2]), tuple(map(int, split[1::2]))
 
 
 def pattern_through(texts: tuple[str, ...], small: tuple[int, ...], large: tuple[int, ...]) -> Pattern | None:
-    """For two commands of one skeleton. The size is the number that grows least."""
+    """Returns the pattern that gives two commands with the same skeleton, or None if there is none.
+
+    The number that grows least is taken as the size.
+    """
     growth = [(b - a, a) for a, b in zip(small, large, strict=True) if a != b]
     if not growth or min(growth)[0] < 0:
         return None
@@ -82,24 +94,28 @@ def pattern_through(texts: tuple[str, ...], small: tuple[int, ...], large: tuple
 
 @dataclass(frozen=True, kw_only=True)
 class Range:
+    """A Range gives the sizes of a pattern for which farm uses a winner."""
+
     pattern: str
     low: int
     high: int
     """Both ends are included."""
     checked: tuple[int, ...]
-    """The sizes at which the winner was right and beat the default. Both ends are among them."""
+    """At these sizes the winner was right and beat the default. Both ends are among them."""
     gain_low: float
     saved_us: float
-    """The least of each at those sizes."""
+    """`gain_low` and `saved_us` are the lowest values at the checked sizes."""
 
     def __post_init__(self) -> None:
         if not (_pattern(self.pattern).has_size and 0 < self.low <= self.high and self.gain_low > 0):
             raise ValueError("a range needs a pattern with {n} in it, 0 < low <= high, and a gain")
 
     def holds(self, command: str) -> bool:
+        """Says whether the command has this pattern and a size within the range."""
         return self.low <= (_pattern(self.pattern).size_in(command) or 0) <= self.high
 
     def ends(self) -> tuple[str, str]:
+        """Returns the commands for the smallest and the largest size."""
         return _pattern(self.pattern).at(self.low), _pattern(self.pattern).at(self.high)
 
 

@@ -8,7 +8,10 @@ Record = TypeVar("Record")
 
 
 def as_record(record_type: type[Record], data: Any, source: object) -> Record:
-    """Fields that a later release adds are ignored. An error names the source and the field."""
+    """Converts JSON data to a typed record.
+
+    Unknown fields, which a later release may add, are ignored. An error names the source and the field.
+    """
     import msgspec
 
     try:
@@ -18,12 +21,14 @@ def as_record(record_type: type[Record], data: Any, source: object) -> Record:
 
 
 def as_json(record: Any) -> Any:
+    """Converts a typed record to plain dicts and lists."""
     import msgspec
 
     return msgspec.to_builtins(record)
 
 
 def check_version(data: Any, newest: int, source: object) -> None:
+    """Raises `FarmError` if the data has no valid format version, or one that is newer than `newest`."""
     version = data.get("format_version") if isinstance(data, dict) else None
     if type(version) is not int or version < 1:
         raise FarmError(f"{source} is damaged, or is not farm's: its format_version is {str(version)[:20]!r}")

@@ -6,7 +6,10 @@ from farm.core.candidate import Candidate
 
 
 def kernel_seed(base: int, key: str, candidate: Candidate) -> int:
-    """Differs between kernels, so that none can pass on a right answer that another left in freed memory.
+    """Returns the seed of one kernel's inputs.
+
+    Each kernel gets another seed, so that none can pass with a right answer that another kernel left in freed
+    memory.
 
     It is its own inverse: given a row's seed as `base`, it returns the --seed that draws the same values.
     """

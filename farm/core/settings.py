@@ -7,14 +7,19 @@ from typing import Any, get_args
 
 
 def _setting(default: Any, help: str, metavar: str | None = None, **rules: Any) -> Any:
-    """Rules: `choices`, `least`, `above`, `most`; `measurement` if it changes what a row's figures mean;
-    `file` if it names a file that a config finds relative to itself. A tuple default takes several values.
+    """Declares one setting.
+
+    The rules `choices`, `least`, `above` and `most` limit its value. The rule `measurement` means that it changes
+    what a row's figures mean. The rule `file` means that it is a path, which a config file gives relative to
+    itself. A setting whose default is a tuple takes several values.
     """
     return field(default=default, metadata={"help": help, "metavar": metavar, **rules})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    """Settings hold the value of every flag. `farm.core.config.resolve` makes and checks them."""
+
     # What to run
     dialect: str | None = _setting(
         None, "How to read lines that name no driver; miopen unless stated.", choices=("miopen", "boo")
@@ -180,11 +185,11 @@ class Settings:
 
     @property
     def runs_here(self) -> bool:
-        """Otherwise the slots are a cluster's, whose nodes may have what this machine lacks."""
+        """Says whether the run uses only this machine. The nodes of a cluster may have devices that it lacks."""
         return (self.address or os.environ.get("RAY_ADDRESS") or "local") == "local"
 
     def measurement(self) -> dict[str, Any]:
-        """The settings that must be equal for two rows to be comparable."""
+        """Returns the settings that must be equal for two rows to be comparable."""
         return {
             name: getattr(self, name) for name, spec in SETTINGS.items() if spec.metadata.get("measurement")
         }
@@ -192,7 +197,7 @@ class Settings:
 
 SETTINGS: dict[str, Field[Any]] = {spec.name: spec for spec in fields(Settings)}
 ARITHMETIC = ("tolerance_scale", "tf32", "reduced_precision_sums", "cudnn_benchmark")
-"""The settings that decide which kernels may run, and how exact they must be."""
+"""These settings decide which kernels may run, and how exact they must be."""
 PARSING = ("dialect", "max_batch", "plugin", "problems", "solutions")
 PLACEMENT = ("device", "address", "kind", "wait", "workers", "threads")
 STORAGE = ("results", "name", "resume", "retry_failures", "cache")
@@ -224,14 +229,16 @@ PAIRING = ("base", "new", "repo", "build", "max_pairs")
 
 
 def setting_differences(before: Settings, now: Settings, names: Iterable[str]) -> list[str]:
+    """Describes each of the named settings that has changed."""
     pairs = ((name, getattr(before, name), getattr(now, name)) for name in names)
     return [f"{flag(name)} was {old} and is now {new}" for name, old, new in pairs if old != new]
 
 
 def flag(name: str) -> str:
+    """Returns the command-line flag of a setting."""
     return "--" + name.replace("_", "-")
 
 
 def type_of(name: str) -> Any:
-    """The type of one value: `int` for `int | None`, and `str` for `tuple[str, ...]`."""
+    """Returns the type of one value of a setting: `int` for `int | None`, and `str` for `tuple[str, ...]`."""
     return (get_args(SETTINGS[name].type) or [SETTINGS[name].type])[0]

@@ -13,5 +13,9 @@ STATUSES = (OK, *FAILURES, UNSUPPORTED)
 
 
 def job_status(statuses: list[str]) -> str:
-    """One word for a job's rows: `ok` if any is, which proves that the device works; else the first failure."""
-    return OK if OK in statuses else next((each for each in statuses if each in FAILURES), UNSUPPORTED)
+    """Returns one status for all rows of a job.
+
+    It is `ok` if any row is, because that proves that the device works. Otherwise it is the first failure, or
+    `unsupported` if nothing failed.
+    """
+    return OK if OK in statuses else next((status for status in statuses if status in FAILURES), UNSUPPORTED)

@@ -18,7 +18,7 @@ EVENTS_WITH_LAUNCH = "device_events_with_launch"
 HOST_CLOCK_WITH_LAUNCH = "host_clock_with_launch"
 """The host's time from the start of the call until every stream of the GPU is idle."""
 
-# Each of these counts all that the one before it counts.
+# Each timer counts everything that the timer before it counts.
 FROM_NARROW_TO_WIDE = (EVENTS, EVENTS_WITH_LAUNCH, HOST_CLOCK_WITH_LAUNCH)
 
 
@@ -29,5 +29,5 @@ def common_timer(names: Iterable[str]) -> str | None:
 
 
 def default_timer(target: str) -> str:
-    """This is the usual timer of a target under `--timer events`, which stored data without a timer means."""
+    """Returns a target's usual timer under `--timer events`. Stored data that names no timer used this one."""
     return HOST_CLOCK if target.startswith("cpu") else EVENTS

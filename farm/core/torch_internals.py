@@ -38,7 +38,7 @@ NAMES = {
 }
 REFERENCE_DECOMPOSITIONS = "torch._refs"
 DEVICE_GUARD = "torch.cuda._DeviceGuard"
-"""As Inductor's generated code spells it."""
+"""This is the spelling in the code that Inductor generates."""
 
 
 def __getattr__(name: str) -> Any:
@@ -48,17 +48,17 @@ def __getattr__(name: str) -> Any:
 
 
 def initial_value(config: Any, name: str) -> Any:
-    """Of an option of Inductor's, before the program set any."""
+    """Returns the value that an Inductor option had before the program changed any options."""
     option, unset = config._config[name], __getattr__("UNSET")
     return next(
-        each
-        for each in (option.env_value_force, option.env_value_default, option.default)
-        if each is not unset
+        value
+        for value in (option.env_value_force, option.env_value_default, option.default)
+        if value is not unset
     )
 
 
 def is_compiled(model: Any) -> bool:
-    """Whether it came from `torch.compile` or `Module.compile`."""
+    """Says whether a model came from `torch.compile` or `Module.compile`."""
     return hasattr(model, "_torchdynamo_orig_callable") or bool(getattr(model, "_compiled_call_impl", None))
 
 

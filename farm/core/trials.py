@@ -1,33 +1,33 @@
 """The values that a search stores in its rows, and its verdicts."""
 
-# Column `stage`
+# These are the values of the column `stage`.
 BASELINE = "baseline"
-"""The default by itself, as `farm run` measures it."""
+"""The default is measured alone, as `farm run` measures it."""
 SEARCH = "search"
 FINAL = "final"
-"""The best of several races, against each other."""
+"""The best candidates of several races are timed against each other."""
 CONFIRM = "confirm"
-"""The chosen candidate against the default, in a process that took no part in choosing it."""
+"""The chosen candidate is timed against the default, in a process that took no part in choosing it."""
 RANGE = "range"
-"""Winners against the default, at a size between those that they were chosen for."""
+"""Winners are timed against the default, at a size between the sizes that they were chosen for."""
 RECHECK = "recheck"
 """A night measures a doubtful case again."""
 
-# Column `role`
+# These are the values of the column `role`.
 DEFAULT = "default"
 DEFAULT_COPY = "control"
-"""The default, built a second time. Its distance from the default is the race's own error."""
+"""This is the default, built a second time. Its difference from the default shows the error of the race."""
 CANDIDATE = "candidate"
 
-# Column `stop_reason`
+# These are values of the column `stop_reason`.
 REJECTED = "rejected"
 """The compiler itself refused the kernel, as it would on any slot. Only rows of compiling ahead have it."""
 DUPLICATE = "duplicate"
 EXPANDED = "expanded"
-"""It met an autotuned Triton kernel, whose configs take its place as candidates."""
+"""The candidate called an autotuned Triton kernel, whose configs replace it as candidates."""
 OUTPACED = "outpaced"
 
-# The verdict on a case
+# These are the verdicts on a case.
 WIN = "win"
 TIE = "tie"
 """No candidate was shown to beat the default, which stays."""
@@ -36,17 +36,17 @@ UNCONFIRMED = "unconfirmed"
 UNTRIED = "untried"
 """Only the default was measured."""
 UNRANKED = "unranked"
-"""Its candidates ran under Triton's interpreter, which checks them and no more."""
+"""The candidates ran under Triton's interpreter, which checks them but gives no useful time."""
 BETWEEN = "between"
-"""One of many sizes, which was not searched. Its winner is that of the range that holds it, if any does."""
+"""The case is one of many sizes, and was not searched. If a range covers it, it uses that range's winner."""
 DROPPED = "dropped"
 """A candidate won the case, but was not kept in the model."""
 NO_DEFAULT = "no_default"
 """The default failed or is unsupported. The winner is the fastest candidate that passed, and has no gain."""
 
-# Column `timer`
+# This is a value of the column `timer`.
 INTERPRETER = "interpreter"
-"""Triton's, whose time says nothing of a GPU's."""
+"""The kernel ran under Triton's interpreter, so its time says nothing about a GPU."""
 
 BASE, NEW = "base", "new"
-"""The roles in a pair. The base side's rows have that stage too, so a run's plain rows are the new side's."""
+"""These are the roles in a pair. Base rows also have the stage `base`, so rows with no stage are the new side's."""

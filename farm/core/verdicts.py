@@ -20,7 +20,10 @@ VERDICTS = (*AGAINST, IMPROVED, FIXED, ADDED, UNDECIDED, SAME)
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CaseVerdict:
-    """One case on one backend. What describes the case is from the new side, unless it is missing there."""
+    """A CaseVerdict compares the two sides for one case on one backend.
+
+    The fields that describe the case come from the new side, unless the case is missing there.
+    """
 
     key: str
     backend: str
@@ -29,19 +32,19 @@ class CaseVerdict:
     """The new time over the old."""
     low: float | None
     high: float | None
-    """The ratio's 95% interval; None with too few processes."""
+    """`low` and `high` are the ratio's 95% interval. They are None if there were too few processes."""
     base_us: float | None
     new_us: float | None
     base_processes: int
     new_processes: int
     fails_gate: bool
-    """Whether it counts against the run. A known or accepted failure does not."""
+    """This is true if the case counts against the run. A known or accepted failure does not."""
     status: str | None
-    """On the new side."""
+    """This is the status on the new side."""
     note: str
-    """Why, in a few words; for a failure, the first line of its message."""
+    """This gives the reason in a few words. For a failure, it is the first line of the message."""
     since: str | None
-    """In a nightly run, the night on which it began to fail the gate."""
+    """In a nightly run, this names the night on which the case began to fail the gate."""
     op: str
     direction: str
     dtype: str
@@ -57,7 +60,7 @@ class CaseVerdict:
     """This is the timer of `new_us`."""
     kernels_removed: tuple[str, ...] | None = None
     kernels_added: tuple[str, ...] | None = None
-    """Each has a name for every launch that only one side makes. Both are None if a side's kernels are unknown."""
+    """These lists name every launch that only one side makes. Both are None if a side's kernels are unknown."""
 
     @property
     def kernels_changed(self) -> bool:
@@ -67,7 +70,7 @@ class CaseVerdict:
 
 @dataclass(frozen=True)
 class Change:
-    """Something in the environment or the settings that differs between the two sides."""
+    """A Change is a part of the environment or a setting that differs between the two sides."""
 
     name: str
     base: str
@@ -76,15 +79,17 @@ class Change:
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
+    """A Comparison holds the verdict on every case of two sides, and the totals over those cases."""
+
     base: str
     new: str
     """The two sides' names."""
     min_effect: float
     cases: list[CaseVerdict]
-    """In the order of `VERDICTS`, and the largest change first."""
+    """The cases are in the order of `VERDICTS`. Within one verdict, the largest change comes first."""
     changes: list[Change]
     notes: list[str]
-    """What a reader should know before trusting the verdicts."""
+    """A reader should know these facts before trusting the verdicts."""
     settle: list[str]
     """The commands that would settle the undecided cases."""
     max_undecided: float | None = None
@@ -96,11 +101,12 @@ class Comparison:
 
     @property
     def ok(self) -> bool:
+        """Says whether the gate passes: no case fails it, and not too many are undecided."""
         return not (self.is_too_undecided or any(case.fails_gate for case in self.cases))
 
     @property
     def undecided_share(self) -> float:
-        """Of the cases that both sides timed."""
+        """Returns the share of undecided cases among the cases that both sides timed."""
         timed = sum(
             case.verdict in (REGRESSED, IMPROVED, UNDECIDED) or bool(case.ratio) for case in self.cases
         )
@@ -108,27 +114,29 @@ class Comparison:
 
     @property
     def is_too_undecided(self) -> bool:
+        """Says whether the share of undecided cases is above --max-undecided."""
         return self.max_undecided is not None and self.undecided_share > self.max_undecided
 
     @property
     def is_inconclusive(self) -> bool:
-        """Too little was judged for a pass to mean much."""
+        """Says whether so few cases were decided that a pass means little."""
         return self.is_too_undecided or self.undecided_share >= 0.5
 
     @property
     def counts(self) -> dict[str, int]:
+        """Returns the number of cases for each verdict that occurs."""
         counts = Counter(case.verdict for case in self.cases)
         return {verdict: counts[verdict] for verdict in VERDICTS if counts[verdict]}
 
     @property
     def geomean(self) -> float | None:
-        """Of the ratios."""
+        """Returns the geometric mean of the cases' ratios."""
         ratios = [case.ratio for case in self.cases if case.ratio]
         return geometric_mean(ratios) if ratios else None
 
     @property
     def totals_us(self) -> tuple[float, float]:
-        """The sum of count x time on each side, over the cases that both sides timed."""
+        """Returns the sum of count x time on each side, over the cases that both sides timed."""
         timed = [
             (case.count, case.base_us, case.new_us) for case in self.cases if case.base_us and case.new_us
         ]
@@ -136,18 +144,19 @@ class Comparison:
 
     @property
     def total_ratio(self) -> float | None:
+        """Returns the new side's total time divided by the base side's."""
         base, new = self.totals_us
         return new / base if base else None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Culprit:
-    """What bisecting found for one case."""
+    """A Culprit holds what bisecting found for one case."""
 
     key: str
     command: str
     verdict: str
-    """Of the bad end against the good one."""
+    """This is the verdict on the bad end, compared with the good end."""
     ratio: float | None
     """The bad end's time over the good end's."""
     commit: str | None = None
@@ -157,5 +166,5 @@ class Culprit:
     """That commit's time over its parent's, or the ratio across the range."""
     last_good: str | None = None
     first_bad: str | None = None
-    """The range, which is all that is known if there is no `commit`."""
+    """`last_good` and `first_bad` bound the range. If `commit` is None, nothing more is known."""
     note: str = ""

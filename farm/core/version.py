@@ -11,7 +11,7 @@ SOURCE_ROOT = Path(__file__).resolve().parents[2]
 
 @functools.cache
 def build() -> str:
-    """The version with a digest of the source, as two installs from git can share a version and differ."""
+    """Returns the version with a digest of the source. Two installs from git can differ and share a version."""
     digest = hashlib.sha256()
     for package in ("farm", "registry"):
         for path in sorted((SOURCE_ROOT / package).rglob("*.py")):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def physical_cores() -> list[list[int]]:
-    """The CPUs that this process may use, grouped by the core that they share."""
+    """Returns the CPUs that this process may use, grouped by physical core."""
     if not hasattr(os, "sched_getaffinity"):
         return [[cpu] for cpu in range(os.cpu_count() or 1)]
     groups: dict[str, list[int]] = {}
@@ -20,7 +20,9 @@ def physical_cores() -> list[list[int]]:
 
 
 class CoreClaim:
-    """CPUs that no other slot on this machine holds, in any run; none if too few are free.
+    """A CoreClaim holds CPUs that no other slot on this machine holds, in any run.
+
+    If too few CPUs are free, it holds none.
 
     A claim is a name in Linux's abstract socket namespace, and a lock on a folder. The kernel frees both however
     their holder ends. Containers each have their own socket names, so they meet in the folder: /tmp, or the one
@@ -32,7 +34,7 @@ class CoreClaim:
         self._held: dict[int, contextlib.ExitStack] = {}
         if not hasattr(os, "sched_setaffinity"):
             return
-        # Whole cores go before second hyperthreads, and core 0, which takes most interrupts, goes last.
+        # Prefer whole cores to second hyperthreads. Core 0 handles most interrupts, so it comes last.
         ranked = sorted(
             (cpu not in preferred, rank, -cpu) for group in physical_cores() for rank, cpu in enumerate(group)
         )
@@ -44,6 +46,7 @@ class CoreClaim:
 
     @property
     def cpus(self) -> list[int]:
+        """Returns the CPUs that are held."""
         return sorted(self._held)
 
     def _try(self, cpu: int) -> None:
@@ -55,18 +58,22 @@ class CoreClaim:
             self._held[cpu] = claim.pop_all()
 
     def release(self) -> None:
+        """Frees the CPUs for other slots."""
         for claim in self._held.values():
             claim.close()
         self._held.clear()
 
 
 def _lock_folder(cpu: int) -> int | None:
-    """A descriptor. Unlike a file, a folder can be locked by every user who can read it."""
+    """Opens a CPU's lock folder and returns its descriptor.
+
+    Unlike a file, a folder can be locked by every user who can read it.
+    """
     path = Path(os.environ.get("FARM_CORE_LOCKS", "/tmp"), f".farm-cpu-{cpu}")
     with contextlib.suppress(OSError):
         path.mkdir(parents=True)
         path.chmod(0o755)
     try:
         return os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    except OSError:  # a read-only /tmp
+    except OSError:  # /tmp may be read-only.
         return None

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 DEVICE_FILES = {"rocm": "/dev/kfd", "cuda": "/dev/nvidia[0-9]*"}
 
-CUDA_VISIBLE, HIP_VISIBLE, ROCR_VISIBLE = (f"{each}_VISIBLE_DEVICES" for each in ("CUDA", "HIP", "ROCR"))
+CUDA_VISIBLE, HIP_VISIBLE, ROCR_VISIBLE = (f"{prefix}_VISIBLE_DEVICES" for prefix in ("CUDA", "HIP", "ROCR"))
 _NO_DEVICE = ("", "-1", "NoDevFiles")
 _WHY_UNCOUNTED = {
     "rocm": "an AMD GPU, but Ray counts none. Ray needs the package amdsmi, in your ROCm's version "
@@ -18,14 +18,16 @@ _WHY_UNCOUNTED = {
 
 
 def visibility_for_ray() -> dict[str, str | None]:
-    """The variables to change so that Ray takes the GPUs that the user chose. None unsets one.
+    """Returns the variables to change so that Ray takes the GPUs that the user chose.
+
+    None unsets a variable.
 
     On AMD, Ray reads HIP's variable alone, and raises an error if only ROCR's is set.
     """
     if "rocm" not in _vendors() or HIP_VISIBLE in os.environ:
         return {}
     rocr, cuda = os.environ.get(ROCR_VISIBLE), os.environ.get(CUDA_VISIBLE)
-    # HIP counts within what ROCR lets through. Slurm gives both variables the same list.
+    # HIP numbers only the devices that ROCR makes visible. Slurm gives both variables the same list.
     if rocr is not None and cuda in (None, rocr):
         count = 0 if rocr in _NO_DEVICE else len(rocr.split(","))
         return {HIP_VISIBLE: ",".join(map(str, range(count))), CUDA_VISIBLE: None}
@@ -33,7 +35,7 @@ def visibility_for_ray() -> dict[str, str | None]:
 
 
 def uncounted_gpus() -> str | None:
-    """For a machine on which Ray counts no GPU: what to fix, if the user has left one visible."""
+    """Says what to fix on a machine where Ray counts no GPU. It returns None if no GPU is visible there."""
     variables = os.environ | visibility_for_ray()
     for vendor in _vendors():
         names = (ROCR_VISIBLE, HIP_VISIBLE) if vendor == "rocm" else (CUDA_VISIBLE,)
@@ -48,7 +50,10 @@ def _vendors() -> list[str]:
 
 @contextlib.contextmanager
 def variables_set(changes: Mapping[str, str | None]) -> Iterator[None]:
-    """None unsets a variable. On exit these are put back, and any others are left as they then are."""
+    """Sets environment variables inside the block.
+
+    None unsets a variable. On exit, only these variables are restored.
+    """
     before = {name: os.environ.get(name) for name in changes}
     _apply(changes)
     try:

@@ -13,21 +13,22 @@ _USUAL_CACHE_BYTES = 32 << 20
 
 
 def machine_bytes() -> int:
-    """The machine's memory, or its container's."""
+    """Returns the size of the machine's memory, or the container's limit if that is lower."""
     limits = [psutil.virtual_memory().total]
     for path in _CGROUP_LIMITS:
-        with contextlib.suppress(OSError, ValueError):  # absent, or "max"
+        with contextlib.suppress(OSError, ValueError):  # The file may be absent, or say "max".
             limits.append(int(Path(path).read_text()))
     return min(limits)
 
 
 def last_cache_bytes() -> int:
-    """The size of the CPU's largest cache."""
+    """Returns the size of the CPU's largest cache."""
     files = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
-    return max((int(each.read_text().strip("K\n")) << 10 for each in files), default=_USUAL_CACHE_BYTES)
+    return max((int(file.read_text().strip("K\n")) << 10 for file in files), default=_USUAL_CACHE_BYTES)
 
 
 def slot_share(slots: int) -> int:
+    """Returns how many bytes each slot may use if this many slots share the machine."""
     return int(_SHARE_FOR_SLOTS * machine_bytes() / slots)
 
 
@@ -38,4 +39,5 @@ def spare_bytes(limit: int) -> int:
 
 
 def gibibytes(size: float) -> str:
+    """Formats a number of bytes in GiB."""
     return f"{size / GIB:,.1f} GiB"

@@ -23,6 +23,8 @@ class Unbuildable(FarmError):
 
 
 class Checkouts:
+    """Checkouts keeps a built checkout of each revision in the cache folder."""
+
     def __init__(self, settings: Settings) -> None:
         self.repository = Repository.at(settings.repo)
         self._build, self._timeout = settings.build, settings.build_timeout
@@ -30,7 +32,10 @@ class Checkouts:
         self._made: list[Path] = []
 
     def built(self, commit: str, variables: Mapping[str, str]) -> Path:
-        """The root of a built checkout. `variables` are added to the build's environment."""
+        """Returns the root of a commit's checkout, and builds it first if that was not done before.
+
+        `variables` are added to the environment of the build.
+        """
         recipe = repr((str(self.repository.root), self._build, sorted(variables.items())))
         folder = self._root / f"{commit[:12]}-{hashlib.sha256(os.fsencode(recipe)).hexdigest()[:12]}"
         folder.mkdir(parents=True, exist_ok=True)
@@ -43,6 +48,7 @@ class Checkouts:
         return folder / "tree"
 
     def remove_new(self) -> None:
+        """Deletes the checkouts that this object made."""
         for folder in self._made:
             shutil.rmtree(folder, ignore_errors=True)
 
@@ -59,6 +65,7 @@ class Checkouts:
 
 
 def _failure_of(command: str, tree: Path, variables: Mapping[str, str], seconds: float) -> str | None:
+    """Runs a build command. It returns why the build failed, or None if it succeeded."""
     with (
         open(tree.parent / "build.log", "wb") as output,
         subprocess.Popen(

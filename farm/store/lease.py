@@ -38,8 +38,10 @@ class _Claim:
 
 
 class Lease:
+    """A Lease gives one writer the sole right to write. A thread renews it until it is closed."""
+
     def __init__(self, run: Location, file: str = "") -> None:
-        """Holds a folder, or only one `file` in it."""
+        """Takes the lease on a folder, or on only one `file` in it. It raises `Busy` if another writer holds it."""
         self._prefix = f"{file}.{_PREFIX}" if file else _PREFIX
         self._held = run / file if file else run
         self.token = secrets.token_hex(8)
@@ -62,6 +64,7 @@ class Lease:
             raise FarmError(f"another writer took over {self._run} while this one was stalled")
 
     def close(self) -> None:
+        """Releases the lease."""
         self._released.set()
         self._renewer.join()
         with contextlib.suppress(OSError):
@@ -78,43 +81,52 @@ class Lease:
             if location.name == self._claim.name:
                 continue
             if claim and _is_live(claim):
-                wait = f"; if it died, retry in {EXPIRY_SECONDS:.0f} s" * (claim.machine != _machine())
+                is_remote = claim.machine != _machine()
+                wait = f"; if it died, retry in {EXPIRY_SECONDS:.0f} s" if is_remote else ""
                 writer = f"process {claim.pid} on {claim.host}"
                 raise Busy(f"{self._held} is being written by {writer}{wait}")
             location.delete()
 
     def _keep_renewing(self) -> None:
         while not self._lost and not self._released.wait(RENEW_SECONDS):
-            with contextlib.suppress(OSError):  # a store that stays broken is reported by the next batch
+            # If the store stays broken, writing the next batch reports that.
+            with contextlib.suppress(OSError):
                 self._lost = not self._claim.exists()
                 if not self._lost:
                     self._post()
 
 
 def awaited_lease(folder: Location, file: str) -> Lease:
-    """Waits for its turn, for as long as a dead writer's claim can last."""
+    """Takes the lease on a file. It waits for another writer for as long as a dead writer's claim can last."""
     deadline = time.monotonic() + EXPIRY_SECONDS
     while time.monotonic() < deadline:
         with contextlib.suppress(Busy):
             return Lease(folder, file)
-        time.sleep(random.uniform(0.02, 0.3))  # two writers that saw each other must not meet again
+        # The wait is random, so that two writers that saw each other do not collide again.
+        time.sleep(random.uniform(0.02, 0.3))
     return Lease(folder, file)
 
 
 def claim_location(run: Location, token: str, prefix: str = _PREFIX) -> Location:
+    """Returns the file in which the writer with this token posts its claim."""
     return run / f"{prefix}{token}.json"
 
 
 def is_claim(name: str, prefix: str = _PREFIX) -> bool:
+    """Says whether a file name is that of a writer's claim."""
     return name.startswith(prefix) and name.endswith(".json")
 
 
 def has_live_writer(run: Location) -> bool:
+    """Says whether a living process holds the lease on the run."""
     return any(claim and _is_live(claim) for _, claim in _claims(run, _PREFIX))
 
 
 def _claims(run: Location, prefix: str) -> list[tuple[Location, _Claim | None]]:
-    """A claim appears whole, so a damaged one, given as None, is no living writer's."""
+    """Returns each claim with its file, and None for a damaged claim.
+
+    A claim is written in one step, so a damaged one cannot belong to a living writer.
+    """
     found: list[tuple[Location, _Claim | None]] = []
     for file in (run / name for name in run.names() if is_claim(name, prefix)):
         try:
@@ -134,13 +146,16 @@ def _is_live(claim: _Claim) -> bool:
 
 
 def _machine() -> str:
-    """Equal for processes that can look up each other's ids."""
+    """Returns a name that is equal for processes that can look up each other's ids."""
     namespace = os.readlink("/proc/self/ns/pid") if os.path.exists("/proc/self/ns/pid") else ""
     return f"{socket.gethostname()} {namespace}"
 
 
 def _started(pid: int) -> float | None:
-    """When a living process started, counted from boot so that a change of the clock does not move it."""
+    """Returns when a process started, or None if it has ended.
+
+    The time is counted from boot, so that a change of the clock does not move it.
+    """
     try:
         process = psutil.Process(pid)
         return (

@@ -22,13 +22,15 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Location:
+    """A Location is a file or a folder, on a local disk or in an object store."""
+
     address: str
-    """What `open_location` takes to come back here, from any working directory."""
+    """Passing this to `open_location` gives the same location, from any working directory."""
     filesystem: Any
     path: str
 
     def __str__(self) -> str:
-        """For messages and records, so without any password."""
+        """Returns the address without any password, for use in messages and records."""
         if self._is_local:
             relative = os.path.relpath(self.path)
             return self.path if relative.startswith("..") else relative
@@ -43,10 +45,12 @@ class Location:
 
     @property
     def name(self) -> str:
+        """Returns the last part of the path."""
         return self.path.rstrip("/").rpartition("/")[2]
 
     @property
     def parent(self) -> "Location":
+        """Returns the folder that contains this location."""
         path = self.path.rstrip("/").rpartition("/")[0] or "/"
         if self._is_local:
             return Location(path, self.filesystem, path)
@@ -58,34 +62,38 @@ class Location:
         return isinstance(self.filesystem, fs.LocalFileSystem)
 
     def exists(self) -> bool:
+        """Says whether a file or a folder is here."""
         return self.filesystem.get_file_info(self.path).type != fs.FileType.NotFound
 
     def is_folder(self) -> bool:
+        """Says whether a folder is here."""
         return self.filesystem.get_file_info(self.path).type == fs.FileType.Directory
 
     def start(self, size: int = 4096) -> bytes:
-        """A file's first bytes, and none if there is no such file."""
+        """Returns the first bytes of the file, or no bytes if there is no such file."""
         if self.filesystem.get_file_info(self.path).type != fs.FileType.File:
             return b""
         with self.filesystem.open_input_stream(self.path, compression=None) as stream:
             return stream.read(size)
 
     def names(self) -> list[str]:
-        """What the folder holds, without files that are still being written."""
+        """Returns the sorted names in the folder, without files that are still being written."""
         listing = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
         return sorted(info.base_name for info in listing if not info.base_name.startswith("."))
 
     def read(self) -> bytes:
+        """Returns the content of the file."""
         with self.filesystem.open_input_stream(self.path, compression=None) as stream:
             return stream.read()
 
     def write(self, data: bytes) -> None:
+        """Writes the file so that it appears whole or not at all."""
         with self.writing() as stream:
             stream.write(data)
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[Any]:
-        """A stream whose bytes appear all at once, and durably, when the block ends without an error."""
+        """Yields a stream. Its bytes appear all at once, and durably, when the block ends without an error."""
         if not self._is_local:
             # Closing an object store's stream publishes it even after an error, so fill a buffer first.
             buffer = pa.BufferOutputStream()
@@ -93,7 +101,8 @@ class Location:
             with self.filesystem.open_output_stream(self.path, compression=None) as stream:
                 stream.write(buffer.getvalue())
             return
-        path = os.path.realpath(self.path)  # a link stays a link
+        # Write to the target of a link, so that the link is not replaced.
+        path = os.path.realpath(self.path)
         folder = os.path.dirname(path)
         os.makedirs(folder, exist_ok=True)
         partial = os.path.join(folder, f".{self.name}.{secrets.token_hex(4)}.partial")
@@ -126,6 +135,7 @@ class Location:
 
 
 def open_location(address: str | os.PathLike[str]) -> Location:
+    """Returns the location of a local path or a URI."""
     address = os.fspath(address)
     if "://" not in address:
         path = os.path.abspath(os.path.expanduser(address))
@@ -141,7 +151,7 @@ def open_location(address: str | os.PathLike[str]) -> Location:
 
 
 def public_address(address: str) -> str:
-    """The address without the credentials that a URI can hold."""
+    """Returns the address without the credentials that a URI can hold."""
     if "://" not in address:
         return address
     parts = urlsplit(address)

@@ -39,7 +39,7 @@ class TooNew(Damaged):
 
 
 class KeyFields(TypedDict):
-    """All that an artifact depends on, and nothing else. They give the entry its name."""
+    """KeyFields hold everything that an artifact depends on, and nothing else. They give the entry its name."""
 
     key: str
     backend: str
@@ -58,7 +58,7 @@ class _Manifest:
     command: str
     ingredients: KeyFields
     files: dict[str, str]
-    """The SHA-256 of each."""
+    """This maps the name of each file to its SHA-256."""
     build_s: float
     created: str
     empty_folders: list[str] = field(default_factory=list)
@@ -66,6 +66,8 @@ class _Manifest:
 
 @dataclass(frozen=True)
 class CachedKernel:
+    """A CachedKernel is one decoded entry of the cache: the files of an artifact, and what they were built from."""
+
     command: str
     key_fields: dict[str, Any]
     files: dict[str, bytes]
@@ -83,17 +85,22 @@ class CachedKernel:
 
 
 def entry_name(key_fields: Mapping[str, Any]) -> str:
-    """The entries of one case share a folder, so they can be found without knowing the rest."""
+    """Returns the path of an entry within the cache.
+
+    The entries of one case share a folder, so the case's key is enough to find them all.
+    """
     text = json.dumps([_NAMING_VERSION, key_fields], sort_keys=True)
     digest = hashlib.sha256(text.encode()).hexdigest()[:32]
     return f"{key_fields['key']}/{key_fields['backend']}.{digest}{SUFFIX}"
 
 
 def backend_of(name: str) -> str:
+    """Returns the backend that the name of an entry contains."""
     return name.partition("/")[2].partition(".")[0]
 
 
 def encode(command: str, key_fields: Mapping[str, Any], artifact: Path, build_s: float) -> bytes:
+    """Packs the folder of an artifact and its manifest into the bytes of one entry."""
     paths = sorted(path for path in artifact.rglob("*") if path.is_file())
     files = {path.relative_to(artifact).as_posix(): path.read_bytes() for path in paths}
     empty_folders = sorted(
@@ -119,7 +126,10 @@ def encode(command: str, key_fields: Mapping[str, Any], artifact: Path, build_s:
 
 
 def decode(name: str, data: bytes) -> CachedKernel:
-    """Raises `Damaged` unless every file matches its digest, and the key fields match the name."""
+    """Unpacks an entry.
+
+    It raises `Damaged` unless every file matches its digest and the key fields match the name.
+    """
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             fields = json.loads(archive.read(_MANIFEST))
@@ -144,6 +154,10 @@ def decode(name: str, data: bytes) -> CachedKernel:
 
 
 def _folders_lost_by_version_1(key_fields: Mapping[str, Any]) -> list[str]:
-    """Inductor's artifact for a GPU is known by its `triton` folder, which is empty if it calls only a library."""
+    """Returns the empty folders that version 1 did not record.
+
+    Inductor's artifact for a GPU is recognised by its `triton` folder, which is empty if the kernel only calls a
+    library.
+    """
     is_for_gpu = key_fields["target"].partition(":")[0] != "cpu"
     return ["triton"] if key_fields["backend"] == "inductor" and is_for_gpu else []

@@ -10,17 +10,19 @@ from farm.store.cache.lookup import DAMAGED
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
+    """A Finding is what `farm cache build` or `farm cache verify` reports for one kernel or model."""
+
     status: str
-    """As in a run's rows."""
+    """This has the same values as the column `status` of a run."""
     cache: str | None = None
-    """`hit` or `miss`; when verifying, also `stale`, `damaged` or `unproven`."""
+    """This is `hit` or `miss`. Verifying can also give `stale`, `damaged` or `unproven`."""
     backend: str
     target: str | None = None
     implementation: str | None = None
     config: str = "{}"
     build_s: float | None = None
     file: str
-    """The list that names the case, or else the entry's own file."""
+    """This is the input file that names the case, or else the entry's own file."""
     line: int | None = None
     command: str
     message: str | None = None
@@ -32,8 +34,10 @@ class Finding:
 
     @classmethod
     def damaged(cls, backend: str, file: str, cause: Exception) -> "Finding":
+        """Makes the finding for an entry that cannot be read."""
         return cls(status=OK, cache=DAMAGED, backend=backend, file=file, command="", message=str(cause))
 
     @property
     def where(self) -> str:
+        """Returns FILE:LINE, or the file alone if there is no line."""
         return f"{self.file}:{self.line}" if self.line else self.file

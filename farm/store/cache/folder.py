@@ -14,7 +14,7 @@ PARTIAL = re.compile(NAME.pattern + r"\.[0-9a-f]{8}\.partial")
 
 
 def cache_root(stated: str | os.PathLike[str] | None) -> Path:
-    """The folder that --cache names, or else the user's own."""
+    """Returns the folder that --cache names, or else the user's default cache folder."""
     if stated is None:
         return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "farm").absolute()
     if "://" in os.fspath(stated):
@@ -23,17 +23,20 @@ def cache_root(stated: str | os.PathLike[str] | None) -> Path:
 
 
 class Cache:
+    """A Cache reads and writes the entries of one section of the cache folder: kernels or models."""
+
     def __init__(self, root: Path, section: str = "kernels") -> None:
         self.root = root
         self._folder = root / section
 
     @property
     def models(self) -> "Cache":
-        """The entries of whole models, which no slot ever needs."""
+        """Returns the section for whole models, which no slot needs."""
         return Cache(self.root, "models")
 
     @classmethod
     def created(cls, stated: str | os.PathLike[str] | None) -> "Cache":
+        """Opens the cache, and creates its folder if that is missing."""
         root = cache_root(stated)
         try:
             root.mkdir(parents=True, exist_ok=True)
@@ -44,22 +47,27 @@ class Cache:
 
     @classmethod
     def existing(cls, stated: str | os.PathLike[str] | None) -> "Cache":
+        """Opens the cache, and raises `FarmError` if its folder is missing."""
         if not os.path.isdir(root := cache_root(stated)):
             raise FarmError(f"there is no cache at {root}; farm cache build makes one")
         return cls(root)
 
     def path(self, name: str) -> Path:
+        """Returns the file of an entry."""
         return self._folder / name
 
     def read(self, name: str) -> CachedKernel:
-        """Raises `Damaged`, also if the entry is missing."""
+        """Returns an entry. It raises `Damaged` if the entry is damaged or missing."""
         try:
             return decode(name, self.path(name).read_bytes())
         except OSError as error:
             raise Damaged(f"it cannot be read ({error.strerror})") from None
 
     def get(self, name: str) -> CachedKernel | None:
-        """None if the entry is missing or damaged. The next `put` replaces a damaged one."""
+        """Returns an entry and marks it as used.
+
+        It returns None if the entry is missing or damaged. The next `put` replaces a damaged entry.
+        """
         try:
             entry = self.read(name)
         except Damaged:
@@ -68,15 +76,18 @@ class Cache:
         return entry
 
     def mark_used(self, name: str) -> None:
-        with contextlib.suppress(OSError):  # a read-only cache still serves
+        """Sets the entry's modification time to now, which records its last use."""
+        with contextlib.suppress(OSError):  # A read-only cache is still usable.
             os.utime(self.path(name))
 
     def put(self, name: str, data: bytes) -> None:
+        """Stores an encoded entry under its name."""
         if not NAME.fullmatch(name):
             raise ValueError(f"{name} is not the name of an entry")
         self.write(self.path(name), data)
 
     def write(self, file: Path, data: bytes) -> None:
+        """Writes a file in the cache so that it appears whole or not at all."""
         partial = file.with_name(f"{file.name}.{secrets.token_hex(4)}.partial")
         try:
             partial.parent.mkdir(parents=True, exist_ok=True)
@@ -88,33 +99,37 @@ class Cache:
             raise FarmError(f"cannot write to the cache {self.root}: {error.strerror}") from None
 
     def names(self, keys: Iterable[str] | None = None) -> list[str]:
-        """Every entry, or those of the cases with these keys."""
+        """Returns the names of all entries, or only of the entries for the cases with these keys."""
         return [name for name in self._files(keys) if NAME.fullmatch(name)]
 
     def partial_names(self) -> list[str]:
-        """Files that are being written, or whose writer was killed."""
+        """Returns the names of files that are being written, or whose writer was killed."""
         return [name for name in self._files(None) if PARTIAL.fullmatch(name)]
 
     def remove(self, name: str) -> None:
+        """Deletes an entry, and its folder if that becomes empty."""
         try:
             self.path(name).unlink(missing_ok=True)
         except OSError as error:
             raise FarmError(f"cannot remove {self.path(name)}: {error.strerror}") from None
-        with contextlib.suppress(OSError):  # it holds more
+        with contextlib.suppress(OSError):  # The folder may hold other entries.
             self.path(name).parent.rmdir()
 
     def _files(self, keys: Iterable[str] | None) -> Iterator[str]:
-        """Links are left out: farm makes none, so what they lead to is someone else's."""
+        """Yields the names of the files.
+
+        Links are skipped: farm makes none, so their targets are someone else's.
+        """
         if keys is None:
-            keys = [each.name for each in _listing(self._folder) if each.is_dir(follow_symlinks=False)]
+            keys = [folder.name for folder in _listing(self._folder) if folder.is_dir(follow_symlinks=False)]
         for key in keys:
-            for each in _listing(self._folder / key):
-                if each.is_file(follow_symlinks=False):
-                    yield f"{key}/{each.name}"
+            for file in _listing(self._folder / key):
+                if file.is_file(follow_symlinks=False):
+                    yield f"{key}/{file.name}"
 
 
 def _listing(folder: Path) -> list[os.DirEntry[str]]:
     try:
-        return sorted(os.scandir(folder), key=lambda each: each.name)
+        return sorted(os.scandir(folder), key=lambda item: item.name)
     except OSError:
         return []

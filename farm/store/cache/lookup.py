@@ -11,19 +11,21 @@ from farm.store.cache.folder import Cache
 
 HIT, MISS, DAMAGED = "hit", "miss", "damaged"
 STALE = "stale"
-"""A miss for the same target and thread count: the code or the compiler has changed."""
+"""The miss is for the same target and number of threads, so the code or the compiler has changed."""
 UNPROVEN = "unproven"
-"""A model's entry that is undamaged and suits this machine. Only running the model can tell more."""
+"""A model's entry is undamaged and suits this machine. Only running the model can tell more."""
 
 
 class Miss(Exception):
+    """The cache has no usable entry for a kernel. The message says why."""
+
     def __init__(self, reason: str, verdict: str = MISS) -> None:
         super().__init__(reason)
         self.verdict = verdict
 
 
 def find(cache: Cache, key_fields: Mapping[str, Any]) -> CachedKernel:
-    """Raises `Miss` with how the nearest entry differs."""
+    """Returns the entry with these key fields, or raises a `Miss` that says how the nearest entry differs."""
     wanted, names = entry_name(key_fields), cache.names([key_fields["key"]])
     if wanted in names:
         return sound_entry(cache, wanted)
@@ -42,6 +44,7 @@ def find(cache: Cache, key_fields: Mapping[str, Any]) -> CachedKernel:
 
 
 def sound_entry(cache: Cache, name: str) -> CachedKernel:
+    """Returns the named entry, or raises `Miss` if it is damaged."""
     try:
         return cache.read(name)
     except Damaged as damage:
@@ -49,6 +52,7 @@ def sound_entry(cache: Cache, name: str) -> CachedKernel:
 
 
 def miss_of(stored: Mapping[str, Any], here: Mapping[str, Any]) -> Miss:
+    """Returns the `Miss` that explains why a stored entry cannot be used here."""
     same_choice = all(
         stored[name] == here[name] for name in ("target", "threads", "implementation", "config")
     )
@@ -56,7 +60,7 @@ def miss_of(stored: Mapping[str, Any], here: Mapping[str, Any]) -> Miss:
 
 
 def differences(stored: Mapping[str, Any], here: Mapping[str, Any]) -> list[str]:
-    """Why an entry is not the one that would be looked up here."""
+    """Lists the reasons why a stored entry is not the one that is needed here."""
     if stored["target"] != here["target"]:
         return [f"built for {stored['target']}, and this is {here['target']}"]
     reasons = []
@@ -70,7 +74,7 @@ def differences(stored: Mapping[str, Any], here: Mapping[str, Any]) -> list[str]
         reasons.append(f"the code of the implementation {stored['implementation']} has changed")
     if stored["backend_code"] != here["backend_code"]:
         reasons.append(f"the code of the {stored['backend']} backend has changed")
-    # A config repeats those of the backend's knobs that are off their default.
+    # A config repeats the backend's knobs that differ from their defaults, so only one of the two is compared.
     for group in ("compiler", "config" if stored["config"] != here["config"] else "knobs"):
         then, now = stored[group], here[group]
         reasons += [

@@ -18,7 +18,7 @@ from registry import ParseError, Signature, parse_command
 
 VERDICTS = ("win", "tie", "no_default")
 OPTIONAL = ("default_launch_us", "launch_us", "settings", "solution", "checked_calls", "ranges")
-"""Left out of a file in which no entry has them."""
+"""These columns are left out of a file in which no entry has them."""
 
 _Count = Annotated[int, Meta(gt=0, le=sys.maxsize)]
 _Figure = Annotated[float, Meta(ge=0, le=sys.float_info.max)]
@@ -27,6 +27,8 @@ _Flat = dict[str, str | int | float | bool | None]
 
 @dataclass(frozen=True, kw_only=True)
 class Entry:
+    """An Entry records what tuning found for one case at one place."""
+
     key: str
     command: str
     op: str
@@ -54,15 +56,15 @@ class Entry:
     measured: str
     """When the tuning run began, in UTC."""
     stale: str | None = None
-    """Which of its versions are older than those of other entries for the device."""
+    """This says which of its versions are older than those of other entries for the same device."""
     default_launch_us: _Figure | None = None
     launch_us: _Figure | None = None
     settings: _Flat | None = None
-    """Those of `ARITHMETIC` that were off their default."""
+    """These are the settings in `ARITHMETIC` that differed from their defaults."""
     solution: dict[str, str] | None = None
     checked_calls: _Count | None = None
     ranges: tuple[Range, ...] | None = None
-    """Other sizes that the winner serves. Since format version 2."""
+    """The winner also serves these sizes. Format version 2 added this field."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "timer", self.timer or default_timer(self.target))
@@ -78,35 +80,42 @@ class Entry:
 
     @property
     def winner(self) -> Candidate:
+        """Returns the candidate that tuning chose."""
         return Candidate.of(self.backend, self.implementation, self.config)
 
     @property
     def default(self) -> Candidate:
+        """Returns the candidate that runs without tuning."""
         return Candidate.of(self.default_backend, self.default_implementation or "", self.default_config)
 
     def case(self) -> Signature:
-        for each in parse_command(self.command):
-            if each.key == self.key:
-                return each
+        """Parses the entry's command. It raises `ParseError` if the command does not give the entry's key."""
+        for signature in parse_command(self.command):
+            if signature.key == self.key:
+                return signature
         raise ParseError("its key is not that of its command")
 
     def setting(self, name: str) -> Any:
+        """Returns the value that a setting had during tuning."""
         return (self.settings or {}).get(name, SETTINGS[name].default)
 
     @property
     def saved_us(self) -> float:
-        """Per pass over the workload."""
+        """Returns the time that the winner saves in one pass over the workload."""
         return self.count * ((self.default_us or self.tuned_us) - self.tuned_us)
 
     @property
     def place(self) -> Place:
+        """Returns the target, device and number of threads that the entry was tuned for."""
         return Place(self.target, self.device, self.threads)
 
     @property
     def beats_default(self) -> bool:
+        """Says whether the winner should replace the default."""
         return self.verdict != "tie"
 
     def record(self) -> dict[str, Any]:
+        """Returns the entry as plain data, with its keys in a fixed order."""
         values = {name: getattr(self, name) for name in COLUMNS}
         values |= {
             name: dict(sorted(values[name].items())) for name in ("config", "default_config", "versions")
@@ -116,14 +125,14 @@ class Entry:
 
     @classmethod
     def from_record(cls, record: Any, source: str) -> "Entry":
-        """An empty cell is a missing field."""
+        """Makes an entry from plain data. An empty cell counts as a missing field."""
         if isinstance(record, dict):
             record = {name: value for name, value in record.items() if value not in (None, "")}
         return as_record(cls, record, source)
 
 
 def _cell_type(hint: Any) -> type:
-    """`dict` stands for all that a cell holds as JSON."""
+    """Returns the type of a field's cells. `dict` stands for every value that a cell holds as JSON."""
     plain = typing.get_args(hint)[0] if type(None) in typing.get_args(hint) else hint
     return plain if plain in (int, float) else dict if typing.get_origin(plain) in (dict, tuple) else str
 

@@ -25,13 +25,16 @@ Located = Iterator[tuple[str, Any]]
 def _flat_records(entries: Sequence[Entry]) -> list[dict[str, Any]]:
     return [
         {_VERSION: FORMAT_VERSION}
-        | {name: json.dumps(each) if COLUMNS[name] is dict else each for name, each in entry.record().items()}
+        | {
+            name: json.dumps(value) if COLUMNS[name] is dict else value
+            for name, value in entry.record().items()
+        }
         for entry in entries
     ]
 
 
 def _columns_of(records: Sequence[dict[str, Any]]) -> list[str]:
-    return [name for name in _COLUMNS if name not in OPTIONAL or any(name in each for each in records)]
+    return [name for name in _COLUMNS if name not in OPTIONAL or any(name in record for record in records)]
 
 
 def _json(entries: Sequence[Entry]) -> bytes:
@@ -72,7 +75,10 @@ ENCODERS: dict[str, Callable[[Sequence[Entry]], bytes]] = {"json": _json, "csv":
 
 
 def decode(data: bytes, file: str) -> list[Entry]:
-    """The content tells the format, whatever the file is called."""
+    """Decodes the entries of a database.
+
+    The format is recognised from the content, and not from the file's name.
+    """
     if data.startswith(b"PAR1"):
         records = _parquet_records(data, file)
     else:
@@ -100,7 +106,7 @@ def _json_records(text: str, file: str) -> Located:
     check_version(document, FORMAT_VERSION, file)
     if not isinstance(document.get("entries"), list):
         raise FarmError(f"{file} is damaged: it has no list of entries")
-    return ((f"{file}: entry {number}", each) for number, each in enumerate(document["entries"], 1))
+    return ((f"{file}: entry {number}", record) for number, record in enumerate(document["entries"], 1))
 
 
 def _csv_records(text: str, file: str) -> Located:
@@ -141,6 +147,7 @@ def _parquet_records(data: bytes, file: str) -> Located:
 
 
 def _unflattened(record: dict[str, Any], where: str, file: str) -> dict[str, Any]:
+    """Converts the text cells of a CSV or Parquet row to the types of their columns."""
     for name, value_type in _COLUMNS.items():
         if value_type is not str and isinstance(cell := record.get(name), str) and cell:
             try:

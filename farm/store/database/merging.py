@@ -11,7 +11,7 @@ from farm.store.database.versions import age_order, difference
 
 
 def merged(entries: Iterable[Entry]) -> list[Entry]:
-    """Sorted by place, op and key, with the stale ones flagged."""
+    """Returns the best entry for each case and place, sorted by place, op and key. Stale entries are flagged."""
     rivals = defaultdict(list)
     for entry in _flagged(list(entries)):
         rivals[entry.place, entry.key].append(entry)
@@ -19,13 +19,14 @@ def merged(entries: Iterable[Entry]) -> list[Entry]:
 
 
 def _flagged(entries: Sequence[Entry]) -> list[Entry]:
+    """Sets `stale` on each entry whose versions are older than the newest ones for its device."""
     newest: defaultdict[tuple[str, str], dict[str, tuple[tuple[int, ...], str, str]]] = defaultdict(dict)
     for entry in entries:
         seen = newest[entry.target, entry.device]
         for name, version in entry.versions.items():
             ranked = age_order(name, version), entry.measured, version
             seen[name] = max(seen.get(name, ranked), ranked)
-    current = {device: {name: each[-1] for name, each in seen.items()} for device, seen in newest.items()}
+    current = {device: {name: ranked[-1] for name, ranked in seen.items()} for device, seen in newest.items()}
     return [
         replace(entry, stale=difference(entry.versions, current[entry.target, entry.device]))
         for entry in entries

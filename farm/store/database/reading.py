@@ -27,11 +27,14 @@ MAX_DATABASE_BYTES = 256 << 20
 
 @dataclass(frozen=True, eq=False)
 class Database:
+    """A Database holds the entries of one tuning database file."""
+
     file: str
     entries: tuple[Entry, ...]
 
     @functools.cached_property
     def by_key(self) -> Mapping[str, Sequence[Entry]]:
+        """Returns the entries, grouped by the key of their case."""
         grouped = defaultdict(list)
         for entry in self.entries:
             grouped[entry.key].append(entry)
@@ -39,7 +42,7 @@ class Database:
 
     @functools.cached_property
     def digest(self) -> str:
-        """The same in every format."""
+        """Returns a digest of the entries, which is the same in every file format."""
         ordered = sorted(self.entries, key=lambda entry: (entry.place, entry.key))
         return hashlib.sha256(ENCODERS["json"](ordered)).hexdigest()[:12]
 
@@ -47,48 +50,58 @@ class Database:
     def _by_problem(self) -> Mapping[Signature, Sequence[Entry]]:
         grouped = defaultdict(list)
         for entry in self.entries:
-            with contextlib.suppress(ParseError, RegistryError):  # an op of a plugin that is not loaded
+            # The op may belong to a plugin that is not loaded.
+            with contextlib.suppress(ParseError, RegistryError):
                 if op_named(entry.op).canonical:
                     grouped[problem_of(entry.case())].append(entry)
         return grouped
 
     def entries_for(self, case: Signature) -> dict[Place, Entry]:
-        """By place: the case's own entry, or else the best entry of a case that does the same work."""
+        """Returns an entry for each place: the case's own, or else the best entry of a case that does the same
+        work.
+        """
         shared = self._by_problem.get(found.problem, ()) if (found := canonical(case)) else ()
         ranked = sorted(shared, key=lambda entry: (entry.gain_low or 0, entry.key))
         return {entry.place: entry for entry in (*ranked, *self.by_key.get(case.key, ()))}
 
     @functools.cached_property
     def _ranges(self) -> Mapping[str, Sequence[tuple[Range, Entry]]]:
-        """By op."""
+        """Returns each range with its entry, grouped by op."""
         grouped: defaultdict[str, list[tuple[Range, Entry]]] = defaultdict(list)
-        for entry in (each for each in self.entries if each.ranges and each.beats_default):
+        for entry in self.entries:
+            if not (entry.ranges and entry.beats_default):
+                continue
             with contextlib.suppress(ParseError, RegistryError):
-                entry.case()  # a problem that has changed has the same commands, but other keys
-                grouped[entry.op] += [(each, entry) for each in entry.ranges or ()]
+                # This raises an error if a user's problem has changed, which keeps its commands but changes its
+                # keys.
+                entry.case()
+                grouped[entry.op] += [(sizes, entry) for sizes in entry.ranges or ()]
         return grouped
 
     def ranges_for(self, case: Signature) -> dict[Place, Entry]:
-        """By place, the entry of another size whose winner serves the case."""
-        found = [each for each in self._ranges.get(case.op, ()) if each[0].holds(case.command())]
-        return {entry.place: entry for _, entry in sorted(found, key=lambda each: each[0].gain_low)}
+        """Returns, for each place, the entry of another size whose winner also serves this case."""
+        found = [
+            (sizes, entry) for sizes, entry in self._ranges.get(case.op, ()) if sizes.holds(case.command())
+        ]
+        return {entry.place: entry for _, entry in sorted(found, key=lambda pair: pair[0].gain_low)}
 
     def keeps_default(self, case: Signature, here: Place) -> bool:
-        """Whether the case was tuned there and nothing won. No range serves it then."""
+        """Says whether the case was tuned at the nearest place and nothing won. If so, no range applies to it."""
         entries = self.entries_for(case)
         return (place := nearest_place(entries, here)) is not None and not entries[place].beats_default
 
     def entry_for(self, key: str, here: Place) -> Entry | None:
+        """Returns the entry for this key that was tuned at the nearest place, if there is one."""
         by_place = {entry.place: entry for entry in self.by_key.get(key, ())}
         return by_place[place] if (place := nearest_place(by_place, here)) else None
 
     def winners(self, keys: Iterable[str], environment: Environment) -> list[Entry]:
-        """The entries that replace a default there."""
+        """Returns the entries for these keys whose winners replace the default in this environment."""
         entries = (self.entry_for(key, environment.place) for key in keys)
         return [entry for entry in entries if entry and entry.beats_default]
 
     def refusal(self, keys: Iterable[str], environment: Environment) -> str | None:
-        """Why the winners of these cases cannot run there."""
+        """Returns the reason why the winners of these cases cannot run in this environment, or None if they can."""
         unloaded = {
             f"{entry.op}/{entry.winner.implementation}"
             for entry in self.winners(keys, environment)
@@ -104,7 +117,7 @@ class Database:
     def caveats(
         self, keys: Iterable[str], environment: Environment, settings: Mapping[str, Any] | None = None
     ) -> list[str]:
-        """Why the winners of these cases might not be the fastest there."""
+        """Lists the reasons why the winners of these cases might not be the fastest in this environment."""
         target, device, threads = environment.place
         if target not in (targets := sorted({entry.target for entry in self.entries})):
             return [f"{self.file} has no entry for {target}, only for {', '.join(targets) or 'nothing'}"]
@@ -123,14 +136,16 @@ class Database:
 
 
 def is_registered(entry: Entry) -> bool:
+    """Says whether the entry's winning implementation is loaded."""
     with contextlib.suppress(ParseError, RegistryError):
-        if any(each.name == entry.implementation for each in implementations(entry.op)):
+        if any(known.name == entry.implementation for known in implementations(entry.op)):
             return True
-        return any(each.name == entry.implementation for each in implementations_for(entry.case()))
+        return any(known.name == entry.implementation for known in implementations_for(entry.case()))
     return False
 
 
 def read_database(file: str | os.PathLike[str]) -> Database:
+    """Reads a tuning database from a local file."""
     file = os.fspath(file)
     try:
         with open(os.path.expanduser(file), "rb") as stream:
@@ -147,4 +162,5 @@ def read_database(file: str | os.PathLike[str]) -> Database:
 
 @functools.lru_cache(maxsize=2)
 def decoded_database(data: bytes, file: str) -> Database:
+    """Decodes a tuning database from bytes. The last two results are cached."""
     return Database(file, tuple(decode(data, file)))

@@ -29,18 +29,20 @@ _TYPES = {
     **dict.fromkeys(("base_processes", "new_processes", "count", "line"), pa.int64()),
     "fails_gate": pa.bool_(),
 }
-COLUMNS = [each.name for each in fields(CaseVerdict)]
+COLUMNS = [field.name for field in fields(CaseVerdict)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class LedgerHeader:
+    """A LedgerHeader describes the night or the acceptance that wrote a ledger."""
+
     night: str
     created: str
     identity: list[str]
-    """The columns that make a case the same from night to night."""
+    """These columns identify a case from one night to the next."""
     run: RunSetup
     accepted: int | None = None
-    """How many cases `farm accept` took, if it wrote the ledger."""
+    """If `farm accept` wrote the ledger, this is the number of cases that it accepted."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,9 +63,11 @@ class _Summary:
 
 @dataclass(frozen=True, kw_only=True)
 class VerdictsHeader:
+    """A VerdictsHeader holds what a run's verdicts file says about the comparison as a whole."""
+
     comparison: _Summary
     series: str | None = None
-    """None for `farm ab`, which has no history."""
+    """This is None for `farm ab`, which has no history."""
     entry: int = 0
     """The number of the night's ledger in its series."""
     previous: tuple[str, str] | None = None
@@ -71,7 +75,7 @@ class VerdictsHeader:
 
 
 def as_arrow(table: pd.DataFrame) -> dict[str, pa.Array]:
-    """Verdict columns, with the same types whatever values they happen to hold."""
+    """Converts verdict columns to Arrow arrays, whose types do not depend on the values."""
     return {
         name: pa.array(table[name].astype(object), _TYPES.get(name, pa.string()), from_pandas=True)
         for name in table.columns
@@ -79,6 +83,7 @@ def as_arrow(table: pd.DataFrame) -> dict[str, pa.Array]:
 
 
 def write_record(file: Location, columns: dict[str, pa.Array], header: LedgerHeader | VerdictsHeader) -> None:
+    """Writes the columns as a Parquet file, with the header in its metadata."""
     stated = {name: value for name, value in as_json(header).items() if name != "accepted" or value}
     metadata = {_HEADER: json.dumps({"format_version": FORMAT_VERSION, **stated})}
     with explained("write", file), file.writing() as stream:
@@ -88,6 +93,7 @@ def write_record(file: Location, columns: dict[str, pa.Array], header: LedgerHea
 def read_record(
     file: Location, header_type: type[Record], columns: Sequence[str] = ()
 ) -> tuple[pa.Table, Record]:
+    """Returns the given columns and the header of a file. Columns that its version did not have are null."""
     advice = "" if file.name == VERDICTS_FILE else " Delete this entry to go on from the one before."
     with explained("read", file, advice), file.filesystem.open_input_file(file.path) as stream:
         parquet = pq.ParquetFile(stream)
@@ -107,19 +113,23 @@ def read_record(
 
 
 def write_verdicts(run: Location, table: pd.DataFrame, comparison: Comparison, **header: Any) -> None:
+    """Writes the verdicts of a comparison into the run's folder."""
     summary = _Summary(**{name: value for name, value in vars(comparison).items() if name != "cases"})
     write_record(run / VERDICTS_FILE, as_arrow(table), VerdictsHeader(comparison=summary, **header))
 
 
 def verdicts_header(run: StoredRun) -> VerdictsHeader | None:
-    """None for a run that is no night, and for a night that was interrupted."""
+    """Returns the header of a run's verdicts.
+
+    It is None for a run without verdicts, such as an interrupted night.
+    """
     file = run.location / VERDICTS_FILE
     with explained("read", file):
         return read_record(file, VerdictsHeader)[1] if file.exists() else None
 
 
 def stored_verdicts(run: StoredRun) -> Comparison | None:
-    """A night's verdicts against its baseline."""
+    """Returns the comparison that a run stored, or None if it stored none."""
     if verdicts_header(run) is None:
         return None
     table, header = read_record(run.location / VERDICTS_FILE, VerdictsHeader, COLUMNS)
@@ -127,7 +137,7 @@ def stored_verdicts(run: StoredRun) -> Comparison | None:
 
 
 def case_verdicts(table: pd.DataFrame) -> list[CaseVerdict]:
-    """What needs attention comes first."""
+    """Converts a table of verdicts to records. The cases that need attention come first."""
     table = table.assign(
         rank=table["verdict"].map(VERDICTS.index), size=-np.abs(np.log(table["ratio"].astype(float)))
     ).sort_values(["rank", "size"], kind="stable")

@@ -24,66 +24,84 @@ from farm.store.runs.reading import StoredRun
 HISTORY_FOLDER = "nightly-history"
 
 _LEDGER = re.compile(r"([0-9]{6,})\.parquet")
-_READERS = 8  # an object store answers slowly, but many at once
+# An object store is slow to answer one request, but answers many at once.
+_READERS = 8
 
 
 @dataclass(frozen=True)
 class Series:
+    """A Series is the folder of numbered ledgers that one nightly gate keeps."""
+
     location: Location
 
     @property
     def name(self) -> str:
+        """Returns the name that --series takes."""
         return self.location.name
 
     def numbers(self) -> list[int]:
+        """Returns the numbers of the ledgers, in rising order."""
         with explained("read", self.location):
             return sorted(int(match[1]) for match in map(_LEDGER.fullmatch, self.location.names()) if match)
 
     def ledger_file(self, number: int) -> Location:
+        """Returns the file of the ledger with this number."""
         return self.location / f"{number:06d}.parquet"
 
     def latest(self) -> int:
-        """0 before the first night."""
+        """Returns the number of the latest ledger, or 0 before the first night."""
         return max(self.numbers(), default=0)
 
     def latest_header(self) -> LedgerHeader | None:
+        """Returns the header of the latest ledger, or None before the first night."""
         return read_record(self.ledger_file(number), LedgerHeader)[1] if (number := self.latest()) else None
 
     def held(self) -> contextlib.closing[Lease]:
-        """Keeps out any other night or acceptance, which would write the same ledger."""
+        """Takes the lease on the series.
+
+        This keeps out another night or acceptance, which would write the same ledger.
+        """
         with explained("write to", self.location):
             return contextlib.closing(Lease(self.location))
 
 
 def series_named(results: Location, name: str) -> Series:
+    """Returns the series with this name, which need not exist yet."""
     if "/" in name or name.startswith(".") or not name.isprintable():
         raise FarmError(f"--series {name!r} must be a plain folder name")
     return Series(results / HISTORY_FOLDER / name)
 
 
 def all_series(results: Location) -> list[Series]:
+    """Returns every series under the results folder."""
     with explained("read", results / HISTORY_FOLDER):
         return [Series(results / HISTORY_FOLDER / name) for name in (results / HISTORY_FOLDER).names()]
 
 
 @dataclass(frozen=True)
 class History:
-    """Each matrix has a row for each case and a column for each night, oldest first."""
+    """A History holds the results of several nights.
+
+    Each matrix has a row for each case and a column for each night, oldest first.
+    """
 
     series: str
     nights: list[str]
     created: list[str]
-    """ISO 8601, in UTC."""
+    """These times are in ISO 8601, in UTC."""
     median_us: np.ndarray
     baseline_us: np.ndarray
     verdicts: np.ndarray
-    """Places in `VERDICTS`, and -1 on a night that did not have the case."""
+    """These are indices into `VERDICTS`. A night that did not have the case has -1."""
     has_other_timer: np.ndarray
     """This marks the nights whose timer was not the case's latest. Their times are left out."""
 
 
 def case_history(run: StoredRun, cases: pd.DataFrame, most_nights: int) -> History | None:
-    """The latest nights up to this one. None for a run that is no night, or was moved away from its history."""
+    """Returns the latest nights up to this run.
+
+    It returns None if the run is not a night, or was moved away from its history.
+    """
     header = verdicts_header(run)
     if header is None or header.series is None:
         return None
@@ -115,7 +133,7 @@ def case_history(run: StoredRun, cases: pd.DataFrame, most_nights: int) -> Histo
         timers.append(found["timer"].to_numpy())
         base_timers.append(found["base_timer"].to_numpy())
         verdicts.append(pc.index_in(found["verdict"], pa.array(VERDICTS)).fill_null(-1).to_numpy())
-    names, created = [each.night for _, each in nights], [each.created for _, each in nights]
+    names, created = [header.night for _, header in nights], [header.created for _, header in nights]
     has_other_timer = _nights_with_other_timer(*map(np.column_stack, (times, timers, base_timers)))
     median_us, baseline_us = (
         np.where(has_other_timer, np.nan, np.column_stack(columns)) for columns in (times, baselines)
@@ -126,7 +144,10 @@ def case_history(run: StoredRun, cases: pd.DataFrame, most_nights: int) -> Histo
 
 
 def _nights_with_other_timer(times: np.ndarray, timers: np.ndarray, base_timers: np.ndarray) -> np.ndarray:
-    """A night of format version 1 has no timer, and takes that of the baseline which the next nights used."""
+    """Marks the nights on which a case had another timer than its latest.
+
+    A night of format version 1 names no timer, so it takes the timer of the baseline that the next nights used.
+    """
     known = pd.DataFrame(np.where(pd.isna(timers), pd.DataFrame(base_timers).bfill(axis=1), timers))
     known = known.where(np.isfinite(times))
     return (known.notna() & known.ne(known.ffill(axis=1).iloc[:, -1], axis=0)).to_numpy(bool)

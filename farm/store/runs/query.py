@@ -14,7 +14,7 @@ _SEARCHED = ("command", "key", "file", "kind", "implementation", "message")
 
 
 def filtered(rows: pa.Table, wanted: Mapping[str, Sequence[str] | None], texts: Sequence[str]) -> pa.Table:
-    """Rows that have one of the wanted values in each column, and contain every text."""
+    """Returns the rows that have one of the wanted values in each column, and that contain every text."""
     for column, values in wanted.items():
         present = sorted(rows[column].drop_null().unique().to_pylist()) if values else []
         if column != "status" and (absent := set(values or ()) - set(present)):
@@ -36,7 +36,7 @@ def _statuses(names: Sequence[str]) -> list[str]:
 
 
 def ordered(rows: pa.Table, column: str | None, *, descending: bool) -> pa.Table:
-    """Rows without a value go last either way."""
+    """Sorts the rows by a column. Rows without a value come last in both directions."""
     if column is None:
         return rows
     sortable = [field.name for field in rows.schema if not pa.types.is_list(field.type)] + ["total"]

@@ -33,32 +33,37 @@ _SHARED_NULLS = 1 << 14
 
 @dataclass(frozen=True)
 class StoredRun:
+    """A StoredRun gives access to the manifest and the rows of a run, which may be unfinished."""
+
     location: Location
     manifest: Manifest
 
     @property
     def state(self) -> str:
-        """`finished`, `running` or `interrupted`."""
+        """Returns `finished`, `running` or `interrupted`."""
         if self.manifest.state == "finished":
             return "finished"
         return "running" if has_live_writer(self.location) else "interrupted"
 
     @property
     def is_paired(self) -> bool:
-        """Its rows of the stage `base` are another side's."""
+        """Says whether the run measured two sides. If so, the rows of the stage `base` belong to the base side."""
         return self.manifest.plan in ("ab", "bisect") or (
             self.manifest.plan == "nightly" and bool(self.manifest.settings.base)
         )
 
     @property
     def is_tuning(self) -> bool:
+        """Says whether `farm tune` made the run."""
         return self.manifest.plan == "tune"
 
     @property
     def rejected_lines(self) -> int:
-        return sum(each.rejected for each in self.manifest.inputs)
+        """Returns the number of input lines that were rejected."""
+        return sum(file.rejected for file in self.manifest.inputs)
 
     def rows(self, columns: Sequence[str] | None = None) -> pa.Table:
+        """Reads the run's rows, with the given columns or with all of them."""
         if self.manifest.state == "finished" and not (self.location / RESULTS).exists():
             raise FarmError(f"{self.location} is a finished run, but its {RESULTS} is missing")
         return read_rows(self.location, columns)
@@ -92,6 +97,7 @@ def _not_a_run(place: Location) -> FarmError:
 
 
 def open_run(location: Location) -> StoredRun:
+    """Opens the run in this folder by reading its manifest."""
     file = location / MANIFEST
     with explained("read", file):
         data = file.read()
@@ -109,16 +115,19 @@ _DAMAGED_PART = (
 
 
 def read_rows(run: Location, columns: Sequence[str] | None = None) -> pa.Table:
-    """Every row, in the order of the input. Of a job that ran twice, only the later batch counts."""
+    """Returns every row, in the order of the input. If a job ran twice, only its later batch counts."""
     table, order = rows_and_order(run, columns)
     return table if order is None else table.take(order)
 
 
 def rows_and_order(run: Location, columns: Sequence[str] | None = None) -> tuple[pa.Table, Any]:
-    """The rows as stored, and the numbers of those that count, in order. None if that is all of them."""
+    """Returns the rows as they are stored, and the indices of the rows that count, in input order.
+
+    The indices are None if all rows count and are already in order.
+    """
     wanted = SCHEMA.names if columns is None else list(columns)
     needed = _with_order(wanted)
-    # Parts first: compaction deletes a part only after the results file has its rows.
+    # Read the parts first, because compaction deletes a part only after the results file has its rows.
     with explained("read", run):
         names = (run / PARTS).names()
     parts = _read_parts([run / PARTS / name for name in names], needed)
@@ -137,13 +146,14 @@ def rows_and_order(run: Location, columns: Sequence[str] | None = None) -> tuple
 
 
 def part_location(run: Location, batch: int) -> Location:
+    """Returns the file that holds one batch of an unfinished run."""
     return run / PARTS / f"{batch:013d}.parquet"
 
 
 def read_batches(run: Location, batches: Iterable[int], columns: Sequence[str]) -> pa.Table:
-    """As `read_rows`, of a live run's given batches alone. A batch that was lost has no part."""
+    """Works like `read_rows`, but reads only the given batches of a live run. A lost batch has no part file."""
     needed = _with_order(columns)
-    parts = _read_parts([part_location(run, each) for each in batches], needed)
+    parts = _read_parts([part_location(run, batch) for batch in batches], needed)
     table = pa.concat_tables([_conformed(SCHEMA.empty_table(), needed), *parts])
     return table.select(list(columns)).take(_latest_in_order(table))
 
@@ -153,7 +163,10 @@ def _with_order(columns: Sequence[str]) -> list[str]:
 
 
 def _read_parts(files: Sequence[Location], columns: Sequence[str]) -> list[pa.Table]:
-    """Several at once, since an object store takes long to answer each. Small tables are costly, so they are joined."""
+    """Reads several parts at once, because an object store is slow to answer.
+
+    The parts are joined, because many small tables are costly.
+    """
 
     def read(file: Location) -> pa.Table | None:
         with explained("read", file, _DAMAGED_PART), contextlib.suppress(FileNotFoundError):
@@ -192,12 +205,14 @@ def _read_file(file: Location, columns: Sequence[str]) -> pa.Table:
 
 
 def _conformed(table: pa.Table, columns: Sequence[str]) -> pa.Table:
-    """Columns that were added after a file was written read as null."""
+    """Gives a table the current schema. Columns that were added after its file was written are null."""
     schema = _schema_of(tuple(columns))
     if table.schema.equals(schema):
         return table.replace_schema_metadata(schema.metadata)
     stored = {name for name in table.column_names if table[name].null_count < len(table)}
-    arrays = [table[each.name] if each.name in stored else pa.nulls(len(table), each.type) for each in schema]
+    arrays = [
+        table[field.name] if field.name in stored else pa.nulls(len(table), field.type) for field in schema
+    ]
     return pa.Table.from_arrays(arrays, schema=schema)
 
 
@@ -207,11 +222,12 @@ def _schema_of(columns: tuple[str, ...]) -> pa.Schema:
 
 
 def _with_shared_nulls(table: pa.Table) -> pa.Table:
-    """Half of a run's columns are empty, and its parts share the memory of those."""
+    """Lets the empty columns of all parts share one buffer. About half of a run's columns are empty."""
     if len(table) > _SHARED_NULLS:
         return table
     arrays = [
-        _nulls(each.type)[: len(table)] if each.null_count == len(table) else each for each in table.columns
+        _nulls(column.type)[: len(table)] if column.null_count == len(table) else column
+        for column in table.columns
     ]
     return pa.Table.from_arrays(arrays, schema=table.schema)
 

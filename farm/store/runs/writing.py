@@ -19,16 +19,22 @@ from farm.store.location import Location, explained
 from farm.store.runs.reading import MANIFEST, PARTS, RESULTS, open_run, part_location, rows_and_order
 from farm.store.runs.schema import FORMAT_VERSION
 
-# What a tuning run concluded about its winners. New rows may change those, so it lasts only until the next batch.
+# These fields hold what a tuning run concluded about its winners. New rows may change the conclusions, so they
+# are kept only until the next batch.
 _CONCLUSIONS = ("ranges", "dropped", "model")
 # Batch numbers rise across sessions, so a late part from a killed session never hides a newer row.
 _BATCHES_PER_SESSION = 10**9
-_ROWS_PER_GROUP = 100_000  # sorted a group at a time, so that there is never a second copy of all
+# Rows are sorted one group at a time, so that there is never a second copy of all rows.
+_ROWS_PER_GROUP = 100_000
 _WRITERS = 16
 _KEPT = "; what was written is kept, and --resume continues from it"
 
 
 def run_location(root: Location, name: str | None, *, resume: bool) -> Location:
+    """Returns the folder of the named run.
+
+    Without a name, it returns the latest run's folder when resuming, and otherwise a new one.
+    """
     if name is not None:
         if "/" in name or name.startswith(".") or not name.isprintable():
             raise FarmError(f"--name {name!r} must be a plain folder name; --results chooses where it goes")
@@ -49,6 +55,8 @@ def _latest_run(root: Location) -> Location:
 
 
 class RunWriter:
+    """A RunWriter holds the lease on a run, and writes its manifest and its rows."""
+
     manifest: Manifest
 
     def __init__(self, location: Location, *, resume: bool) -> None:
@@ -67,7 +75,7 @@ class RunWriter:
 
     @property
     def first_batch(self) -> int:
-        """Batches from here on belong to this session."""
+        """Returns the number from which the batches of this session are counted."""
         return self.manifest.sessions * _BATCHES_PER_SESSION
 
     def _existing_manifest(self, resume: bool) -> Manifest | None:
@@ -84,7 +92,7 @@ class RunWriter:
         return open_run(self.location).manifest
 
     def begin(self, manifest: Manifest) -> None:
-        """A resumed run keeps what its earlier sessions found."""
+        """Starts a session and writes the manifest. A resumed run keeps what its earlier sessions found."""
         kept = ("created", "sessions", "environments", "planned", "ceilings", "taken_out", "cut_short")
         earlier: dict[str, Any] = (
             {name: getattr(self.previous, name) for name in kept} if self.previous else {}
@@ -97,6 +105,7 @@ class RunWriter:
         self.last_batch = self.first_batch
 
     def update(self, **changes: Any) -> None:
+        """Changes fields of the manifest and writes it."""
         self._lease.check()
         self.manifest = replace(self.manifest, **changes)
         text = json.dumps({"format_version": FORMAT_VERSION, **as_json(self.manifest)}, indent=1)
@@ -104,6 +113,7 @@ class RunWriter:
             (self.location / MANIFEST).write(text.encode() + b"\n")
 
     def next_batch(self) -> int:
+        """Returns a new batch number. The first call also clears the conclusions of an earlier session."""
         self._lease.check()
         if self._once_rows_change:
             self.update(**self._once_rows_change)
@@ -112,7 +122,7 @@ class RunWriter:
         return self.last_batch
 
     def write_parts(self, parts: Mapping[int, bytes]) -> None:
-        """By batch. Several at once, since each waits for a disk or an object store."""
+        """Writes the part file of each batch. It writes several at once, because each waits for storage."""
         if not parts:
             return
         files = [part_location(self.location, batch) for batch in parts]
@@ -136,6 +146,7 @@ class RunWriter:
             self.location.delete_partial_files()
 
     def close(self) -> None:
+        """Releases the lease."""
         self._lease.close()
 
     def discard_if_empty(self) -> None:

@@ -7,5 +7,5 @@ Solution = Mapping[str, str]
 
 
 def solution_text(solution: Solution | None) -> str | None:
-    """As the column `solution` holds it."""
+    """Returns a solution as JSON, as the column `solution` stores it."""
     return json.dumps(solution, sort_keys=True) if solution else None

@@ -10,28 +10,31 @@ from farm.store.vendors import Solution
 _FILE_NAME = re.compile(r"\w+\.(?:HIP|OpenCL)\.(?P<build>[\w.+-]+)\.(?:ufdb|udb)\.txt")
 
 Records = dict[str, dict[str, str]]
-"""By a problem's key, each solver's values."""
+"""This maps the key of each MIOpen problem to the values of each solver."""
 
 
 def build_of(name: str) -> str:
-    """MIOpen reads only the files that are named for its own version."""
+    """Returns the MIOpen build in a database's file name. MIOpen reads only the files of its own build."""
     if not (named := _FILE_NAME.fullmatch(name)):
         raise FarmError(f"{name[:100]!r} is not the name of one of MIOpen's user databases")
     return named["build"]
 
 
 def is_find_database(name: str) -> bool:
+    """Says whether a file is a find database, as opposed to a perf database."""
     return name.endswith(".ufdb.txt")
 
 
 def databases_in(folder: Path) -> Solution:
+    """Returns the text of each user database in the folder, by file name."""
     files = sorted(folder.glob("*.txt"))
     return {
-        each.name: each.read_text("utf-8-sig", "replace") for each in files if _FILE_NAME.fullmatch(each.name)
+        file.name: file.read_text("utf-8-sig", "replace") for file in files if _FILE_NAME.fullmatch(file.name)
     }
 
 
 def write_databases(solution: Solution, folder: Path) -> None:
+    """Writes the files of a solution into the folder. It refuses a name that is not that of a user database."""
     folder.mkdir(parents=True, exist_ok=True)
     for name, text in solution.items():
         build_of(name)
@@ -39,10 +42,11 @@ def write_databases(solution: Solution, folder: Path) -> None:
 
 
 def parse(text: str, source: str) -> Records:
+    """Parses a user database. The first line for a key wins."""
     records: Records = {}
     for number, line in enumerate(text.splitlines(), 1):
         key, _, solvers = line.strip().partition("=")
-        pairs = [each.split(":", 1) for each in solvers.split(";")]
+        pairs = [solver.split(":", 1) for solver in solvers.split(";")]
         if key and all(len(pair) == 2 for pair in pairs):
             records.setdefault(key, dict(pairs))
         elif line.strip():
@@ -51,6 +55,7 @@ def parse(text: str, source: str) -> Records:
 
 
 def records_text(records: Records) -> str:
+    """Formats records as the text of a user database, sorted by key."""
     return "".join(
         f"{key}={';'.join(map(':'.join, solvers.items()))}\n" for key, solvers in sorted(records.items())
     )

@@ -16,26 +16,34 @@ Problem = tuple[str, str]
 
 @dataclass
 class Results:
+    """Results hold the content of one TunableOp results file."""
+
     validators: dict[str, str] = field(default_factory=dict)
-    """The build of torch and its libraries. The solutions' names are valid only for that build."""
+    """These name the build of torch and its libraries. The solutions' names are valid only for that build."""
     lines: dict[Problem, tuple[str, ...]] = field(default_factory=dict)
-    """The solution's name, and its milliseconds if they are given."""
+    """Each value has the solution's name, and then its time in milliseconds if the file gives one."""
 
     def text(self) -> str:
-        rows: list[tuple[str, ...]] = [(_VALIDATOR, *each) for each in self.validators.items()]
+        """Formats the results as TunableOp writes them."""
+        rows: list[tuple[str, ...]] = [(_VALIDATOR, *validator) for validator in self.validators.items()]
         rows += [(*problem, *rest) for problem, rest in sorted(self.lines.items())]
         return "".join(",".join(row) + "\n" for row in rows)
 
     def milliseconds(self, problem: Problem) -> float:
+        """Returns the time of a problem's solution, or infinity if the file gives none."""
         return float(self.lines[problem][1]) if self.lines[problem][1:] else math.inf
 
 
 def is_results(text: str) -> bool:
+    """Says whether a text begins like a TunableOp results file."""
     return text.lstrip().startswith((f"{_VALIDATOR},", "Gemm", "ScaledGemm"))
 
 
 def parse(text: str, source: str) -> Results:
-    """As PyTorch reads it: split at commas, with no quoting, and the first line for a problem wins."""
+    """Parses a results file as PyTorch does.
+
+    It splits at commas, with no quoting, and the first line for a problem wins.
+    """
     results = Results()
     for number, line in enumerate(text.splitlines(), 1):
         first, *rest = (cell.strip() for cell in line.rstrip(", \t").split(","))
@@ -60,7 +68,7 @@ def _is_number(text: str) -> bool:
 
 
 def build_difference(first: Mapping[str, str], second: Mapping[str, str]) -> str:
-    """Between two sets of validators; empty if PyTorch would load both."""
+    """Describes how two sets of validators differ. The text is empty if PyTorch would load both."""
     return "; ".join(
         f"{name} is {first.get(name, 'absent')} against {second.get(name, 'absent')}"
         for name in {**first, **second}
