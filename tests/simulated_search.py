@@ -111,6 +111,9 @@ class Simulation:
             running, take_turn, rule, random.Random(self._random.random()), lambda: self.now
         )
         for index, entrant in enumerate(entrants):
-            samples = finish.samples.get(index)
-            timed = {"status": "ok", "samples_us": samples, "median_us": median(samples)} if samples else {}
-            yield entrant | {"status": "error", "stop_reason": finish.reasons.get(index)} | timed
+            row = entrant | {"status": "error", "stop_reason": None}
+            if sample_set := sample_sets.get(index):
+                samples = times_of(sample_set.samples)
+                row |= {"status": "ok", "samples_us": samples, "median_us": median(samples)}
+                row["stop_reason"] = sample_set.stop_reason
+            yield row

@@ -18,7 +18,7 @@ from farm.inputs.capture.result import LEAST_COVERAGE
 from farm.inputs.collector import Collector
 from farm.inputs.workload import Case, Workload
 from farm.kernels.plugins import plugins_loaded
-from farm.models.findings import ModelCalls
+from farm.models.findings import CaptureCalls, ModelCalls
 from farm.store.runs.reading import StoredRun
 from farm.tuning.budget import Budget, SearchProgress
 from farm.tuning.entries import entry_of
@@ -90,7 +90,7 @@ def _of_this_process() -> dict[str, Any]:
 
 def _captured(runner: Runner, pools: PoolSet) -> ModelCalls:
     log.info("capturing %s", runner.name)
-    capture = runner.ask(pools, "capture", ModelCalls)
+    capture = runner.run_step(pools, CaptureCalls())
     if not capture.commands:
         raise FarmError(f"{runner.name} makes no PyTorch call that farm can tune")
     if (capture.coverage or 1) < LEAST_COVERAGE:

@@ -1,16 +1,23 @@
 """A model that is named as `file.py:function`, where the function returns it with its inputs."""
 
+import contextlib
 import hashlib
 import os
 import re
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from farm.core.errors import FarmError
 
 _SOURCE = re.compile(r"(.+\.py)(?::(.*))?", re.DOTALL)
+
+
+class NoFactory(FarmError):
+    """The model's file has no function of the given name, so the command line is at fault and not the model."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,35 @@ class Model:
 
     def __str__(self) -> str:
         return f"{self.file}:{self.factory}"
+
+
+def call_factory(model: Model, import_file: Callable[[], ModuleType]) -> Any:
+    """Imports the model's file as if Python had been started on it, and returns what its factory returns.
+
+    `import_file` runs the file, which may be on this machine's disk or may have come as text. This changes
+    `sys.argv` and `sys.path` for good, so call it only in a process that exists for this model.
+    """
+    sys.argv = [model.file]
+    sys.path[:0] = [str(Path(model.file).resolve().parent), os.getcwd()]
+    if not callable(factory := getattr(import_file(), model.factory, None)):
+        raise NoFactory(f"{model.file} has no function named {model.factory}")
+    return factory()
+
+
+@contextlib.contextmanager
+def hiding_farms_registry() -> Iterator[None]:
+    """Lets the block import a module of the user's own that is named `registry`, and then restores farm's."""
+
+    def remove_registry() -> dict[str, ModuleType]:
+        names = [name for name in sys.modules if name.partition(".")[0] == "registry"]
+        return {name: sys.modules.pop(name) for name in names}
+
+    farms_modules = remove_registry()
+    try:
+        yield
+    finally:
+        remove_registry()
+        sys.modules.update(farms_modules)
 
 
 def model_and_inputs(made: Any) -> tuple[Any, tuple[Any, ...], Mapping[str, Any]]:

@@ -15,18 +15,13 @@ from farm.core.errors import FarmError, log
 from farm.host.process import ChildProcess
 from farm.host.replies import Done, Refused
 from farm.inputs.models import Model
+from farm.models.compile_requests import BuildModel, CompileRequest, InspectEntry, VerifyModel
 from farm.store.cache.cached_kernel import CachedKernel, Damaged
 from farm.store.cache.findings import Finding
 from farm.store.cache.folder import Cache
 from farm.store.cache.lookup import Miss, sound_entry
 
 BACKEND = "torch-compile"
-BUILD, VERIFY, INSPECT = "build", "verify", "inspect"
-
-
-def _order(model: Model, action: str) -> dict[str, str]:
-    """The message that tells the model's process what to do."""
-    return {"action": action, "file": model.file, "factory": model.factory, "command": str(model)}
 
 
 def unpacked_folder(cache: Cache) -> Path:
@@ -66,14 +61,15 @@ def program_environment(cache: Cache) -> dict[str, str]:
 
 def build_model(cache: Cache, model: Model, threads: int | None, seconds: float) -> Finding:
     log.info("compiling %s", model)
-    return _in_fresh_process(_order(model, BUILD), cache, _thread_setting(threads), seconds)
+    return _ask_fresh_process(
+        BuildModel(cache.root, model), _thread_setting(threads), seconds, model.file, str(model)
+    )
 
 
 def verify_model(cache: Cache, model: Model, threads: int | None, seconds: float) -> Finding:
     """Runs the model with the settings that farm prints, on a copy of the folder."""
-    return _in_fresh_process(
-        _order(model, VERIFY), cache, program_environment(cache) | _thread_setting(threads), seconds
-    )
+    settings = program_environment(cache) | _thread_setting(threads)
+    return _ask_fresh_process(VerifyModel(cache.root, model), settings, seconds, model.file, str(model))
 
 
 def inspect_model(cache: Cache, name: str, seconds: float) -> Finding:
@@ -83,8 +79,9 @@ def inspect_model(cache: Cache, name: str, seconds: float) -> Finding:
         entry = sound_entry(cache.models, name)
     except Miss as miss:
         return Finding.damaged(BACKEND, file, miss)
-    order = {"action": INSPECT, "entry": name, "file": file, "command": entry.command}
-    return _in_fresh_process(order, cache, _environment_of(entry), seconds)
+    return _ask_fresh_process(
+        InspectEntry(cache.root, name), _environment_of(entry), seconds, file, entry.command
+    )
 
 
 def _entries(cache: Cache) -> list[CachedKernel]:
@@ -111,8 +108,8 @@ def _thread_setting(threads: int | None) -> dict[str, str]:
     return dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads)) if threads else {}
 
 
-def _in_fresh_process(
-    order: dict[str, str], cache: Cache, settings: dict[str, str], seconds: float
+def _ask_fresh_process(
+    request: CompileRequest, settings: dict[str, str], seconds: float, file: str, command: str
 ) -> Finding:
     """Not a slot's process: that pins threads and precision flags, which are part of Inductor's keys."""
     with tempfile.TemporaryDirectory(prefix="farm-model-", ignore_cleanup_errors=True) as scratch:
@@ -120,12 +117,10 @@ def _in_fresh_process(
         child = ChildProcess("farm.models.compiling_process", variables, folder=scratch, owns_folder=True)
         try:
             phase = "compiling the model, which --build-timeout limits"
-            reply = child.ask(order | {"cache": str(cache.root)}, seconds, phase)
+            reply = child.ask(request, seconds, phase)
         finally:
             child.stop()
     if isinstance(reply, Refused):
         raise FarmError(reply.reason)
     assert isinstance(reply, Done)
-    return Finding.of_row(
-        reply.rows[0] | {"backend": BACKEND, "file": order["file"], "command": order["command"]}
-    )
+    return Finding.of_row(reply.rows[0] | {"backend": BACKEND, "file": file, "command": command})

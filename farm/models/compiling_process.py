@@ -9,6 +9,7 @@ import time
 import traceback
 from collections.abc import Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -19,10 +20,11 @@ from farm.core.rows import Row
 from farm.core.torch_internals import tree_leaves
 from farm.host.child import Parent
 from farm.host.replies import Done, Refused
-from farm.inputs.models import Model, model_and_inputs
+from farm.inputs.models import Model, NoFactory, call_factory, hiding_farms_registry, model_and_inputs
 from farm.kernels.backends.inductor.pipeline import Inductor
 from farm.kernels.devices import device_here
 from farm.models import compiled_cache as models
+from farm.models.compile_requests import BuildModel, CompileRequest, InspectEntry, VerifyModel
 from farm.store.cache.cached_kernel import CachedKernel, encode, entry_name
 from farm.store.cache.folder import Cache
 from farm.store.cache.lookup import DAMAGED, HIT, MISS, UNPROVEN, Miss, find, miss_of, sound_entry
@@ -30,24 +32,22 @@ from farm.store.cache.lookup import DAMAGED, HIT, MISS, UNPROVEN, Miss, find, mi
 _BINARIES = (".so", ".cubin", ".hsaco")
 
 
-class _NoFactory(Exception):
-    """The command line is at fault, and not the model."""
-
-
 def main() -> None:
     parent = Parent()
-    order = parent.receive()
-    cache, folder = Cache(Path(order["cache"])), Path(os.environ["TORCHINDUCTOR_CACHE_DIR"])
+    request: CompileRequest = parent.receive()
+    cache, folder = Cache(request.cache_root), Path(os.environ["TORCHINDUCTOR_CACHE_DIR"])
     row: Row = {"status": status.OK, "target": str(device_here("auto")[0])}
     try:
-        if order["action"] == models.INSPECT:
-            row |= _inspect(cache, order["entry"])
-        else:
-            action = _build if order["action"] == models.BUILD else _verify
-            row |= action(cache, Model(order["file"], order["factory"]), folder)
+        match request:
+            case BuildModel():
+                row |= _build(cache, request.model, folder)
+            case VerifyModel():
+                row |= _verify(cache, request.model, folder)
+            case InspectEntry():
+                row |= _inspect(cache, request.entry)
     except Miss as miss:
         row |= {"cache": miss.verdict, "message": str(miss)}
-    except _NoFactory as error:
+    except NoFactory as error:
         parent.send(Refused(str(error)))
         return
     except FarmError as error:
@@ -123,8 +123,9 @@ def _run(model: Model, folder: Path) -> str | None:
         return {path for path in folder.rglob("*") if path.suffix in _BINARIES}
 
     before = binaries()
-    if (made := _factory(model)()) is not None:
-        _call_in_every_mode(*model_and_inputs(made))
+    with hiding_farms_registry():
+        if (made := call_factory(model, lambda: _import_from_disk(model.file))) is not None:
+            _call_in_every_mode(*model_and_inputs(made))
     counters = torch_internals.dynamo_counters["inductor"]
     graphs = {outcome: counters[f"fxgraph_cache_{outcome}"] for outcome in ("hit", "miss", "bypass")}
     if not any(graphs.values()):
@@ -136,19 +137,12 @@ def _run(model: Model, folder: Path) -> str | None:
     )
 
 
-def _factory(model: Model) -> Any:
-    """The file is imported as if it lay beside the user's program, which may have a `registry` module of its own."""
-    for name in [name for name in sys.modules if name.partition(".")[0] == "registry"]:
-        del sys.modules[name]
-    sys.path[:0] = [str(Path(model.file).resolve().parent), os.getcwd()]
-    sys.argv = [model.file]
-    spec = importlib.util.spec_from_file_location("farm_model", model.file)
+def _import_from_disk(file: str) -> ModuleType:
+    spec = importlib.util.spec_from_file_location("farm_model", file)
     assert spec and spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    if not callable(factory := getattr(module, model.factory, None)):
-        raise _NoFactory(f"{model.file} has no function named {model.factory}")
-    return factory
+    return module
 
 
 def _call_in_every_mode(model: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> None:

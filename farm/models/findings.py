@@ -1,28 +1,18 @@
 """What the process that runs a model is asked, and what it reports."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar, Generic, TypeVar
 
 from farm.core.errors import FarmError
 from farm.core.tasks import Task
 from farm.kernels.plugins import Plugin
 from farm.store.database.entry import Entry
 
+Finding = TypeVar("Finding")
+
 
 class ModelFailed(FarmError):
     """The model could not be run, or runs in a way that farm cannot judge."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class RunModel(Task):
-    source: Plugin
-    factory: str
-    step: str
-    """A method of `ModelUnderTest`."""
-    entries: Sequence[Entry] | None
-    seconds: float
-    """The limit on making the model, and on each call. A budget does not shorten it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,3 +41,47 @@ class CallTimes:
     default_us: list[float] = field(default_factory=list)
     tuned_us: list[float] = field(default_factory=list)
     note: str | None = None
+
+
+@dataclass(frozen=True)
+class ModelStep(Generic[Finding]):
+    """A ModelStep is the base of the things that farm can do with a model. Each kind reports one type of finding."""
+
+    entries: tuple[Entry, ...] = ()
+    """These are the winners to try in the model."""
+    name: ClassVar[str]
+    finding_type: ClassVar[type[Any]]
+
+
+class CaptureCalls(ModelStep[ModelCalls]):
+    """This step records which cases the model calls."""
+
+    name = "capture"
+    finding_type = ModelCalls
+
+
+class CheckWinners(ModelStep[WinnerChecks]):
+    """This step checks and times each winner at the place where the model calls it."""
+
+    name = "check_winners"
+    finding_type = WinnerChecks
+
+
+class TimeCalls(ModelStep[CallTimes]):
+    """This step times the whole model, with and without the winners."""
+
+    name = "time_calls"
+    finding_type = CallTimes
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunModel(Task):
+    """This task makes a model from the text of its file, and does one step with it."""
+
+    source: Plugin
+    own_registry: dict[str, str]
+    """If the model has a module of its own named `registry`, this holds the text of its files, by path."""
+    factory: str
+    step: ModelStep[Any]
+    seconds: float
+    """This limits the time to make the model, and the time of each call. A budget does not shorten it."""

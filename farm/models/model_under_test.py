@@ -6,7 +6,7 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -21,7 +21,16 @@ from farm.inputs.capture.copies import gpus_in_use, random_state_kept
 from farm.inputs.capture.model import capture_call
 from farm.inputs.capture.recorder import timed
 from farm.models.agreement import CALL_LIMITS, MODEL_LIMITS, difference, outputs_of
-from farm.models.findings import CallTimes, ModelCalls, WinnerChecks
+from farm.models.findings import (
+    CallTimes,
+    CaptureCalls,
+    CheckWinners,
+    Finding,
+    ModelCalls,
+    ModelStep,
+    TimeCalls,
+    WinnerChecks,
+)
 from farm.models.graphs import refusing_graphs
 from farm.stats.race_rule import RaceRule
 from farm.stats.rounds import run_rounds
@@ -39,7 +48,7 @@ _PAIRS = RaceRule(
     precision=0.01,
     drops_losers=False,
 )
-_SIFTING_CALLS = 6
+_SCREENING_CALLS = 6
 _OWN_SCATTER = 4  # times the difference between two calls without winners
 
 
@@ -53,7 +62,18 @@ class ModelUnderTest:
     ) -> None:
         self._function, self._settings, self._cache, self._on_call = call, settings, cache, on_call
 
-    def capture(self) -> ModelCalls:
+    def run_step(self, step: ModelStep[Finding]) -> Finding:
+        """Does one step with the model, and returns what it found."""
+        match step:
+            case CaptureCalls():
+                return cast(Finding, self._capture())
+            case CheckWinners():
+                return cast(Finding, self._check_winners(step.entries))
+            case TimeCalls():
+                return cast(Finding, self._time_calls(step.entries))
+        raise TypeError(f"{step} is not a step that a model can do")
+
+    def _capture(self) -> ModelCalls:
         self._call()  # the first may do work that no other does
         found = capture_call(lambda: self._call()[0], backward=False)
         is_on_gpu = found.working_set["cuda"] > 0
@@ -68,7 +88,7 @@ class ModelUnderTest:
             default_us=statistics.median(self._call()[1] for _ in range(3)),
         )
 
-    def check_winners(self, entries: Sequence[Entry]) -> WinnerChecks:
+    def _check_winners(self, entries: Sequence[Entry]) -> WinnerChecks:
         """Checks and times each winner in its place, on the model's own values and with its caches."""
         winners, left_out = load_winners(Database("the search's result", tuple(entries)), self._cache)
         faults = {each.key: left_out[each.command] for each in entries if each.command in left_out}
@@ -88,18 +108,18 @@ class ModelUnderTest:
             return result
 
         hooks = Hooks(routers, alternate)
-        for _ in range(_SIFTING_CALLS):
+        for _ in range(_SCREENING_CALLS):
             self._call(hooks)
         saved_us: defaultdict[str, float] = defaultdict(float)
         for name, route in routes.items():
             default, winner = times[name, False], times[name, True]
             each_us = statistics.median(default) - statistics.median(winner) if default and winner else 0.0
-            calls = len(default + winner) / _SIFTING_CALLS
+            calls = len(default + winner) / _SCREENING_CALLS
             for each in route.winners:
                 saved_us[each.entry.key] += calls * (each_us - each.hit_us) / len(route.winners)
         return WinnerChecks(faults=faults, saved_us=dict(saved_us))
 
-    def time_calls(self, entries: Sequence[Entry]) -> CallTimes:
+    def _time_calls(self, entries: Sequence[Entry]) -> CallTimes:
         """Compares the outputs, and then times whole calls in pairs."""
         winners, _ = load_winners(Database("the search's result", tuple(entries)), self._cache)
         hooks = Hooks(routers_for(winners))

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any
 
 from farm.core.errors import FarmError
 from farm.core.jobs import CaseJob
 from farm.core.progress import Progress
+from farm.core.rows import Row
 from farm.core.status import OK
 from farm.core.tasks import Race
 from farm.engine.pool_set import PoolSet
@@ -50,7 +50,7 @@ def _beside_the_devices(
 
     def compile_for(group: Sequence[CaseJob]) -> list[CaseJob]:
         by_target: defaultdict[str, list[CaseJob]] = defaultdict(list)
-        rows: dict[str, Mapping[str, Any]] = {}
+        rows: dict[str, Row] = {}
         for race in group:
             by_target[targets[race.kind or ""]] += [
                 replace(job, kind=None) for job in _candidates(race, on_its_device=False)
@@ -77,25 +77,27 @@ def _beside_the_devices(
 def _candidates(race: CaseJob, *, on_its_device: bool) -> list[CaseJob]:
     assert isinstance(race.task, Race)
     return [
-        replace(race, id=_name(race, part), candidate=entrant.candidate, stage=None, race=None)
-        for part, entrant in enumerate(race.task.entrants)
-        if part >= race.task.incumbents
+        replace(race, id=_name(race, index), candidate=entrant.candidate, stage=None, race=None)
+        for index, entrant in enumerate(race.task.entrants)
+        if index >= race.task.incumbents
         and compiles(entrant.candidate)
         and (on_its_device or not needs_device(entrant.candidate))
     ]
 
 
-def _name(race: CaseJob, part: int) -> str:
-    return f"{race.id}/{race.kind}/{part}"
+def _name(race: CaseJob, index: int) -> str:
+    return f"{race.id}/{race.kind}/{index}"
 
 
-def _with_failures(races: Sequence[CaseJob], rows: Mapping[str, Mapping[str, Any]]) -> list[CaseJob]:
+def _with_failures(races: Sequence[CaseJob], rows: Mapping[str, Row]) -> list[CaseJob]:
     def marked(race: CaseJob) -> CaseJob:
         assert isinstance(race.task, Race)
         entrants = list(race.task.entrants)
-        for part, entrant in enumerate(entrants):
-            if (row := rows.get(_name(race, part))) and row["status"] != OK:
-                entrants[part] = replace(entrant, failure={name: row[name] for name in ("status", "message")})
+        for index, entrant in enumerate(entrants):
+            if (row := rows.get(_name(race, index))) and row["status"] != OK:
+                entrants[index] = replace(
+                    entrant, failure={"status": row["status"], "message": row["message"]}
+                )
         return replace(race, task=replace(race.task, entrants=tuple(entrants)))
 
     return list(map(marked, races))

@@ -9,7 +9,7 @@ from farm.core.errors import log
 from farm.core.formatting import counted, first_line
 from farm.core.manifest import ModelGain
 from farm.engine.pool_set import PoolSet
-from farm.models.findings import CallTimes, ModelFailed, WinnerChecks
+from farm.models.findings import CallTimes, CheckWinners, ModelFailed, TimeCalls
 from farm.stats.gain import RaceTimes, confirmed_gain, log_ratios
 from farm.store.database.entry import Entry
 from farm.tuning.model_runners import Runner
@@ -53,7 +53,7 @@ class Judge:
         saved_us: defaultdict[str, float] = defaultdict(float)
         for runner in self._runners:
             log.info("trying %s in %s", counted(len(self._winners), "winner"), runner.name)
-            checks = runner.ask(self._pools, "check_winners", WinnerChecks, self._winners, self._kind)
+            checks = runner.run_step(self._pools, CheckWinners(tuple(self._winners)), self._kind)
             self.dropped |= checks.faults
             for key, each in checks.saved_us.items():
                 saved_us[key] += each
@@ -69,7 +69,8 @@ class Judge:
             log.info("timing %s with and without %s", runner.name, counted(len(kept), "winner"))
             timings = []
             for _ in range(self._pools.settings.repeats):
-                timings.append(timing := runner.ask(self._pools, "time_calls", CallTimes, kept, self._kind))
+                timing = runner.run_step(self._pools, TimeCalls(tuple(kept)), self._kind)
+                timings.append(timing)
                 if timing.wrong:
                     self._drop(timing.wrong, "it changes the model's outputs")
                     return None

@@ -4,8 +4,9 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
+import registry
 from farm.core.errors import FarmError
 from farm.core.jobs import Job, Launch
 from farm.core.records import as_record
@@ -14,11 +15,8 @@ from farm.engine.pool_set import PoolSet
 from farm.engine.unstored_jobs import collect_value
 from farm.inputs.models import Model
 from farm.kernels.plugins import plugin_files
-from farm.models.findings import ModelFailed, RunModel
+from farm.models.findings import Finding, ModelFailed, ModelStep, RunModel
 from farm.store.cache.folder import Cache, cache_root
-from farm.store.database.entry import Entry
-
-Finding = TypeVar("Finding")
 
 _processes = itertools.count(1 << 20)  # generations that no search reaches
 
@@ -28,25 +26,18 @@ class OnSlots:
         self.name, self._model, self._seconds = str(model), model, seconds
         (source,) = plugin_files([model.file])
         self._source = replace(source, origin=str(Path(model.file).absolute()))
+        self._own_registry = _read_own_registry(Path(model.file).parent)
 
-    def ask(
-        self,
-        pools: PoolSet,
-        step: str,
-        finding: type[Finding],
-        entries: Sequence[Entry] | None = None,
-        kind: str | None = None,
-    ) -> Finding:
+    def run_step(self, pools: PoolSet, step: ModelStep[Finding], kind: str | None = None) -> Finding:
         """Each step has a fresh process, and the farm to itself: a neighbour would share the memory's bandwidth."""
-        keys = tuple(each.key for each in entries or ())
         job = Job(
-            id=step,
+            id=step.name,
             task=RunModel(
                 source=self._source,
+                own_registry=self._own_registry,
                 factory=self._model.factory,
                 step=step,
-                entries=entries,
-                keys=keys,
+                keys=tuple(entry.key for entry in step.entries),
                 seconds=self._seconds,
             ),
             generation=next(_processes),
@@ -56,26 +47,35 @@ class OnSlots:
         row, value = collect_value(pools.devices(), job)
         if row["status"] != OK:
             raise ModelFailed(f"{self.name}: {row['message']}")
-        return as_record(finding, value, self.name)
+        return as_record(step.finding_type, value, self.name)
+
+
+def _read_own_registry(folder: Path) -> dict[str, str]:
+    """Returns the text of the user's own `registry` module in the folder, and of the files that it imports.
+
+    A plugin's sources leave that name out, because in a plugin it means farm's package.
+    """
+    module, package = folder / "registry.py", folder / "registry"
+    files = [module] if module.is_file() else []
+    if (package / "__init__.py").is_file() and not (package / "__init__.py").samefile(registry.__file__):
+        files = sorted(package.rglob("*.py"))
+    return {
+        (Path(plugin.origin).parent / name).relative_to(folder).as_posix(): text
+        for plugin in plugin_files([str(file) for file in files])
+        for name, text in plugin.sources.items()
+    }
 
 
 class InThisProcess:
     def __init__(self, call: Callable[[], Any], name: str) -> None:
         self.name, self._call = name, call
 
-    def ask(
-        self,
-        pools: PoolSet,
-        step: str,
-        finding: type[Finding],
-        entries: Sequence[Entry] | None = None,
-        kind: str | None = None,
-    ) -> Finding:
+    def run_step(self, pools: PoolSet, step: ModelStep[Finding], kind: str | None = None) -> Finding:
         from farm.models.model_under_test import ModelUnderTest
 
-        subject = ModelUnderTest(self._call, pools.settings, Cache(cache_root(pools.settings.cache)))
+        model = ModelUnderTest(self._call, pools.settings, Cache(cache_root(pools.settings.cache)))
         try:
-            return getattr(subject, step)(*[entries] * (entries is not None))
+            return model.run_step(step)
         except ModelFailed as failure:
             raise ModelFailed(f"{self.name}: {failure}") from failure.__cause__
 

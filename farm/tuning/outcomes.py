@@ -9,6 +9,7 @@ from typing import Any
 from farm.core.candidate import Candidate
 from farm.core.manifest import Manifest
 from farm.core.ranges import Range
+from farm.core.rows import Row
 from farm.core.status import FAILURES, OK, UNSUPPORTED
 from farm.core.trials import (
     BETWEEN,
@@ -85,7 +86,7 @@ class Outcome:
     """The knobs that Triton's own tuner chose for the default."""
     interpreted: int
     """How many candidates were right under Triton's interpreter, and so have no rank."""
-    fault: Mapping[str, Any] | None
+    fault: Row | None
     """The row on which the default, or a race as a whole, failed or was declined."""
     ranges: tuple[Range, ...] = ()
     why_dropped: str | None = None
@@ -183,7 +184,7 @@ def outcome_of(log: SearchLog, processes: int = 1) -> Outcome:
     if log.default_fault:
         verdict, default_us = NO_DEFAULT, None
         winner = log.challenger if races else None
-        times = [race[CANDIDATE]["median_us"] for race in with_latest_timer(races)]
+        times = [race[CANDIDATE]["median_us"] or 0.0 for race in with_latest_timer(races)]
         tuned_us = median(times) if times else None
     elif any(map(mixes_timers, (race.values() for race in races))):
         verdict, row = UNRANKED, log.baseline
@@ -200,9 +201,17 @@ def outcome_of(log: SearchLog, processes: int = 1) -> Outcome:
     if log.is_interpreted:
         default_us = tuned_us = None
     checked_calls = sum(race[CANDIDATE].get("checked_calls") or 0 for race in races)
-    names = ("key", "command", "op", "direction", "dtype", "count", "target", "device", "kind", "threads")
     return Outcome(
-        **{name: row[name] for name in names},
+        key=row["key"],
+        command=row["command"],
+        op=row["op"],
+        direction=row["direction"],
+        dtype=row["dtype"],
+        count=row["count"],
+        target=row["target"],
+        device=row["device"],
+        kind=row["kind"],
+        threads=row["threads"],
         environment=row["environment"],
         verdict=verdict,
         default=log.default,

@@ -24,7 +24,7 @@ def mixes_timers(race: Iterable[Row]) -> bool:
 def estimate_gain(races: Sequence[dict[str, Row]]) -> Gain:
     """This gives the challenger's gain over the default in the given confirmations."""
     roles = (DEFAULT, CANDIDATE, DEFAULT_COPY)
-    return confirmed_gain([RaceTimes(*(race[role]["samples_us"] or [] for role in roles)) for race in races])
+    return confirmed_gain([RaceTimes(*(samples_of(race[role]) for role in roles)) for race in races])
 
 
 def timed_rows(race: Iterable[Row]) -> list[Row]:
@@ -38,9 +38,15 @@ def log_times(race: list[Row]) -> dict[Candidate, tuple[float, int]]:
     timed = [row for row in timed if row.get("timer") == timed[0].get("timer")]
     if not timed:
         return {}
-    anchor = max(timed, key=lambda row: (len(row["samples_us"]), -row["median_us"]))["samples_us"]
-    level = math.log(typical(anchor))
+    longest = max(timed, key=lambda row: (len(samples_of(row)), -(row["median_us"] or 0.0)))
+    reference = samples_of(longest)
+    level = math.log(typical(reference))
     return {
-        Candidate.in_row(row): (level + median(log_ratios(row["samples_us"], anchor)), len(row["samples_us"]))
+        Candidate.in_row(row): (level + median(log_ratios(samples_of(row), reference)), len(samples_of(row)))
         for row in timed
     }
+
+
+def samples_of(row: Row) -> list[float]:
+    """Returns the row's samples in microseconds. A row that was not timed has none."""
+    return row["samples_us"] or []

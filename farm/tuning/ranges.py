@@ -21,6 +21,7 @@ from farm.engine.session import Session
 from farm.inputs.workload import Case
 from farm.stats.gain import Gain, RaceTimes, confirmed_gain
 from farm.tuning.outcomes import Outcome
+from farm.tuning.race_rows import samples_of
 from farm.tuning.sweeps import Sweep, sizes_to_check
 from registry import ParseError, parse_command
 
@@ -155,7 +156,7 @@ def claims(
 def _wins(rows: Sequence[Row]) -> dict[Candidate, Gain]:
     timed = [row for row in rows if row["status"] == OK and not row["implausible"]]
     gains = {
-        Candidate.in_row(row): confirmed_gain([RaceTimes(default["samples_us"], row["samples_us"])])
+        Candidate.in_row(row): confirmed_gain([RaceTimes(samples_of(default), samples_of(row))])
         for default in timed
         for row in timed
         if (default["role"], row["role"]) == (DEFAULT, CANDIDATE)

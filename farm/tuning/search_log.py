@@ -23,7 +23,7 @@ from farm.core.trials import (
     SEARCH,
 )
 from farm.stats.gain import LEAST_GAIN, Gain, is_clearly_slower
-from farm.tuning.race_rows import estimate_gain, log_times, timed_rows, with_latest_timer
+from farm.tuning.race_rows import estimate_gain, log_times, samples_of, timed_rows, with_latest_timer
 
 COLUMNS = (
     *("key", "op", "target", "kind", "backend", "implementation", "config", "stage", "race", "role"),
@@ -37,10 +37,10 @@ COLUMNS = (
 class SearchLog:
     def __init__(self, rows: Iterable[Row]) -> None:
         """The rows begin with a baseline."""
-        self.rows = sorted(rows, key=lambda row: row["race"])
+        self.rows = sorted(rows, key=lambda row: row["race"] or 0)
         self.baseline = self.rows[0]
         self.default = Candidate.in_row(self.baseline)
-        self.next_race = self.rows[-1]["race"] + 1
+        self.next_race = (self.rows[-1]["race"] or 0) + 1
         self.set_aside: set[Candidate] = set()
         """Candidates that may not win here, since they were wrong on another case."""
 
@@ -117,9 +117,9 @@ class SearchLog:
     def binaries(self) -> dict[str, Candidate]:
         """The candidate that was timed with each binary."""
         return {
-            row["binary"]: Candidate.in_row(row)
+            binary: Candidate.in_row(row)
             for row in self.rows
-            if row["status"] == OK and row.get("binary")
+            if row["status"] == OK and (binary := row.get("binary"))
         }
 
     @cached_property
@@ -127,8 +127,8 @@ class SearchLog:
         """By implementation and knob, the configs of each autotuned Triton kernel that a row has met."""
         found: defaultdict[str, dict[str, list[str]]] = defaultdict(dict)
         for row in self.rows:
-            if row.get("autotuners"):
-                found[row["implementation"]] |= json.loads(row["autotuners"])["configs"]
+            if text := row.get("autotuners"):
+                found[row["implementation"] or ""] |= json.loads(text)["configs"]
         return found
 
     @property
@@ -144,13 +144,14 @@ class SearchLog:
 
     def solution_of(self, candidate: Candidate) -> str | None:
         """What its vendor's search found. Later races run that again, since a new search may find another."""
-        return self.tried.get(candidate, {}).get("solution")
+        row = self.tried.get(candidate)
+        return row.get("solution") if row else None
 
     def time_of(self, candidate: Candidate) -> float | None:
         """A duplicate gets the time of the candidate with the same binary."""
         row = self.tried.get(candidate)
         if row and row["stop_reason"] == DUPLICATE:
-            candidate = self.binaries.get(row["binary"], candidate)
+            candidate = self.binaries.get(row["binary"] or "", candidate)
         return self.times.get(candidate)
 
     @property
@@ -166,7 +167,7 @@ class SearchLog:
         """
         anchor = self.default
         for race in self.races(SEARCH):
-            timed = {Candidate.in_row(row): row["samples_us"] for row in race if row["status"] == OK}
+            timed = {Candidate.in_row(row): samples_of(row) for row in race if row["status"] == OK}
             leader = min(filter(self.times.__contains__, timed), key=self.times.__getitem__, default=anchor)
             if anchor not in timed or (leader in timed and is_clearly_slower(timed[anchor], timed[leader])):
                 anchor = leader
@@ -202,7 +203,7 @@ class SearchLog:
 
     def confirmations(self) -> list[dict[str, Row]]:
         """By role, the rows of each process in which the challenger was confirmed."""
-        by_role = ({row["role"]: row for row in race} for race in self.races(CONFIRM))
+        by_role = ({row["role"] or "": row for row in race} for race in self.races(CONFIRM))
         return [
             race
             for race in by_role

@@ -9,9 +9,9 @@ import torch
 import farm
 from farm.core.settings import Settings
 from farm.kernels.plugins import plugins_loaded
-from farm.models import model_under_test as subject
+from farm.models import model_under_test
 from farm.models.agreement import difference, outputs_of
-from farm.models.findings import ModelCalls
+from farm.models.findings import CaptureCalls
 from farm.stats.race_rule import RaceRule
 from farm.tuning.model_judge import Judge
 from farm.tuning.model_runners import InThisProcess
@@ -29,7 +29,7 @@ def slow_default(monkeypatch):
         time.sleep(0.002)
         return torch.mm(a, b, out=a.new_empty(len(a), b.shape[1]))
 
-    monkeypatch.setattr(subject, "_PAIRS", RaceRule(15, 15, 15, 1.0, 0.01, drops_losers=False))
+    monkeypatch.setattr(model_under_test, "_PAIRS", RaceRule(15, 15, 15, 1.0, 0.01, drops_losers=False))
     with (
         torch.library._scoped_library("aten", "IMPL") as library,
         plugins_loaded([str(ROOT / "tests/plugins/products.py")]),
@@ -123,7 +123,7 @@ def graph(monkeypatch):
     def synchronize():
         assert not Graph.is_capturing, "operation not permitted when stream is capturing"
 
-    monkeypatch.setattr(subject, "gpus_in_use", list)
+    monkeypatch.setattr(model_under_test, "gpus_in_use", list)
     monkeypatch.setattr("farm.inputs.capture.copies.gpus_in_use", list)
     monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
     monkeypatch.setattr(torch.cuda, "synchronize", synchronize)
@@ -135,8 +135,8 @@ def graph(monkeypatch):
 def test_a_model_that_replays_a_graph_is_told_to_turn_graphs_off(graph):
     replay = type(graph).replay
     with pytest.raises(farm.FarmError, match=r"^model: .* tune it with graphs off"):
-        InThisProcess(lambda: (X @ WIDE, graph.replay()), "model").ask(
-            SimpleNamespace(settings=Settings()), "capture", ModelCalls
+        InThisProcess(lambda: (X @ WIDE, graph.replay()), "model").run_step(
+            SimpleNamespace(settings=Settings()), CaptureCalls()
         )
     assert type(graph).replay is replay
 

@@ -68,6 +68,20 @@ def test_a_model_is_tuned_at_a_few_sizes_and_served_at_those_where_that_was_show
     assert "model.py:make, as measured" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.parametrize("registry_file", ["registry.py", "registry/__init__.py"])
+def test_a_model_may_have_its_own_registry_module(tmp_path, registry_file):
+    (tmp_path / registry_file).parent.mkdir(exist_ok=True)
+    (tmp_path / registry_file).write_text("WIDTH = 37")
+    (tmp_path / "model.py").write_text(
+        "import torch\nfrom registry import WIDTH\n"
+        "def make(): return torch.mm, (torch.randn(4, WIDTH), torch.randn(WIDTH, 8))"
+    )
+    farm("tune", "model.py:make", "--name", "t", "--workers", 1, "--trials", 1, *QUICK, cwd=tmp_path)
+    api.export(tmp_path / "results/t", tmp_path / "tuning.csv")
+    (entry,) = read_database(tmp_path / "tuning.csv").entries
+    assert entry.case().inputs()[0].shape == (4, 37)
+
+
 def test_models_and_lists_do_not_mix(tmp_path):
     with pytest.raises(api.FarmError, match="in separate runs"):
         api.autotune([lambda: None, tmp_path / "list.txt"])

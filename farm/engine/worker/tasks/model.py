@@ -1,15 +1,17 @@
 """A slot's task: makes the model from its file, and does one step with it."""
 
-import os
+import contextlib
 import sys
 from collections.abc import Callable
+from dataclasses import replace
+from types import ModuleType
 from typing import Any
 
 import torch
 
 from farm.core.errors import FarmError
 from farm.engine.worker.context import Context
-from farm.inputs.models import model_and_inputs
+from farm.inputs.models import Model, call_factory, hiding_farms_registry, model_and_inputs
 from farm.kernels.devices.gpu.miopen_layouts import users_layout_switches
 from farm.kernels.plugins import load_shipped, module_name
 from farm.models.findings import RunModel
@@ -21,27 +23,33 @@ def run(task: RunModel, context: Context) -> Any:
     """Makes the model, and returns what the task's step found."""
     context.enter("making the model", seconds=task.seconds)
     try:
-        call = _made(task, context)
+        call = _make_model(task, context)
     except FarmError as error:
         raise FarmError(str(error).replace("the plugin ", "")) from None
-    subject = ModelUnderTest(
+    model = ModelUnderTest(
         call,
         context.settings,
         context.cache,
         lambda: context.enter("calling the model", seconds=task.seconds),
     )
-    return getattr(subject, task.step)(*[task.entries] * (task.entries is not None))
+    return model.run_step(task.step)
 
 
-def _made(task: RunModel, context: Context) -> Callable[[], Any]:
-    sys.argv = [task.source.origin]
-    sys.path += [os.path.dirname(task.source.origin), os.getcwd()]
-    torch.manual_seed(context.settings.seed)  # so that random weights are the same in every process
-    if module_name(task.source) not in sys.modules:  # it may be a plugin too
-        load_shipped([task.source], context.scratch / "model")
-    if not callable(factory := getattr(sys.modules[module_name(task.source)], task.factory, None)):
-        raise FarmError(f"the file has no function named {task.factory}")
-    model, arguments, keywords = model_and_inputs(factory())
+def _make_model(task: RunModel, context: Context) -> Callable[[], Any]:
+    """Loads the model's file, and returns a function that calls the model once on its inputs."""
+    is_plugin = module_name(task.source) in sys.modules  # A file that is also a plugin has already run.
+    own_registry = {} if is_plugin else task.own_registry
+    source = replace(task.source, sources=task.source.sources | own_registry)
+
+    def import_file() -> ModuleType:
+        if not is_plugin:
+            load_shipped([source], context.scratch / "model")
+        return sys.modules[module_name(source)]
+
+    torch.manual_seed(context.settings.seed)  # This makes random weights the same in every process.
+    with hiding_farms_registry() if own_registry else contextlib.nullcontext():
+        made = call_factory(Model(source.origin, task.factory), import_file)
+    model, arguments, keywords = model_and_inputs(made)
 
     def call() -> Any:
         """A function chooses for itself, so that it can be a training step."""
