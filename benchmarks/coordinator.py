@@ -1,6 +1,5 @@
 """How many cases a coordinator passes when its workers do no work, and in how much memory."""
 
-import functools
 import gc
 import itertools
 import json
@@ -16,8 +15,10 @@ from harness import Figures, environment
 SIZES = (100_000, 1_000_000)
 SIMULATED_SLOTS, CASE_SECONDS, CASES_PER_SLOT = (64, 256), 0.05, 600
 IDLE_TASK = """
-def run(job, task, context):
-    return [{"status": "ok", "median_us": 1.0, "samples_us": [1.0] * 20}]
+import sys
+
+if measure := sys.modules.get("farm.engine.worker.tasks.measure"):  # Only a worker has imported it.
+    measure.run = lambda job, task, context: [{"status": "ok", "median_us": 1.0, "samples_us": [1.0] * 20}]
 """
 
 
@@ -28,16 +29,11 @@ def write_list(folder: Path, cases: int) -> None:
 
 
 def coordinate(cases: int, folder: Path) -> dict[str, float]:
-    """A whole run as `farm.run` makes it, on real Ray and Parquet, but for the task that each job names."""
+    """A whole run as `farm.run` makes it, on real Ray and Parquet, except that a plugin makes measuring do nothing."""
     import farm
-    from farm.commands import plan
-    from farm.core.tasks import Task
-    from farm.kernels import plugins
 
     write_list(folder, cases)
     (folder / "idle.py").write_text(IDLE_TASK)
-    (plugin,) = plugins.plugin_files([str(folder / "idle.py")])
-    plan.case_job = functools.partial(plan.case_job, task=Task(module=plugins.module_name(plugin)))
     first_result: list[float] = []
 
     def note_first_result(progress) -> None:

@@ -42,8 +42,9 @@ for _ in range(2):  # the first pass pages in the libraries' code
     open("/proc/self/clear_refs", "w").write("5")
     idle = status("VmRSS")
     checked = CheckedCall(Kernel(function), Draws(case, torch.device("cpu"), 0), HostClock())
+    checked.make_first_call()
     checked.time(checked.draws.main)
-    assert checked.verdict[0] == "projection"
+    assert checked.acceptance.method == "projection"
     del checked
     with_check = status("VmHWM") - idle
 open("/proc/self/clear_refs", "w").write("5")

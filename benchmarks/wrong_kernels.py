@@ -96,7 +96,9 @@ def shifts(files: list[Path]) -> list[tuple]:
         signature, timer = case.signature, device.timer("warm")
         kernel = Kernel(select(signature, device.target)[1])
         draws = Draws(signature, device.torch_device, 0, device.pin_settings(signature))
-        sampler = Sampler(CheckedCall(kernel, draws, timer))
+        checked = CheckedCall(kernel, draws, timer)
+        checked.make_first_call()
+        sampler = Sampler(checked)
 
         rounds = [_blocks(sampler, kernel.bind(draws.inputs.tensors)) for _ in range(ROUNDS)]
         ratios = (statistics.median(math.log(each[i] / each[0]) for each in rounds) for i in (1, 2, 3))

@@ -12,7 +12,7 @@ from farm.core.trials import BASELINE, DEFAULT
 from farm.inputs.workload import Case
 from farm.stats.race_rule import RaceRule
 from farm.stats.rounds import run_rounds
-from farm.stats.samples import Sample, times_of
+from farm.stats.samples import Sample
 from farm.store.runs.schema import SCHEMA
 from farm.tuning.budget import Budget, SearchProgress
 from farm.tuning.outcomes import outcome_of

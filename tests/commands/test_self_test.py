@@ -10,12 +10,13 @@ from typer.testing import CliRunner
 
 from farm.cli import app
 from farm.commands import self_test as running
+from farm.core.tasks import ReadWallClock
 from farm.engine import pool
 from farm.engine.cluster import SlotLost
 from farm.engine.ray import connection
 from farm.engine.worker.supervisor import Supervisor
 from farm.self_test import correctness, speed, timing
-from farm.self_test.steps import CheckFailed
+from farm.self_test.steps import CheckFailed, JobResult
 from tests import rehearsal
 from tests.command_line import ROOT, farm
 from tests.plain_cluster import PlainCluster, PlantedSlot
@@ -156,7 +157,7 @@ def test_a_slot_is_called_slow_only_if_a_fresh_process_confirms_it(monkeypatch, 
         for slot, steps in programs.items():
             is_slow = next(steps).generation in slow_generations and slot == "third"
             with pytest.raises(StopIteration):
-                steps.send({"status": "ok", "min_us": 130.0 if is_slow else 100.0})
+                steps.send(JobResult({"status": "ok", "min_us": 130.0 if is_slow else 100.0}))
 
     monkeypatch.setattr(speed, "run_on_slots", run_on_slots)
     outcomes = speed.compare_speeds(None, ["first", "second", "third"], size=64, most_slowdown=1.2)
@@ -169,7 +170,10 @@ def drive(steps, row):
     job = next(steps)
     try:
         while True:
-            job = steps.send({"message": None} | row(job))
+            if isinstance(job.task, ReadWallClock):
+                job = steps.send(JobResult({"status": "ok"}, (128, 1000.0)))
+            else:
+                job = steps.send(JobResult({"message": None} | row(job)))
     except StopIteration as end:
         return end.value
 
@@ -178,7 +182,7 @@ def timed_row(job, shares=(), **columns):
     """A product takes 1 ms. `shares` gives the part of it that a timer sees, or that is seen of a side stream."""
     config, timer = job.candidate.config, getattr(job.task, "timer", None)
     share = dict(shares).get("side" if config.get("stream") == "side" else timer, 1.0)
-    row = {"status": "ok", "answer": 128, "timer": timing.GPU_TIMERS.get(timer)}
+    row = {"status": "ok", "timer": timing.GPU_TIMERS.get(timer)}
     return row | {"min_us": 1000 * config.get("times", 1) * share} | columns
 
 

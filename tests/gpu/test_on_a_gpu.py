@@ -67,7 +67,7 @@ def test_projection_accepts_the_right_answer_and_not_one_wrong_element(gpu, line
         y[(3,) * y.dim()] += y.float().std()
         return y
 
-    assert checked(gpu, signature).verdict[0] == "projection"
+    assert checked(gpu, signature).acceptance.method == "projection"
     with pytest.raises(Mismatch):
         checked(gpu, signature, wrong)
 

@@ -1,6 +1,7 @@
 """The three timers and the profiled call, through the worker's own tasks."""
 
 import os
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -11,8 +12,8 @@ from farm.core.settings import Settings
 from farm.core.tasks import Entrant, Measure, Race
 from farm.core.trials import CANDIDATE, DEFAULT, SEARCH
 from farm.engine.messages import SlotSetup
-from farm.engine.worker.context import Context
-from farm.engine.worker.main_loop import _run
+from farm.engine.worker.context import Context, PhaseReporter
+from farm.engine.worker.main_loop import run_job as run_in_worker
 from farm.kernels.devices.gpu.device import Gpu
 from farm.kernels.plugins import plugins_loaded
 from farm.store.cache.folder import Cache
@@ -36,7 +37,15 @@ def run_job(tmp_path_factory):
         patch.setattr(torch.cuda, "device_count", lambda: 1)  # Ray arranges this for a worker.
         gpu = Gpu(settings)
     setup = SlotSetup(settings=settings, plugins=(), device="gpu", cache=None)
-    context = Context(gpu, setup, Cache(folder), folder, lambda message: None, None)
+    context = Context(
+        device=gpu,
+        settings=settings,
+        cache=Cache(folder),
+        scratch=folder,
+        setup=setup,
+        parent=None,
+        phases=PhaseReporter(SimpleNamespace(send=print)),
+    )
 
     def run(task, implementation=None, line=PRODUCT):
         case = only_case(line)
@@ -51,7 +60,7 @@ def run_job(tmp_path_factory):
         job = CaseJob(
             id="job", cost=1, task=task, candidate=Candidate("eager", implementation or ""), **facts, **place
         )
-        return _run(job, context)
+        return run_in_worker(job, context)
 
     with plugins_loaded(settings):
         yield run
@@ -59,7 +68,7 @@ def run_job(tmp_path_factory):
 
 
 def measure(run_job, timer, implementation=None, line=PRODUCT):
-    (row,) = run_job(Measure(timer=timer), implementation, line)["rows"]
+    (row,) = run_job(Measure(timer=timer), implementation, line).rows
     return row
 
 
@@ -111,9 +120,9 @@ def test_without_a_profiler_the_kernels_are_unknown_and_the_profilers_timer_fail
 @pytest.mark.parametrize("implementation", ["waiting", "unjoined", "unforked"])
 def test_a_call_that_cannot_be_captured_says_so(run_job, implementation):
     reply = run_job(Measure(timer="graph"), implementation)
-    (row,) = reply["rows"]
+    (row,) = reply.rows
     assert row["status"] == "unsupported" and "cannot be captured in a graph" in row["message"]
-    assert reply["tainted"] == (implementation == "waiting")
+    assert reply.needs_fresh_process == (implementation == "waiting")
 
 
 def test_work_on_the_host_does_not_pose_as_a_kernel(run_job):
@@ -127,5 +136,5 @@ def test_the_entrants_of_a_race_share_the_widest_timer(run_job):
         Entrant(DEFAULT, Candidate("eager", "plain")),
         Entrant(CANDIDATE, Candidate("eager", "unjoined")),
     )
-    rows = run_job(Race(stage=SEARCH, entrants=entrants, incumbents=1))["rows"]
+    rows = run_job(Race(stage=SEARCH, entrants=entrants, incumbents=1)).rows
     assert [(row["status"], row["timer"]) for row in rows] == [("ok", "host_clock_with_launch")] * 2

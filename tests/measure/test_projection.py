@@ -41,7 +41,7 @@ def small_cases_are_projected(monkeypatch):
 
 @each_case
 def test_a_right_answer_needs_no_full_reference(case):
-    assert checked_call(case).verdict[0] == "projection"
+    assert checked_call(case).acceptance.method == "projection"
 
 
 @each_case
@@ -89,12 +89,12 @@ def test_errors_that_could_cancel_between_slices_do_not(suffix, seed):
     ],
 )
 def test_other_cases_are_checked_in_full(line):
-    assert checked_call(only_case(line)).verdict[0] == "full"
+    assert checked_call(only_case(line)).acceptance.method == "full"
 
 
 def test_the_full_reference_can_be_asked_for():
     case = only_case("gemm -m 32 -n 32 -k 8")
-    assert checked_call(case, options=CheckOptions(full=True)).verdict[0] == "full"
+    assert checked_call(case, options=CheckOptions(full=True)).acceptance.method == "full"
 
 
 @pytest.mark.parametrize(

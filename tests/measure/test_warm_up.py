@@ -11,11 +11,13 @@ import pytest
 from farm.core.settings import Settings
 from farm.kernels.device import Reading
 from farm.kernels.timer import Timed
-from farm.measure.sampler import Sampler, stopping_rule
-from farm.stats.samples import Sample, collect
+from farm.measure.sampler import Sampler
+from farm.stats.rounds import SampleSet, run_rounds
+from farm.stats.samples import Sample
+from farm.stats.steady_rule import SteadyRule
 from tests.checks import checked_call, only_case
 
-RULE = stopping_rule(Settings())
+RULE = SteadyRule.of(Settings())
 CASE = only_case("gemm -m 4 -n 4 -k 4")
 
 
@@ -23,13 +25,13 @@ def collected(us_at, rule=RULE, control_at=lambda now: None, noise=0.01, seed=0)
     """`us_at` gives a call's time from the seconds that have passed. Also returns how many did."""
     draw, now = random.Random(seed), 0.0
 
-    def take():
+    def take(_):
         nonlocal now
         us, control_us = us_at(now) * draw.lognormvariate(0, noise), control_at(now)
         now += us / 1e6
         return Sample(us=us, ended=now, control_us=control_us)
 
-    return collect(take, rule, 0.0), now
+    return run_rounds(["kernel"], take, rule, clock=lambda: now)["kernel"], now
 
 
 def median(found):
@@ -76,9 +78,9 @@ def test_samples_beside_a_slow_control_are_left_out():
 
 def test_a_machine_that_never_calms_down_shows_in_the_control():
     found, seconds = collected(
-        lambda now: 2000, replace(RULE, quiet_control_us=40, patience=2), lambda now: 80
+        lambda now: 2000, replace(RULE, quiet_control_us=40, max_time_factor=2), lambda now: 80
     )
-    assert (found.reason, found.samples[0].control_us, seconds) == (
+    assert (found.stop_reason, found.samples[0].control_us, seconds) == (
         "disturbed",
         80,
         pytest.approx(0.5, abs=0.01),
@@ -107,8 +109,8 @@ class Heating:
 )
 def test_throttled_samples_are_set_aside_while_there_is_hope_of_others(pattern, expected):
     gpu = Heating(pattern)
-    sampler = Sampler(checked_call(CASE, timer=gpu), gpu.sensors, patience=0.4)
-    row = sampler.columns([sampler.sample() for _ in range(6)], "converged", True)
+    sampler = Sampler(checked_call(CASE, timer=gpu), gpu.sensors, throttle_wait_seconds=0.4)
+    row = sampler.columns(SampleSet([sampler.sample() for _ in range(6)], "converged", True))
     assert (row["median_us"], row["clock_mhz"], row["throttled_samples"], row["steady"]) == expected
 
 

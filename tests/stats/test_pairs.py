@@ -7,7 +7,7 @@ import pytest
 
 from farm.core.settings import Settings
 from farm.stats.across_pairs import estimate_pairs, looks, margin_of_mean
-from farm.stats.pair_rule import log_ratio, reason_to_stop
+from farm.stats.pair_rule import PairRule, log_ratio
 
 MOST_PAIRS = 30
 
@@ -71,7 +71,7 @@ def test_a_pairs_ratio_ignores_the_machines_speed_and_stray_samples():
 
 def test_a_pair_stops_when_it_is_precise_or_out_of_time():
     settings, steady, wild = Settings(min_effect=0.02), [1.0] * 30, [0.5, 2.0] * 15
-    assert reason_to_stop(steady, steady, 0.1, settings) == "converged"
-    assert reason_to_stop(steady, wild, 0.1, settings) is None
-    assert reason_to_stop(steady, wild, 0.5, settings) == "max_time"
-    assert reason_to_stop(steady[:3], steady[:3], 99, settings) is None
+    assert PairRule(settings).stop_reason(steady, steady, 0.1) == "converged"
+    assert PairRule(settings).stop_reason(steady, wild, 0.1) is None
+    assert PairRule(settings).stop_reason(steady, wild, 0.5) == "max_time"
+    assert PairRule(settings).stop_reason(steady[:3], steady[:3], 99) is None

@@ -5,9 +5,10 @@ import statistics
 
 import pytest
 
-from farm.stats.samples import StoppingRule, loops_per_sample, median_interval, spread, uncertainty
+from farm.stats.samples import loops_per_sample, median_interval, spread, uncertainty
+from farm.stats.steady_rule import SteadyRule
 
-RULE = StoppingRule(precision=0.02, min_time=0.1, max_time=1.0, min_samples=5, max_samples=50)
+RULE = SteadyRule(precision=0.02, min_time=0.1, max_time=1.0, min_samples=5, max_samples=50)
 STEADY, NOISY = [100.0, 101.0] * 5, [100.0, 150.0] * 5
 
 
