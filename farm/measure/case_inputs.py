@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from farm.core.candidate import Candidate
+from farm.core.rows import Row
 from farm.measure.draws import Draws
 from farm.measure.global_settings import PinnedSettings
 from farm.measure.memory import refuse_if_too_large, room_on
@@ -29,6 +30,8 @@ class CaseInputs:
         self._options = workspace.device.pin_settings(signature)
         self.pinned_settings = PinnedSettings()
         self._draws: Draws | None = None
+        self.columns: Row = {}
+        """Once the inputs exist, these columns give their seed and the case's work."""
 
     def refuse_if_too_large(self) -> None:
         """Raises `TooLarge` if the case cannot be checked in the device's memory."""
@@ -40,8 +43,11 @@ class CaseInputs:
         if self._draws is None:
             workspace, device = self._workspace, self._workspace.device
             seed = self.seed if isinstance(self.seed, int) else self.seed(candidate)
-            columns = work_columns(self.signature) | {"seed": seed, "tolerance_scale": self._options.scale}
-            workspace.enter("preparing the inputs", **columns)
+            self.columns = work_columns(self.signature) | {
+                "seed": seed,
+                "tolerance_scale": self._options.scale,
+            }
+            workspace.enter("preparing the inputs", **self.columns)
             self._draws = Draws(
                 self.signature,
                 device.torch_device,

@@ -148,6 +148,7 @@ class LocalContestant(Contestant):
 
     def _bind_to_inputs(self, kernel: Kernel) -> CheckedCall:
         device, draws = self._workspace.device, self._case.draws_for(self.recipe.candidate)
+        self.columns |= self._case.columns
         has_own_memory = type(kernel).bind is not Kernel.bind
         timer = kernel.timer(device, self._workspace.settings.l2)
         timer = device.cooling(timer, draws.inputs, are_copied=has_own_memory)

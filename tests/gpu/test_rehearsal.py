@@ -175,3 +175,16 @@ def test_the_sides_of_a_pair_share_the_widest_timer_and_name_their_kernels(tmp_p
     rows = pandas.read_parquet(tmp_path / "results/r/results.parquet")
     assert set(zip(rows.status, rows.timer, strict=True)) == {("ok", "device_events_with_launch")}
     assert {(row.role, len(row.kernels)) for row in rows.itertuples()} == {("base", 1), ("new", 2)}
+
+
+def test_a_side_runs_miopens_search_in_a_helper_of_its_own(tmp_path):
+    sides = ("--new", "implementation=drop_in", "--new", "knob.kernel=search", "--max-pairs", 2)
+    options = (*sides, "--name", "r", *QUICK)
+    listed = write_list(tmp_path, [CONVOLUTION])
+    farm("ab", listed, *options, cwd=tmp_path, env=rehearsal.environment("rocm"), expect=None)
+    rows = pandas.read_parquet(tmp_path / "results/r/results.parquet")
+    assert set(rows.status) == {"ok"}
+    assert {(row.role, isinstance(row.solution, str)) for row in rows.itertuples()} == {
+        ("base", False),
+        ("new", True),
+    }
