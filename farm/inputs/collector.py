@@ -9,6 +9,8 @@ from registry.signature import Signature
 
 
 class Collector:
+    """A Collector merges equal cases, and keeps a limited number of rejections and warnings."""
+
     def __init__(self, max_batch: int | None) -> None:
         self._max_batch = max_batch
         self.cases: dict[str, Case] = {}
@@ -18,7 +20,7 @@ class Collector:
         self._warnings_left_out = 0
 
     def case(self, signature: Signature, file: InputFile, line: int) -> Case:
-        """The case that counts this problem. A new one has a count of 0."""
+        """Returns the case for a signature, after applying --max-batch. A new case has a count of 0."""
         if self._max_batch and (shrink := op_named(signature.op).shrink):
             signature = shrink(signature, self._max_batch)
         key = signature.key
@@ -30,7 +32,10 @@ class Collector:
         return case
 
     def reject(self, file: InputFile, line: int, cause: str, text: str) -> None:
-        """Once for all the commands of a line that have the same fault, as a sweep's do."""
+        """Records a rejected line.
+
+        If several commands of a line have the same error, as in a sweep, it counts once.
+        """
         if self._last_rejection == (rejection := (id(file), line, cause)):
             return
         self._last_rejection = rejection
@@ -46,6 +51,7 @@ class Collector:
             self._warnings_left_out += 1
 
     def workload(self, inputs: list[InputFile]) -> Workload:
+        """Returns everything that was collected, with a warning for each file that had no commands."""
         warnings = list(self._warnings.values())
         if self._warnings_left_out:
             warnings.append(f"{self._warnings_left_out:,} more warnings are not listed")
@@ -58,7 +64,7 @@ class Collector:
 
 
 def _excerpt(text: str, limit: int = MAX_EXCERPT) -> str:
-    """Short, and free of control characters that a terminal would obey or XML would refuse."""
+    """Shortens a text, and removes control characters that a terminal would obey or XML would refuse."""
     text = text.strip()
     if len(text) > limit:
         text = text[: limit - 3] + "..."

@@ -31,13 +31,14 @@ _COMPRESSED: dict[tuple[str, bytes], Callable[[Any], Any]] = {
     (".xz", b"\xfd7zXZ"): lzma.open,
     (".zst", b"\x28\xb5\x2f\xfd"): zstd.open,
 }
+# These byte order marks start text that is not UTF-8.
 _WIDE_MARKS = {
     "UTF-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
     "UTF-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
 }
 _ARCHIVES = (b"PK\x03\x04", b"PAR1")
 _HEAD_BYTES = 512
-# Commands can be found in the first of these, but running them is not what was meant.
+# Commands can be found in a tuning database, but a user who passes one did not mean to run them.
 _OTHER_INPUTS = {
     rb'"format":\s*"farm tuning database"': "a tuning database; pass it as --tuning-db",
     rb'"(traceEvents|schemaVersion)":': "a profiler trace; farm capture turns it into a command list",
@@ -45,12 +46,12 @@ _OTHER_INPUTS = {
 
 
 def display_name(path: str) -> str:
-    """The path as messages and results give it: always valid text, whatever bytes the name has."""
+    """Returns the path as messages and results show it. The result is valid text, whatever bytes the name has."""
     return STANDARD_INPUT_NAME if path == STANDARD_INPUT else os.fsencode(path).decode(errors="replace")
 
 
 def check_readable(path: str) -> None:
-    """Raises what opening would, but leaves a pipe alone: what is read from one is gone."""
+    """Raises the error that opening the file would raise. It does not open a pipe, which can be read only once."""
     with _explained(path):
         if path != STANDARD_INPUT and stat.S_IFMT(os.stat(path).st_mode) in (stat.S_IFREG, stat.S_IFDIR):
             with open_text(path):
@@ -59,7 +60,7 @@ def check_readable(path: str) -> None:
 
 @contextlib.contextmanager
 def open_bytes(path: str) -> Iterator[Any]:
-    """The file, unpacked if it is compressed."""
+    """Opens a file as bytes, and decompresses it if it is compressed."""
     with _explained(path), contextlib.ExitStack() as stack:
         raw: Any = sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(open(path, "rb"))
         if not hasattr(raw, "peek"):
@@ -74,16 +75,18 @@ def open_bytes(path: str) -> Iterator[Any]:
 
 @contextlib.contextmanager
 def open_text(path: str) -> Iterator[TextIO]:
-    """The file as UTF-8 text. A stray byte becomes U+FFFD, so that it spoils its own line at most."""
+    """Opens a file as UTF-8 text. An invalid byte becomes U+FFFD, so that it affects only its own line."""
     with open_bytes(path) as raw, contextlib.ExitStack() as stack:
         _refuse_other_formats(raw.peek(_HEAD_BYTES)[:_HEAD_BYTES], display_name(path))
         text = io.TextIOWrapper(raw, encoding="utf-8-sig", errors="replace")
-        stack.callback(text.detach)  # or it would close standard input
+        # Without this, the wrapper would close standard input.
+        stack.callback(text.detach)
         yield text
 
 
 def _refuse_other_formats(head: bytes, name: str) -> None:
     encoding = next((encoding for encoding, marks in _WIDE_MARKS.items() if head.startswith(marks)), None)
+    # In UTF-16 without a byte order mark, every second byte of ASCII text is zero.
     for unmarked, ordinary, zeros in (("UTF-16LE", 0, 1), ("UTF-16BE", 1, 0)):
         if not encoding and head[zeros::2].count(0) > len(head) / 4 > head[ordinary::2].count(0) * 8:
             encoding = unmarked
@@ -101,6 +104,7 @@ def _refuse_other_formats(head: bytes, name: str) -> None:
 
 @contextlib.contextmanager
 def _explained(path: str) -> Iterator[None]:
+    """Turns a failure to read the file into an error for the user."""
     name = display_name(path)
     try:
         yield

@@ -1,4 +1,4 @@
-"""Turns a stream into lines: bounded, in plain characters, with continuations joined."""
+"""Splits a stream into lines of limited length. It replaces typographic characters and joins continued lines."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -11,9 +11,10 @@ from farm.inputs.limits import MAX_DISCARDED, MAX_LINE
 
 Line = tuple[int, str]
 
-# `#12 0.4 MIOpen...` is a line of a container build's log, and `#<tab>command` a table's header.
+# Two things that start with # are not comments: `#12 0.4 MIOpen...` in the log of a container build, and the
+# table header `#<tab>command`.
 COMMENT = re.compile(r"""\s*+"?(?:#(?!\d+ \d+\.\d)|//(?!\w+/)|REM\s|<!--|$)""")
-# What chat tools, word processors and web pages put in place of what was typed.
+# This table undoes the replacements that chat tools, word processors and web pages make.
 _PLAIN = str.maketrans(
     dict.fromkeys("\u00a0\u2002\u2003\u2007\u2009\u200a\u202f\u3000", " ")
     | dict.fromkeys("\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\ufeff", "")
@@ -25,20 +26,24 @@ _PLAIN = str.maketrans(
 # One long dash stands for two hyphens before a long flag, and for one before a short flag.
 _DASH_OF_LONG_FLAG = re.compile(r"(?<!\S)[\u2013\u2014](?=[A-Za-z][A-Za-z_])")
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-# A backslash, or the caret of cmd.exe or the backtick of PowerShell, but not the end of `C:\rocm\`.
+# A line is continued by a backslash, the caret of cmd.exe or the backtick of PowerShell. The end of a path such
+# as `C:\rocm\` does not count.
 _CONTINUED = re.compile(r"(?:(?<!\S)[\\^]|(?<=\s)`|(?<=\d)\\)$")
 _OPEN_CELL = re.compile(r'(?:^|[,;])"(?>(?:[^"]|"")*)(?<!\\)$')
 _MOST_LINES_IN_CELL = 50
 _SECONDARY_PROMPT = re.compile(r"^\s*(?:>>?|More\?)(?: |$)")
 
 
-def names_csv(path: str) -> bool:
-    """Compressed or not."""
+def is_csv_path(path: str) -> bool:
+    """Says whether the path names a CSV file, which may be compressed."""
     return ".csv" in PurePath(path.lower()).suffixes[-2:]
 
 
-def holds_any(text: str, parts: Iterable[str]) -> bool:
-    """Asked of each line of a log, where this loop takes half the time of `any` or a regular expression."""
+def contains_any(text: str, parts: Iterable[str]) -> bool:
+    """Says whether the text contains any of the parts.
+
+    This runs for each line of a log, and the loop takes half the time of `any` or a regular expression.
+    """
     for part in parts:  # noqa: SIM110
         if part in text:
             return True
@@ -46,17 +51,19 @@ def holds_any(text: str, parts: Iterable[str]) -> bool:
 
 
 def logical_lines(stream: TextIO, file: InputFile) -> Iterator[Line]:
-    """Each line without trailing blanks, and the number it starts on. Counts into `file.lines`.
+    """Yields the number on which each line starts, and its text without trailing blanks.
 
-    A line over the limit is cut to one character over it, which is how the caller knows.
+    It counts the lines in `file.lines`. A line over the limit is cut to one character over it, so that the
+    caller can tell.
     """
-    held, first, passed, is_csv = "", 0, 0, names_csv(file.path)
+    # While a line is continued, `joined` has its text so far, and `first` is its number. Otherwise `first` is 0.
+    joined, first, continued_length, is_csv = "", 0, 0, is_csv_path(file.path)
     while text := stream.readline(MAX_LINE + 1):
         file.lines += 1
         if len(text) > MAX_LINE and not text.endswith("\n"):
             _discard_rest_of_line(stream, file)
             yield first or file.lines, text
-            held, first, passed = "", 0, 0
+            joined, first, continued_length = "", 0, 0
             continue
         if not text.isascii():
             text = _DASH_OF_LONG_FLAG.sub("--", text.replace("\u00a0", " ")).translate(_PLAIN)
@@ -66,22 +73,23 @@ def logical_lines(stream: TextIO, file: InputFile) -> Iterator[Line]:
         if first:
             text = _SECONDARY_PROMPT.sub(" ", text)
         # A quoted cell of a CSV may hold a line end.
-        in_cell = is_csv and (held + text).count('"') % 2 and (first or _OPEN_CELL.search(text))
+        in_cell = is_csv and (joined + text).count('"') % 2 and (first or _OPEN_CELL.search(text))
         if in_cell and file.lines - (first or file.lines) < _MOST_LINES_IN_CELL:
-            first, held = first or file.lines, f"{held}{text} ; "[: MAX_LINE + 1]
+            first, joined = first or file.lines, f"{joined}{text} ; "[: MAX_LINE + 1]
         elif text.endswith(("\\", "^", "`")) and _continues(text):
             first = first or file.lines
-            if len(held) <= MAX_LINE:
-                held += text[:-1]
-            if (passed := passed + len(text)) > MAX_DISCARDED:
+            if len(joined) <= MAX_LINE:
+                joined += text[:-1]
+            if (continued_length := continued_length + len(text)) > MAX_DISCARDED:
                 raise FarmError(f"{file.path}:{first}: the line is continued without end")
         elif first:
-            yield first, (held + text)[: MAX_LINE + 1]
-            held, first, passed = "", 0, 0
+            yield first, (joined + text)[: MAX_LINE + 1]
+            joined, first, continued_length = "", 0, 0
         else:
             yield file.lines, text
     if first:
-        yield first, (held + " \\")[: MAX_LINE + 1]  # the mark stays, so a command cut short is refused
+        # The file ended in a continued line. The backslash stays, so that the incomplete command is rejected.
+        yield first, (joined + " \\")[: MAX_LINE + 1]
 
 
 def _continues(text: str) -> bool:

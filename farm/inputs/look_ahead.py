@@ -1,4 +1,4 @@
-"""Refuses far too many cases in seconds, where parsing up to the limit would take minutes."""
+"""Refuses an input with far too many cases within seconds. Parsing up to the limit would take minutes."""
 
 import contextlib
 import itertools
@@ -18,14 +18,14 @@ from farm.inputs.lines import Line, logical_lines
 _BATCH = 1_000
 _SAMPLED = 1 / 64
 _STARTS_AT = 1 / 50
-"""The share of the limit that must be reached first. Nearly all inputs end below it, and pay nothing."""
+"""The look-ahead starts at this share of the limit. Nearly all inputs end below it, and pay nothing."""
 _MOST_LINES, _MOST_CHARACTERS = 4 * limits.MAX_CASES, 2**30
 _DIRECTIONS = 4
-"""The most cases that one command gives."""
+"""One command gives at most this many cases."""
 
 
 class Census:
-    """Counts distinct lines exactly, and estimates their distinct cases from a sample of them."""
+    """A Census counts distinct lines exactly, and estimates their distinct cases from a sample of them."""
 
     def __init__(self) -> None:
         self._seen: set[int] = set()
@@ -34,7 +34,7 @@ class Census:
         self._samples: list[tuple[str, list[Line]]] = []
 
     def scan(self, name: str, lines: Iterator[Line]) -> Iterator[list[Line]]:
-        """Passes the lines on, until it has seen enough."""
+        """Counts and samples the lines, and yields them in batches. It stops when it has read enough."""
         seen, sample = self._seen, list[Line]()
         self._samples.append((name, sample))
         while self._lines < _MOST_LINES and self._characters < _MOST_CHARACTERS:
@@ -50,26 +50,35 @@ class Census:
             yield batch
 
     def cases(self, known: Collection[str], keys_of: Callable[[str, list[Line]], Counter[str]]) -> int:
-        """An estimate that errs low. `keys_of` says how many of a file's lines give each key."""
+        """Returns a low estimate of the number of distinct cases.
+
+        `keys_of` says how many of a file's lines give each key.
+        """
         drawn = sum(len(sample) for _, sample in self._samples)
         if not drawn or len(known) + _DIRECTIONS * len(self._seen) <= limits.MAX_CASES:
             return len(known)
         keys = sum((keys_of(name, sample) for name, sample in self._samples), Counter[str]())
         counts = [count for key, count in keys.items() if key not in known]
-        lines_each = len(self._seen) / drawn
-        # Two lines with one case are both drawn only rarely, so each such pair stands for many.
-        repeats = sum(count * (count - 1) // 2 for count in counts) * lines_each**2
-        return len(known) + max(round(sum(counts) * lines_each - repeats), 0)
+        lines_per_sample = len(self._seen) / drawn
+        # Two lines with the same case are rarely both sampled, so each such pair stands for many pairs.
+        repeats = sum(count * (count - 1) // 2 for count in counts) * lines_per_sample**2
+        return len(known) + max(round(sum(counts) * lines_per_sample - repeats), 0)
 
 
 class LookAhead:
-    """Once many cases are known, reads the rest of the input without parsing it. That happens once."""
+    """A LookAhead estimates the size of the whole input once many cases are known.
+
+    It does so once, by reading the rest of the input and parsing only a sample.
+    """
 
     def __init__(self, known: Collection[str], keys_of: Callable[[str, list[Line]], Counter[str]]) -> None:
         self._known, self._keys_of, self._is_done = known, keys_of, False
 
     def lines(self, lines: Iterator[Line], name: str, later_paths: Sequence[str]) -> Iterator[Line]:
-        """The same lines. They wait in a temporary file meanwhile, since a pipe cannot be read twice."""
+        """Yields the same lines, or raises `FarmError` if they hold too many cases.
+
+        Lines that are read ahead wait in a temporary file, because a pipe cannot be read twice.
+        """
         start = max(limits.MAX_CASES * _STARTS_AT, _BATCH)
         for line in () if self._is_done else lines:
             yield line

@@ -15,7 +15,7 @@ from farm.inputs.commands.finder import Finder, Found
 from farm.inputs.commands.interpret import dialect_warning, interpret
 from farm.inputs.files import check_readable, display_name, open_text
 from farm.inputs.limits import MAX_LINE
-from farm.inputs.lines import COMMENT, Line, holds_any, logical_lines
+from farm.inputs.lines import COMMENT, Line, contains_any, logical_lines
 from farm.inputs.look_ahead import LookAhead
 from farm.inputs.readers._base import Hit, Reader
 from farm.inputs.workload import Case, Listed, Workload
@@ -35,7 +35,9 @@ def read_workload(
     max_batch: int | None = None,
     listed: Iterable[Listed] = (),
 ) -> Workload:
-    """The distinct cases of some files, where `-` is standard input.
+    """Reads the distinct cases of some files.
+
+    The path `-` is standard input.
 
     `dialect` is for lines that name no driver; None reads them as miopen, and warns where that matters.
     `max_batch` shrinks larger batches. A bad line becomes a `Rejection`; a bad file raises `FarmError`.
@@ -51,6 +53,7 @@ def read_workload(
     inputs = [InputFile(display_name(name)) for name in names]
 
     def keys_of(name: str, lines: list[Line]) -> Counter[str]:
+        """Parses a sample of lines, and counts how many of them give each key."""
         sample = Collector(max_batch)
         _FileReader(InputFile(name), dialect, finder, sample, uses_counts=False).read(lines)
         return Counter({key: case.count for key, case in sample.cases.items()})
@@ -60,7 +63,7 @@ def read_workload(
         with open_text(name) as stream:
             lines = ahead.lines(logical_lines(stream, file), file.path, names[index:])
             _FileReader(file, dialect, finder, collector).read(lines)
-    for path, entries in itertools.groupby(listed, lambda each: each.file):
+    for path, entries in itertools.groupby(listed, lambda entry: entry.file):
         inputs.append(file := InputFile(path, is_from_set=True))
         _FileReader(file, dialect, finder, collector).take(entries)
     return collector.workload(inputs)
@@ -71,7 +74,7 @@ def _unknown_dialect(name: str) -> str:
 
 
 class _FileReader:
-    """Holds what earlier lines of a file have said about later ones."""
+    """A _FileReader reads one file, and remembers what earlier lines said about later ones, such as the dialect."""
 
     def __init__(
         self,
@@ -83,36 +86,42 @@ class _FileReader:
     ) -> None:
         self._uses_counts = uses_counts
         self._file, self._dialect, self._collector = file, dialect, collector
-        formats = sorted(discovered("farm.inputs.readers", "READER"), key=lambda each: each.rank)
-        self._readers = [each(file.path, finder) for each in formats]
-        self._marks = {mark for each in formats for mark in each.marks}
-        self._starts_marked = re.compile("|".join(each.start for each in formats if each.start)).match
-        self._notes = [each.note for each in self._readers if type(each).note is not Reader.note]
-        self._asked = self._readers_within()
+        formats = sorted(
+            discovered("farm.inputs.readers", "READER"), key=lambda reader_type: reader_type.rank
+        )
+        self._readers = [reader_type(file.path, finder) for reader_type in formats]
+        self._marks = {mark for reader_type in formats for mark in reader_type.marks}
+        self._starts_marked = re.compile(
+            "|".join(reader_type.start for reader_type in formats if reader_type.start)
+        ).match
+        self._notes = [reader.note for reader in self._readers if type(reader).note is not Reader.note]
+        self._active_readers = self._list_active_readers()
         self._warned_of_dialect = False
         self._outcomes: dict[tuple[Found, bool, bool], list[Case] | str] = {}
 
     def read(self, lines: Iterable[Line]) -> None:
+        """Adds the cases of each line to the collector, or rejects the line."""
         for line, text in lines:
             try:
                 if not self._read_line(line, text):
                     self._file.skipped += 1
                     for note in self._notes:
                         if note(text):
-                            self._asked = self._readers_within()
+                            self._active_readers = self._list_active_readers()
             except ParseError as error:
                 self._collector.reject(self._file, line, str(error), text)
 
     def take(self, entries: Iterable[Listed]) -> None:
-        for each in entries:
-            self._file.lines = each.line
-            for warning in each.warnings:
-                self._collector.warn(self._file, each.line, warning)
-            found = Found(each.words, DIALECTS[0], problem=each.fault)
-            self._add(Hit((found,), 1, False, False), each.line, " ".join(each.words))
+        """Adds the commands that come from a problem set."""
+        for entry in entries:
+            self._file.lines = entry.line
+            for warning in entry.warnings:
+                self._collector.warn(self._file, entry.line, warning)
+            found = Found(entry.words, DIALECTS[0], error=entry.fault)
+            self._add(Hit((found,), 1, False, False), entry.line, " ".join(entry.words))
 
     def _read_line(self, line: int, text: str) -> bool:
-        """Whether the line held anything like a command."""
+        """Passes a line to the readers, and says whether it held anything like a command."""
         if len(text) > MAX_LINE:
             raise ParseError(f"the line is over {MAX_LINE:,} characters long; put each command on its own")
         if COMMENT.match(text):
@@ -120,17 +129,18 @@ class _FileReader:
             return False
         if "\0" in text and _WIDE_TEXT.search(text):
             raise ParseError("this line is UTF-16, as PowerShell's >> writes; save the whole file as UTF-8")
-        is_marked = holds_any(text, self._marks) or self._starts_marked(text)
-        for reader in self._readers if is_marked else self._asked:
+        is_marked = contains_any(text, self._marks) or self._starts_marked(text)
+        for reader in self._readers if is_marked else self._active_readers:
             if hits := reader.read(text):
                 for hit in hits:
                     self._add(hit, line, text)
-                self._asked = self._readers_within() if is_marked else self._asked
+                self._active_readers = self._list_active_readers() if is_marked else self._active_readers
                 return True
         return False
 
-    def _readers_within(self) -> list[Reader]:
-        return [each for each in self._readers if each.is_within]
+    def _list_active_readers(self) -> list[Reader]:
+        """Returns the readers that must also see the lines that have no mark."""
+        return [reader for reader in self._readers if reader.wants_unmarked_lines]
 
     def _read_comment(self, text: str) -> None:
         if stated := _DIALECT_LINE.match(text):
@@ -151,7 +161,7 @@ class _FileReader:
             self._collector.case(signature, self._file, line).count += count if self._uses_counts else 1
         self._file.commands += bool(cases)
         self._file.skipped += not (cases or commands)
-        for found in self._swept(commands, line, text) if "{" in text else commands:
+        for found in self._expand_sweeps(commands, line, text) if "{" in text else commands:
             outcome = self._outcomes.get((found, logged, in_csv))
             if outcome is None:
                 if len(self._outcomes) == _REMEMBERED or len(text) > MAX_LINE // 10:
@@ -167,7 +177,8 @@ class _FileReader:
                 if self._file.traced_on and case.command in text and (traced := TRACED_TIME.search(text)):
                     self._file.traced_us[case.key] = float(traced[1])
 
-    def _swept(self, commands: Iterable[Found], line: int, text: str) -> Iterator[Found]:
+    def _expand_sweeps(self, commands: Iterable[Found], line: int, text: str) -> Iterator[Found]:
+        """Expands each sweep, such as `-n {1,2}`, into one command for each value."""
         for found in commands:
             try:
                 sweep = expanded(found.words)
@@ -177,7 +188,7 @@ class _FileReader:
                 yield from (found._replace(words=words) for words in sweep)
 
     def _outcome(self, found: Found, logged: bool, in_csv: bool, line: int) -> list[Case] | str:
-        """The cases of a command that has not been seen lately, or why it has none."""
+        """Returns the cases of a command that is not in the cache of outcomes, or else the error message."""
         try:
             reading = interpret(found, self._dialect, logged=logged, in_csv=in_csv)
             cases = [self._collector.case(signature, self._file, line) for signature in reading.signatures]

@@ -9,12 +9,12 @@ from registry.signature import Signature
 
 @dataclass(slots=True)
 class Case:
-    """One distinct problem, and where it first appears."""
+    """A Case is one distinct signature, with its count and the line on which it first appears."""
 
     signature: Signature
     key: str
     command: str
-    """The canonical line, which parses back to exactly this case."""
+    """This is the canonical command, which parses back to exactly this case."""
     count: int
     file: str
     line: int
@@ -22,15 +22,17 @@ class Case:
 
 @dataclass(slots=True)
 class Workload:
+    """A Workload holds the cases of all input files, and the rejections and warnings from reading them."""
+
     cases: list[Case] = field(default_factory=list)
-    """In order of first appearance."""
+    """The cases are in the order in which they first appear."""
     rejected: list[Rejection] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     inputs: list[InputFile] = field(default_factory=list)
 
 
 class Listed(NamedTuple):
-    """A command that comes from a problem set, and not from text."""
+    """A Listed is a command that comes from a problem set, and not from text."""
 
     file: str
     line: int

@@ -1,4 +1,4 @@
-"""Copies of what a model may change when it is called: its inputs, its attributes, the random state."""
+"""Protects what a model may change when it is called: its inputs, its attributes and the random state."""
 
 import contextlib
 import copy
@@ -9,22 +9,23 @@ from typing import Any
 import numpy as np
 import torch
 
-# torch's own attributes of a module. Their containers are copied, and the hooks in them are not.
+# torch gives every module these attributes. Their containers are copied, but the hooks in them are not.
 _OF_EVERY_MODULE = frozenset(vars(torch.nn.Module()))
 
 
 class Copier(torch.overrides.TorchFunctionMode):
-    """Like `copy.deepcopy`, but it takes tensors from the middle of a graph, and shares the model's modules.
+    """A Copier works like `copy.deepcopy`, but it accepts tensors from the middle of an autograd graph, and it
+    does not copy the model's modules.
 
     An object that is met twice has one copy, so tied weights stay tied and `query is key` stays true.
     """
 
     def __init__(self, model: torch.nn.Module) -> None:
         super().__init__()
-        self._memo: dict[int, Any] = {id(each): each for each in model.modules()}
+        self._memo: dict[int, Any] = {id(module): module for module in model.modules()}
         self.gpus: set[int] = set()
-        for each in (*model.parameters(), *model.buffers()):
-            self._memo[id(each)] = self._tensor(each)
+        for tensor in (*model.parameters(), *model.buffers()):
+            self._memo[id(tensor)] = self._tensor(tensor)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return self._tensor(args[0]) if func is torch.Tensor.__deepcopy__ else func(*args, **(kwargs or {}))
@@ -36,36 +37,39 @@ class Copier(torch.overrides.TorchFunctionMode):
         return copy.deepcopy(tensor.detach(), self._memo).requires_grad_(tensor.requires_grad)
 
     def copy(self, value: Any) -> Any:
+        """Returns a deep copy of the value. Parts that cannot be copied are shared with the original."""
         known = len(self._memo)
         try:
             with self:
                 return copy.deepcopy(value, self._memo)
-        except Exception:  # a lock, an open file or the like, with an error of its own choosing
+        # A lock, an open file or the like cannot be copied, and may raise any kind of error.
+        except Exception:
             while len(self._memo) > known:
                 self._memo.popitem()
-        return self._around_what_cannot_be_copied(value)
+        return self._copy_part_by_part(value)
 
-    def _around_what_cannot_be_copied(self, value: Any) -> Any:
+    def _copy_part_by_part(self, value: Any) -> Any:
+        """Makes a shallow copy of a value, and then copies each of its parts that can be copied."""
         try:
-            twin = self._memo[id(value)] = copy.copy(value)
+            duplicate = self._memo[id(value)] = copy.copy(value)
         except Exception:
             return value
         if type(value) is tuple:
             return tuple(map(self.copy, value))
-        if isinstance(twin, list):
-            twin[:] = map(self.copy, value)
-        elif isinstance(twin, dict):
-            twin.update({key: self.copy(each) for key, each in value.items()})
-        if twin is not value and hasattr(twin, "__dict__"):
-            vars(twin).update({name: self.copy(each) for name, each in vars(value).items()})
-        return twin
+        if isinstance(duplicate, list):
+            duplicate[:] = map(self.copy, value)
+        elif isinstance(duplicate, dict):
+            duplicate.update({key: self.copy(part) for key, part in value.items()})
+        if duplicate is not value and hasattr(duplicate, "__dict__"):
+            vars(duplicate).update({name: self.copy(part) for name, part in vars(value).items()})
+        return duplicate
 
 
 @contextlib.contextmanager
-def attributes_copied(model: torch.nn.Module, copier: Copier) -> Iterator[None]:
-    """Within it, the model's modules hold copies of their attributes, such as a cache or a step counter."""
-    modules = [each for each in model.modules() if not isinstance(each, torch.jit.ScriptModule)]
-    originals = [dict(vars(each)) for each in modules]
+def copy_attributes(model: torch.nn.Module, copier: Copier) -> Iterator[None]:
+    """Gives the model's modules copies of their attributes, such as a cache or a step counter, inside the block."""
+    modules = [module for module in model.modules() if not isinstance(module, torch.jit.ScriptModule)]
+    originals = [dict(vars(module)) for module in modules]
     try:
         for module, attributes in zip(modules, originals, strict=True):
             for name, value in attributes.items():
@@ -78,11 +82,13 @@ def attributes_copied(model: torch.nn.Module, copier: Copier) -> Iterator[None]:
 
 
 def gpus_in_use() -> set[int]:
+    """Returns the index of the current GPU, or an empty set if this process has not used a GPU."""
     return {torch.cuda.current_device()} if torch.cuda.is_initialized() else set()
 
 
 @contextlib.contextmanager
-def random_state_kept(gpus: set[int]) -> Iterator[None]:
+def keep_random_state(gpus: set[int]) -> Iterator[None]:
+    """Restores the random state of Python, NumPy, torch and these GPUs when the block ends."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     try:
         with torch.random.fork_rng(sorted(gpus)):

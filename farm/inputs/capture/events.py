@@ -17,25 +17,29 @@ from farm.inputs.files import open_bytes
 
 MAX_TRACE_BYTES = 16 << 30
 
-_MAX_US = 4e15  # so that a start and a duration add up to nanoseconds that fit 64 bits
+_MAX_US = 4e15  # A start plus a duration, in nanoseconds, must fit in 64 bits.
 _LISTS = ("Input Dims", "Input type", "Input Strides", "Concrete Inputs")
 _HOW = "record with torch.profiler.profile(record_shapes=True), and save with export_chrome_trace"
 _ON_DEVICE = ("kernel", "gpu_memcpy", "gpu_memset")
 _COLLECTIVE = re.compile(r"[nr]ccl|cross_device_reduce|all_?(reduce|gather)", re.IGNORECASE)
-# The profiler writes names as they are, though JSON allows no control character in one.
-_PLAIN = bytes(each if 32 <= each < 127 else 32 for each in range(256))
+# The profiler does not escape names, although JSON allows no control character in them. This table turns every
+# byte that is not printable ASCII into a space.
+_PLAIN = bytes(byte if 32 <= byte < 127 else 32 for byte in range(256))
 
 
 @dataclass
 class Trace:
+    """A Trace holds the ops of a profiler trace, and the device time that belongs to none of them."""
+
     ops: Timeline
     has_kernels: bool
     unowned_us: Counter[str]
-    """The device's time that belongs to no op, by kind."""
+    """This is the device time that belongs to no op, by category."""
     device: str | None
 
 
 def read_trace(path: Path) -> Trace:
+    """Reads a Chrome trace, and adds the time of each kernel to the op that launched it."""
     ops = Timeline(path)
     by_id: dict[Any, int] = {}
     launches: dict[Any, tuple[bool, Any]] = {}
@@ -44,32 +48,38 @@ def read_trace(path: Path) -> Trace:
         if not isinstance(record, dict) or record.get("ph") != "X":
             continue
         kind, name, args = record.get("cat"), str(record.get("name")), record.get("args")
-        owner, launch = (_number(args, each) for each in ("External id", "correlation"))
+        owner, launch = (_number(args, key) for key in ("External id", "correlation"))
         if kind == "cpu_op":
             thread = f"{record.get('pid')} {record.get('tid')}"
             by_id[owner] = ops.add(_event(record, f"{path}: event {index}"), thread)
         elif kind in ("cuda_runtime", "cuda_driver") and re.search("Launch|Memcpy|Memset", name):
             launches[launch] = "GraphLaunch" in name, owner
         elif kind in _ON_DEVICE:
-            sort = COMMUNICATION if _COLLECTIVE.search(name) else RAW_LAUNCHES if kind == "kernel" else COPIES
-            kernels.append((launch, owner, max(_number(record, "dur") or 0, 0), sort))
+            category = (
+                COMMUNICATION if _COLLECTIVE.search(name) else RAW_LAUNCHES if kind == "kernel" else COPIES
+            )
+            kernels.append((launch, owner, max(_number(record, "dur") or 0, 0), category))
     by_id.pop(None, None)
     unowned: Counter[str] = Counter()
-    for launch, owner, duration, sort in kernels:
+    for launch, owner, duration, category in kernels:
         is_replayed, launcher = launches.get(launch, (False, None))
         op = by_id.get(owner, by_id.get(launcher))
-        if not is_replayed and sort != COMMUNICATION and op is not None:
+        if not is_replayed and category != COMMUNICATION and op is not None:
             ops.device_us[op] += duration
         else:
-            is_earlier = sort == RAW_LAUNCHES and launch not in launches and owner is None
-            unowned[GRAPH_REPLAYS if is_replayed else EARLIER if is_earlier else sort] += duration  # type: ignore[assignment]
-    if not unowned[GRAPH_REPLAYS]:  # else that is what the user must hear
+            is_earlier = category == RAW_LAUNCHES and launch not in launches and owner is None
+            unowned[GRAPH_REPLAYS if is_replayed else EARLIER if is_earlier else category] += duration  # type: ignore[assignment]
+    # A trace with graph replays may have no ops, and the advice about graphs is then the more useful message.
+    if not unowned[GRAPH_REPLAYS]:
         _check_ops([lists for name, lists in ops.calls if name.startswith("aten::")], path)
     return Trace(ops, bool(kernels), unowned, _device_of(path) if kernels else None)
 
 
 def _device_of(path: Path) -> str | None:
-    """The profiler writes the devices first. A pipe cannot be read again."""
+    """Returns the name of the GPU, which the profiler writes at the start.
+
+    A pipe cannot be read again, so it gives None.
+    """
     if not path.is_file():
         return None
     with open_bytes(str(path)) as stream:
@@ -94,6 +104,8 @@ def _check_ops(ops: list[tuple[Any, ...]], path: Path) -> None:
 
 
 class _PlainBytes:
+    """_PlainBytes wraps the stream of a trace. It replaces bytes that are not printable, and limits the size."""
+
     def __init__(self, stream: Any, path: Path) -> None:
         self._stream, self._path, self._size = stream, path, 0
 
@@ -107,7 +119,7 @@ class _PlainBytes:
 
 
 def _records(path: Path) -> Iterator[Any]:
-    """One at a time, as the whole of a trace would take eight times its size."""
+    """Yields the events one at a time, because a whole trace would need eight times its size in memory."""
     with open_bytes(str(path)) as stream:
         head, count = stream.peek(64)[:64], 0
         if b"\0" in head:

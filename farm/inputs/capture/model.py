@@ -9,7 +9,7 @@ from farm.inputs.capture.result import Capture
 
 
 def capture(model: Any, /, *inputs: Any, backward: bool = True, **keyword_inputs: Any) -> Capture:
-    """The calls of `model(*inputs, **keyword_inputs)`, and of the backward pass from its outputs.
+    """Records the calls of `model(*inputs, **keyword_inputs)`, and of the backward pass from its outputs.
 
     The model runs as it is, in training or evaluation mode, but on copies: its parameters, gradients,
     buffers and other attributes, the inputs with all that they hold, and the random state are left as they were.
@@ -17,7 +17,7 @@ def capture(model: Any, /, *inputs: Any, backward: bool = True, **keyword_inputs
     """
     import torch
 
-    from farm.inputs.capture.copies import Copier, attributes_copied, random_state_kept
+    from farm.inputs.capture.copies import Copier, copy_attributes, keep_random_state
     from farm.inputs.capture.recorder import Recorder
 
     if not callable(model):
@@ -32,43 +32,48 @@ def capture(model: Any, /, *inputs: Any, backward: bool = True, **keyword_inputs
     with torch.inference_mode(False), torch.set_grad_enabled(backward):
         copier = Copier(model)
         state, args, kwargs = copier.copy((state, inputs, keyword_inputs))
-        with attributes_copied(model, copier), random_state_kept(copier.gpus):
+        with copy_attributes(model, copier), keep_random_state(copier.gpus):
             with recorder:
                 result = torch.func.functional_call(model, state, args, kwargs)
             if backward:
                 if not (outputs := _differentiable(result)):
                     raise FarmError("the model returns no tensor that needs a gradient; pass backward=False")
-                gradients = [torch.ones_like(each) for each in outputs]
+                gradients = [torch.ones_like(output) for output in outputs]
                 with recorder:
                     torch.autograd.backward(outputs, gradients)
     return recorder.result()
 
 
 def capture_call(call: Callable[[], Any], *, backward: bool) -> Capture:
-    """The backward pass is from those outputs that need a gradient, if any do. It stores no gradient."""
+    """Records the calls that a function makes.
+
+    With `backward`, it also records the backward pass from the outputs that need a gradient, if there are any. It
+    stores no gradient.
+    """
     import torch
 
-    from farm.inputs.capture.copies import gpus_in_use, random_state_kept
+    from farm.inputs.capture.copies import gpus_in_use, keep_random_state
     from farm.inputs.capture.recorder import Recorder
 
-    with random_state_kept(gpus_in_use()), Recorder() as recorder:
+    with keep_random_state(gpus_in_use()), Recorder() as recorder:
         result = call()
     if backward and (outputs := _differentiable(result)):
-        gradients = [torch.ones_like(each) for each in outputs]
+        gradients = [torch.ones_like(output) for output in outputs]
         with recorder:
             torch.autograd.grad(outputs, _leaves(outputs), gradients, allow_unused=True)
     return recorder.result()
 
 
 def _differentiable(result: Any) -> list[Any]:
-    return [each for each in torch_internals.tree_leaves(result) if getattr(each, "requires_grad", False)]
+    return [value for value in torch_internals.tree_leaves(result) if getattr(value, "requires_grad", False)]
 
 
 def _leaves(outputs: list[Any]) -> list[Any]:
-    waiting, met = [each.grad_fn for each in outputs], {None}
+    """Returns the leaf tensors of the autograd graph behind these outputs."""
+    waiting, met = [output.grad_fn for output in outputs], {None}
     while waiting:
         if (node := waiting.pop()) not in met:
             met.add(node)
             waiting += [earlier for earlier, _ in node.next_functions]
     leaves = [getattr(node, "variable", None) for node in met]
-    return [each for each in (*leaves, *outputs) if getattr(each, "is_leaf", False)]
+    return [tensor for tensor in (*leaves, *outputs) if getattr(tensor, "is_leaf", False)]

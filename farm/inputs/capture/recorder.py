@@ -1,4 +1,4 @@
-"""Sees each call as it reaches a kernel. What that kernel calls in turn is not seen, so not counted twice."""
+"""Records each call as it reaches a kernel. Calls from inside that kernel are not seen, so nothing counts twice."""
 
 import time
 from collections import Counter, defaultdict
@@ -14,6 +14,8 @@ from registry.torch_internals import TorchDispatchMode, is_composite, is_dispatc
 
 
 class Recorder(TorchDispatchMode):
+    """A Recorder counts and times every op that is called while it is active."""
+
     def __init__(self) -> None:
         super().__init__()
         self._calls: dict[str, tuple[str, list[Any]]] = {}
@@ -37,16 +39,19 @@ class Recorder(TorchDispatchMode):
             return result
         self._calls.setdefault(text := repr(call), call)
         result, time_us = _timed(func, args, kwargs)
-        for each in args:
-            if type(each) in (torch.Tensor, torch.nn.Parameter) and each.layout == torch.strided:
-                storage = each.untyped_storage()
-                self._storages[each.device.type, storage.data_ptr()] = storage.nbytes()
+        for argument in args:
+            if type(argument) in (torch.Tensor, torch.nn.Parameter) and argument.layout == torch.strided:
+                storage = argument.untyped_storage()
+                self._storages[argument.device.type, storage.data_ptr()] = storage.nbytes()
         self._counts[text] += 1
         self._times_us[text] += time_us
         return result
 
     def result(self) -> Capture:
-        """Mapping runs ops of its own, so it waits until the recording is over."""
+        """Returns the calls as commands.
+
+        Converting them runs ops too, so call this after the recording has ended.
+        """
         result = Capture()
         for (device, _), size in self._storages.items():
             result.working_set[device] += size

@@ -33,14 +33,14 @@ _MOST_MISSING = 5
 
 @dataclass
 class Capture:
-    """Its text form is a list that farm reads."""
+    """A Capture holds the calls of a program as counted commands. Its text form is a list that farm reads."""
 
     commands: Counter[str] = field(default_factory=Counter)
-    """How often each command was met, in the order of first use."""
+    """This counts the calls of each command, in the order of first use."""
     left_out: Counter[tuple[str, str]] = field(default_factory=Counter)
-    """The calls that have no command, by op and reason."""
+    """This counts the calls that have no command, by op and reason."""
     notes: Counter[str] = field(default_factory=Counter)
-    """The calls whose command differs from them in some way, by that way."""
+    """This counts the calls that their command does not reproduce exactly, by the kind of difference."""
     times_us: dict[str, float] = field(default_factory=dict)
     """The measured time of all calls of each command."""
     missing_us: Counter[str] = field(default_factory=Counter)
@@ -49,18 +49,18 @@ class Capture:
     device: str | None = None
     """The GPU that a trace names."""
     shared: set[str] = field(default_factory=set)
-    """The commands that are only a part of a call, and so have no time of their own."""
+    """These commands are only a part of a call, and so have no time of their own."""
     working_set: Counter[str] = field(default_factory=Counter)
-    """By type of device, the bytes of the distinct tensors that the calls read. A trace does not tell."""
+    """This gives the bytes of the distinct tensors that the calls read, by device type. A trace leaves it empty."""
 
     @property
     def coverage(self) -> float | None:
-        """The share of the measured time that the commands cover."""
+        """Returns the share of the measured time that the commands cover."""
         covered = sum(self.times_us.values())
         return covered / total if (total := covered + self.missing_us.total()) else None
 
     def missing(self) -> list[str]:
-        """A line for each of the largest things that are left out, with a way to get it."""
+        """Returns a line for each of the largest parts of the time that no command covers, with advice."""
         total, lines = sum(self.times_us.values()) + self.missing_us.total(), []
         for name, time_us in self.missing_us.most_common(_MOST_MISSING):
             advice = _ADVICE.get(name) or (
@@ -71,7 +71,7 @@ class Capture:
         return lines
 
     def summary(self) -> str:
-        """Totals, then what was changed and what was left out."""
+        """Returns the totals, and then what was changed and what was left out."""
         lines = [
             f"{len(self.commands)} commands, run {self.commands.total()} times in all; "
             f"{self.left_out.total()} calls left out"
@@ -79,20 +79,22 @@ class Capture:
         if self.coverage is not None:
             whose = "the device's" if self.is_device_time else "the ops'"
             lines.append(f"The commands cover {self.coverage:.1%} of {whose} time")
-            lines += [f"not covered: {each}" for each in self.missing()]
+            lines += [f"not covered: {line}" for line in self.missing()]
         lines += [f"changed ({count}): {note}" for note, count in self.notes.most_common()]
         ops_by_reason: dict[str, list[str]] = {}
         for (op, reason), count in self.left_out.most_common():
             ops_by_reason.setdefault(reason, []).append(f"{op} ({count})")
         lines += [f"left out, {reason}: {', '.join(ops)}" for reason, ops in ops_by_reason.items()]
-        # Names come from the trace, and must not start a line of their own or steer a terminal.
+        # Names come from the trace. They must not start a new line or send control codes to a terminal.
         return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)
 
     def __str__(self) -> str:
         comments = [f"# {line}\n" for line in self.summary().split("\n")]
-        comments += [f"{TRACED_ON}{self.device}\n"] * bool(self.device)
+        if self.device:
+            comments.append(f"{TRACED_ON}{self.device}\n")
         return "".join(
-            comments + [f"{count}\t{each}{self._remark(each)}\n" for each, count in self.commands.items()]
+            comments
+            + [f"{count}\t{command}{self._remark(command)}\n" for command, count in self.commands.items()]
         )
 
     def _remark(self, command: str) -> str:
@@ -100,6 +102,7 @@ class Capture:
         return f"  # {time_us / self.commands[command]:.2f} us" if time_us else ""
 
     def write(self, path: str | os.PathLike[str]) -> None:
+        """Writes the capture as a list of commands."""
         try:
             Path(path).parent.mkdir(parents=True, exist_ok=True)
             Path(path).write_text(str(self), encoding="utf-8")
@@ -108,7 +111,10 @@ class Capture:
 
 
 def add_left_out(result: Capture, cause: tuple[str, str], calls: int, time_us: float) -> None:
-    """A view is no work, so nothing is missing without it."""
+    """Records calls that have no command.
+
+    `cause` is the op and the reason. Views are ignored, because they do no work, unless they took device time.
+    """
     from registry.ops.aten.schemas import IS_A_VIEW
 
     if cause[1] != IS_A_VIEW or (result.is_device_time and time_us):
@@ -117,8 +123,10 @@ def add_left_out(result: Capture, cause: tuple[str, str], calls: int, time_us: f
 
 
 def add_call(result: Capture, mapped: Mapped, count: int, time_us: float) -> None:
+    """Records `count` calls of one op. If the call maps to several commands, they share its time equally."""
     commands = [mapped.line] if mapped.line else [case.command() for case in mapped.cases]
-    result.shared.update(commands * (len(commands) > 1))
+    if len(commands) > 1:
+        result.shared.update(commands)
     for command in commands:
         result.commands[command] += count
         result.times_us[command] = result.times_us.get(command, 0.0) + time_us / len(commands)
@@ -127,6 +135,6 @@ def add_call(result: Capture, mapped: Mapped, count: int, time_us: float) -> Non
 
 
 def reason(op: str, error: Exception) -> tuple[str, str]:
-    """An entry of `left_out`. The op's name is taken out of the cause, so that ops can share one."""
+    """Returns a key of `Capture.left_out`. The op's name is removed from the reason, so that ops can share one."""
     cause = str(error).partition("; ")[0]
     return op, cause.partition(" ")[2] if cause.startswith(("aten::", f"{op} ")) else cause

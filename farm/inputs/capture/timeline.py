@@ -17,23 +17,28 @@ MAX_DEPTH = 200
 
 @dataclass(slots=True)
 class Event:
+    """An Event is one call of an op in a trace, with the calls that are nested in it."""
+
     name: str
     lists: tuple[Any, ...]
-    """Dims, types, strides and concrete values."""
+    """These are the dims, types, strides and concrete values of the arguments."""
     start: int
     end: int
-    """In nanoseconds."""
+    """`start` and `end` are in nanoseconds."""
     device_us: float = 0.0
-    """Of the kernels that it launched itself."""
+    """This is the time of the kernels that the op launched itself, without those of its children."""
     children: list["Event"] = field(default_factory=list)
 
 
 class Timeline:
-    """A trace has millions of events but few distinct calls, so an event is kept as a few numbers."""
+    """A Timeline stores the op events of a trace.
+
+    A trace has millions of events but few distinct calls, so each event is kept as a few numbers.
+    """
 
     def __init__(self, path: Path) -> None:
         self.calls: list[tuple[str, tuple[Any, ...]]] = []
-        """Each distinct name and lists."""
+        """Each distinct call is here once, as its name and its argument lists."""
         self.device_us = array("d")
         self._path = path
         self._call_numbers: dict[str, int] = {}
@@ -41,7 +46,7 @@ class Timeline:
         self._threads: defaultdict[str, array[int]] = defaultdict(lambda: array("q"))
 
     def add(self, event: Event, thread: str) -> int:
-        """Gives the event's index in `device_us`."""
+        """Stores an event, and returns its index in `device_us`."""
         call, index = (event.name, event.lists), len(self._call)
         number = self._call_numbers.setdefault(repr(call), len(self.calls))
         if number == len(self.calls):
@@ -54,7 +59,7 @@ class Timeline:
         return index
 
     def roots(self) -> Iterator[Event]:
-        """The outermost events of every thread, in the order in which they began."""
+        """Yields the outermost events of all threads, in the order in which they began."""
         return heapq.merge(*map(self._nest, self._threads.values()), key=lambda event: event.start)
 
     def _in_order(self, thread: "array[int]") -> Iterator[Event]:
@@ -66,7 +71,7 @@ class Timeline:
     def _nest(self, thread: "array[int]") -> Iterator[Event]:
         stack: list[Event] = []
         for event in self._in_order(thread):
-            # Ends are rounded, so an event is placed by its middle.
+            # End times are rounded, so the midpoint of an event decides which event contains it.
             while stack and event.start + event.end > 2 * stack[-1].end:
                 closed = stack.pop()
                 if not stack:

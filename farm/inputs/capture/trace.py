@@ -13,18 +13,19 @@ from registry import ParseError
 from registry.dtypes import COMMON_FLOATS, PROFILER_NAMES
 from registry.ops.aten.calls import Mapped, map_recorded
 
-# Events that only group others: autograd's nodes, and names without a namespace, but for compiled kernels.
+# Some events only group others: autograd's nodes, and names without a namespace. Compiled kernels have no
+# namespace either, but count as ops.
 _GROUPING_NAMESPACES = ("autograd::", "torch::autograd::")
 _COMPILED = ("triton_", "Torch-Compiled Region")
 _WRAPPED_SHARE = 0.5
-_FLOATING = [PROFILER_NAMES[each] for each in COMMON_FLOATS]
+_FLOATING = [PROFILER_NAMES[dtype] for dtype in COMMON_FLOATS]
 
 Reasons = list[tuple[tuple[str, str], int, float]]
-"""An entry of `left_out`, its calls and its microseconds."""
+"""Each item has a key of `Capture.left_out`, the number of calls, and their time in microseconds."""
 
 
 def capture_trace(path: str | os.PathLike[str]) -> Capture:
-    """The calls in a Chrome trace (`.json` or `.json.gz`) that was recorded with `record_shapes=True`."""
+    """Returns the calls in a Chrome trace (`.json` or `.json.gz`) that was recorded with `record_shapes=True`."""
     trace = read_trace(Path(path))
     walk = _Walk(on_device=trace.has_kernels)
     for event in trace.ops.roots():
@@ -38,6 +39,8 @@ def capture_trace(path: str | os.PathLike[str]) -> Capture:
 
 
 class _Walk:
+    """A _Walk visits the nested events of a trace, and counts the outermost ops that farm can run."""
+
     def __init__(self, *, on_device: bool) -> None:
         self.result = Capture(is_device_time=on_device)
         self.times_us: defaultdict[Mapped, float] = defaultdict(float)
@@ -62,12 +65,15 @@ class _Walk:
             return False, [(outcome, 1, self._time_us(event))]
         if outcome:
             self.result.notes[f"{event.name[:80]} is listed as those of the ops it calls that can run"] += 1
-        left_out = [each for _, reasons in inner for each in reasons]
-        # On a CPU, only a custom op's own time is work. That of others is the cost of calling their parts.
+        left_out = [item for _, reasons in inner for item in reasons]
+        # On a CPU, only a custom op does work in its own time. For other ops, that time is the cost of calling
+        # their parts.
         own_us = event.device_us
         if not self.result.is_device_time and outcome and not event.name.startswith("aten::"):
             own_us = max(0.0, self._time_us(event) - sum(map(self._time_us, event.children)))
-        return found, left_out + [((event.name[:80], "launches kernels itself"), 0, own_us)] * bool(own_us)
+        if own_us:
+            left_out.append(((event.name[:80], "launches kernels itself"), 0, own_us))
+        return found, left_out
 
     def _time_us(self, event: Event) -> float:
         if self.result.is_device_time:
@@ -78,9 +84,12 @@ class _Walk:
         return sum(map(self._time_us, event.children)) > _WRAPPED_SHARE * self._time_us(event)
 
     def _outcome(self, event: Event) -> Mapped | tuple[str, str]:
+        """Returns the commands for an event, or else the op and the reason why it has none."""
         dims, types, strides, concrete = event.lists
         guessed = False
-        if all(isinstance(each, list) for each in event.lists) and len(dims) == len(types) == len(concrete):
+        if all(isinstance(values, list) for values in event.lists) and len(dims) == len(types) == len(
+            concrete
+        ):
             self._remember_types(event)
             if guessed := "TensorList" in types:
                 triples = zip(dims, types, concrete, strict=True)
@@ -102,16 +111,22 @@ class _Walk:
                 self._latest_type = kind
 
     def _list_type(self, dims: Any, event: Event) -> str:
-        """That of a tensor in a nested op, else of the last tensor of the same shape, else of the last one."""
+        """Guesses the dtype of a tensor list, which traces do not record.
+
+        It takes the dtype of a tensor in a nested op, or else of the latest tensor of the same shape, or else of
+        the latest floating-point tensor.
+        """
         nested = (kind for child in event.children for _, kind in _tensors(child))
-        alike = (self._type_by_dims.get(str(each)) for each in (dims if isinstance(dims, list) else ()))
+        alike = (self._type_by_dims.get(str(shape)) for shape in (dims if isinstance(dims, list) else ()))
         return next(nested, None) or next(filter(None, alike), self._latest_type)
 
 
 def _tensors(event: Event) -> list[tuple[Any, str]]:
     dims, types = event.lists[:2]
     pairs = zip(dims, types, strict=False) if isinstance(dims, list) and isinstance(types, list) else ()
-    return [(each, kind) for each, kind in pairs if each and isinstance(kind, str) and kind != "TensorList"]
+    return [
+        (shape, kind) for shape, kind in pairs if shape and isinstance(kind, str) and kind != "TensorList"
+    ]
 
 
 def _is_op(name: str) -> bool:

@@ -1,23 +1,28 @@
-"""Gives a found command its meaning: the dialect rule, and messages that name the likely cause."""
+"""Turns the words of a command into signatures. It chooses the dialect, and adds the likely cause to an error."""
 
 import re
 
 from farm.inputs.commands.finder import Found
-from farm.inputs.commands.suspects import look_alike
+from farm.inputs.commands.suspects import diagnose_foreign_command
 from registry.catalog import op_for_command
 from registry.dialects import Reading, read_tokens
 from registry.dialects.boo import without_driver_flags
 from registry.errors import ParseError
 
-# After a comma, a fraction or a word is a further cell: no thousands mark or decimal comma looks so.
-_PLAINLY_CELLS = re.compile(r"[^,]+,.*(?:\d\.\d|[A-Za-z]{2})")
+# This matches a value that is followed by more CSV cells. A fraction or a word after a comma cannot be a
+# thousands separator or a decimal comma.
+_VALUE_THEN_CELLS = re.compile(r"[^,]+,.*(?:\d\.\d|[A-Za-z]{2})")
 _HOW_TO_STATE = "pass --dialect, or put '# dialect: boo' or '# dialect: miopen' above it"
 
 
 def interpret(found: Found, dialect: str | None, *, logged: bool, in_csv: bool) -> Reading:
-    """The problems that a command describes, where `dialect` is the one stated for bare lines."""
-    if found.problem:
-        raise ParseError(found.problem)
+    """Returns the signatures that a command describes, or raises `ParseError`.
+
+    `dialect` applies only if the command names no driver. `logged` says that MIOpen's logger printed the command,
+    and `in_csv` that more cells may follow it.
+    """
+    if found.error:
+        raise ParseError(found.error)
     dialect = found.dialect or dialect
     try:
         reading = _read(found.words, dialect or "miopen", logged, in_csv)
@@ -32,7 +37,10 @@ def interpret(found: Found, dialect: str | None, *, logged: bool, in_csv: bool) 
 
 
 def dialect_warning(found: Found, reading: Reading, *, in_csv: bool) -> str | None:
-    """What to say of a line read as MIOpenDriver's for want of a dialect, if BOO reads it otherwise."""
+    """Returns a warning if iree-boo-driver would read the command differently from MIOpenDriver.
+
+    Call this for a command that was read as MIOpenDriver's only because no dialect was stated.
+    """
     if not reading.may_depend_on_dialect:
         return None
     try:
@@ -44,20 +52,22 @@ def dialect_warning(found: Found, reading: Reading, *, in_csv: bool) -> str | No
 
 
 def _read(words: tuple[str, ...], dialect: str, logged: bool, in_csv: bool) -> Reading:
+    """Parses the words. If that fails, it tries again without trailing CSV cells or the BOO driver's op_words flags."""
     try:
         return read_tokens(words, dialect, logged=logged)
     except ParseError:
-        # Values may hold commas, so a row of a CSV with no header is cut only when it fails as it stands.
-        if "," in words[-1] and "::" not in words[0] and (in_csv or _PLAINLY_CELLS.match(words[-1][:200])):
+        # A value may contain commas, so a row of a CSV without a header is cut only if it fails to parse whole.
+        if "," in words[-1] and "::" not in words[0] and (in_csv or _VALUE_THEN_CELLS.match(words[-1][:200])):
             return _read((*words[:-1], words[-1].partition(",")[0]), dialect, logged, False)
         if dialect == "boo" and op_for_command(words[0]):
-            own = without_driver_flags(words)
-            if len(own) < len(words):
-                return read_tokens(own, dialect, logged=logged)
+            op_words = without_driver_flags(words)
+            if len(op_words) < len(words):
+                return read_tokens(op_words, dialect, logged=logged)
         raise
 
 
 def _likely_cause(cause: str, words: tuple[str, ...], dialect: str | None) -> str:
+    """Returns the parser's message, or a more helpful one if the words show what probably went wrong."""
     line = " ".join(words)
     if "\ufffd" in line:
         return "the command has bytes that are not UTF-8; save the file as UTF-8"
@@ -71,4 +81,4 @@ def _likely_cause(cause: str, words: tuple[str, ...], dialect: str | None) -> st
             return f"{cause} (iree-boo-driver would accept the line: {_HOW_TO_STATE})"
         except ParseError:
             pass
-    return look_alike(line) or cause
+    return diagnose_foreign_command(line) or cause

@@ -1,25 +1,30 @@
-"""What the text before a command says about it."""
+"""Reads the text before a command, which may be a count or the prefix of MIOpen's logger."""
 
 import re
 
 from farm.inputs.limits import MAX_COUNT
 from registry.errors import ParseError
 
+# Older versions of MIOpen start the line with the function's name, as in `miopenConvolutionForward: `.
 _OLD_LOGGER = re.compile(r"miopen[A-Z]\w{1,60}: ")
 _WHOLE_NUMBER = r"[0-9]{1,3}(?:,[0-9]{3})+|[0-9]++"
+# A spreadsheet may write a count as `1,200`, `1 200`, `1'200` or `12.00`.
 _COUNT_CELL = re.compile(r"([0-9]{1,3}(?:[, '][0-9]{3})+|[0-9]+)(?:[.,]00?)?")
+# The groups are the padding, the number and the separator after it.
 _LEADING_NUMBER = re.compile(rf'( *+)"?({_WHOLE_NUMBER})"?( *[\t,;] *| +)')
+# This matches what a shell allows before a program's name: assignments such as `A=1`, and then a folder.
 _PATH_ALONE = re.compile(r"""(?>(?:\w+=\S*+ +)*)(?:["'`][^"'`]*+|[^\s:]*+)""")
+# `uniq -c` and `cat -n` pad their numbers to these widths.
 _UNIQ_WIDTH, _BSD_UNIQ_WIDTH, _CAT_WIDTH = 7, 4, 6
 
 
 def is_logged(prefix: str) -> bool:
-    """Whether MIOpen's logger printed the command."""
+    """Says whether MIOpen's logger printed the command."""
     return "Command [" in prefix or ("miopen" in prefix and _OLD_LOGGER.search(prefix) is not None)
 
 
 def leading_count(prefix: str) -> int:
-    """The count that `uniq -c` or a spreadsheet put first, or else 1.
+    """Returns the count that `uniq -c` or a spreadsheet put before a command, or else 1.
 
     Thread ids, times and the numbers of `cat -n`, `history` and lists are told apart by their spacing.
     """
@@ -28,17 +33,20 @@ def leading_count(prefix: str) -> int:
         return 1
     padding, number, gap = match.groups()
     width, between = len(padding + number), prefix[match.end() :]
+    # A tab, comma or semicolon ends a cell. The number is no count if `cat -n` padded it, or if it is the first
+    # part of a longer number.
     if gap.strip(" "):
-        counts = not (padding and width == _CAT_WIDTH) and (gap == "\t" or not between[:1].isdigit())
+        is_count = not (padding and width == _CAT_WIDTH) and (gap == "\t" or not between[:1].isdigit())
     elif padding:
         aligned = width in (_UNIQ_WIDTH, _BSD_UNIQ_WIDTH)
-        counts = gap == " " and (aligned or bool(_PATH_ALONE.fullmatch(between)))
+        is_count = gap == " " and (aligned or bool(_PATH_ALONE.fullmatch(between)))
     else:
-        counts = bool(_PATH_ALONE.fullmatch(between))
-    return read_count(number) if counts else 1
+        is_count = bool(_PATH_ALONE.fullmatch(between))
+    return read_count(number) if is_count else 1
 
 
 def read_count(text: str) -> int:
+    """Parses a count, which may have thousands separators. It raises `ParseError` if the count is out of range."""
     match = _COUNT_CELL.fullmatch(text) if len(text) < 20 else None
     if not match or not 1 <= (count := int(re.sub("[, ']", "", match[1]))) <= MAX_COUNT:
         raise ParseError(f"the count {text[:40]!r} is not a whole number from 1 to {MAX_COUNT:,}")

@@ -1,4 +1,7 @@
-"""Tells a broken or foreign command, which is reported, from unrelated text, which is skipped."""
+"""Decides what to do with a line that has no valid command.
+
+A broken command, or one for another tool, is reported. Unrelated text is skipped.
+"""
 
 import functools
 import re
@@ -9,12 +12,18 @@ from registry.errors import suggestion
 
 _FLAG = r"(?:--?[A-Za-z][\w-]*+|-[_!@#$^%~&])"
 _ANY_FLAG = re.compile(r"""-(?<![^\s,;'"]-)-?[A-Za-z_]""")
+# This matches a flag with a numeric value, such as `--pad 1` or `-k=3x3`.
 _NUMERIC_PAIR = re.compile(rf"(?<!\S){_FLAG}[ =]-?\d[\dx.]*+(?!\S)")
+# This matches a one-letter flag with a whole number, such as `-n 8`.
 _SHORT_PAIR = re.compile(r"(?<!\S)-[A-Za-z] \d+(?!\S)")
+# This matches a line of flags and values only, perhaps after a count.
 _FLAGS_ALONE = re.compile(rf"(?:[\d.]+ )?(?>(?:{_FLAG} [^\s-]\S*+ ?)+)(?:{_FLAG})?")
 _FIRST_FLAG = re.compile(rf"(?<!\S){_FLAG}(?![^\s=])")
+# This matches an op's name followed by lists of shapes, as in `aten::mm "[[2, 3], [3, 4]]"`.
 _LITERALS = re.compile(r"(?<![\w:])(\w++::?[\w.]++)\s++[\"']?[\[(]{2}\d[^'\"]*+['\"]")
+# This table turns the separators and quotes of table cells into spaces.
 _CELL_MARKS = str.maketrans(",;|`\"'", "      ")
+# These tools use flags like MIOpenDriver's. Each pattern matches something that only that tool writes.
 _LOOK_ALIKES = {
     "Fusilli": re.compile(
         r"(?:^|\] )--device \d|fusilli\S* |(?<!\S)(?:--(?:bf|fp)16|(?:matmul|sdpa) -[A-Z])\b", re.IGNORECASE
@@ -27,8 +36,8 @@ _LAUNCHER_FLAGS = 3
 _MAX_EXAMINED = 2_000
 
 
-def look_alike(text: str) -> str | None:
-    """The cause to give if the text is in a dialect that only resembles MIOpenDriver's."""
+def diagnose_foreign_command(text: str) -> str | None:
+    """Returns an error message if the text is a command of a tool whose flags only resemble MIOpenDriver's."""
     for tool, signs in _LOOK_ALIKES.items():
         if signs.search(text[:_MAX_EXAMINED]):
             return (
@@ -38,8 +47,8 @@ def look_alike(text: str) -> str | None:
     return None
 
 
-def suspicion(text: str) -> str | None:
-    """Why a line in which no command was found should be reported all the same, if it should."""
+def diagnose_line(text: str) -> str | None:
+    """Returns an error message if a line in which no command was found seems to be meant as one."""
     text = text[:_MAX_EXAMINED]
     if ("[[" in text or "((" in text) and (literals := _LITERALS.search(text)):
         return unknown_command(literals[1])
@@ -49,10 +58,11 @@ def suspicion(text: str) -> str | None:
     flag = _FIRST_FLAG.search(words)
     if not flag or not (_NUMERIC_PAIR.search(words) or _FLAGS_ALONE.fullmatch(words)):
         return None
+    # The word before the first flag is where a command's name would be.
     before = words[: flag.start()].split()
     name = before[-1].rpartition("/")[2] if before else ""
     many_flags = len(_SHORT_PAIR.findall(words)) > _LAUNCHER_FLAGS
-    if len(_NUMERIC_PAIR.findall(words)) > 1 and (cause := look_alike(words)):
+    if len(_NUMERIC_PAIR.findall(words)) > 1 and (cause := diagnose_foreign_command(words)):
         return cause
     if _FLAGS_ALONE.fullmatch(words) or (many_flags and not name[:1].isalpha()):
         return (
@@ -69,9 +79,14 @@ def suspicion(text: str) -> str | None:
 
 
 def resembles_command(word: str) -> bool:
+    """Says whether a word is a driver command that farm does not support, or a misspelling of a known one."""
     return is_unsupported(word) or _is_near(word[:40], len(commands()))
 
 
 @functools.lru_cache(maxsize=1024)
 def _is_near(word: str, _catalog_size: int) -> bool:
+    """Says whether a word is close to a command's name.
+
+    `_catalog_size` makes the cache miss once a plugin adds commands.
+    """
     return bool(suggestion(word, commands(), cutoff=0.74))

@@ -1,4 +1,4 @@
-"""Splits a command into words as a shell would, and finds where it gives way to other text."""
+"""Splits a command into words as a shell would, and finds where the command ends and other text begins."""
 
 import re
 import shlex
@@ -6,15 +6,20 @@ from typing import NamedTuple
 
 from registry.errors import ParseError
 
+# This matches the start of a flag. MIOpenDriver also has flags that are symbols, such as `-_` and `-!`.
 FLAG = re.compile(r"(?<!\S)(?:--?[A-Za-z]|-[_!@#$^%~&](?!\S))")
 
+# This matches a variable of sh, PowerShell or cmd.exe.
 _VARIABLE = r"\$\{[^{}]*\}|\$\([^()]*\)|\$(?:env:)?\w+|\$[@*]|%\w+%|%\*"
 _TRAILING_VARIABLES = re.compile(rf"(?:{_VARIABLE})+$")
 _QUOTED = r"""'[^']*'|"(?>(?:[^"\\]|\\.)*)\""""
-# A name, flags and simple values, which is all of nearly every line: `str.split` is enough for those.
+# Nearly every line has only a name, flags and simple values. `str.split` is enough for the part that this
+# matches.
 _ORDINARY = re.compile(
     r"(?:[\w.-]++(?![^ \t])(?>(?: ++--?[A-Za-z_][\w-]*+ ++-?\w[\w.]*+(?![^ \t]))*))?", re.ASCII
 )
+# This matches the next piece of a line, and the name of the group says what it is. A `remark` starts what people
+# write after a command: an arrow, a bracket, markup, or a figure such as `1.5 ms`.
 _PIECE = re.compile(
     rf"""(?P<gap>\s*+)(?:
       (?P<comment>\#|//|$)
@@ -28,30 +33,34 @@ _PIECE = re.compile(
     )""",
     re.VERBOSE | re.DOTALL,
 )
-# How a time has changed, as in `-1.50 (-12.5%)`. A whole number may be a value whose flag is missing.
+# This matches the change of a time, as in `-1.50 (-12.5%)`. It does not match a plain whole number, which may be
+# a value whose flag is missing.
 _CHANGE = re.compile(r"[+-]\d+(?:\.\d+(?:%|[mun]?s)?|%|[mun]?s)")
+# This matches a sweep that may contain spaces, as in `{1, 2, 4}`.
 _SPACED_SWEEP = re.compile(r"\{ *+[\w.+-]++(?>(?: *+(?:,|\.\.) *+[\w.+-]++)*) *+\}")
 _BRACKET = re.compile(r"[][()]")
 
 
 class Split(NamedTuple):
+    """A Split holds the words of one command, and the text that follows it."""
+
     words: list[str]
     rest: str
-    """What follows the command, short of a comment. It may hold another command."""
-    by_shell: bool
-    """The command ended where a shell would end it, rather than where prose or a cell seemed to start."""
+    """This is the text after the command, without a comment. It may hold another command."""
+    ended_by_shell: bool
+    """This is true if a shell would end the command here, and false if prose or a table cell seemed to start."""
 
 
 def split_command(text: str, *, literals: bool = False) -> Split:
-    """Reads the command that `text` starts with. With `literals`, `[1, 2]` is one word, quoted or not."""
+    """Splits the command that `text` starts with. With `literals`, `[1, 2]` is one word even without quotes."""
     if "{" in text:
         text = _SPACED_SWEEP.sub(lambda sweep: "".join(sweep[0].split()), text)
     ordinary = _ORDINARY.match(text)
-    assert ordinary  # it may be empty
+    assert ordinary  # The pattern also matches an empty text.
     words, position, cell_per_word = ordinary[0].split(), ordinary.end(), False
     while position < len(text):
         piece = _PIECE.match(text, position)
-        assert piece and piece.lastgroup  # some alternative matches anything
+        assert piece and piece.lastgroup  # The group `other` matches any character.
         kind, start, position = piece.lastgroup, piece.end("gap"), piece.end()
         found = piece[kind]
         if kind == "comment":
@@ -63,6 +72,8 @@ def split_command(text: str, *, literals: bool = False) -> Split:
         awaits_value = bool(words) and FLAG.match(words[-1]) is not None
         if len(words) > 1 and not awaits_value and _CHANGE.fullmatch(found):
             return Split(words, text[start:], False)
+        # A tab normally starts the next cell. But a tab straight after the name means that each word has its own
+        # cell.
         if "\t" in piece["gap"]:
             cell_per_word = cell_per_word or len(words) == 1
             if not (cell_per_word or awaits_value or FLAG.match(found)):
@@ -81,6 +92,7 @@ def split_command(text: str, *, literals: bool = False) -> Split:
 
 
 def _end_of_literal(text: str, start: int) -> int:
+    """Returns the index after the bracket that closes the one at `start`."""
     depth = 0
     for bracket in _BRACKET.finditer(text, start):
         depth += 1 if bracket[0] in "[(" else -1
@@ -90,9 +102,11 @@ def _end_of_literal(text: str, start: int) -> int:
 
 
 def drop_variables(words: list[str]) -> tuple[list[str], list[str]]:
-    """The words without shell variables that stand for more flags, and those variables.
+    """Removes the shell variables that stand for more flags.
 
-    A variable that stands for a value stays, for the op to refuse unless the flag only steers.
+    It returns the remaining words and those variables.
+
+    A variable that stands for a value stays. The op then rejects it, unless it ignores that flag's value.
     """
     kept: list[str] = []
     dropped: list[str] = []

@@ -1,11 +1,11 @@
-"""What a reader of an input format is."""
+"""Defines the base class of the readers of input formats."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from farm.inputs.commands.finder import Finder, Found
-from farm.inputs.lines import names_csv
+from farm.inputs.lines import is_csv_path
 from registry import ParseError, Signature
 from registry.blas import BlasCall
 from registry.dialects import check_size
@@ -13,45 +13,57 @@ from registry.ops.gemm.blas import cases_of
 
 
 class Hit(NamedTuple):
+    """A Hit is what a reader found in one line: commands or cases, and how often they were called."""
+
     commands: tuple[Found, ...]
     calls: int = 1
     is_logged: bool = False
-    """MIOpen's logger printed them."""
+    """This is true if MIOpen's logger printed the commands."""
     in_csv: bool = False
     """Further cells may follow the last flag."""
     cases: Sequence[Signature] = ()
-    """In place of commands, for a format that has none."""
+    """A format that has no commands gives its cases directly."""
     warnings: Sequence[str] = ()
 
 
 class Reader:
-    """Made anew for each file. A line goes to the first reader that finds something in it."""
+    """A Reader reads one input format, and is made anew for each file.
+
+    A line goes to the first reader that finds something in it.
+    """
 
     rank = 0
-    """Lower ones are asked first."""
+    """Readers with a lower rank are asked first."""
     marks: tuple[str, ...] = ()
-    """Each line of the format holds one of these texts, so that other lines cost next to nothing."""
+    """Each line of the format contains one of these texts. This lets farm skip other lines at almost no cost."""
     start: str = ""
-    """In their place, a regular expression for how each line starts."""
+    """A format without marks can give a regular expression for the start of its lines."""
 
     def __init__(self, path: str, finder: Finder) -> None:
-        self.finder, self.is_csv = finder, names_csv(path)
+        self.finder, self.is_csv = finder, is_csv_path(path)
         self.path = path
 
     def read(self, text: str) -> Sequence[Hit]:
-        """Nothing for a line of another format. `ParseError` rejects the line."""
+        """Returns what the line holds, or nothing if it has another format.
+
+        Raise `ParseError` to reject the line.
+        """
         raise NotImplementedError
 
     @property
-    def is_within(self) -> bool:
-        """Whether a header has begun something whose lines lack the marks."""
+    def wants_unmarked_lines(self) -> bool:
+        """Says whether the reader must also see lines without its marks, such as the rows after a header."""
         return not (self.marks or self.start)
 
     def note(self, text: str) -> bool | None:
-        """Sees each line in which no reader found anything, such as a header. True if `is_within` changed."""
+        """Receives each line in which no reader found anything, such as a header.
+
+        It returns True if `wants_unmarked_lines` changed.
+        """
 
 
 def blas_hit(call: BlasCall, calls: int = 1, warnings: Sequence[str] = ()) -> Hit:
+    """Returns the hit for one call of a BLAS library, after checking the size of its cases."""
     warned = list(warnings)
     cases = cases_of(call, warned)
     for case in cases:
@@ -61,7 +73,7 @@ def blas_hit(call: BlasCall, calls: int = 1, warnings: Sequence[str] = ()) -> Hi
 
 @contextmanager
 def entry_of(form: str) -> Iterator[None]:
-    """Names the format in whatever is wrong with the entry."""
+    """Turns an error in parsing an entry into a `ParseError` that names the format."""
     try:
         yield
     except ParseError as error:

@@ -1,4 +1,4 @@
-"""aiter's tables of shapes, and its lines in a server's log. Their products are `x[M, K] @ w[N, K].T`."""
+"""Reads aiter's tables of shapes, and its lines in a server's log. Each product is `x[M, K] @ w[N, K].T`."""
 
 import re
 from collections.abc import Mapping
@@ -19,6 +19,8 @@ _dtype = DtypeReader()
 
 
 class _Shapes(Reader):
+    """This reader takes the shapes of products and MoE layers from aiter's tables and log lines."""
+
     marks = ("[aiter]",)
 
     def __init__(self, path: str, finder: Finder) -> None:
@@ -28,12 +30,12 @@ class _Shapes(Reader):
         self._logged: set[str] = set()
 
     @property
-    def is_within(self) -> bool:
+    def wants_unmarked_lines(self) -> bool:
         return bool(self._titles)
 
     def note(self, text: str) -> bool:
         if len(text) < 2000 and (found := _TITLE.search(text)):
-            titles = [each.upper() if len(each) == 1 else each.lower() for each in cells_of(text, found[1])]
+            titles = [cell.upper() if len(cell) == 1 else cell.lower() for cell in cells_of(text, found[1])]
             if {"M", "N", "K"} <= {*titles} or {*_LAYER} <= {*titles}:
                 self._titles, self._delimiter = titles, found[1]
                 return True
@@ -50,14 +52,14 @@ class _Shapes(Reader):
                 return [hit if is_new else Hit(())]
             cells = cells_of(text.replace("\0", ""), self._delimiter) if self._titles else []
             leading = cells if len(cells) == len(self._titles) else cells[:4]
-            if not any(each.isdigit() for each in leading) or " -" in cells[0]:
+            if not any(cell.isdigit() for cell in leading) or " -" in cells[0]:
                 return []
             fields = dict(zip(self._titles, cells, strict=False))
             return [_layer(fields) if "topk" in self._titles else _product(fields, PurePath(self.path).name)]
 
 
 def _product(fields: Mapping[str, str], table: str) -> Hit:
-    """Most tables have no column for the type, which is then in their name."""
+    """Returns the hit for one product. Most tables have no dtype column, so the table's name gives the type."""
     stated, warnings = fields.get("q_dtype_w") or fields.get("dtype"), []
     scales: tuple[Scale | None, ...] = (None, None)
     if "a4w4" in table:
@@ -65,9 +67,8 @@ def _product(fields: Mapping[str, str], table: str) -> Hit:
     elif "a8w8" in table:
         scales = (Scale(128, 128), Scale(1, 128)) if "blockscale" in table else (PER_VECTOR, PER_VECTOR)
         dtype = _dtype(stated) if stated else "float8_e4m3fn"
-        warnings += ["aiter does not say which 8-bit type this is; it is taken to be float8_e4m3fn"] * (
-            not stated
-        )
+        if not stated:
+            warnings.append("aiter does not say which 8-bit type this is; it is taken to be float8_e4m3fn")
     elif stated or "bf16" in table:
         dtype = _dtype(stated or "bf16")
     else:

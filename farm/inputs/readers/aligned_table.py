@@ -1,4 +1,4 @@
-"""The table that `farm parse` prints, whose last two columns are the count and the command."""
+"""Reads the table that `farm parse` prints, whose last two columns are the count and the command."""
 
 import re
 
@@ -9,6 +9,8 @@ _ROW = re.compile(r"[0-9a-f]{16}  .*? (\d+)  (\S.*)")
 
 
 class _Rows(Reader):
+    """This reader takes the count and the command from a row that starts with a key."""
+
     start = r"[0-9a-f]{16}  "
 
     def read(self, text: str) -> list[Hit]:

@@ -1,4 +1,7 @@
-"""The profiles of rocBLAS and hipBLASLt: a YAML mapping on each line, whose keys are the bench clients' flags."""
+"""Reads the profiles of rocBLAS and hipBLASLt.
+
+Each line is a YAML mapping whose keys are the flags of the library's bench client.
+"""
 
 import re
 from typing import Any
@@ -21,6 +24,8 @@ _FUNCTION = re.compile(r"""rocblas_function["']?\s*:|function["']?\s*:\s*["']?ma
 
 
 class _Profile(Reader):
+    """This reader turns each YAML entry into one BLAS call with its count."""
+
     marks = ("rocblas_", "matmul")
 
     def read(self, text: str) -> list[Hit]:
@@ -49,14 +54,17 @@ class _Profile(Reader):
 
 
 def _pairs(text: str) -> list[tuple[str, str]]:
-    """As text, and with the keys that a grouped entry repeats. YAML's own types would read a bare N as false."""
+    """Returns the keys and values of an entry as text, including the keys that a grouped entry repeats.
+
+    Values stay text because YAML would read a bare N as false.
+    """
     import yaml
 
     try:
         mapping: Any = yaml.compose(text[text.index("{") : text.rindex("}") + 1], yaml.BaseLoader)
     except (ValueError, yaml.YAMLError, RecursionError):
         raise ParseError("an entry must be one whole { ... } on a line, without anchors") from None
-    if not all(isinstance(each, yaml.ScalarNode) for pair in mapping.value for each in pair):
+    if not all(isinstance(node, yaml.ScalarNode) for pair in mapping.value for node in pair):
         raise ParseError("templates with lists of sizes are not supported; give an entry for each size")
     return [(key.value, value.value) for key, value in mapping.value]
 

@@ -1,4 +1,4 @@
-"""The trace lines of cuBLASLt and hipBLASLt."""
+"""Reads the trace lines of cuBLASLt and hipBLASLt."""
 
 import functools
 import re
@@ -40,6 +40,8 @@ _LAYOUT = {"type", "rows", "cols", "ld", "batchcount", "batchstride", "stridedba
 
 
 class _Trace(Reader):
+    """This reader turns each traced matmul into one BLAS call."""
+
     marks = ("][Trace][",)
 
     def __init__(self, path: str, finder: Finder) -> None:
@@ -47,19 +49,19 @@ class _Trace(Reader):
         self._awaited: Counter[str] = Counter()
 
     @property
-    def is_within(self) -> bool:
+    def wants_unmarked_lines(self) -> bool:
         return bool(self._awaited)
 
     def read(self, text: str) -> list[Hit]:
         if start := _MARK.search(text):
             with entry_of(f"{start[1]} trace"):
                 hit, sizes = _hit(_POINTER.sub("=1", text[start.end() :]))
-            self._awaited[sizes] += start[1] == "HIPBLASLT"
-            self._awaited += Counter()
+            if start[1] == "HIPBLASLT":
+                self._awaited[sizes] += 1
             return [hit]
         # hipBLASLt can log one call twice: as a trace, and then as a command.
-        twin = re.search(r"-m (\d+) +-n (\d+) +-k (\d+)", text) if HIPBLASLT in text else None
-        if twin and self._awaited[sizes := " ".join(twin.groups())]:
+        command = re.search(r"-m (\d+) +-n (\d+) +-k (\d+)", text) if HIPBLASLT in text else None
+        if command and self._awaited[sizes := " ".join(command.groups())]:
             self._awaited -= Counter([sizes])
             return [Hit(())]
         return []
@@ -67,6 +69,7 @@ class _Trace(Reader):
 
 @functools.lru_cache(maxsize=4096)
 def _hit(text: str) -> tuple[Hit, str]:
+    """Returns the hit for one trace line, and its sizes as the text "M N K"."""
     found = {
         name.lower(): {
             key.lower().replace("_", ""): value for key, value in re.findall(r"(\w+)=(\S+)", inside)

@@ -1,4 +1,4 @@
-"""JSON Lines whose objects have a `command`, as farm's own `--format json` prints them."""
+"""Reads JSON Lines whose objects have a `command`, as farm's own `--format json` prints them."""
 
 import json
 
@@ -10,6 +10,8 @@ _OWN_ROW = {"key", "status"}
 
 
 class _Objects(Reader):
+    """This reader takes the command and the count from each JSON object."""
+
     start = r'\s*\{.*"command":'
 
     def __init__(self, path: str, finder: Finder) -> None:

@@ -1,4 +1,4 @@
-"""TritonBench's lists: a line that names an operator, and then its calls with their counts."""
+"""Reads TritonBench's lists, in which a line names an operator and the next lines give its calls and counts."""
 
 import ast
 import re
@@ -30,6 +30,8 @@ _CODES = {name: code for code, name in SCALAR_TYPES.items()}
 
 
 class _Calls(Reader):
+    """This reader maps each `cnt:` line to cases of the operator that was named last."""
+
     start = r"\s*cnt: \d"
     _operator: tuple[str, ...] = ()
 
@@ -54,8 +56,10 @@ class _Calls(Reader):
 
 
 def _arguments(name: str, overload: str, text: str) -> list[Any]:
-    schemas = {schema_of(each).overload_name or "default": schema_of(each) for each in dispatched(name)}
-    if overload == "SymInt":  # lists from torch 1.13 name overloads that have since been merged
+    """Returns the arguments of a call in the order of the op's schema, with defaults filled in."""
+    schemas = {schema_of(op).overload_name or "default": schema_of(op) for op in dispatched(name)}
+    # Lists from torch 1.13 name overloads that have since been merged.
+    if overload == "SymInt":
         overload = "dim_IntList" if name == "sum" else "default"
     if overload not in schemas:
         raise ParseError(f"this torch has no aten.{name}.{overload}")
@@ -63,7 +67,9 @@ def _arguments(name: str, overload: str, text: str) -> list[Any]:
         with warnings.catch_warnings(action="ignore"):
             positional, named = ast.parse(text, mode="eval").body.elts  # type: ignore[attr-defined]
         parameters = schemas[overload].arguments
-        given = dict(zip((each.name for each in parameters), map(_value, positional.elts), strict=False))
+        given = dict(
+            zip((parameter.name for parameter in parameters), map(_value, positional.elts), strict=False)
+        )
         given |= {key.value: _value(value) for key, value in zip(named.keys, named.values, strict=True)}
     except ParseError:
         raise
@@ -73,26 +79,28 @@ def _arguments(name: str, overload: str, text: str) -> list[Any]:
     def plain(parameter: Any) -> Any:
         value = given.get(parameter.name, parameter.default_value)
         if str(parameter.type) == "Tensor" and type(value) in (int, float):
-            return Operand("int64" if type(value) is int else "float64", (), ())  # as a trace shows it
+            # A trace shows a number in place of a tensor in the same way.
+            return Operand("int64" if type(value) is int else "float64", (), ())
         return None if parameter.name == "device" else value
 
     return list(map(plain, parameters))
 
 
 def _value(node: Any) -> Any:
+    """Evaluates one argument. A tensor is written as `T(shape, dtype)`, perhaps with strides."""
     if isinstance(node, ast.Call):
         if node.func.id != "T":  # type: ignore[attr-defined]
             raise ParseError("sparse tensors are not supported")
         dtype: Any = node.args[1]
         shape, strides = (
             ast.literal_eval(node.args[0]),
-            [each.value for each in node.keywords] + node.args[2:],
+            [keyword.value for keyword in node.keywords] + node.args[2:],
         )
         return operand(
             _dtype(dtype.id), shape, ast.literal_eval(strides[0]) if strides else dense_strides(shape)
         )
-    if isinstance(node, ast.List | ast.Tuple) and any(isinstance(each, ast.Call) for each in node.elts):
-        if not all(isinstance(each, ast.Call) for each in node.elts):
+    if isinstance(node, ast.List | ast.Tuple) and any(isinstance(element, ast.Call) for element in node.elts):
+        if not all(isinstance(element, ast.Call) for element in node.elts):
             raise ParseError("a list that mixes tensors with other values is not supported")
         return tuple(map(_value, node.elts))
     if isinstance(node, ast.Attribute):

@@ -1,4 +1,4 @@
-"""rocBLAS's trace: each call's arguments, in the order of the function's own."""
+"""Reads rocBLAS's trace, in which each line lists the arguments of one call in order."""
 
 import re
 
@@ -11,6 +11,8 @@ _MARK = re.compile(r"\brocblas_(?!(?:create|destroy|set|get|query|is|start|stop)
 
 
 class _Trace(Reader):
+    """This reader turns each traced GEMM into one BLAS call."""
+
     marks = ("rocblas_",)
 
     def read(self, text: str) -> list[Hit]:
@@ -32,18 +34,22 @@ class _Trace(Reader):
 
 
 def _arguments(function: str) -> list[str]:
-    """The client's flag for each, or nothing for a pointer."""
+    """Returns the bench client's flag for each argument of the function, and an empty name for a pointer."""
     is_typed, is_strided = "_ex" in function, "strided" in function
 
     def matrix(letter: str) -> list[str]:
-        return ["", *[f"{letter}_type"] * is_typed, f"ld{letter}", *[f"stride_{letter}"] * is_strided]
+        names = ["", f"{letter}_type", f"ld{letter}"] if is_typed else ["", f"ld{letter}"]
+        return [*names, f"stride_{letter}"] if is_strided else names
 
-    return [
-        *("transposeA", "transposeB", "sizem", "sizen", "sizek", "alpha", *matrix("a"), *matrix("b")),
-        *("beta", *matrix("c"), *matrix("d") * is_typed),
-        *["batch_count"] * ("batched" in function),
-        *["compute_type"] * is_typed,
-    ]
+    names = ["transposeA", "transposeB", "sizem", "sizen", "sizek"]
+    names += ["alpha", *matrix("a"), *matrix("b"), "beta", *matrix("c")]
+    if is_typed:
+        names += matrix("d")
+    if "batched" in function:
+        names.append("batch_count")
+    if is_typed:
+        names.append("compute_type")
+    return names
 
 
 READER = _Trace

@@ -1,11 +1,11 @@
-"""CSV, TSV and markdown tables whose header row names a column of commands."""
+"""Reads CSV, TSV and markdown tables whose header row names a column of commands."""
 
 import csv
 import re
 from dataclasses import dataclass
 
 from farm.inputs.commands.prefixes import is_logged, read_count
-from farm.inputs.lines import COMMENT, holds_any
+from farm.inputs.lines import COMMENT, contains_any
 from farm.inputs.readers._base import Hit, Reader
 from registry.errors import ParseError
 
@@ -26,18 +26,21 @@ _MAX_HEADER = 2_000
 
 @dataclass(frozen=True, slots=True)
 class Table:
+    """A Table describes the columns that a header row names."""
+
     delimiter: str
     titles: tuple[str, ...]
     count_column: int | None
     fills_file: bool
-    """The file is a CSV, so a line with too few cells is a short row and not the text after the table."""
+    """This is true in a CSV file, where a line with too few cells is a short row and not text after the table."""
 
     @property
     def width(self) -> int:
+        """Returns the number of columns."""
         return len(self.titles)
 
     def row(self, text: str) -> tuple[list[str], str] | None:
-        """The cells of a line and the text of its count, or None if it is not a row of this table."""
+        """Returns the cells of a line and the text of its count, or None if the line is not a row of this table."""
         if self.delimiter not in text:
             return None
         cells = cells_of(text, self.delimiter)
@@ -47,7 +50,8 @@ class Table:
             raise ParseError(
                 f"the row has {len(cells)} cells and the header {self.width}; quote cells that hold commas"
             )
-        if self.fills_file or self.delimiter == "\t":  # tabs at the end were stripped as blanks
+        # Tabs at the end of the line were stripped as blanks, so the empty cells are put back.
+        if self.fills_file or self.delimiter == "\t":
             cells += [""] * (self.width - len(cells))
         if len(cells) != self.width:
             return None
@@ -55,8 +59,8 @@ class Table:
 
 
 def table_under(header: str, *, fills_file: bool) -> Table | None:
-    """The table that this line is the header of, if it is one."""
-    if len(header) > _MAX_HEADER or not holds_any(header.lower(), _HINTS):
+    """Returns the table that this line is the header of, or None if the line is not a header."""
+    if len(header) > _MAX_HEADER or not contains_any(header.lower(), _HINTS):
         return None
     for delimiter in "\t|;,":
         if delimiter in header:
@@ -68,6 +72,7 @@ def table_under(header: str, *, fills_file: bool) -> Table | None:
 
 
 def cells_of(text: str, delimiter: str) -> list[str]:
+    """Splits a line into cells. If its quotes are not valid CSV, it splits at every delimiter."""
     try:
         cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True, strict=True))
     except csv.Error:
@@ -76,11 +81,13 @@ def cells_of(text: str, delimiter: str) -> list[str]:
 
 
 class _Rows(Reader):
+    """This reader finds commands in the rows that follow a header, and takes their counts from the count column."""
+
     rank = 1
     _table: Table | None = None
 
     @property
-    def is_within(self) -> bool:
+    def wants_unmarked_lines(self) -> bool:
         return self._table is not None
 
     def read(self, text: str) -> list[Hit]:
@@ -93,9 +100,9 @@ class _Rows(Reader):
             if self._table.count_column is None and cell.isdigit() and not _NO_COUNT.search(title)
         ]
         return [
-            Hit(each, read_count(row[1]), is_logged(prefix), warnings=doubts)
-            for prefix, each in found
-            if each
+            Hit(commands, read_count(row[1]), is_logged(prefix), warnings=doubts)
+            for prefix, commands in found
+            if commands
         ]
 
     def note(self, text: str) -> bool:

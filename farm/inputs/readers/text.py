@@ -1,4 +1,4 @@
-"""Commands anywhere in a line of a list, a script or a log."""
+"""Reads commands anywhere in a line of a list, a script or a log."""
 
 import re
 
@@ -17,6 +17,8 @@ _NO_HEADER = (
 
 
 class _Text(Reader):
+    """This reader is asked last, and searches the whole line for commands."""
+
     rank = 2
 
     def __init__(self, path: str, finder: Finder) -> None:
@@ -38,7 +40,10 @@ class _Text(Reader):
             self._programs[named[1]] = named[2]
 
     def _program(self, variable: re.Match[str]) -> str:
-        """A script may get its client from outside, and then the flags say which it is."""
+        """Returns the program that a shell variable stands for, or else the variable itself.
+
+        If the script does not set the variable, the flags may show which bench client it is.
+        """
         name, rest = variable[1] or variable[2], variable.string[variable.end() :]
         by_flags = (
             "rocblas-bench" if "--transposeA" in rest else "hipblaslt-bench" if "--transA" in rest else None

@@ -1,4 +1,4 @@
-"""PyTorch TunableOp's files, both of untuned products and of results."""
+"""Reads the files of PyTorch's TunableOp, both of untuned products and of results."""
 
 import re
 
@@ -18,6 +18,8 @@ _FAMILIES = ("Gemm", "GemmAndBias", "GemmStridedBatched", "ScaledGemm")
 
 
 class _Products(Reader):
+    """This reader turns each TunableOp line into one BLAS call."""
+
     marks = ("TunableOp_",)
 
     def read(self, text: str) -> list[Hit]:
@@ -31,9 +33,15 @@ class _Products(Reader):
                 raise ParseError(
                     f"{problem[:60]!r} is not like tn_96_40_56_ld_56_56_96; is the line cut short?"
                 )
-            m, n, k, batch, *leading = (natural(each or "0") for each in sizes.groups()[:7])
+            m, n, k, batch, *leading = (natural(digits or "0") for digits in sizes.groups()[:7])
             dtypes, (by_row, bias) = list(map(_dtype, _TYPE.findall(types))), sizes.groups()[7:]
             scale = (PER_VECTOR if by_row == "1" else PER_TENSOR) if family == "ScaledGemm" else None
+            if family == "GemmAndBias":
+                bias_dtype = dtypes[0]
+            elif bias in (None, "None"):
+                bias_dtype = ""
+            else:
+                bias_dtype = _dtype(bias)
             call = BlasCall(
                 dtype=dtypes[0],
                 b_dtype=dtypes[min(1, len(dtypes) - 1)],
@@ -43,11 +51,7 @@ class _Products(Reader):
                 leading=tuple(leading),
                 batch=batch if batch > 1 else None,
                 compute="xf32_r" if types == "tf32" else "",
-                bias_dtype=dtypes[0]
-                if family == "GemmAndBias"
-                else ""
-                if bias in (None, "None")
-                else _dtype(bias),
+                bias_dtype=bias_dtype,
                 a_scale=scale,
                 b_scale=scale,
             )
