@@ -48,7 +48,7 @@ def show(
     from farm.cli.side_by_side import compares_kernels, print_side_by_side
     from farm.cli.summary import print_counts, print_failures
     from farm.cli.tuning_report import print_tuning_report
-    from farm.store.runs.query import filtered, ordered
+    from farm.store.runs.query import filter_rows, sort_rows
 
     stored = open_run(run, settings_from(flags).results)
     wanted = {"status": status, "op": op, "direction": direction, "dtype": dtype, "backend": backend}
@@ -57,7 +57,7 @@ def show(
         print_tuning_report(stored)
         return
     everything = stored.rows()
-    rows = ordered(filtered(everything, wanted, match or ()), sort, descending=descending)[:limit]
+    rows = sort_rows(filter_rows(everything, wanted, match or ()), sort, descending=descending)[:limit]
     if form is not Format.TABLE:
         print_rows(rows, form)
         return

@@ -12,9 +12,9 @@ from farm.core.trials import BETWEEN, UNCONFIRMED, UNTRIED
 from farm.exporters import exporters
 from farm.exporters._base import Export, Exporter, Sources
 from farm.store.database.entry import Entry
-from farm.store.database.merging import merged
+from farm.store.database.merging import merge_entries
 from farm.store.database.reading import read_database
-from farm.store.lease import awaited_lease
+from farm.store.lease import wait_for_lease
 from farm.store.location import Location, explained, open_location
 from farm.store.runs.reading import MANIFEST, RESULTS, StoredRun, find_run
 from farm.tuning.entries import entry_of
@@ -42,7 +42,7 @@ def write_export(
     # The output may be a source too, so it is held from before it is read until it is written.
     with explained("write", place):
         lease = (
-            awaited_lease(place, "export") if place.is_folder() else awaited_lease(place.parent, place.name)
+            wait_for_lease(place, "export") if place.is_folder() else wait_for_lease(place.parent, place.name)
         )
     with contextlib.closing(lease):
         exported = exporter.encode(_read(exporter, sources, output, results, target, plugins))
@@ -77,7 +77,7 @@ def _read(
         if (existing := Path(output).expanduser()) not in own_files and exporter.recognises(existing):
             own_files.insert(0, existing)
     others = [source for source, path in paths.items() if path not in own_files]
-    entries = _for_target(merged(gathered(others, results)), target) if others or not own_files else []
+    entries = _for_target(merge_entries(gathered(others, results)), target) if others or not own_files else []
     for change, number in Counter(entry.stale for entry in entries if entry.stale).items():
         log.warning("%s flagged as stale: tuned with %s", counted(number, "case"), change)
     return Sources(entries, own_files, plugins)

@@ -87,7 +87,7 @@ def _run_paired_night(
         if not (comparison := _recorded(run)):
             table = apply_paired_gate(table, known)
             series = choose_series(run.location.parent, run.manifest, table)
-            with series.held():
+            with series.lock():
                 number = series.latest()
                 previous = read_ledger(series.ledger_file(number)) if number else empty_ledger()
                 table = date_failures(table, previous.table, identity_of(run.manifest), run.location.name)
@@ -141,7 +141,7 @@ def _measure_and_judge(session: Session, cases: Sequence[Case], known: NamedCase
         log.warning("known_failures names no case of this run: %s", name)
 
     series, identity = choose_series(run.location.parent, run.manifest, rows), identity_of(run.manifest)
-    with series.held():
+    with series.lock():
         number, earlier = series.latest(), series.latest_header()
         ledger = read_baseline(series, run.location.parent)
         gate = GateEvaluation(ledger, rows, identity, settings, known)

@@ -24,7 +24,7 @@ def resolve(config: str | os.PathLike[str] | None, flags: Mapping[str, Any], **d
     values = defaults | (_read_config(Path(config)) if config else {})
     for name, value in flags.items():
         if value is not None or name not in SETTINGS:
-            values[name] = _checked(name, value, flag(name))
+            values[name] = _check_setting(name, value, flag(name))
     values.setdefault("first_call_timeout", _first_call_timeout(values))
     settings = Settings(**values)
     if settings.retry_failures and not settings.resume:
@@ -71,33 +71,33 @@ def _read_config(path: Path) -> dict[str, Any]:
             raise FarmError(f"{path}: unknown section [{key}]; settings stand at the top level of the file")
         if name in values:
             raise FarmError(f"{path}: {name} is set twice")
-        values[name] = _checked(name, value, f"{path}: {key}", f"{path}: ")
+        values[name] = _check_setting(name, value, f"{path}: {key}", f"{path}: ")
         if SETTINGS[name].metadata.get("file"):
-            values[name] = _beside(path, values[name])
+            values[name] = _resolve_paths(path, values[name])
     return values
 
 
-def _beside(config: Path, value: Any) -> Any:
+def _resolve_paths(config: Path, value: Any) -> Any:
     """Resolves a path, or a tuple of paths, relative to the folder of the config file."""
     if isinstance(value, tuple):
-        return tuple(_beside(config, path) for path in value)
+        return tuple(_resolve_paths(config, path) for path in value)
     return str(config.parent / os.path.expanduser(value))
 
 
-def _checked(name: str, value: Any, label: str, where: str = "") -> Any:
+def _check_setting(name: str, value: Any, label: str, where: str = "") -> Any:
     check_choice(name, SETTINGS, f"{where}unknown setting", "see farm run --help")
     if isinstance(SETTINGS[name].default, tuple):
         if name in ("base", "new") and isinstance(value, Mapping):
-            value = [f"{key}={item}" for key, stated in value.items() for item in _listed(stated)]
-        return tuple(dict.fromkeys(_checked_one(item, name, label) for item in _listed(value)))
-    return _checked_one(value, name, label)
+            value = [f"{key}={item}" for key, stated in value.items() for item in _as_list(stated)]
+        return tuple(dict.fromkeys(_check_value(item, name, label) for item in _as_list(value)))
+    return _check_value(value, name, label)
 
 
-def _listed(value: Any) -> list[Any] | tuple[Any, ...]:
+def _as_list(value: Any) -> list[Any] | tuple[Any, ...]:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _checked_one(value: Any, name: str, label: str) -> Any:
+def _check_value(value: Any, name: str, label: str) -> Any:
     value_type, rules = type_of(name), SETTINGS[name].metadata
     if isinstance(value, os.PathLike):
         value = os.fspath(value)

@@ -5,7 +5,7 @@ import pkgutil
 from typing import Any
 
 
-def discovered(package: str, name: str) -> list[Any]:
+def discover(package: str, name: str) -> list[Any]:
     """Returns the attribute `name` of each module in the package. Modules that begin with _ are skipped."""
     modules = pkgutil.iter_modules(importlib.import_module(package).__path__)
     return [

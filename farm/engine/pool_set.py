@@ -42,7 +42,7 @@ class PoolSet:
         if settings.device != "auto":
             device_type(settings.device)
         if settings.cache:
-            Cache.created(settings.cache)
+            Cache.create(settings.cache)
 
     def devices(self) -> Pool:
         """The slots that --device asks for."""

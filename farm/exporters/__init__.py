@@ -2,10 +2,10 @@
 
 import functools
 
-from farm.core.discovery import discovered
+from farm.core.discovery import discover
 from farm.exporters._base import Exporter
 
 
 @functools.cache
 def exporters() -> dict[str, Exporter]:
-    return {exporter.name: exporter for each in discovered(__name__, "EXPORTERS") for exporter in each}
+    return {exporter.name: exporter for each in discover(__name__, "EXPORTERS") for exporter in each}

@@ -6,7 +6,7 @@ from farm.core.errors import FarmError
 from farm.core.formatting import counted
 from farm.exporters._base import NOT_OURS, Export, Exporter, Sources
 from farm.store.database.formats import ENCODERS
-from farm.store.database.reading import MAX_DATABASE_BYTES, decoded_database
+from farm.store.database.reading import MAX_DATABASE_BYTES, decode_database
 from farm.store.location import Location
 
 _EXTENSIONS = {"json": (".json",), "csv": (".csv",), "parquet": (".parquet", ".pq")}
@@ -18,7 +18,7 @@ def _encoder(name: str) -> Callable[[Sources], Export]:
 
 def _loses(file: Location, exported: Export) -> str | None:
     try:
-        before = decoded_database(file.start(MAX_DATABASE_BYTES), str(file)).entries
+        before = decode_database(file.start(MAX_DATABASE_BYTES), str(file)).entries
     except FarmError:
         return NOT_OURS
     lost = {(each.place, each.key) for each in before} - {(each.place, each.key) for each in exported.entries}

@@ -49,7 +49,7 @@ def _vendors() -> list[str]:
 
 
 @contextlib.contextmanager
-def variables_set(changes: Mapping[str, str | None]) -> Iterator[None]:
+def set_variables(changes: Mapping[str, str | None]) -> Iterator[None]:
     """Sets environment variables inside the block.
 
     None unsets a variable. On exit, only these variables are restored.

@@ -67,11 +67,11 @@ class Repository:
         """Says whether `older` is in the history of `newer`."""
         return not git(self.root, "rev-list", "-1", older, f"^{newer}")
 
-    def line(self, start: str, end: str) -> list[str]:
+    def first_parent_commits(self, start: str, end: str) -> list[str]:
         """Returns the commits on the first-parent path to `end` that `start` lacks, oldest first."""
         return git(self.root, "rev-list", "--first-parent", "--reverse", end, f"^{start}").split()
 
-    def tracked(self, path: str) -> Path | None:
+    def find_tracked(self, path: str) -> Path | None:
         """Returns a file's path relative to the root.
 
         `path` may be relative to the current folder or to the root. The result is None for a file that is not

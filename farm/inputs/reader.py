@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from farm.core.discovery import discovered
+from farm.core.discovery import discover
 from farm.core.errors import FarmError
 from farm.core.manifest import InputFile
 from farm.inputs.capture.result import COVERAGE_LINE, TRACED_ON, TRACED_TIME
@@ -86,9 +86,7 @@ class _FileReader:
     ) -> None:
         self._uses_counts = uses_counts
         self._file, self._dialect, self._collector = file, dialect, collector
-        formats = sorted(
-            discovered("farm.inputs.readers", "READER"), key=lambda reader_type: reader_type.rank
-        )
+        formats = sorted(discover("farm.inputs.readers", "READER"), key=lambda reader_type: reader_type.rank)
         self._readers = [reader_type(file.path, finder) for reader_type in formats]
         self._marks = {mark for reader_type in formats for mark in reader_type.marks}
         self._starts_marked = re.compile(

@@ -19,7 +19,7 @@ from farm.models.compile_requests import BuildModel, CompileRequest, InspectEntr
 from farm.store.cache.cached_kernel import CachedKernel, Damaged
 from farm.store.cache.findings import Finding
 from farm.store.cache.folder import Cache
-from farm.store.cache.lookup import Miss, sound_entry
+from farm.store.cache.lookup import Miss, require_entry
 
 BACKEND = "torch-compile"
 
@@ -76,7 +76,7 @@ def inspect_model(cache: Cache, name: str, seconds: float) -> Finding:
     """Runs none of the user's code, since a path in a cache may lead anywhere on this machine."""
     file = str(cache.models.path(name))
     try:
-        entry = sound_entry(cache.models, name)
+        entry = require_entry(cache.models, name)
     except Miss as miss:
         return Finding.damaged(BACKEND, file, miss)
     return _ask_fresh_process(

@@ -27,7 +27,7 @@ from farm.models import compiled_cache as models
 from farm.models.compile_requests import BuildModel, CompileRequest, InspectEntry, VerifyModel
 from farm.store.cache.cached_kernel import CachedKernel, encode, entry_name
 from farm.store.cache.folder import Cache
-from farm.store.cache.lookup import DAMAGED, HIT, MISS, UNPROVEN, Miss, find, miss_of, sound_entry
+from farm.store.cache.lookup import DAMAGED, HIT, MISS, UNPROVEN, Miss, find, miss_of, require_entry
 
 _BINARIES = (".so", ".cubin", ".hsaco")
 
@@ -82,7 +82,7 @@ def _verify(cache: Cache, model: Model, folder: Path) -> Row:
 
 
 def _inspect(cache: Cache, name: str) -> Row:
-    entry = sound_entry(cache.models, name)
+    entry = require_entry(cache.models, name)
     if entry_name(here := _key_fields(entry.key_fields["key"])) != name:
         raise miss_of(entry.key_fields, here)
     _check_unpacked(cache, entry)

@@ -17,7 +17,7 @@ from farm.apply_runtime.winners import LoadedWinner, load_winners
 from farm.core.formatting import first_line
 from farm.core.settings import Settings
 from farm.host.memory import last_cache_bytes
-from farm.inputs.capture.copies import gpus_in_use, random_state_kept
+from farm.inputs.capture.copies import gpus_in_use, keep_random_state
 from farm.inputs.capture.model import capture_call
 from farm.inputs.capture.recorder import timed
 from farm.models.agreement import CALL_LIMITS, MODEL_LIMITS, difference, outputs_of
@@ -186,7 +186,7 @@ class ModelUnderTest:
 @contextlib.contextmanager
 def _seeded(seed: int) -> Iterator[None]:
     """So that sampling and dropout do the same work in every call."""
-    with random_state_kept(gpus := gpus_in_use()):
+    with keep_random_state(gpus := gpus_in_use()):
         torch.default_generator.manual_seed(seed)
         if gpus:
             torch.cuda.manual_seed(seed)

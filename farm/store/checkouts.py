@@ -27,16 +27,16 @@ class Checkouts:
 
     def __init__(self, settings: Settings) -> None:
         self.repository = Repository.at(settings.repo)
-        self._build, self._timeout = settings.build, settings.build_timeout
+        self._build_command, self._timeout = settings.build, settings.build_timeout
         self._root = Path(cache_root(settings.cache)).absolute() / "checkouts"
         self._made: list[Path] = []
 
-    def built(self, commit: str, variables: Mapping[str, str]) -> Path:
+    def build(self, commit: str, variables: Mapping[str, str]) -> Path:
         """Returns the root of a commit's checkout, and builds it first if that was not done before.
 
         `variables` are added to the environment of the build.
         """
-        recipe = repr((str(self.repository.root), self._build, sorted(variables.items())))
+        recipe = repr((str(self.repository.root), self._build_command, sorted(variables.items())))
         folder = self._root / f"{commit[:12]}-{hashlib.sha256(os.fsencode(recipe)).hexdigest()[:12]}"
         folder.mkdir(parents=True, exist_ok=True)
         with open(folder / "lock", "w") as lock:
@@ -57,9 +57,9 @@ class Checkouts:
         # Unlike `git worktree`, a shared clone leaves no trace in the user's repository.
         git(folder, "clone", "--quiet", "--shared", "--no-checkout", str(self.repository.root), str(tree))
         git(tree, "checkout", "--quiet", "--detach", commit)
-        if self._build:
+        if self._build_command:
             log.info("building %s", commit[:12])
-            if cause := _failure_of(self._build, tree, os.environ | variables, self._timeout):
+            if cause := _failure_of(self._build_command, tree, os.environ | variables, self._timeout):
                 output = (folder / "build.log").read_text(errors="replace").splitlines()[-_LOG_LINES:]
                 raise Unbuildable("\n".join([f"the build of {commit[:12]} {cause}", *output]))
 

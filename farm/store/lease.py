@@ -96,7 +96,7 @@ class Lease:
                     self._post()
 
 
-def awaited_lease(folder: Location, file: str) -> Lease:
+def wait_for_lease(folder: Location, file: str) -> Lease:
     """Takes the lease on a file. It waits for another writer for as long as a dead writer's claim can last."""
     deadline = time.monotonic() + EXPIRY_SECONDS
     while time.monotonic() < deadline:

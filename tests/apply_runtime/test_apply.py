@@ -365,7 +365,7 @@ print(applied.hits, "ray" in sys.modules)
 
 def test_a_compiled_winner_comes_from_the_cache(apply, tmp_path, monkeypatch):
     monkeypatch.setenv("FAULT_FOLDER", str(tmp_path))
-    toy, cache = ROOT / "tests" / "plugins" / "toy_backend.py", Cache.created(tmp_path / "cache")
+    toy, cache = ROOT / "tests" / "plugins" / "toy_backend.py", Cache.create(tmp_path / "cache")
     winner = entry(CONV, {"toy.pace": "fast"}, backend="toy")
     with plugins_loaded([str(toy)]):
         fill_cache(recipe_for(only_case(CONV), winner.winner, host_target(), 1), cache)

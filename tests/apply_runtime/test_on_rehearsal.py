@@ -95,7 +95,7 @@ def devices_of_a_cached_product():
     from tests.store.test_cache import rewritten
 
     recipe = recipe_for(only_case("gemm -m 8 -n 8 -k 8"), Candidate("inductor"), device_here("gpu")[0], 1)
-    fill_cache(recipe, cache := Cache.created(Path("cache")))
+    fill_cache(recipe, cache := Cache.create(Path("cache")))
     (name,), devices = cache.names(), []
     for _ in ("as written now", "as version 1 stored it"):
         kernel, matrix = cached_kernel(recipe, cache), torch.ones(8, 8).to("cuda:1")

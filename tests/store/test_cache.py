@@ -34,7 +34,7 @@ INGREDIENTS = {
 
 @pytest.fixture
 def cache(tmp_path):
-    return Cache.created(tmp_path / "cache")
+    return Cache.create(tmp_path / "cache")
 
 
 def put(cache, content=b"code", days_ago=0, **changes):
@@ -176,5 +176,5 @@ def test_places_that_are_no_cache_are_named(tmp_path):
     (tmp_path / "file").touch()
     for place, words in ((tmp_path / "file", "not a folder"), ("s3://bucket/cache", "is a URI")):
         with pytest.raises(FarmError, match=words):
-            Cache.created(place)
+            Cache.create(place)
     assert "there is no cache at" in farm("cache", "prune", "absent", cwd=tmp_path, expect=2).stderr

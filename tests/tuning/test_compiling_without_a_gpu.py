@@ -57,7 +57,7 @@ def pools_of(tmp_path, monkeypatch):
         def enter(phase, **columns):
             row.update(columns)
 
-        device, cache = SimpleNamespace(pin_settings=lambda _: None), Cache.created(tmp_path / "cache")
+        device, cache = SimpleNamespace(pin_settings=lambda _: None), Cache.create(tmp_path / "cache")
         context = SimpleNamespace(
             enter=enter,
             enter_building=enter,

@@ -44,7 +44,7 @@ def only_series(results: Location) -> Series:
 
 def accept(series: Series, names: Sequence[str], *, everything: bool) -> list[CaseVerdict]:
     """The named cases, or every case, or else those that fail the gate. Gives their verdicts as they were."""
-    with series.held():
+    with series.lock():
         number, header = series.latest(), series.latest_header()
         assert header
         if header.run.settings.base:

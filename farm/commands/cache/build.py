@@ -20,13 +20,13 @@ from farm.models.compiled_cache import build_model, inspect_model, verify_model
 from farm.store.cache.cached_kernel import CachedKernel, backend_of
 from farm.store.cache.findings import Finding
 from farm.store.cache.folder import Cache
-from farm.store.cache.lookup import MISS, Miss, sound_entry
+from farm.store.cache.lookup import MISS, Miss, require_entry
 
 
 def fill(request: Request, on_progress: ProgressCallback | None = None) -> list[Finding]:
     """Compiles what the cache lacks. A kernel that fails is a finding, not an exception."""
     settings = request.settings
-    cache = Cache.created(settings.cache)
+    cache = Cache.create(settings.cache)
     if not os.access(cache.root, os.W_OK):
         raise FarmError(f"cannot write to the cache {cache.root}: it is read-only")
     findings = _kernels(request, on_progress) if request.jobs else []
@@ -56,7 +56,7 @@ def verify_entries(
     for name in cache.names():
         file = str(cache.path(name))
         try:
-            jobs.append(_job_for(name, sound_entry(cache, name), request.targets))
+            jobs.append(_job_for(name, require_entry(cache, name), request.targets))
         except Miss as miss:
             findings.append(Finding.damaged(backend_of(name), file, miss))
     findings += _looked_up(cache, jobs, request, on_progress)

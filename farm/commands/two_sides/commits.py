@@ -67,7 +67,7 @@ class _Bench:
     def merged_line(self, commit: str) -> list[str]:
         repository = self._checkouts.repository
         parents = repository.parents(commit)
-        line = repository.line(parents[0], parents[1]) if len(parents) == 2 else []
+        line = repository.first_parent_commits(parents[0], parents[1]) if len(parents) == 2 else []
         return repository.parents(line[0])[:1] + line if line else []
 
     def _skip(self, commit: str, error: FarmError) -> None:
@@ -97,7 +97,7 @@ def run_bisection(
     )
     with open_pairing("bisect", files, settings, base, new, on_progress, connect) as pairing:
         ends = case_verdicts(pairing.measure(base.code(), new.code(), name="ends").judgement.table)
-        line = [first, *repository.line(first, last)]
+        line = [first, *repository.first_parent_commits(first, last)]
         culprits = find_culprits(_Bench(pairing, checkouts, settings), line, ends, settings.min_effect)
     checkouts.remove_new()
     return pairing.session.run, [

@@ -46,10 +46,10 @@ class Side:
     def checked_out(self, checkouts: Checkouts) -> "Side":
         """A side without a revision is the repository's own files, as they are."""
         repository = checkouts.repository
-        tree = checkouts.built(self.revision, dict(self.variables)) if self.revision else repository.root
+        tree = checkouts.build(self.revision, dict(self.variables)) if self.revision else repository.root
 
         def within(path: str) -> str:
-            if relative := repository.tracked(path):
+            if relative := repository.find_tracked(path):
                 if not (tree / relative).exists():
                     raise Unbuildable(f"{(self.revision or str(tree))[:12]} has no {relative}")
                 return str(tree / relative)

@@ -3,9 +3,9 @@
 import importlib
 import os
 
-from farm.host.gpus import variables_set, visibility_for_ray
+from farm.host.gpus import set_variables, visibility_for_ray
 
 # Read when Ray is imported. Under `uv run`, Ray would otherwise upload the working directory to its workers.
 os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
-with variables_set(visibility_for_ray()):  # Ray reads these as it is imported, too
+with set_variables(visibility_for_ray()):  # Ray reads these as it is imported, too
     importlib.import_module("ray")

@@ -20,7 +20,7 @@ import ray
 from farm.core.errors import FarmError
 from farm.engine.ray import ray_internals
 from farm.engine.ray.actors import RayCluster
-from farm.host.gpus import variables_set, visibility_for_ray
+from farm.host.gpus import set_variables, visibility_for_ray
 
 _CONNECT_SECONDS = 3.0
 _LONGEST_TEMP_DIR = 43  # socket paths hold 107 bytes, and Ray appends up to 64
@@ -43,7 +43,7 @@ def connected(address: str | None) -> Iterator[RayCluster]:
         return
     address = address or os.environ.get("RAY_ADDRESS") or "local"
     try:
-        with variables_set(visibility_for_ray()), _embedded() if address == "local" else _joined(address):
+        with set_variables(visibility_for_ray()), _embedded() if address == "local" else _joined(address):
             yield RayCluster(embedded=address == "local")
     finally:
         ray_internals.forget_token()
@@ -65,7 +65,7 @@ def _embedded() -> Iterator[None]:
                 prefix="farm-", dir=None if short_enough else "/tmp", ignore_cleanup_errors=True
             )
         )
-        stack.enter_context(variables_set(private))
+        stack.enter_context(set_variables(private))
         stack.enter_context(ray_internals.contacting_nobody())
         stack.enter_context(ray_internals.without_agents())
         stack.callback(ray.shutdown)
@@ -108,7 +108,7 @@ def _joined(address: str) -> Iterator[None]:
             f"or join first with: ray start --address {address} --num-cpus 0 --num-gpus 0"
         )
     with contextlib.ExitStack() as stack:
-        stack.enter_context(variables_set({"RAY_USAGE_STATS_ENABLED": "0"}))
+        stack.enter_context(set_variables({"RAY_USAGE_STATS_ENABLED": "0"}))
         if is_loopback:
             stack.enter_context(ray_internals.loopback_only())
         stack.callback(ray.shutdown)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from farm.core.candidate import Candidate
-from farm.core.discovery import discovered
+from farm.core.discovery import discover
 from farm.core.errors import FarmError
 from farm.kernels.backend import Backend, Pipeline
 from farm.kernels.triton.knobs import triton_knobs
@@ -15,7 +15,7 @@ from registry.errors import suggestion
 
 @functools.cache
 def _table() -> dict[str, Backend]:
-    return {backend.name: backend for backend in discovered(__name__, "BACKEND")}
+    return {backend.name: backend for backend in discover(__name__, "BACKEND")}
 
 
 def register_backend(backend: Backend) -> Backend:

@@ -2,7 +2,7 @@
 
 import functools
 
-from farm.core.discovery import discovered
+from farm.core.discovery import discover
 from farm.core.errors import FarmError
 from farm.kernels.devices._type import DeviceType
 from registry import Target
@@ -12,7 +12,7 @@ from registry.target import TARGET_KINDS
 
 @functools.cache
 def device_types() -> dict[str, DeviceType]:
-    found = {each.name: each for each in discovered(__name__, "TYPE")}
+    found = {each.name: each for each in discover(__name__, "TYPE")}
     TARGET_KINDS.extend(name for each in found.values() for name in each.targets if name not in TARGET_KINDS)
     return found
 

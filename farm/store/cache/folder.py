@@ -35,7 +35,7 @@ class Cache:
         return Cache(self.root, "models")
 
     @classmethod
-    def created(cls, stated: str | os.PathLike[str] | None) -> "Cache":
+    def create(cls, stated: str | os.PathLike[str] | None) -> "Cache":
         """Opens the cache, and creates its folder if that is missing."""
         root = cache_root(stated)
         try:

@@ -28,7 +28,7 @@ def find(cache: Cache, key_fields: Mapping[str, Any]) -> CachedKernel:
     """Returns the entry with these key fields, or raises a `Miss` that says how the nearest entry differs."""
     wanted, names = entry_name(key_fields), cache.names([key_fields["key"]])
     if wanted in names:
-        return sound_entry(cache, wanted)
+        return require_entry(cache, wanted)
     others = []
     for name in names:
         if backend_of(name) == key_fields["backend"]:
@@ -43,7 +43,7 @@ def find(cache: Cache, key_fields: Mapping[str, Any]) -> CachedKernel:
     raise miss_of(min(others, key=distance), key_fields)
 
 
-def sound_entry(cache: Cache, name: str) -> CachedKernel:
+def require_entry(cache: Cache, name: str) -> CachedKernel:
     """Returns the named entry, or raises `Miss` if it is damaged."""
     try:
         return cache.read(name)

@@ -126,7 +126,7 @@ def _csv_records(text: str, file: str) -> Located:
             if any(cells[len(names) :]):
                 raise FarmError(f"{where}: it has {len(cells)} cells, and the header has {len(names)}")
             record = {name: cell.removeprefix("'") for name, cell in zip(names, cells, strict=False)}
-            yield where, _unflattened(record, where, file)
+            yield where, _parse_cells(record, where, file)
     except csv.Error as error:
         raise FarmError(f"{file}:{reader.line_num}: {error}") from None
 
@@ -143,10 +143,10 @@ def _parquet_records(data: bytes, file: str) -> Located:
     except (OSError, ValueError, pa.ArrowException) as error:
         raise FarmError(f"{file} is damaged: {error}") from None
     for number, record in enumerate(records, 1):
-        yield f"{file}: row {number}", _unflattened(record, f"{file}: row {number}", file)
+        yield f"{file}: row {number}", _parse_cells(record, f"{file}: row {number}", file)
 
 
-def _unflattened(record: dict[str, Any], where: str, file: str) -> dict[str, Any]:
+def _parse_cells(record: dict[str, Any], where: str, file: str) -> dict[str, Any]:
     """Converts the text cells of a CSV or Parquet row to the types of their columns."""
     for name, value_type in _COLUMNS.items():
         if value_type is not str and isinstance(cell := record.get(name), str) and cell:

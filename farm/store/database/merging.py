@@ -10,15 +10,15 @@ from farm.store.database.entry import Entry
 from farm.store.database.versions import age_order, difference
 
 
-def merged(entries: Iterable[Entry]) -> list[Entry]:
+def merge_entries(entries: Iterable[Entry]) -> list[Entry]:
     """Returns the best entry for each case and place, sorted by place, op and key. Stale entries are flagged."""
     rivals = defaultdict(list)
-    for entry in _flagged(list(entries)):
+    for entry in _flag_stale(list(entries)):
         rivals[entry.place, entry.key].append(entry)
     return sorted(map(_best, rivals.values()), key=lambda entry: (entry.place, entry.op, entry.key))
 
 
-def _flagged(entries: Sequence[Entry]) -> list[Entry]:
+def _flag_stale(entries: Sequence[Entry]) -> list[Entry]:
     """Sets `stale` on each entry whose versions are older than the newest ones for its device."""
     newest: defaultdict[tuple[str, str], dict[str, tuple[tuple[int, ...], str, str]]] = defaultdict(dict)
     for entry in entries:
@@ -26,7 +26,7 @@ def _flagged(entries: Sequence[Entry]) -> list[Entry]:
         for name, version in entry.versions.items():
             ranked = age_order(name, version), entry.measured, version
             seen[name] = max(seen.get(name, ranked), ranked)
-    current = {device: {name: ranked[-1] for name, ranked in seen.items()} for device, seen in newest.items()}
+    current = {device: {name: latest[-1] for name, latest in seen.items()} for device, seen in newest.items()}
     return [
         replace(entry, stale=difference(entry.versions, current[entry.target, entry.device]))
         for entry in entries

@@ -157,10 +157,10 @@ def read_database(file: str | os.PathLike[str]) -> Database:
         raise FarmError(f"cannot read the tuning database {file}: {error.strerror}") from None
     if too_large or len(data) > MAX_DATABASE_BYTES:
         raise FarmError(f"{file}: a tuning database may hold at most {MAX_DATABASE_BYTES >> 20} MiB")
-    return decoded_database(data, file)
+    return decode_database(data, file)
 
 
 @functools.lru_cache(maxsize=2)
-def decoded_database(data: bytes, file: str) -> Database:
+def decode_database(data: bytes, file: str) -> Database:
     """Decodes a tuning database from bytes. The last two results are cached."""
     return Database(file, tuple(decode(data, file)))

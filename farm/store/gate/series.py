@@ -56,7 +56,7 @@ class Series:
         """Returns the header of the latest ledger, or None before the first night."""
         return read_record(self.ledger_file(number), LedgerHeader)[1] if (number := self.latest()) else None
 
-    def held(self) -> contextlib.closing[Lease]:
+    def lock(self) -> contextlib.closing[Lease]:
         """Takes the lease on the series.
 
         This keeps out another night or acceptance, which would write the same ledger.

@@ -13,7 +13,7 @@ from registry.errors import suggestion
 _SEARCHED = ("command", "key", "file", "kind", "implementation", "message")
 
 
-def filtered(rows: pa.Table, wanted: Mapping[str, Sequence[str] | None], texts: Sequence[str]) -> pa.Table:
+def filter_rows(rows: pa.Table, wanted: Mapping[str, Sequence[str] | None], texts: Sequence[str]) -> pa.Table:
     """Returns the rows that have one of the wanted values in each column, and that contain every text."""
     for column, values in wanted.items():
         present = sorted(rows[column].drop_null().unique().to_pylist()) if values else []
@@ -35,7 +35,7 @@ def _statuses(names: Sequence[str]) -> list[str]:
     return [*names, *(FAILURES if "failed" in names else ())]
 
 
-def ordered(rows: pa.Table, column: str | None, *, descending: bool) -> pa.Table:
+def sort_rows(rows: pa.Table, column: str | None, *, descending: bool) -> pa.Table:
     """Sorts the rows by a column. Rows without a value come last in both directions."""
     if column is None:
         return rows

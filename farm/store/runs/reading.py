@@ -131,7 +131,7 @@ def rows_and_order(run: Location, columns: Sequence[str] | None = None) -> tuple
     with explained("read", run):
         names = (run / PARTS).names()
     parts = _read_parts([run / PARTS / name for name in names], needed)
-    compacted = _conformed(SCHEMA.empty_table(), needed)
+    compacted = _conform(SCHEMA.empty_table(), needed)
     with explained("read", run / RESULTS), contextlib.suppress(FileNotFoundError):
         compacted = _read_file(run / RESULTS, needed)
     if not parts:
@@ -154,7 +154,7 @@ def read_batches(run: Location, batches: Iterable[int], columns: Sequence[str]) 
     """Works like `read_rows`, but reads only the given batches of a live run. A lost batch has no part file."""
     needed = _with_order(columns)
     parts = _read_parts([part_location(run, batch) for batch in batches], needed)
-    table = pa.concat_tables([_conformed(SCHEMA.empty_table(), needed), *parts])
+    table = pa.concat_tables([_conform(SCHEMA.empty_table(), needed), *parts])
     return table.select(list(columns)).take(_latest_in_order(table))
 
 
@@ -199,12 +199,12 @@ def _read_file(file: Location, columns: Sequence[str]) -> pa.Table:
         stored = set(parquet.schema_arrow.names)
         if missing := {"key", "status", "median_us", "job", "batch"} - stored:
             raise FarmError(f"{file} is not a farm result: it has no column {min(missing)}")
-        return _conformed(
+        return _conform(
             parquet.read([name for name in columns if name in stored], use_threads=False), columns
         )
 
 
-def _conformed(table: pa.Table, columns: Sequence[str]) -> pa.Table:
+def _conform(table: pa.Table, columns: Sequence[str]) -> pa.Table:
     """Gives a table the current schema. Columns that were added after its file was written are null."""
     schema = _schema_of(tuple(columns))
     if table.schema.equals(schema):

@@ -63,7 +63,7 @@ def test_only_the_latest_entry_is_needed(machine):
 
 def test_two_nights_cannot_write_one_series_at_once(machine):
     (series,) = all_series(open_location(machine.results))
-    with series.held(), pytest.raises(farm.FarmError, match="is being written by"):
+    with series.lock(), pytest.raises(farm.FarmError, match="is being written by"):
         machine.night()
 
 

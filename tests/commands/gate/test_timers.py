@@ -12,7 +12,7 @@ from farm.core.command_line import reproducer
 from farm.core.timers import EVENTS, GRAPH, HOST_CLOCK_WITH_LAUNCH
 from farm.engine.resuming import check_same_method
 from farm.report.page import contents, page
-from farm.store.database.merging import merged
+from farm.store.database.merging import merge_entries
 from farm.store.gate.series import case_history
 from farm.store.runs.reading import find_run
 from farm.tuning.outcomes import outcomes
@@ -191,5 +191,5 @@ def test_merging_takes_the_timer_that_was_used_last_whatever_the_times(default_b
     old = entry(timer=GRAPH, tuned_us=3.0, gain_low=5.0, default_backend=default_backend)
     new = entry(timer=EVENTS, measured="2026-02-01T00:00:00Z")
     better = replace(new, gain_low=1.95, measured="2025-01-01T00:00:00Z")
-    assert merged([old, new]) == merged([new, old]) == [new]
-    assert merged([old, new, better]) == [better]
+    assert merge_entries([old, new]) == merge_entries([new, old]) == [new]
+    assert merge_entries([old, new, better]) == [better]

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from farm.core.environment import Environment, Place
-from farm.store.database.merging import merged
+from farm.store.database.merging import merge_entries
 from farm.store.database.reading import Database
 from tests.databases import entry
 
@@ -15,37 +15,37 @@ OTHER_CASE = entry("gemm -m 9 -n 9 -k 9", versions=BASE.versions)
 
 def test_the_gain_that_is_better_confirmed_stays_however_busy_the_machine_was():
     lucky = replace(BASE, tuned_us=4.0, gain=5.0, gain_low=1.1, gain_high=9.0)
-    assert merged([lucky, BASE, TIE]) == [BASE]
+    assert merge_entries([lucky, BASE, TIE]) == [BASE]
 
 
 def test_a_large_gain_over_a_slow_default_does_not_beat_a_faster_kernel():
     slow = replace(BASE, default_backend="iree", default_us=400.0, tuned_us=20.0, gain_low=19.0)
-    assert merged([slow, BASE]) == [BASE]
+    assert merge_entries([slow, BASE]) == [BASE]
 
 
 def test_targets_devices_and_thread_counts_are_never_merged():
     others = [replace(BASE, target="cuda:sm_90"), replace(BASE, device="other"), replace(BASE, threads=8)]
-    assert len(merged([BASE, *others])) == 4
+    assert len(merge_entries([BASE, *others])) == 4
 
 
 def test_a_tie_on_newer_software_replaces_an_old_win_and_flags_what_was_not_tuned_again():
     newer = replace(TIE, versions={"torch": "2.100.0"}, measured="2020-01-01T00:00:00Z")
     elsewhere = replace(OTHER_CASE, target="cuda:sm_90")
-    assert set(map(repr, merged([BASE, OTHER_CASE, newer, elsewhere]))) == {
+    assert set(map(repr, merge_entries([BASE, OTHER_CASE, newer, elsewhere]))) == {
         repr(each) for each in (newer, elsewhere, replace(OTHER_CASE, stale="torch 2.13.0+cpu, now 2.100.0"))
     }
 
 
 def test_another_build_of_one_release_is_not_stale():
     assert not any(
-        each.stale for each in merged([BASE, replace(OTHER_CASE, versions={"torch": "2.13.0+cu130"})])
+        each.stale for each in merge_entries([BASE, replace(OTHER_CASE, versions={"torch": "2.13.0+cu130"})])
     )
 
 
 def test_the_plugin_that_was_tuned_last_is_the_current_one():
     old = replace(BASE, versions={"plugin mine.py": "999"})
     new = replace(OTHER_CASE, versions={"plugin mine.py": "111"}, measured="2026-02-01T00:00:00Z")
-    stale = {each.key: each.stale for each in merged([old, new])}
+    stale = {each.key: each.stale for each in merge_entries([old, new])}
     assert stale == {old.key: "plugin mine.py 999, now 111", new.key: None}
 
 
@@ -63,9 +63,12 @@ _ENTRIES = st.builds(
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
 @given(st.lists(_ENTRIES, max_size=8), st.randoms())
 def test_order_and_repetition_change_nothing_and_no_case_is_lost(entries, random):
-    result = merged(entries)
+    result = merge_entries(entries)
     assert (
-        merged(random.sample(entries, len(entries))) == merged(result) == merged(result + entries) == result
+        merge_entries(random.sample(entries, len(entries)))
+        == merge_entries(result)
+        == merge_entries(result + entries)
+        == result
     )
     assert {(each.key, each.place) for each in result} == {(each.key, each.place) for each in entries}
 

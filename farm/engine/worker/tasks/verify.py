@@ -12,7 +12,7 @@ from farm.engine.worker.tasks.compile import choose_target, make_recipe
 from farm.kernels.building import cached_kernel
 from farm.kernels.recipe import Recipe
 from farm.store.cache.cached_kernel import entry_name
-from farm.store.cache.lookup import HIT, Miss, find, miss_of, sound_entry
+from farm.store.cache.lookup import HIT, Miss, find, miss_of, require_entry
 
 
 def run(job: CaseJob, task: Verify, context: Context) -> list[Row]:
@@ -28,7 +28,7 @@ def run_on_entry(task: VerifyEntry, context: Context) -> list[Row]:
     def look_up_entry() -> str | None:
         target, stored = (
             choose_target(task.target, context),
-            sound_entry(context.cache, task.entry).key_fields,
+            require_entry(context.cache, task.entry).key_fields,
         )
         if stored["target"] != str(target):
             raise Miss(f"built for {stored['target']}, and this is {target}")
