@@ -1,1 +1,1 @@
-"""Hands jobs to slots, and sees that each ends in one set of rows. Only `worker/` may import torch."""
+"""Hands jobs to slots, and makes sure that each job gives one set of rows. Only `worker/` may import torch."""

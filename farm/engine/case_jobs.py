@@ -9,7 +9,7 @@ from farm.inputs.workload import Case
 from farm.kernels.knobs import config_from_words
 from registry import Signature
 
-# A rough CPU core. The engine rescales these estimates by what it observes.
+# These figures roughly describe one CPU core. The engine rescales these estimates by what it observes.
 _FLOPS_PER_SECOND = 5e10
 _BYTES_PER_SECOND = 2e9
 _CALLS_PER_CASE = 12
@@ -17,15 +17,17 @@ _SECONDS_PER_CASE = 0.08
 
 
 def call_seconds(signature: Signature) -> float:
+    """Returns a rough estimate of the time of one call."""
     return signature.flops() / _FLOPS_PER_SECOND + signature.bytes() / _BYTES_PER_SECOND
 
 
 def estimated_seconds(signature: Signature) -> float:
+    """Returns a rough estimate of the time to check and measure the case."""
     return _SECONDS_PER_CASE + _CALLS_PER_CASE * call_seconds(signature)
 
 
 def case_job(case: Case, position: int, variant: str, **fields: Any) -> CaseJob:
-    """A job for a case; `variant` tells it apart from the case's other jobs."""
+    """Returns a job for a case. `variant` distinguishes it from the other jobs of the case."""
     signature = case.signature
     if "cost" not in fields:
         fields["cost"] = estimated_seconds(signature)
@@ -45,4 +47,5 @@ def case_job(case: Case, position: int, variant: str, **fields: Any) -> CaseJob:
 
 
 def stated_config(cases: Sequence[Case], settings: Settings) -> dict[str, Any]:
+    """Returns the config that the --knob options give for these cases."""
     return config_from_words(settings.knob, (case.signature for case in cases), settings.backend)

@@ -10,11 +10,14 @@ from farm.engine.cluster import Call, Cluster, SlotLost
 from farm.engine.pool import Slot
 from farm.store.runs.writing import RunWriter
 
-_PATIENCE_SECONDS = 5.0
+_COLLECT_TIMEOUT_SECONDS = 5.0
 
 
 class Ceilings:
-    """A failure here only removes the roofline from the report. The run goes on."""
+    """This class asks slots to measure their ceilings, and stores the answers.
+
+    A failure only removes the roofline from the report, and the run continues.
+    """
 
     def __init__(self, jobs: Sequence[Job], cluster: Cluster, writer: RunWriter) -> None:
         self._cluster, self._writer = cluster, writer
@@ -25,7 +28,10 @@ class Ceilings:
         self._pending: dict[Call, Slot] = {}
 
     def offer(self, slot: Slot) -> None:
-        """Takes a slot that has just passed a case, so the first result never waits for this."""
+        """Asks the slot for the ceilings of its kind of device, unless another slot was asked.
+
+        Call it after the slot has passed a case, so that the first result never waits for the ceilings.
+        """
         self.collect(0.0)
         kind = slot.environment.kind
         if kind in self._asked:
@@ -35,7 +41,8 @@ class Ceilings:
             job = Job(id="ceilings", task=MeasureCeilings(dtypes=tuple(missing)))
             self._pending[self._cluster.call(slot.actor, "probe", job)] = slot
 
-    def collect(self, timeout: float = _PATIENCE_SECONDS) -> None:
+    def collect(self, timeout: float = _COLLECT_TIMEOUT_SECONDS) -> None:
+        """Waits up to `timeout` seconds for the answers, and writes them to the manifest."""
         if not self._pending:
             return
         for call in self._cluster.finished(list(self._pending), timeout, at_least=len(self._pending)):

@@ -1,4 +1,4 @@
-"""What the engine needs of a cluster. `ray/` provides it, and tests put a plain one in its place."""
+"""Defines what the engine needs from a cluster. `ray/` implements it, and tests use a simple substitute."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -9,41 +9,48 @@ Call = Any
 
 
 class SlotLost(Exception):
-    """The actor or its node is gone. A case that crashes never causes this."""
+    """This is raised when an actor or its node is gone. A case that crashes never causes it."""
 
 
 @dataclass(frozen=True)
 class Node:
+    """A Node is one machine of the cluster."""
+
     id: str
     host: str
     resources: Mapping[str, int]
-    """By Ray's names, such as CPU and GPU."""
+    """The keys are Ray's names for resources, such as CPU and GPU."""
     kind: str | None
 
     def count(self, resource: str) -> int:
+        """Returns how much of the resource the node has."""
         return self.resources.get(resource, 0)
 
 
 class Cluster(Protocol):
-    embedded: bool
-    """It is private to this command, and can never gain a node."""
+    """A Cluster starts actors on its nodes, and calls their methods without waiting."""
 
-    def nodes(self) -> list[Node]: ...
+    embedded: bool
+    """An embedded cluster is private to this command, and can never gain a node."""
+
+    def nodes(self) -> list[Node]:
+        """Returns the nodes that are alive."""
 
     def spawn(self, resources: Mapping[str, int], avoided_nodes: Collection[str]) -> tuple[Any, Call]:
-        """A new actor, and a call that gives the id of its node and the version of farm there."""
+        """Returns a new actor, and a call whose result is its node's id and the version of farm there."""
 
     def call(self, actor: Any, method: str, *arguments: Any) -> Call:
         """Calls a method of the actor's `Supervisor`."""
 
     def finished(self, calls: Sequence[Call], timeout: float, *, at_least: int = 1) -> list[Call]:
-        """The calls that are done, as soon as enough are."""
+        """Returns the calls that are done. It waits until `at_least` calls are done, or until the timeout."""
 
     def result(self, done: Call) -> Any:
-        """Raises `SlotLost`."""
+        """Returns the value of a finished call. Raises `SlotLost` if the actor is gone."""
 
-    def kill(self, actor: Any) -> None: ...
+    def kill(self, actor: Any) -> None:
+        """Ends the actor at once."""
 
 
 Connect = Callable[[str | None], AbstractContextManager[Cluster]]
-"""Takes --address."""
+"""A Connect function takes the value of --address, and opens that cluster."""

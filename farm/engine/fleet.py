@@ -1,4 +1,4 @@
-"""Which of a cluster's nodes a run may use, and how many slots each can hold."""
+"""Decides which nodes of a cluster a run may use, and how many slots each node can hold."""
 
 import time
 
@@ -14,27 +14,32 @@ _LEAST_DEFAULT_SLOT_BYTES = 3 * GIB
 
 
 def matches_kind(settings: Settings, *descriptions: str) -> bool:
+    """Says whether one of a device's descriptions matches --kind. Without that option, all devices match."""
     text = " ".join(descriptions).lower()
     return not settings.kind or any(wanted.lower() in text for wanted in settings.kind)
 
 
 class Fleet:
+    """A Fleet tracks the nodes of a cluster, and their room for slots of one device type."""
+
     def __init__(self, settings: Settings, cluster: Cluster, beside: "Fleet | None" = None) -> None:
-        """CPU slots `beside` a fleet of accelerators use only the cores that it does not need."""
+        """`beside` is a fleet of accelerators. If it is given, CPU slots use only the cores that it leaves."""
         self._settings, self._cluster, self._beside = settings, cluster, beside
         self.embedded = cluster.embedded
         self.nodes: dict[str, Node] = {}
         self.excluded: set[str] = set()
         self.reasons: dict[str, None] = {}
-        """Why nodes and slots were left out, in order and without repeats."""
+        """The keys say why nodes and slots were left out, in order and without repeats."""
         self._refreshed = 0.0
         self.refresh()
         present = [
-            each for each in accelerators() if any(n.count(each.resource) for n in self.nodes.values())
+            accelerator
+            for accelerator in accelerators()
+            if any(n.count(accelerator.resource) for n in self.nodes.values())
         ]
         may_lack_driver = self.embedded and not present and settings.device != "cpu"
-        if may_lack_driver and (problem := uncounted_accelerators()):
-            raise FarmError(f"this machine {problem}")
+        if may_lack_driver and (reason := uncounted_accelerators()):
+            raise FarmError(f"this machine {reason}")
         is_auto = settings.device == "auto"
         self.device = (
             present[0] if is_auto and present else device_type("cpu" if is_auto else settings.device)
@@ -44,7 +49,10 @@ class Fleet:
         self.workers = self._local_cpu_workers() if is_local_cpu else settings.workers
 
     def _local_cpu_workers(self) -> int:
-        """More slots than cores would time each other's work."""
+        """Returns the number of CPU slots.
+
+        With more slots than cores, slots would disturb each other's times.
+        """
         threads, asked = self._settings.threads, self._settings.workers
         cpus = sum(node.count("CPU") for node in self.nodes.values())
         if threads > cpus:
@@ -59,6 +67,7 @@ class Fleet:
         return min(asked, cpus // threads)
 
     def refresh(self, *, now: bool = False) -> None:
+        """Reads the cluster's nodes again. Unless `now` is set, it does so at most once a second."""
         if not now and time.monotonic() - self._refreshed < _REFRESH_SECONDS:
             return
         self._refreshed = time.monotonic()
@@ -69,23 +78,30 @@ class Fleet:
                 self.reasons[f"{node.host}: kind {node.kind} does not match --kind"] = None
 
     def slots_of(self, node: Node) -> int:
+        """Returns how many slots the node can hold."""
         count = self._beside.spare_cpus(node) if self._beside else node.count(self.device.resource)
         return count // self.slot_resources[self.device.resource]
 
     def cores_per_slot(self, node: Node) -> int:
-        """Accelerators share half of a node's cores, to launch kernels and run the vendors' compilers."""
+        """Returns how many cores each slot of the node gets.
+
+        Accelerators share half of a node's cores, to launch kernels and run the vendors' compilers.
+        """
         if not self.device.is_accelerator:
             return self._settings.threads
         return max(1, node.count("CPU") // (2 * max(self.slots_of(node), 1)))
 
     def spare_cpus(self, node: Node) -> int:
+        """Returns how many of the node's CPUs are not needed by this fleet's slots."""
         return max(0, node.count("CPU") - self.slots_of(node) * self.cores_per_slot(node))
 
     @property
     def capacity(self) -> int:
+        """Returns how many slots all the usable nodes can hold."""
         return sum(self.slots_of(node) for node in self.nodes.values() if node.id not in self.excluded)
 
     def why_nothing_fits(self) -> str:
+        """Returns the error message for a run that has no slot."""
         where = "this machine" if self.embedded else "the cluster"
         if self.reasons:
             return f"{where} has no usable device:" + "".join(f"\n  {reason}" for reason in self.reasons)

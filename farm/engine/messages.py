@@ -1,4 +1,4 @@
-"""What the coordinator and a slot's supervisor say to each other."""
+"""Defines the messages between the coordinator and a slot's supervisor."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,20 +12,22 @@ from farm.kernels.plugins import Plugin
 
 @dataclass(frozen=True, kw_only=True)
 class SlotSetup:
+    """A SlotSetup holds everything that a slot needs to start its workers."""
+
     settings: Settings
     plugins: Sequence[Plugin]
     device: str
-    """The name of a `DeviceType`."""
+    """This is the name of a `DeviceType`."""
     cache: str | None
-    """None on a cluster, where cached kernels travel with each batch."""
+    """This is the cache folder. It is None on a cluster, where cached kernels travel with each batch."""
     run: str | None = None
     token: str | None = None
-    """With these two, the slot can write to the run by itself."""
-    # Known once the slot is placed
+    """With `run` and `token`, the slot can write to the run by itself."""
+    # The pool sets these fields once the slot is placed on a node.
     kind: str | None = None
     slots_on_node: int = 1
     cores: int = 1
-    # Added by the supervisor
+    # The supervisor sets the remaining fields.
     cpus: Sequence[int] = ()
     memory_limit: int = 0
     folder: str = ""
@@ -43,6 +45,8 @@ class SlotSetup:
 
 @dataclass(frozen=True)
 class SlotReady:
+    """A slot replies with SlotReady when it has started and can take jobs."""
+
     environment: Environment
     identity: str
     registrations: Sequence[str]
@@ -50,17 +54,21 @@ class SlotReady:
 
 @dataclass(frozen=True)
 class SlotRefused:
+    """A slot replies with SlotRefused when it cannot be used."""
+
     reason: str
     stops_run: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class Batch:
+    """A Batch holds jobs that one slot runs in order."""
+
     jobs: Sequence[Job]
     number: int | None
-    """None for a canary: a job that only tests the slot. Its rows are not stored."""
+    """The number is None for a canary, which is a job that only tests the slot. Its rows are not stored."""
     suffix: str
-    """For the column `job`."""
+    """The suffix is added to each job's id in the column `job`."""
     seconds: float
     may_write: bool
     kernels: Mapping[str, bytes | None]
@@ -68,13 +76,15 @@ class Batch:
 
 @dataclass(kw_only=True)
 class BatchReply:
+    """A BatchReply tells the coordinator what happened to the jobs of a batch."""
+
     statuses: list[str] = field(default_factory=list)
-    """Of the jobs that ran, which are the batch's first."""
+    """There is one status for each job that ran. Those jobs are the first ones of the batch."""
     seconds: float = 0.0
     broken: str | None = None
-    """Why the slot cannot go on."""
+    """If the slot cannot continue, this says why."""
     part: bytes | None = None
-    """The rows, unless the slot has stored them."""
+    """This holds the encoded rows, unless the slot has stored them itself."""
     kernels: Mapping[str, bytes] = field(default_factory=dict)
     values: dict[str, Any] = field(default_factory=dict)
     """These are the results of the tasks that measure no case, by the column `job`."""

@@ -1,4 +1,4 @@
-"""The task of measuring one case on two sides, in a pair of processes that take turns."""
+"""Defines the task that measures one case on two sides, in a pair of processes that take turns."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -11,32 +11,37 @@ from farm.core.tasks import Task
 from farm.kernels.plugins import Plugin
 
 CANNOT_START = "cannot start"
-"""Begins the message of a row whose side is at fault, whatever the case."""
+"""A row's message begins with this if the fault is in the side and not in the case."""
 
 
 @dataclass(frozen=True)
 class SideCode:
-    """What a side's process runs."""
+    """A SideCode says how to launch one side's process, and which code it loads."""
 
     launch: Launch
     plugins: tuple[Plugin, ...]
     paths: tuple[str, ...] = ()
-    """Go to the front of the import path, after torch is imported."""
+    """These go to the front of the import path, after torch is imported."""
 
 
 @dataclass(frozen=True)
 class SideKernel:
+    """A SideKernel describes the kernel that one side of a pair measures."""
+
     role: str
     code: SideCode
     candidate: Candidate
     winners: Mapping[Place, Winner | None] | None
 
     def job(self, shared: CaseJob, here: Place) -> CaseJob:
+        """Returns this side's version of the job that both sides share."""
         return replace(shared, role=self.role, candidate=self.candidate, winners=self.winners).on(here)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Pair(Task):
+    """A Pair task measures a case with the base kernel and the new kernel, in turns."""
+
     uses_device: ClassVar[bool] = False
     base: SideKernel
     new: SideKernel

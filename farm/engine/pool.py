@@ -22,24 +22,29 @@ from farm.store.cache.folder import Cache, cache_root
 from farm.store.runs.writing import RunWriter
 
 _MAX_FAILED_STARTS = 3
-_PLACEMENT_SECONDS = 10.0  # an actor that Ray has not placed by then is waiting for someone else's device
+# If Ray has not placed an actor after this time, the actor is waiting for a device that other work holds.
+_PLACEMENT_SECONDS = 10.0
 _STOP_SECONDS = 3.0
 _RESPAWN_PAUSE_SECONDS = 1.0
 
 Admission = Callable[[str, Environment], str | None]
-"""Takes an environment's identity and record, and gives the reason to refuse it, if any."""
+"""An Admission takes an environment's identity and record, and returns the reason to refuse it, or None."""
 
 
 class Stage(Enum):
+    """A Stage says how far a slot is on the way to running jobs."""
+
     PLACING = auto()
     STARTING = auto()
     READY = auto()
     PARKED = auto()
-    """Unusable, but still holding its device so that Ray does not offer it again."""
+    """A parked slot is unusable. It still holds its device, so that Ray does not offer the device again."""
 
 
 @dataclass(eq=False)
 class Slot:
+    """A Slot is the coordinator's record of one actor, which owns one device."""
+
     actor: Any
     setup_call: Call
     stage: Stage = Stage.PLACING
@@ -49,10 +54,10 @@ class Slot:
     environment: Environment = field(default_factory=lambda: Environment(target="", device=""))
     batches: deque[tuple[Batch, Call]] = field(default_factory=deque)
     failures: list[Job] = field(default_factory=list)
-    """What it has failed since it last passed a job."""
+    """These are the jobs that the slot has failed since it last passed one."""
     has_passed: bool = False
     kernels: set[str] = field(default_factory=set)
-    """The cache entries that it holds, on a cluster."""
+    """On a cluster, these are the names of the cache entries that the slot holds."""
 
     def __str__(self) -> str:
         host = self.node.host if self.node else "an unplaced slot"
@@ -60,6 +65,8 @@ class Slot:
 
 
 class Pool:
+    """A Pool starts, watches and replaces the slots of one device type. The `Scheduler` gives them jobs."""
+
     def __init__(
         self,
         settings: Settings,
@@ -87,25 +94,34 @@ class Pool:
         self.slots: list[Slot] = []
 
     def in_stage(self, *stages: Stage) -> list[Slot]:
+        """Returns the slots that are in one of these stages."""
         return [slot for slot in self.slots if slot.stage in stages]
 
     @property
     def environments(self) -> list[Environment]:
+        """Returns the environment of each slot that is ready."""
         return [slot.environment for slot in self.in_stage(Stage.READY)]
 
     @property
     def expects_slots(self) -> bool:
-        """Whether a slot is on its way, as opposed to waiting for a device that may never come."""
+        """Says whether a slot will be ready soon.
+
+        A slot that waits for a busy or absent device does not count.
+        """
         placed = len(self.slots) - len(placing := self.in_stage(Stage.PLACING))
         recent = any(time.monotonic() - slot.spawned < _PLACEMENT_SECONDS for slot in placing)
         return bool(self.in_stage(Stage.STARTING)) or (recent and placed < self.fleet.capacity)
 
     @property
     def has_free_capacity(self) -> bool:
+        """Says whether the cluster has a device that is not parked."""
         return len(self.in_stage(Stage.PARKED)) < self.fleet.capacity
 
     def scale(self, jobs_left: int, *, grow: bool) -> None:
-        """Asks for every usable device. With `grow`, asks for more, which an autoscaler sees as demand."""
+        """Asks for a slot on every usable device.
+
+        With `grow`, it asks for more, which an autoscaler sees as demand.
+        """
         self.fleet.refresh()
         active = self.in_stage(Stage.PLACING, Stage.STARTING, Stage.READY)
         wanted = self.fleet.capacity - len(self.in_stage(Stage.PARKED))
@@ -113,7 +129,8 @@ class Pool:
             wanted += max(1, len(self.in_stage(Stage.READY)))
         if not self.settings.each_kind or self.fleet.embedded:
             wanted = min(wanted, self.fleet.workers or wanted)
-        if not self.settings.each_kind and not self.settings.kind:  # else every device must say what it is
+        # With --each-kind or --kind, every device needs a slot, because only a slot can report its kind.
+        if not self.settings.each_kind and not self.settings.kind:
             wanted = min(wanted, jobs_left)
         if time.monotonic() >= self._paused_until:
             self.slots += [
@@ -124,7 +141,10 @@ class Pool:
             self._remove(slot)
 
     def poll(self, timeout: float) -> Iterator[tuple[Slot, BatchReply | SlotLost]]:
-        """Moves new slots along, and yields each reply to a slot's oldest batch, or the loss of the slot."""
+        """Advances the slots that are starting, and yields news from the others.
+
+        The news is the reply to a slot's oldest batch, or the loss of the slot.
+        """
         waiting = {slot.setup_call: slot for slot in self.in_stage(Stage.PLACING, Stage.STARTING)}
         waiting |= {slot.batches[0][1]: slot for slot in self.in_stage(Stage.READY) if slot.batches}
         if not waiting:
@@ -137,18 +157,22 @@ class Pool:
             try:
                 value = self.cluster.result(call)
             except SlotLost as loss:
-                self._lost(slot, loss)
+                self._on_lost(slot, loss)
                 if slot.batches:
                     yield slot, loss
                 continue
             if slot.stage is Stage.PLACING:
-                self._placed(slot, *value)
+                self._on_placed(slot, *value)
             elif slot.stage is Stage.STARTING:
-                self._started(slot, value)
+                self._on_started(slot, value)
             else:
                 yield slot, value
 
     def park(self, slot: Slot, reason: str, *, warn: bool = True, whole_node: bool = False) -> None:
+        """Stops using the slot, and records why.
+
+        If no usable slot is left on its node, the node is excluded.
+        """
         assert slot.node is not None
         text = f"{slot}: {reason}"
         is_private_start = self.fleet.embedded and slot.stage is not Stage.READY
@@ -156,15 +180,16 @@ class Pool:
             log.warning("not using %s", text)
         self.fleet.reasons[text] = None
         slot.stage = Stage.PARKED
-        neighbours = [each for each in self.in_stage(Stage.PARKED) if each.node == slot.node]
+        neighbours = [parked for parked in self.in_stage(Stage.PARKED) if parked.node == slot.node]
         if whole_node or len(neighbours) >= self.fleet.slots_of(slot.node):
             self.fleet.excluded.add(slot.node.id)
-            for each in neighbours + self.in_stage(Stage.PLACING):
-                self._remove(each)
+            for removed in neighbours + self.in_stage(Stage.PLACING):
+                self._remove(removed)
         else:
             self.cluster.call(slot.actor, "stop")
 
     def close(self) -> None:
+        """Lets the idle slots stop cleanly, and then ends all slots."""
         idle = [slot for slot in self.in_stage(Stage.READY) if not slot.batches]
         with contextlib.suppress(SlotLost):
             if calls := [self.cluster.call(slot.actor, "stop") for slot in idle]:
@@ -172,7 +197,7 @@ class Pool:
         for slot in list(self.slots):
             self._remove(slot)
 
-    def _placed(self, slot: Slot, node_id: str, farm: str) -> None:
+    def _on_placed(self, slot: Slot, node_id: str, farm: str) -> None:
         fleet = self.fleet
         fleet.refresh(now=node_id not in fleet.nodes)
         slot.node = node = fleet.nodes.get(node_id)
@@ -188,35 +213,35 @@ class Pool:
             )
             slot.stage, slot.setup_call = Stage.STARTING, self.cluster.call(slot.actor, "start", setup)
 
-    def _started(self, slot: Slot, hello: SlotReady | SlotRefused) -> None:
-        # A node's CPU slots are all alike, but its GPUs need not be.
-        cpu = not self.fleet.device.is_accelerator
-        if isinstance(hello, SlotRefused):
-            if hello.stops_run:
-                raise FarmError(f"{slot} {hello.reason}")
-            return self.park(slot, hello.reason, whole_node=cpu)
-        slot.identity, slot.environment = hello.identity, hello.environment
+    def _on_started(self, slot: Slot, reply: SlotReady | SlotRefused) -> None:
+        # All CPU slots of a node are the same, so one refusal excludes the node. Its GPUs may differ.
+        is_cpu = not self.fleet.device.is_accelerator
+        if isinstance(reply, SlotRefused):
+            if reply.stops_run:
+                raise FarmError(f"{slot} {reply.reason}")
+            return self.park(slot, reply.reason, whole_node=is_cpu)
+        slot.identity, slot.environment = reply.identity, reply.environment
         kind, target = slot.environment.kind, slot.environment.target
-        if differences := self._registrations.symmetric_difference(hello.registrations):
+        if differences := self._registrations.symmetric_difference(reply.registrations):
             side = "only the coordinator" if min(differences) in self._registrations else "only the worker"
             reason = f"its registry differs: {side} has {min(differences)}; register it from a plugin"
             return self.park(slot, reason, whole_node=True)
         if not matches_kind(self.settings, kind, target):
             return self.park(
-                slot, f"kind {kind} and target {target} do not match --kind", warn=False, whole_node=cpu
+                slot, f"kind {kind} and target {target} do not match --kind", warn=False, whole_node=is_cpu
             )
-        alike = [each for each in self.environments if each.kind == kind]
+        alike = [environment for environment in self.environments if environment.kind == kind]
         if self.settings.each_kind and len(alike) == self.settings.workers:
             return self.park(slot, f"--workers slots of kind {kind} are already running", warn=False)
         if self._admit and (refusal := self._admit(slot.identity, slot.environment)):
-            return self.park(slot, refusal, whole_node=cpu)
-        if cpu and not slot.environment.cpus:
+            return self.park(slot, refusal, whole_node=is_cpu)
+        if is_cpu and not slot.environment.cpus:
             log.warning("%s: no core is free to pin this slot to, so its times may be disturbed", slot)
         self._failed_starts.pop(slot.node.id if slot.node else "", None)
         slot.stage = Stage.READY
         return None
 
-    def _lost(self, slot: Slot, loss: SlotLost) -> None:
+    def _on_lost(self, slot: Slot, loss: SlotLost) -> None:
         if slot.node and slot.stage is Stage.STARTING:
             self._failed_starts[slot.node.id] += 1
             if self._failed_starts[slot.node.id] >= _MAX_FAILED_STARTS:

@@ -1,4 +1,4 @@
-"""The slots of one command: those that measure, and CPU slots that compile ahead for accelerators."""
+"""Holds the slots of one command: the slots that measure, and CPU slots that compile for accelerators."""
 
 import contextlib
 from dataclasses import replace
@@ -15,13 +15,14 @@ from farm.store.runs.writing import RunWriter
 
 
 def on_ray(address: str | None) -> contextlib.AbstractContextManager[Cluster]:
+    """Connects to Ray. Ray is imported only here, so a command that needs no slot does not load it."""
     from farm.engine.ray.connection import connected
 
     return connected(address)
 
 
 class PoolSet:
-    """The cluster starts when a pool is first needed, and everything ends with `cleanup`."""
+    """A PoolSet starts the cluster when a pool is first needed. Closing `cleanup` ends them all."""
 
     def __init__(
         self,
@@ -45,7 +46,7 @@ class PoolSet:
             Cache.create(settings.cache)
 
     def devices(self) -> Pool:
-        """The slots that --device asks for."""
+        """Returns the pool of the devices that --device asks for."""
         if self._devices is None:
             cluster = self._cleanup.enter_context(self._connect(self.settings.address))
             self._devices = Pool(self.settings, self._plugins, cluster, self.admit, self._writer)
@@ -53,7 +54,10 @@ class PoolSet:
         return self._devices
 
     def cpus(self) -> Pool:
-        """The same slots, unless those are accelerators and the cluster has CPUs to spare."""
+        """Returns the pool that compiles.
+
+        It is the same as `devices()`, unless the devices are accelerators and the cluster has spare CPUs.
+        """
         devices = self.devices()
         fleet = devices.fleet
         has_spare_cpus = self._has_usable_cpus and any(map(fleet.spare_cpus, fleet.nodes.values()))
@@ -66,7 +70,7 @@ class PoolSet:
         return self._cpus
 
     def give_up_cpus(self, cause: FarmError) -> None:
-        """Closes the CPU slots beside the accelerators, which compile for themselves from now on."""
+        """Closes the CPU slots. From now on, the accelerators' slots compile their own kernels."""
         log.warning("the GPUs will compile for themselves, as no CPU slot can: %s", first_line(str(cause)))
         self._has_usable_cpus = False
         if self._cpus:

@@ -1,4 +1,4 @@
-"""Jobs waiting for a slot, how they are cut into batches, and how many are done."""
+"""Holds the jobs that wait for a slot, cuts them into batches, and counts the finished jobs."""
 
 import time
 from collections import Counter, deque
@@ -14,7 +14,7 @@ MAX_LOSSES = 3
 
 
 class JobQueue:
-    """Longest first, so that no long job is left for the end."""
+    """A JobQueue hands out the longest jobs first, so that no long job is left for the end."""
 
     def __init__(self, jobs: Iterable[Job]) -> None:
         self._waiting = deque(sorted(jobs, key=lambda job: (job.generation, -job.cost)))
@@ -26,7 +26,10 @@ class JobQueue:
         return len(self._waiting)
 
     def take(self, slots: int) -> list[Job]:
-        """The next batch: about a second of work, and less near the end so that all slots finish together."""
+        """Returns the next batch, which is about a second of work.
+
+        Near the end it is less, so that all slots finish together.
+        """
         if self._first_batch:
             self._first_batch = False
             return [self._take_quickest()]
@@ -43,7 +46,7 @@ class JobQueue:
         return batch
 
     def _take_quickest(self) -> Job:
-        """A quick first result shows that the setup works before anything long is begun."""
+        """Returns the quickest job. An early result shows that the setup works before a long job starts."""
         generation = self._waiting[0].generation
         costs = [job.cost for job in self._waiting if job.generation == generation]
         index = costs.index(min(costs))
@@ -54,21 +57,25 @@ class JobQueue:
     def observe(self, jobs: Sequence[Job], seconds: float) -> None:
         """Learns how many seconds a unit of estimated cost takes on these devices."""
         if (cost := sum(job.cost for job in jobs)) > 0:
-            # A geometric mean, since one timeout should not shrink batches for long.
+            # The mean is geometric, so that one timeout does not shrink batches for long.
             self._seconds_per_cost = (self._seconds_per_cost * max(seconds, 1e-6) / cost) ** 0.5
 
     def put_back(self, jobs: Sequence[Job]) -> None:
+        """Puts the jobs at the front of the queue."""
         self._waiting.extendleft(reversed(jobs))
 
     def put_back_after_loss(self, jobs: Sequence[Job]) -> list[Job]:
-        """Requeues the jobs of a lost slot, and returns instead those that have now lost too many."""
+        """Requeues the jobs of a lost slot.
+
+        Returns the jobs that were lost too often, which are not requeued.
+        """
         self._losses.update(job.id for job in jobs)
         self.put_back([job for job in jobs if self._losses[job.id] < MAX_LOSSES])
         return [job for job in jobs if self._losses[job.id] >= MAX_LOSSES]
 
 
-class Tally:
-    """Counts finished jobs, and estimates the time left."""
+class ProgressCounter:
+    """A ProgressCounter counts finished jobs, and estimates the time left."""
 
     def __init__(self) -> None:
         self._total = self._done = self._failed = 0
@@ -77,29 +84,35 @@ class Tally:
 
     @property
     def left(self) -> int:
+        """Returns the number of jobs that are not finished."""
         return self._total - self._done
 
     def expect(self, missing: Sequence[Job], earlier_statuses: Sequence[str]) -> None:
+        """Adds the jobs that still have to run, and the statuses of the jobs that were done earlier."""
         self._total += len(missing) + len(earlier_statuses)
         self._done += len(earlier_statuses)
         self._failed += sum(status in FAILURES for status in earlier_statuses)
         self._cost_left += sum(job.cost for job in missing)
 
     def start_clock(self) -> None:
+        """Notes when the first job was sent. Later calls do nothing."""
         self._started = self._started or time.monotonic()
 
     def finish(self, job: Job, status: str) -> None:
+        """Counts the job as done."""
         self._done += 1
         self._failed += status in FAILURES
         self._cost_left -= job.cost
         self._cost_done += job.cost
 
     def reopen(self, failed_job: Job) -> None:
+        """Counts a failed job as not done, because it will run again."""
         self._done -= 1
         self._failed -= 1
         self._cost_left += failed_job.cost
 
     def progress(self, slots: int) -> Progress:
+        """Returns the counts, with an estimate of the time left once two jobs are done."""
         seconds_left = None
         if self._started and self._cost_done > 0 and self._done > 1:
             seconds_left = max(self._cost_left, 0.0) * (time.monotonic() - self._started) / self._cost_done

@@ -1,4 +1,4 @@
-"""What a resumed run may keep, and what would make old and new rows incomparable."""
+"""Decides which rows a resumed run may keep, and refuses changes that make old and new rows incomparable."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -17,6 +17,7 @@ _SETTINGS_THAT_PICK_CASES = ("max_batch", "implementation", "knob", "tolerance_s
 
 
 def check_same_method(run: Location, before: Manifest, now: Manifest) -> None:
+    """Raises `FarmError` if the run was measured with other settings, plugins or another farm."""
     if before.plan != now.plan:
         raise FarmError(f"cannot resume {run}: it was made by farm {before.plan}, not farm {now.plan}")
     was, stated = before.settings, now.settings
@@ -30,7 +31,7 @@ def check_same_method(run: Location, before: Manifest, now: Manifest) -> None:
         differences.append(text if was.tuning_db else "it had no --tuning-db")
     if before.farm != now.farm:
         differences.append(f"farm was {before.farm} and is now {now.farm}")
-    old, new = ({plugin.digest: plugin.origin for plugin in each.plugins} for each in (before, now))
+    old, new = ({plugin.digest: plugin.origin for plugin in manifest.plugins} for manifest in (before, now))
     changed = {(old | new)[digest] for digest in old.keys() ^ new.keys()}
     differences += [f"the plugin {origin} was added, edited or left out" for origin in sorted(changed)]
     if differences:
@@ -38,7 +39,7 @@ def check_same_method(run: Location, before: Manifest, now: Manifest) -> None:
 
 
 def check_same_cases(run: Location, cases: Sequence[Case]) -> None:
-    """Cases may be added to a run, but every stored row must still belong to it."""
+    """Raises `FarmError` if a stored row belongs to none of the cases. Adding cases is allowed."""
     counts = {case.key: case.count for case in cases}
     columns = ("key", "count", "command", "stage")
     stored = read_rows(run, columns)
@@ -54,8 +55,11 @@ def check_same_cases(run: Location, cases: Sequence[Case]) -> None:
 
 
 def finished_jobs(run: Location, manifest: Manifest, *, retry_before_batch: int) -> dict[str, str]:
-    """The status of each job that need not run again. Failures in batches below the given one are retried."""
-    taken_out = {each.environment for each in manifest.taken_out}
+    """Returns the status of each job that need not run again.
+
+    A failed job runs again if its batch is below `retry_before_batch`, or if its device was taken out.
+    """
+    taken_out = {device.environment for device in manifest.taken_out}
     columns = ("job", "status", "environment", "batch")
     stored = read_rows(run, columns)
     statuses, retried = defaultdict(list), set()
@@ -63,19 +67,19 @@ def finished_jobs(run: Location, manifest: Manifest, *, retry_before_batch: int)
         statuses[job].append(status)
         if batch < retry_before_batch or environment in taken_out:
             retried.add(job)
-    outcomes = {job: job_status(each) for job, each in statuses.items()}
+    outcomes = {job: job_status(job_statuses) for job, job_statuses in statuses.items()}
     return {job: status for job, status in outcomes.items() if not (status in FAILURES and job in retried)}
 
 
 def environment_difference(
     environment: Environment, earlier: Sequence[Environment], *, new_kinds_allowed: bool
 ) -> str | None:
-    """Why a slot's rows would not be comparable with those of the run's earlier environments."""
-    alike = [each for each in earlier if each.kind == environment.kind]
+    """Returns why a slot's rows would not be comparable with the run's earlier rows, or None."""
+    alike = [known for known in earlier if known.kind == environment.kind]
     if not alike:
         if not earlier or new_kinds_allowed:
             return None
-        kinds = ", ".join(sorted({each.kind for each in earlier}))
+        kinds = ", ".join(sorted({known.kind for known in earlier}))
         return f"cannot resume here: the run's device was {kinds}, and this is {environment.kind}"
     differences = min(map(environment.differences, alike), key=len)
     return f"cannot resume here: {'; '.join(differences)}" if differences else None

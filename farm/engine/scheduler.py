@@ -19,31 +19,36 @@ from farm.engine.ceilings import Ceilings
 from farm.engine.cluster import SlotLost
 from farm.engine.messages import Batch, BatchReply
 from farm.engine.pool import Pool, Slot, Stage
-from farm.engine.queue import BATCH_SECONDS, MAX_LOSSES, JobQueue, Tally
+from farm.engine.queue import BATCH_SECONDS, MAX_LOSSES, JobQueue, ProgressCounter
 from farm.store.runs.schema import encode_part
 from farm.store.runs.writing import RunWriter
 
 _POLL_SECONDS = 0.2
 _BATCHES_IN_FLIGHT = 2
 _FAILURES_BEFORE_CANARY = 3
-_PATIENCE_SECONDS = 60.0  # for devices that exist but are busy, or that were lost and may return
-_WORTH_A_NODE_SECONDS = 60.0
+# A run waits this long for devices that exist but are busy, or that were lost and may return.
+_DEVICE_WAIT_SECONDS = 60.0
+# If more work than this is left, the run asks an autoscaler for more nodes.
+_SCALE_UP_AFTER_SECONDS = 60.0
 
 
 @dataclass
 class _Lane:
-    """The jobs for one kind of device, or for any kind."""
+    """A lane holds the jobs for one kind of device, or for any kind."""
 
     suffix: str
     queue: JobQueue
     canary: Job | None = None
-    """The quickest job that has passed here. A slot that fails it too is at fault, not its cases."""
+    """This is the quickest job that has passed in this lane.
+
+    If a slot fails it too, the fault is in the slot and not in its cases.
+    """
     starved_since: float | None = None
     was_served: bool = False
 
 
 class MemorySink:
-    """Takes the place of a run's writer, for jobs with one row each."""
+    """A MemorySink keeps rows in memory, in place of a run's writer. Each job must have one row."""
 
     def __init__(self) -> None:
         self.rows: dict[str, Row] = {}
@@ -51,12 +56,19 @@ class MemorySink:
         self.next_batch = itertools.count().__next__
 
     def write_parts(self, parts: Mapping[int, bytes]) -> None:
+        """Decodes the parts, and keeps each row under its job's id."""
         for part in parts.values():
             table = pq.ParquetFile(pa.BufferReader(part)).read(use_threads=False)
             self.rows.update((row["job"], row) for row in table.to_pylist())
 
 
 class Scheduler:
+    """A Scheduler sends batches of jobs to the slots of a pool until every job has rows.
+
+    It requeues the jobs of a lost slot. If a slot fails several jobs in a row, the scheduler tests it with a
+    job that has passed before (a canary), and stops using the slot if that job fails too.
+    """
+
     def __init__(
         self,
         jobs: Sequence[Job],
@@ -67,10 +79,13 @@ class Scheduler:
         sink: RunWriter | MemorySink,
         on_progress: ProgressCallback | None,
     ) -> None:
-        """`earlier` holds the status of each job that is done, and is kept up to date. `kinds` are those met so far."""
+        """`earlier` holds the status of each finished job, and the scheduler adds to it.
+
+        `kinds` are the kinds of device that the run has used so far.
+        """
         self._jobs, self._earlier = jobs, earlier
         self._pool, self._sink, self._settings, self._on_progress = pool, sink, pool.settings, on_progress
-        self._tally = Tally()
+        self._counter = ProgressCounter()
         self._ceilings = Ceilings(jobs, pool.cluster, sink) if isinstance(sink, RunWriter) else None
         self._lanes: dict[str, _Lane] = {}
         self._any_lane = _Lane("", JobQueue([]))
@@ -78,18 +93,18 @@ class Scheduler:
             self._lane(kind)
 
     def run(self) -> int:
-        """Returns the number of jobs in the plan, once all have rows."""
+        """Runs the jobs until all have rows, and returns the number of jobs in the plan."""
         while True:
-            progress = self._tally.progress(len(self._pool.in_stage(Stage.READY)))
+            progress = self._counter.progress(len(self._pool.in_stage(Stage.READY)))
             if self._on_progress:
                 self._on_progress(progress)
-            grow = not progress.slots or (progress.seconds_left or 0) > _WORTH_A_NODE_SECONDS
-            self._pool.scale(self._tally.left, grow=grow)
+            grow = not progress.slots or (progress.seconds_left or 0) > _SCALE_UP_AFTER_SECONDS
+            self._pool.scale(self._counter.left, grow=grow)
             self._dispatch()
             if self._is_finished():
                 if self._ceilings:
                     self._ceilings.collect()
-                return self._tally.progress(0).total
+                return self._counter.progress(0).total
             self._check_for_starvation()
             outcomes = list(self._pool.poll(_POLL_SECONDS))
             self._sink.write_parts(_parts_in(outcomes))
@@ -105,7 +120,7 @@ class Scheduler:
             jobs = [job for job in self._jobs if job.kind in (None, kind)]
             missing = [job for job in jobs if job.id + suffix not in self._earlier]
             done = [self._earlier[job.id + suffix] for job in jobs if job.id + suffix in self._earlier]
-            self._tally.expect(missing, done)
+            self._counter.expect(missing, done)
             self._lanes[kind] = _Lane(suffix, JobQueue(missing))
         return self._lanes[kind]
 
@@ -116,8 +131,8 @@ class Scheduler:
         return [slot for slot in self._pool.in_stage(Stage.READY) if self._lane_of(slot) is lane]
 
     def _is_finished(self) -> bool:
-        may_meet_a_kind = self._settings.each_kind and (not self._lanes or self._pool.expects_slots)
-        return not (self._tally.left or may_meet_a_kind or any(slot.batches for slot in self._pool.slots))
+        may_find_new_kind = self._settings.each_kind and (not self._lanes or self._pool.expects_slots)
+        return not (self._counter.left or may_find_new_kind or any(slot.batches for slot in self._pool.slots))
 
     def _dispatch(self) -> None:
         ready = self._pool.in_stage(Stage.READY)
@@ -137,12 +152,13 @@ class Scheduler:
                     self._send(slot, lane.queue.take(slots), self._sink.next_batch())
 
     def _is_suspect(self, slot: Slot, lane: _Lane) -> bool:
+        """Says whether the slot should be tested with the canary before it gets more jobs."""
         last_chance = not lane.queue and not slot.has_passed
         enough = 1 if last_chance else _FAILURES_BEFORE_CANARY
         return len(slot.failures) >= enough and len(self._serving(lane)) > 1
 
     def _send(self, slot: Slot, jobs: list[Job], number: int | None) -> None:
-        self._tally.start_clock()
+        self._counter.start_clock()
         batch = Batch(
             jobs=jobs,
             number=number,
@@ -183,11 +199,11 @@ class Scheduler:
             self._ceilings.offer(slot)
 
     def _finish(self, job: Job, lane: _Lane, outcome: str) -> None:
-        self._tally.finish(job, outcome)
+        self._counter.finish(job, outcome)
         self._earlier[job.id + lane.suffix] = outcome
 
     def _take_out(self, slot: Slot, reason: str) -> None:
-        """Gives up on a device. What it failed since its last pass runs again elsewhere."""
+        """Stops using a device. The jobs that it failed since its last pass run again on another device."""
         queue = self._lane_of(slot).queue
         if isinstance(self._sink, RunWriter):
             device = TakenOut(slot.identity, str(slot), reason)
@@ -197,7 +213,7 @@ class Scheduler:
         given_up = {job.id for job in queue.put_back_after_loss(slot.failures)}
         for job in slot.failures:
             if job.id not in given_up:
-                self._tally.reopen(job)
+                self._counter.reopen(job)
         self._pool.park(slot, reason)
 
     def _slot_lost(self, slot: Slot, loss: SlotLost) -> None:
@@ -219,13 +235,14 @@ class Scheduler:
                 self._finish(job, lane, status.ERROR)
 
     def _check_for_starvation(self) -> None:
-        if not self._lanes:  # with --each-kind, until the first slot says what it is
+        if not self._lanes:  # With --each-kind, there is no lane until the first slot reports its kind.
             self._check_lane(self._any_lane, "")
         for kind, lane in list(self._lanes.items()):
             if lane.queue:
                 self._check_lane(lane, kind)
 
     def _check_lane(self, lane: _Lane, kind: str) -> None:
+        """Raises `FarmError` if the lane has been without a slot for too long."""
         serving = bool(self._serving(lane))
         lane.was_served |= serving
         if serving or self._pool.expects_slots:
@@ -233,15 +250,17 @@ class Scheduler:
             return
         lane.starved_since = lane.starved_since or time.monotonic()
         embedded = self._pool.fleet.embedded
-        hopeful = self._pool.has_free_capacity or (lane.was_served and not embedded)
-        patience = max(0.0 if embedded else self._settings.wait, _PATIENCE_SECONDS if hopeful else 0.0)
-        if time.monotonic() - lane.starved_since >= patience:
+        device_may_return = self._pool.has_free_capacity or (lane.was_served and not embedded)
+        wait_seconds = max(
+            0.0 if embedded else self._settings.wait, _DEVICE_WAIT_SECONDS if device_may_return else 0.0
+        )
+        if time.monotonic() - lane.starved_since >= wait_seconds:
             cause = f"no device of kind {kind} is left" if kind else self._pool.fleet.why_nothing_fits()
             raise FarmError(cause + ("\n--resume continues this run" if lane.was_served else ""))
 
 
 def _parts_in(outcomes: Iterable[tuple[Slot, BatchReply | SlotLost]]) -> dict[int, bytes]:
-    """By batch, the rows that slots could not store themselves."""
+    """Returns the rows that slots could not store themselves, by batch number."""
     return {
         number: outcome.part
         for slot, outcome in outcomes

@@ -1,4 +1,4 @@
-"""One session of a run: its writer, its cluster and its slots. Every command that runs jobs opens one."""
+"""Opens one session of a run, with its writer, cluster and slots. Every command that runs jobs opens one."""
 
 import contextlib
 import functools
@@ -27,6 +27,8 @@ from farm.store.runs.writing import RunWriter, run_location
 
 
 class Session:
+    """A Session runs jobs and stores their rows in one run. It skips jobs that an earlier session finished."""
+
     def __init__(self, writer: RunWriter, pools: PoolSet, on_progress: ProgressCallback | None) -> None:
         self.writer, self.pools, self.settings = writer, pools, pools.settings
         self._on_progress = on_progress
@@ -38,14 +40,15 @@ class Session:
 
     @property
     def run(self) -> StoredRun:
+        """Returns the run as it is stored now."""
         return StoredRun(self.writer.location, self.writer.manifest)
 
     def execute(self, jobs: Sequence[CaseJob]) -> None:
         """Returns once every job has rows in the run. It may be called again with further jobs."""
         manifest = self.writer.manifest
         self._keys.update(job.key for job in jobs)
-        winners = (each for job in jobs if job.winners for each in job.winners.values() if each)
-        self._keys.update(each.searched_key or each.key for each in winners)
+        winners = (winner for job in jobs if job.winners for winner in job.winners.values() if winner)
+        self._keys.update(winner.searched_key or winner.key for winner in winners)
         earlier, kinds = self._finished_jobs, manifest.kinds
         self.writer.update(
             planned=self._planned + len(jobs) * (max(len(kinds), 1) if self.settings.each_kind else 1)
@@ -67,11 +70,14 @@ class Session:
         return resuming.finished_jobs(writer.location, writer.manifest, retry_before_batch=retry_before)
 
     def is_stored(self, job: CaseJob) -> bool:
-        """Whether an earlier session finished this job for one kind of device."""
+        """Says whether an earlier session finished this job for one kind of device."""
         return job.id + kind_suffix(job.kind) in self._finished_jobs
 
     def new_rows(self, columns: Sequence[str]) -> list[Row]:
-        """The rows stored since the last call; the first call gives all. A job that ran again gives all its rows."""
+        """Returns the rows stored since the last call, or all rows on the first call.
+
+        If a job ran again, all its rows are returned.
+        """
         read, self._read_batch = self._read_batch, self.writer.last_batch
         if read is None:
             return self.run.rows(columns).to_pylist()
@@ -83,8 +89,11 @@ class Session:
         vars(self).pop("_finished_jobs", None)
 
     def _admit(self, identity: str, environment: Environment) -> str | None:
+        """Returns why a slot may not join the run. If it may, this records its environment and returns None."""
         settings, known, kinds = self.settings, self.writer.manifest.environments, self.writer.manifest.kinds
-        new_kinds_allowed = settings.each_kind or len({each.kind for each in self._earlier_environments}) > 1
+        new_kinds_allowed = (
+            settings.each_kind or len({earlier.kind for earlier in self._earlier_environments}) > 1
+        )
         difference = resuming.environment_difference(
             environment, self._earlier_environments, new_kinds_allowed=new_kinds_allowed
         )
@@ -118,7 +127,8 @@ def open_session(
 ) -> Iterator[Session]:
     """Opens a new or resumed run, and compacts it if the block ends without an error.
 
-    `plan` is the command that makes the run, such as `run`. `side_files` are what only a pair's sides load.
+    `plan` is the command that makes the run, such as `run`. `side_files` are the plugins that only the
+    sides of a pair load.
     """
     location = run_location(open_location(settings.results), settings.name, resume=settings.resume)
     with contextlib.closing(RunWriter(location, resume=settings.resume)) as writer:

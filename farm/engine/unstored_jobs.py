@@ -34,7 +34,7 @@ def _run(pool: Pool, jobs: Sequence[Job], on_progress: ProgressCallback | None) 
     sink = MemorySink()
     if not jobs:
         return sink
-    # What these jobs pass or fail says nothing of the jobs that come after them.
+    # The outcomes of these jobs must not count for or against a slot later, so its record is restored.
     records = {slot: (slot.has_passed, slot.failures) for slot in pool.slots}
     for slot in pool.slots:
         slot.failures = []

@@ -15,25 +15,28 @@ from registry.dtypes import BLAS_FLOATS
 
 
 class _Effort(NamedTuple):
+    """An effort sets the time budgets and the sizes of the probes on one type of device."""
+
     product_seconds: float
     stream_seconds: float
     stream_bytes: int
     smallest_side: int
 
 
-# With the time to touch the buffer, the seconds add up to what a run may lose to this: 0.3 s.
+# These budgets and the time to fill the buffer add up to about 0.3 s, which is all that a run should lose.
 _ON_CPU, _ON_ACCELERATOR = _Effort(0.12, 0.04, 96 << 20, 64), _Effort(0.18, 0.05, 1 << 30, 1024)
 _TOUCH_SECONDS = 0.08
 _LARGEST_SIDE = 8192
 _PRODUCTS: dict[str, Callable[..., Any]] = {**dict.fromkeys(BLAS_FLOATS, torch.mm), "int8": torch._int_mm}
 
-# How far a time may go beyond a ceiling. Winograd, sparsity and masks save arithmetic, and caches outrun memory.
+# A kernel may beat a ceiling by these factors. Winograd, sparsity and masks save arithmetic, and caches are
+# faster than memory.
 _MOST_SAVED_ARITHMETIC, _MOST_CACHE_GAIN = 16, 64
 # No device is slower than this, so most times are plausible without a measurement.
 _LEAST_FLOPS_PER_S, _LEAST_BYTES_PER_S = 10e9, 2e9
 
 Work = Callable[[int], tuple[Callable[[], Any], float]]
-"""Gives a call and its FLOPs, which grow with the cube of the argument."""
+"""A Work function takes a size, and returns a call and its FLOPs. The FLOPs grow with the cube of the size."""
 
 
 def _effort(place: torch.device) -> _Effort:
@@ -41,12 +44,16 @@ def _effort(place: torch.device) -> _Effort:
 
 
 def _clock() -> float:
-    """Budgets on a CPU leave out the time that other processes took, or a busy machine would stop at tiny sizes."""
+    """Returns the time for budgets.
+
+    On a CPU it leaves out the time that other processes took, because a busy machine would otherwise stop at
+    tiny sizes.
+    """
     return perf_counter() if torch.cuda.is_initialized() else thread_time()
 
 
 def implausibility(signature: Signature, seconds: float, device: Device) -> str | None:
-    """Why the device cannot have done the case's work in that time, if it cannot."""
+    """Returns why the device cannot have done the case's work in that time, or None if it can."""
     flops, size = signature.flops(), signature.bytes()
     if flops > seconds * _MOST_SAVED_ARITHMETIC * _LEAST_FLOPS_PER_S:
         peak = _bounding_peak(device, signature)
@@ -55,7 +62,7 @@ def implausibility(signature: Signature, seconds: float, device: Device) -> str 
                 f"implausible: its FLOPs take {flops / peak * 1e6:,.0f} us at the device's measured ceiling"
             )
     if size > seconds * _MOST_CACHE_GAIN * _LEAST_BYTES_PER_S:
-        peak = _kept_bandwidth(device)
+        peak = _cached_bandwidth(device)
         if size > seconds * _MOST_CACHE_GAIN * peak:
             return (
                 f"implausible: its bytes take {size / peak * 1e6:,.0f} us at the device's measured bandwidth"
@@ -67,29 +74,29 @@ def _bounding_peak(device: Device, signature: Signature) -> float:
     """Returns the ceiling of the fastest arithmetic that the case may use.
 
     The float32 probe does not reach a GPU's matrix units, which are up to 40 times faster in fp8. So the bfloat16
-    probe stands for every dtype that has none of its own, and for TF32.
+    probe is used for every dtype that has no probe of its own, and for TF32.
     """
     dtypes = [signature.dtype, "float32"]
-    if not _kept_peak(device, signature.dtype) or device.uses_tf32(signature):
+    if not _cached_peak(device, signature.dtype) or device.uses_tf32(signature):
         dtypes.append("bfloat16")
-    return max(_kept_peak(device, dtype) for dtype in dtypes)
+    return max(_cached_peak(device, dtype) for dtype in dtypes)
 
 
 @cache
-def _kept_peak(device: Device, dtype: str) -> float:
+def _cached_peak(device: Device, dtype: str) -> float:
     return peak_flops(device, [dtype])[dtype] or 0.0
 
 
 @cache
-def _kept_bandwidth(device: Device) -> float:
+def _cached_bandwidth(device: Device) -> float:
     return bandwidth(device)["bytes_per_s"]
 
 
 def peak_flops(device: Device, dtypes: Sequence[str]) -> dict[str, float | None]:
-    """A dtype that has no matrix product gets None."""
+    """Measures the peak FLOP/s of each dtype. The value is None for a dtype that has no matrix product."""
     timer, place = device.timer("warm"), device.torch_device
     works: list[tuple[str, Work]] = [
-        (each, partial(_product, each, place)) for each in dtypes if each in _PRODUCTS
+        (dtype, partial(_product, dtype, place)) for dtype in dtypes if dtype in _PRODUCTS
     ]
     if place.type == "cpu" and "float32" in dtypes:
         works.append(("float32", _convolution))
@@ -102,13 +109,15 @@ def peak_flops(device: Device, dtypes: Sequence[str]) -> dict[str, float | None]
 
 
 def _product(dtype: str, place: torch.device, side: int) -> tuple[Callable[[], Any], float]:
-    # Random values, since a GPU multiplies constants at a higher clock.
+    # The values are random, because a GPU multiplies constants at a higher clock.
     matrix = torch.empty(side, side, device=place).uniform_(-4, 4).to(getattr(torch, dtype))
     return partial(_PRODUCTS[dtype], matrix, matrix.clone().mT), 2 * side**3
 
 
 def _convolution(side: int) -> tuple[Callable[[], Any], float]:
-    """Reaches oneDNN. A float32 product goes to MKL, which gets half as much out of an AMD core."""
+    """Returns a convolution, which runs in oneDNN. A float32 product runs in MKL, which reaches only half of
+    that rate on an AMD core.
+    """
     channels, edge = 64, round((side**3 / 9 / 64**2) ** 0.5) + 2
     image, weights = (
         torch.rand(shape).contiguous(memory_format=torch.channels_last)
@@ -118,16 +127,19 @@ def _convolution(side: int) -> tuple[Callable[[], Any], float]:
 
 
 def bandwidth(device: Device) -> dict[str, float]:
-    """Negates a buffer in place, which reads and writes each byte once."""
+    """Measures memory bandwidth by negating a buffer in place, which reads and writes each byte once."""
     effort = _effort(device.torch_device)
     elements = min(effort.stream_bytes, device.memory_bytes() // 4) // 4
-    buffer = _touched(torch.empty(elements, dtype=torch.float32, device=device.torch_device))
+    buffer = _fill_in_time(torch.empty(elements, dtype=torch.float32, device=device.torch_device))
     seconds = _fastest(buffer.neg_, device.timer("warm"), _clock() + effort.stream_seconds)
     return {"bytes_per_s": 2 * buffer.nbytes / seconds, "buffer_bytes": buffer.nbytes}
 
 
-def _touched(buffer: torch.Tensor) -> torch.Tensor:
-    """As much of it as can be filled in time, and at least a third. A virtual machine maps memory slowly."""
+def _fill_in_time(buffer: torch.Tensor) -> torch.Tensor:
+    """Fills as much of the buffer as time allows, and at least a third, and returns that part.
+
+    The time is limited because a virtual machine maps memory slowly.
+    """
     deadline, filled = _clock() + _TOUCH_SECONDS, 0
     for chunk in buffer.chunk(12):
         filled += len(chunk.fill_(1.0))
@@ -137,13 +149,13 @@ def _touched(buffer: torch.Tensor) -> torch.Tensor:
 
 
 def _peak_flops(work: Work, timer: Timer, torch_device: torch.device, seconds: float) -> float:
-    """The best rate of the work, doubled in size for as long as the time allows; 0 if it cannot run."""
+    """Returns the best FLOP/s of the work, or 0 if it cannot run. The size doubles while time remains."""
     deadline = _clock() + seconds
     best, side = 0.0, _effort(torch_device).smallest_side
     while True:
         try:
             call, flops = work(side)
-            if torch_device.type != "cpu":  # each size may load a kernel, which can take a second
+            if torch_device.type != "cpu":  # Each size may load a kernel, which can take a second.
                 loading = _clock()
                 timer.time(call, 1)
                 deadline += _clock() - loading
@@ -161,7 +173,7 @@ def _peak_flops(work: Work, timer: Timer, torch_device: torch.device, seconds: f
 
 
 def _fastest(call: Callable[[], Any], timer: Timer, deadline: float) -> float:
-    """The shortest of at least two calls: interference only ever slows one down."""
+    """Returns the shortest time of at least two calls, because interference can only slow a call down."""
     best, calls = math.inf, 0
     while calls < 2 or _clock() + best < deadline:
         best, calls = min(best, timer.time(call, 1)[0]), calls + 1

@@ -25,9 +25,10 @@ _MAY_BE_TF32 = (
 
 
 class Reference:
-    """This is the right answer for the values that `inputs` holds now.
+    """A Reference is the right answer for the values that `inputs` holds now.
 
-    A whole answer is kept. Slices are computed again for each pass over the outputs, one at a time.
+    If the answer is computed whole, it is kept. If it is computed in slices, each pass over the outputs
+    computes the slices again, one at a time.
     """
 
     _part_type = ReferencePart
@@ -97,9 +98,8 @@ class Reference:
         """Makes one pass over all parts, and returns a comparison for each output."""
         comparisons = [self._new_comparison(index) for index in range(len(self._specs))]
 
-        def add(
-            part: ReferencePart,
-        ) -> None:  # As a function, it frees each slice before the next is computed.
+        # This is a function so that each slice is freed before the next one is computed.
+        def add(part: ReferencePart) -> None:
             slopes = part.sensitivity if with_sensitivity else [None] * len(comparisons)
             outputs = outputs_of(part)
             expected = self._settled(part, outputs) if settles_ties else part.expected
@@ -117,6 +117,7 @@ class Reference:
         return as_tuple(self._op.settle_ties(part.signature, part.exact_inputs(), outputs, part.expected))
 
     def _accept(self, index: int, comparison: Comparison, figures: Figures) -> Figures:
+        """Returns the figures if they are within the limits, and raises `Mismatch` if they are not."""
         if figures.severity <= 1:
             return figures
         spec, limits = self._specs[index], figures.limits

@@ -1,4 +1,8 @@
-"""Judges a problem's outputs, by limits from the reference's own error. docs/problems.md gives the reasons."""
+"""Judges a problem's outputs, with limits that come from the reference's own error.
+
+The own error is the difference between the reference in the case's dtypes and the reference in float64.
+docs/problems.md gives the reasons.
+"""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +22,8 @@ from farm.measure.reference_parts import ReferencePart
 from registry import TensorSpec, Unsupported
 from registry.dtypes import DTYPES, HALVES, UNIT_ROUNDOFF
 
-# By bytes per element: the multiple of the own error, and the floors on the RMS and the worst, in roundoffs.
+# The key is the bytes per element. The values are the allowed multiple of the own error, and the lowest limits
+# on the RMS error and on the worst error, in unit roundoffs.
 _RULES = {2: (4, 2.5, 10), 4: (8, 256, 2048), 8: (8, 4096, 32768)}
 _BIAS_UNITS = 2
 _LOOSEST_WORST = 0.5
@@ -31,11 +36,14 @@ _vetted: set[tuple[str, CheckOptions]] = set()
 
 
 class _ProblemPart(ReferencePart):
-    """A problem may have steps, such as a rounding or a choice, of which farm knows nothing."""
+    """This is a part of a problem's reference.
+
+    The problem may have steps, such as a rounding or a choice, that farm does not know about.
+    """
 
     @cached_property
     def sensitivity(self) -> list[Tensor]:
-        """This leaves out the jumps of a step function, which would excuse any error."""
+        """Returns the sensitivities without the jumps of a step function, which would excuse any error."""
         slopes = super().sensitivity
         for slope, expected in zip(slopes, self.expected, strict=True):
             size = expected.double().abs().nan_to_num_(0, 0, 0)
@@ -44,7 +52,9 @@ class _ProblemPart(ReferencePart):
 
     @cached_property
     def ties(self) -> dict[int, tuple[Tensor, Tensor]]:
-        """These are the least and the greatest value of each element, when the inputs move by a few roundings."""
+        """Returns the least and greatest value of each discrete element when the inputs move by a few
+        roundings.
+        """
         roundoffs = [UNIT_ROUNDOFF[spec.dtype] for spec in self.inputs.specs if not is_discrete(spec)]
         size = _TIE_UNITS * max(roundoffs, default=0.0)
         bounds = {
@@ -66,7 +76,10 @@ class _ProblemPart(ReferencePart):
 
 
 class OwnErrorReference(Reference):
-    """Making one raises `Unsupported` if a wrong kernel could pass."""
+    """An OwnErrorReference is the reference of a user's problem, with limits from its own error.
+
+    Creating one raises `Unsupported` if a wrong kernel could pass.
+    """
 
     _part_type = _ProblemPart
 
@@ -75,31 +88,31 @@ class OwnErrorReference(Reference):
     ) -> None:
         self._is_all_zeros = True
         super().__init__(inputs, options, placement)
-        mark = self._signature.key, options
+        vetted_key = self._signature.key, options
         self._random_output: str | None = None
-        self._own = self._compare(ReferencePart.native if mark in _vetted else self._native_twice)
+        self._own = self._compare(ReferencePart.native if vetted_key in _vetted else self._native_twice)
         limits = [self._limits(index, options) for index in range(len(self._specs))]
         if self._random_output:
             _refuse(f"it is random: two runs on the same inputs give another {self._random_output}")
         for index, spec in enumerate(self._specs):
-            if not is_discrete(spec) and not self._stated(spec):
+            if not is_discrete(spec) and not self._stated_limits(spec):
                 self._refuse_if_loose(index, limits[index])
         if self._is_all_zeros:
             _refuse("its output is constant, or nearly: all zeros would pass")
-        if mark not in _vetted:
+        if vetted_key not in _vetted:
             if all(self._passes_for_other_inputs(seed, limits) for seed in range(_OTHER_DRAWS)):
                 _refuse("its output is constant, or nearly: the answer for other inputs would pass")
-            _vetted.add(mark)
+            _vetted.add(vetted_key)
 
     def _inspect(self, part: ReferencePart) -> None:
         _refuse_if_misshapen(part, part.expected)
         self._is_all_zeros &= all(right.is_floating_point() and not right.any() for right in part.expected)
 
-    def _stated(self, spec: TensorSpec) -> tuple[float, float] | None:
+    def _stated_limits(self, spec: TensorSpec) -> tuple[float, float] | None:
         return self._op.stated_limits(self._signature, spec) if self._op.stated_limits else None
 
     def _is_exact(self, spec: TensorSpec) -> bool:
-        return is_discrete(spec) and not self._stated(spec)
+        return is_discrete(spec) and not self._stated_limits(spec)
 
     def _new_comparison(self, index: int) -> Comparison:
         spec = self._specs[index]
@@ -107,24 +120,27 @@ class OwnErrorReference(Reference):
 
     def _limits(self, index: int, options: CheckOptions) -> Tolerance:
         spec, scale = self._specs[index], options.scale
-        if stated := self._stated(spec):
+        if stated := self._stated_limits(spec):
             return Tolerance(scale * stated[0], scale * stated[1])
         if is_discrete(spec):
             return Tolerance(0.0, 0.0)
         in_tf32 = options.tf32 and spec.dtype == "float32" and self._signature.multiplies
-        like = "float16" if in_tf32 else spec.dtype
-        factor, *floors = _RULES[DTYPES[like].bytes]
+        rule_dtype = "float16" if in_tf32 else spec.dtype
+        factor, *floors = _RULES[DTYPES[rule_dtype].bytes]
         try:
             errors = self._own[index].figures(Tolerance(0.0, 0.0))
         except Mismatch as mismatch:
             _refuse(f"the reference overflows or underflows in {spec.dtype}: {mismatch}")
-        rms = max(factor * errors.rms_error, floors[0] * UNIT_ROUNDOFF[like])
-        worst = max(factor * errors.max_error, floors[1] * UNIT_ROUNDOFF[like])
+        rms = max(factor * errors.rms_error, floors[0] * UNIT_ROUNDOFF[rule_dtype])
+        worst = max(factor * errors.max_error, floors[1] * UNIT_ROUNDOFF[rule_dtype])
         # A few elements do not average out, so one of them may be at the worst bound by itself.
         return Tolerance(scale * math.sqrt(rms**2 + max(0, worst**2 - rms**2) / spec.elements), scale * worst)
 
     def _settled(self, part: ReferencePart, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        """Near a tie or a rounding boundary, a whole number or an 8-bit float may fall either way."""
+        """Returns the expected outputs, with the kernel's value wherever that is equally right.
+
+        Near a tie or a rounding boundary, an integer or an 8-bit float may be rounded either way.
+        """
         assert isinstance(part, _ProblemPart)
         settled = list(super()._settled(part, outputs))
         for index, (spec, output) in enumerate(zip(self._specs, outputs, strict=True)):
@@ -138,8 +154,8 @@ class OwnErrorReference(Reference):
     def _accept(self, index: int, comparison: Comparison, figures: Figures) -> Figures:
         super()._accept(index, comparison, figures)
         spec = self._specs[index]
-        if spec.dtype in HALVES and not self._stated(spec):
-            # Rounding errors have both signs, so a small common factor shows although each error is allowed.
+        if spec.dtype in HALVES and not self._stated_limits(spec):
+            # Rounding errors have both signs, so a small common factor is a bug even if each error is allowed.
             least = max(4 * abs(self._own[index].bias), _BIAS_UNITS * UNIT_ROUNDOFF[spec.dtype])
             limit = self._options.scale * least + 2 * figures.limits.rms / math.sqrt(spec.elements)
             if abs(comparison.bias) > limit and spec.elements > 16:

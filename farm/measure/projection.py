@@ -1,4 +1,4 @@
-"""Screens a large linear case through weighted means of its slices. docs/measuring.md gives the argument."""
+"""Checks a large linear case cheaply, through weighted means of its slices. docs/measuring.md explains why."""
 
 import math
 import random
@@ -21,7 +21,8 @@ from registry.slices import Slices
 LEAST_FLOPS = 100_000_000
 
 _FEWEST_MIXED = 4
-# The rounding of all the mixed slices must stay under the limit for one element, which 16 bits come near.
+# The rounding errors of all the mixed slices together must stay under the limit for one element. A 16-bit
+# dtype comes near that limit, so it mixes fewer slices.
 _MOST_MIXED, _MOST_MIXED_IF_COARSE = 16, 6
 _COARSE_LIMIT = 1e-3
 _LARGEST_WEIGHT = 1.25
@@ -30,6 +31,7 @@ _RMS_SHARE = 1 / 3
 
 
 def slices_to_project(signature: Signature) -> Slices | None:
+    """Returns how to slice the case for a `Projection`, or None if the case needs the full reference."""
     hook = op_named(signature.op).slices
     if hook is None or signature.flops() < LEAST_FLOPS or (slices := hook(signature)) is None:
         return None
@@ -39,7 +41,10 @@ def slices_to_project(signature: Signature) -> Slices | None:
 
 
 class Projection:
-    """Can only accept an output. What it finds suspect, the full reference must judge."""
+    """A Projection compares a weighted mean of an output's slices with the reference of the same mean.
+
+    It can only accept an output. If it does not, the full reference must judge the output.
+    """
 
     def __init__(
         self, inputs: Inputs, slices: Slices, seed: int, options: CheckOptions = DEFAULT_OPTIONS
@@ -51,28 +56,32 @@ class Projection:
         extent = self._spec.shape[self._axis]
         self._weights = _weights(min(extent, most), seed)
         operands = [
-            self._mixed(tensor, slices.input_axes[spec.name]) if spec.name in slices.input_axes else tensor
+            self._mix(tensor, slices.input_axes[spec.name]) if spec.name in slices.input_axes else tensor
             for spec, tensor in zip(inputs.specs, inputs.tensors, strict=True)
         ]
         smaller = slices.resized(math.ceil(extent / len(self._weights)))
         (self._expected,) = as_tuple(op_named(smaller.op).reference(smaller, *operands))
 
     def accept(self, outputs: Sequence[Any]) -> Figures | None:
-        """Estimates of the figures, or None if they are not well within the limits."""
+        """Returns estimates of the output's errors, or None if they are not well within the limits."""
         check_forms([self._spec], outputs, self._expected.device)
-        errors = self._mixed(outputs[0].detach(), self._axis).sub_(self._expected)
+        errors = self._mix(outputs[0].detach(), self._axis).sub_(self._expected)
         size = float(torch.linalg.vector_norm(self._expected))
         if not size:
             return None
-        # Independent slices add in quadrature, while one wrong element comes through at least whole.
+        # Independent slices add in quadrature. The error of one wrong element is not reduced, since every
+        # weight is at least 1 in size.
         typical = size / math.sqrt(errors.numel()) / math.hypot(*self._weights)
         rms = float(torch.linalg.vector_norm(errors)) / size
         worst = float(errors.abs_().max()) / typical
         is_clear = rms <= _RMS_SHARE * self._limits.rms and worst <= self._limits.worst
         return Figures(rms, worst, self._limits) if is_clear else None
 
-    def _mixed(self, tensor: Tensor, axis: int) -> Tensor:
-        """The weighted mean of equal parts along the axis. They overlap a little if they do not divide it."""
+    def _mix(self, tensor: Tensor, axis: int) -> Tensor:
+        """Returns the weighted mean of equal parts along the axis.
+
+        The parts overlap a little if their length does not divide the axis.
+        """
         extent = tensor.shape[axis]
         length = math.ceil(extent / len(self._weights))
         total = torch.zeros_like(tensor.narrow(axis, 0, length), dtype=torch.float64)
@@ -83,7 +92,10 @@ class Projection:
 
 
 def _weights(count: int, seed: int) -> list[float]:
-    """At least 1 in size, all different, and with a sum far from 0, so that no plain pattern of errors cancels."""
+    """Returns weights that no simple pattern of errors can cancel.
+
+    They are all different and at least 1 in size, and their sum is far from 0.
+    """
     step = (_LARGEST_WEIGHT - 1) / (count - 1)
     weights = [(1 + index * step) * (-1 if index % 2 and index > 1 else 1) for index in range(count)]
     return random.Random(seed).sample(weights, count)

@@ -1,4 +1,4 @@
-"""How far a correct output may lie from the float64 reference. docs/measuring.md derives the bounds."""
+"""Bounds how far a correct output may lie from the float64 reference. docs/measuring.md derives the bounds."""
 
 import math
 
@@ -9,11 +9,12 @@ from registry.signature import PRODUCT
 
 _TF32_ROUNDOFF = 2.0**-11
 
-# One rounding gives an RMS error of about 0.4 units, so this allows a few dozen, but not one per term.
+# A unit is the unit roundoff of a dtype. One rounding gives an RMS error of about 0.4 units, so this allows
+# a few dozen roundings, but not one for each term of a sum.
 _STORAGE_UNITS = 2.5
-# Covers exp, rsqrt and short chains of arithmetic in the accumulator's precision.
+# This covers exp, rsqrt and short chains of arithmetic in the accumulator's precision.
 _ARITHMETIC_UNITS = 32.0
-# A running sum of K random terms errs by about 0.3 sqrt(K) units.
+# A running sum of K random terms has an error of about 0.3 sqrt(K) units.
 _UNITS_PER_ROOT_TERM = 2.0
 # The largest of a billion normal errors is 6 deviations, and the RMS bound already has a margin.
 _WORST_OVER_RMS = 4.0
@@ -21,12 +22,12 @@ _WORST_OVER_RMS = 4.0
 _RMS_PER_ROOT_PART, _WORST_PER_ROOT_PART = 0.28, 3.2
 _FEWEST_TERMS_PER_PART = 16
 _PARTS_OF_A_REDUCED_SUM = 128
-# NVIDIA's tensor cores truncate, so their errors all lean one way and add up to about K / 48 units.
+# NVIDIA's tensor cores truncate, so their errors all have the same sign and add up to about K / 48 units.
 _UNITS_PER_TRUNCATED_TERM = 1 / 32
 
 
 def tolerance(signature: Signature, spec: TensorSpec, options: CheckOptions = DEFAULT_OPTIONS) -> Tolerance:
-    """Bounds on the relative error of one of the signature's outputs, accumulated in at least float32."""
+    """Returns the limits on the relative error of one output, if it is accumulated in at least float32."""
     if spec.dtype not in UNIT_ROUNDOFF:
         return Tolerance(0.0, 0.0)
     storage = UNIT_ROUNDOFF[spec.precision or spec.dtype]
@@ -39,7 +40,7 @@ def tolerance(signature: Signature, spec: TensorSpec, options: CheckOptions = DE
     if options.reduced_precision_sums and signature.motif == PRODUCT:
         parts = _PARTS_OF_A_REDUCED_SUM
     root_parts = math.sqrt(min(parts, spec.reduction // _FEWEST_TERMS_PER_PART))
-    rounding = _STORAGE_UNITS * max(storage, _TF32_ROUNDOFF * options.tf32)
+    rounding = _STORAGE_UNITS * max(storage, _TF32_ROUNDOFF if options.tf32 else 0.0)
     rms = max(rounding, _RMS_PER_ROOT_PART * root_parts * storage) + units * accumulator
     worst = max(_WORST_OVER_RMS * rms, _WORST_PER_ROOT_PART * root_parts * storage)
     # A few elements do not average out, so one of them may be at the worst bound by itself.

@@ -1,4 +1,4 @@
-"""A sequential test of each case's change, in which a pair of processes is one observation.
+"""Tests each case's change sequentially. One pair of processes is one observation.
 
 Matrices have a row for each case and a column for each pair, with NaN where a case has fewer.
 """
@@ -12,26 +12,31 @@ from farm.core.verdicts import IMPROVED, REGRESSED, SAME, UNDECIDED
 from farm.stats.across_processes import FALSE_ALARM_RATE, Trimmed
 
 LOOKS = (4, 6, 9, 13, 20, 30, 45, 70, 100)
-"""A case is judged only at these numbers of pairs, and at --max-pairs. The looks share the false alarm rate."""
+"""A case is judged only at these numbers of pairs, and at --max-pairs.
+
+Each judgement is called a look, and the looks share the false alarm rate.
+"""
 
 _FEWEST_TO_TRIM = 10
 _LEAST_DEVIATION = 0.002
-# A case stops once its interval is narrow, which it may be by luck. This keeps 95% of intervals right.
+# A case stops once its interval is narrow, which can happen by chance. With this higher quantile, 95% of
+# the intervals still hold the true change.
 _QUANTILE = 0.985
 
 
 def looks(most_pairs: int) -> list[int]:
-    return [*(each for each in LOOKS if each < most_pairs), most_pairs]
+    """Returns the numbers of pairs at which a case is judged."""
+    return [*(count for count in LOOKS if count < most_pairs), most_pairs]
 
 
 @dataclass(frozen=True)
 class PairedEstimate:
-    """In logs. NaN means unknown."""
+    """A PairedEstimate holds each case's change, as the logarithm of a ratio. NaN means unknown."""
 
     change: np.ndarray
     error: np.ndarray
     margin: np.ndarray
-    """Half of the 95% interval."""
+    """This is half of the width of the 95% interval."""
     count: np.ndarray
     verdicts: np.ndarray
 
@@ -39,7 +44,11 @@ class PairedEstimate:
 def estimate_pairs(
     logs: np.ndarray, errors: np.ndarray, min_effect: float, most_pairs: int
 ) -> PairedEstimate:
-    """`errors` are the standard errors within each pair. Pairs that agree better than those do so by luck."""
+    """Returns each case's change and verdict, from the log ratios of its pairs.
+
+    `errors` are the standard errors within each pair. They set a floor on the noise, because pairs can agree
+    more closely than that only by chance.
+    """
     count, effect, trimmed = (
         np.isfinite(logs).sum(axis=1),
         np.log1p(min_effect),
@@ -53,16 +62,17 @@ def estimate_pairs(
 
     level = FALSE_ALARM_RATE / len(looks(most_pairs)) / max(1, int(np.count_nonzero(count)))
     changed = (size >= effect) & (stdtr(degrees, -(size - effect / 2) / error) < level)
-    # With no pairs left to spend, "same" means what it does in `farm compare`.
+    # After the last allowed pair, "same" means what it does in `farm compare`.
     same = (size < effect) & (size + margin < np.where(count >= most_pairs, 2, 1) * effect)
     verdicts = np.select([changed & (change > 0), changed, same], [REGRESSED, IMPROVED, SAME], UNDECIDED)
     return PairedEstimate(change, error, margin, count, verdicts.astype(object))
 
 
 def margin_of_mean(logs: np.ndarray, weights: np.ndarray) -> float | None:
-    """Half the 95% interval of a weighted mean of the cases' changes.
+    """Returns half of the width of the 95% interval of a weighted mean of the cases' changes.
 
-    The cases of one pair share its luck, so the residuals are added up by pair before they are squared.
+    All cases of one pair share the bias of its processes. So the residuals are added up by pair before they
+    are squared.
     """
     count = np.isfinite(logs).sum(axis=1)
     if not len(count) or (fewest := count.min()) < 2:

@@ -1,4 +1,4 @@
-"""Estimates how each case's time has changed. Plain functions of arrays, with one row per case."""
+"""Estimates how each case's time has changed. The functions work on arrays with one row per case."""
 
 from dataclasses import dataclass
 
@@ -8,104 +8,114 @@ from scipy.special import stdtr, stdtrit
 from farm.core.verdicts import IMPROVED, REGRESSED, SAME, UNDECIDED
 
 FALSE_ALARM_RATE = 0.05
-"""For a whole comparison, however many cases it has."""
+"""This rate holds for a whole comparison, however many cases it has."""
 CALM = np.log(1.12)
-"""Controls this close mean that the machine ran at one speed."""
+"""If the times of two controls are this close, the machine ran at the same speed for both."""
 FEWEST_TO_TRIM = 5
-"""From this many processes on, one wild process is ignored."""
+"""With at least this many processes, one outlier is ignored."""
 
-# Until its processes say otherwise, a case slows down as much as the control does, give or take this.
+# The prior is that a case slows down as much as the control does, with this standard deviation.
 _SENSITIVITY_DEVIATION = 0.4
 _USUAL_DEVIATION = 0.03
 _FITTING_ROUNDS = 3
-_BORROWED_DEGREES = 4  # the weight of the other cases' noise in each case's own
-_LEAST_DEVIATION = 0.002  # a coarse timer can give equal medians
+_BORROWED_DEGREES = 4  # This is the weight of the other cases' noise in each case's estimate.
+_LEAST_DEVIATION = 0.002  # A coarse timer can give equal medians.
 
 
 @dataclass(frozen=True)
 class Processes:
-    """Logs of microseconds, with one column per process and NaN where a case has fewer."""
+    """This holds times as logarithms of microseconds.
+
+    There is one column per process, with NaN where a case has fewer processes.
+    """
 
     medians: np.ndarray
     minimums: np.ndarray
     controls: np.ndarray
-    """NaN for a process that was measured without a control."""
+    """The value is NaN for a process that was measured without a control."""
 
     def matrices(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns the medians, the minimums and the controls."""
         return self.medians, self.minimums, self.controls
 
     def take(self, cases: np.ndarray) -> "Processes":
-        """Index -1 gives a case with no processes."""
+        """Returns the cases at these indices. Index -1 gives a case with no processes."""
         return Processes(*(np.vstack([m, np.full(m.shape[1], np.nan)])[cases] for m in self.matrices()))
 
     def where(self, kept: np.ndarray) -> "Processes":
+        """Returns a copy with NaN wherever `kept` is false."""
         return Processes(*(np.where(kept, matrix, np.nan) for matrix in self.matrices()))
 
     @staticmethod
     def joined(first: "Processes", second: "Processes") -> "Processes":
+        """Returns the processes of both arguments, side by side."""
         return Processes(*map(np.hstack, zip(first.matrices(), second.matrices(), strict=True)))
 
     def last(self, most: int) -> "Processes":
+        """Returns the last `most` processes of each case."""
         later = np.cumsum(np.isfinite(self.medians)[:, ::-1], axis=1)[:, ::-1]
         return self.where(later <= most)
 
     def calm(self) -> "Processes":
-        """Without those in which the machine was slower than in the case's others."""
+        """Returns a copy without the processes in which the machine was slower than in the case's other ones."""
         return self.where(~(self.controls > least(self.controls)[:, None] + 2 * CALM))
 
     @property
     def count(self) -> np.ndarray:
+        """Returns the number of processes of each case."""
         return np.isfinite(self.medians).sum(axis=1)
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """Times and changes are logs. NaN means unknown."""
+    """An Estimate holds each case's times and change, as logarithms. NaN means unknown."""
 
     base: np.ndarray
     new: np.ndarray
     own: np.ndarray
-    """The change, less what the machine's speed explains."""
+    """This is the change without the part that the machine's speed explains."""
     low: np.ndarray
     high: np.ndarray
-    """The 95% interval of that, widened to hold the measured change."""
+    """`low` and `high` bound the 95% interval of `own`, widened to include the measured change."""
     error: np.ndarray
     score: np.ndarray
-    """By how many standard errors it is beyond half the minimum effect."""
+    """This is the number of standard errors by which `own` exceeds half the minimum effect."""
     machine: np.ndarray
-    """How much slower the control ran on the new side; 0 if there is none."""
+    """This is how much slower the control ran on the new side. It is 0 if there is no control."""
     base_count: np.ndarray
     new_count: np.ndarray
     verdicts: np.ndarray
 
     @property
     def change(self) -> np.ndarray:
+        """Returns the measured change."""
         return self.new - self.base
 
 
 def estimate(base: Processes, new: Processes, min_effect: float) -> Estimate:
+    """Returns each case's change from `base` to `new`, with its interval and verdict."""
     base, new = base.calm(), new.calm()
     base_time, new_time = Trimmed(base.medians).mean, Trimmed(new.medians).mean
     measured, effect = new_time - base_time, np.log1p(min_effect)
     machine = Trimmed(new.controls).mean - Trimmed(base.controls).mean
     controlled, machine = np.isfinite(machine), np.nan_to_num(machine)
 
-    sensitivity, its_variance = _sensitivity(base, new, controlled)
+    sensitivity, sensitivity_variance = _sensitivity(base, new, controlled)
     old, now = (Trimmed(_without_machine(side, sensitivity)) for side in (base, new))
     own = now.mean - old.mean
     variance, degrees = _noise(old, now)
-    # The fit says little of speeds at which only one side has run.
+    # The fit is unreliable for machine speeds at which only one side has run.
     untried = np.fmax(_gap(base.controls, new.controls), 0)
-    of_machine = np.maximum(its_variance * machine**2, (_SENSITIVITY_DEVIATION * untried) ** 2)
-    error = np.sqrt(variance * (old.weight + now.weight) + of_machine)
-    # Only a control can vouch for a lone process.
+    machine_variance = np.maximum(sensitivity_variance * machine**2, (_SENSITIVITY_DEVIATION * untried) ** 2)
+    error = np.sqrt(variance * (old.weight + now.weight) + machine_variance)
+    # If a side has only one process, the error is unknown unless there is a control.
     error = np.where((np.minimum(base.count, new.count) >= 2) | controlled, error, np.nan)
     margin = stdtrit(degrees, 0.975) * error
 
     level = FALSE_ALARM_RATE / max(1, np.isfinite(own).sum())
     score = (np.abs(own) - effect / 2) / error
     proven = stdtr(degrees, -score) < level
-    # Without a control, a slow spell shows only in that it spares the quickest samples.
+    # Without a control, the only sign of a temporarily slow machine is that the quickest samples stay the same.
     floor = np.where(controlled, own, least(new.minimums) - least(base.minimums))
     slower = proven & (np.minimum(own, measured) >= effect) & ~(floor < effect / 2)
     faster = proven & (np.maximum(own, measured) <= -effect) & ~(floor > -effect / 2)
@@ -130,12 +140,12 @@ def _without_machine(side: Processes, sensitivity: np.ndarray) -> np.ndarray:
 
 
 def _sensitivity(base: Processes, new: Processes, controlled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """How much each case slows down per slowdown of the control, and the variance of that estimate.
+    """Returns how much each case slows down per slowdown of the control, and the variance of that estimate.
 
     It is a Bayesian line fit within each side, so that a change between the sides cannot tilt it.
     """
     controls, times = (
-        np.hstack([_centred(getattr(side, name)) for side in (base, new)]) for name in ("controls", "medians")
+        np.hstack([_centre(getattr(side, name)) for side in (base, new)]) for name in ("controls", "medians")
     )
     degrees = np.maximum(base.count + new.count - 2, 0)
     slope = np.ones(len(times))
@@ -148,21 +158,26 @@ def _sensitivity(base: Processes, new: Processes, controlled: np.ndarray) -> tup
 
 
 def _gap(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Between the ranges of two sides; negative where they overlap."""
+    """Returns the distance between the ranges of two sides. It is negative where they overlap."""
     return np.maximum(least(first) + least(-second), least(second) + least(-first))
 
 
-def _centred(matrix: np.ndarray) -> np.ndarray:
+def _centre(matrix: np.ndarray) -> np.ndarray:
     mean = np.nansum(matrix, axis=1) / np.maximum(np.isfinite(matrix).sum(axis=1), 1)
     return np.nan_to_num(matrix - mean[:, None])
 
 
 def least(matrix: np.ndarray) -> np.ndarray:
+    """Returns the minimum of each row, ignoring NaN."""
     return np.fmin.reduce(matrix, axis=1)
 
 
 class Trimmed:
-    """Yuen's trimmed mean: a fifth of the processes at each end count only as their nearest neighbour."""
+    """This is Yuen's trimmed mean of each row.
+
+    The highest and lowest fifth of the values are left out of the mean. In the variance, they count as the
+    nearest value that is kept.
+    """
 
     def __init__(self, matrix: np.ndarray, fewest: int = FEWEST_TO_TRIM) -> None:
         ordered = np.sort(matrix, axis=1)  # NaN goes last
@@ -180,10 +195,10 @@ class Trimmed:
 
 
 def _noise(old: Trimmed, now: Trimmed) -> tuple[np.ndarray, np.ndarray]:
-    """Each case's variance between processes, and its degrees of freedom.
+    """Returns each case's variance between processes, and its degrees of freedom.
 
-    Among thousands of cases, some have a few processes that agree by luck. So a case is never taken
-    to be much steadier than the others, though it may be noisier.
+    Among thousands of cases, some have a few processes that agree by chance. So a case is never assumed to be
+    much steadier than the others, though it may be noisier.
     """
     squares, degrees = old.squares + now.squares, old.degrees + now.degrees
     own = squares / np.maximum(degrees, 1)

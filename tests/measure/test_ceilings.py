@@ -23,7 +23,7 @@ SIZES = "-m 8192 -n 8192 -k 8192"
 def test_matrix_units_bound_the_arithmetic_that_has_no_probe(
     monkeypatch, line, uses_tf32, flops_per_s, is_plausible
 ):
-    monkeypatch.setattr(ceilings, "_kept_peak", lambda device, dtype: PEAKS.get(dtype, 0.0))
-    monkeypatch.setattr(ceilings, "_kept_bandwidth", lambda device: 3e12)
+    monkeypatch.setattr(ceilings, "_cached_peak", lambda device, dtype: PEAKS.get(dtype, 0.0))
+    monkeypatch.setattr(ceilings, "_cached_bandwidth", lambda device: 3e12)
     case, device = only_case(line), SimpleNamespace(uses_tf32=lambda case: uses_tf32)
     assert (ceilings.implausibility(case, case.flops() / flops_per_s, device) is None) == is_plausible

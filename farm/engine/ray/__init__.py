@@ -1,11 +1,11 @@
-"""The only code that imports Ray."""
+"""This package is the only code that imports Ray."""
 
 import importlib
 import os
 
 from farm.host.gpus import set_variables, visibility_for_ray
 
-# Read when Ray is imported. Under `uv run`, Ray would otherwise upload the working directory to its workers.
+# Ray reads this when it is imported. Without it, Ray under `uv run` uploads the working directory to its workers.
 os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
-with set_variables(visibility_for_ray()):  # Ray reads these as it is imported, too
+with set_variables(visibility_for_ray()):  # Ray reads these as it is imported, too.
     importlib.import_module("ray")

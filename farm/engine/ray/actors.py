@@ -1,4 +1,4 @@
-"""The engine's `Cluster`, on Ray."""
+"""Implements the engine's `Cluster` with Ray actors."""
 
 import os
 import sys
@@ -14,16 +14,21 @@ KIND_LABEL = "farm/kind"
 
 
 def _slot_actor() -> Any:
-    # Defined here so that Ray sends its code instead of importing farm, which may be missing or shadowed.
+    # The classes are local, so Ray sends their code and does not import farm, which may be missing or shadowed.
     class WithoutPandas:
-        """pyarrow imports pandas if it can, which costs every slot a quarter of a second."""
+        """This import hook hides pandas. pyarrow would import it, which costs each slot a quarter of a
+        second.
+        """
 
         def find_spec(self, name: str, *_: Any) -> None:
             if name == "pandas":
                 raise ModuleNotFoundError(name)
 
     class FarmSlot:
+        """A FarmSlot is the Ray actor of one slot. It passes calls on to its `Supervisor`."""
+
         def locate(self, unwanted_paths: list[str]) -> tuple[str, str]:
+            """Cleans the import path, and returns the node's id and the version of farm on it."""
             sys.path[:] = [path for path in sys.path if os.path.realpath(path) not in unwanted_paths]
             node = ray.get_runtime_context().get_node_id()
             try:
@@ -34,6 +39,7 @@ def _slot_actor() -> Any:
                 return node, "missing, or of an earlier release"
 
         def call(self, method: str, *arguments: Any) -> Any:
+            """Calls a method of the supervisor, which is created by the first call."""
             if not hasattr(self, "supervisor"):
                 sys.meta_path.insert(0, WithoutPandas())
                 from farm.engine.worker.supervisor import Supervisor
@@ -45,6 +51,8 @@ def _slot_actor() -> Any:
 
 
 class RayCluster:
+    """A RayCluster is the `Cluster` that this process is connected to through Ray."""
+
     def __init__(self, *, embedded: bool) -> None:
         self.embedded = embedded
         self._actor_class = _slot_actor()
@@ -62,7 +70,7 @@ class RayCluster:
         ]
 
     def spawn(self, resources: Mapping[str, int], avoided_nodes: Collection[str]) -> tuple[Any, Call]:
-        """An actor that Ray cannot place yet is demand that an autoscaler sees."""
+        """Starts an actor. While Ray cannot place it, an autoscaler sees it as demand."""
         others = dict(resources)
         actor = self._actor_class.options(
             num_cpus=others.pop("CPU", 0),

@@ -23,16 +23,21 @@ from farm.engine.ray.actors import RayCluster
 from farm.host.gpus import set_variables, visibility_for_ray
 
 _CONNECT_SECONDS = 3.0
-_LONGEST_TEMP_DIR = 43  # socket paths hold 107 bytes, and Ray appends up to 64
+_LONGEST_TEMP_DIR = 43  # A socket path holds 107 bytes, and Ray appends up to 64.
 _HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + b"\0\0\0\x04\0\0\0\0\0"
 _HTTP2_SETTINGS_FRAME = b"\x04"
 
-# Outlives a coordinator that is killed, to end Ray's workers and tidy up.
+# If the coordinator is killed, this script ends Ray's workers and removes the temporary folder.
 _CLEANUP_SCRIPT = 'trap "" INT TERM; read _; folder=$1; shift; kill -9 "$@" 2>/dev/null; rm -rf -- "$folder"'
 
 
 @contextlib.contextmanager
 def connected(address: str | None) -> Iterator[RayCluster]:
+    """Yields the cluster at `address`.
+
+    Without an address here or in RAY_ADDRESS, it starts a private Ray. If the program is already connected to
+    Ray, that connection is used.
+    """
     if ray.is_initialized():
         current = ray.get_runtime_context().gcs_address
         if address not in (None, "auto", current):
@@ -43,17 +48,20 @@ def connected(address: str | None) -> Iterator[RayCluster]:
         return
     address = address or os.environ.get("RAY_ADDRESS") or "local"
     try:
-        with set_variables(visibility_for_ray()), _embedded() if address == "local" else _joined(address):
+        with (
+            set_variables(visibility_for_ray()),
+            _start_private_cluster() if address == "local" else _join_cluster(address),
+        ):
             yield RayCluster(embedded=address == "local")
     finally:
         ray_internals.forget_token()
 
 
 @contextlib.contextmanager
-def _embedded() -> Iterator[None]:
+def _start_private_cluster() -> Iterator[None]:
     short_enough = len(os.fsencode(tempfile.gettempdir())) + len("/farm-12345678") <= _LONGEST_TEMP_DIR
     private = {
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this selects loopback
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite its name, this selects loopback.
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         # The last two would ask for a runtime environment.
@@ -84,7 +92,7 @@ def _embedded() -> Iterator[None]:
 @contextlib.contextmanager
 def _cleanup_process(folder: str) -> Iterator[None]:
     raylet = ray_internals.embedded_raylet()
-    arguments = ["sh", "-c", _CLEANUP_SCRIPT, "sh", folder, *(str(each.pid) for each in raylet.children())]
+    arguments = ["sh", "-c", _CLEANUP_SCRIPT, "sh", folder, *(str(child.pid) for child in raylet.children())]
     with subprocess.Popen(
         arguments, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     ) as sh:
@@ -100,8 +108,8 @@ def _cleanup_process(folder: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _joined(address: str) -> Iterator[None]:
-    address, is_loopback = _probed(address)
+def _join_cluster(address: str) -> Iterator[None]:
+    address, is_loopback = _probe(address)
     if not ray_internals.has_local_node():
         raise FarmError(
             f"this machine is not a node of the cluster at {address}; run farm on one (ray job submit does), "
@@ -124,8 +132,11 @@ def _joined(address: str) -> Iterator[None]:
         yield
 
 
-def _probed(address: str) -> tuple[str, bool]:
-    """The address, once something that speaks gRPC answers there. Ray itself would retry for minutes."""
+def _probe(address: str) -> tuple[str, bool]:
+    """Returns the address and whether it is loopback, after checking that a gRPC server answers there.
+
+    Ray itself would retry a wrong address for minutes.
+    """
     if address == "auto":
         try:
             address = ray_internals.discovered_address()
@@ -159,4 +170,4 @@ def _init(**options: Any) -> None:
             ray.init(log_to_driver=False, logging_level="ERROR", **options)
     finally:
         if on_main_thread and handler is not None:
-            signal.signal(signal.SIGTERM, handler)  # Ray installs its own, which just exits
+            signal.signal(signal.SIGTERM, handler)  # Ray installs its own, which just exits.

@@ -1,4 +1,4 @@
-"""Every use of Ray's private names. A rename in Ray fails loudly here, before anything starts."""
+"""Holds every use of Ray's private names. If Ray renames one, farm fails here before anything starts."""
 
 import contextlib
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ def _skip(*args: Any, **kwargs: Any) -> None:
 
 @contextlib.contextmanager
 def contacting_nobody() -> Iterator[None]:
-    """Nodes started inside listen on loopback only and have no API server.
+    """Makes the nodes that start in this block listen only on loopback, and run no API server.
 
     That server starts even without the dashboard, queries cloud metadata addresses and reports usage.
     """
@@ -28,7 +28,9 @@ def contacting_nobody() -> Iterator[None]:
 
 
 def without_agents() -> contextlib.AbstractContextManager[Any]:
-    """A node's two agents serve metrics and runtime environments. farm uses neither, and Ray waits for both."""
+    """Starts nodes without their two agents, which serve metrics and runtime environments. farm uses neither,
+    and Ray would wait for both.
+    """
     start = services.start_ray_process
     # The raylet must have processes to watch. These wait on its pipe, and end with it.
     changes = {"--dashboard_agent_command": "cat", "--runtime_env_agent_command": "cat"}
@@ -40,13 +42,13 @@ def without_agents() -> contextlib.AbstractContextManager[Any]:
     )
     changes |= dict.fromkeys(ports, "-1")
 
-    def started(command: list[str], kind: str, **options: Any) -> Any:
+    def start_without_agents(command: list[str], kind: str, **options: Any) -> Any:
         if kind == ray_constants.PROCESS_TYPE_RAYLET:
             command = [word for word in command if word.partition("=")[0] not in changes]
             command += [f"{name}={value}" for name, value in changes.items()]
         return start(command, kind, **options)
 
-    return mock.patch.object(services, "start_ray_process", started)
+    return mock.patch.object(services, "start_ray_process", start_without_agents)
 
 
 def loopback_only() -> contextlib.AbstractContextManager[Any]:
@@ -60,19 +62,20 @@ def quiet_driver() -> contextlib.AbstractContextManager[Any]:
 
 
 def forget_token() -> None:
-    """Ray reads its token once per process, but each embedded run has a new one."""
+    """Makes Ray read its token again. Ray reads it once per process, but each embedded run has a new one."""
     AuthenticationTokenLoader.instance().reset_cache()
 
 
 def discovered_address() -> str:
-    """What `auto` means on this machine. Raises `ConnectionError` if no Ray is running."""
+    """Returns the address that `auto` means on this machine. Raises `ConnectionError` if no Ray is running."""
     return services.get_ray_address_from_environment("auto", None)
 
 
 def has_local_node() -> bool:
-    """A driver needs a raylet on its own machine, and Ray waits long before it says so."""
+    """Says whether a raylet runs on this machine. A driver needs one, and Ray is slow to report its absence."""
     return bool(services.find_node_ids())
 
 
 def embedded_raylet() -> psutil.Process:
+    """Returns the raylet process of the private cluster."""
     return psutil.Process(worker._global_node.all_processes[ray_constants.PROCESS_TYPE_RAYLET][0].process.pid)

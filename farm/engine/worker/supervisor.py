@@ -183,7 +183,7 @@ class Supervisor:
         worker, progress = self._worker_for(job), _JobProgress()
         assert worker.hello
         was_used, process = worker.finished_jobs > 0, worker.hello.process
-        with nullcontext() if self._setup.cache else self._cache.lent(job, Cache(Path(worker.scratch))):
+        with nullcontext() if self._setup.cache else self._cache.lend(job, Cache(Path(worker.scratch))):
             done = worker.ask(job, self._setup.settings.timeout, "starting the case", progress.note)
         assert isinstance(done, Done)
         if done.was_killed and not was_killed_before:
