@@ -20,7 +20,7 @@ from farm.kernels.building import cached_kernel, function_for, recipe_for
 from farm.kernels.devices import device_here, device_types
 from farm.kernels.kernel import Kernel
 from farm.kernels.recipe import Recipe
-from farm.kernels.vendor_searches import replaying
+from farm.kernels.vendor_searches import prepare_replay
 from farm.store.cache.folder import Cache
 from farm.store.cache.lookup import Miss
 from farm.store.database.entry import Entry
@@ -152,7 +152,7 @@ def _loaded(
         recipe = recipe_for(case, entry.winner, target, torch.get_num_threads())
         if reason := unrepeatable_search(recipe):
             raise Unsupported(reason)
-        kernel = cached_kernel(replaying(recipe, solution_text(entry.solution)), cache)
+        kernel = cached_kernel(prepare_replay(recipe, solution_text(entry.solution)), cache)
     except Miss as cause:
         raise Unsupported(f"not in the cache, which farm cache build --tuning-db fills: {cause}") from None
     if type(kernel) is not Kernel:

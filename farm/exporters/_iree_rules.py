@@ -16,7 +16,7 @@ from farm.kernels.backends.iree.compiler import iree_compile
 from farm.kernels.backends.iree.knobs import TILE_KNOBS
 from farm.kernels.backends.iree.pipeline import Iree
 from farm.kernels.backends.iree.spec import SPEC_FLAG, Rule, spec_text
-from farm.kernels.backends.iree.tiling import configured, tiled
+from farm.kernels.backends.iree.tiling import apply_tiles, compile_to_configurations
 from farm.kernels.knobs import split_config
 from farm.store.database.entry import Entry
 from registry import ParseError, Target, Unsupported, parse_command
@@ -87,7 +87,7 @@ def _case(winner: Entry) -> _Case:
         mlir, flags = pipeline.source(Program(signature, function, knobs))
     gain = f", {winner.gain:.2f}x" if winner.gain else ""
     comment = f"{short_command(winner.command)}\n{candidate}{gain}"
-    return _Case(winner, replace(tiled(mlir, flags, knobs).entry, comment=comment), mlir, flags)
+    return _Case(winner, replace(apply_tiles(mlir, flags, knobs).entry, comment=comment), mlir, flags)
 
 
 def _check_only_tiles(moved: Mapping[str, object]) -> None:
@@ -115,7 +115,7 @@ def _unapplied(cases: Sequence[_Case], rules: Sequence[Rule]) -> Iterator[_Case]
     with tempfile.TemporaryDirectory(prefix="farm-spec-") as folder:
         flag = _spec_flag(Path(folder), rules)
         for case in cases:
-            module = configured(case.mlir, (*case.flags, flag)).stdout
+            module = compile_to_configurations(case.mlir, (*case.flags, flag)).stdout
             if case.rule.lowering_config not in module or case.rule.translation_info not in module:
                 yield case
 

@@ -1,1 +1,1 @@
-"""From a signature, a candidate and a target to a kernel: devices, backends and plugins."""
+"""Turns a signature, a candidate and a target into a kernel. Devices, backends and plugins are here."""

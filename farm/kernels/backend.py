@@ -1,4 +1,4 @@
-"""What a backend is. This file imports no torch, so the coordinator can list backends and their knobs."""
+"""Defines what a backend is. It does not import torch, so the coordinator can list backends and their knobs."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ Space = Mapping[str, Sequence[Any]]
 
 
 class CompileError(Exception):
-    """A compiler failed. The message is its diagnostic, and the process is still fit for other cases."""
+    """This is raised when a compiler fails.
+
+    The message is its diagnostic, and the process can still run other cases.
+    """
 
     def __init__(self, diagnostic: str, row_status: str = status.ERROR) -> None:
         super().__init__(diagnostic)
@@ -28,25 +31,26 @@ class CompileError(Exception):
 
 @dataclass(frozen=True)
 class Program:
-    """What a pipeline builds."""
+    """A Program is the input of a pipeline: a function, its case and the backend's knobs."""
 
     signature: Signature
     function: Callable[..., Any]
-    """The implementation: torch tensors in, a tensor or a tuple out."""
+    """This is the implementation. It takes torch tensors, and returns a tensor or a tuple."""
     knobs: Mapping[str, Any] = field(default_factory=dict)
-    """A value for every knob in the backend's space, by its bare name."""
+    """This has a value for every knob in the backend's space. The names have no `BACKEND.` prefix."""
 
 
 class Pipeline(ABC):
-    """A backend's way of building for one target. It never depends on a case, so a process makes it once.
+    """A Pipeline compiles and loads one backend's kernels for one target.
 
-    Making one, and each method, may raise `Unsupported` with the reason.
+    It does not depend on a case, so a process creates it once. The constructor and each method may raise
+    `Unsupported` with the reason.
     """
 
     has_artifacts = True
-    """False where `compile` writes nothing, so that there is nothing to cache."""
+    """This is false if `compile` writes nothing, so that there is nothing to cache."""
     is_optional = False
-    """True where the function runs as it is, and the artifact only spares it some compiling."""
+    """This is true if the function runs without the artifact, which only saves it some compiling."""
 
     def __init__(self, target: Target, threads: int) -> None:
         self.target = target
@@ -54,7 +58,10 @@ class Pipeline(ABC):
 
     @abstractmethod
     def identity(self) -> dict[str, Any]:
-        """All that an artifact depends on but the program, target and threads: versions and options, as JSON."""
+        """Returns the versions and options that an artifact depends on, as JSON values.
+
+        The program, the target and the thread count are left out, because the cache key has them already.
+        """
 
     @abstractmethod
     def compile(self, program: Program, folder: Path) -> None:
@@ -62,35 +69,47 @@ class Pipeline(ABC):
 
     @abstractmethod
     def load(self, program: Program, folder: Path) -> Kernel:
-        """Turns an artifact into a kernel, compiling nothing. It must leave the folder as it is."""
+        """Turns an artifact into a kernel without compiling. It must not change the folder."""
 
     def digest(self, folder: Path) -> str | None:
-        """Equal for two artifacts that run the same code, or None if that cannot be told."""
+        """Returns a digest that is equal for two artifacts that run the same code, or None if that is
+        unknown.
+        """
         return None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Backend:
-    """A module under `backends/` exposes one as `BACKEND`, and imports torch only when it builds."""
+    """A Backend describes one way to build kernels, such as a compiler.
+
+    A module under `backends/` exposes one as `BACKEND`, and imports torch only when it builds.
+    """
 
     name: str
     pipeline: Callable[[Target, int], Pipeline]
-    """`(target, threads)` to a new pipeline. Callers use `pipeline_for`, which keeps it."""
+    """This makes a new pipeline from a target and a thread count.
+
+    Callers use `pipeline_for`, which caches it.
+    """
     packages: tuple[str, ...] = ("torch",)
-    """The distributions that it needs. The first one's version is the backend's."""
+    """The backend needs these distributions. The version of the first one is the backend's version."""
     install: str = ""
-    """The command that installs them, if that is not simply `pip install` with their names."""
+    """This command installs the packages. It is empty if `pip install` with their names is enough."""
     needs_device: bool = False
-    """True where building works only on the target itself, so that a CPU slot cannot do it for a GPU."""
+    """This is true if building works only on the target itself, so that a CPU slot cannot build for a GPU."""
     space: Callable[[Signature, Target], Space] = lambda signature, target: {}
-    """Its knobs for a case, by bare name. A knob's first value is its default."""
+    """This returns the backend's knobs for a case, without the `BACKEND.` prefix.
+
+    A knob's first value is its default.
+    """
 
     @property
     def compiles(self) -> bool:
+        """Says whether the backend writes artifacts that can be cached."""
         return getattr(self.pipeline, "has_artifacts", True)
 
     def version(self) -> str | None:
-        """None if a package is missing."""
+        """Returns the installed version, or None if a package is missing."""
         try:
             versions = [metadata.version(package) for package in self.packages]
         except metadata.PackageNotFoundError:
@@ -99,11 +118,15 @@ class Backend:
 
     @property
     def install_hint(self) -> str:
+        """Returns the message that tells the user how to install the backend."""
         command = self.install or f"pip install {' '.join(self.packages)}"
         return f"the {self.name} backend is not installed; run: {command}"
 
     def knobs(self, signature: Signature, target: Target) -> dict[str, tuple[Any, ...]]:
-        """`space` under the names that a config uses, `BACKEND.KNOB`, which no implementation's knob can have."""
+        """Returns `space` under the names that a config uses, `BACKEND.KNOB`.
+
+        An implementation's knob cannot have such a name.
+        """
         return {
             f"{self.name}.{knob}": tuple(values) for knob, values in self.space(signature, target).items()
         }

@@ -1,4 +1,4 @@
-"""From a signature, a candidate and a target to a kernel: choose the implementation, compile it, load it."""
+"""Builds a kernel: it chooses the implementation, compiles it unless it is cached, and loads it."""
 
 import shutil
 import tempfile
@@ -6,10 +6,11 @@ import time
 import weakref
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, Unpack
 
 from farm.core.candidate import Candidate, config_text
 from farm.core.errors import FarmError
+from farm.core.rows import Row
 from farm.kernels.backend import Program
 from farm.kernels.backends import backend_named, pipeline_for
 from farm.kernels.kernel import Kernel
@@ -22,69 +23,84 @@ from farm.store.cache.lookup import find
 from registry import Signature, Target, Unsupported
 from registry.implementations import Implementation, select
 
-Report = Callable[..., None]
-"""Hears what is being done, and takes the columns that are known by then."""
+
+class Report(Protocol):
+    """A Report is called as each phase of a build starts, with the row's columns that are known by then."""
+
+    def __call__(self, phase: str, /, **columns: Unpack[Row]) -> None: ...
 
 
-def _unheard(phase: str, **columns: Any) -> None:
+def _report_nothing(phase: str, /, **columns: Unpack[Row]) -> None:
     pass
 
 
 def recipe_for(
-    signature: Signature, candidate: Candidate, target: Target, threads: int, report: Report = _unheard
+    signature: Signature, candidate: Candidate, target: Target, threads: int, report: Report = _report_nothing
 ) -> Recipe:
-    """Runs the implementation's builder."""
+    """Chooses the implementation, runs its builder, and returns the recipe. It compiles nothing."""
     backend = backend_named(candidate.backend)
-    own, moved, knobs = split_config(candidate.config, backend, signature, target)
-    moved |= (steering := triton_knobs(candidate.config))
-    if steering and backend.name != "eager":
+    own, non_default, knobs = split_config(candidate.config, backend, signature, target)
+    non_default |= (triton_configs := triton_knobs(candidate.config))
+    if triton_configs and backend.name != "eager":
         raise Unsupported(f"only eager runs a Triton kernel in a chosen config, not {backend.name}")
 
     def announce(entry: Implementation) -> None:
-        report("building", implementation=entry.name, config=config_text(entry.default_config | own | moved))
+        report(
+            "building",
+            implementation=entry.name,
+            config=config_text(entry.default_config | own | non_default),
+        )
 
     implementation, function = select(signature, target, candidate.implementation or None, own, announce)
     pipeline = pipeline_for(backend, target, threads)
-    if steering and target.kind != "cpu":
+    if triton_configs and target.kind != "cpu":
         from farm.kernels.triton.pipeline import Precompiled
 
         pipeline = Precompiled(
             target, threads, implementation.name + config_text(implementation.default_config | own)
         )
-    config = implementation.default_config | own | moved
+    config = implementation.default_config | own | non_default
     return Recipe(
-        backend, pipeline, implementation, config, Program(signature, _steered(function, config), knobs)
+        backend,
+        pipeline,
+        implementation,
+        config,
+        Program(signature, _apply_triton_configs(function, config), knobs),
     )
 
 
 def function_for(recipe: Recipe, case: Signature) -> Callable[..., Any]:
-    """An eager recipe's function for another case. Its plugin need not be loaded any more."""
+    """Returns an eager recipe's function for another case. The recipe's plugin need not be loaded any more."""
     own = {name: value for name, value in recipe.config.items() if "." not in name}
-    return _steered(recipe.implementation.build(case, recipe.pipeline.target, own), recipe.config)
+    return _apply_triton_configs(
+        recipe.implementation.build(case, recipe.pipeline.target, own), recipe.config
+    )
 
 
-def _steered(function: Callable[..., Any], config: Mapping[str, Any]) -> Callable[..., Any]:
+def _apply_triton_configs(function: Callable[..., Any], config: Mapping[str, Any]) -> Callable[..., Any]:
     if not (knobs := triton_knobs(config)):
         return function
-    from farm.kernels.triton.steering import steered
+    from farm.kernels.triton.steering import force_configs
 
-    return steered(function, knobs)
+    return force_configs(function, knobs)
 
 
-def build(recipe: Recipe, cache: Cache, scratch: Path | None = None, report: Report = _unheard) -> Kernel:
+def build(
+    recipe: Recipe, cache: Cache, scratch: Path | None = None, report: Report = _report_nothing
+) -> Kernel:
     """Loads the kernel, and compiles it first unless the cache has it."""
     if not recipe.pipeline.has_artifacts:
         return recipe.pipeline.load(recipe.program, Path())
 
     def fill(folder: Path) -> None:
-        _obtain(recipe, cache, folder, report, must_keep=False)
+        _unpack_or_compile(recipe, cache, folder, report, must_keep=False)
         report(f"loading what {recipe.backend.name} compiled")
 
     return _load(recipe, fill, scratch)
 
 
 def cached_kernel(recipe: Recipe, cache: Cache, scratch: Path | None = None) -> Kernel:
-    """Never compiles. Raises `Miss`."""
+    """Loads the kernel from the cache, and raises `Miss` if it is not there. It never compiles."""
     if not recipe.pipeline.has_artifacts:
         return recipe.pipeline.load(recipe.program, Path())
     if recipe.pipeline.is_optional and not cache.get(entry_name(recipe.key_fields())):
@@ -94,10 +110,12 @@ def cached_kernel(recipe: Recipe, cache: Cache, scratch: Path | None = None) -> 
     return _load(recipe, found.extract, scratch)
 
 
-def fill_cache(recipe: Recipe, cache: Cache, scratch: Path | None = None, report: Report = _unheard) -> None:
+def fill_cache(
+    recipe: Recipe, cache: Cache, scratch: Path | None = None, report: Report = _report_nothing
+) -> None:
     """Compiles the kernel unless the cache has it. Raises `FarmError` if the cache cannot take it."""
     with tempfile.TemporaryDirectory(prefix="artifact-", dir=scratch) as folder:
-        _obtain(recipe, cache, Path(folder), report, must_keep=True)
+        _unpack_or_compile(recipe, cache, Path(folder), report, must_keep=True)
         report("finishing", binary=recipe.pipeline.digest(Path(folder)))
 
 
@@ -115,7 +133,9 @@ def _load(recipe: Recipe, fill: Callable[[Path], None], scratch: Path | None) ->
     return kernel
 
 
-def _obtain(recipe: Recipe, cache: Cache, folder: Path, report: Report, *, must_keep: bool) -> None:
+def _unpack_or_compile(
+    recipe: Recipe, cache: Cache, folder: Path, report: Report, *, must_keep: bool
+) -> None:
     """Fills an empty folder with the artifact."""
     report("looking in the cache")
     key_fields = recipe.key_fields()
@@ -131,5 +151,5 @@ def _obtain(recipe: Recipe, cache: Cache, folder: Path, report: Report, *, must_
     try:
         cache.put(name, encode(command, key_fields, folder, seconds))
     except FarmError:
-        if must_keep:  # a run can go on with a cache that is read-only or full
+        if must_keep:  # Otherwise, a run can continue with a cache that is read-only or full.
             raise

@@ -1,4 +1,4 @@
-"""Python's clocks, bound before any plugin is loaded. A kernel that replaces them changes no time."""
+"""Binds Python's clocks before any plugin is loaded, so a kernel that replaces them cannot change a time."""
 
 from time import perf_counter, process_time, thread_time
 

@@ -1,4 +1,4 @@
-"""What a worker asks of its device."""
+"""Defines the interface between a worker and its device."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -17,6 +17,8 @@ from registry.signature import CONVOLUTION
 
 
 class Reading(NamedTuple):
+    """A Reading is the state of a device's clock at one moment."""
+
     clock_mhz: float | None
     is_throttled: bool
 
@@ -25,10 +27,13 @@ Sensors = Callable[[], Reading]
 
 
 def no_sensors() -> Reading:
+    """Returns the reading of a device that has no sensors."""
     return Reading(None, False)
 
 
 class Device(ABC):
+    """A Device is the CPU cores or the accelerator on which one process runs and times kernels."""
+
     torch_device: torch.device
     target: Target
     name: str
@@ -44,7 +49,10 @@ class Device(ABC):
         return
 
     def other_threads_seconds(self) -> float:
-        """The device's time that has gone to threads other than this one, where it has no use for any."""
+        """Returns the CPU time that other threads have used, if a kernel should use none.
+
+        Otherwise it returns 0.
+        """
         return 0.0
 
     @abstractmethod
@@ -55,8 +63,11 @@ class Device(ABC):
         """Returns a timer for calls that queue their work where the device's usual timer cannot see it."""
         return self.timer(l2, HOST_CLOCK_WITH_LAUNCH)
 
-    def cooling(self, timer: Timer, inputs: Inputs, *, are_copied: bool) -> Timer:
-        """Returns the timer under --cpu-cache. The inputs `are_copied` if the kernel reads memory of its own."""
+    def apply_cpu_cache_mode(self, timer: Timer, inputs: Inputs, *, are_copied: bool) -> Timer:
+        """Returns the timer that --cpu-cache asks for.
+
+        `are_copied` says that the kernel reads its own copy of the inputs.
+        """
         return timer
 
     def profile(self, call: Callable[[], Any]) -> tuple[CallProfile | None, Any]:
@@ -68,12 +79,15 @@ class Device(ABC):
         return
 
     def prepare_for_cases(self) -> None:
-        """Once, and not in a process that runs a model as its user's program would."""
+        """Sets the process up for measuring cases.
+
+        Call it once, and never in a process that must run a model as the user's program would.
+        """
         self.pin_settings()
 
     @abstractmethod
     def memory_bytes(self) -> int:
-        """How much a case may allocate."""
+        """Returns how much memory a case may allocate."""
 
     def host_memory_bytes(self) -> int | None:
         """Returns how much of the host's memory a reference may use, or None if the device is the host."""
@@ -97,12 +111,12 @@ class Device(ABC):
 
     @abstractmethod
     def details(self) -> dict[str, Any]:
-        """The driver and libraries, for the record of the environment."""
+        """Returns the versions of the driver and libraries, for the record of the environment."""
 
     def pin_settings(self, case: Signature | None = None) -> CheckOptions:
-        """Sets every global that changes speed or precision, since an earlier case may have moved it.
+        """Sets every global that changes speed or precision, since an earlier case may have changed it.
 
-        Returns what the check of the case must then allow.
+        Returns the options with which the case must then be checked.
         """
         settings, is_gpu = self._settings, self.torch_device.type != "cpu"
         tf32 = case is not None and self.uses_tf32(case)
@@ -130,6 +144,7 @@ class Device(ABC):
         return self.has_tf32 and uses_tf32(case, self._settings.tf32)
 
     def precision_flags(self) -> dict[str, Any]:
+        """Returns the current values of torch's global flags that affect precision."""
         matmul = torch.backends.cuda.matmul
         return {
             "float32_matmul_precision": torch.get_float32_matmul_precision(),

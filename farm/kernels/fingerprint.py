@@ -1,7 +1,8 @@
-"""A digest of the code behind some Python objects, so that an edit never meets a kernel built before it.
+"""Computes a digest of the code behind Python objects, so that edited code never gets an older cached kernel.
 
-It covers the source of every module that they reach, and the bytecode and values that they hold. Values catch
-what source cannot, such as a constant read from a file; bytecode, a file edited after it was imported.
+The digest covers the source of every module that the objects reach, and the bytecode and values that they
+hold. Values catch what source cannot, such as a constant read from a file. Bytecode catches a file that was
+edited after it was imported.
 """
 
 import ctypes
@@ -24,6 +25,7 @@ _MOST_NESTING = 20
 
 
 def fingerprint(*roots: object) -> str:
+    """Returns a short digest of the objects and of all the code that they reach."""
     walk = _Walk()
     parts = [walk.describe(roots)]
     while walk.waiting:
@@ -32,34 +34,44 @@ def fingerprint(*roots: object) -> str:
 
 
 class _Walk:
+    """A walk visits every object that the roots reach, once."""
+
     def __init__(self) -> None:
         self.sources: set[str] = set()
         self.waiting: deque[Any] = deque()
-        self._met: dict[int, tuple[int, Any]] = {}  # holds each object, lest its id be used again
+        self._visited: dict[
+            int, tuple[int, Any]
+        ] = {}  # This keeps each object alive, so its id is not reused.
 
     def describe(self, value: Any, depth: int = 0) -> str:
-        """Data as text. Anything else gets a number, and waits for its contents to be described."""
+        """Returns plain data as text.
+
+        Any other object gets a number, and is queued so that its contents are described later.
+        """
         if isinstance(value, bool | int | float | complex | str | bytes | None):
             return repr(value)
         if isinstance(value, torch.Tensor):
             flat = value.detach().cpu().flatten().clone(memory_format=torch.contiguous_format)
             content = _digest(ctypes.string_at(flat.data_ptr(), flat.nbytes))
             return f"{value.dtype}{value.shape}{value.stride()}{content}"
-        if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray):  # a side may lack it
+        if (numpy := sys.modules.get("numpy")) and isinstance(
+            value, numpy.ndarray
+        ):  # A pair's side may lack NumPy.
             return f"{value.dtype}{value.shape}{_digest(value.tobytes())}"
         if isinstance(value, CodeType):
             return self.describe((value.co_code, value.co_consts, value.co_names), depth)
         if depth < _MOST_NESTING:
             if isinstance(value, tuple | list):
-                return f"[{','.join(self.describe(each, depth + 1) for each in value)}]"
+                return f"[{','.join(self.describe(item, depth + 1) for item in value)}]"
             if isinstance(value, set | frozenset):
                 return self.describe(sorted(value, key=repr), depth + 1)
-        if id(value) not in self._met:
-            self._met[id(value)] = len(self._met), value
+        if id(value) not in self._visited:
+            self._visited[id(value)] = len(self._visited), value
             self.waiting.append(value)
-        return f"#{self._met[id(value)][0]}"
+        return f"#{self._visited[id(value)][0]}"
 
     def contents(self, value: Any) -> Any:
+        """Returns the values inside an object that can affect a kernel."""
         if isinstance(value, FunctionType):
             return self._function(value)
         if isinstance(value, MethodType):
@@ -91,13 +103,17 @@ class _Walk:
             return function.__qualname__, held
         names = list(dict.fromkeys(_names(function.__code__)))
         used = [function.__globals__[name] for name in names if name in function.__globals__]
-        modules = [each for each in (*used, *_cell_values(function)) if isinstance(each, ModuleType)]
-        for module in modules:  # grows, to reach `package.module.name`
+        modules = [
+            candidate for candidate in (*used, *_cell_values(function)) if isinstance(candidate, ModuleType)
+        ]
+        for module in modules:  # The list grows in the loop, to reach `package.module.name`.
             if self._add_source(vars(module)):
                 attributes = [vars(module)[name] for name in names if name in vars(module)]
                 used += attributes
                 modules += [
-                    each for each in attributes if isinstance(each, ModuleType) and each not in modules
+                    attribute
+                    for attribute in attributes
+                    if isinstance(attribute, ModuleType) and attribute not in modules
                 ]
         return function.__code__, held, used
 
@@ -119,9 +135,9 @@ class _Walk:
         if isinstance(value, torch.nn.Module) or not is_library(cls.__module__):
             slots = [getattr(value, name, None) for name in getattr(cls, "__slots__", ())]
             return cls, getattr(value, "__dict__", None), slots
-        # What decorators, properties and Triton's kernels keep the user's function under.
+        # Decorators, properties and Triton's kernels keep the user's function in these attributes.
         wrapped = [getattr(value, name, None) for name in ("__wrapped__", "fget", "fn")]
-        if functions := [each for each in wrapped if callable(each) and hasattr(each, "__name__")]:
+        if functions := [inner for inner in wrapped if callable(inner) and hasattr(inner, "__name__")]:
             return cls, functions, getattr(value, "configs", None)
         return cls, _ADDRESS.sub("", str(value))
 
@@ -137,7 +153,7 @@ def _cell_values(function: FunctionType) -> Iterator[Any]:
     for cell in function.__closure__ or ():
         try:
             yield cell.cell_contents
-        except ValueError:  # a variable that was never assigned
+        except ValueError:  # The variable was never assigned.
             yield None
 
 

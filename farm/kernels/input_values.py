@@ -1,4 +1,4 @@
-"""Seeded random inputs for a case."""
+"""Draws seeded random inputs for a case, and notices if a kernel changes them."""
 
 import functools
 import math
@@ -10,7 +10,7 @@ from registry import Signature, TensorSpec
 from registry.catalog import op_named
 from registry.dtypes import DTYPES, UNIT_ROUNDOFF
 
-WORDS_PER_ROW = 509  # a prime, so that no tensor's own rows line up with the fingerprint's
+WORDS_PER_ROW = 509  # This is a prime, so that a tensor's rows do not line up with the fingerprint's rows.
 # A CPU draws random numbers ten times slower than it copies them, so large inputs are cut from a pool.
 _POOL_ELEMENTS = 1 << 21
 _TILE_ELEMENTS = 65_521
@@ -19,11 +19,15 @@ MOST_DRAWN_AT_ONCE = 1 << 26
 
 
 def torch_dtype(name: str) -> torch.dtype:
+    """Returns the torch dtype with this name."""
     return getattr(torch, name)
 
 
 class Inputs:
-    """A case's input tensors. Each is a view of a flat buffer, since strides may leave gaps or overlap."""
+    """This holds a case's input tensors.
+
+    Each is a view of a flat buffer, since strides may leave gaps or overlap.
+    """
 
     def __init__(self, signature: Signature, device: torch.device, seed: int) -> None:
         self.signature, self.device = signature, device
@@ -33,7 +37,9 @@ class Inputs:
         self.draw(seed)
 
     def draw(self, seed: int) -> None:
-        """Puts other values into the same memory, where a cache keyed by address would not notice them."""
+        """Draws new values into the same memory, so a kernel that caches results by address gives a wrong
+        answer.
+        """
         op = op_named(self.signature.op)
         if op.draw:
             for buffer, tensor in zip(self._buffers, op.draw(self.signature, seed, self.device), strict=True):
@@ -47,20 +53,24 @@ class Inputs:
         self._renew()
 
     def snapshot(self) -> list[Tensor]:
+        """Returns a copy of the drawn values, for `load` or `overwrite`."""
         return [buffer.drawn.clone() for buffer in self._buffers]
 
     def load(self, snapshot: list[Tensor]) -> None:
-        """Brings back earlier values."""
+        """Restores the values of a snapshot, and makes them the values that checks expect."""
         self.overwrite(snapshot)
         self._renew()
 
     def overwrite(self, snapshot: list[Tensor], *, unnoticed: bool = False) -> None:
-        """Only copies, so checks still expect the values from before. `unnoticed` hides it from torch too."""
+        """Copies a snapshot into the inputs, while checks still expect the earlier values.
+
+        With `unnoticed`, torch's version counters do not record the write.
+        """
         for buffer, values in zip(self._buffers, snapshot, strict=True):
             (buffer.flat.data if unnoticed else buffer.flat).copy_(values)
 
     def _renew(self) -> None:
-        """The views are new, whatever a kernel did to the old ones."""
+        """Records the current values, and makes new views in case a kernel has changed the old ones."""
         for buffer in self._buffers:
             buffer.remember()
         self.tensors = [buffer.shaped(buffer.flat) for buffer in self._buffers]
@@ -73,7 +83,7 @@ class Inputs:
         return any(spec.mutated for spec in self.specs)
 
     def first_changed(self) -> str | None:
-        """The name of an input that was changed although the op does not say so."""
+        """Returns the name of an input that was changed although the op may not change it, or None."""
         for spec, tensor, buffer in zip(self.specs, self.tensors, self._buffers, strict=True):
             if tensor.shape != spec.shape or tensor.stride() != spec.strides or buffer.was_overwritten():
                 return spec.name
@@ -85,23 +95,26 @@ class Inputs:
 
     def exact(self) -> list[Tensor]:
         """Returns copies of the values as they were drawn, with floating ones widened to float64."""
-        return [widened(tensor) for tensor in self.drawn()]
+        return [copy_as_float64(tensor) for tensor in self.drawn()]
 
 
-def widened(tensor: Tensor) -> Tensor:
+def copy_as_float64(tensor: Tensor) -> Tensor:
     """Returns a copy, which is in float64 if the tensor is floating."""
     is_floating = str(tensor.dtype).removeprefix("torch.") in UNIT_ROUNDOFF
     return tensor.to(torch.float64 if is_floating else tensor.dtype, copy=True)
 
 
-def cloned(tensor: Tensor) -> Tensor:
+def copy_with_strides(tensor: Tensor) -> Tensor:
     """Returns a copy with the same strides, even if they leave gaps or overlap."""
     extent = TensorSpec("", tuple(tensor.shape), "", tensor.stride()).extent
     return tensor.as_strided((extent,), (1,)).clone().as_strided(tensor.shape, tensor.stride())
 
 
 class _Buffer:
-    """The memory of one input. A fingerprint stands in for a copy, which would double a case's memory."""
+    """A buffer is the memory of one input.
+
+    It detects changes with a fingerprint, because a copy would double a case's memory.
+    """
 
     def __init__(self, spec: TensorSpec, device: torch.device) -> None:
         self.spec = spec
@@ -110,26 +123,33 @@ class _Buffer:
         self.drawn = self.flat = self._words.view(-1).view(torch_dtype(spec.dtype))[: spec.extent]
 
     def shaped(self, flat: Tensor) -> Tensor:
-        # Detached, so that a compiler sees a plain tensor and not a view of its buffer.
+        """Returns a view of `flat` with the input's shape and strides."""
+        # The view is detached, so that a compiler sees a plain tensor and not a view of its buffer.
         return flat.as_strided(self.spec.shape, self.spec.strides).detach()
 
     def take(self, tensor: Tensor) -> None:
-        if self.spec.has_strides(tensor.stride()):  # copying into overlapping strides is refused
+        """Copies the tensor's values into the buffer."""
+        if self.spec.has_strides(tensor.stride()):  # torch refuses to copy into overlapping strides.
             self.flat.copy_(tensor.as_strided(self.flat.shape, (1,)))
         else:
             self.shaped(self.flat).copy_(tensor)
 
     def remember(self) -> None:
+        """Records the current values: as a copy if the op may update them, and otherwise as a fingerprint."""
         if self.spec.mutated:
             self.drawn = self.flat.clone() if self.drawn is self.flat else self.drawn.copy_(self.flat)
         else:
             self._remembered = self._fingerprint()
 
     def was_overwritten(self) -> bool:
+        """Says whether a read-only input has changed since `remember`."""
         return not self.spec.mutated and not torch.equal(self._fingerprint(), self._remembered)
 
     def _fingerprint(self) -> Tensor:
-        """Sums of the bits along rows and columns. Changing one word moves two, and so does moving one."""
+        """Returns the sums of the 64-bit words along rows and along columns.
+
+        Changing one word changes two sums, and so does moving a word.
+        """
         return torch.cat([self._words.sum(0), self._words.sum(1)])
 
 
@@ -148,7 +168,7 @@ def _fill(buffer: Tensor, spec: TensorSpec, generator: torch.Generator) -> None:
     elif buffer.element_size() >= 4:
         buffer.uniform_(low, high, generator=generator)
     else:
-        # Drawn in 16 bits, values lie on a coarse, lopsided grid on which sums come out too exact.
+        # Values that are drawn in 16 bits lie on a coarse, asymmetric grid, on which sums are too exact.
         for tile in buffer.split(MOST_DRAWN_AT_ONCE):
             tile.copy_(torch.empty_like(tile, dtype=torch.float32).uniform_(low, high, generator=generator))
 

@@ -1,4 +1,4 @@
-"""What a backend builds."""
+"""Defines the kernel, which is what a backend builds."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,10 +11,10 @@ from farm.kernels.timer import Timer
 
 
 class Kernel:
-    """A function of torch tensors. A backend with a runtime of its own overrides the methods."""
+    """A Kernel wraps a function of torch tensors. A backend with its own runtime overrides the methods."""
 
     digest: str | None = None
-    """Equal for two kernels that run the same binary; None where that cannot be told."""
+    """The digest is equal for two kernels that run the same binary. It is None if that is unknown."""
     is_emulated = False
     is_interpreted = False
 
@@ -22,20 +22,23 @@ class Kernel:
         self.function = function
 
     def bind(self, inputs: Sequence[Tensor]) -> Callable[[], Any]:
-        """The call that is checked and timed, on the values that the inputs hold now."""
+        """Returns the call that is checked and timed, on the values that the inputs hold now."""
         return partial(self.function, *inputs)
 
     def outputs(self, result: Any) -> tuple[Any, ...]:
-        """What that call returned, as torch tensors. This step is not timed."""
+        """Converts the result of that call to torch tensors. This step is not timed."""
         return as_tuple(result)
 
     def timer(self, device: Device, l2: str) -> Timer:
-        """The device's own timer, unless the kernel's work is queued where that timer cannot see it."""
+        """Returns the device's usual timer. Override it if that timer cannot see the kernel's work."""
         return device.timer(l2)
 
 
 def as_tuple(result: Any) -> tuple[Any, ...]:
-    """A subclass of tuple or list is read without its own methods, which could do work."""
+    """Returns a call's result as a tuple.
+
+    It does not call the methods of a subclass of tuple or list, because they could do untimed work.
+    """
     if isinstance(result, tuple):
         return tuple(tuple.__iter__(result))
     return tuple(list.__iter__(result)) if isinstance(result, list) else (result,)

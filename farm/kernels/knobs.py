@@ -19,15 +19,19 @@ Config = dict[str, Any]
 def split_config(
     config: Mapping[str, Any], backend: Backend, signature: Signature, target: Target
 ) -> tuple[Config, Config, Config]:
-    """The implementation's knobs; the backend's that are off their default; all the backend's by bare name."""
+    """Splits a config into three, and raises `Unsupported` for a value that the backend does not offer.
+
+    The parts are the implementation's knobs, the backend's knobs that are not at their default, and all the
+    backend's knobs without their `BACKEND.` prefix.
+    """
     own = {name: value for name, value in config.items() if "." not in name}
     space = backend.knobs(signature, target)
     for name in config.keys() - own.keys() - triton_knobs(config).keys():
         if config[name] not in space.get(name, ()):
             raise Unsupported(f"{backend.name} offers no {knob_word(name, config[name])} for this case")
     chosen = {name: config.get(name, values[0]) for name, values in space.items()}
-    moved = {name: value for name, value in chosen.items() if value != space[name][0]}
-    return own, moved, {name.partition(".")[2]: value for name, value in chosen.items()}
+    non_default = {name: value for name, value in chosen.items() if value != space[name][0]}
+    return own, non_default, {name.partition(".")[2]: value for name, value in chosen.items()}
 
 
 def config_from_words(
@@ -36,13 +40,13 @@ def config_from_words(
     """Reads --knob. Each value must be one that an implementation or backend offers for one of the cases."""
     if not words:
         return {}
-    offered = _offered(signatures, backends)
+    offered = _offered_values(signatures, backends)
     config: Config = {}
     for word in words:
         name, equals, text = (part.strip() for part in word.partition("="))
         if not equals:
             raise FarmError(f"--knob takes NAME=VALUE, not {word}")
-        if name.startswith(TRITON):  # only a call tells which there are
+        if name.startswith(TRITON):  # A kernel's Triton configs are known only after a call.
             offered[name] = {text: text}
         if name not in offered:
             known = f"; choose from {', '.join(offered)}" if offered else ""
@@ -52,8 +56,8 @@ def config_from_words(
         if name in config:
             raise FarmError(f"--knob {name} is set twice")
         values = offered[name]
-        matching = [each for each in values if each == text] or [
-            each for each in values if each.lower() == text.lower()
+        matching = [spelling for spelling in values if spelling == text] or [
+            spelling for spelling in values if spelling.lower() == text.lower()
         ]
         if not matching:
             raise FarmError(f"--knob {name} must be one of {', '.join(values)}, not {text!r}")
@@ -62,14 +66,17 @@ def config_from_words(
 
 
 def config_for(config: Mapping[str, Any], backend: str) -> Config:
-    """Without the knobs of other backends."""
+    """Returns the config without the knobs of other backends."""
     return {
         name: value for name, value in config.items() if name.rpartition(".")[0] in ("", backend, "triton")
     }
 
 
-def _offered(signatures: Iterable[Signature], backends: Sequence[str]) -> dict[str, dict[str, Any]]:
-    """Each knob's values, by their spelling. The device is not known yet, so every kind of target counts."""
+def _offered_values(signatures: Iterable[Signature], backends: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """Returns each knob's values, by their spelling.
+
+    The device is not known yet, so this includes every kind of target.
+    """
     offered: dict[str, dict[str, Any]] = {}
     targets = [Target(kind, "") for kind in TARGET_KINDS]
     for signature in signatures:

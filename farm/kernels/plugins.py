@@ -32,35 +32,48 @@ _loaded_entry_points: set[str] = set()
 
 @dataclass(frozen=True)
 class Plugin:
+    """A Plugin holds the source of a user's file, an installed entry point or a problem set."""
+
     origin: str
-    """A file's path, or an entry point's value."""
+    """This is a file's path, or an entry point's value."""
     sources: dict[str, str]
-    """The text of each module, by its path below the import root. A file's own comes first."""
+    """This has the text of each module, by its path below the import root.
+
+    The plugin's own file comes first.
+    """
     is_file: bool
     problem_set: SetFiles | None = None
 
     @property
     def digest(self) -> str:
+        """Returns a short digest of all the plugin's source."""
         return hashlib.sha256(json.dumps(self.sources, sort_keys=True).encode()).hexdigest()[:12]
 
 
 def installed_plugins() -> list[Plugin]:
+    """Reads the plugins that installed packages declare as entry points."""
     values = sorted({entry.value for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP)})
     return [Plugin(value, _installed_sources(value), is_file=False) for value in values]
 
 
 def plugin_files(files: Sequence[str]) -> list[Plugin]:
-    """Reads them, and runs nothing."""
+    """Reads plugin files and their neighbours, without running them."""
     distinct = {Path(file).resolve(): file for file in files}.values()
     return [Plugin(file, with_neighbours(Path(file), _read), is_file=True) for file in distinct]
 
 
 def given_plugins(settings: Settings) -> list[Plugin]:
-    """Reads them, and runs nothing. A plugin may add an implementation to a set's problem, so those come first."""
+    """Reads the problem sets, plugins and solutions that the settings name, without running them.
+
+    Problem sets come first, because a plugin may add an implementation to one of their problems.
+    """
 
     def sets(origins: Sequence[str], *, are_solutions: bool) -> list[Plugin]:
-        found = [read_set(each, are_solutions=are_solutions) for each in dict.fromkeys(origins)]
-        return [Plugin(each.origin, each.texts, is_file=False, problem_set=each) for each in found]
+        found = [read_set(origin, are_solutions=are_solutions) for origin in dict.fromkeys(origins)]
+        return [
+            Plugin(problem_set.origin, problem_set.texts, is_file=False, problem_set=problem_set)
+            for problem_set in found
+        ]
 
     problems, solutions = (
         sets(settings.problems, are_solutions=False),
@@ -71,8 +84,11 @@ def given_plugins(settings: Settings) -> list[Plugin]:
 
 @contextmanager
 def plugins_loaded(files: Sequence[str] | Settings) -> Iterator[list[Plugin]]:
-    """Loads the installed plugins for good, and the given files, or all that the settings give, until exit."""
-    device_types()  # a plugin may name the targets of any of them
+    """Loads the given files, or everything that the settings name, for the duration of the block.
+
+    It also loads the installed plugins, which stay loaded.
+    """
+    device_types()  # This registers the kinds of target, which a plugin may name.
     installed, given = (
         installed_plugins(),
         given_plugins(files) if isinstance(files, Settings) else plugin_files(files),
@@ -116,7 +132,10 @@ def _neighbours_of(plugins: Sequence[Plugin]) -> Neighbours:
 
 
 def registrations() -> list[str]:
-    """A line for each implementation. A worker whose list differs would run other code than was asked for."""
+    """Returns a line for each registered implementation.
+
+    A worker whose list differs from the coordinator's would run the wrong code.
+    """
     return sorted(
         f"{entry.op}/{entry.name} (target {entry.target}, level {entry.level})"
         for op in ops()
@@ -165,11 +184,14 @@ def _load(plugin: Plugin, neighbours: Neighbours) -> None:
 
 
 def _last_line_in(error: BaseException, plugins: Sequence[Plugin]) -> str | None:
-    """The innermost `file:line` of the error's trace that is a plugin's own code."""
+    """Returns the innermost `file:line` of the error's trace that is in a plugin's own code."""
     files = {
-        str(Path(each.origin).parent / name) for each in plugins if each.is_file for name in each.sources
+        str(Path(plugin.origin).parent / name)
+        for plugin in plugins
+        if plugin.is_file
+        for name in plugin.sources
     }
-    packaged = tuple(f"/{name}" for each in plugins if not each.is_file for name in each.sources)
+    packaged = tuple(f"/{name}" for plugin in plugins if not plugin.is_file for name in plugin.sources)
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         if str(Path(frame.filename)) in files or frame.filename.endswith(packaged):
             return f"{frame.filename}:{frame.lineno}"
@@ -177,7 +199,10 @@ def _last_line_in(error: BaseException, plugins: Sequence[Plugin]) -> str | None
 
 
 def _import(entry_point: str) -> None:
-    """Importing the module registers; a plain function that the entry point names is called as well."""
+    """Imports the entry point's module.
+
+    If the entry point names a function without arguments, it is called too.
+    """
     entry = importlib.metadata.EntryPoint("", entry_point, ENTRY_POINT_GROUP)
     loaded = entry.load()
     if isinstance(loaded, types.FunctionType) and loaded.__code__.co_argcount == 0:
@@ -186,14 +211,14 @@ def _import(entry_point: str) -> None:
 
 
 def module_name(plugin: Plugin) -> str:
-    """A file plugin's name in `sys.modules`. Its own name could shadow a real module."""
+    """Returns a file plugin's name in `sys.modules`. The file's own name could shadow a real module."""
     return f"farm_plugin_{plugin.digest}"
 
 
 def _execute(plugin: Plugin, neighbours: Neighbours) -> None:
     path, source = Path(plugin.origin), next(iter(plugin.sources.values()))
     before = set(sys.modules)
-    if neighbours.holds(path.stem, source):  # another plugin imports it, and it must run only once
+    if neighbours.holds(path.stem, source):  # Another plugin imports it, and it must run only once.
         sys.modules[module_name(plugin)] = importlib.import_module(path.stem)
     else:
         module_from(source, module_name(plugin), plugin.origin)

@@ -1,4 +1,4 @@
-"""Everything that decides a kernel, and so its name in the cache."""
+"""Defines the recipe of a kernel, from which its name in the cache is computed."""
 
 import json
 from dataclasses import dataclass
@@ -12,18 +12,25 @@ from registry.implementations import Implementation
 
 @dataclass(frozen=True)
 class Recipe:
+    """A Recipe holds everything that decides which kernel is built."""
+
     backend: Backend
     pipeline: Pipeline
     implementation: Implementation
     config: dict[str, Any]
-    """As the row has it: every knob of the implementation, and those of the backend that are off their default."""
+    """This is the row's config.
+
+    It has every knob of the implementation, and the backend's knobs that are not at their default.
+    """
     program: Program
 
     @property
     def candidate(self) -> Candidate:
+        """Returns the candidate that builds this recipe."""
         return Candidate.of(self.backend.name, self.implementation.name, self.config)
 
     def key_fields(self) -> dict[str, Any]:
+        """Returns the fields of the kernel's cache key."""
         pipeline, program = self.pipeline, self.program
         fields = {
             "key": program.signature.key,
@@ -37,4 +44,4 @@ class Recipe:
             "threads": pipeline.threads if pipeline.target.kind == "cpu" else None,
             "compiler": pipeline.identity(),
         }
-        return json.loads(json.dumps(fields))  # as an entry gives them back, without tuples
+        return json.loads(json.dumps(fields))  # Tuples become lists, as they are in a stored entry.

@@ -1,4 +1,4 @@
-"""Digests of a module's source and of all that it imports, at the top or inside a function."""
+"""Computes digests of a module's source and of all that it imports, at the top or inside a function."""
 
 import ast
 import functools
@@ -18,47 +18,52 @@ _BACKENDS = "farm.kernels.backends."
 
 
 def is_library(module: str) -> bool:
-    """Whether the module is known by its version. Of farm, only a backend has a part in an artifact."""
+    """Says whether the module is identified by its version and not by its source.
+
+    That includes farm, except for its backends, since only they affect an artifact.
+    """
     top = module.partition(".")[0]
     return top in _LIBRARIES or (top == "farm" and not module.startswith(_BACKENDS))
 
 
 def is_farms_own(module: str) -> bool:
+    """Says whether the module belongs to farm or to its registry."""
     return module.partition(".")[0] in ("farm", "registry")
 
 
 def is_installed(file: str) -> bool:
+    """Says whether the file belongs to an installed package."""
     return not _INSTALL_FOLDERS.isdisjoint(Path(file).parts)
 
 
 @functools.cache
 def source_digests(module: str, file: str) -> frozenset[str]:
-    """Paths play no part, so a copy of the code elsewhere gives the same."""
+    """Returns the digests of the module and its imports. A copy of the code at another path gives the same."""
     digests, waiting, seen = set(), [(module, file)], {file}
     while waiting:
         module, file = waiting.pop()
         if is_installed(file) and not is_farms_own(module):
             digests.add(_package_digest(module.partition(".")[0], file))
             continue
-        digest, imported = _scanned(module, file)
+        digest, imported = _scan(module, file)
         digests.add(digest)
-        waiting += [each for each in imported if each[1] not in seen]
-        seen.update(each[1] for each in imported)
+        waiting += [(name, path) for name, path in imported if path not in seen]
+        seen.update(path for _, path in imported)
     return frozenset(digests)
 
 
 def forget_digests() -> None:
-    """For when files may have been edited since."""
+    """Clears the cached digests. Call it when files may have been edited."""
     source_digests.cache_clear()
-    _scanned.cache_clear()
+    _scan.cache_clear()
 
 
 @functools.cache
-def _scanned(module: str, file: str) -> tuple[str, tuple[tuple[str, str], ...]]:
-    """A file's digest, and the name and file of each module that it imports."""
+def _scan(module: str, file: str) -> tuple[str, tuple[tuple[str, str], ...]]:
+    """Returns a file's digest, and the name and file of each module that it imports."""
     if file.endswith((".so", ".pyd", ".pyc")):
         return hashlib.sha256(Path(file).read_bytes()).hexdigest(), ()
-    source = "".join(linecache.getlines(file))  # a plugin that was shipped here is only in this cache
+    source = "".join(linecache.getlines(file))  # A shipped plugin exists only in linecache.
     package = module if Path(file).name == "__init__.py" else module.rpartition(".")[0]
     found = {name: _spec(name) for name in imported_names(source, package) if not is_library(name)}
     imported = [
@@ -68,10 +73,13 @@ def _scanned(module: str, file: str) -> tuple[str, tuple[tuple[str, str], ...]]:
 
 
 def imported_names(source: str, package: str) -> Iterator[str]:
-    """With their parents, and with each `y` of `from x import y`, which may be a module."""
+    """Yields the names that the source imports, and their parent packages.
+
+    It includes `x.y` for `from x import y`, because `y` may be a module.
+    """
     try:
         tree = ast.parse(source)
-    except SyntaxError:  # it cannot have been imported either
+    except SyntaxError:  # Then the file cannot have been imported either.
         return
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
@@ -94,7 +102,7 @@ def _spec(name: str) -> ModuleSpec | None:
     parent = _spec(name.rpartition(".")[0])
     if not parent or not (folders := parent.submodule_search_locations):
         return None
-    if isinstance(parent.loader, MetaPathFinder):  # a package that travelled with a plugin
+    if isinstance(parent.loader, MetaPathFinder):  # The package was shipped with a plugin.
         return parent.loader.find_spec(name, folders)
     return PathFinder.find_spec(name.rpartition(".")[2], list(folders))
 
@@ -106,7 +114,10 @@ def _package_digest(top: str, file: str) -> str:
 
 @functools.cache
 def _files_digest(roots: tuple[str, ...]) -> str:
-    """An installed package counts whole. Following its imports could mean parsing thousands of files."""
+    """Returns one digest of a whole installed package.
+
+    Following its imports could mean parsing thousands of files.
+    """
     digest = hashlib.sha256()
     for root in map(Path, roots):
         for path in sorted(root.rglob("*.py")) if root.is_dir() else [root]:

@@ -1,4 +1,4 @@
-"""What every timer offers, and what one profiled call shows."""
+"""Defines the interface of a timer, and the record of one profiled call."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -8,26 +8,26 @@ from registry import Unsupported
 
 
 class Timed(NamedTuple):
-    """The outcome of timing one sample."""
+    """This is the outcome of timing one sample."""
 
     seconds: float
-    """The time of all the sample's calls together."""
+    """This is the time of all the sample's calls together."""
     result: Any
-    """What the last call returned."""
+    """This is what the last call returned."""
     launch_seconds: float | None = None
-    """The time that the host needed to queue the calls, if `seconds` leaves it out."""
+    """This is the time that the host needed to queue the calls, if `seconds` leaves it out."""
     was_repeated: bool = False
-    """True if the timer made more calls than it was asked for. That matters to an op that updates its inputs."""
+    """This is true if the timer made extra calls. That matters to an op that updates its inputs."""
 
 
 class Timer(Protocol):
     """A timer measures calls on one device."""
 
     name: str
-    """The value of the column `timer`. `farm.core.timers` lists them."""
+    """This is the value of the column `timer`. `farm.core.timers` lists them."""
     cache_state: str
     most_loops: int
-    """The largest number of calls that one sample may hold."""
+    """This is the largest number of calls that one sample may hold."""
 
     def time(self, call: Callable[[], Any], loops: int) -> Timed:
         """Makes the call `loops` times in a row, and measures them together."""
@@ -48,18 +48,18 @@ def cannot_capture(cause: str) -> str:
 
 @dataclass(frozen=True)
 class CallProfile:
-    """What the device's profiler saw of one call."""
+    """A CallProfile holds what the device's profiler recorded during one call."""
 
     kernels: tuple[str, ...]
-    """The names of the device's kernels and memory copies, in the order in which they started."""
+    """These are the names of the device's kernels and memory copies, in the order in which they started."""
     kernel_seconds: float
-    """The sum of their times, over all streams."""
+    """This is the sum of their times, over all streams."""
     has_unjoined_work: bool
-    """True if work on another stream ran outside the span that events on the current stream would measure."""
+    """This is true if work on another stream ran outside the span that events on the current stream would measure."""
     computes_on_host: bool
-    """True if the call copied data to the host, and later copied data back to the device."""
+    """This is true if the call copied data to the host, and later copied data back to the device."""
     torch_ops: Mapping[str, set[str]]
-    """For each PyTorch op that ran, the names of the ops that ran inside it."""
+    """For each PyTorch op that ran, this has the names of the ops that ran inside it."""
 
 
 def call_repeatedly(call: Callable[[], Any], loops: int) -> Any:

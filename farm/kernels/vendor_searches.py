@@ -1,4 +1,4 @@
-"""Runs a vendor's search, and takes down its solution, so that later processes run the very same kernel."""
+"""Runs a vendor library's search, and records its solution, so that later processes run the same kernel."""
 
 import json
 import os
@@ -17,11 +17,11 @@ from registry import Unsupported
 from registry.vendor_search import CUDNN, MIOPEN, TUNABLEOP, VendorSearch
 
 Search = Callable[[], str | None]
-"""After the kernel's first call, gives the column `solution`."""
+"""A Search is called after the kernel's first call, and returns the value of the column `solution`."""
 
 
-def prepared(recipe: Recipe, solution: str | None) -> tuple[Recipe, Search]:
-    """The recipe with the function to build: one that replays the solution, or else one that searches."""
+def prepare_search(recipe: Recipe, solution: str | None) -> tuple[Recipe, Search]:
+    """Returns a recipe that replays the solution, or that searches if there is none, and its `Search`."""
     search = recipe.program.function
     if not isinstance(search, VendorSearch):
         return recipe, lambda: None
@@ -29,17 +29,20 @@ def prepared(recipe: Recipe, solution: str | None) -> tuple[Recipe, Search]:
         _load(solution)
     function = search.replaying if solution else search.searching
     recipe = replace(recipe, program=replace(recipe.program, function=function))
-    if solution or search.library == CUDNN:  # cuDNN has no way to name or store a plan
+    if solution or search.library == CUDNN:  # cuDNN has no way to name or store a plan.
         return recipe, lambda: solution
     return recipe, _written_by_miopen if search.library == MIOPEN else _found_by_tunableop(search)
 
 
-def replaying(recipe: Recipe, solution: str | None) -> Recipe:
-    """For the user's own process, in which MIOpen reads whichever folder the program was started with."""
+def prepare_replay(recipe: Recipe, solution: str | None) -> Recipe:
+    """Returns a recipe that replays the solution in the user's own process.
+
+    That is impossible for MIOpen, which reads only the folder that the program was started with.
+    """
     search = recipe.program.function
     if isinstance(search, VendorSearch) and search.library == MIOPEN:
         raise Unsupported("MIOpen runs it by itself, given the folder from farm export --format miopen")
-    return prepared(recipe, solution)[0]
+    return prepare_search(recipe, solution)[0]
 
 
 def _written_by_miopen() -> str | None:
@@ -49,10 +52,10 @@ def _written_by_miopen() -> str | None:
 
 
 def _found_by_tunableop(search: VendorSearch) -> Search:
-    before = _in_this_process().lines
+    before = _current_results().lines
 
-    def found() -> str | None:
-        results = _in_this_process()
+    def read_solution() -> str | None:
+        results = _current_results()
         # Cases that differ in alpha, say, are one problem to TunableOp, which searches it only once.
         lines = {
             key: line for key, line in results.lines.items() if key not in before or key == search.problem
@@ -61,10 +64,10 @@ def _found_by_tunableop(search: VendorSearch) -> Search:
             raise Unsupported("TunableOp chose the default" if lines else "TunableOp does not take this call")
         return solution_text({tunableop.FILE_NAME: replace(results, lines=lines).text()})
 
-    return found
+    return read_solution
 
 
-def _in_this_process() -> tunableop.Results:
+def _current_results() -> tunableop.Results:
     tunable: Any = torch.cuda.tunable
     lines: Any = {(op, parameters): (name, f"{ms:g}") for op, parameters, name, ms in tunable.get_results()}
     return tunableop.Results(dict(tunable.get_validators()), lines)
@@ -75,14 +78,17 @@ def _tunableop_results(solution: str) -> tunableop.Results:
 
 
 def is_displaced(solution: str) -> bool:
-    """TunableOp keeps the first solution that it meets for a problem."""
-    held, wanted = _in_this_process().lines, _tunableop_results(solution)
+    """Says whether TunableOp holds another solution for the same problem.
+
+    It keeps the first one that it gets.
+    """
+    held, wanted = _current_results().lines, _tunableop_results(solution)
     return any(held.get(problem, line)[0] != line[0] for problem, line in wanted.lines.items())
 
 
 def _load(solution: str) -> None:
     wanted = _tunableop_results(solution)
-    if difference := tunableop.build_difference(wanted.validators, _in_this_process().validators):
+    if difference := tunableop.build_difference(wanted.validators, _current_results().validators):
         raise Unsupported(f"its TunableOp solution is for another build: {difference}")
     if is_displaced(solution):
         raise Unsupported("this process has another TunableOp solution for the same problem")

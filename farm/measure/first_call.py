@@ -64,13 +64,13 @@ class FirstCall:
         if not knobs and not (self._is_users_code and "triton.runtime.autotuner" in sys.modules):
             yield
             return
-        from farm.kernels.triton.steering import SeenKernels, watching
+        from farm.kernels.triton.steering import SeenKernels, watch_kernels
 
         def report(seen: SeenKernels) -> None:
             text = json.dumps({"configs": seen.configs, "chosen": seen.chosen})
             self._workspace.enter(_PHASE, autotuners=text if seen.configs else None)
 
-        with watching(seen := SeenKernels(report, self._stops_at_new_kernel)):
+        with watch_kernels(seen := SeenKernels(report, self._stops_at_new_kernel)):
             yield
         report(seen)
         if unused := sorted(knobs.keys() - seen.configs.keys()):

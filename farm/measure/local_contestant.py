@@ -13,7 +13,7 @@ from farm.kernels.building import build, recipe_for
 from farm.kernels.clocks import perf_counter
 from farm.kernels.kernel import Kernel
 from farm.kernels.recipe import Recipe
-from farm.kernels.vendor_searches import prepared
+from farm.kernels.vendor_searches import prepare_search
 from farm.measure import contestant as steps
 from farm.measure.case_inputs import CaseInputs
 from farm.measure.checked_call import CheckedCall
@@ -122,7 +122,7 @@ class LocalContestant(Contestant):
     def _prepare(self) -> None:
         spec, workspace = self._spec, self._workspace
         self._case.refuse_if_too_large()
-        recipe, found_solution = prepared(self.recipe, spec.solution)
+        recipe, found_solution = prepare_search(self.recipe, spec.solution)
         kernel = build(recipe, workspace.cache, workspace.scratch, workspace.enter_building)
         kernel.is_emulated = recipe.implementation.name == EMULATED
         build_seconds = perf_counter() - self._started
@@ -151,7 +151,7 @@ class LocalContestant(Contestant):
         self.columns |= self._case.columns
         has_own_memory = type(kernel).bind is not Kernel.bind
         timer = kernel.timer(device, self._workspace.settings.l2)
-        timer = device.cooling(timer, draws.inputs, are_copied=has_own_memory)
+        timer = device.apply_cpu_cache_mode(timer, draws.inputs, are_copied=has_own_memory)
         return CheckedCall(kernel, draws, timer, device.other_threads_seconds)
 
     def _start_sampling(self, checked: CheckedCall) -> None:

@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from farm.kernels.input_values import Inputs, cloned, widened
+from farm.kernels.input_values import Inputs, copy_as_float64, copy_with_strides
 from farm.kernels.kernel import as_tuple
 from farm.measure.slicing import Slicing
 from registry.catalog import op_named
@@ -46,8 +46,8 @@ class ReferencePart:
         tensors, slicing = self._cut_inputs(self.inputs.drawn()), self._slicing
         if slicing and slicing.is_declared:
             pairs = zip(tensors, slicing.input_axes, strict=True)
-            return [tensor if axis is None else widened(tensor) for tensor, axis in pairs]
-        return [widened(tensor.to(self.place)) for tensor in tensors]
+            return [tensor if axis is None else copy_as_float64(tensor) for tensor, axis in pairs]
+        return [copy_as_float64(tensor.to(self.place)) for tensor in tensors]
 
     def native(self, whole_inputs: Sequence[Tensor] | None = None) -> list[Tensor]:
         """Runs a problem's reference on the device in its own dtypes, on the case's inputs or on others."""
@@ -57,7 +57,7 @@ class ReferencePart:
         if self._slicing:
             tensors = [tensor.clone() for tensor in tensors]
         elif not whole_inputs:
-            tensors = [cloned(tensor) for tensor in tensors]
+            tensors = [copy_with_strides(tensor) for tensor in tensors]
         return [output.to(self.place) for output in self._op.native(self.signature, *tensors)]
 
     def cut(self, whole_outputs: Sequence[Tensor]) -> list[Tensor]:
@@ -79,7 +79,7 @@ class ReferencePart:
         moved = self.exact_inputs()
         if self._slicing and self._slicing.is_declared:
             pairs = zip(moved, self._slicing.input_axes, strict=True)
-            moved = [widened(tensor) if axis is None else tensor for tensor, axis in pairs]
+            moved = [copy_as_float64(tensor) if axis is None else tensor for tensor, axis in pairs]
         for tensor in moved:
             if tensor.dtype == torch.float64:
                 tensor *= torch.empty_like(tensor).normal_(generator=generator).mul_(size).add_(1.0)

@@ -10,7 +10,7 @@ from typing import Any
 from farm.core.candidate import Candidate
 from farm.core.settings import Settings
 from farm.kernels.backends import backend_named
-from farm.kernels.triton.knobs import triton_knobs, widened
+from farm.kernels.triton.knobs import triton_knobs, widen_configs
 from registry import Signature, Target
 from registry.implementations import EMULATED, Implementation, implementations_for
 from registry.ops.conv.drop_in import SEARCH
@@ -126,7 +126,7 @@ def families(
                 }
             kernels = (autotuners or {}).get(name, {}) if backend == "eager" else {}
             steering = {
-                knob: (pinned[knob],) if knob in pinned else widened(configs, implementation.wider)
+                knob: (pinned[knob],) if knob in pinned else widen_configs(configs, implementation.wider)
                 for knob, configs in kernels.items()
             }
             knobs = {

@@ -12,7 +12,7 @@ import farm as api
 from farm.core.candidate import Candidate
 from farm.kernels.building import build, recipe_for
 from farm.kernels.plugins import plugins_loaded
-from farm.kernels.triton.knobs import widened
+from farm.kernels.triton.knobs import widen_configs
 from farm.store.cache.folder import Cache
 from registry import Target, Unsupported
 from tests.checks import only_case
@@ -124,13 +124,13 @@ def test_compiling_ahead_finds_equal_binaries_and_configs_that_cannot_launch(tmp
             built("TILE=128;num_stages=3")
         # A GPU's slot has only what loading put into its own cache.
         monkeypatch.setattr("triton.backends.nvidia.compiler.CUDABackend.add_stages", None)
-        with stub_driver.stubbed(Target("cuda", "sm_80")) as stub:
+        with stub_driver.use_stub_driver(Target("cuda", "sm_80")) as stub:
             other.function(*stub_driver.stand_in_inputs(only_case("squared")))
     assert len(stub.launches) == 1
 
 
 def test_widening_varies_only_the_options_that_a_config_has():
     wider = {"triton.num_warps": [4, 8], "triton.OTHER": [1]}
-    assert widened(["A=1;num_warps=4", "A=2;num_warps=4"], wider) == tuple(
+    assert widen_configs(["A=1;num_warps=4", "A=2;num_warps=4"], wider) == tuple(
         f"A={a};num_warps={warps}" for warps in (4, 8) for a in (1, 2)
     )

@@ -25,7 +25,7 @@ def test_the_mode_chooses_what_is_evicted_before_each_sample(mode, line, evicted
         device.Cpu(Settings(cpu_cache=mode), 1 << 30),
         Inputs(only_case(line), torch.device("cpu"), 0),
     )
-    timer = cpu.cooling(cpu.timer("cold"), inputs, are_copied=False)
+    timer = cpu.apply_cpu_cache_mode(cpu.timer("cold"), inputs, are_copied=False)
     timer.time(lambda: events.append("call"), 1)
     assert events == [*(id(inputs.tensors[at]) for at in evicted), "call"]
     assert (timer.cache_state, timer.most_loops == 1) == (state, bool(evicted))

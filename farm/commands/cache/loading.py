@@ -17,7 +17,7 @@ from farm.kernels.devices import device_here
 from farm.kernels.input_values import torch_dtype
 from farm.kernels.kernel import as_tuple
 from farm.kernels.plugins import plugins_loaded
-from farm.kernels.vendor_searches import replaying
+from farm.kernels.vendor_searches import prepare_replay
 from farm.store.cache.cached_kernel import backend_of
 from farm.store.cache.folder import Cache
 from farm.store.cache.lookup import Miss
@@ -42,7 +42,7 @@ def load_kernel(command: str, settings: Settings) -> Callable[..., Any]:
         tuned_for = parse_command(job.winner.command)[0] if job.winner else signature
         try:
             recipe = recipe_for(tuned_for, job.candidate, target, settings.threads)
-            kernel = cached_kernel(replaying(recipe, job.winner.solution if job.winner else None), cache)
+            kernel = cached_kernel(prepare_replay(recipe, job.winner.solution if job.winner else None), cache)
         except (Miss, Unsupported) as cause:
             raise FarmError(
                 f"{cache.root} has no {job.candidate.backend} kernel for {command}: {cause}"

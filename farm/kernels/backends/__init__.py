@@ -1,4 +1,7 @@
-"""The backends: each module here that exposes `BACKEND`, and those that plugins add. No torch is imported."""
+"""Lists the backends: each module here that exposes `BACKEND`, and those from plugins.
+
+It does not import torch.
+"""
 
 import functools
 from collections.abc import Iterator
@@ -30,7 +33,7 @@ def register_backend(backend: Backend) -> Backend:
 
 @contextmanager
 def temporary_backends() -> Iterator[None]:
-    """Forgets on exit the backends that were registered inside."""
+    """Removes, at the end of the block, the backends that were registered inside it."""
     before = set(_table())
     try:
         yield
@@ -40,10 +43,12 @@ def temporary_backends() -> Iterator[None]:
 
 
 def backend_names() -> list[str]:
+    """Returns the names of all registered backends."""
     return list(_table())
 
 
 def backend_named(name: str) -> Backend:
+    """Returns the backend with this name. Raises `FarmError` if there is none."""
     if name not in (known := _table()):
         raise FarmError(
             f"unknown backend {name}{suggestion(name, known) or '; choose from ' + ', '.join(known)}"
@@ -52,20 +57,23 @@ def backend_named(name: str) -> Backend:
 
 
 def compiles(candidate: Candidate) -> bool:
+    """Says whether the candidate has anything to compile and cache."""
     return backend_named(candidate.backend).compiles or bool(triton_knobs(candidate.config))
 
 
 def needs_device(candidate: Candidate) -> bool:
+    """Says whether the candidate can be built only on the target device itself."""
     return backend_named(candidate.backend).needs_device and not triton_knobs(candidate.config)
 
 
 def backend_versions() -> dict[str, str | None]:
-    """None for each that is not installed here."""
+    """Returns each backend's version, or None for a backend that is not installed here."""
     return {name: backend.version() for name, backend in _table().items()}
 
 
 @functools.cache
 def pipeline_for(backend: Backend, target: Target, threads: int) -> Pipeline:
+    """Returns this process's pipeline for the target. Raises `FarmError` if the backend is not installed."""
     if backend.version() is None:
         raise FarmError(backend.install_hint)
     return backend.pipeline(target, threads)

@@ -1,4 +1,4 @@
-"""PyTorch's eager mode: the function runs as it is."""
+"""Declares the backend for PyTorch's eager mode, in which the function runs as it is."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 
 class Eager(Pipeline):
+    """This pipeline compiles nothing."""
+
     has_artifacts = False
 
     def identity(self) -> dict[str, Any]:

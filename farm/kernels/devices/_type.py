@@ -1,4 +1,4 @@
-"""What the engine knows of a type of device before it opens one. Imports no torch."""
+"""Defines what the engine knows about a type of device before it opens one. It does not import torch."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -27,24 +27,26 @@ class Share:
 
 @dataclass(frozen=True, kw_only=True)
 class DeviceType:
+    """A DeviceType says how to find, reserve and open one type of device."""
+
     name: str
-    """As --device takes it."""
+    """This is the value of --device."""
     targets: tuple[str, ...]
-    """What its targets begin with."""
+    """These are the kinds of its targets, such as `cuda`."""
     resource: str
-    """Ray's name for it."""
+    """This is the name of its resource in Ray."""
     open: Callable[[Settings, Share], "Device"]
     """A slot's child process calls this to open its device."""
     here: Callable[[], tuple[Target, str] | None]
-    """The target and name of the one that this process would use, if it has one."""
+    """This returns the target and name of the device that this process would use, or None."""
     hiding: Mapping[str, str] = field(default_factory=dict)
-    """The variables that hide it from the slots of other types."""
+    """These variables hide such devices from the slots of other types."""
     variables: Callable[[Path, Mapping[str, str]], Mapping[str, str]] = lambda folder, stated: {}
     """This returns the variables for a slot or a side, given a private folder and the user's own variables."""
     recorded: tuple[str, ...] = ()
     """The user's variables that begin with these go into the record of the environment."""
     uncounted: Callable[[], str | None] = lambda: None
-    """Where Ray counts none: what to fix, if this machine has one all the same."""
+    """This is called if Ray counts no such device. It returns what to fix if the machine does have one."""
 
     @property
     def is_accelerator(self) -> bool:

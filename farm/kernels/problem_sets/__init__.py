@@ -1,1 +1,1 @@
-"""KernelBench, FlashInfer Trace and SOL-ExecBench, read as they are published."""
+"""Reads KernelBench, FlashInfer Trace and SOL-ExecBench in the form in which they are published."""

@@ -1,4 +1,7 @@
-"""KernelBench: a file with a module `Model`, and functions that give its arguments and its inputs."""
+"""Reads KernelBench problems.
+
+Each is a file with a module `Model`, and functions that return its arguments and inputs.
+"""
 
 import functools
 from collections.abc import Callable
@@ -15,13 +18,15 @@ from registry.source_modules import module_from
 
 
 class KernelBenchProblem(Problem):
+    """A KernelBenchProblem is the problem in one KernelBench file."""
+
     def __init__(self, name: str, source: str, path: str) -> None:
         super().__init__(name, [keyword_flag("training", False, truth)], "A KernelBench problem")
         self._source, self._path = source, path
 
     @property
     def _module(self) -> ModuleType:
-        return _executed(self._source, self._path)
+        return _load_module(self._source, self._path)
 
     def code(self) -> str:
         try:
@@ -36,9 +41,11 @@ class KernelBenchProblem(Problem):
         return self._module.get_inputs()
 
     def solved_by(self, source: str, path: str) -> Callable[[ProblemCase, Target], Callable[..., Any]]:
+        """Returns the builder of an implementation that runs the solution in `source`."""
+
         def build(case: ProblemCase, target: Target) -> Callable[..., Any]:
             check_runnable(source, target)
-            answer = _executed(source, path)
+            answer = _load_module(source, path)
             cls = getattr(answer, "ModelNew", None) or answer.Model
             model = _model.__wrapped__(cls, self._module, case.training, target.torch_device)
             return case.analysis.convention.adapted(model)
@@ -47,13 +54,13 @@ class KernelBenchProblem(Problem):
 
 
 @functools.cache
-def _executed(source: str, path: str) -> ModuleType:
+def _load_module(source: str, path: str) -> ModuleType:
     return module_from(source, f"farm_problem_{digest(source, path)}", path)
 
 
 @functools.lru_cache(maxsize=1)
 def _model(cls: Any, problem: ModuleType, training: bool, device: str) -> Any:
-    """As in KernelBench, an answer gets the problem's weights by being built under the same seed.
+    """Builds the model under a fixed seed. As in KernelBench, that gives a solution the problem's weights.
 
     Where there is a GPU, a tensor that asks for it must get it: `to` moves only parameters and buffers.
     """

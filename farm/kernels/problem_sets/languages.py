@@ -1,4 +1,4 @@
-"""Which solutions farm can run."""
+"""Decides which solutions farm can run."""
 
 import os
 import re
@@ -10,7 +10,10 @@ _TRITON = re.compile(r"^\s*(import|from) triton\b", re.M)
 
 
 def check_runnable(source: str, target: Target, languages: tuple[str, ...] = ()) -> None:
-    if others := [each for each in languages if each.lower() not in ("python", "pytorch", "triton")]:
+    """Raises `Unsupported` unless the solution is in PyTorch, or in Triton that can run on the target."""
+    if others := [
+        language for language in languages if language.lower() not in ("python", "pytorch", "triton")
+    ]:
         raise Unsupported(f"it is written in {others[0]}, and farm runs solutions in PyTorch or Triton")
     if _COMPILES.search(source):
         raise Unsupported("it compiles C++ or CUDA, and farm runs solutions in PyTorch or Triton")

@@ -21,11 +21,12 @@ _MALFORMED = (KeyError, TypeError, AttributeError)
 
 
 def register(files: SetFiles) -> None:
+    """Registers the set's problems as ops, or its solutions as implementations."""
     (_add_solutions if files.are_solutions else _add_problems)(files)
 
 
 def _problem_named(name: str) -> Any:
-    """Its hooks are its methods."""
+    """Returns the problem behind an op, or None. The op's hooks are bound methods of the problem."""
     op = commands().get(command_name(name))
     return getattr(op.draw, "__self__", None) if op else None
 
@@ -41,12 +42,12 @@ def _add_problems(files: SetFiles) -> None:
                 command_name(record["name"]), record, f"{files.root}/{name}", files.root
             )
         except _MALFORMED as error:
-            raise FarmError(f"{files.shown(name)} is no definition: {_fault(error)}") from None
+            raise FarmError(f"{files.display_path(name)} is no definition: {_fault(error)}") from None
     for name, problem in found.items():
         if type(earlier := _problem_named(problem.name)) is type(problem):
             if earlier.code() != problem.code():
                 raise FarmError(
-                    f"{files.shown(name)} differs from another problem named {problem.name}; run them apart"
+                    f"{files.display_path(name)} differs from another problem named {problem.name}; run them apart"
                 )
             continue
         register_op(problem.as_op())
@@ -57,21 +58,22 @@ def _add_solutions(files: SetFiles) -> None:
     answers: list[tuple[Any, ...]] = []
     for name, text in files.python().items():
         path = Path(files.root, name)
-        # By folder, so that one author's answers to many problems are one implementation.
+        # A solution is named after its folder, so that one author's answers to many problems are one implementation.
         answers.append((name, path.stem, KernelBenchProblem, path.parent.name, text))
     for name, record in files.records().items():
         answers.append((name, record.get("definition"), TraceProblem, record.get("name"), record))
     absent = []
-    for name, solved, kind, called, content in answers:
-        if not isinstance(problem := _problem_named(str(solved)), kind):
+    for name, problem_name, kind, solution_name, content in answers:
+        if not isinstance(problem := _problem_named(str(problem_name)), kind):
             absent.append(name)
             continue
         try:
             builder = problem.solved_by(content, f"{files.root}/{name}")
-            called = command_name(called) + "_solution" * (called in (REFERENCE, "all", ""))
+            is_reserved = solution_name in (REFERENCE, "all", "")
+            solution_name = command_name(solution_name) + ("_solution" if is_reserved else "")
         except _MALFORMED as error:
-            raise FarmError(f"{files.shown(name)} is no solution: {_fault(error)}") from None
-        implementation(problem.name, name=called)(builder)
+            raise FarmError(f"{files.display_path(name)} is no solution: {_fault(error)}") from None
+        implementation(problem.name, name=solution_name)(builder)
     if len(absent) == len(answers):
         raise FarmError(
             f"--solutions {files.origin} answers none of --problems; an answer has its problem's name"
@@ -80,39 +82,41 @@ def _add_solutions(files: SetFiles) -> None:
         log.warning(
             "%s, such as %s, answer none of --problems",
             counted(len(absent), "solution"),
-            files.shown(absent[0]),
+            files.display_path(absent[0]),
         )
 
 
 def listed_in(files: SetFiles) -> Iterator[Listed]:
-    """The cases of a set that is registered."""
-    from farm.inputs.files import open_text  # it needs packages that a side's environment may lack
+    """Yields the cases of a set that is already registered."""
+    from farm.inputs.files import open_text  # It needs packages that a pair's side may lack.
 
     for name in files.python():
-        yield Listed(files.shown(name), 1, (command_name(PurePosixPath(name).stem),))
+        yield Listed(files.display_path(name), 1, (command_name(PurePosixPath(name).stem),))
     names = {name: command_name(record["name"]) for name, record in files.records().items()}
     beside = {Path(files.root, name).parent: problem for name, problem in names.items()}
-    idle, is_whole = set(names.values()), Path(files.origin).expanduser().is_dir()
+    without_workload, is_folder = set(names.values()), Path(files.origin).expanduser().is_dir()
     for file in files_under(Path(files.root), ".jsonl") if names else ():
         shown = str(
-            Path(files.origin if is_whole else Path(files.origin).parent, file.relative_to(files.root))
+            Path(files.origin if is_folder else Path(files.origin).parent, file.relative_to(files.root))
         )
         with open_text(str(file)) as stream:
             for line, text in enumerate(stream, 1):
                 if text.strip() and (found := _workload(shown, line, text, beside.get(file.parent))):
-                    idle -= set(found.words[:1])
+                    without_workload -= set(found.words[:1])
                     yield found
-    if idle:
+    if without_workload:
         log.warning(
             "%s, such as %s, have no workload; name one with its axes as flags in a list",
-            *(counted(len(idle), "definition"), min(idle)),
+            *(counted(len(without_workload), "definition"), min(without_workload)),
         )
 
 
 def _workload(file: str, line: int, text: str, beside: str | None) -> Listed | None:
     try:
         record = json.loads(text)
-        if record.get("solution") or record.get("evaluation"):  # a result, which repeats its workload
+        if record.get("solution") or record.get(
+            "evaluation"
+        ):  # This is a result, which repeats its workload.
             return None
         name, workload = record.get("definition") or beside, record.get("workload", record)
         if not isinstance(problem := _problem_named(str(name)), TraceProblem):
@@ -122,9 +126,9 @@ def _workload(file: str, line: int, text: str, beside: str | None) -> Listed | N
             name: size for name, size in values.items() if name in {flag.name for flag in problem.flags}
         }
         warnings: list[str] = []
-        for each, source in workload["inputs"].items():
-            if (value := _stated(problem, each, source, values, warnings)) is not None:
-                values[each] = value
+        for input_name, source in workload["inputs"].items():
+            if (value := _flag_value(problem, input_name, source, values, warnings)) is not None:
+                values[input_name] = value
     except ParseError as error:
         return Listed(file, line, fault=str(error))
     except (ValueError, RecursionError, *_MALFORMED) as error:
@@ -134,7 +138,7 @@ def _workload(file: str, line: int, text: str, beside: str | None) -> Listed | N
     )
 
 
-def _stated(
+def _flag_value(
     problem: TraceProblem, name: str, source: Mapping[str, Any], axes: Any, warnings: list[str]
 ) -> Any:
     kind = source["type"]

@@ -1,4 +1,4 @@
-"""Valid index tensors for ragged and paged attention, by the names that FlashInfer gives them."""
+"""Generates valid index tensors for ragged and paged attention, by the names that FlashInfer gives them."""
 
 from collections.abc import Mapping
 from itertools import accumulate
@@ -7,7 +7,7 @@ from typing import Any
 from registry import TensorSpec
 from registry.problems.built_in import even_split
 
-# For each array of offsets, the inputs whose rows it may count. The first that is present is the one.
+# For each array of offsets, these are the inputs whose rows it may count. The first one that is present is used.
 _COUNTED = {
     "qo_indptr": ("q", "q_nope"),
     "kv_indptr": ("kv_indices", "k", "ckv"),
@@ -17,16 +17,20 @@ _INDEXED = {"kv_indices": ("k_cache", "ckv_cache"), "positions": ("cos_sin_cache
 
 
 def can_generate(name: str, specs: Mapping[str, TensorSpec]) -> bool:
+    """Says whether `generate` can make valid values for this input."""
     return _other(name, specs) is not None
 
 
 def _other(name: str, specs: Mapping[str, TensorSpec]) -> TensorSpec | None:
     others = (_COUNTED | _INDEXED | {"kv_last_page_len": _INDEXED["kv_indices"]}).get(name, ())
-    return next((specs[each] for each in others if each in specs), None)
+    return next((specs[other] for other in others if other in specs), None)
 
 
-def generated(name: str, specs: Mapping[str, TensorSpec]) -> Any:
-    """Sequences are of nearly one length, so the work is the same in every draw. Pages lie anywhere."""
+def generate(name: str, specs: Mapping[str, TensorSpec]) -> Any:
+    """Returns valid values for an index input.
+
+    Sequences have nearly equal lengths, so the work is the same in every draw. Pages are placed at random.
+    """
     import torch
 
     (length,), other = specs[name].shape, _other(name, specs)

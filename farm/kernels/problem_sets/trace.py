@@ -1,4 +1,4 @@
-"""FlashInfer Trace and SOL-ExecBench, which share one form of definition and of solution."""
+"""Reads FlashInfer Trace and SOL-ExecBench, which use the same format for definitions and solutions."""
 
 import ast
 import functools
@@ -22,7 +22,10 @@ from registry.problems.problem import Problem, Values
 from registry.source_modules import module_from
 
 CUSTOM = "custom"
-"""As an input's flag: the definition's own function makes it. Any other value is FILE:KEY of a safetensors file."""
+"""If an input's flag has this value, the definition's own function makes the input.
+
+Any other value is FILE:KEY of a safetensors file.
+"""
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -36,19 +39,22 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 
 
 class TraceProblem(Problem):
-    """Its flags are the variable axes, the scalar inputs, and the source of each tensor that is not random."""
+    """A TraceProblem is the problem in one definition.
 
-    batch_flags = ()  # other axes depend on the batch
+    Its flags are the variable axes, the scalar inputs, and the source of each tensor that is not random.
+    """
+
+    batch_flags = ()  # The batch cannot be changed alone, because other axes depend on it.
 
     def __init__(self, name: str, definition: Mapping[str, Any], path: str, root: str) -> None:
         self.definition, self._path, self._root = definition, path, root
-        axes = [each for each, axis in definition["axes"].items() if axis["type"] == "var"]
-        flags = [keyword_flag(each, REQUIRED, natural) for each in axes]
-        for each, form in definition["inputs"].items():
+        axes = [axis_name for axis_name, axis in definition["axes"].items() if axis["type"] == "var"]
+        flags = [keyword_flag(axis_name, REQUIRED, natural) for axis_name in axes]
+        for input_name, form in definition["inputs"].items():
             scalar = truth if form["dtype"] == "bool" else integer if "int" in form["dtype"] else real
-            if each not in axes:
+            if input_name not in axes:
                 flags.append(
-                    keyword_flag(each, *((REQUIRED, scalar) if form["shape"] is None else ("", str)))
+                    keyword_flag(input_name, *((REQUIRED, scalar) if form["shape"] is None else ("", str)))
                 )
         super().__init__(
             name, flags, str(definition.get("description") or "A definition").partition("\n")[0][:200]
@@ -62,7 +68,7 @@ class TraceProblem(Problem):
     def code(self) -> str:
         forms = [
             [
-                (name, {key: each for key, each in sorted(form.items()) if key != "description"})
+                (name, {key: value for key, value in sorted(form.items()) if key != "description"})
                 for name, form in part.items()
             ]
             for part in map(self.definition.get, ("axes", "inputs", "outputs"))
@@ -80,18 +86,19 @@ class TraceProblem(Problem):
         return list(self.specs("outputs", values).values())
 
     def specs(self, part: str, values: Values) -> dict[str, TensorSpec]:
+        """Returns the specs of the tensors in `part`, which is "inputs" or "outputs"."""
         sizes, forms = self._sizes(values), self.definition[part]
         for name, form in forms.items():
             if form["dtype"] not in DTYPES or "float4" in form["dtype"]:
                 raise ParseError(f"{name} is of {form['dtype']}, which is not supported")
             if unknown := [
-                each for each in form["shape"] or () if each not in sizes and not str(each).isdigit()
+                axis for axis in form["shape"] or () if axis not in sizes and not str(axis).isdigit()
             ]:
                 raise ParseError(f"{name} has the axis {unknown[0]}, which the definition lacks")
         return {
             name: TensorSpec(
                 name,
-                tuple(int(sizes.get(each, each)) for each in form["shape"]),
+                tuple(int(sizes.get(axis, axis)) for axis in form["shape"]),
                 form["dtype"],
                 any_layout=True,
             )
@@ -107,7 +114,7 @@ class TraceProblem(Problem):
         for name, axis in axes.items():
             if axis["type"] == "expr":
                 try:
-                    sizes[name] = int(_computed(ast.parse(axis["expression"], mode="eval").body, sizes))
+                    sizes[name] = int(_evaluate(ast.parse(axis["expression"], mode="eval").body, sizes))
                 except (SyntaxError, LookupError, ArithmeticError, AttributeError, TypeError, RecursionError):
                     raise ParseError(f"the axis {name} is not arithmetic on earlier axes") from None
         return sizes
@@ -127,11 +134,11 @@ class TraceProblem(Problem):
             if str(device) == "meta":
                 return torch.empty(spec.shape)
             if source:
-                return self._loaded(source).to(device)
+                return self._load_tensor(source).to(device)
             if "float" in spec.dtype:
                 return torch.randn(spec.shape)
             if page_tables.can_generate(spec.name, specs):
-                return page_tables.generated(spec.name, specs)
+                return page_tables.generate(spec.name, specs)
             if spec.dtype in ("bool", "int8"):
                 return (
                     torch.randint(2, spec.shape)
@@ -148,11 +155,14 @@ class TraceProblem(Problem):
         ]
 
     def data_file(self, name: str) -> Path | None:
-        """A set names its files from its root, from a folder above that, or from where its own tools are run."""
-        folders = (Path(self._root), *Path(self._root).parents[:2], Path())
-        return next((each / name for each in folders if (each / name).is_file()), None)
+        """Returns the path of a data file, or None if it is missing.
 
-    def _loaded(self, source: str) -> Any:
+        A set may name its files from its root, from a folder above that, or from the working directory.
+        """
+        folders = (Path(self._root), *Path(self._root).parents[:2], Path())
+        return next((folder / name for folder in folders if (folder / name).is_file()), None)
+
+    def _load_tensor(self, source: str) -> Any:
         name, _, key = source.rpartition(":")
         if not (file := self.data_file(name)):
             raise Unsupported(f"the data file {name or source} is missing")
@@ -166,7 +176,11 @@ class TraceProblem(Problem):
     def solved_by(
         self, solution: Mapping[str, Any], path: str
     ) -> Callable[[ProblemCase, Target], Callable[..., Any]]:
-        spec, sources = solution["spec"], {each["path"]: each["content"] for each in solution["sources"]}
+        """Returns the builder of an implementation that runs the solution."""
+        spec, sources = (
+            solution["spec"],
+            {source["path"]: source["content"] for source in solution["sources"]},
+        )
         languages = tuple(spec.get("languages") or [spec["language"]])
         file, _, entry = spec["entry_point"].partition("::")
 
@@ -182,18 +196,25 @@ class TraceProblem(Problem):
             function = getattr(module, entry)
             takes_more = len(inspect.signature(function).parameters) > len(self.definition["inputs"])
             if spec.get("destination_passing_style", takes_more):
-                function = _allocating(function, self.declared_outputs(case.values), target.torch_device)
+                function = _with_output_buffers(
+                    function, self.declared_outputs(case.values), target.torch_device
+                )
             return case.analysis.convention.adapted(function)
 
         return build
 
 
-def _allocating(function: Callable[..., Any], specs: Sequence[TensorSpec], device: str) -> Callable[..., Any]:
-    """The outputs are made once, as a caller of this style would."""
+def _with_output_buffers(
+    function: Callable[..., Any], specs: Sequence[TensorSpec], device: str
+) -> Callable[..., Any]:
+    """Wraps a function that takes its outputs as arguments.
+
+    The outputs are allocated once, as a real caller would do.
+    """
     import torch
 
     outputs = tuple(
-        torch.empty(each.shape, dtype=getattr(torch, each.dtype), device=device) for each in specs
+        torch.empty(spec.shape, dtype=getattr(torch, spec.dtype), device=device) for spec in specs
     )
 
     def call(*inputs: Any) -> Any:
@@ -203,9 +224,9 @@ def _allocating(function: Callable[..., Any], specs: Sequence[TensorSpec], devic
     return call
 
 
-def _computed(node: Any, sizes: Mapping[str, int]) -> Any:
+def _evaluate(node: Any, sizes: Mapping[str, int]) -> Any:
     if isinstance(node, ast.BinOp):
-        value = _OPERATORS[type(node.op)](_computed(node.left, sizes), _computed(node.right, sizes))
+        value = _OPERATORS[type(node.op)](_evaluate(node.left, sizes), _evaluate(node.right, sizes))
         if abs(value) > 2**63:
             raise OverflowError
         return value

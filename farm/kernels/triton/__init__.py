@@ -1,1 +1,4 @@
-"""Unmodified `@triton.autotune` kernels as candidates. docs/triton.md describes it. Only `knobs` needs no Triton."""
+"""Turns the configs of unmodified `@triton.autotune` kernels into candidates. docs/triton.md describes this.
+
+Every module here needs Triton, except `knobs`.
+"""

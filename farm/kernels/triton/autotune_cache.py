@@ -1,4 +1,4 @@
-"""Writes the files with which Triton's own tuner takes a config as already tuned."""
+"""Writes the cache files that make Triton's own autotuner use a config without tuning."""
 
 import contextlib
 import tempfile
@@ -11,7 +11,7 @@ import triton
 from triton.runtime.autotuner import Autotuner
 
 from farm.kernels.triton.steering import config_from, knob_of
-from farm.kernels.triton.stub_driver import stand_in_inputs, stubbed
+from farm.kernels.triton.stub_driver import stand_in_inputs, use_stub_driver
 from registry import Signature, Target, Unsupported
 
 SUFFIX = ".autotune.json"
@@ -20,22 +20,25 @@ SUFFIX = ".autotune.json"
 def cache_files(
     function: Callable[..., Any], case: Signature, target: Target, knobs: Mapping[str, str]
 ) -> dict[str, bytes]:
-    """By path. Triton itself names and writes them, during one call in which it compiles but launches nothing."""
+    """Returns the contents of the cache files, by relative path.
+
+    Triton itself names and writes them, during one call in which it compiles but launches nothing.
+    """
     with (
         tempfile.TemporaryDirectory() as folder,
-        stubbed(target),
+        use_stub_driver(target),
         triton.knobs.cache.scope(),
-        _choosing(knobs),
+        _force_choice(knobs),
     ):
         triton.knobs.cache.dir = folder
         function(*stand_in_inputs(case))
         return {
-            str(each.relative_to(folder)): each.read_bytes() for each in Path(folder).glob(f"*/*{SUFFIX}")
+            str(file.relative_to(folder)): file.read_bytes() for file in Path(folder).glob(f"*/*{SUFFIX}")
         }
 
 
 @contextlib.contextmanager
-def _choosing(knobs: Mapping[str, str]) -> Iterator[None]:
+def _force_choice(knobs: Mapping[str, str]) -> Iterator[None]:
     stock_run, stock_check = Autotuner.run, Autotuner.check_disk_cache
 
     def run(tuner: Autotuner, *args: Any, **kwargs: Any) -> Any:
@@ -47,7 +50,7 @@ def _choosing(knobs: Mapping[str, str]) -> Iterator[None]:
 
     def check(tuner: Autotuner, key: Any, configs: list[triton.Config], _: Any) -> bool:
         name = tuner.base_fn.__name__
-        if not key or any(each.pre_hook for each in configs):
+        if not key or any(config.pre_hook for config in configs):
             raise Unsupported(f"Triton never caches {name}, whose configs have a pre_hook")
         if knob_of(tuner) not in knobs:
             raise Unsupported(f"no config of {name} was checked")

@@ -9,15 +9,15 @@ import triton
 
 from farm.kernels.backend import CompileError, Pipeline, Program
 from farm.kernels.kernel import Kernel
-from farm.kernels.triton.steering import SeenKernels, watching
-from farm.kernels.triton.stub_driver import stand_in_inputs, stubbed
+from farm.kernels.triton.steering import SeenKernels, watch_kernels
+from farm.kernels.triton.stub_driver import stand_in_inputs, use_stub_driver
 from registry import Target, Unsupported
 
 _LAUNCHES = "launches"
 
 
 class Precompiled(Pipeline):
-    """The artifact is what Triton put into its own cache. Without it, the first call compiles."""
+    """This pipeline's artifact is what Triton put into its own cache. Without it, the first call compiles."""
 
     is_optional = True
 
@@ -32,8 +32,9 @@ class Precompiled(Pipeline):
     def compile(self, program: Program, folder: Path) -> None:
         if triton.knobs.runtime.interpret:
             return
-        unchosen = SeenKernels(lambda _: None, stops_at_new=True)  # a stub has no clock to tune those by
-        with stubbed(self.target) as stub, triton.knobs.cache.scope(), watching(unchosen):
+        # The stub cannot time anything, so the call stops at a kernel that has no chosen config.
+        unchosen = SeenKernels(lambda _: None, stops_at_new=True)
+        with use_stub_driver(self.target) as stub, triton.knobs.cache.scope(), watch_kernels(unchosen):
             triton.knobs.cache.dir = str(folder)
             try:
                 program.function(*stand_in_inputs(program.signature))
@@ -42,7 +43,7 @@ class Precompiled(Pipeline):
             except Exception as error:
                 if isinstance(error, Unsupported) and isinstance(error.__context__, triton.OutOfResources):
                     raise
-                return  # it needs a real GPU, or real values
+                return  # The function needs a real GPU, or real values.
         (folder / _LAUNCHES).write_text("\n".join([self._own_config, *stub.launches]))
 
     def load(self, program: Program, folder: Path) -> Kernel:
@@ -53,7 +54,7 @@ class Precompiled(Pipeline):
             if not cache.get_group(name := group.name.removeprefix("__grp__")):
                 files = json.loads(group.read_text())["child_paths"]
                 cache.put_group(
-                    name, {each: cache.put((group.parent / each).read_bytes(), each) for each in files}
+                    name, {file: cache.put((group.parent / file).read_bytes(), file) for file in files}
                 )
         return Kernel(program.function)
 

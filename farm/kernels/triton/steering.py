@@ -13,7 +13,7 @@ import triton
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.interpreter import InterpretedFunction
 
-from farm.kernels.triton.knobs import Expanded, options_in, spelled
+from farm.kernels.triton.knobs import Expanded, format_options, options_in
 from registry import Unsupported
 from registry.implementations import TRITON
 
@@ -22,28 +22,32 @@ _LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 
 @dataclass
 class SeenKernels:
+    """This records the autotuned kernels that a call has launched."""
+
     on_kernel: Callable[["SeenKernels"], None]
-    """Hears of each new kernel before it runs, since it may crash."""
+    """This is called for each new kernel before it runs, since the kernel may crash."""
     stops_at_new: bool
     configs: dict[str, list[str]] = field(default_factory=dict)
-    """By knob, those that the kernel's own pruning leaves."""
+    """For each knob, these are the configs that are left after the kernel's own pruning."""
     chosen: dict[str, str] = field(default_factory=dict)
-    """By knob, what Triton's own tuner chose."""
+    """For each knob, this is the config that Triton's own autotuner chose."""
     is_interpreted: bool = False
 
 
 Chooser = Callable[[Autotuner], Autotuner | None]
-"""Gives a tuner that has only the chosen config."""
+"""A Chooser returns a copy of an autotuner with only the chosen config, or None if no config was chosen."""
 
 _chooser: ContextVar[Chooser | None] = ContextVar("chooser", default=None)
 _seen: ContextVar[SeenKernels | None] = ContextVar("seen", default=None)
 
 
 def knob_of(tuner: Autotuner) -> str:
+    """Returns the name of the knob for an autotuned kernel."""
     return TRITON + tuner.base_fn.__name__
 
 
-def steered(function: Callable[..., Any], knobs: Mapping[str, str]) -> Callable[..., Any]:
+def force_configs(function: Callable[..., Any], knobs: Mapping[str, str]) -> Callable[..., Any]:
+    """Returns a function whose autotuned kernels run the configs that `knobs` gives."""
     _intercept()
 
     @functools.cache
@@ -63,7 +67,8 @@ def steered(function: Callable[..., Any], knobs: Mapping[str, str]) -> Callable[
 
 
 @contextlib.contextmanager
-def watching(seen: SeenKernels) -> Iterator[None]:
+def watch_kernels(seen: SeenKernels) -> Iterator[None]:
+    """Records in `seen` the autotuned kernels that are launched during the block."""
     _intercept()
     token = _seen.set(seen)
     try:
@@ -73,16 +78,22 @@ def watching(seen: SeenKernels) -> Iterator[None]:
 
 
 def config_from(tuner: Autotuner, text: str) -> triton.Config:
-    """A listed config, or else the most similar one with other values. That one has the `pre_hook` it needs."""
+    """Returns the listed config that the text describes.
+
+    If none is listed, it copies the most similar config and changes its values, because that config has the
+    `pre_hook` that is needed.
+    """
     wanted = options_in(text)
-    nearest = min(tuner.configs, key=lambda each: len(options_in(_text_of(each)).items() ^ wanted.items()))
+    nearest = min(
+        tuner.configs, key=lambda listed: len(options_in(_text_of(listed)).items() ^ wanted.items())
+    )
     if options_in(_text_of(nearest)) == wanted:
         return nearest
-    known = {str(value): value for each in tuner.configs for value in each.all_kwargs().values()}
+    known = {str(value): value for listed in tuner.configs for value in listed.all_kwargs().values()}
     config = copy.copy(nearest)
     config.kwargs = dict(config.kwargs)
     for name, word in wanted.items():
-        if name not in _LAUNCH_OPTIONS and not any(name in each.kwargs for each in tuner.configs):
+        if name not in _LAUNCH_OPTIONS and not any(name in listed.kwargs for listed in tuner.configs):
             raise Unsupported(f"the configs of {tuner.base_fn.__name__} have no {name}")
         (vars(config) if name in _LAUNCH_OPTIONS else config.kwargs)[name] = known.get(word, _value_of(word))
     return config
@@ -96,7 +107,7 @@ def _value_of(word: str) -> Any:
 
 
 def _text_of(config: triton.Config) -> str:
-    return spelled(
+    return format_options(
         {name: value for name, value in config.all_kwargs().items() if (name, value) != ("num_ctas", 1)}
     )
 
@@ -107,7 +118,7 @@ def _with_only(tuner: Autotuner, config: triton.Config) -> Autotuner:
     return only
 
 
-def _pruned(tuner: Autotuner, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[triton.Config]:
+def _prune_configs(tuner: Autotuner, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[triton.Config]:
     tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
     return tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
 
@@ -120,14 +131,14 @@ def _intercept() -> None:
         chooser, seen = _chooser.get(), _seen.get()
         only = chooser(tuner) if chooser else None
         if seen and knob_of(tuner) not in seen.configs:
-            seen.configs[knob_of(tuner)] = list(map(_text_of, _pruned(tuner, args, kwargs)))
+            seen.configs[knob_of(tuner)] = list(map(_text_of, _prune_configs(tuner, args, kwargs)))
             seen.on_kernel(seen)
             if seen.stops_at_new and not only:
                 raise Expanded(f"the configs of {tuner.base_fn.__name__} are tried one by one")
         if only:
             return stock_run(only, *args, **kwargs)
-        if triton.knobs.runtime.interpret:  # which has no clock to tune by
-            tuner = _with_only(tuner, _pruned(tuner, args, kwargs)[0])
+        if triton.knobs.runtime.interpret:  # The interpreter cannot time configs.
+            tuner = _with_only(tuner, _prune_configs(tuner, args, kwargs)[0])
         result = stock_run(tuner, *args, **kwargs)
         if seen:
             seen.chosen[knob_of(tuner)] = _text_of(tuner.best_config)
@@ -136,7 +147,10 @@ def _intercept() -> None:
     def interpret(function: InterpretedFunction, *args: Any, **kwargs: Any) -> Any:
         if seen := _seen.get():
             seen.is_interpreted = True
-            if any(str(getattr(each, "dtype", "")) == "torch.bfloat16" for each in (*args, *kwargs.values())):
+            if any(
+                str(getattr(argument, "dtype", "")) == "torch.bfloat16"
+                for argument in (*args, *kwargs.values())
+            ):
                 raise Unsupported("Triton's interpreter computes bfloat16 wrongly; check float16 or float32")
         return stock_interpreter(function, *args, **kwargs)
 

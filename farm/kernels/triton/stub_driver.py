@@ -1,4 +1,7 @@
-"""A driver for a GPU that is not here. Triton compiles for it as for the real one, and launches nothing."""
+"""Provides a Triton driver for a GPU that is absent.
+
+Triton compiles as for the real GPU, and launches nothing.
+"""
 
 import contextlib
 import hashlib
@@ -13,7 +16,7 @@ from triton.backends.compiler import GPUTarget
 from farm.kernels.input_values import torch_dtype
 from registry import Signature, Target, TensorSpec
 
-# The most that one block may ask for, in KiB.
+# This is the most shared memory that one block may ask for, in KiB.
 _SHARED_MEMORY = {
     "sm_70": 96,
     "sm_75": 64,
@@ -36,10 +39,12 @@ _MOST_THREADS = 1024
 
 
 class StubDriver:
+    """A StubDriver implements the part of Triton's driver interface that compiling needs."""
+
     def __init__(self, target: Target) -> None:
         self._target, self.utils = target, self
         self.launches: list[str] = []
-        """Each launch's binary and grid."""
+        """This lists the binary and the grid of each launch."""
 
     def get_current_target(self) -> GPUTarget:
         arch = self._target.arch
@@ -48,7 +53,11 @@ class StubDriver:
         return GPUTarget("hip", arch, 64 if arch.startswith("gfx9") else 32)
 
     def get_current_device(self) -> object:
-        """A kernel keeps its binaries by device, so those of a stub never reach a real one, or a later stub."""
+        """Returns the stub itself.
+
+        A kernel keeps its binaries by device, so this stub's binaries never reach a real device or a later
+        stub.
+        """
         return self
 
     def get_current_stream(self, device: object) -> int:
@@ -66,9 +75,10 @@ class StubDriver:
 
 
 @contextlib.contextmanager
-def stubbed(target: Target) -> Iterator[StubDriver]:
+def use_stub_driver(target: Target) -> Iterator[StubDriver]:
+    """Makes Triton compile for the target during the block, and yields the stub driver."""
     drivers = triton.runtime.driver
-    before = drivers._active  # `active` would look for a GPU
+    before = drivers._active  # Reading `active` would look for a GPU.
     drivers.set_active(stub := StubDriver(target))
     try:
         yield stub
@@ -77,11 +87,14 @@ def stubbed(target: Target) -> Iterator[StubDriver]:
 
 
 class _AsIfOnGpu(torch.Tensor):
-    is_cuda = True  # which many wrappers assert
+    is_cuda = True  # Many wrappers assert this.
 
 
 def stand_in_inputs(case: Signature) -> list[torch.Tensor]:
-    """Memory that is never touched costs nothing. Indices are zero, in case the host reads them."""
+    """Returns CPU tensors that claim to be on a GPU. Floating ones are not filled, so they use no memory.
+
+    Integers are zero, in case the host reads them as indices.
+    """
 
     def stand_in(spec: TensorSpec) -> torch.Tensor:
         flat = torch.empty(spec.extent, dtype=torch_dtype(spec.dtype))

@@ -1,4 +1,7 @@
-"""TorchInductor, the compiler behind `torch.compile`: one whole graph, for exactly the case's shapes."""
+"""Declares the backend for TorchInductor, the compiler behind `torch.compile`.
+
+It compiles one whole graph, for exactly the case's shapes.
+"""
 
 from typing import Any
 
@@ -7,7 +10,10 @@ from registry import Signature, Target
 
 
 def _space(signature: Signature, target: Target) -> Space:
-    """Options of `torch.compile`, by their own names. None lets a product or a sum lose precision."""
+    """Returns options of `torch.compile`, under their own names.
+
+    No option here lowers the precision of a product or a sum.
+    """
     ranks = [len(spec.shape) for spec in signature.inputs()]
     reduces = any(spec.reduction > 1 for spec in signature.outputs())
     # Only a product of two tensors does several times more arithmetic than it moves bytes.
@@ -21,7 +27,7 @@ def _space(signature: Signature, target: Target) -> Space:
             space["cpp.enable_loop_tail_vec"] = (True, False)
             if target.arch in ("", "x86_64-avx512"):
                 space["cpp.simdlen"] = (None, 256)
-        elif ranks[0] == ranks[1] == 3:  # Inductor's own CPU product needs a batch, or constant weights
+        elif ranks[0] == ranks[1] == 3:  # Inductor's own CPU product needs a batch, or constant weights.
             space["max_autotune"] = (False, True)
         return space
     space |= {"max_autotune": (False, True), "coordinate_descent_tuning": (False, True)}

@@ -1,4 +1,4 @@
-"""What Inductor's artifact holds, and how it becomes a function again."""
+"""Names the files of an Inductor artifact, and loads them as a function."""
 
 import contextlib
 import functools
@@ -23,15 +23,19 @@ WRAPPER = "wrapper.py"
 WIRING = "wiring.json"
 TENSORS = "tensors.pt"
 TRITON = "triton"
-"""On a GPU: Triton's binaries, and the launch settings that Inductor chose for them."""
+"""For a GPU, this folder holds Triton's binaries and the launch settings that Inductor chose for them."""
 
-_libraries: dict[str, Callable[..., Any]] = {}  # a library is never unloaded, so each is loaded once
+_libraries: dict[str, Callable[..., Any]] = {}  # A library is never unloaded, so each is loaded once.
 
 
 def load_function(folder: Path) -> Callable[..., tuple[Tensor, ...]]:
-    """On GPUs, it runs on that of its inputs. Each gets the kernels on its first call, and the current one now."""
+    """Returns the artifact's function.
+
+    A GPU function runs on the GPU that holds its inputs. The current GPU loads the kernels now, and any other
+    GPU loads them on its first call.
+    """
     if not (folder / TRITON).exists():
-        return wired_function(folder)
+        return load_wrapper(folder)
     on_gpu = functools.cache(functools.partial(_load_on_gpu, folder))
     on_gpu(torch.cuda.current_device())
     return lambda *inputs: on_gpu(inputs[0].get_device())(*inputs)
@@ -39,12 +43,15 @@ def load_function(folder: Path) -> Callable[..., tuple[Tensor, ...]]:
 
 def _load_on_gpu(folder: Path, index: int) -> Callable[..., tuple[Tensor, ...]]:
     hints = torch_internals.inductor_hints
-    scratch = Path(tempfile.mkdtemp(prefix="farm-triton-", dir=folder.parent))  # Triton writes as it loads
+    scratch = Path(tempfile.mkdtemp(prefix="farm-triton-", dir=folder.parent))  # Triton writes as it loads.
     shutil.copytree(folder / TRITON, scratch, dirs_exist_ok=True)
     _repoint_groups(scratch)
 
     class OnThisGpu(hints.DeviceProperties):  # type: ignore[name-defined]
-        """Each kernel's source names the GPU too, and the launch settings are found by that very text."""
+        """This class replaces the GPU's index, which is written in each kernel's source.
+
+        The source itself cannot be changed, because the launch settings are looked up by its text.
+        """
 
         def __new__(cls, *args: Any, **fields: Any) -> Any:
             return original(*args, **fields)._replace(index=index)
@@ -55,12 +62,13 @@ def _load_on_gpu(folder: Path, index: int) -> Callable[..., tuple[Tensor, ...]]:
         mock.patch.object(hints, "DeviceProperties", OnThisGpu),
         torch.cuda.device(index),
     ):
-        function = wired_function(folder, index)
+        function = load_wrapper(folder, index)
     weakref.finalize(function, shutil.rmtree, scratch, ignore_errors=True)
     return function
 
 
-def wired_function(folder: Path, gpu: int = 0) -> Callable[..., tuple[Tensor, ...]]:
+def load_wrapper(folder: Path, gpu: int = 0) -> Callable[..., tuple[Tensor, ...]]:
+    """Runs the wrapper module, and returns a function that passes it the right tensors in the right order."""
     wiring = json.loads((folder / WIRING).read_text())
     held, constants = [], {}
     if (folder / TENSORS).exists():
@@ -82,7 +90,7 @@ def wired_function(folder: Path, gpu: int = 0) -> Callable[..., tuple[Tensor, ..
 
 @contextlib.contextmanager
 def caching_in(folder: Path) -> Iterator[None]:
-    """Has Inductor and Triton work in this process and this folder, with nothing remembered from another."""
+    """Makes Inductor and Triton compile in this process and cache in this folder, starting with empty caches."""
     places = {"TORCHINDUCTOR_CACHE_DIR": str(folder), "TRITON_CACHE_DIR": str(folder / "binaries")}
     with mock.patch.dict(os.environ, places), torch_internals.inductor_config.patch(compile_threads=1):
         torch_internals.clear_inductor_caches()
@@ -90,14 +98,17 @@ def caching_in(folder: Path) -> Iterator[None]:
 
 
 def _repoint_groups(folder: Path) -> None:
-    """Triton lists a kernel's files by absolute path, and would compile it again once they have moved."""
+    """Updates the absolute paths in Triton's lists of files.
+
+    Triton would otherwise compile a moved kernel again.
+    """
     for group in folder.rglob("__grp__*.json"):
         names = json.loads(group.read_text())["child_paths"]
         group.write_text(json.dumps({"child_paths": {name: str(group.parent / name) for name in names}}))
 
 
 def _library(folder: Path, name: str) -> Callable[..., Any]:
-    """Inductor names a library by a digest of its source and flags."""
+    """Loads a C++ kernel, once per name. That is safe because the name is a digest of its source and flags."""
     if name not in _libraries:
         # This is how Inductor's libraries find torch without linking to it.
         os.environ["_TORCHINDUCTOR_PYOBJECT_TENSOR_DATA_PTR"] = str(torch_internals.data_pointer_function)

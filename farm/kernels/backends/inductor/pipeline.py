@@ -1,4 +1,4 @@
-"""Inductor's pipeline for one target."""
+"""Implements Inductor's pipeline."""
 
 import hashlib
 import json
@@ -17,7 +17,7 @@ import torch
 from farm.core import torch_internals
 from farm.kernels.backend import Pipeline, Program
 from farm.kernels.backends.inductor import artifact
-from farm.kernels.backends.inductor.wrapper import standalone
+from farm.kernels.backends.inductor.wrapper import make_standalone
 from farm.kernels.devices.cpu.device import host_cpu, host_target
 from farm.kernels.input_values import Inputs
 from farm.kernels.kernel import Kernel
@@ -33,14 +33,16 @@ _OPTIONS = {
     "freezing": False,
     "triton.cudagraphs": False,
     "cpp.enable_unsafe_math_opt_flag": False,
-    # Spares a trial compile for each instruction set. A compiler that lacks one fails on the kernel instead.
+    # This skips a trial compile for each instruction set. A compiler that lacks one fails on the kernel instead.
     "cpp.vec_isa_ok": True,
 }
 _CONFIG = torch_internals.NAMES["inductor_config"]
-_NO_BEARING_ON_CODE = ("_CACHE_DIR", "_COMPILE_THREADS", "_PRECOMPILE_HEADERS")
+_IRRELEVANT_VARIABLE_SUFFIXES = ("_CACHE_DIR", "_COMPILE_THREADS", "_PRECOMPILE_HEADERS")
 
 
 class Inductor(Pipeline):
+    """This pipeline compiles with Inductor. It works only on a machine that has the target device."""
+
     def __init__(self, target: Target, threads: int) -> None:
         super().__init__(target, threads)
         self._is_cpu = target.kind == "cpu"
@@ -54,7 +56,7 @@ class Inductor(Pipeline):
             "python": sysconfig.get_config_var("SOABI"),
             "options": _users_options(),
         }
-        if self._is_cpu:  # Inductor passes -march=native
+        if self._is_cpu:  # Inductor passes -march=native.
             self._identity |= {"c++": _cxx_version(), "cpu": host_cpu()}
         else:
             self._identity |= {"triton": _triton_version(), "gpu": torch.cuda.get_device_name()}
@@ -71,7 +73,7 @@ class Inductor(Pipeline):
         with tempfile.TemporaryDirectory(dir=folder) as work, artifact.caching_in(Path(work)):
             traced = trace(program, self._device, options)
             graph = traced.graph
-            source, libraries = standalone(graph.source_code, _generated_namespace(graph.cache_key))
+            source, libraries = make_standalone(graph.source_code, _generated_namespace(graph.cache_key))
             (folder / artifact.WRAPPER).write_text(source, encoding="utf-8")
             wiring = {"arguments": traced.arguments, "results": traced.results}
             (folder / artifact.WIRING).write_text(json.dumps(wiring))
@@ -83,13 +85,17 @@ class Inductor(Pipeline):
             # Triton kernels get their launch settings, and their last binaries, on the first call.
             with artifact.caching_in(folder / artifact.TRITON):
                 (folder / artifact.TRITON).mkdir(exist_ok=True)
-                artifact.wired_function(folder)(*Inputs(program.signature, self._device, 0).tensors)
+                artifact.load_wrapper(folder)(*Inputs(program.signature, self._device, 0).tensors)
 
     def load(self, program: Program, folder: Path) -> Kernel:
         return Kernel(artifact.load_function(folder))
 
     def digest(self, folder: Path) -> str:
-        """The wrapper holds each Triton kernel's source, and names each library by a digest of its own."""
+        """Returns a digest of the wrapper and its data.
+
+        That covers the kernels too, because the wrapper holds each Triton kernel's source and names each
+        library by its digest.
+        """
         files = [folder / name for name in (artifact.WRAPPER, artifact.WIRING, artifact.TENSORS)]
         return hashlib.sha256(b"".join(file.read_bytes() for file in files if file.exists())).hexdigest()[:16]
 
@@ -99,22 +105,22 @@ def _generated_namespace(key: str) -> dict[str, Any]:
 
 
 def _probe_compiler() -> None:
-    """Inductor's trial compiles are kept in its usual folder, where the next process finds them."""
+    """Runs Inductor's trial compiles in its usual cache folder, where the next process finds them."""
     with torch_internals.inductor_config.patch({"cpp.vec_isa_ok": True}):
         torch_internals.vector_isas()
 
 
 def _users_options() -> dict[str, str]:
-    """Those set in the environment, or by a plugin as it was loaded."""
+    """Returns the Inductor options that the environment or a plugin has set."""
     options = {
         name: value
         for name, value in os.environ.items()
-        if name.startswith("TORCHINDUCTOR_") and not name.endswith(_NO_BEARING_ON_CODE)
+        if name.startswith("TORCHINDUCTOR_") and not name.endswith(_IRRELEVANT_VARIABLE_SUFFIXES)
     }
     config = sys.modules.get(_CONFIG)
     for line in config.codegen_config().splitlines() if config else []:
         name, _, value = line.removeprefix(f"{_CONFIG}.").partition(" = ")
-        # Torch lists an option that was set back too, and `torch.compile` does that with some.
+        # Torch also lists options that were reset to their default, as `torch.compile` does with some.
         if value and name != "compile_threads" and value != repr(torch_internals.initial_value(config, name)):
             options[name] = value
     return options
@@ -130,5 +136,5 @@ def _cxx_version() -> str | None:
 
 
 def _triton_version() -> str | None:
-    """Its distribution has another name in PyTorch's builds for ROCm."""
+    """Returns Triton's version. Its distribution has another name in PyTorch's builds for ROCm."""
     return next(map(metadata.version, metadata.packages_distributions().get("triton", ())), None)

@@ -25,25 +25,31 @@ from registry import Unsupported
 
 @dataclass
 class Traced:
-    """Dynamo drops and reorders tensors, so each is known by its position in a list."""
+    """This is the result of tracing.
+
+    Dynamo drops and reorders tensors, so each is identified by its position in a list.
+    """
 
     graph: Any = None
-    """Inductor's `CompiledFxGraph`."""
+    """This is Inductor's `CompiledFxGraph`."""
     held: list[Tensor] = field(default_factory=list)
-    """Tensors that the function brings itself."""
+    """These are the tensors that the function holds itself, and that are not inputs."""
     arguments: list[int] = field(default_factory=list)
-    """What the graph takes, out of the inputs followed by `held`."""
+    """These are the positions of the graph's arguments, in the inputs followed by `held`."""
     results: list[int] = field(default_factory=list)
-    """What the function returns, out of the inputs, `held` and the graph's outputs."""
+    """These are the positions of the function's results, in the inputs followed by `held` and the graph's
+    outputs.
+    """
 
 
 def trace(program: Program, device: torch.device, options: Mapping[str, Any]) -> Traced:
+    """Compiles the program into one Inductor graph, without running the graph."""
     inputs = [
         torch.empty_strided(spec.shape, spec.strides, dtype=torch_dtype(spec.dtype), device=device)
         for spec in program.signature.inputs()
     ]
     recorder = _Recorder(inputs)
-    torch.compiler.reset()  # else earlier cases would count towards the limit at which Dynamo gives up
+    torch.compiler.reset()  # Otherwise, earlier cases would count towards Dynamo's limit on recompiling.
     try:
         with (
             inductor_config.patch(dict(options)),
@@ -61,7 +67,7 @@ def trace(program: Program, device: torch.device, options: Mapping[str, Any]) ->
 
 
 class _Recorder:
-    """A backend for Dynamo whose graph computes nothing, so the inputs are never read."""
+    """This Dynamo backend records the compiled graph and never runs it, so the inputs are never read."""
 
     def __init__(self, inputs: Sequence[Tensor]) -> None:
         self._traced = Traced()
@@ -78,9 +84,9 @@ class _Recorder:
             return self._traced.graph
 
         def stand_in(*arguments: Tensor) -> list[Tensor]:
-            self._traced.held = [each for each in arguments if self._position(each) is None]
+            self._traced.held = [argument for argument in arguments if self._position(argument) is None]
             self._known += self._traced.held
-            self._traced.arguments = [self._position(each) or 0 for each in arguments]
+            self._traced.arguments = [self._position(argument) or 0 for argument in arguments]
             markers = [torch.empty(0) for _ in range(outputs)]
             self._known += markers
             return markers
@@ -89,6 +95,9 @@ class _Recorder:
         return stand_in
 
     def finish(self, outputs: Sequence[Any]) -> Traced:
+        """Returns the trace, after checking that every output is a tensor that the graph or the inputs
+        provide.
+        """
         for output in outputs:
             if not isinstance(output, Tensor):
                 raise Mismatch(f"returned a {type(output).__name__}, not a tensor")
@@ -100,7 +109,7 @@ class _Recorder:
         return self._traced
 
     def _position(self, tensor: Tensor) -> int | None:
-        return next((index for index, each in enumerate(self._known) if each is tensor), None)
+        return next((index for index, known in enumerate(self._known) if known is tensor), None)
 
 
 def _failure(error: Exception) -> Exception:

@@ -1,6 +1,6 @@
 """Rewrites the Python module that Inductor generates, so that it loads with no compiler.
 
-As generated, it asks Inductor for each C++ kernel by its source, and importing Inductor alone takes seconds.
+The generated module asks Inductor for each C++ kernel by its source, and importing Inductor alone takes seconds.
 """
 
 import ast
@@ -14,7 +14,7 @@ import torch
 from farm.core.torch_internals import DEVICE_GUARD
 
 DEVICE_INDEX = "device_index"
-"""The name that takes the place of the GPU's number, which Inductor writes into the code."""
+"""This name replaces the GPU's index, which Inductor writes into the code as a constant."""
 
 _TAKE_DEVICE_INDEX = (DEVICE_GUARD, "torch.cuda.set_device", "get_raw_stream")
 _IMPORTS_INDUCTOR = "extern_kernels"
@@ -22,18 +22,23 @@ _IMPORTS_INDUCTOR = "extern_kernels"
 _INDUCTORS_OWN_OPS = re.compile(r"\b(torch\.ops\.prims|inductor_ops)\.")
 
 
-def standalone(source: str, namespace: Mapping[str, Any]) -> tuple[str, list[Path]]:
-    """The new source, which calls `load_library(name)`, and those libraries. `namespace` is the module's."""
+def make_standalone(source: str, namespace: Mapping[str, Any]) -> tuple[str, list[Path]]:
+    """Returns the rewritten source, and the libraries that it loads with `load_library(name)`.
+
+    `namespace` holds the globals of the generated module.
+    """
     rewriter = _Rewriter(namespace)
     tree = rewriter.visit(ast.parse(source))
-    if not any(re.search(r"\basync_compile\.(?!wait\()", ast.unparse(each)) for each in tree.body):
-        tree.body = [each for each in tree.body if "async_compile" not in _names(each)]
+    if not any(re.search(r"\basync_compile\.(?!wait\()", ast.unparse(statement)) for statement in tree.body):
+        tree.body = [statement for statement in tree.body if "async_compile" not in _names(statement)]
     used = _names(tree) | ({_IMPORTS_INDUCTOR} if _INDUCTORS_OWN_OPS.search(source) else set())
-    tree.body = [each for each in tree.body if not _is_idle_import(each, used)]
+    tree.body = [statement for statement in tree.body if not _is_unused_import(statement, used)]
     return ast.unparse(tree) + "\n", rewriter.libraries
 
 
 class _Rewriter(ast.NodeTransformer):
+    """This rewriter replaces compile requests with library loads, and the GPU's index with a variable."""
+
     def __init__(self, namespace: Mapping[str, Any]) -> None:
         self._namespace = namespace
         self.libraries: list[Path] = []
@@ -74,7 +79,7 @@ def _names(tree: ast.AST) -> set[str]:
     return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
 
 
-def _is_idle_import(statement: ast.stmt, used: set[str]) -> bool:
+def _is_unused_import(statement: ast.stmt, used: set[str]) -> bool:
     return isinstance(statement, ast.ImportFrom) and used.isdisjoint(
         alias.asname or alias.name for alias in statement.names
     )

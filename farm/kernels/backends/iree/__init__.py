@@ -1,4 +1,7 @@
-"""IREE: the function is exported, compiled by `iree-compile`, and run by IREE's own runtime."""
+"""Declares the IREE backend.
+
+The function is exported, compiled by `iree-compile`, and run by IREE's runtime.
+"""
 
 from farm.kernels.backend import Backend, Pipeline
 from farm.kernels.backends.iree.knobs import space

@@ -25,6 +25,7 @@ _ATEN_OP = re.compile(r"\btorch\.(aten\.\w+)")
 
 
 def target_flags(target: Target, *, is_host: bool) -> list[str]:
+    """Returns the flags that select the target. `is_host` says that the target is this machine's CPU."""
     # By default IREE would compute float64 in float32.
     common = ["--iree-input-demote-f64-to-f32=false"]
     if target.kind == "rocm":
@@ -49,12 +50,18 @@ def target_flags(target: Target, *, is_host: bool) -> list[str]:
 
 
 def _ptx_target(arch: str) -> str:
-    """IREE lacks sm_90 to sm_11x. What it writes is PTX, which the driver compiles for any later GPU."""
+    """Returns an architecture that IREE knows.
+
+    IREE lacks sm_90 to sm_11x, but it writes PTX, which the driver compiles for any later GPU.
+    """
     return "sm_80" if re.match(r"sm_(9\d|1[01]\d)(?!\d)", arch) else arch
 
 
 def iree_compile(mlir: str, flags: Sequence[str], folder: Path | None = None) -> Finished:
-    """Runs in `folder`. Raises `CompileError`, or `Unsupported` for what IREE lacks on a GPU."""
+    """Compiles the MLIR, with `folder` as the working directory.
+
+    Raises `CompileError`, or `Unsupported` for something that IREE lacks on a GPU.
+    """
     done = _run(mlir, flags, folder)
     if done.returncode:
         raise _failure(done.returncode, done.stderr, flags)
@@ -63,12 +70,15 @@ def iree_compile(mlir: str, flags: Sequence[str], folder: Path | None = None) ->
 
 @functools.lru_cache(maxsize=16)
 def ops_not_lowered(mlir: str, flags: tuple[str, ...]) -> frozenset[str]:
-    """Names such as `aten.lgamma`. IREE's own diagnostic often blames a constant that such an op uses."""
+    """Returns the ops that IREE cannot lower, such as `aten.lgamma`.
+
+    IREE's own diagnostic is not enough, because it often blames a constant that such an op uses.
+    """
     done = _run(mlir, [*flags, "--compile-to=input", "--mlir-print-ir-after-failure"])
     if not _NOT_LOWERED.search(done.stderr):
         return frozenset()
     left = done.stderr.partition("IR Dump After")[2]
-    # An op that IREE has never heard of stops it early, while ops that it could lower are still there.
+    # An unknown op stops IREE early, so the dump then also holds ops that IREE could lower.
     return frozenset(_UNKNOWN_OP.findall(left) or _ATEN_OP.findall(left))
 
 

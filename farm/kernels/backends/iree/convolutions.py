@@ -1,7 +1,7 @@
-"""ATen's convolutions and their gradients, spelt with ops that IREE compiles better.
+"""Rewrites ATen's convolutions and their gradients with ops that IREE compiles better.
 
-Every one of them is a plain forward convolution of rearranged operands, and that is a matrix product.
-The sums stay the same, so no rewrite costs precision.
+Each of them is a forward convolution of rearranged operands, and a forward convolution is a matrix product.
+The sums stay the same, so no rewrite loses precision.
 """
 
 import itertools
@@ -18,6 +18,8 @@ aten = torch.ops.aten
 
 @dataclass(frozen=True)
 class Geometry:
+    """A Geometry holds the settings of a convolution, with one value per spatial axis."""
+
     stride: tuple[int, ...]
     padding: tuple[int, ...]
     dilation: tuple[int, ...]
@@ -25,22 +27,27 @@ class Geometry:
 
     @classmethod
     def of(cls, w: Tensor, groups: int, *settings: Sequence[int]) -> "Geometry":
-        """ATen lets one number stand for every axis."""
+        """Returns the geometry for ATen's arguments, in which one number may stand for every axis."""
         rank = w.dim() - 2
-        stride, padding, dilation = (tuple(each) * (rank // len(each)) for each in settings)
+        stride, padding, dilation = (tuple(setting) * (rank // len(setting)) for setting in settings)
         return cls(stride, padding, dilation, groups)
 
 
 class AsForward:
-    """Only forward convolutions remain."""
+    """This form expresses both gradients as forward convolutions."""
 
     def forward(self, x: Tensor, w: Tensor, g: Geometry) -> Tensor:
+        """Returns the convolution of `x` with the filter `w`."""
         return torch.convolution(
             x, w, None, g.stride, g.padding, g.dilation, False, [0] * len(g.stride), g.groups
         )
 
     def input_gradient(self, dy: Tensor, w: Tensor, g: Geometry, size: Sequence[int]) -> Tensor:
-        """The mirrored filter, channels exchanged, over `dy` spread out by the stride."""
+        """Returns the input's gradient.
+
+        It spreads `dy` out by the stride, and convolves it with the mirrored filter, whose input and output
+        channels are exchanged.
+        """
         for axis, stride in enumerate(g.stride, start=2):
             dy = _spread(dy, axis, stride)
         axes = zip(size, dy.shape[2:], w.shape[2:], g.padding, g.dilation, strict=True)
@@ -49,17 +56,23 @@ class AsForward:
         plain = replace(g, stride=(1,) * len(edges), padding=(0,) * len(edges))
         if all(before == after >= 0 for before, after in edges):
             return self.forward(dy, w, replace(plain, padding=tuple(before for before, _ in edges)))
-        return self.forward(_padded(dy, edges), w, plain)
+        return self.forward(_pad(dy, edges), w, plain)
 
     def weight_gradient(self, dy: Tensor, x: Tensor, g: Geometry, taps: Sequence[int]) -> Tensor:
-        """`dy` is the filter, and the batch is summed as channels are."""
+        """Returns the filter's gradient.
+
+        It uses `dy` as the filter, and sums over the batch as if it were channels.
+        """
         x = x.unflatten(1, (g.groups, -1)).transpose(0, 2).flatten(1, 2)
         dw = self.forward(x, dy.transpose(0, 1), replace(g, stride=g.dilation, dilation=g.stride))
-        return _cropped(dw.transpose(0, 1), taps)
+        return _crop(dw.transpose(0, 1), taps)
 
 
 class AsMatmul(AsForward):
-    """The input's shifted copies are joined into one matrix, whose rows run the way that its memory does."""
+    """This form expresses convolutions as matrix products.
+
+    It joins shifted copies of the input into one matrix, whose rows follow the input's memory order.
+    """
 
     def forward(self, x: Tensor, w: Tensor, g: Geometry) -> Tensor:
         if _has_channels_last(x):
@@ -67,8 +80,8 @@ class AsMatmul(AsForward):
             filters = torch.cat([tap.unflatten(0, (g.groups, -1)).mT for tap in _taps(w)], dim=1)
             y = _product(patches, filters).transpose(0, 1)
             return y.reshape(len(x), *size, len(w)).movedim(-1, 1)
-        x = _padded(x, [(pad, pad) for pad in g.padding]).unflatten(1, (g.groups, -1))
-        shifted = _shifted(x, 3, w.shape[2:], g)
+        x = _pad(x, [(pad, pad) for pad in g.padding]).unflatten(1, (g.groups, -1))
+        shifted = _shifted_views(x, 3, w.shape[2:], g)
         patches = torch.cat(shifted, dim=2).flatten(3)
         filters = w.movedim(1, -1).flatten(1).unflatten(0, (g.groups, -1))
         y = _product(filters.expand(len(x), -1, -1, -1).flatten(0, 1), patches.flatten(0, 1))
@@ -81,7 +94,7 @@ class AsMatmul(AsForward):
 
 
 def rewrites(form: AsForward) -> dict[Any, Callable[..., Any]]:
-    """As a table of decompositions."""
+    """Returns a table of decompositions that rewrite convolutions in the given form."""
     return {
         aten.convolution.default: partial(_convolution, form),
         aten.convolution_backward.default: partial(_gradients, form),
@@ -114,7 +127,7 @@ def _gradients(form: AsForward, dy: Tensor, x: Tensor, w: Tensor, *settings: Any
     dx = dw = dbias = None
     if wanted[0]:
         dx = form.forward(dy, w, g) if transposed else form.input_gradient(dy, w, g, x.shape[2:])
-        dx = _cropped(dx, x.shape[2:])
+        dx = _crop(dx, x.shape[2:])
     if wanted[1]:
         dw = form.weight_gradient(*((x, dy) if transposed else (dy, x)), g, w.shape[2:])
     if wanted[2]:
@@ -127,12 +140,15 @@ def _has_channels_last(x: Tensor) -> bool:
     return x.shape[1] > 1 and x.stride(1) == 1
 
 
-def _cropped(x: Tensor, size: Sequence[int]) -> Tensor:
+def _crop(x: Tensor, size: Sequence[int]) -> Tensor:
     return x[:, :, *(slice(length) for length in size)]
 
 
-def _padded(x: Tensor, edges: Sequence[tuple[int, int]]) -> Tensor:
-    """Pads, or crops, the spatial axes. IREE would transpose a channels-last tensor to pad it as it is."""
+def _pad(x: Tensor, edges: Sequence[tuple[int, int]]) -> Tensor:
+    """Pads or crops the spatial axes.
+
+    A channels-last tensor is padded in memory order, because IREE would otherwise transpose it.
+    """
     x = x[(..., *(slice(max(-a, 0), min(b, 0) or None) for a, b in edges))]
     amounts = [max(edge, 0) for pair in reversed(edges) for edge in pair]
     if not any(amounts):
@@ -153,8 +169,8 @@ def _spread(x: Tensor, axis: int, stride: int) -> Tensor:
     return x.movedim(-1, 1) if moved else x
 
 
-def _shifted(x: Tensor, first_axis: int, taps: Sequence[int], g: Geometry) -> list[Tensor]:
-    """What each tap of the filter meets in a padded input."""
+def _shifted_views(x: Tensor, first_axis: int, taps: Sequence[int], g: Geometry) -> list[Tensor]:
+    """Returns, for each tap of the filter, the elements of a padded input that the tap multiplies."""
     per_axis = [
         [slice(tap * gap, size - (count - 1 - tap) * gap, stride) for tap in range(count)]
         for size, count, stride, gap in zip(x.shape[first_axis:], taps, g.stride, g.dilation, strict=False)
@@ -163,9 +179,9 @@ def _shifted(x: Tensor, first_axis: int, taps: Sequence[int], g: Geometry) -> li
 
 
 def _patch_rows(x: Tensor, taps: Sequence[int], g: Geometry) -> tuple[Tensor, Sequence[int]]:
-    """`[groups, batch * positions, taps * channels]`, and the size of the output."""
-    x = _padded(x, [(pad, pad) for pad in g.padding]).movedim(1, -1).unflatten(-1, (g.groups, -1))
-    patches = torch.cat(_shifted(x, 1, taps, g), dim=-1)
+    """Returns the patches as `[groups, batch * positions, taps * channels]`, and the size of the output."""
+    x = _pad(x, [(pad, pad) for pad in g.padding]).movedim(1, -1).unflatten(-1, (g.groups, -1))
+    patches = torch.cat(_shifted_views(x, 1, taps, g), dim=-1)
     return patches.flatten(0, -3).transpose(0, 1), patches.shape[1:-2]
 
 

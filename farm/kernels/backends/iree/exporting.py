@@ -20,7 +20,7 @@ ENTRY_POINT = "main"
 
 
 class _OnStorage(torch.nn.Module):
-    """The function as IREE calls it: on packed storage, changing no input."""
+    """This module wraps the function as IREE calls it: it takes packed storage, and changes no input."""
 
     def __init__(self, program: Program, lacking: Collection[str]) -> None:
         super().__init__()
@@ -32,18 +32,19 @@ class _OnStorage(torch.nn.Module):
             from_storage(storage.clone() if spec.mutated else storage, spec)
             for storage, spec in zip(storages, signature.inputs(), strict=True)
         ]
-        widened = self.program.knobs.get("rewrite") == FLOAT32
-        if widened:
+        uses_float32 = self.program.knobs.get("rewrite") == FLOAT32
+        if uses_float32:
             inputs = [
-                each.float() if each.dtype in (torch.float16, torch.bfloat16) else each for each in inputs
+                tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
+                for tensor in inputs
             ]
         with DecomposingEarly(self.lacking):
             outputs, specs = as_tuple(self.program.function(*inputs)), signature.outputs()
         if len(outputs) != len(specs):
             raise Mismatch(f"returned {len(outputs)} outputs, expected {len(specs)}")
-        if widened:
+        if uses_float32:
             outputs = tuple(
-                each.to(torch_dtype(spec.dtype)) for each, spec in zip(outputs, specs, strict=True)
+                output.to(torch_dtype(spec.dtype)) for output, spec in zip(outputs, specs, strict=True)
             )
         for output, spec in zip(outputs, specs, strict=True):
             _check_form(output, spec)
@@ -51,7 +52,7 @@ class _OnStorage(torch.nn.Module):
 
 
 def _check_form(output: Any, spec: TensorSpec) -> None:
-    """The artifact's bytes are read back as the signature describes them, so that must be what they are."""
+    """Raises `Mismatch` unless the output matches its spec, since its bytes are read back as the spec says."""
     if not isinstance(output, Tensor):
         raise Mismatch(f"{spec.name} is a {type(output).__name__}, not a tensor")
     if output.shape != spec.shape:
@@ -60,8 +61,11 @@ def _check_form(output: Any, spec: TensorSpec) -> None:
         raise Mismatch(f"{spec.name} has dtype {output.dtype}, expected torch.{spec.dtype}")
 
 
-def exported(program: Program, lacking: Collection[str] = ()) -> str:
-    """The program in MLIR's torch dialect. Ops stay whole, for IREE to lower, unless it is `lacking` them."""
+def export_program(program: Program, lacking: Collection[str] = ()) -> str:
+    """Returns the program in MLIR's torch dialect.
+
+    Ops stay whole for IREE to lower, except those in `lacking`.
+    """
     examples = tuple(
         torch.empty(stored_shape(spec), dtype=torch_dtype(spec.dtype)) for spec in program.signature.inputs()
     )
@@ -76,6 +80,7 @@ def exported(program: Program, lacking: Collection[str] = ()) -> str:
 
 
 def as_mlir(traced: torch.export.ExportedProgram) -> str:
+    """Imports an exported torch program into MLIR, and returns the text."""
     from iree.compiler.extras.fx_importer import FxImporter
 
     for node in traced.graph.nodes:

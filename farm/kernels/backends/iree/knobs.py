@@ -1,4 +1,4 @@
-"""What can be tuned. The first value of each knob leaves the choice to IREE."""
+"""Defines IREE's knobs. The first value of each knob leaves the choice to IREE."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,13 +16,19 @@ TILE_KNOBS = {
     "block": (DEFAULT, "96x64", "256x64", "128x256"),
     "unroll": (DEFAULT, 4, 1),
 }
-"""Rows by columns of the result that stay in registers; the same for a task; terms summed per step."""
+"""These knobs set the tile sizes.
+
+`tile` is the rows and columns of the result that stay in registers. `block` is the rows and columns that one
+task computes. `unroll` is the number of terms that are summed in one step.
+"""
 
 
 def space(signature: Signature, target: Target) -> Space:
+    """Returns the knobs that can matter for this case and target."""
     if signature.motif is None:
         has_halves = any(spec.dtype in HALVES for spec in signature.inputs())
-        return {"rewrite": (NONE, DECOMPOSE, *[FLOAT32] * has_halves), "opt_level": ("O0", "O3")}
+        choices = (NONE, DECOMPOSE, FLOAT32) if has_halves else (NONE, DECOMPOSE)
+        return {"rewrite": choices, "opt_level": ("O0", "O3")}
     rewrites = {"rewrite": (NONE, MATMUL, FORWARD)} if signature.motif == CONVOLUTION else {}
     if target.kind != "cpu":
         return rewrites | {"opt_level": ("O0", "O3")}
@@ -30,4 +36,5 @@ def space(signature: Signature, target: Target) -> Space:
 
 
 def sets_tiles(knobs: Mapping[str, Any]) -> bool:
+    """Says whether any tile knob is not at its default."""
     return any(knobs.get(name, DEFAULT) != DEFAULT for name in TILE_KNOBS)

@@ -13,7 +13,7 @@ from registry.tensors import Shape, dense_strides
 
 
 def stored_shape(spec: TensorSpec) -> Shape:
-    """The dimensions in memory order; a layout with gaps or broadcasts is stored flat."""
+    """Returns the dimensions in memory order. A layout with gaps or broadcasts is stored flat."""
     order = _memory_order(spec)
     if _is_packed(spec):
         return tuple(spec.shape[dim] for dim in order)
@@ -22,19 +22,19 @@ def stored_shape(spec: TensorSpec) -> Shape:
 
 
 def from_storage(storage: Tensor, spec: TensorSpec) -> Tensor:
-    """A view with the spec's shape and strides."""
+    """Returns a view of the storage with the spec's shape and strides."""
     order = _memory_order(spec)
     if not _is_packed(spec):
         for size, stride in _levels(spec):
             storage = storage[..., : size * stride].unflatten(-1, (size, stride))
         storage = storage[..., 0].view([spec.shape[dim] if spec.strides[dim] else 1 for dim in order])
-    return _permuted(storage, [order.index(dim) for dim in range(len(order))], spec.shape)
+    return _permute(storage, [order.index(dim) for dim in range(len(order))], spec.shape)
 
 
 def to_storage(tensor: Tensor, spec: TensorSpec) -> Tensor:
-    """The tensor's values in the stored shape, whatever its own strides. Gaps hold zeros."""
+    """Returns the tensor's values in the stored shape, whatever its own strides are. Gaps hold zeros."""
     order = _memory_order(spec)
-    tensor = _permuted(tensor, order, tuple(spec.shape[dim] for dim in order))
+    tensor = _permute(tensor, order, tuple(spec.shape[dim] for dim in order))
     if _is_packed(spec):
         return tensor
     levels = _levels(spec)
@@ -46,7 +46,7 @@ def to_storage(tensor: Tensor, spec: TensorSpec) -> Tensor:
     return tensor
 
 
-def _permuted(tensor: Tensor, order: list[int], shape: Shape) -> Tensor:
+def _permute(tensor: Tensor, order: list[int], shape: Shape) -> Tensor:
     tensor = tensor if order == sorted(order) else tensor.permute(order)
     return tensor if tensor.shape == shape else tensor.expand(shape)
 
@@ -63,7 +63,7 @@ def _is_packed(spec: TensorSpec) -> bool:
 
 
 def _levels(spec: TensorSpec) -> list[tuple[int, int]]:
-    """Size and stride of each dimension that takes room, outermost first."""
+    """Returns the size and stride of each dimension that takes up memory, outermost first."""
     pairs = [(spec.shape[dim], spec.strides[dim]) for dim in _memory_order(spec)]
     levels = [(size, stride) for size, stride in pairs if size > 1 and stride]
     for (_, outer), (size, stride) in pairwise(levels):

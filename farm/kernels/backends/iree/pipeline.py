@@ -1,4 +1,4 @@
-"""IREE's pipeline for one target."""
+"""Implements IREE's pipeline."""
 
 import hashlib
 from importlib import metadata
@@ -9,9 +9,9 @@ import torch
 
 from farm.kernels.backend import Pipeline, Program
 from farm.kernels.backends.iree.compiler import iree_compile, ops_not_lowered, target_flags
-from farm.kernels.backends.iree.exporting import exported
+from farm.kernels.backends.iree.exporting import export_program
 from farm.kernels.backends.iree.knobs import sets_tiles
-from farm.kernels.backends.iree.tiling import RESUME_FLAG, tiled
+from farm.kernels.backends.iree.tiling import RESUME_FLAG, apply_tiles
 from farm.kernels.devices.cpu.device import host_cpu, host_target
 from farm.kernels.kernel import Kernel
 from registry import Target, Unsupported
@@ -20,6 +20,10 @@ _BINARY = "module.vmfb"
 
 
 class Iree(Pipeline):
+    """This pipeline exports a function and compiles it with IREE. It does not need the target device to
+    compile.
+    """
+
     def __init__(self, target: Target, threads: int) -> None:
         super().__init__(target, threads)
         self._is_host = target == host_target()
@@ -30,7 +34,7 @@ class Iree(Pipeline):
         return (
             {
                 "iree": metadata.version("iree-base-compiler"),
-                "torch": torch.__version__.partition("+")[0],  # its builds for CPUs and GPUs export alike
+                "torch": torch.__version__.partition("+")[0],  # Its CPU and GPU builds export the same.
                 "flags": self.flags,
                 "exporter": hashlib.sha256(sources).hexdigest()[:12],
             }
@@ -42,11 +46,14 @@ class Iree(Pipeline):
             raise Unsupported("with data_tiling, IREE packs the operands into tiles of its own choice")
         mlir, flags = self.source(program)
         if sets_tiles(program.knobs):
-            mlir, flags = tiled(mlir, flags, program.knobs).module, (*flags, RESUME_FLAG)
+            mlir, flags = apply_tiles(mlir, flags, program.knobs).module, (*flags, RESUME_FLAG)
         iree_compile(mlir, [*flags, "-o", _BINARY], folder)
 
     def source(self, program: Program) -> tuple[str, tuple[str, ...]]:
-        """The MLIR and the flags to compile it with. An op that IREE lacks is replaced by its decomposition."""
+        """Returns the MLIR and the flags to compile it with.
+
+        An op that IREE lacks is replaced by its decomposition.
+        """
         flags = tuple(self.flags)
         if level := program.knobs.get("opt_level"):
             flags += (f"--iree-opt-level={level}",)
@@ -54,7 +61,7 @@ class Iree(Pipeline):
             flags += ("--iree-opt-data-tiling",)
         lacking: set[str] = set()
         while True:
-            mlir = exported(program, lacking)
+            mlir = export_program(program, lacking)
             missing = ops_not_lowered(mlir, flags)
             if not missing:
                 return mlir, flags

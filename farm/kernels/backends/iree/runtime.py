@@ -22,13 +22,13 @@ _GPU_DRIVERS = {"cuda": "cuda", "rocm": "hip"}
 
 @functools.cache
 def _instance() -> Any:
-    rt._binding.disable_leak_checker()  # it would list these long-lived objects at exit
+    rt._binding.disable_leak_checker()  # It would list these long-lived objects at exit.
     return rt.VmInstance()
 
 
 @functools.cache
 def _device(target: Target, threads: int, gpu: int | None) -> Any:
-    """One thread needs no pool."""
+    """Opens IREE's device for the target. On a CPU, a thread pool is used only for more than one thread."""
     driver = _GPU_DRIVERS.get(target.kind) or ("local-sync" if threads == 1 else "local-task")
     if driver == "local-task":
         rt.flags.parse_flags(f"--task_topology_group_count={threads}")
@@ -39,7 +39,10 @@ def _device(target: Target, threads: int, gpu: int | None) -> Any:
 
 
 class IreeKernel(Kernel):
-    """Inputs are copied to IREE's buffers when bound and outputs are copied back when read; neither is timed."""
+    """An IreeKernel runs a compiled module on IREE's own buffers.
+
+    `bind` copies the inputs in, and `outputs` copies the results back. Neither copy is timed.
+    """
 
     def __init__(self, binary: bytes, signature: Signature, target: Target, threads: int) -> None:
         gpu = None if target.kind == "cpu" else torch.cuda.current_device()
@@ -60,7 +63,7 @@ class IreeKernel(Kernel):
 
         def call() -> Any:
             results = new_list(count)
-            invoke(main, arguments, results)  # this entry point returns only once the device is done
+            invoke(main, arguments, results)  # This returns only once the device is done.
             return results
 
         return call
@@ -96,7 +99,7 @@ class IreeKernel(Kernel):
     def _download(self, view: Any, spec: TensorSpec) -> Tensor:
         storage = torch.empty(stored_shape(spec), dtype=torch_dtype(spec.dtype))
         if storage.numel():
-            # As bytes, since NumPy lacks some of the dtypes.
+            # The buffer is read as bytes, since NumPy lacks some of the dtypes.
             as_bytes = rt.HalBufferView(view.get_buffer(), [view.byte_length], rt.HalElementType.UINT_8)
             array = rt.DeviceArray(self._device, as_bytes)
             storage.view(-1).view(torch.uint8).numpy()[:] = array.to_host()[: storage.nbytes]

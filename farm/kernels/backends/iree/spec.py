@@ -1,4 +1,4 @@
-"""The text of a tuning spec, which `iree-compile` takes through --iree-codegen-tuning-spec-path."""
+"""Writes the text of a tuning spec, which `iree-compile` takes through --iree-codegen-tuning-spec-path."""
 
 import textwrap
 from collections.abc import Sequence
@@ -12,17 +12,20 @@ _READ = f"{_OP} {{transform.readonly}}"
 
 @dataclass(frozen=True)
 class Rule:
+    """A Rule gives the tiles and the lowering pipeline for one op."""
+
     matcher: str
-    """A block holding the one op that the rule is for."""
+    """This is an MLIR block that holds the one op that the rule applies to."""
     lowering_config: str
     translation_info: str
     comment: str = ""
 
 
 def spec_text(rules: Sequence[Rule], heading: str = "") -> str:
+    """Returns a tuning spec with these rules. `heading` becomes a comment at the top."""
     pairs = ",\n".join(f"      @match_{index} -> @configure" for index in range(len(rules)))
     return f"""\
-{_commented(heading)}\
+{_as_comment(heading)}\
 module attributes {{transform.with_named_sequence, iree_codegen.tuning_spec_with_default_entrypoint}} {{
   transform.named_sequence @configure(%op: {_READ}, %info: !transform.any_param {{transform.readonly}}) {{
     transform.annotate %op "compilation_info" = %info : {_OP}, !transform.any_param
@@ -43,7 +46,7 @@ module attributes {{transform.with_named_sequence, iree_codegen.tuning_spec_with
 
 def _matching_sequence(index: int, rule: Rule) -> str:
     return f"""\
-{textwrap.indent(_commented(rule.comment), "  ")}\
+{textwrap.indent(_as_comment(rule.comment), "  ")}\
   transform.named_sequence @match_{index}(%root: {_READ}) -> ({_OP}, !transform.any_param) {{
     %ins, %outs = transform.iree.match.cast_compatible_dag_from_root %root {{
 {textwrap.indent(rule.matcher, "    ")}
@@ -58,5 +61,5 @@ def _matching_sequence(index: int, rule: Rule) -> str:
 """
 
 
-def _commented(text: str) -> str:
+def _as_comment(text: str) -> str:
     return "".join(f"// {line}\n" for line in text.splitlines())

@@ -31,14 +31,17 @@ Levels = dict[str, list[int]]
 
 @dataclass(frozen=True)
 class Tiled:
+    """This holds one choice of tiles, both as a module and as a rule."""
+
     module: str
-    """For `iree-compile` to resume from."""
+    """`iree-compile` can resume from this module."""
     entry: Rule
-    """The same choice, as a tuning spec says it."""
+    """This rule states the same choice in a tuning spec."""
 
 
-def tiled(mlir: str, flags: Sequence[str], knobs: Mapping[str, Any]) -> Tiled:
-    done = configured(mlir, tuple(flags))
+def apply_tiles(mlir: str, flags: Sequence[str], knobs: Mapping[str, Any]) -> Tiled:
+    """Lets IREE choose tiles, and then replaces those that the knobs set."""
+    done = compile_to_configurations(mlir, tuple(flags))
     with ir.Context():
         module = ir.Module.parse(done.stdout)
         roots = {name: op for name, op in _roots(module) if "lowering_config" in op.attributes}
@@ -59,18 +62,21 @@ def tiled(mlir: str, flags: Sequence[str], knobs: Mapping[str, Any]) -> Tiled:
 
 
 @functools.lru_cache(maxsize=16)
-def configured(mlir: str, flags: tuple[str, ...]) -> Finished:
-    """The module with every op's tiles chosen, on standard output. A case's candidates share it."""
+def compile_to_configurations(mlir: str, flags: tuple[str, ...]) -> Finished:
+    """Compiles until every op's tiles are chosen, and leaves the module on standard output.
+
+    The result is cached, because all candidates of a case share it.
+    """
     return iree_compile(mlir, [*flags, *_STOP_FLAGS, _SHOW_MATCHED_FORM])
 
 
 def _roots(module: Any) -> Iterator[tuple[str, Any]]:
-    """Each product and convolution in order, with the name of its dispatch."""
+    """Yields each product and convolution in order, with the name of its dispatch."""
     pending = [module.operation]
     while pending:
         op = pending.pop(0)
         if not op.name.startswith("linalg."):
-            pending += [each.operation for region in op.regions for block in region for each in block]
+            pending += [inner.operation for region in op.regions for block in region for inner in block]
         elif op.parent.name == "func.func" and (
             linalg.isa_contraction_op(op) or linalg.isa_convolution_op(op)
         ):
@@ -78,7 +84,7 @@ def _roots(module: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _matcher(op: Any) -> str:
-    """The op by itself in a block, whose arguments are its operands."""
+    """Returns the text of a block that holds only this op, with the op's operands as its arguments."""
     with op.location:
         holder = ir.Operation.create("builtin.module", regions=1)
         block = holder.regions[0].blocks.append(*(operand.type for operand in op.operands))
@@ -117,12 +123,12 @@ def _translation_info(op: Any) -> str:
 
 
 def _can_peel(op: Any) -> bool:
-    """Whether a last, partial tile can get code of its own. Otherwise tiles must divide their loops."""
+    """Says whether a last, partial tile can get its own code. Otherwise, tiles must divide their loops."""
     return linalg.isa_contraction_op(op)
 
 
 def _tiled_loops(op: Any) -> tuple[list[int], list[int]]:
-    """The loops over the rows and the columns of a tile, and the one that sums. Any of them may be absent."""
+    """Returns the loops over a tile's rows and columns, and the loop that sums. Any of them may be absent."""
 
     def innermost(loops: Iterable[int]) -> list[int]:
         return list(loops)[-1:]
@@ -151,7 +157,7 @@ def _fit_blocks(levels: Levels, sizes: Sequence[int], loops: Sequence[int], *, e
 
 
 def _loop_sizes(op: Any) -> list[int]:
-    maps = [each.value for each in linalg.get_indexing_maps(op)]
+    maps = [attribute.value for attribute in linalg.get_indexing_maps(op)]
     sizes = [1] * maps[0].n_dims
     for indexing, operand in zip(maps, op.operands, strict=True):
         for index, size in zip(indexing.results, operand.type.shape, strict=True):

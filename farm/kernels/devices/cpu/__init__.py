@@ -1,4 +1,4 @@
-"""A few pinned CPU cores."""
+"""Declares the device type `cpu`, which is a few pinned CPU cores."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""A few pinned CPU cores."""
+"""Implements the CPU device and its timers."""
 
 import ctypes
 import hashlib
@@ -50,6 +50,8 @@ class ColdHostClock(HostClock):
 
 
 class Cpu(Device):
+    """A Cpu is the cores that one slot is pinned to."""
+
     has_tf32 = False
 
     def __init__(self, settings: Settings, memory_limit: int) -> None:
@@ -65,7 +67,7 @@ class Cpu(Device):
     def prepare_for_cases(self) -> None:
         if self._glibc:
             # By default, whether an output costs page faults on every call depends on the sizes that earlier
-            # cases freed. Keeping freed memory, as a GPU's allocator does, makes a time the case's own.
+            # cases freed. Keeping freed memory, as a GPU's allocator does, makes a time independent of them.
             self._glibc.mallopt(_M_MMAP_MAX, 0)
             self._glibc.mallopt(_M_TRIM_THRESHOLD, -1)
         super().prepare_for_cases()
@@ -76,14 +78,14 @@ class Cpu(Device):
     def timer(self, l2: str, name: str | None = None) -> Timer:
         return HostClock()
 
-    def cooling(self, timer: Timer, inputs: Inputs, *, are_copied: bool) -> Timer:
+    def apply_cpu_cache_mode(self, timer: Timer, inputs: Inputs, *, are_copied: bool) -> Timer:
         mode = self._settings.cpu_cache
-        places = [at for at, spec in enumerate(inputs.specs) if mode == "cold" or spec.is_weight]
-        if mode == "warm" or not places:
+        indices = [index for index, spec in enumerate(inputs.specs) if mode == "cold" or spec.is_weight]
+        if mode == "warm" or not indices:
             return timer
         if are_copied:
             return ColdHostClock(evict_everything, "cold")
-        return ColdHostClock(lambda: evict([inputs.tensors[at] for at in places]), mode)
+        return ColdHostClock(lambda: evict([inputs.tensors[index] for index in indices]), mode)
 
     def memory_bytes(self) -> int:
         return max(self._memory_limit - self._idle_bytes, 0)
@@ -103,16 +105,21 @@ class Cpu(Device):
 
 
 def host_name() -> str:
+    """Returns the model name of this machine's CPU."""
     return str(torch.cpu.get_capabilities().get("cpu_name") or platform.machine()).strip()
 
 
 def host_target() -> Target:
+    """Returns the target of this machine's CPU, such as `cpu:x86_64-avx2`."""
     capability = torch.backends.cpu.get_cpu_capability().lower().replace(" ", "")
     return Target("cpu", f"{platform.machine().lower()}-{capability}")
 
 
 def host_cpu() -> str:
-    """What native code is compiled for: the model, and the features that a virtual machine may have masked."""
+    """Returns the CPU's model and a digest of its features, which native code depends on.
+
+    The model is not enough, because a virtual machine may mask features.
+    """
     capabilities = torch.cpu.get_capabilities()
     features = sorted(name for name, value in capabilities.items() if value is True)
     return f"{capabilities.get('cpu_name')} ({hashlib.sha256(json.dumps(features).encode()).hexdigest()[:8]})"

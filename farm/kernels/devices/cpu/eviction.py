@@ -19,16 +19,20 @@ _FLUSH_CODE = bytes.fromhex("660fae3f 4883c740 4839f7 72f3 0faef0 c3")
 
 
 def evict(tensors: Sequence[Tensor]) -> None:
-    """Where it can, it leaves the rest cached, as a model keeps its code and its activations."""
+    """Evicts the tensors from the caches.
+
+    If the CPU allows it, other data stays cached, as a model's code and activations do.
+    """
     if (flush := _flusher()) is None:
         evict_everything()
         return
-    for storage in (each.untyped_storage() for each in tensors if each.numel()):
+    for storage in (tensor.untyped_storage() for tensor in tensors if tensor.numel()):
         start = storage.data_ptr()
         flush(start - start % _LINE_BYTES, start + storage.nbytes())
 
 
 def evict_everything() -> None:
+    """Evicts all data, by writing a buffer of twice the size of the last-level cache."""
     _filler().add_(1)
 
 
@@ -39,12 +43,12 @@ def _filler() -> Tensor:
 
 @functools.cache
 def _flusher() -> Callable[[int, int], None] | None:
-    with contextlib.suppress(OSError):  # some systems forbid executable memory
+    with contextlib.suppress(OSError):  # Some systems forbid executable memory.
         if "clflushopt" in Path("/proc/cpuinfo").read_text():
             page = mmap.mmap(-1, mmap.PAGESIZE, prot=mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC)
             page.write(_FLUSH_CODE)
             address = ctypes.addressof(ctypes.c_char.from_buffer(page))
             flush = ctypes.CFUNCTYPE(None, ctypes.c_size_t, ctypes.c_size_t)(address)
-            vars(flush)["page"] = page  # which must live as long
+            vars(flush)["page"] = page  # The page must live as long as the function.
             return flush
     return None

@@ -1,4 +1,4 @@
-"""One NVIDIA or AMD GPU."""
+"""Declares the device type `gpu`, which is one NVIDIA or AMD GPU."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""One NVIDIA or AMD GPU. PyTorch's ROCm build answers to the same `torch.cuda` calls."""
+"""Implements the device for one NVIDIA or AMD GPU. PyTorch's ROCm build has the same `torch.cuda` calls."""
 
 import contextlib
 import os
@@ -29,7 +29,7 @@ from farm.kernels.timer import CallProfile, Timer
 from farm.store.cache.folder import cache_root
 from registry import Target
 
-# Covers the last-level caches that `L2_cache_size` leaves out, such as MI300's.
+# This covers the last-level caches that `L2_cache_size` leaves out, such as MI300's.
 _LEAST_FLUSH_BYTES = 256 << 20
 # A process's context and its libraries' code take about this much, outside PyTorch's allocator.
 _CONTEXT_BYTES = 1 << 30
@@ -39,6 +39,8 @@ _PROFILE_HOLD_CYCLES = 20_000_000
 
 
 class Gpu(Device):
+    """A Gpu is the only GPU that this process can see."""
+
     has_profiler = True
 
     def __init__(self, settings: Settings, share: Share = _WHOLE_GPU) -> None:
@@ -55,7 +57,7 @@ class Gpu(Device):
                 f"a GPU worker must see exactly one GPU, but torch {torch.__version__} sees {visible}; {fix}"
             )
         self.torch_device = torch.device("cuda", 0)
-        self._synchronize = torch.cuda.synchronize  # before a plugin can replace it
+        self._synchronize = torch.cuda.synchronize  # This is bound before a plugin can replace it.
         self._properties = properties = torch.cuda.get_device_properties(0)
         self.name = properties.name
         self.target = gpu_target(properties)
@@ -64,7 +66,8 @@ class Gpu(Device):
         self._others = OtherProcesses(lambda: ask(monitor.process_ids), share.folder)
         if ask(monitor.read):
             self.sensors = self._read_sensors
-        if not torch.cuda.tunable.is_enabled():  # or the slot's next process would find this one's searches
+        # TunableOp must write no file, or the slot's next process would find this one's searches.
+        if not torch.cuda.tunable.is_enabled():
             torch.cuda.tunable.set_filename(os.devnull)
         if torch.version.hip:
             allow_channels_last()
@@ -145,9 +148,9 @@ class Gpu(Device):
         if not self._share.uses_device:
             return
         torch.cuda.synchronize()
-        # cuDNN picks algorithms by the workspace that it can get, so cached blocks must not crowd it.
-        is_crowding = torch.cuda.memory_reserved() > self._properties.total_memory // 4
-        if is_crowding or self._allocator_limit is not None:
+        # cuDNN picks algorithms by the workspace that it can get, so cached blocks must leave it room.
+        holds_too_much = torch.cuda.memory_reserved() > self._properties.total_memory // 4
+        if holds_too_much or self._allocator_limit is not None:
             self.release_cached_memory()
 
     def details(self) -> dict[str, Any]:
@@ -165,12 +168,14 @@ class Gpu(Device):
 
 
 def gpu_target(properties: Any) -> Target:
+    """Returns the target of the GPU that has these torch properties."""
     if torch.version.hip:
         return Target("rocm", properties.gcnArchName.partition(":")[0])
     return Target("cuda", f"sm_{properties.major}{properties.minor}")
 
 
 def current_gpu() -> tuple[Target, str] | None:
+    """Returns the target and name of torch's current GPU, or None if there is no GPU."""
     if not torch.cuda.is_available():
         return None
     properties = torch.cuda.get_device_properties(None)
@@ -178,7 +183,7 @@ def current_gpu() -> tuple[Target, str] | None:
 
 
 def has_tf32(target: Target) -> bool:
-    """From Ampere on, and on MI300 and MI350."""
+    """Says whether the GPU has TF32. NVIDIA's have it from Ampere on, and AMD's on MI300 and MI350."""
     return bool(re.match(r"sm_([89]\d|\d{3})|gfx9(42|50)", target.arch))
 
 

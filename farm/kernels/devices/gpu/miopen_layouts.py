@@ -1,4 +1,4 @@
-"""The variables without which PyTorch on ROCm does not hand channels-last tensors to MIOpen as they are."""
+"""Sets the variables that make PyTorch on ROCm pass channels-last tensors to MIOpen without converting them."""
 
 import contextlib
 import os

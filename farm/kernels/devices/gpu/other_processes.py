@@ -43,7 +43,10 @@ class OtherProcesses:
             (self._folder / "-".join(map(str, [os.getpid(), *self._own_ids]))).touch()
 
     def count(self) -> int | None:
-        """Returns how many there are now. A list that lacks this very process proves nothing, and gives None."""
+        """Returns the number of other processes now.
+
+        It returns None if the driver's list lacks this process, because such a list is unreliable.
+        """
         listed = self._list_ids()
         if not listed or not listed & self._own_ids:
             return None

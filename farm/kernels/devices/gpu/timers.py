@@ -1,4 +1,4 @@
-"""The ways to time a call on a GPU. docs/measuring.md says what each one counts."""
+"""Implements the ways to time a call on a GPU. docs/measuring.md says what each one counts."""
 
 import functools
 from collections.abc import Callable, Sequence

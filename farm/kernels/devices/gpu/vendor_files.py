@@ -1,6 +1,6 @@
 """Gives each slot, and each side of a pair, its own copy of the vendors' tuning files.
 
-With shared ones, one slot's search would change another's times, and two writers would corrupt them.
+With shared files, one slot's search would change another's times, and two writers would corrupt them.
 """
 
 import contextlib
@@ -26,7 +26,7 @@ def private_files(folder: Path, stated: Mapping[str, str]) -> dict[str, str]:
     if stated.get("PYTORCH_TUNABLEOP_ENABLED") == "1":
         name = stated.get(_TUNABLEOP_FILE, tunableop.FILE_NAME)
         numbered = name.replace("%d", "0", 1) if "%d" in name else "0".join(os.path.splitext(name))
-        with contextlib.suppress(OSError):  # as PyTorch does, start with none
+        with contextlib.suppress(OSError):  # If the file is missing, start without one, as PyTorch does.
             shutil.copy(numbered, folder / "tunableop0.csv")
     return {
         MIOPEN_DATABASES: str(folder / "miopen"),
