@@ -12,7 +12,7 @@ from farm.core.environment import Environment
 from farm.core.errors import FarmError
 from farm.core.settings import Settings
 from farm.core.version import build
-from farm.engine.pool import Pool
+from farm.engine.pool import SlotPool
 from farm.engine.pool_set import PoolSet
 from farm.kernels.plugins import plugins_loaded
 
@@ -37,7 +37,7 @@ def diagnose(settings: Settings) -> Diagnosis:
 
 
 @contextlib.contextmanager
-def examined_cluster(settings: Settings) -> Iterator[tuple[Diagnosis, Pool | None]]:
+def examined_cluster(settings: Settings) -> Iterator[tuple[Diagnosis, SlotPool | None]]:
     """Keeps the slots running for the block. There is no pool if the cluster or a plugin could not be used."""
     versions = {"farm": build(), "python": platform.python_version()}
     diagnosis = Diagnosis(versions | {name: metadata.version(name) for name in ("ray", "pyarrow")})
@@ -52,7 +52,7 @@ def examined_cluster(settings: Settings) -> Iterator[tuple[Diagnosis, Pool | Non
         yield diagnosis, pool
 
 
-def _examine_cluster(diagnosis: Diagnosis, pool: Pool) -> None:
+def _examine_cluster(diagnosis: Diagnosis, pool: SlotPool) -> None:
     deadline = time.monotonic() + pool.settings.wait
     while True:
         pool.scale(pool.fleet.capacity, grow=False)

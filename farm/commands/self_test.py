@@ -10,7 +10,7 @@ from pathlib import Path
 from farm.commands.doctor import Diagnosis, examined_cluster
 from farm.core.formatting import counted
 from farm.core.settings import PLACEMENT, Settings
-from farm.engine.pool import Pool, Slot, Stage
+from farm.engine.pool import Slot, SlotPool, Stage
 from farm.self_test import correctness, timing
 from farm.self_test.speed import compare_speeds
 from farm.self_test.steps import CheckFailed, SlotUnusable, Steps, run_on_slots
@@ -86,7 +86,7 @@ def list_checks(
     return checks | {"survives a crash": correctness.check_crash}
 
 
-def _count_missing_slots(pool: Pool) -> int:
+def _count_missing_slots(pool: SlotPool) -> int:
     usable = pool.fleet.capacity - len(pool.in_stage(Stage.PARKED))
     return max(0, min(usable, pool.fleet.workers or usable) - len(pool.environments))
 
@@ -94,7 +94,7 @@ def _count_missing_slots(pool: Pool) -> int:
 class _SlotTests:
     """This runs the checks on the slots that are ready, and gathers their results."""
 
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: SlotPool) -> None:
         self._pool, self._slots = pool, pool.in_stage(Stage.READY)
         self._is_gpu = pool.fleet.device.is_accelerator
         self._product_sizes: dict[Slot, int] = {}

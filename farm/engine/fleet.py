@@ -35,7 +35,7 @@ class Fleet:
         present = [
             accelerator
             for accelerator in accelerators()
-            if any(n.count(accelerator.resource) for n in self.nodes.values())
+            if any(node.count(accelerator.resource) for node in self.nodes.values())
         ]
         may_lack_driver = self.embedded and not present and settings.device != "cpu"
         if may_lack_driver and (reason := uncounted_accelerators()):

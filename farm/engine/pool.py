@@ -64,8 +64,8 @@ class Slot:
         return f"{host} ({self.environment.device})" if self.identity else host
 
 
-class Pool:
-    """A Pool starts, watches and replaces the slots of one device type. The `Scheduler` gives them jobs."""
+class SlotPool:
+    """A SlotPool starts, watches and replaces the slots of one device type. The `Scheduler` gives them jobs."""
 
     def __init__(
         self,

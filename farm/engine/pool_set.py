@@ -7,7 +7,7 @@ from farm.core.errors import FarmError, log
 from farm.core.formatting import first_line
 from farm.core.settings import Settings
 from farm.engine.cluster import Cluster, Connect
-from farm.engine.pool import Admission, Pool
+from farm.engine.pool import Admission, SlotPool
 from farm.kernels.devices import device_type
 from farm.kernels.plugins import Plugin
 from farm.store.cache.folder import Cache
@@ -37,23 +37,23 @@ class PoolSet:
         self._plugins, self._cleanup, self._connect = plugins, cleanup, connect
         self._writer = writer
         self.admit: Admission | None = None
-        self._devices: Pool | None = None
-        self._cpus: Pool | None = None
+        self._devices: SlotPool | None = None
+        self._cpus: SlotPool | None = None
         self._has_usable_cpus = True
         if settings.device != "auto":
             device_type(settings.device)
         if settings.cache:
             Cache.create(settings.cache)
 
-    def devices(self) -> Pool:
+    def devices(self) -> SlotPool:
         """Returns the pool of the devices that --device asks for."""
         if self._devices is None:
             cluster = self._cleanup.enter_context(self._connect(self.settings.address))
-            self._devices = Pool(self.settings, self._plugins, cluster, self.admit, self._writer)
+            self._devices = SlotPool(self.settings, self._plugins, cluster, self.admit, self._writer)
             self._cleanup.callback(self._devices.close)
         return self._devices
 
-    def cpus(self) -> Pool:
+    def cpus(self) -> SlotPool:
         """Returns the pool that compiles.
 
         It is the same as `devices()`, unless the devices are accelerators and the cluster has spare CPUs.
@@ -65,7 +65,7 @@ class PoolSet:
             return devices
         if self._cpus is None:
             settings = replace(self.settings, device="cpu", kind=(), each_kind=False, threads=1)
-            self._cpus = Pool(settings, self._plugins, devices.cluster, beside=fleet)
+            self._cpus = SlotPool(settings, self._plugins, devices.cluster, beside=fleet)
             self._cleanup.callback(self._cpus.close)
         return self._cpus
 

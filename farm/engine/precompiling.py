@@ -11,7 +11,7 @@ from farm.core.rows import Row
 from farm.core.status import OK, TIMEOUT
 from farm.core.tasks import Compile, StartSlot
 from farm.core.trials import REJECTED
-from farm.engine.pool import Pool
+from farm.engine.pool import SlotPool
 from farm.engine.pool_set import PoolSet
 from farm.engine.unstored_jobs import collect
 from farm.kernels.backends import needs_device
@@ -103,7 +103,7 @@ def _compile_beside_devices(
         return []
 
 
-def _kinds_of_device(devices: Pool) -> dict[str, Place]:
+def _kinds_of_device(devices: SlotPool) -> dict[str, Place]:
     """Returns the place of each kind of device. Only a running slot knows it, so this may start one."""
     if not devices.environments:
         collect(devices, [Job(id="start", task=StartSlot())], None)

@@ -18,7 +18,7 @@ from farm.core.rows import Row
 from farm.engine.ceilings import Ceilings
 from farm.engine.cluster import SlotLost
 from farm.engine.messages import Batch, BatchReply
-from farm.engine.pool import Pool, Slot, Stage
+from farm.engine.pool import Slot, SlotPool, Stage
 from farm.engine.queue import BATCH_SECONDS, MAX_LOSSES, JobQueue, ProgressCounter
 from farm.store.runs.schema import encode_part
 from farm.store.runs.writing import RunWriter
@@ -75,7 +75,7 @@ class Scheduler:
         earlier: dict[str, str],
         kinds: Iterable[str],
         *,
-        pool: Pool,
+        pool: SlotPool,
         sink: RunWriter | MemorySink,
         on_progress: ProgressCallback | None,
     ) -> None:

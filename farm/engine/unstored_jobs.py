@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 from farm.core.jobs import Job, kind_suffix
 from farm.core.progress import ProgressCallback
 from farm.core.rows import Row
-from farm.engine.pool import Pool
+from farm.engine.pool import SlotPool
 from farm.engine.scheduler import MemorySink, Scheduler
 
 AnyJob = TypeVar("AnyJob", bound=Job)
 
 
 def collect(
-    pool: Pool, jobs: Sequence[AnyJob], on_progress: ProgressCallback | None
+    pool: SlotPool, jobs: Sequence[AnyJob], on_progress: ProgressCallback | None
 ) -> list[tuple[AnyJob, Row]]:
     """Runs the jobs to the end, and returns each row with its job, in the order of the jobs."""
     rows_by_job = defaultdict(list)
@@ -23,14 +23,14 @@ def collect(
     return [(job, row) for job in jobs for row in rows_by_job[job.id]]
 
 
-def collect_value(pool: Pool, job: Job) -> tuple[Row, Any]:
+def collect_value(pool: SlotPool, job: Job) -> tuple[Row, Any]:
     """Runs one job that measures no case, on one slot. Returns its row, and its value unless it has failed."""
     sink = _run(pool, [job], None)
     ((name, row),) = sink.rows.items()
     return row, sink.values.get(name)
 
 
-def _run(pool: Pool, jobs: Sequence[Job], on_progress: ProgressCallback | None) -> MemorySink:
+def _run(pool: SlotPool, jobs: Sequence[Job], on_progress: ProgressCallback | None) -> MemorySink:
     sink = MemorySink()
     if not jobs:
         return sink

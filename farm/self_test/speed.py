@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from farm.core.formatting import duration
 from farm.core.status import OK
-from farm.engine.pool import Pool, Slot
+from farm.engine.pool import Slot, SlotPool
 from farm.self_test.steps import CheckFailed, Steps, run_expecting, run_on_slots, shortest_us
 from farm.self_test.timing import make_product_job
 
@@ -15,7 +15,7 @@ _FIRST_ROUNDS, _CONFIRMING_ROUNDS = 3, 8
 
 
 def compare_speeds(
-    pool: Pool, slots: Sequence[Slot], size: int, most_slowdown: float
+    pool: SlotPool, slots: Sequence[Slot], size: int, most_slowdown: float
 ) -> dict[Slot, str | CheckFailed]:
     """Times one product on two or more slots of a kind, and gives what each slot showed.
 
@@ -43,7 +43,7 @@ def compare_speeds(
 
 
 def _time_slots(
-    pool: Pool, slots: Sequence[Slot], size: int, generation: int, rounds: int
+    pool: SlotPool, slots: Sequence[Slot], size: int, generation: int, rounds: int
 ) -> tuple[dict[Slot, float], dict[Slot, CheckFailed]]:
     """The slots start each round together, so that a busy spell of their host slows all of them."""
     job = replace(make_product_job(size), generation=generation)

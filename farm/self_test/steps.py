@@ -17,7 +17,7 @@ from farm.core.tasks import Measure, Task
 from farm.engine.case_jobs import case_job
 from farm.engine.cluster import SlotLost
 from farm.engine.messages import Batch, BatchReply
-from farm.engine.pool import Pool, Slot
+from farm.engine.pool import Slot, SlotPool
 from farm.engine.scheduler import MemorySink
 from farm.inputs.workload import Case
 from registry import parse_command
@@ -85,7 +85,7 @@ def describe_row(row: Row) -> str:
     return row["status"] + (f" ({first_line(row['message'])})" if row["message"] else "")
 
 
-def run_on_slots(pool: Pool, programs: Mapping[Slot, Steps[None]]) -> None:
+def run_on_slots(pool: SlotPool, programs: Mapping[Slot, Steps[None]]) -> None:
     """Runs each slot's steps to their end. The slots work at the same time, on one job each."""
 
     def advance(slot: Slot, outcome: JobResult | SlotUnusable | None) -> None:

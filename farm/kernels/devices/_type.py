@@ -50,4 +50,5 @@ class DeviceType:
 
     @property
     def is_accelerator(self) -> bool:
+        """Says whether this is any type of device other than the CPU."""
         return self.resource != "CPU"

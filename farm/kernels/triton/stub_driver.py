@@ -47,6 +47,7 @@ class StubDriver:
         """This lists the binary and the grid of each launch."""
 
     def get_current_target(self) -> GPUTarget:
+        """Returns the target in Triton's form, with its warp size."""
         arch = self._target.arch
         if self._target.kind == "cuda":
             return GPUTarget("cuda", int(arch.removeprefix("sm_").rstrip("af")), 32)
@@ -61,16 +62,20 @@ class StubDriver:
         return self
 
     def get_current_stream(self, device: object) -> int:
+        """Returns a placeholder, since nothing is launched."""
         return 0
 
     def get_device_properties(self, device: object) -> dict[str, int]:
+        """Returns the limit on shared memory. An unknown architecture has no limit."""
         return {"max_shared_mem": _SHARED_MEMORY.get(self._target.arch, sys.maxsize) << 10}
 
     def load_binary(self, name: str, binary: bytes, shared: int, device: object) -> tuple[Any, ...]:
+        """Returns the binary's digest in place of a loaded function."""
         # With no module, nothing is handed to the real driver to unload.
         return None, hashlib.sha256(binary).hexdigest(), 0, 0, _MOST_THREADS
 
     def launcher_cls(self, source: object, metadata: object) -> Callable[..., None]:
+        """Returns a launcher that only records the launch."""
         return lambda x, y, z, stream, binary, *_: self.launches.append(f"{binary} {x} {y} {z}")
 
 
