@@ -1,4 +1,4 @@
-"""A cached kernel as a function in the user's own process, with no Ray and no compiler."""
+"""This module makes a cached kernel a function in the user's own process, with no Ray and no compiler."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,11 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from farm.commands import plan
+from farm.commands.kernel_choice import KernelChoice, KernelChooser, check_kernel_flags
 from farm.core.environment import Place
-from farm.core.errors import FarmError
+from farm.core.errors import FarmError, log
 from farm.core.settings import Settings
-from farm.inputs.workload import Case, Workload
 from farm.kernels.building import cached_kernel, recipe_for
 from farm.kernels.devices import device_here
 from farm.kernels.input_values import torch_dtype
@@ -26,29 +25,24 @@ from registry.identity import adapted
 
 
 def load_kernel(command: str, settings: Settings) -> Callable[..., Any]:
-    """Chooses as `farm run` would, except that the default backend is the one with a cached kernel."""
+    """Returns the kernel that `farm run` would choose, except that the default backend is the cached one."""
     cache = Cache.existing(settings.cache)
     with plugins_loaded(settings):
         signature = _only_case(command, settings.dialect or "miopen")
-        case = Case(signature, signature.key, signature.command(), 1, "<command>", 1)
-        if settings.backend == ("eager",) and not settings.tuning_db:
-            settings = replace(settings, backend=(_only_backend(cache, case),))
-        plan.check(Workload([case]), settings)
-        jobs = list(plan.measurements([case], settings))
-        if len(jobs) > 1:
-            raise FarmError("a kernel has one backend and one implementation; name one of each")
+        choice = _only_choice(signature, settings, cache)
         target, device = device_here(settings.device)
-        job = jobs[0].on(Place(str(target), device, settings.threads))
-        tuned_for = parse_command(job.winner.command)[0] if job.winner else signature
+        winner = choice.winner_at(Place(str(target), device, settings.threads))
+        candidate = winner.candidate if winner else choice.candidate
+        tuned_for = parse_command(winner.command)[0] if winner else signature
         try:
-            recipe = recipe_for(tuned_for, job.candidate, target, settings.threads)
-            kernel = cached_kernel(prepare_replay(recipe, job.winner.solution if job.winner else None), cache)
+            recipe = recipe_for(tuned_for, candidate, target, settings.threads)
+            kernel = cached_kernel(prepare_replay(recipe, winner.solution if winner else None), cache)
         except (Miss, Unsupported) as cause:
             raise FarmError(
-                f"{cache.root} has no {job.candidate.backend} kernel for {command}: {cause}"
+                f"{cache.root} has no {candidate.backend} kernel for {command}: {cause}"
             ) from None
         call = adapted(lambda *inputs: kernel.outputs(kernel.bind(inputs)()), tuned_for, signature)
-    return _guarded(call, signature, "cpu" if target.kind == "cpu" else "cuda")
+    return _with_input_checks(call, signature, "cpu" if target.kind == "cpu" else "cuda")
 
 
 def _only_case(command: str, dialect: str) -> Signature:
@@ -63,19 +57,36 @@ def _only_case(command: str, dialect: str) -> Signature:
     return signature
 
 
-def _only_backend(cache: Cache, case: Case) -> str:
-    backends = sorted({backend_of(name) for name in cache.names([case.key])})
+def _only_choice(signature: Signature, settings: Settings, cache: Cache) -> KernelChoice:
+    if settings.backend == ("eager",) and not settings.tuning_db:
+        settings = replace(settings, backend=(_only_backend(cache, signature),))
+    check_kernel_flags([signature], settings)
+    choice, *others = KernelChooser([signature], settings).choices_for(signature)
+    if others:
+        raise FarmError("a kernel has one backend and one implementation; name one of each")
+    if settings.tuning_db and not choice.winners:
+        log.warning(
+            "%s has no entry for %s, which will run the default", settings.tuning_db, signature.command()
+        )
+    return choice
+
+
+def _only_backend(cache: Cache, signature: Signature) -> str:
+    backends = sorted({backend_of(name) for name in cache.names([signature.key])})
     if not backends:
-        raise FarmError(f"{cache.root} has no kernel for {case.command}; farm cache build adds it")
+        raise FarmError(f"{cache.root} has no kernel for {signature.command()}; farm cache build adds it")
     if len(backends) > 1:
         raise FarmError(f"{cache.root} has kernels of {' and '.join(backends)} for this case; pass backend=")
     return backends[0]
 
 
-def _guarded(call: Callable[..., Any], signature: Signature, device: str) -> Callable[..., Any]:
-    """Compiled code reads raw memory, so other tensors than it was built for would give nonsense or a crash."""
+def _with_input_checks(call: Callable[..., Any], signature: Signature, device: str) -> Callable[..., Any]:
+    """Wraps the call so that it refuses tensors other than those that the kernel was built for.
+
+    Compiled code reads raw memory, so other tensors would give nonsense or a crash.
+    """
     specs = signature.inputs()
-    forms = [(spec, torch_dtype(spec.dtype)) for spec in specs]
+    expected = [(spec, torch_dtype(spec.dtype)) for spec in specs]
 
     @torch.no_grad()
     def function(*inputs: Tensor) -> Any:
@@ -83,9 +94,9 @@ def _guarded(call: Callable[..., Any], signature: Signature, device: str) -> Cal
             raise TypeError(
                 f"the kernel takes ({', '.join(spec.name for spec in specs)}), not {len(inputs)} tensors"
             )
-        for tensor, (spec, dtype) in zip(inputs, forms, strict=True):
-            form = (tensor.shape, tensor.dtype, tensor.device.type) if isinstance(tensor, Tensor) else None
-            if form != (spec.shape, dtype, device):
+        for tensor, (spec, dtype) in zip(inputs, expected, strict=True):
+            actual = (tensor.shape, tensor.dtype, tensor.device.type) if isinstance(tensor, Tensor) else None
+            if actual != (spec.shape, dtype, device):
                 raise ValueError(
                     f"{spec.name} must be a {spec.dtype} tensor of shape {spec.shape} on the {device}"
                 )

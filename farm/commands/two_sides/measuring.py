@@ -155,7 +155,7 @@ def open_pairing(
 def _jobs(workload: Workload, side: Side, has_plugins: bool) -> list[CaseJob]:
     try:
         if has_plugins or not workload.cases:
-            plan.check(workload, side.settings, is_elsewhere=bool(side.python))
+            plan.check(workload, side.settings, in_other_python=bool(side.python))
         if side.role == NEW:
             plan.point_out_idle_implementations(workload.cases, side.settings, one_each=True)
         return list(plan.measurements(workload.cases, side.settings, [0], one_each=True))
