@@ -1,4 +1,4 @@
-"""A distributed benchmarking and tuning farm for tensor ops. docs/python.md describes this API."""
+"""farm benchmarks and tunes tensor ops, on one machine or a cluster. docs/python.md describes this API."""
 
 from farm.commands.ab import Paired, ab
 from farm.commands.apply import Applied, apply

@@ -3,7 +3,7 @@
 import math
 import random
 
-from farm.commands.ci_files import write_outputs
+from farm.commands.ci_files import write_ci_files
 from farm.commands.common import summarise_run
 from farm.commands.gate import Night
 from farm.commands.night import refuse_if_over, run_night
@@ -50,7 +50,7 @@ class Machine:
         refuse_if_over(resolved)
         run, comparison = run_night(self.file, resolved, connect=cluster.connect)
         if outputs:
-            write_outputs(run, comparison, folders)
+            write_ci_files(run, comparison, folders)
         return Night(summarise_run(run), comparison)
 
     def cluster(self, threads=1):

@@ -1,4 +1,4 @@
-"""The `farm` command. Each subcommand is a thin function that imports what it needs when it runs."""
+"""This is the `farm` command. Each subcommand is a thin function that imports what it needs when it runs."""
 
 import contextlib
 import gc
@@ -29,14 +29,15 @@ from farm.cli.tune import tune
 from farm.core.errors import FarmError, log
 from farm.core.version import __version__
 
-_OBJECTS_PER_COLLECTION = 100_000  # imports and long lists make millions, and next to no garbage
+# Imports and long lists make millions of objects and almost no garbage, so the collector runs rarely.
+_OBJECTS_PER_COLLECTION = 100_000
 _SECONDS_TO_STOP = 8.0
 
 app = typer.Typer(
     help="Checks and times tensor ops from MIOpenDriver-style commands, on this machine or a Ray cluster.",
     no_args_is_help=True,
     add_completion=False,
-    rich_markup_mode=None,  # rich's help pages take twice as long to appear
+    rich_markup_mode=None,  # With rich, help pages take twice as long to appear.
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
@@ -76,10 +77,10 @@ def _options(
 
 
 def _stop_on_signals() -> None:
-    """Ctrl-C gives farm some time to tidy up, and then ends it.
+    """Makes Ctrl-C and SIGTERM give farm some time to clean up, and then end it.
 
-    A frozen store holds a thread in native code, where Python runs no handler. Ending at once is safe: every
-    write is atomic, and workers end with their parent.
+    A store that does not answer holds a thread in native code, where Python runs no handler. Ending at
+    once is safe: every write is atomic, and workers end with their parent.
     """
     signalled, wakeup = os.pipe()
     os.set_blocking(wakeup, False)
@@ -88,21 +89,22 @@ def _stop_on_signals() -> None:
     for stop in stops:
         signal.signal(stop, signal.default_int_handler)
 
-    def end_late() -> None:
+    def exit_after_grace_period() -> None:
         while os.read(signalled, 1)[0] not in stops:
             pass
         time.sleep(_SECONDS_TO_STOP)
         os._exit(130)
 
-    threading.Thread(target=end_late, daemon=True).start()
+    threading.Thread(target=exit_after_grace_period, daemon=True).start()
 
 
 def _discard_output() -> None:
-    """Python would try to flush it again on exit, and print a traceback."""
+    """Discards standard output, which Python would otherwise flush again on exit, with a traceback."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def main() -> None:
+    """Runs the command line, and turns errors and signals into exit statuses."""
     sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115 - it is None after `>&-`
     sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
     log.addHandler(Diagnostics())
@@ -117,7 +119,7 @@ def main() -> None:
             app(prog_name="farm")
         finally:
             sys.stdout.flush()
-            # Saves a last walk of every object. Extensions that come with torch would report them as leaks.
+            # Freezing saves a last collection. But torch's extensions would report frozen objects as leaks.
             if "torch" not in sys.modules:
                 gc.freeze()
     except FarmError as error:
@@ -125,7 +127,7 @@ def main() -> None:
         sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)
-    except BrokenPipeError:  # as after `farm show RUN | head`
+    except BrokenPipeError:  # This happens after `farm show RUN | head`.
         _discard_output()
         sys.exit(141)
     except OSError as error:

@@ -32,7 +32,7 @@ def bisect(
     elif worse:
         print_table(
             ("verdict", "ratio", "step", "first bad commit", "command"),
-            map(_cells, worse),
+            map(_format_row, worse),
             right=("ratio", "step"),
         )
         say()
@@ -47,8 +47,8 @@ def bisect(
         )
 
 
-def _cells(case: Culprit) -> tuple[str, ...]:
+def _format_row(case: Culprit) -> tuple[str, ...]:
     span = f"one of {(case.last_good or '')[:12]}..{(case.first_bad or '')[:12]}"
     where = f"{case.commit[:12]} {(case.subject or '')[:50]}" if case.commit else span
-    command = short_command(case.command) + f" # {case.note}" * bool(case.note)
+    command = short_command(case.command) + (f" # {case.note}" if case.note else "")
     return case.verdict, wording.ratio(case.ratio), wording.ratio(case.step), where, command

@@ -1,4 +1,4 @@
-"""`farm cache`"""
+"""This module declares `farm cache` and its subcommands."""
 
 import shlex
 from collections import Counter
@@ -17,6 +17,7 @@ from farm.core.settings import PARSING, PLACEMENT, Settings
 from farm.core.status import FAILURES, OK
 
 if TYPE_CHECKING:
+    from farm.commands.cache.inventory import Item
     from farm.commands.cache.request import Request
     from farm.store.cache.findings import Finding
     from farm.store.cache.folder import Cache
@@ -59,14 +60,18 @@ def build(
     """Compile what the cache lacks. Without --backend: as a run did, or else with every compiler."""
     from farm.commands.cache.build import fill
 
-    with _requested(sources, targets, cache=output, **flags) as request:
+    with _open_request(sources, targets, cache=output, **flags) as request:
         if not sources and not request.settings.tuning_db:
             raise FarmError("name what to compile: a command list, a run, FILE.py:FACTORY or --tuning-db")
         with progress_display() as on_progress:
             findings = fill(request, on_progress)
     words = {"miss": "compiled", "hit": "already there"}
-    outcomes = [words[each.cache or ""] if each.status == OK else each.status for each in findings]
-    _report(request, findings, outcomes, form, failed=any(each.status in FAILURES for each in findings))
+    outcomes = [
+        words[finding.cache or ""] if finding.status == OK else finding.status for finding in findings
+    ]
+    _report_and_exit(
+        request, findings, outcomes, form, failed=any(finding.status in FAILURES for finding in findings)
+    )
 
 
 @app.command()
@@ -82,15 +87,17 @@ def verify(
     from farm.commands.cache.build import verify_entries, verify_sources
     from farm.store.cache.lookup import HIT, UNPROVEN
 
-    with _requested(sources, targets, cache=folder, **flags) as request:
-        cache = _existing(request.settings)
+    with _open_request(sources, targets, cache=folder, **flags) as request:
+        cache = _open_cache(request.settings)
         check = verify_sources if sources or request.settings.tuning_db else verify_entries
         with progress_display() as on_progress:
             findings = check(cache, request, on_progress)
     if not findings and check is verify_entries:
         raise FarmError(f"{cache.root} holds no entries; farm cache build adds them")
-    failed = any(each.cache not in (HIT, UNPROVEN) for each in findings)
-    _report(request, findings, [each.cache or each.status for each in findings], form, failed=failed)
+    failed = any(finding.cache not in (HIT, UNPROVEN) for finding in findings)
+    _report_and_exit(
+        request, findings, [finding.cache or finding.status for finding in findings], form, failed=failed
+    )
 
 
 @app.command("list")
@@ -99,7 +106,7 @@ def list_entries(folder: Folder = None, form: FormatOption = Format.TABLE, **fla
     """List the entries."""
     from farm.commands.cache.inventory import Item, items
 
-    listed = items(cache := _existing(settings_from(flags | {"cache": folder})))
+    listed = items(cache := _open_cache(settings_from(flags | {"cache": folder})))
     if form is not Format.TABLE:
         print_dataclasses(Item, listed, form)
         return
@@ -107,15 +114,20 @@ def list_entries(folder: Folder = None, form: FormatOption = Format.TABLE, **fla
         ("target", "threads", "size", "unused", "kernel", "command"),
         [
             (
-                *(item.target or "-", item.threads or "-", _size(item.bytes), f"{item.unused_days:.0f} d"),
-                _kernel(item),
+                *(
+                    item.target or "-",
+                    item.threads or "-",
+                    _format_size(item.bytes),
+                    f"{item.unused_days:.0f} d",
+                ),
+                _name_kernel(item),
                 short_command(item.command or f"{item.file}: {item.damage}"),
             )
             for item in listed
         ],
         right=("threads", "size", "unused"),
     )
-    say(f"\n{_total(listed)} in {cache.root}")
+    say(f"\n{_format_total(listed)} in {cache.root}")
 
 
 @app.command()
@@ -135,85 +147,88 @@ def prune(
     """Remove damaged entries, and those that the options name."""
     from farm.commands.cache import inventory
 
-    cache = _existing(settings_from(flags | {"cache": folder}))
+    cache = _open_cache(settings_from(flags | {"cache": folder}))
     removed = inventory.prune(
         cache,
-        stale=_stale_files(cache, flags) if stale else (),
+        stale=_find_stale_files(cache, flags) if stale else (),
         unused_days=older_than,
         most_bytes=None if max_size is None else max_size * 1e6,
         dry_run=dry_run,
     )
     for item, reason in removed:
-        say(f"{reason}: {_kernel(item)}: {short_command(item.command or item.file)}")
-    say(f"{'Would remove' if dry_run else 'Removed'} {_total([item for item, _ in removed])}", bold=True)
+        say(f"{reason}: {_name_kernel(item)}: {short_command(item.command or item.file)}")
+    say(
+        f"{'Would remove' if dry_run else 'Removed'} {_format_total([item for item, _ in removed])}",
+        bold=True,
+    )
 
 
 @app.command()
 @with_settings()
 def env(folder: Folder = None, **flags: Any) -> None:
     """Print the settings with which a program's torch.compile finds the cached models."""
-    cache = _existing(settings_from(flags | {"cache": folder}))
+    cache = _open_cache(settings_from(flags | {"cache": folder}))
     if not (lines := _export_lines(cache)):
         raise FarmError(f"{cache.root} holds no model; farm cache build FILE.py:FACTORY adds one")
     say("\n".join(lines))
 
 
-def _existing(settings: Settings) -> "Cache":
+def _open_cache(settings: Settings) -> "Cache":
     from farm.store.cache.folder import Cache
 
     return Cache.existing(settings.cache)
 
 
-def _requested(
+def _open_request(
     sources: list[str] | None, targets: list[str] | None, config: str | None = None, **flags: Any
 ) -> AbstractContextManager["Request"]:
-    from farm.commands.cache.request import requested
+    from farm.commands.cache.request import open_request
 
-    return requested(sources or [], targets or [], config, flags)
+    return open_request(sources or [], targets or [], config, flags)
 
 
-def _stale_files(cache: "Cache", flags: dict[str, Any]) -> set[str]:
+def _find_stale_files(cache: "Cache", flags: dict[str, Any]) -> set[str]:
     from farm.commands.cache.build import verify_entries
     from farm.store.cache.lookup import STALE
 
-    with _requested([], [], cache=cache.root, **flags) as request, progress_display() as on_progress:
-        return {each.file for each in verify_entries(cache, request, on_progress) if each.cache == STALE}
+    with _open_request([], [], cache=cache.root, **flags) as request, progress_display() as on_progress:
+        return {
+            finding.file for finding in verify_entries(cache, request, on_progress) if finding.cache == STALE
+        }
 
 
-def _report(
+def _report_and_exit(
     request: "Request", findings: Sequence["Finding"], words: Sequence[str], form: Format, *, failed: bool
 ) -> None:
     """Prints each finding that has something to say, then the counts, and exits."""
     from farm.models.compiled_cache import BACKEND as MODEL
     from farm.store.cache.findings import Finding
 
-    cache, rejected = _existing(request.settings), request.rejected
+    cache, rejected = _open_cache(request.settings), request.rejected
     failed = failed or bool(rejected)
     if form is not Format.TABLE:
         print_dataclasses(Finding, findings, form)
-    notable = [(each, word) for each, word in zip(findings, words, strict=True) if each.message]
+    notable = [(finding, word) for finding, word in zip(findings, words, strict=True) if finding.message]
     with summary_stream(form):
         for finding, word in notable[:_MOST_LISTED]:
             cause = first_line(finding.message)
             say(f"{finding.where}: {word}: {cause}")
             if finding.command:
-                say(
-                    f"  {_kernel(finding)} on {finding.target or 'this machine'}: {short_command(finding.command)}"
-                )
+                where = finding.target or "this machine"
+                say(f"  {_name_kernel(finding)} on {where}: {short_command(finding.command)}")
         if len(notable) > _MOST_LISTED:
             say(f"{len(notable) - _MOST_LISTED:,} more; --format json has them all")
-        parts = [f"{number:,} {word}" for word, number in Counter(words).most_common()] or [
-            "nothing to compile"
-        ]
-        parts += [f"{counted(rejected, 'line')} rejected"] * bool(rejected)
-        say("\n" * bool(notable) + ", ".join(parts), bold=True, fg="red" if failed else "green")
+        parts = [f"{number:,} {word}" for word, number in Counter(words).most_common()]
+        parts = parts or ["nothing to compile"]
+        if rejected:
+            parts.append(f"{counted(rejected, 'line')} rejected")
+        if notable:
+            say()
+        say(", ".join(parts), bold=True, fg="red" if failed else "green")
         say(f"Cache: {cache.root}")
-        if any(each.backend == MODEL for each in findings) and (lines := _export_lines(cache)):
-            say(
-                "\n".join(
-                    ["\nRun your program with these settings, which farm cache env prints again:", *lines]
-                )
-            )
+        if any(finding.backend == MODEL for finding in findings) and (lines := _export_lines(cache)):
+            say("\nRun your program with these settings, which farm cache env prints again:")
+            say("\n".join(lines))
     raise typer.Exit(int(failed))
 
 
@@ -223,17 +238,18 @@ def _export_lines(cache: "Cache") -> list[str]:
     return [f"export {name}={shlex.quote(value)}" for name, value in program_environment(cache).items()]
 
 
-def _kernel(record: Any) -> str:
+def _name_kernel(record: "Item | Finding") -> str:
     return " ".join(
         ["/".join(filter(None, [record.backend, record.implementation])), *knob_words(record.config)]
     )
 
 
-def _total(listed: Sequence[Any]) -> str:
-    return f"{len(listed):,} {'entry' if len(listed) == 1 else 'entries'}, {_size(sum(each.bytes for each in listed))}"
+def _format_total(items: Sequence["Item"]) -> str:
+    noun = "entry" if len(items) == 1 else "entries"
+    return f"{len(items):,} {noun}, {_format_size(sum(item.bytes for item in items))}"
 
 
-def _size(size: int) -> str:
+def _format_size(size: int) -> str:
     from rich.filesize import decimal
 
     return decimal(size)

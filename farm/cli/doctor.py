@@ -31,7 +31,7 @@ def doctor(form: FormatOption = Format.TABLE, self_test: _SelfTestOption = False
     from farm.commands.doctor import diagnose
     from farm.kernels.backends import backend_named, backend_names
 
-    log.setLevel(logging.ERROR)  # the same findings are listed below
+    log.setLevel(logging.ERROR)  # The warnings would repeat the findings that are listed below.
     if self_test:
         raise typer.Exit(0 if _report_self_test(settings_from(flags), form) else 1)
     diagnosis = diagnose(settings_from(flags))
@@ -41,7 +41,7 @@ def doctor(form: FormatOption = Format.TABLE, self_test: _SelfTestOption = False
     else:
         say(", ".join(f"{name} {version}" for name, version in diagnosis.versions.items()))
         backends = (
-            name + " (not installed)" * (not backend_named(name).version()) for name in backend_names()
+            name if backend_named(name).version() else f"{name} (not installed)" for name in backend_names()
         )
         say(f"backends: {', '.join(backends)}\n")
         if diagnosis.nodes:
@@ -61,7 +61,8 @@ def doctor(form: FormatOption = Format.TABLE, self_test: _SelfTestOption = False
             say(f"To fix: {problem}", fg="red")
         if not diagnosis.problems:
             say("All is well.", fg="green")
-    raise typer.Exit(0 if not diagnosis.problems else 1 if diagnosis.slots else 2)
+    if diagnosis.problems:
+        raise typer.Exit(1 if diagnosis.slots else 2)
 
 
 def _print_gpus(gpus: list[Environment]) -> None:

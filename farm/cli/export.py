@@ -25,7 +25,8 @@ def export(
         typer.Option(
             "--format",
             metavar="FORMAT",
-            help="json, csv, parquet, iree-spec, triton-cache, tunableop or miopen. By default, the extension's.",
+            help="json, csv, parquet, iree-spec, triton-cache, tunableop or miopen. "
+            "By default, the extension's.",
         ),
     ] = None,
     target: Annotated[str | None, typer.Option(metavar="ARCH", help="Only this target's entries.")] = None,
@@ -43,9 +44,10 @@ def export(
     for entry in exported.entries:
         by_place[entry.place].append(entry)
     if by_place:
-        rows = [(*place, *_totals(each)) for place, each in by_place.items()]
+        rows = [(*place, *_totals(entries)) for place, entries in by_place.items()]
         print_table(("target", "device", *_FIGURES), rows, right=_FIGURES)
-    say("\nTimes are for one pass over the cases. " * bool(by_place) + f"Wrote {output}")
+    note = "\nTimes are for one pass over the cases. " if by_place else ""
+    say(f"{note}Wrote {output}")
     if exported.advice:
         say(exported.advice)
 

@@ -24,8 +24,13 @@ def ops(form: FormatOption = Format.TABLE, **flags: Any) -> None:
                 "directions": list(op.directions),
                 "traits": list(op.traits),
                 "implementations": [
-                    {"name": each.name, "target": each.target, "level": each.level, "space": dict(each.space)}
-                    for each in implementations(op.name)
+                    {
+                        "name": implementation.name,
+                        "target": implementation.target,
+                        "level": implementation.level,
+                        "space": dict(implementation.space),
+                    }
+                    for implementation in implementations(op.name)
                 ],
             }
             for op in registry.ops()
@@ -36,11 +41,14 @@ def ops(form: FormatOption = Format.TABLE, **flags: Any) -> None:
     for record in records:
         say(f"{record['op'].removesuffix('::')}: {record['summary']}", bold=True)
         record["commands"] = record["commands"] or [record["op"] + "NAME"]
-        record["implementations"] = [_described(each) for each in record["implementations"]]
+        record["implementations"] = [
+            _describe_implementation(implementation) for implementation in record["implementations"]
+        ]
         for column in _COLUMNS[2:]:
             say(f"  {column:<16} {', '.join(record[column]) or '-'}")
 
 
-def _described(implementation: dict[str, Any]) -> str:
+def _describe_implementation(implementation: dict[str, Any]) -> str:
     knobs = f", knobs {' '.join(implementation['space'])}" if implementation["space"] else ""
-    return f"{implementation['name']} (target {implementation['target']}, level {implementation['level']}{knobs})"
+    name, target, level = (implementation[field] for field in ("name", "target", "level"))
+    return f"{name} (target {target}, level {level}{knobs})"

@@ -1,4 +1,4 @@
-"""Arguments and options that several commands share."""
+"""Several commands share these arguments and options."""
 
 import functools
 import inspect
@@ -13,6 +13,8 @@ from farm.core.settings import SETTINGS, Settings, flag, type_of
 
 
 class Format(StrEnum):
+    """A Format is a value of --format."""
+
     TABLE = "table"
     JSON = "json"
     CSV = "csv"
@@ -35,7 +37,7 @@ _CONFIG = Annotated[str | None, typer.Option(metavar="FILE", help="A TOML file o
 def with_settings(*names: str, **own_help: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Gives a command `--config` and a flag for each named setting.
 
-    The command takes those that were given as `**flags`.
+    The command receives the flags that the user gave as `**flags`.
     `own_help` replaces the help of a setting that means something else to this command.
     """
 
@@ -52,7 +54,7 @@ def with_settings(*names: str, **own_help: str) -> Callable[[Callable[..., None]
             for name, annotation in added.items()
         ]
         wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
+        wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return wrapper
 
     return decorate
@@ -73,4 +75,5 @@ def _option(name: str, own_help: str | None) -> Any:
 
 
 def settings_from(flags: dict[str, Any]) -> Settings:
+    """Returns the settings that the flags and the file of --config give."""
     return resolve(flags.get("config"), {name: value for name, value in flags.items() if name != "config"})

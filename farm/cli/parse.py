@@ -18,9 +18,19 @@ def parse(files: FilesArgument, form: FormatOption = Format.TABLE, **flags: Any)
     """List the distinct cases without running them."""
     workload = farm.parse(files, **flags)
     rows = (
-        (case.key, s.op, s.direction, s.dtype, s.output_shape, case.count, case.command, case.file, case.line)
+        (
+            case.key,
+            signature.op,
+            signature.direction,
+            signature.dtype,
+            signature.output_shape,
+            case.count,
+            case.command,
+            case.file,
+            case.line,
+        )
         for case in workload.cases
-        for s in [case.signature]
+        for signature in [case.signature]
     )
     if form is not Format.TABLE:
         print_records(_COLUMNS, (dict(zip(_COLUMNS, row, strict=True)) for row in rows), form)
@@ -28,7 +38,7 @@ def parse(files: FilesArgument, form: FormatOption = Format.TABLE, **flags: Any)
         readable = ((*row[:4], "x".join(map(str, row[4])) or "scalar", *row[5:7]) for row in rows)
         print_table(_COLUMNS[:7], readable, right=["count"])
     commands, skipped, rejected = (
-        sum(getattr(each, name) for each in workload.inputs) for name in ("commands", "skipped", "rejected")
+        sum(getattr(file, name) for file in workload.inputs) for name in ("commands", "skipped", "rejected")
     )
     say(
         f"{counted(len(workload.cases), 'case')} from {counted(commands, 'command')}; "

@@ -13,12 +13,15 @@ from farm.core.verdicts import Comparison
 
 @dataclass(frozen=True)
 class Paired:
+    """A Paired holds one run of `farm ab` and its verdicts."""
+
     run: Run
     comparison: Comparison
-    """The new side against the base."""
+    """This compares the new side with the base."""
 
     @property
     def ok(self) -> bool:
+        """This is true if no case fails the comparison."""
         return self.comparison.ok
 
 
@@ -36,15 +39,15 @@ def ab(
     `base` and `new` are lists of `KEY=VALUE`, or dicts. junit.xml, summary.md and report.html go into the run's
     folder, and into the folder `output` too.
     """
-    from farm.commands.ci_files import cleared_folders, write_outputs
-    from farm.commands.two_sides.comparison import comparison_of, measured_sides, sides_of
+    from farm.commands.ci_files import clear_output_folders, write_ci_files
+    from farm.commands.two_sides.comparison import build_comparison, measure_sides, prepare_sides
     from farm.engine.pool_set import on_ray
     from farm.store.gate.records import write_verdicts
 
     resolved = resolve(config, settings, min_effect=PAIRED_MIN_EFFECT)
-    copies, sides = cleared_folders(output), sides_of(resolved)
-    with measured_sides("ab", files, sides, on_progress, on_ray) as (session, measured):
-        comparison = comparison_of(session.run, sides, measured, measured.judgement.table)
+    copies, sides = clear_output_folders(output), prepare_sides(resolved)
+    with measure_sides("ab", files, sides, on_progress, on_ray) as (session, measured):
+        comparison = build_comparison(session.run, sides, measured, measured.judgement.table)
         write_verdicts(session.run.location, measured.judgement.table, comparison)
-    write_outputs(session.run, comparison, copies)
+    write_ci_files(session.run, comparison, copies)
     return Paired(summarise_run(session.run), comparison)

@@ -1,4 +1,4 @@
-"""The context manager that users hold. Torch is imported only once one is made."""
+"""`farm.apply` runs a database's winners in the user's program. It imports torch only when it is called."""
 
 import os
 from collections import Counter
@@ -16,10 +16,13 @@ _NOTICEABLE_LOSS_US = 10_000
 
 
 class Applied:
-    """A database's winners, ready to use. It may be entered any number of times, and its counts add up."""
+    """An Applied holds a database's winners, ready to use.
+
+    It is a context manager that may be entered any number of times, and its counts add up.
+    """
 
     left_out: dict[str, str]
-    """For the command of each winner that cannot be used here, the reason."""
+    """This maps the command of each winner that cannot be used here to the reason."""
 
     def __init__(self, database: Path, plugin: Path | Sequence[Path], cache: Path | None) -> None:
         from farm.apply_runtime.hooks import Hooks
@@ -63,18 +66,18 @@ class Applied:
 
     @property
     def hits(self) -> int:
-        """Calls that ran a winner."""
+        """This counts the calls that ran a winner."""
         return sum(router.hits for router in self._routers)
 
     @property
     def misses(self) -> int:
-        """Calls of an op that has winners, but none for them. Other ops are not seen."""
+        """This counts the calls that matched no winner, of ops that have winners. Other ops are not seen."""
         return sum(router.misses for router in self._routers)
 
     @property
     def unused(self) -> list[str]:
-        """The commands of the winners that no call has matched."""
-        return [each.entry.command for each in self._winners if not each.was_used]
+        """These are the commands of the winners that no call has matched."""
+        return [winner.entry.command for winner in self._winners if not winner.was_used]
 
     def __repr__(self) -> str:
         counts = (

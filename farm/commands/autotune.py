@@ -17,18 +17,21 @@ _CONFIRMING_PROCESSES = 2
 
 @dataclass(frozen=True)
 class Tuning(Run):
-    """A finished search. Its rows are the trials."""
+    """A Tuning describes a finished search. Its rows are the trials."""
 
     cases: list[dict[str, Any]]
-    """Verdict, winner and gain per case and kind of device, as `farm tune --format json` prints them."""
+    """Each case has a verdict, a winner and a gain for each kind of device, as in `farm tune --format json`."""
     model: list[dict[str, Any]] = field(default_factory=list)
-    """For each model, the `speedup` of its whole call, between `low` and `high`."""
+    """Each model has the `speedup` of its whole call, which lies between `low` and `high`."""
 
     @property
     def ok(self) -> bool:
-        """No line was rejected and no case or model failed. A candidate that fails is part of searching."""
+        """This is true if no line was rejected and no case or model failed.
+
+        A candidate that fails is a normal part of searching, and does not count.
+        """
         has_failed = any(case["status"] in FAILURES for case in self.cases)
-        return not self.rejected and not has_failed and all(each["speedup"] for each in self.model)
+        return not self.rejected and not has_failed and all(gain["speedup"] for gain in self.model)
 
 
 @type_checked
@@ -49,18 +52,16 @@ def autotune(
     from farm.tuning.model_runners import runners_for
     from farm.tuning.outcomes import outcomes
 
-    def resolved(**defaults: Any) -> Settings:
+    def resolve_settings(**defaults: Any) -> Settings:
         stated = resolve(config, settings, repeats=_CONFIRMING_PROCESSES, **defaults)
         # A winner holds for one kind of device, so each kind has a search of its own.
         return within_budget(replace(stated, each_kind=True, tuning_db=None))
 
     sources: list[Any] = [files] if callable(files) or isinstance(files, str | os.PathLike) else list(files)
     if runners := runners_for(sources, resolve(config, settings).build_timeout):
-        stored = tune_models(runners, resolved, on_progress)
+        stored = tune_models(runners, resolve_settings, on_progress)
     else:
-        stored = tune_lists(sources, resolved(), on_progress)
-    cases, model = (
-        [each.record() for each in outcomes(stored)],
-        list(map(asdict, stored.manifest.model or ())),
-    )
+        stored = tune_lists(sources, resolve_settings(), on_progress)
+    cases = [outcome.record() for outcome in outcomes(stored)]
+    model = [asdict(gain) for gain in stored.manifest.model or ()]
     return Tuning(**vars(summarise_run(stored)), cases=cases, model=model)

@@ -13,6 +13,8 @@ from farm.core.verdicts import Culprit
 
 @dataclass(frozen=True)
 class Bisection:
+    """A Bisection holds one run of `farm bisect`, and what it found for each case."""
+
     run: Run
     cases: list[Culprit]
 
@@ -27,7 +29,7 @@ def bisect(
     on_progress: ProgressCallback | None = None,
     **settings: Any,
 ) -> Bisection:
-    """Finds the commit that made each case slower or wrong. Settings are named as the flags of `farm bisect`."""
+    """Finds the commit that made each case slower or wrong. Settings are named as in `farm bisect`."""
     from farm.commands.two_sides.commits import run_bisection
     from farm.engine.pool_set import on_ray
 

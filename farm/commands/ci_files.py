@@ -1,4 +1,4 @@
-"""The files for CI that a night and `farm ab` leave."""
+"""This module writes the files for CI that a night and `farm ab` leave."""
 
 import os
 
@@ -12,8 +12,11 @@ from farm.store.runs.reading import StoredRun
 JUNIT, SUMMARY, REPORT = "junit.xml", "summary.md", "report.html"
 
 
-def write_outputs(run: StoredRun, comparison: Comparison, copies: list[Location]) -> None:
-    """The run's own report goes last, since it marks a night as over."""
+def write_ci_files(run: StoredRun, comparison: Comparison, copies: list[Location]) -> None:
+    """Writes the files into the run's folder, and into each folder of `copies`.
+
+    The run's own report is written last, since it marks a night as finished.
+    """
     files = {
         JUNIT: junit(run, comparison),
         SUMMARY: summary(run, comparison).encode(errors="backslashreplace"),
@@ -25,8 +28,11 @@ def write_outputs(run: StoredRun, comparison: Comparison, copies: list[Location]
                 (folder / name).write(data)
 
 
-def cleared_folders(output: str | os.PathLike[str] | None) -> list[Location]:
-    """Proves that `output` can be written, and removes an earlier run's files, which could be mistaken for new."""
+def clear_output_folders(output: str | os.PathLike[str] | None) -> list[Location]:
+    """Returns the folders that get copies of the files, after proving that they can be written.
+
+    An earlier run's files are removed, since they could be mistaken for new ones.
+    """
     if output is None:
         return []
     folder = open_location(output)

@@ -1,4 +1,4 @@
-"""What several public functions share: reading their input, and the `Run` that they return."""
+"""The public functions share this code, which reads their input and describes the run that they made."""
 
 from __future__ import annotations
 
@@ -27,19 +27,19 @@ _MOST_REJECTIONS_LOGGED = 1000
 
 @dataclass(frozen=True)
 class Run:
-    """A finished run. `farm.load(run)` gives its rows."""
+    """A Run describes a finished run. `farm.load(run)` gives its rows."""
 
     name: str
     location: str
-    """Its folder or URI."""
+    """This is the run's folder or URI."""
     counts: dict[str, int]
-    """Rows by status."""
+    """This counts the rows of each status."""
     rejected: int
-    """How many input lines did not parse."""
+    """This many input lines did not parse."""
 
     @property
     def ok(self) -> bool:
-        """No case failed and no line was rejected."""
+        """This is true if no case failed and no line was rejected."""
         return not self.rejected and not any(status in FAILURES for status in self.counts)
 
 
@@ -54,6 +54,7 @@ def load_workload(files: Files, settings: Settings) -> Iterator[tuple[Workload, 
 
 
 def check_paths(files: Files, settings: Settings) -> list[Path]:
+    """Returns the files as a list. Refuses anything that is not a path, and an empty input."""
     paths = list(files) if isinstance(files, Iterable) and not isinstance(files, str) else [files]
     for path in paths:
         if not isinstance(path, str | os.PathLike):
@@ -66,16 +67,18 @@ def check_paths(files: Files, settings: Settings) -> list[Path]:
 
 
 def read_input(paths: Sequence[Path], settings: Settings, plugins: Sequence[Plugin]) -> Workload:
-    """The plugins must be loaded."""
+    """Reads the files and problem sets, and logs the rejected lines. The plugins must be loaded."""
     from farm.inputs.reader import read_workload
     from farm.kernels.problem_sets.loading import listed_in
 
-    sets = [each.problem_set for each in plugins if each.problem_set and not each.problem_set.are_solutions]
-    listed = (entry for each in sets for entry in listed_in(each))
+    sets = [plugin.problem_set for plugin in plugins if plugin.problem_set]
+    listed = (
+        entry for problem_set in sets if not problem_set.are_solutions for entry in listed_in(problem_set)
+    )
     workload = read_workload(paths, dialect=settings.dialect, max_batch=settings.max_batch, listed=listed)
     for rejection in workload.rejected[:_MOST_REJECTIONS_LOGGED]:
         log.error("%s", rejection)
-    if (unlisted := sum(each.rejected for each in workload.inputs) - _MOST_REJECTIONS_LOGGED) > 0:
+    if (unlisted := sum(file.rejected for file in workload.inputs) - _MOST_REJECTIONS_LOGGED) > 0:
         log.error("%d more lines were rejected", unlisted)
     for warning in workload.warnings:
         log.warning("%s", warning)
@@ -83,6 +86,7 @@ def read_input(paths: Sequence[Path], settings: Settings, plugins: Sequence[Plug
 
 
 def summarise_run(stored: StoredRun) -> Run:
+    """Returns the `Run` that describes a stored run to the user."""
     counts = Counter(stored.rows(["status"])["status"].to_pylist())
     return Run(
         stored.location.name,
@@ -93,7 +97,7 @@ def summarise_run(stored: StoredRun) -> Run:
 
 
 def open_run(run: Run | StoredRun | Path, results: Path = "results") -> StoredRun:
-    """A run by its folder, its URI or its name under `results`."""
+    """Returns the stored run that is given by its folder, its URI or its name under `results`."""
     from farm.store.runs.reading import StoredRun, find_run
 
     if isinstance(run, StoredRun):

@@ -1,4 +1,4 @@
-"""Starts a slot on every device as a run would, and reports what it finds."""
+"""This module starts a slot on every device as a run would, and reports what it finds."""
 
 import contextlib
 import platform
@@ -31,13 +31,13 @@ class Diagnosis:
 
 
 def diagnose(settings: Settings) -> Diagnosis:
-    """Starts the slots, and ends them again."""
-    with examined_cluster(settings) as (diagnosis, _):
+    """Starts the slots, ends them again, and returns what it found."""
+    with examine_cluster(settings) as (diagnosis, _):
         return diagnosis
 
 
 @contextlib.contextmanager
-def examined_cluster(settings: Settings) -> Iterator[tuple[Diagnosis, SlotPool | None]]:
+def examine_cluster(settings: Settings) -> Iterator[tuple[Diagnosis, SlotPool | None]]:
     """Keeps the slots running for the block. There is no pool if the cluster or a plugin could not be used."""
     versions = {"farm": build(), "python": platform.python_version()}
     diagnosis = Diagnosis(versions | {name: metadata.version(name) for name in ("ray", "pyarrow")})
@@ -45,14 +45,14 @@ def examined_cluster(settings: Settings) -> Iterator[tuple[Diagnosis, SlotPool |
         try:
             plugins = cleanup.enter_context(plugins_loaded(settings))
             pool = PoolSet(settings, plugins, cleanup).devices()
-            _examine_cluster(diagnosis, pool)
+            _start_slots_and_diagnose(diagnosis, pool)
         except FarmError as error:
             diagnosis.problems.append(str(error))
             pool = None
         yield diagnosis, pool
 
 
-def _examine_cluster(diagnosis: Diagnosis, pool: SlotPool) -> None:
+def _start_slots_and_diagnose(diagnosis: Diagnosis, pool: SlotPool) -> None:
     deadline = time.monotonic() + pool.settings.wait
     while True:
         pool.scale(pool.fleet.capacity, grow=False)
@@ -68,7 +68,7 @@ def _examine_cluster(diagnosis: Diagnosis, pool: SlotPool) -> None:
         diagnosis.problems.append(pool.fleet.why_nothing_fits())
     else:
         diagnosis.problems += [reason for reason in pool.fleet.reasons if "--kind" not in reason]
-    if len(torches := {str(slot.torch) for slot in diagnosis.slots}) > 1:
+    if len(torch_versions := {str(slot.torch) for slot in diagnosis.slots}) > 1:
         diagnosis.problems.append(
-            f"slots run torch {' and '.join(sorted(torches))}; install one version everywhere"
+            f"slots run torch {' and '.join(sorted(torch_versions))}; install one version everywhere"
         )

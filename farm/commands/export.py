@@ -27,6 +27,6 @@ def export(
     from farm.commands.export_sources import write_export
 
     listed = [runs] if isinstance(runs, Run | str | os.PathLike) else runs
-    sources = [each.location if isinstance(each, Run) else os.fspath(each) for each in listed]
-    plugins = [os.fspath(each) for each in plugin]
+    sources = [run.location if isinstance(run, Run) else os.fspath(run) for run in listed]
+    plugins = [os.fspath(path) for path in plugin]
     write_export(sources, os.fspath(output), format, os.fspath(results), target, plugins, replace=replace)

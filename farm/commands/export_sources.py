@@ -1,4 +1,4 @@
-"""From tuning runs and earlier databases to one file or folder."""
+"""This is the plan of an export, which merges tuning runs and earlier databases into one file or folder."""
 
 import contextlib
 import os
@@ -30,7 +30,7 @@ _WHY_LEFT_OUT = {
 def write_export(
     sources: Sequence[str],
     output: str,
-    form: str | None,
+    format_name: str | None,
     results: str,
     target: str | None,
     plugins: Sequence[str],
@@ -38,31 +38,35 @@ def write_export(
     replace: bool = False,
 ) -> Export:
     """Writes the file or folder, and returns what it holds."""
-    exporter, place = exporter_for(output, form), open_location(output)
+    exporter, destination = _choose_exporter(output, format_name), open_location(output)
     # The output may be a source too, so it is held from before it is read until it is written.
-    with explained("write", place):
+    with explained("write", destination):
         lease = (
-            wait_for_lease(place, "export") if place.is_folder() else wait_for_lease(place.parent, place.name)
+            wait_for_lease(destination, "export")
+            if destination.is_folder()
+            else wait_for_lease(destination.parent, destination.name)
         )
     with contextlib.closing(lease):
-        exported = exporter.encode(_read(exporter, sources, output, results, target, plugins))
-        _refuse_to_lose(exporter, exported, place, replace=replace)
+        exported = exporter.encode(_read_sources(exporter, sources, output, results, target, plugins))
+        _refuse_to_lose_data(exporter, exported, destination, replace=replace)
         lease.check()
-        write(exported.content, place)
+        _write_content(exported.content, destination)
     return exported
 
 
-def _refuse_to_lose(exporter: Exporter, exported: Export, place: Location, *, replace: bool) -> None:
-    with explained("read", place):
-        if place.name in (MANIFEST, RESULTS) and place.exists():
-            raise FarmError(f"{place} is a run's own file; choose another name")
-        if replace or not place.start().strip() or exporter.recognises(Path(place.path)):
+def _refuse_to_lose_data(
+    exporter: Exporter, exported: Export, destination: Location, *, replace: bool
+) -> None:
+    with explained("read", destination):
+        if destination.name in (MANIFEST, RESULTS) and destination.exists():
+            raise FarmError(f"{destination} is a run's own file; choose another name")
+        if replace or not destination.start().strip() or exporter.recognises(Path(destination.path)):
             return
-        if loss := exporter.loses(place, exported):
-            raise FarmError(f"{place} is not replaced: {loss}. Choose another name, or pass --replace")
+        if loss := exporter.loses(destination, exported):
+            raise FarmError(f"{destination} is not replaced: {loss}. Choose another name, or pass --replace")
 
 
-def _read(
+def _read_sources(
     exporter: Exporter,
     sources: Sequence[str],
     output: str,
@@ -77,36 +81,40 @@ def _read(
         if (existing := Path(output).expanduser()) not in own_files and exporter.recognises(existing):
             own_files.insert(0, existing)
     others = [source for source, path in paths.items() if path not in own_files]
-    entries = _for_target(merge_entries(gathered(others, results)), target) if others or not own_files else []
+    entries = (
+        _keep_target(merge_entries(_gather_entries(others, results)), target)
+        if others or not own_files
+        else []
+    )
     for change, number in Counter(entry.stale for entry in entries if entry.stale).items():
         log.warning("%s flagged as stale: tuned with %s", counted(number, "case"), change)
     return Sources(entries, own_files, plugins)
 
 
-def _for_target(entries: list[Entry], target: str | None) -> list[Entry]:
+def _keep_target(entries: list[Entry], target: str | None) -> list[Entry]:
     kept = [entry for entry in entries if target in (None, entry.target, entry.target.partition(":")[2])]
     if not kept:
         raise FarmError(
-            f"no entry is for {target}, only for {', '.join(sorted({each.target for each in entries}))}"
+            f"no entry is for {target}, only for {', '.join(sorted({entry.target for entry in entries}))}"
         )
     return kept
 
 
-def exporter_for(output: str, stated: str | None) -> Exporter:
+def _choose_exporter(output: str, stated: str | None) -> Exporter:
     known = exporters()
-    if stated is None and not (stated := _extensions().get(PurePath(output).suffix.lower())):
+    if stated is None and not (stated := _formats_by_extension().get(PurePath(output).suffix.lower())):
         raise FarmError(f"the name {output} does not tell the format; pass --format {'|'.join(known)}")
     if stated not in known:
         raise FarmError(f"--format must be one of {', '.join(known)}, not {stated!r}")
     return known[stated]
 
 
-def _extensions() -> dict[str, str]:
-    return {extension: name for name, each in exporters().items() for extension in each.extensions}
+def _formats_by_extension() -> dict[str, str]:
+    return {extension: name for name, exporter in exporters().items() for extension in exporter.extensions}
 
 
-def gathered(sources: Sequence[str], results: str) -> list[Entry]:
-    """The entries of runs and databases, not yet merged."""
+def _gather_entries(sources: Sequence[str], results: str) -> list[Entry]:
+    """Returns the entries of runs and databases, which are not yet merged."""
     entries: list[Entry] = []
     for source in sources:
         is_file = os.path.isfile(os.path.expanduser(source))
@@ -115,18 +123,19 @@ def gathered(sources: Sequence[str], results: str) -> list[Entry]:
         ):
             entries += read_database(source).entries
         else:
-            entries += entries_of(find_run(source, results))
+            entries += _read_run_entries(find_run(source, results))
     if not entries:
         raise FarmError("nothing to export: no case has a confirmed result")
     return entries
 
 
 def _is_missing_file(source: str, results: str) -> bool:
+    """Says whether a source is named like a database, and is not the folder of a run."""
     folders = source, os.path.join(results, source)
-    return PurePath(source).suffix in _extensions() and not any(map(os.path.isdir, folders))
+    return PurePath(source).suffix in _formats_by_extension() and not any(map(os.path.isdir, folders))
 
 
-def entries_of(run: StoredRun) -> list[Entry]:
+def _read_run_entries(run: StoredRun) -> list[Entry]:
     if not run.is_tuning:
         raise FarmError(f"{run.location} was made by farm {run.manifest.plan}; export takes farm tune's")
     if (state := run.state) != "finished":
@@ -142,7 +151,7 @@ def entries_of(run: StoredRun) -> list[Entry]:
             left_out[_WHY_LEFT_OUT.get(outcome.verdict, "nothing passed")] += 1
     for cause, number in left_out.items():
         log.warning("%s: %s left out: %s", run.location, counted(number, "case"), cause)
-    if unchecked := sum(each.beats_default and not each.checked_calls for each in entries):
+    if unchecked := sum(entry.beats_default and not entry.checked_calls for entry in entries):
         winners = counted(unchecked, "winner")
         log.warning(
             "%s: %s had only two calls checked, by an earlier farm; tune again", run.location, winners
@@ -150,9 +159,9 @@ def entries_of(run: StoredRun) -> list[Entry]:
     return entries
 
 
-def write(content: bytes | Mapping[str, bytes], place: Location) -> None:
-    """Each file appears whole or not at all, so a database can be merged into itself."""
+def _write_content(content: bytes | Mapping[str, bytes], destination: Location) -> None:
+    """Writes each file whole or not at all, so that a database can be merged into itself."""
     for name, data in [("", content)] if isinstance(content, bytes) else content.items():
-        file = place / name if name else place
+        file = destination / name if name else destination
         with explained("write", file):
             file.write(data)

@@ -1,4 +1,6 @@
-"""`farm.compare`, `farm.nightly` and `farm.accept`"""
+"""`farm.nightly` judges a run against its history, `farm.accept` moves the baseline, and `farm.compare`
+judges two runs.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,13 +17,15 @@ from farm.core.verdicts import CaseVerdict, Comparison
 
 @dataclass(frozen=True)
 class Night:
+    """A Night holds one run of `farm nightly` and its verdicts."""
+
     run: Run
     comparison: Comparison
-    """Each case against its baseline."""
+    """This compares each case with its baseline."""
 
     @property
     def ok(self) -> bool:
-        """No case fails the gate and no line was rejected."""
+        """This is true if no case fails the gate and no line was rejected."""
         return self.comparison.ok and not self.run.rejected
 
 
@@ -37,7 +41,7 @@ def compare(
     results: Path | None = None,
     config: Path | None = None,
 ) -> Comparison:
-    """A verdict for each case of two runs, or of two backends of one run.
+    """Returns a verdict for each case of two runs, or of two backends of one run.
 
     For two consecutive nights it gives the later one's own verdicts, which draw on all earlier nights;
     `history=False` judges by the two runs' rows alone.
@@ -48,14 +52,14 @@ def compare(
     settings = resolve(config, {"min_effect": min_effect, "results": results})
     backends = [backend] if isinstance(backend, str) else list(backend)
     first, second = (open_run(run, settings.results) for run in (base, base if new is None else new))
-    alone = first.location.path == second.location.path
+    is_one_run = first.location.path == second.location.path
     night = verdicts_header(second) if history and not backends else None
     if night and (new is None or night.previous == (first.location.name, first.manifest.created)):
         stored = stored_verdicts(second)
         if stored and min_effect in (None, stored.min_effect):
             note = "These are the night's own verdicts, against its baseline."
             return replace(stored, notes=[note, *stored.notes]) if new is not None else stored
-    if new is None or (alone and len(backends) == 2):
+    if new is None or (is_one_run and len(backends) == 2):
         return compare_backends(first, backends, settings.min_effect)
     return compare_runs(first, second, settings.min_effect, backends=backends, force=force)
 
@@ -69,20 +73,20 @@ def nightly(
     on_progress: ProgressCallback | None = None,
     **settings: Any,
 ) -> Night:
-    """Runs the cases and judges them against their history. Settings are named as the flags of `farm nightly`.
+    """Runs the cases and judges them against their history. Settings are named as in `farm nightly`.
 
     junit.xml, summary.md and report.html go into the run's folder, and into the folder `output` too.
     """
-    from farm.commands.ci_files import cleared_folders, write_outputs
+    from farm.commands.ci_files import clear_output_folders, write_ci_files
     from farm.commands.night import refuse_if_over, run_night
 
     resolved = resolve(config, settings)
     if resolved.base:
         resolved = resolve(config, settings, min_effect=PAIRED_MIN_EFFECT)
     refuse_if_over(resolved)
-    copies = cleared_folders(output)
+    copies = clear_output_folders(output)
     run, comparison = run_night(files, resolved, on_progress)
-    write_outputs(run, comparison, copies)
+    write_ci_files(run, comparison, copies)
     return Night(summarise_run(run), comparison)
 
 
@@ -95,9 +99,10 @@ def accept(
     results: Path | None = None,
     config: Path | None = None,
 ) -> list[CaseVerdict]:
-    """Takes what fails the gate as the new baseline, or only `cases` (keys or commands), or `everything`.
+    """Makes the cases that fail the gate the new baseline, and returns the cases that it accepted.
 
-    `night` is the latest of its series, and may be left out if `results` has one series. Gives what was accepted.
+    It can also accept only `cases` (keys or commands), or `everything`. `night` must be the latest of its
+    series, and may be left out if `results` has one series.
     """
     from farm.analysis.gate import accepting
     from farm.store.location import open_location

@@ -13,5 +13,5 @@ if TYPE_CHECKING:
 
 @type_checked
 def load(run: Run | Path, *, results: Path = "results") -> pandas.DataFrame:
-    """The rows of a run, finished or not, given by its folder, its URI or its name under `results`."""
+    """Returns the rows of a run, finished or not, given by its folder, its URI or its name under `results`."""
     return open_run(run, results).rows().to_pandas()

@@ -10,7 +10,7 @@ from farm.core.config import resolve
 
 @type_checked
 def load_kernel(command: str, *, config: Path | None = None, **settings: Any) -> Callable[..., Any]:
-    """One case's kernel from the cache, as a function of its input tensors. Nothing is compiled.
+    """Returns one case's kernel from the cache, as a function of its input tensors. Nothing is compiled.
 
     Settings are those that `farm cache build` had, such as `cache` and `backend`. `FarmError` explains a miss.
     """

@@ -1,4 +1,4 @@
-"""One night: measure, measure the doubtful cases again, record the verdicts, and write the reports."""
+"""This is the plan of a night: measure, measure the doubtful cases again, and record the verdicts."""
 
 import shlex
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ from farm.analysis.rerun_advice import repeats_needed
 from farm.commands import plan
 from farm.commands.ci_files import REPORT
 from farm.commands.common import Files, load_workload
-from farm.commands.two_sides.comparison import comparison_of, measured_sides, sides_of
+from farm.commands.two_sides.comparison import build_comparison, measure_sides, prepare_sides
 from farm.core.command_line import command_of
 from farm.core.errors import FarmError, log
 from farm.core.formatting import counted
@@ -55,12 +55,13 @@ from farm.store.location import explained, open_location
 from farm.store.runs.reading import StoredRun
 from farm.store.runs.writing import run_location
 
-_PATIENCE = 2  # a recheck waits this many times --max-time for the machine to calm down
+_RECHECK_MAX_TIME_FACTOR = 2  # A recheck waits this many times --max-time for the machine to become quiet.
 
 
 def run_night(
     files: Files, settings: Settings, on_progress: ProgressCallback | None = None, connect: Connect = on_ray
 ) -> tuple[StoredRun, Comparison]:
+    """Measures and judges the cases, adds the night to its series, and returns the run and the verdicts."""
     if settings.base:
         return _run_paired_night(files, settings, on_progress, connect)
     if settings.new or settings.build:
@@ -68,31 +69,33 @@ def run_night(
     with load_workload(files, settings) as (workload, plugins):
         plan.check(workload, settings)
         plan.point_out_idle_implementations(workload.cases, settings)
-        known = NamedCases(settings.known_failures, settings)
+        known_failures = NamedCases(settings.known_failures, settings)
         _check_before_measuring(settings)
         with open_session("nightly", workload, settings, plugins, on_progress, connect) as session:
-            comparison = _recorded(session.run) or _measure_and_judge(session, workload.cases, known)
+            comparison = _recorded_verdicts(session.run) or _measure_and_judge(
+                session, workload.cases, known_failures
+            )
     return session.run, comparison
 
 
 def _run_paired_night(
     files: Files, settings: Settings, on_progress: ProgressCallback | None, connect: Connect
 ) -> tuple[StoredRun, Comparison]:
-    """The base side is the baseline, so the series only keeps the history."""
-    known = NamedCases(settings.known_failures, settings)
+    """Runs a night whose baseline is the base side, so that the series only keeps the history."""
+    known_failures = NamedCases(settings.known_failures, settings)
     _check_before_measuring(settings)
-    sides = sides_of(settings)
-    with measured_sides("nightly", files, sides, on_progress, connect) as (session, measured):
+    sides = prepare_sides(settings)
+    with measure_sides("nightly", files, sides, on_progress, connect) as (session, measured):
         run, table = session.run, measured.judgement.table
-        if not (comparison := _recorded(run)):
-            table = apply_paired_gate(table, known)
+        if not (comparison := _recorded_verdicts(run)):
+            table = apply_paired_gate(table, known_failures)
             series = choose_series(run.location.parent, run.manifest, table)
             with series.lock():
                 number = series.latest()
                 previous = read_ledger(series.ledger_file(number)) if number else empty_ledger()
                 table = date_failures(table, previous.table, identity_of(run.manifest), run.location.name)
-                comparison = replace(comparison_of(run, sides, measured, table), new=run.location.name)
-                _enter(run, series, comparison, verdicts_only(table))
+                comparison = replace(build_comparison(run, sides, measured, table), new=run.location.name)
+                _add_to_series(run, series, comparison, verdicts_only(table))
     return session.run, comparison
 
 
@@ -106,6 +109,7 @@ def _check_before_measuring(settings: Settings) -> None:
 
 
 def refuse_if_over(settings: Settings) -> None:
+    """Refuses --resume for a night that has already written its verdicts and its report."""
     if settings.resume:
         run = run_location(open_location(settings.results), settings.name, resume=True)
         with explained("read", run):
@@ -115,8 +119,11 @@ def refuse_if_over(settings: Settings) -> None:
                 )
 
 
-def _recorded(run: StoredRun) -> Comparison | None:
-    """The verdicts of a night that entered its series before it was interrupted. It must not enter twice."""
+def _recorded_verdicts(run: StoredRun) -> Comparison | None:
+    """Returns the verdicts of a night that was added to its series before it was interrupted.
+
+    Such a night must not be added twice.
+    """
     if (verdicts := verdicts_header(run)) is None or verdicts.series is None:
         return None
     series = series_named(run.location.parent, verdicts.series)
@@ -127,7 +134,7 @@ def _recorded(run: StoredRun) -> Comparison | None:
     return stored_verdicts(run) if is_this_night else None
 
 
-def _measure_and_judge(session: Session, cases: Sequence[Case], known: NamedCases) -> Comparison:
+def _measure_and_judge(session: Session, cases: Sequence[Case], known_failures: NamedCases) -> Comparison:
     settings = session.settings
     jobs = [replace(job, task=Measure(with_control=True)) for job in plan.measurements(cases, settings)]
     session.execute(jobs)
@@ -137,43 +144,49 @@ def _measure_and_judge(session: Session, cases: Sequence[Case], known: NamedCase
             f"cases were shared between {' and '.join(kinds)}, so no two nights would be alike; "
             "use --kind or --each-kind"
         )
-    for name in known.absent_from(rows):
+    for name in known_failures.absent_from(rows):
         log.warning("known_failures names no case of this run: %s", name)
 
     series, identity = choose_series(run.location.parent, run.manifest, rows), identity_of(run.manifest)
     with series.lock():
         number, earlier = series.latest(), series.latest_header()
         ledger = read_baseline(series, run.location.parent)
-        gate = GateEvaluation(ledger, rows, identity, settings, known)
-        if earlier and _control_version(earlier.run) != _control_version(run.manifest):
+        gate = GateEvaluation(ledger, rows, identity, settings, known_failures)
+        if earlier and _control_versions(earlier.run) != _control_versions(run.manifest):
             ledger = with_rescaled_controls(ledger, gate)
-            gate = GateEvaluation(ledger, rows, identity, settings, known)
+            gate = GateEvaluation(ledger, rows, identity, settings, known_failures)
         planned = {job.id: job for job in jobs}
         while len(doubtful := gate.cases_to_recheck()):
             log.info("measuring %s again in a fresh process", counted(len(doubtful), "case"))
-            session.execute(_rechecks(doubtful, rows, identity, planned, settings))
+            session.execute(_plan_rechecks(doubtful, rows, identity, planned, settings))
             rows = measurements(run)
-            gate = GateEvaluation(ledger, rows, identity, settings, known)
-        return _record(run, series, number + 1, earlier, gate)
+            gate = GateEvaluation(ledger, rows, identity, settings, known_failures)
+        return _record_night(run, series, number + 1, earlier, gate)
 
 
-def _control_version(run: RunSetup) -> set[str | None]:
-    """A CPU's control is numpy's code, and a GPU's is torch's."""
-    return {each.numpy if each.target.startswith("cpu") else each.torch for each in run.environments.values()}
+def _control_versions(run: RunSetup) -> set[str | None]:
+    """Returns the versions of the library that runs the control: numpy on a CPU, and torch on a GPU."""
+    return {
+        environment.numpy if environment.target.startswith("cpu") else environment.torch
+        for environment in run.environments.values()
+    }
 
 
-def _rechecks(
+def _plan_rechecks(
     doubtful: pd.DataFrame,
     rows: pd.DataFrame,
     identity: list[str],
     planned: dict[str, CaseJob],
     settings: Settings,
 ) -> list[CaseJob]:
+    """Returns jobs that measure the doubtful cases again, in fresh processes."""
     repeat = int(rows["repeat"].max()) + 1
     first_rows = rows.loc[rows["repeat"] == 0, [*identity, "job"]].astype(object)
-    found = doubtful[[*identity, "quiet_control_us"]].astype(object).merge(first_rows, on=identity)
+    first_jobs = doubtful[[*identity, "quiet_control_us"]].astype(object).merge(first_rows, on=identity)
     jobs = {}
-    for job_id, kind, quiet_control_us in found[["job", "kind", "quiet_control_us"]].itertuples(index=False):
+    for job_id, kind, quiet_control_us in first_jobs[["job", "kind", "quiet_control_us"]].itertuples(
+        index=False
+    ):
         job = planned[job_id.removesuffix(kind_suffix(kind))]
         jobs[job_id] = replace(
             job,
@@ -185,13 +198,13 @@ def _rechecks(
             task=Measure(
                 with_control=True,
                 quiet_control_us=float(np.fmin(quiet_control_us, np.inf)),
-                max_time_factor=_PATIENCE,
+                max_time_factor=_RECHECK_MAX_TIME_FACTOR,
             ),
         )
     return list(jobs.values())
 
 
-def _record(
+def _record_night(
     run: StoredRun, series: Series, number: int, before: LedgerHeader | None, gate: GateEvaluation
 ) -> Comparison:
     manifest, night, min_effect = run.manifest, run.location.name, run.manifest.settings.min_effect
@@ -206,36 +219,37 @@ def _record(
         changes=changes.changes(
             changes.conditions(before.run if before else manifest), changes.conditions(manifest)
         ),
-        notes=_notes(run, series, number, gate),
+        notes=_compose_notes(run, series, number, gate),
         settle=[command_of("nightly", manifest, "--repeats", str(repeats))] if repeats else [],
     )
-    _enter(run, series, comparison, after)
+    _add_to_series(run, series, comparison, after)
     return comparison
 
 
-def _enter(run: StoredRun, series: Series, comparison: Comparison, after: Ledger) -> None:
+def _add_to_series(run: StoredRun, series: Series, comparison: Comparison, after: Ledger) -> None:
     manifest, number, before = run.manifest, series.latest() + 1, series.latest_header()
     setup = RunSetup(**{name: getattr(manifest, name) for name in RunSetup.__dataclass_fields__})
     header = LedgerHeader(
         night=comparison.new, created=manifest.created, identity=identity_of(manifest), run=setup
     )
     previous = (before.night, before.created) if before else None
-    # The verdicts go first: they name the ledger, by which a resumed night sees that it is recorded.
+    # The verdicts are written first. They name the ledger, so a resumed night can see that it was recorded.
     write_verdicts(
         run.location, after.table[COLUMNS], comparison, series=series.name, entry=number, previous=previous
     )
     write_ledger(series.ledger_file(number), after, header)
 
 
-def _notes(run: StoredRun, series: Series, number: int, gate: GateEvaluation) -> list[str]:
+def _compose_notes(run: StoredRun, series: Series, number: int, gate: GateEvaluation) -> list[str]:
     notes = []
     if number == 1:
         notes.append(f"This is the first night of the series {series.name}, and sets its baseline.")
-    found = gate.judgement.estimate
-    machine = found.machine[np.isfinite(found.change)]
+    estimate = gate.judgement.estimate
+    machine = estimate.machine[np.isfinite(estimate.change)]
     if len(machine) and (slowdown := np.median(machine)) > CALM:
         notes.append(
-            f"The machine ran {np.exp(slowdown):.2f}x slower than at the baseline, which can hide a regression. "
+            f"The machine ran {np.exp(slowdown):.2f}x slower than at the baseline, "
+            "which can hide a regression. "
             f"If that is for good: farm accept {shlex.quote(str(run.location))} --all"
         )
     if run.rejected_lines:

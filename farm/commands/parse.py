@@ -14,6 +14,6 @@ if TYPE_CHECKING:
 
 @type_checked
 def parse(files: Files = (), *, config: Path | None = None, **settings: Any) -> Workload:
-    """The distinct cases in command lists, with the lines that were rejected. Nothing runs."""
+    """Returns the distinct cases in command lists, with the lines that were rejected. Nothing runs."""
     with load_workload(files, resolve(config, settings)) as (workload, _):
         return workload

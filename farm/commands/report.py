@@ -9,7 +9,7 @@ from farm.core.arguments import type_checked
 from farm.core.errors import FarmError
 from farm.core.settings import Settings
 
-_OWN_PAGE = b'<meta name="generator" content="farm'
+_REPORT_MARK = b'<meta name="generator" content="farm'
 
 
 @type_checked
@@ -31,7 +31,7 @@ def write_report(
 
     destination = open_location(os.fspath(file))
     with explained("write", destination):
-        if destination.is_folder() or ((start := destination.start()).strip() and _OWN_PAGE not in start):
+        if destination.is_folder() or ((start := destination.start()).strip() and _REPORT_MARK not in start):
             raise FarmError(f"{destination} exists and is not a report; choose another name")
     html = page(open_run(run, results), None if base is None else open_run(base, results), min_effect)
     with explained("write", destination):

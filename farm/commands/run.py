@@ -29,7 +29,7 @@ def run(
         plan.point_out_idle_implementations(workload.cases, resolved)
         with open_session("run", workload, resolved, plugins, on_progress) as session:
             jobs = list(plan.measurements(workload.cases, resolved))
-            workload.cases.clear()  # a million take a gigabyte, which compacting will need
+            workload.cases.clear()  # A million cases take a gigabyte, which compacting the run will need.
             session.execute(jobs)
             del jobs
     return summarise_run(session.run)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from farm.commands.doctor import Diagnosis, examined_cluster
+from farm.commands.doctor import Diagnosis, examine_cluster
 from farm.core.formatting import counted
 from farm.core.settings import PLACEMENT, Settings
 from farm.engine.pool import Slot, SlotPool, Stage
@@ -40,17 +40,17 @@ class SelfTest:
 
     @property
     def passed(self) -> bool:
-        """Every device was tested, and passed every check."""
+        """This is true if every device was tested, and passed every check."""
         all_passed = all(result.passed for result in self.results)
         return bool(self.results) and all_passed and not self.diagnosis.problems
 
 
 def run_self_test(given: Settings) -> SelfTest:
-    """Tests the devices that the settings choose. Their other settings, such as wider limits, are not used."""
+    """Tests the devices that the settings choose. Other settings, such as wider limits, are not used."""
     placement = {name: getattr(given, name) for name in PLACEMENT}
     settings = replace(_SETTINGS, **placement, plugin=(*given.plugin, str(_PLANTED_KERNELS)))
     results: list[CheckResult] = []
-    with examined_cluster(settings) as (diagnosis, pool):
+    with examine_cluster(settings) as (diagnosis, pool):
         if pool and diagnosis.slots:
             if missing := _count_missing_slots(pool):
                 diagnosis.problems.append(
@@ -101,6 +101,7 @@ class _SlotTests:
         self._results: list[CheckResult] = []
 
     def run(self) -> list[CheckResult]:
+        """Returns the results of all checks, ordered by slot."""
         run_on_slots(self._pool, {slot: self._run_checks(slot) for slot in self._slots})
         kinds = defaultdict(list)
         for slot in self._product_sizes:

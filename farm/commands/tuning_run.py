@@ -1,4 +1,4 @@
-"""A tuning run from end to end: for command lists, and for models."""
+"""These are the plans of a tuning run, for command lists and for models."""
 
 import contextlib
 from collections.abc import Callable, Sequence
@@ -32,10 +32,11 @@ from registry import parse_command
 from registry.signature import CONVOLUTION
 
 Resolve = Callable[..., Settings]
-"""Takes defaults, which the user's own settings beat."""
+"""This returns the settings, given defaults that the user's own settings override."""
 
 
 def tune_lists(files: Files, settings: Settings, on_progress: ProgressCallback | None) -> StoredRun:
+    """Searches the cases of command lists, and returns the run."""
     progress = SearchProgress(on_progress, budget := Budget(settings))
     with load_workload(files, settings) as (workload, plugins):
         plan.check(workload, settings)
@@ -47,7 +48,10 @@ def tune_lists(files: Files, settings: Settings, on_progress: ProgressCallback |
 def tune_models(
     runners: Sequence[Runner], resolve: Resolve, on_progress: ProgressCallback | None
 ) -> StoredRun:
-    defaults = _of_this_process() if any(isinstance(each, InThisProcess) for each in runners) else {}
+    """Captures the models' calls, searches those cases, and keeps the winners that make the models faster."""
+    defaults = (
+        _settings_of_this_process() if any(isinstance(runner, InThisProcess) for runner in runners) else {}
+    )
     settings = resolve(**defaults)
     if settings.max_batch or settings.problems:
         raise FarmError("a model is tuned for the calls that it makes; leave --max-batch and --problems out")
@@ -58,10 +62,10 @@ def tune_models(
 
         with contextlib.ExitStack() as cleanup:
             pools = PoolSet(replace(settings, each_kind=False), plugins, cleanup, connect=connect)
-            captures = [_captured(each, pools) for each in runners]
+            captures = [_capture_calls(runner, pools) for runner in runners]
         # Of several sizes, the largest decides whether the weights stay cached.
-        settings = resolve(**defaults | max(captures, key=lambda each: each.default_us).settings)
-        workload = _workload(runners, captures)
+        settings = resolve(**defaults | max(captures, key=lambda calls: calls.default_us).settings)
+        workload = _build_workload(runners, captures)
         plan.check(workload, settings)
         _refuse_convolution_search(workload.cases, settings)
         progress = SearchProgress(on_progress, budget := Budget(settings))
@@ -69,7 +73,7 @@ def tune_models(
             "tune", workload, settings, plugins, progress, connect, is_of_models=True
         ) as session:
             search_all(session, workload.cases, budget, progress, is_for_model=True)
-            _judge(session, runners, captures)
+            _judge_winners(session, runners, captures)
     return session.run
 
 
@@ -82,13 +86,13 @@ def _refuse_convolution_search(cases: Sequence[Case], settings: Settings) -> Non
         )
 
 
-def _of_this_process() -> dict[str, Any]:
+def _settings_of_this_process() -> dict[str, Any]:
     import torch
 
     return {"threads": torch.get_num_threads()}
 
 
-def _captured(runner: Runner, pools: PoolSet) -> ModelCalls:
+def _capture_calls(runner: Runner, pools: PoolSet) -> ModelCalls:
     log.info("capturing %s", runner.name)
     capture = runner.run_step(pools, CaptureCalls())
     if not capture.commands:
@@ -101,7 +105,7 @@ def _captured(runner: Runner, pools: PoolSet) -> ModelCalls:
     return capture
 
 
-def _workload(runners: Sequence[Runner], captures: Sequence[ModelCalls]) -> Workload:
+def _build_workload(runners: Sequence[Runner], captures: Sequence[ModelCalls]) -> Workload:
     collector, inputs = Collector(None), []
     for runner, capture in zip(runners, captures, strict=True):
         size = len(capture.commands)
@@ -112,21 +116,30 @@ def _workload(runners: Sequence[Runner], captures: Sequence[ModelCalls]) -> Work
     return collector.workload(inputs)
 
 
-def _judge(session: Session, runners: Sequence[Runner], captures: Sequence[ModelCalls]) -> None:
+def _judge_winners(session: Session, runners: Sequence[Runner], captures: Sequence[ModelCalls]) -> None:
+    """Tries the winners in the models, on each kind of device, and records which of them to drop."""
     manifest = replace(session.writer.manifest, model=None, dropped={})
-    found = outcomes_of(finished_logs(session.run.rows().to_pylist(), manifest.settings), manifest)
+    all_outcomes = outcomes_of(finished_logs(session.run.rows().to_pylist(), manifest.settings), manifest)
     gains, dropped = [], {}
-    for kind in dict.fromkeys(each.kind for each in found):
-        own = [each for each in found if each.kind == kind]
-        entries = [entry for each in own if (entry := entry_of(each, manifest)) and entry.beats_default]
+    for kind in dict.fromkeys(outcome.kind for outcome in all_outcomes):
+        kind_outcomes = [outcome for outcome in all_outcomes if outcome.kind == kind]
+        entries = [
+            entry
+            for outcome in kind_outcomes
+            if (entry := entry_of(outcome, manifest)) and entry.beats_default
+        ]
         judge = Judge(runners, session.pools, kind, entries)
-        gains += [_with_cases(*each, own) for each in zip(judge.gains(), captures, strict=True)]
+        gains += [
+            _add_case_times(gain, calls, kind_outcomes)
+            for gain, calls in zip(judge.gains(), captures, strict=True)
+        ]
         dropped[kind] = judge.dropped
     session.writer.update(model=gains, dropped=dropped)
 
 
-def _with_cases(gain: ModelGain, capture: ModelCalls, outcomes: Sequence[Outcome]) -> ModelGain:
-    times = {each.key: each.default_us or 0.0 for each in outcomes}
+def _add_case_times(gain: ModelGain, capture: ModelCalls, outcomes: Sequence[Outcome]) -> ModelGain:
+    """Adds the total default time of the model's cases. A model that was not timed gets the capture's time."""
+    times = {outcome.key: outcome.default_us or 0.0 for outcome in outcomes}
     cases_us = sum(
         count * times.get(case.key, 0.0)
         for command, count in capture.commands.items()

@@ -1,4 +1,4 @@
-"""The formats of `farm export`: each module here exposes its `EXPORTERS`."""
+"""These are the formats of `farm export`. Each module here exposes its `EXPORTERS`."""
 
 import functools
 
@@ -8,4 +8,5 @@ from farm.exporters._base import Exporter
 
 @functools.cache
 def exporters() -> dict[str, Exporter]:
-    return {exporter.name: exporter for each in discover(__name__, "EXPORTERS") for exporter in each}
+    """Returns every exporter by its name."""
+    return {exporter.name: exporter for group in discover(__name__, "EXPORTERS") for exporter in group}

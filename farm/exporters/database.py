@@ -1,4 +1,4 @@
-"""farm's own tuning database."""
+"""These exporters write farm's own tuning database."""
 
 from collections.abc import Callable
 
@@ -12,21 +12,24 @@ from farm.store.location import Location
 _EXTENSIONS = {"json": (".json",), "csv": (".csv",), "parquet": (".parquet", ".pq")}
 
 
-def _encoder(name: str) -> Callable[[Sources], Export]:
+def _make_encoder(name: str) -> Callable[[Sources], Export]:
     return lambda sources: Export(ENCODERS[name](sources.entries), sources.entries)
 
 
-def _loses(file: Location, exported: Export) -> str | None:
+def _describe_loss(file: Location, exported: Export) -> str | None:
     try:
         before = decode_database(file.start(MAX_DATABASE_BYTES), str(file)).entries
     except FarmError:
         return NOT_OURS
-    lost = {(each.place, each.key) for each in before} - {(each.place, each.key) for each in exported.entries}
+    lost = {(entry.place, entry.key) for entry in before} - {
+        (entry.place, entry.key) for entry in exported.entries
+    }
     return (
         f"it has {counted(len(lost), 'other case')}, which naming it as a source would keep" if lost else None
     )
 
 
 EXPORTERS = [
-    Exporter(name, _encoder(name), extensions, loses=_loses) for name, extensions in _EXTENSIONS.items()
+    Exporter(name, _make_encoder(name), extensions, loses=_describe_loss)
+    for name, extensions in _EXTENSIONS.items()
 ]

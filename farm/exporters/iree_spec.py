@@ -1,4 +1,4 @@
-"""A tuning spec for stock `iree-compile`. Writing one needs torch and IREE."""
+"""This exporter writes a tuning spec for stock `iree-compile`. It needs torch and IREE."""
 
 from farm.core.errors import FarmError, log
 from farm.core.formatting import counted, short_command
@@ -9,7 +9,7 @@ from farm.store.location import Location
 
 
 def _encode(sources: Sources) -> Export:
-    """Each winner that a spec cannot hold is logged."""
+    """Returns the spec, and logs each winner that a spec cannot hold."""
     entries = sources.entries
     if len(targets := sorted({entry.target for entry in entries})) > 1:
         raise FarmError(f"a spec is for one target; choose from {', '.join(targets)} with --target")
@@ -17,10 +17,10 @@ def _encode(sources: Sources) -> Export:
         raise FarmError("nothing to export: no candidate beat its default")
     if (backend := backend_named("iree")).version() is None:
         raise FarmError(backend.install_hint)
-    from farm.exporters._iree_rules import spec_of
+    from farm.exporters._iree_rules import build_spec
 
     with plugins_loaded(sources.plugins):
-        spec = spec_of(winners)
+        spec = build_spec(winners)
     for winner, reason in spec.left_out:
         log.warning("not in the spec: %s: %s", short_command(winner.command), reason)
     if not spec.expressed:
@@ -33,8 +33,8 @@ def _encode(sources: Sources) -> Export:
     return Export(spec.text.encode(), spec.expressed)
 
 
-def _loses(file: Location, exported: Export) -> str | None:
+def _describe_loss(file: Location, exported: Export) -> str | None:
     return None if file.start().startswith(b"// A tuning spec from farm") else NOT_OURS
 
 
-EXPORTERS = [Exporter("iree-spec", _encode, (".mlir",), loses=_loses)]
+EXPORTERS = [Exporter("iree-spec", _encode, (".mlir",), loses=_describe_loss)]

@@ -1,4 +1,4 @@
-"""A folder of user databases, for MIOPEN_USER_DB_PATH."""
+"""This exporter writes a folder of user databases, for MIOPEN_USER_DB_PATH."""
 
 from collections import defaultdict
 
@@ -11,7 +11,7 @@ from farm.store.vendors import miopen, tunableop
 _ADVICE = "Set MIOPEN_USER_DB_PATH to this folder, on a local disk."
 
 
-def _why_not(entry: Entry) -> str | None:
+def _reason_to_leave_out(entry: Entry) -> str | None:
     if not entry.solution or tunableop.FILE_NAME in entry.solution:
         return "not MIOpen's; to search that alone, tune with --knob kernel=search --knob layout=given"
     if entry.winner.config.get("layout", "given") != "given":
@@ -20,10 +20,10 @@ def _why_not(entry: Entry) -> str | None:
 
 
 def _encode(sources: Sources) -> Export:
-    """A later source replaces an earlier one's lines, and the winners come last."""
-    winners = vendor_winners(sources, "MIOpen", _why_not)
+    """Merges the sources. A later source replaces an earlier one's lines, and the winners come last."""
+    winners = vendor_winners(sources, "MIOpen", _reason_to_leave_out)
     parts = [(str(folder), miopen.databases_in(folder)) for folder in sources.own_files]
-    parts += [(short_command(each.command), each.solution or {}) for each in winners]
+    parts += [(short_command(winner.command), winner.solution or {}) for winner in winners]
     builds = {miopen.build_of(name): source for source, files in parts for name in files}
     if len(builds) > 1:
         named = " and ".join(f"{build} ({source})" for build, source in builds.items())
@@ -33,11 +33,12 @@ def _encode(sources: Sources) -> Export:
     for source, files in parts:
         for name, text in files.items():
             for key, solvers in miopen.parse(text, f"{source}/{name}").items():
-                # MIOpen takes the quickest of a find line, so its times must all come from one GPU at one time.
+                # MIOpen takes the quickest solver of a line in a find database,
+                # so the times of that line must all come from one search on one GPU.
                 earlier = {} if miopen.is_find_database(name) else merged[name].get(key, {})
                 merged[name][key] = earlier | solvers
     return Export(
-        {name: miopen.records_text(each).encode() for name, each in merged.items()}, winners, _ADVICE
+        {name: miopen.records_text(records).encode() for name, records in merged.items()}, winners, _ADVICE
     )
 
 

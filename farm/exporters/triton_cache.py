@@ -1,4 +1,4 @@
-"""A folder for TRITON_CACHE_DIR, from which Triton's own tuner takes the winners."""
+"""This exporter writes a folder for TRITON_CACHE_DIR, from which Triton's own tuner takes the winners."""
 
 import os
 from collections import Counter
@@ -19,13 +19,12 @@ _FILES = "*/*.autotune.json"
 def _encode(sources: Sources) -> Export:
     from farm.kernels.plugins import plugins_loaded
 
-    if not (
-        entries := [
-            each
-            for each in sources.entries
-            if triton_knobs(each.config) and not each.target.startswith("cpu")
-        ]
-    ):
+    entries = [
+        entry
+        for entry in sources.entries
+        if triton_knobs(entry.config) and not entry.target.startswith("cpu")
+    ]
+    if not entries:
         raise FarmError("nothing to export: no winner is an autotuned Triton kernel that was timed on a GPU")
     if os.environ.get("TRITON_INTERPRET", "0") != "0":
         raise FarmError("Triton's interpreter has no cache; unset TRITON_INTERPRET")
@@ -35,11 +34,11 @@ def _encode(sources: Sources) -> Export:
         for file in folder.glob(_FILES)
     }
     written: dict[str, bytes] = {}
-    held, left_out = [], Counter[str]()
+    exported, left_out = [], Counter[str]()
     with plugins_loaded(sources.plugins):
-        for entry in sorted(entries, key=lambda each: (-each.saved_us, each.key)):
+        for entry in sorted(entries, key=lambda entry: (-entry.saved_us, entry.key)):
             try:
-                files = _files(entry)
+                files = _make_cache_files(entry)
                 if any(written.get(name, data) != data for name, data in files.items()):
                     raise Unsupported(
                         "Triton's key does not tell it from a case that saves more; add to its key="
@@ -48,15 +47,15 @@ def _encode(sources: Sources) -> Export:
                 left_out[first_line(str(error)) or type(error).__name__] += 1
             else:
                 written |= files
-                held.append(entry)
+                exported.append(entry)
     if not written:
         raise FarmError(f"nothing to export: {'; '.join(left_out) or 'each kernel has only one config'}")
     for cause, number in left_out.items():
         log.warning("%s left out: %s", counted(number, "winner"), cause)
-    return Export(content | written, held, _ADVICE)
+    return Export(content | written, exported, _ADVICE)
 
 
-def _files(entry: Entry) -> dict[str, bytes]:
+def _make_cache_files(entry: Entry) -> dict[str, bytes]:
     from farm.kernels.triton.autotune_cache import cache_files
     from farm.store.database.reading import is_registered
 

@@ -1,4 +1,4 @@
-"""The results file that stock PyTorch's TunableOp loads."""
+"""This exporter writes the results file that stock PyTorch's TunableOp loads."""
 
 from pathlib import Path
 
@@ -15,24 +15,30 @@ _ADVICE = (
 )
 
 
-def _text(file: Path, most: int) -> str:
+def _read_text(file: Path, max_characters: int) -> str:
     with file.open(encoding="utf-8-sig", errors="replace") as stream:
-        return stream.read(most)
+        return stream.read(max_characters)
 
 
-def _why_not(entry: Entry) -> str | None:
+def _reason_to_leave_out(entry: Entry) -> str | None:
     if tunableop.FILE_NAME in (entry.solution or {}):
         return None
     return "not TunableOp's; to search that alone, tune with --knob kernel=tunableop"
 
 
 def _encode(sources: Sources) -> Export:
-    """A winner, which was checked, replaces a line of an earlier file. Between such files, the quicker stays."""
-    winners = vendor_winners(sources, "TunableOp", _why_not)
+    """Merges the sources into one file.
+
+    A winner has been checked, so it replaces a line of an earlier file. If two earlier files have a line
+    for the same product, the quicker line stays.
+    """
+    winners = vendor_winners(sources, "TunableOp", _reason_to_leave_out)
     if large := [file for file in sources.own_files if file.stat().st_size > _MOST_BYTES]:
         raise FarmError(f"{large[0]}: a TunableOp file may hold at most {_MOST_BYTES >> 20} MiB")
-    texts = [(str(file), _text(file, _MOST_BYTES)) for file in sources.own_files]
-    texts += [(short_command(each.command), (each.solution or {})[tunableop.FILE_NAME]) for each in winners]
+    texts = [(str(file), _read_text(file, _MOST_BYTES)) for file in sources.own_files]
+    texts += [
+        (short_command(winner.command), (winner.solution or {})[tunableop.FILE_NAME]) for winner in winners
+    ]
     parts = [(name, tunableop.parse(text, name)) for name, text in texts]
     first_name, first = parts[0]
     for name, part in parts:
@@ -49,23 +55,23 @@ def _encode(sources: Sources) -> Export:
         log.info("%s kept from earlier files, which farm has not checked", counted(unchecked, "line"))
     for lines in checked:
         merged.lines |= lines
-    held = [
+    exported = [
         winner
         for winner, lines in zip(winners, checked, strict=True)
         if all(merged.lines[problem][0] == line[0] for problem, line in lines.items())
     ]
-    if displaced := len(winners) - len(held):
+    if displaced := len(winners) - len(exported):
         log.warning(
             "%s left out: TunableOp cannot tell the case from one that saves more",
             counted(displaced, "winner"),
         )
-    return Export(merged.text().encode(), held, _ADVICE)
+    return Export(merged.text().encode(), exported, _ADVICE)
 
 
 EXPORTERS = [
     Exporter(
         "tunableop",
         _encode,
-        recognises=lambda path: path.is_file() and tunableop.is_results(_text(path, 200)),
+        recognises=lambda path: path.is_file() and tunableop.is_results(_read_text(path, 200)),
     )
 ]

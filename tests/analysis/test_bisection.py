@@ -21,7 +21,7 @@ class History:
     def is_measurable(self, commit):
         return commit not in self.unbuildable
 
-    def merged_line(self, commit):
+    def merged_commits(self, commit):
         return self.merges.get(commit, [])
 
     def compare(self, base, new, thresholds, attempt):

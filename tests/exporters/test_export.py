@@ -8,7 +8,7 @@ from itertools import pairwise
 import pytest
 
 import farm as api
-from farm.commands.cache.request import requested
+from farm.commands.cache.request import open_request
 from farm.core.candidate import Candidate
 from farm.core.manifest import Manifest
 from farm.core.records import as_record
@@ -135,7 +135,7 @@ def test_mistakes_are_named_and_nothing_is_written(run, tmp_path, monkeypatch, s
 
 
 def test_a_cache_built_from_a_run_of_eager_winners_compiles_nothing(run):
-    with requested([str(run)], [], None, {"backend": "inductor"}) as request:
+    with open_request([str(run)], [], None, {"backend": "inductor"}) as request:
         assert request.jobs == []
 
 

@@ -1,1 +1,1 @@
-"""`farm cache`: compiling ahead of time. docs/cache.md describes it."""
+"""These are the plans of `farm cache`, which compiles ahead of time. docs/cache.md describes it."""

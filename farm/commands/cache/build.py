@@ -1,4 +1,4 @@
-"""`farm cache build` and `farm cache verify`"""
+"""These are the plans of `farm cache build` and `farm cache verify`."""
 
 import contextlib
 import os
@@ -29,13 +29,13 @@ def fill(request: Request, on_progress: ProgressCallback | None = None) -> list[
     cache = Cache.create(settings.cache)
     if not os.access(cache.root, os.W_OK):
         raise FarmError(f"cannot write to the cache {cache.root}: it is read-only")
-    findings = _kernels(request, on_progress) if request.jobs else []
+    findings = _compile_kernels(request, on_progress) if request.jobs else []
     return findings + [
         build_model(cache, model, request.model_threads, settings.build_timeout) for model in request.models
     ]
 
 
-def _kernels(request: Request, on_progress: ProgressCallback | None) -> list[Finding]:
+def _compile_kernels(request: Request, on_progress: ProgressCallback | None) -> list[Finding]:
     with contextlib.ExitStack() as cleanup:
         pools = PoolSet(request.settings, request.plugins, cleanup)
         compiled = precompile(
@@ -51,15 +51,15 @@ def _kernels(request: Request, on_progress: ProgressCallback | None) -> list[Fin
 def verify_entries(
     cache: Cache, request: Request, on_progress: ProgressCallback | None = None
 ) -> list[Finding]:
-    """Whether each entry would be found here, or on the stated target that it was built for."""
+    """Checks whether each entry would be found here, or on the stated target that it was built for."""
     findings, jobs = [], []
     for name in cache.names():
         file = str(cache.path(name))
         try:
-            jobs.append(_job_for(name, require_entry(cache, name), request.targets))
+            jobs.append(_make_verify_job(name, require_entry(cache, name), request.targets))
         except Miss as miss:
             findings.append(Finding.damaged(backend_of(name), file, miss))
-    findings += _looked_up(cache, jobs, request, on_progress)
+    findings += _look_up_kernels(cache, jobs, request, on_progress)
     return findings + [
         inspect_model(cache, name, request.settings.build_timeout) for name in cache.models.names()
     ]
@@ -68,19 +68,19 @@ def verify_entries(
 def verify_sources(
     cache: Cache, request: Request, on_progress: ProgressCallback | None = None
 ) -> list[Finding]:
-    """Whether everything that `farm cache build` would compile for the request is there."""
+    """Checks whether the cache has everything that `farm cache build` would compile for the request."""
     settings = request.settings
     jobs = [
         replace(job.on(Place(target, "", settings.threads)) if target else job, task=Verify(target=target))
         for job in request.jobs
         for target in list[str | None](request.targets) or [None]
     ]
-    return _looked_up(cache, jobs, request, on_progress) + [
+    return _look_up_kernels(cache, jobs, request, on_progress) + [
         verify_model(cache, model, request.model_threads, settings.build_timeout) for model in request.models
     ]
 
 
-def _job_for(name: str, entry: CachedKernel, targets: Sequence[str]) -> Job:
+def _make_verify_job(name: str, entry: CachedKernel, targets: Sequence[str]) -> Job:
     stored = entry.key_fields
     task = VerifyEntry(
         keys=(stored["key"],),
@@ -92,7 +92,7 @@ def _job_for(name: str, entry: CachedKernel, targets: Sequence[str]) -> Job:
     return Job(id=name, task=task)
 
 
-def _looked_up(
+def _look_up_kernels(
     cache: Cache, jobs: Sequence[Job], request: Request, on_progress: ProgressCallback | None
 ) -> list[Finding]:
     if not jobs:

@@ -1,4 +1,4 @@
-"""`farm cache list` and `farm cache prune`"""
+"""These are the plans of `farm cache list` and `farm cache prune`."""
 
 import contextlib
 import json
@@ -13,12 +13,12 @@ from farm.store.cache.cached_kernel import Damaged, TooNew, backend_of
 from farm.store.cache.folder import Cache
 
 _DAY_SECONDS = 86_400
-_ABANDONED_SECONDS = 3600  # no writer holds a partial file that long
+_ABANDONED_SECONDS = 3600  # No writer holds a partial file that long.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Item:
-    """One entry. Of one that cannot be read, only the file is known."""
+    """An Item describes one entry. If the entry cannot be read, only the facts about its file are known."""
 
     key: str
     backend: str
@@ -36,6 +36,7 @@ class Item:
 
 
 def items(cache: Cache) -> list[Item]:
+    """Returns an item for each cached kernel and model."""
     return [item for _, _, item, _ in _walk(cache)]
 
 
@@ -47,9 +48,12 @@ def prune(
     most_bytes: float | None,
     dry_run: bool,
 ) -> list[tuple[Item, str]]:
-    """What was removed, and why. `stale` holds files. Whatever else lies in the folder stays."""
+    """Removes damaged, stale, unused and excess entries, and returns each with the reason.
+
+    `stale` holds the paths of the stale entries. Files that are not the cache's own stay.
+    """
     removed, kept_bytes = [], 0
-    for section, name, item, is_damaged in sorted(_walk(cache), key=lambda each: each[2].unused_days):
+    for section, name, item, is_damaged in sorted(_walk(cache), key=lambda found: found[2].unused_days):
         if is_damaged or item.file in stale:
             reason = "damaged" if is_damaged else "stale"
         elif unused_days is not None and item.unused_days > unused_days:
@@ -77,12 +81,15 @@ def _remove_leftovers(cache: Cache, removed: Sequence[Item]) -> None:
 
 
 def _walk(cache: Cache) -> Iterator[tuple[Cache, str, Item, bool]]:
-    """Each entry's section, name and item, and whether it is damaged. A file from a newer farm is not."""
+    """Yields each entry's section, name and item, and whether it is damaged.
+
+    A file from a newer farm cannot be read, but does not count as damaged.
+    """
     for section in (cache, cache.models):
         for name in section.names():
             try:
                 stat = section.path(name).stat()
-            except FileNotFoundError:  # pruned just now
+            except FileNotFoundError:  # Another process has just pruned it.
                 continue
             known: dict[str, Any] = {
                 "key": name.partition("/")[0],
@@ -96,6 +103,6 @@ def _walk(cache: Cache) -> Iterator[tuple[Cache, str, Item, bool]]:
             except Damaged as damage:
                 yield section, name, Item(**known, damage=str(damage)), not isinstance(damage, TooNew)
                 continue
-            known |= {each: entry.key_fields[each] for each in ("target", "threads", "implementation")}
-            known |= {each: getattr(entry, each) for each in ("build_s", "created", "command")}
+            known |= {field: entry.key_fields[field] for field in ("target", "threads", "implementation")}
+            known |= {field: getattr(entry, field) for field in ("build_s", "created", "command")}
             yield section, name, Item(**known, config=json.dumps(entry.key_fields["config"])), False

@@ -1,1 +1,1 @@
-"""`farm ab` and `farm bisect`, which measure two sides in pairs of processes."""
+"""This package measures two sides in pairs of processes, for `ab`, `bisect` and a night with --base."""

@@ -1,4 +1,4 @@
-"""Bisects a git repository with real builds and measurements."""
+"""This is the plan of `farm bisect`, which builds and measures the commits of a git repository."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -7,8 +7,8 @@ import pandas as pd
 
 from farm.analysis.bisection import find_culprits
 from farm.commands.common import Files
-from farm.commands.two_sides.measuring import CannotStart, Pairing, open_pairing
-from farm.commands.two_sides.sides import Side
+from farm.commands.two_sides.measuring import PairRunner, SideCannotStart, open_pair_runner
+from farm.commands.two_sides.sides import SidePlan
 from farm.core.errors import FarmError, log
 from farm.core.formatting import counted, first_line
 from farm.core.progress import ProgressCallback
@@ -21,19 +21,22 @@ from farm.store.checkouts import Checkouts
 from farm.store.gate.records import case_verdicts
 from farm.store.runs.reading import StoredRun
 
-_MOST_PAIRS_PER_STEP = 13  # then the estimate decides, and the confirmation catches a wrong turn
+# After this many pairs the estimate decides a step. If it decides wrongly, the confirmation finds out.
+_MOST_PAIRS_PER_STEP = 13
 
 
-class _Bench:
-    def __init__(self, pairing: Pairing, checkouts: Checkouts, settings: Settings) -> None:
-        self._pairing, self._checkouts, self._settings = pairing, checkouts, settings
+class _GitHistory:
+    """This is the `History` of a real repository. It builds a commit when that is first needed."""
+
+    def __init__(self, runner: PairRunner, checkouts: Checkouts, settings: Settings) -> None:
+        self._runner, self._checkouts, self._settings = runner, checkouts, settings
         self._codes: dict[str, SideCode | None] = {}
 
     def is_measurable(self, commit: str) -> bool:
         if commit not in self._codes:
             try:
                 self._codes[commit] = (
-                    Side(NEW, self._settings, revision=commit).checked_out(self._checkouts).code()
+                    SidePlan(NEW, self._settings, revision=commit).check_out(self._checkouts).code()
                 )
             except FarmError as error:
                 self._skip(commit, error)
@@ -45,30 +48,32 @@ class _Bench:
         if not (self.is_measurable(base) and self.is_measurable(new)):
             return {}
 
-        def is_open(table: pd.DataFrame) -> pd.Series:
+        def needs_more_pairs(table: pd.DataFrame) -> pd.Series:
             limits = table["key"].map(thresholds).astype(float)
-            straddles = (
+            is_unclear = (
                 table["low"].lt(limits)
                 & table["high"].gt(limits)
                 & (table["new_processes"] < _MOST_PAIRS_PER_STEP)
             )
-            return straddles.where(limits.notna(), table["verdict"] == UNDECIDED)
+            return is_unclear.where(limits.notna(), table["verdict"] == UNDECIDED)
 
         log.info("%s against %s: %s", new[:12], base[:12], counted(len(thresholds), "case"))
-        codes = [code for each in (base, new) if (code := self._codes[each])]
+        codes = [code for commit in (base, new) if (code := self._codes[commit])]
         name = f"{base[:12]}..{new[:12]}/{attempt}"
         try:
-            measured = self._pairing.measure(codes[0], codes[1], name=name, keys=thresholds, is_open=is_open)
-        except CannotStart as error:
+            measured = self._runner.measure(
+                codes[0], codes[1], name=name, keys=thresholds, needs_more_pairs=needs_more_pairs
+            )
+        except SideCannotStart as error:
             self._skip(base if error.role == BASE else new, error)
             return {}
         return {case.key: case for case in case_verdicts(measured.judgement.table)}
 
-    def merged_line(self, commit: str) -> list[str]:
+    def merged_commits(self, commit: str) -> list[str]:
         repository = self._checkouts.repository
         parents = repository.parents(commit)
-        line = repository.first_parent_commits(parents[0], parents[1]) if len(parents) == 2 else []
-        return repository.parents(line[0])[:1] + line if line else []
+        commits = repository.first_parent_commits(parents[0], parents[1]) if len(parents) == 2 else []
+        return repository.parents(commits[0])[:1] + commits if commits else []
 
     def _skip(self, commit: str, error: FarmError) -> None:
         log.warning("skipping %s: %s", commit[:12], first_line(str(error)))
@@ -83,6 +88,7 @@ def run_bisection(
     on_progress: ProgressCallback | None,
     connect: Connect,
 ) -> tuple[StoredRun, list[Culprit]]:
+    """Compares the good and the bad revision, and searches between them for each case that got worse."""
     checkouts = Checkouts(settings)
     repository = checkouts.repository
     first, last = repository.commit(good), repository.commit(bad)
@@ -92,14 +98,15 @@ def run_bisection(
         raise FarmError("bisect follows one kernel for each case; name one backend, implementation and kind")
     settings = replace(settings, base=(f"rev={first}",), new=(f"rev={last}",))
     base, new = (
-        Side(role, settings, revision=commit).checked_out(checkouts)
+        SidePlan(role, settings, revision=commit).check_out(checkouts)
         for role, commit in ((BASE, first), (NEW, last))
     )
-    with open_pairing("bisect", files, settings, base, new, on_progress, connect) as pairing:
-        ends = case_verdicts(pairing.measure(base.code(), new.code(), name="ends").judgement.table)
-        line = [first, *repository.first_parent_commits(first, last)]
-        culprits = find_culprits(_Bench(pairing, checkouts, settings), line, ends, settings.min_effect)
+    with open_pair_runner("bisect", files, settings, base, new, on_progress, connect) as runner:
+        ends = case_verdicts(runner.measure(base.code(), new.code(), name="ends").judgement.table)
+        commits = [first, *repository.first_parent_commits(first, last)]
+        culprits = find_culprits(_GitHistory(runner, checkouts, settings), commits, ends, settings.min_effect)
     checkouts.remove_new()
-    return pairing.session.run, [
-        replace(each, subject=repository.subject(each.commit)) if each.commit else each for each in culprits
+    return runner.session.run, [
+        replace(culprit, subject=repository.subject(culprit.commit)) if culprit.commit else culprit
+        for culprit in culprits
     ]

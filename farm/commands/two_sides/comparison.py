@@ -1,4 +1,4 @@
-"""Compares two sides, for `farm ab` and for a night with --base."""
+"""This module compares two sides, for `farm ab` and for a night with --base."""
 
 import contextlib
 from collections.abc import Iterator
@@ -9,8 +9,8 @@ import pandas as pd
 from farm.analysis import changes
 from farm.analysis.pairing import software_of
 from farm.commands.common import Files
-from farm.commands.two_sides.measuring import Measured, open_pairing
-from farm.commands.two_sides.sides import Side, side_from
+from farm.commands.two_sides.measuring import PairedResults, open_pair_runner
+from farm.commands.two_sides.sides import SidePlan, parse_side
 from farm.core.command_line import bisect_command, command_of
 from farm.core.errors import FarmError
 from farm.core.formatting import counted
@@ -27,53 +27,64 @@ from farm.store.runs.reading import StoredRun
 
 
 @dataclass(frozen=True)
-class Sides:
+class BothSides:
+    """BothSides holds the base side and the new side of a comparison, ready to run."""
+
     settings: Settings
-    """With each revision as its commit, so that a run is not resumed after a branch has moved."""
-    base: Side
-    new: Side
+    """These name each revision by its commit, so that a run is not resumed after a branch has moved."""
+    base: SidePlan
+    new: SidePlan
     commits: tuple[str, str] | None = None
-    """The two ends to bisect between."""
+    """These are the good and the bad commit, if one could bisect between the sides."""
 
 
-def sides_of(settings: Settings) -> Sides:
-    base, new = (side_from(role, getattr(settings, role), settings) for role in (BASE, NEW))
+def prepare_sides(settings: Settings) -> BothSides:
+    """Parses --base and --new, and checks out and builds the revisions that they name."""
+    base, new = (parse_side(role, getattr(settings, role), settings) for role in (BASE, NEW))
     if not (base.revision or new.revision):
         if settings.build:
             raise FarmError("--build builds a revision, but no side has a rev=")
-        return Sides(settings, base, new)
+        return BothSides(settings, base, new)
     checkouts = Checkouts(settings)
     repository = checkouts.repository
     base, new = (
-        replace(each, revision=each.revision and repository.commit(each.revision)) for each in (base, new)
+        replace(side, revision=side.revision and repository.commit(side.revision)) for side in (base, new)
     )
     pinned = {
-        each.role: tuple(
-            f"rev={each.revision}" if word.startswith("rev=") else word
-            for word in getattr(settings, each.role)
+        side.role: tuple(
+            f"rev={side.revision}" if word.startswith("rev=") else word
+            for word in getattr(settings, side.role)
         )
-        for each in (base, new)
+        for side in (base, new)
     }
-    good, bad = (each.revision or repository.commit("HEAD") for each in (base, new))
+    good, bad = (side.revision or repository.commit("HEAD") for side in (base, new))
     settings = replace(settings, base=pinned[BASE], new=pinned[NEW])
     ends = (good, bad) if good != bad and repository.is_ancestor(good, bad) else None
-    return Sides(settings, base.checked_out(checkouts), new.checked_out(checkouts), ends)
+    return BothSides(settings, base.check_out(checkouts), new.check_out(checkouts), ends)
 
 
 @contextlib.contextmanager
-def measured_sides(
-    command: str, files: Files, sides: Sides, on_progress: ProgressCallback | None, connect: Connect
-) -> Iterator[tuple[Session, Measured]]:
+def measure_sides(
+    command: str, files: Files, sides: BothSides, on_progress: ProgressCallback | None, connect: Connect
+) -> Iterator[tuple[Session, PairedResults]]:
+    """Measures every case on both sides, and keeps the session open for the block."""
     codes = sides.base.code(), sides.new.code()
-    with open_pairing(command, files, sides.settings, sides.base, sides.new, on_progress, connect) as pairing:
-        yield pairing.session, pairing.measure(*codes)
+    with open_pair_runner(
+        command, files, sides.settings, sides.base, sides.new, on_progress, connect
+    ) as runner:
+        yield runner.session, runner.measure(*codes)
 
 
-def comparison_of(run: StoredRun, sides: Sides, measured: Measured, table: pd.DataFrame) -> Comparison:
-    """`table` is the measured verdicts, as the caller has excused or dated them."""
+def build_comparison(
+    run: StoredRun, sides: BothSides, measured: PairedResults, table: pd.DataFrame
+) -> Comparison:
+    """Returns the comparison to show to the user.
+
+    `table` holds the measured verdicts, to which a night has applied the rules of its gate.
+    """
     settings, judgement = sides.settings, measured.judgement
     before, after = (
-        software | _choices(side)
+        software | _describe_side(side)
         for software, side in zip(software_of(measured.rows), (sides.base, sides.new), strict=True)
     )
     notes = []
@@ -83,7 +94,9 @@ def comparison_of(run: StoredRun, sides: Sides, measured: Measured, table: pd.Da
         notes.append("The two sides are alike, so this measures only noise.")
     if run.rejected_lines:
         notes.append(f"{counted(run.rejected_lines, 'line')} of the input did not parse.")
-    more = replace(run.manifest, settings=replace(settings, max_pairs=min(1000, 3 * settings.max_pairs)))
+    with_more_pairs = replace(
+        run.manifest, settings=replace(settings, max_pairs=min(1000, 3 * settings.max_pairs))
+    )
     return Comparison(
         base=_label(settings.base, BASE),
         new=_label(settings.new, NEW),
@@ -92,7 +105,7 @@ def comparison_of(run: StoredRun, sides: Sides, measured: Measured, table: pd.Da
         cases=case_verdicts(table),
         changes=changes.changes(before, after),
         notes=notes,
-        settle=[command_of("ab", more)] if (table["verdict"] == UNDECIDED).any() else [],
+        settle=[command_of("ab", with_more_pairs)] if (table["verdict"] == UNDECIDED).any() else [],
         geomean_interval=judgement.geomean_interval,
         total_interval=judgement.total_interval,
         bisect=bisect_command(run.manifest, *sides.commits)
@@ -105,7 +118,7 @@ def _label(words: tuple[str, ...], role: str) -> str:
     return " ".join(word[:16] if word.startswith("rev=") else word for word in words) or f"the {role} side"
 
 
-def _choices(side: Side) -> dict[str, str]:
+def _describe_side(side: SidePlan) -> dict[str, str]:
     settings = side.settings
     stated = {
         "revision": side.revision and side.revision[:12],
@@ -114,6 +127,6 @@ def _choices(side: Side) -> dict[str, str]:
         "implementation": settings.implementation,
         "knobs": " ".join(settings.knob),
         **{f"env.{name}": value for name, value in side.variables},
-        **{each.origin.rpartition("/")[2]: each.digest for each in side.digests()},
+        **{file.origin.rpartition("/")[2]: file.digest for file in side.digests()},
     }
     return {name: value for name, value in stated.items() if value}

@@ -1,4 +1,4 @@
-"""Measures cases on two sides, with further pairs of processes for those that are still open."""
+"""This module measures cases on two sides, and adds pairs of processes for the cases that are undecided."""
 
 import contextlib
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -9,7 +9,7 @@ import pandas as pd
 from farm.analysis.pairing import PairedJudgement, judge_pairs, paired_rows
 from farm.commands import plan
 from farm.commands.common import Files, check_paths, read_input
-from farm.commands.two_sides.sides import Side
+from farm.commands.two_sides.sides import SidePlan
 from farm.core.errors import FarmError, log
 from farm.core.formatting import counted
 from farm.core.jobs import CaseJob
@@ -25,30 +25,36 @@ from farm.kernels.plugins import given_plugins, plugins_loaded
 from farm.stats.across_pairs import looks
 from registry import RegistryError
 
-IsOpen = Callable[[pd.DataFrame], pd.Series]
-"""Says of each row of a table of verdicts whether more pairs are wanted."""
+VerdictFilter = Callable[[pd.DataFrame], pd.Series]
+"""This says, for each row of a table of verdicts, whether to keep measuring its case."""
 
 
-class CannotStart(FarmError):
+class SideCannotStart(FarmError):
+    """This is raised when a side's process cannot start. `role` says which side it was."""
+
     def __init__(self, message: str, role: str) -> None:
         super().__init__(message)
         self.role = role
 
 
 @dataclass(frozen=True)
-class Measured:
+class PairedResults:
+    """PairedResults holds the rows of all pairs of one comparison, and the verdicts drawn from them."""
+
     judgement: PairedJudgement
     rows: pd.DataFrame
 
 
-def is_undecided(table: pd.DataFrame) -> pd.Series:
+def _is_undecided(table: pd.DataFrame) -> pd.Series:
     return table["verdict"] == UNDECIDED
 
 
-class Pairing:
-    def __init__(self, session: Session, twins: Sequence[tuple[CaseJob, CaseJob]]) -> None:
+class PairRunner:
+    """A PairRunner measures a session's cases on two sides. It can do so many times, with different code."""
+
+    def __init__(self, session: Session, job_pairs: Sequence[tuple[CaseJob, CaseJob]]) -> None:
         """Takes each case's plain job on the base side, and on the new."""
-        self.session, self._twins = session, twins
+        self.session, self._job_pairs = session, job_pairs
 
     def measure(
         self,
@@ -57,52 +63,64 @@ class Pairing:
         *,
         name: str = "pair",
         keys: Collection[str] | None = None,
-        is_open: IsOpen = is_undecided,
-    ) -> Measured:
-        """`name` tells this measurement from the run's others."""
+        needs_more_pairs: VerdictFilter = _is_undecided,
+    ) -> PairedResults:
+        """Adds pairs of processes for each case while `needs_more_pairs` says so, up to --max-pairs.
+
+        `name` tells this measurement from the run's others. With `keys`, only those cases are measured.
+        """
         session, settings = self.session, self.session.settings
-        twins = [each for each in self._twins if keys is None or each[0].key in keys]
+        job_pairs = [jobs for jobs in self._job_pairs if keys is None or jobs[0].key in keys]
         planned: set[str] = set()
-        done = 0
-        for look in looks(settings.max_pairs):
-            for pair in range(done, look):
-                jobs = [_paired(*each, base, new, f"{name}/{pair}", pair) for each in twins]
+        pairs_done = 0
+        for pairs_wanted in looks(settings.max_pairs):
+            for pair in range(pairs_done, pairs_wanted):
+                jobs = [
+                    _make_pair_job(base_job, new_job, base, new, f"{name}/{pair}", pair)
+                    for base_job, new_job in job_pairs
+                ]
                 planned.update(job.id for job in jobs)
-                if pair == 0:  # a side that cannot start should cost one job, and not one for each case
+                if pair == 0:
+                    # A side that cannot start should cost one job, and not one for each case.
                     session.execute([quickest := min(jobs, key=lambda job: job.cost)])
                     _check_started(paired_rows(session.run, planned))
                     jobs.remove(quickest)
                 session.execute(jobs)
                 if pair == 0:
-                    twins = _still(
-                        twins, judge_pairs(paired_rows(session.run, planned), settings), _was_timed
+                    job_pairs = _select_cases(
+                        job_pairs, judge_pairs(paired_rows(session.run, planned), settings), _was_timed
                     )
-            rows, done = paired_rows(session.run, planned), look
+            rows, pairs_done = paired_rows(session.run, planned), pairs_wanted
             judgement = judge_pairs(rows, settings)
-            twins = _still(twins, judgement, lambda table: _was_timed(table) & is_open(table))
-            if not twins:
+            job_pairs = _select_cases(
+                job_pairs, judgement, lambda table: _was_timed(table) & needs_more_pairs(table)
+            )
+            if not job_pairs:
                 break
-            if keys is None and look < settings.max_pairs:
-                log.info("%s still open after %d pairs", counted(len(twins), "case"), look)
-        return Measured(judgement, rows)
+            if keys is None and pairs_wanted < settings.max_pairs:
+                log.info("%s still open after %d pairs", counted(len(job_pairs), "case"), pairs_wanted)
+        return PairedResults(judgement, rows)
 
 
 def _was_timed(table: pd.DataFrame) -> pd.Series:
     return table["ratio"].notna()
 
 
-def _still(
-    twins: Sequence[tuple[CaseJob, CaseJob]], judgement: PairedJudgement, wanted: IsOpen
+def _select_cases(
+    job_pairs: Sequence[tuple[CaseJob, CaseJob]], judgement: PairedJudgement, wanted: VerdictFilter
 ) -> list[tuple[CaseJob, CaseJob]]:
+    """Returns the job pairs of the cases whose verdicts pass the filter."""
     table = judgement.table[wanted(judgement.table)]
-    backends = {new.candidate.backend for _, new in twins}
+    backends = {new.candidate.backend for _, new in job_pairs}
     kept = set(zip(table["key"], table["backend"], strict=True))
     # A winner from a database may have another backend than its job.
     keys = set(table["key"]) if len(backends) == 1 else set()
-    return [(base, new) for base, new in twins if new.key in keys or (new.key, new.candidate.backend) in kept]
+    return [
+        (base, new) for base, new in job_pairs if new.key in keys or (new.key, new.candidate.backend) in kept
+    ]
 
 
-def _paired(
+def _make_pair_job(
     base: CaseJob, new: CaseJob, base_code: SideCode, new_code: SideCode, wave: str, pair: int
 ) -> CaseJob:
     task = Pair(
@@ -124,35 +142,38 @@ def _paired(
 def _check_started(rows: pd.DataFrame) -> None:
     for stage, message in zip(rows["stage"], rows["message"].fillna(""), strict=True):
         if message.startswith(CANNOT_START):
-            raise CannotStart(message, BASE if stage == BASE else NEW)
+            raise SideCannotStart(message, BASE if stage == BASE else NEW)
 
 
 @contextlib.contextmanager
-def open_pairing(
+def open_pair_runner(
     command: str,
     files: Files,
     settings: Settings,
-    base: Side,
-    new: Side,
+    base: SidePlan,
+    new: SidePlan,
     on_progress: ProgressCallback | None,
     connect: Connect,
-) -> Iterator[Pairing]:
-    """Two versions of a plugin cannot be loaded together, so each side is planned by itself."""
+) -> Iterator[PairRunner]:
+    """Plans the cases for both sides, and opens a session for them.
+
+    Two versions of a plugin cannot be loaded together, so each side is planned by itself.
+    """
     paths = check_paths(files, settings)
-    with new.plugins_here() as is_loaded:
+    with new.load_plugins() as is_loaded:
         workload = read_input(paths, settings, given_plugins(new.settings) if is_loaded else [])
-        new_jobs = _jobs(workload, new, is_loaded)
-    with base.plugins_here() as is_loaded:
-        base_jobs = _jobs(workload, base, is_loaded)
+        new_jobs = _plan_side(workload, new, is_loaded)
+    with base.load_plugins() as is_loaded:
+        base_jobs = _plan_side(workload, base, is_loaded)
     digests = list(dict.fromkeys([*base.digests(), *new.digests()]))
     with (
         plugins_loaded(()) as installed,
         open_session(command, workload, settings, installed, on_progress, connect, digests) as session,
     ):
-        yield Pairing(session, list(zip(base_jobs, new_jobs, strict=True)))
+        yield PairRunner(session, list(zip(base_jobs, new_jobs, strict=True)))
 
 
-def _jobs(workload: Workload, side: Side, has_plugins: bool) -> list[CaseJob]:
+def _plan_side(workload: Workload, side: SidePlan, has_plugins: bool) -> list[CaseJob]:
     try:
         if has_plugins or not workload.cases:
             plan.check(workload, side.settings, in_other_python=bool(side.python))

@@ -1,4 +1,4 @@
-"""From the KEY=VALUE words of --base and --new to what each side runs."""
+"""This module turns the KEY=VALUE words of --base and --new into what each side runs."""
 
 import contextlib
 import json
@@ -24,71 +24,86 @@ _KEYS = (*_REPEATABLE, "implementation", "backend", "tuning_db", "python", "rev"
 # These are imported before a worker is forked, so a checkout of one needs a process of its own.
 _IMPORTED_EARLY = ("torch", "numpy", "sympy", "triton")
 _OLDEST_PYTHON = (3, 11)
-_PROBE = "import sys, json, importlib.util as u; print(json.dumps([sys.version_info[:2], bool(u.find_spec('torch'))]))"
+_PROBE = (
+    "import sys, json, importlib.util as u; "
+    "print(json.dumps([sys.version_info[:2], bool(u.find_spec('torch'))]))"
+)
 
 
 @dataclass(frozen=True)
-class Side:
+class SidePlan:
+    """A SidePlan says with which settings, interpreter, variables and revision one side runs."""
+
     role: str
     settings: Settings
-    """The shared ones, with this side's own on top."""
+    """These are the shared settings, overridden by this side's own."""
     python: str | None = None
     variables: tuple[tuple[str, str], ...] = ()
     revision: str | None = None
     tree: Path | None = None
-    """The folder that its code is imported from, if the sides are revisions."""
+    """The side's code is imported from this folder, if the sides are revisions."""
 
     @property
-    def is_foreign(self) -> bool:
-        """Its plugins may import what only its own processes have."""
+    def has_own_environment(self) -> bool:
+        """If this is true, the side's plugins may import modules that only its own processes have."""
         return bool(self.python or self.variables or self.tree)
 
-    def checked_out(self, checkouts: Checkouts) -> "Side":
-        """A side without a revision is the repository's own files, as they are."""
+    def check_out(self, checkouts: Checkouts) -> "SidePlan":
+        """Returns the side with its paths pointing into its built revision.
+
+        A side without a revision uses the repository's own files, as they are.
+        """
         repository = checkouts.repository
         tree = checkouts.build(self.revision, dict(self.variables)) if self.revision else repository.root
 
-        def within(path: str) -> str:
+        def locate_in_tree(path: str) -> str:
             if relative := repository.find_tracked(path):
                 if not (tree / relative).exists():
                     raise Unbuildable(f"{(self.revision or str(tree))[:12]} has no {relative}")
                 return str(tree / relative)
-            return str(tree / path) if (tree / path).exists() else path  # the build may have made it
+            return str(tree / path) if (tree / path).exists() else path  # The build may have made it.
 
-        database = self.settings.tuning_db and within(self.settings.tuning_db)
-        settings = replace(self.settings, plugin=tuple(map(within, self.settings.plugin)), tuning_db=database)
-        return replace(self, settings=settings, tree=tree, python=self.python and within(self.python))
+        database = self.settings.tuning_db and locate_in_tree(self.settings.tuning_db)
+        settings = replace(
+            self.settings, plugin=tuple(map(locate_in_tree, self.settings.plugin)), tuning_db=database
+        )
+        return replace(self, settings=settings, tree=tree, python=self.python and locate_in_tree(self.python))
 
     def code(self) -> SideCode:
-        folders = [each for each in (self.tree, self.tree / "src") if each.is_dir()] if self.tree else []
+        """Returns what a worker needs to start a process with this side's code."""
+        folders = (
+            [folder for folder in (self.tree, self.tree / "src") if folder.is_dir()] if self.tree else []
+        )
         paths, variables = tuple(map(str, folders)), self.variables
         if any((folder / name).is_dir() for folder in folders for name in _IMPORTED_EARLY):
             paths, variables = (), (("PYTHONPATH", os.pathsep.join(paths)), *variables)
-        python = self.python and _interpreter(self.python, self.settings, dict(variables))
+        python = self.python and _find_interpreter(self.python, self.settings, dict(variables))
         return SideCode(
             Launch(python, variables), (*installed_plugins(), *given_plugins(self.settings)), paths
         )
 
     def digests(self) -> list[PluginDigest]:
-        found = [PluginDigest(each.origin, each.digest) for each in given_plugins(self.settings)]
+        """Returns the digests of the side's plugins and of its tuning database."""
+        digests = [PluginDigest(plugin.origin, plugin.digest) for plugin in given_plugins(self.settings)]
         database = self.settings.tuning_db
-        return found + ([PluginDigest(database, read_database(database).digest)] if database else [])
+        return digests + ([PluginDigest(database, read_database(database).digest)] if database else [])
 
     @contextlib.contextmanager
-    def plugins_here(self) -> Iterator[bool]:
-        """Loads its plugins into this process for planning, and says whether that could be done."""
+    def load_plugins(self) -> Iterator[bool]:
+        """Loads the side's plugins into this process for planning, and says whether that could be done."""
         with contextlib.ExitStack() as stack:
             try:
                 stack.enter_context(plugins_loaded(self.settings))
                 is_loaded = True
             except FarmError:
-                if not self.is_foreign:
+                if not self.has_own_environment:
                     raise
-                is_loaded = False  # its own process will say so, if it cannot load them either
+                is_loaded = False  # If the side's own process cannot load them either, it reports that.
             yield is_loaded
 
 
-def side_from(role: str, words: Sequence[str], shared: Settings) -> Side:
+def parse_side(role: str, words: Sequence[str], shared: Settings) -> SidePlan:
+    """Returns the side that the KEY=VALUE words describe."""
     stated: dict[str, list[str]] = {}
     for word in words:
         key, equals, value = word.partition("=")
@@ -98,55 +113,60 @@ def side_from(role: str, words: Sequence[str], shared: Settings) -> Side:
             raise FarmError(f"--{role} takes KEY=VALUE, such as plugin=FILE or rev=main, not {word!r}")
         if not is_variable:
             check_choice(
-                key, [each for each in _KEYS if each != key or "." not in key], f"--{role} has no key"
+                key, [name for name in _KEYS if name != key or "." not in name], f"--{role} has no key"
             )
         if key in stated and key not in _REPEATABLE:
             raise FarmError(f"--{role} gives {key} twice")
         stated.setdefault(key, []).append(value)
-    one = {key: values[0] for key, values in stated.items()}
-    own_knobs = {each.partition("=")[0] for each in stated.get("knob", ())}
+    first_values = {key: values[0] for key, values in stated.items()}
+    own_knobs = {knob.partition("=")[0] for knob in stated.get("knob", ())}
     settings = replace(
         shared,
         plugin=(*shared.plugin, *map(os.path.expanduser, stated.get("plugin", ()))),
         solutions=(*shared.solutions, *stated.get("solutions", ())),
         knob=(
-            *(each for each in shared.knob if each.partition("=")[0] not in own_knobs),
+            *(knob for knob in shared.knob if knob.partition("=")[0] not in own_knobs),
             *stated.get("knob", ()),
         ),
         backend=tuple(stated.get("backend", shared.backend)),
-        implementation=one.get("implementation", shared.implementation),
-        tuning_db=one.get("tuning_db", shared.tuning_db),
+        implementation=first_values.get("implementation", shared.implementation),
+        tuning_db=first_values.get("tuning_db", shared.tuning_db),
     )
     if settings.implementation == "all":
         raise FarmError("a side runs one implementation; name it, in place of all")
     if "backend" in stated and len(shared.backend) > 1:
         raise FarmError(f"--{role} names a backend, so --backend can name only one")
-    variables = tuple(sorted((key[4:], value) for key, value in one.items() if key.startswith("env.")))
-    return Side(role, settings, one.get("python"), variables, one.get("rev"))
+    variables = tuple(
+        sorted((key[4:], value) for key, value in first_values.items() if key.startswith("env."))
+    )
+    return SidePlan(role, settings, first_values.get("python"), variables, first_values.get("rev"))
 
 
-def _interpreter(stated: str, settings: Settings, variables: dict[str, str]) -> str:
-    """Takes a program or an environment's folder. A link is not followed, as that would leave the environment."""
+def _find_interpreter(stated: str, settings: Settings, variables: dict[str, str]) -> str:
+    """Returns the path of a usable Python, given a program or an environment's folder.
+
+    A link is not followed, because it would lead out of the environment.
+    """
     path = os.path.expanduser(stated)
-    found = shutil.which(os.path.join(path, "bin", "python") if os.path.isdir(path) else path)
+    program = shutil.which(os.path.join(path, "bin", "python") if os.path.isdir(path) else path)
     if not settings.runs_here:
-        return os.path.abspath(found) if found else path
-    if not found:
+        return os.path.abspath(program) if program else path
+    if not program:
         raise FarmError(f"python={stated} is neither a program nor a Python environment")
     try:
-        done = subprocess.run(
-            [found, "-c", _PROBE],
+        probe = subprocess.run(
+            [program, "-c", _PROBE],
             capture_output=True,
             env=os.environ | variables,
             stdin=subprocess.DEVNULL,
             timeout=60,
             check=True,
         )
-        version, has_torch = json.loads(done.stdout.splitlines()[-1])
+        version, has_torch = json.loads(probe.stdout.splitlines()[-1])
     except (OSError, subprocess.SubprocessError, ValueError, IndexError):
         raise FarmError(f"python={stated} does not run Python") from None
     if tuple(version) < _OLDEST_PYTHON:
         raise FarmError(f"python={stated} is Python {version[0]}.{version[1]}, and farm needs 3.11 or later")
     if not has_torch:
         raise FarmError(f"python={stated} has no torch")
-    return os.path.abspath(found)
+    return os.path.abspath(program)

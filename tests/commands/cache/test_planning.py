@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from farm.commands.cache.request import requested, target_named
+from farm.commands.cache.request import open_request, parse_target
 from farm.core.environment import Place
 from farm.core.errors import FarmError
 from farm.store.runs.schema import encode_part
@@ -26,7 +26,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def planned(*sources, targets=(), **flags):
-    with requested(sources, targets, None, flags) as request:
+    with open_request(sources, targets, None, flags) as request:
         jobs = [job.on(Place("cpu:here", "", 1)) for job in request.jobs]
         return [(job.command, job.candidate.backend, job.candidate.config) for job in jobs]
 
@@ -66,7 +66,7 @@ def test_a_run_gives_what_passed_as_it_ran_and_the_costliest_first(folder):
         (line, "inductor", {}) for line in (SMALL, WRONG, LARGE)
     ]
     for flags, threads in (({}, 2), ({"threads": 1}, 1)):
-        with requested(["copy.parquet"], [], None, flags) as request:
+        with open_request(["copy.parquet"], [], None, flags) as request:
             assert request.settings.threads == threads
 
 
@@ -105,4 +105,4 @@ def test_mistakes_are_named(folder, source, options, words):
 
 def test_targets_are_taken_with_or_without_their_kind():
     spellings = ["gfx90a", "GFX90A", "rocm:gfx90a", "sm_80", "x86_64-avx2"]
-    assert [*map(target_named, spellings)] == [*["rocm:gfx90a"] * 3, "cuda:sm_80", "cpu:x86_64-avx2"]
+    assert [*map(parse_target, spellings)] == [*["rocm:gfx90a"] * 3, "cuda:sm_80", "cpu:x86_64-avx2"]

@@ -4,14 +4,14 @@ import venv
 import pytest
 
 import farm
-from farm.commands.two_sides.sides import side_from
+from farm.commands.two_sides.sides import parse_side
 from farm.core.settings import Settings
 
 
 def test_a_sides_words_go_on_top_of_the_shared_settings():
     shared = Settings(plugin=("both.py",), knob=("a=1", "b=2"))
     words = ["plugin=own.py", "knob=b=3", "tuning-db=t.json", "env.FLAGS=-x=1 -y", "env.EMPTY=", "rev=main"]
-    side = side_from("new", words, shared)
+    side = parse_side("new", words, shared)
     assert (side.settings.plugin, side.settings.knob) == (("both.py", "own.py"), ("a=1", "b=3"))
     assert (side.settings.tuning_db, side.revision) == ("t.json", "main")
     assert side.variables == (("EMPTY", ""), ("FLAGS", "-x=1 -y"))
@@ -43,5 +43,5 @@ def test_a_mistake_is_named_before_anything_runs(settings, cause, tmp_path, monk
 def test_an_environment_without_torch_is_named_at_once(tmp_path):
     venv.create(tmp_path / "bare", symlinks=True)
     with pytest.raises(farm.FarmError, match="has no torch"):
-        side_from("new", [f"python={tmp_path / 'bare'}"], Settings()).code()
-    assert side_from("new", [f"python={sys.executable}"], Settings()).code().launch.python == sys.executable
+        parse_side("new", [f"python={tmp_path / 'bare'}"], Settings()).code()
+    assert parse_side("new", [f"python={sys.executable}"], Settings()).code().launch.python == sys.executable
