@@ -12,7 +12,7 @@ from farm.core.trials import BASELINE, DEFAULT
 from farm.inputs.workload import Case
 from farm.stats.race_rule import RaceRule
 from farm.stats.rounds import run_rounds
-from farm.stats.samples import Sample
+from farm.stats.samples import Sample, times_of
 from farm.store.runs.schema import SCHEMA
 from farm.tuning.budget import Budget, SearchProgress
 from farm.tuning.outcomes import outcome_of
@@ -35,7 +35,10 @@ def gemm_case(m, count=1):
 
 
 class Simulation:
-    """`microseconds(m, **config)` gives a candidate's true time, or None for one that fails."""
+    """A Simulation stands in for a session.
+
+    `microseconds(m, **config)` gives a candidate's true time, or None if it fails.
+    """
 
     def __init__(self, space, microseconds, *, noise=0.01, luck=0.0, seed=0):
         self._space, self._microseconds, self._noise, self._luck = space, microseconds, noise, luck
@@ -45,7 +48,7 @@ class Simulation:
         self.pools = None
 
     def tune(self, cases, *, interrupt_after=None, between=(), later=(), **settings):
-        """The outcomes by M. A second call resumes."""
+        """Tunes the cases, and returns the outcomes by M. A second call resumes the first."""
         self.settings = Settings(**{"repeats": 2, "implementation": "model"} | settings)
         self._jobs_left, self._generation = interrupt_after, None
         self.writer.first_batch, self._read = len(self.rows), 0
@@ -56,8 +59,8 @@ class Simulation:
             search.run()
             if later:
                 search.run_also(later)
-        found = [outcome_of(each, self.settings.repeats) for each in finished_logs(self.rows, self.settings)]
-        return {int(each.command.split()[3]): each for each in found}
+        found = [outcome_of(log, self.settings.repeats) for log in finished_logs(self.rows, self.settings)]
+        return {int(outcome.command.split()[3]): outcome for outcome in found}
 
     def new_rows(self, columns):
         new, self._read = self.rows[self._read :], len(self.rows)
@@ -92,12 +95,15 @@ class Simulation:
             config = json.dumps({knob: values[0] for knob, values in self._space.items()}, sort_keys=True)
             entrants, stage = [{"role": DEFAULT, "implementation": "model", "config": config}], "search"
         else:
-            entrants = [{"role": each.role, **each.candidate.columns()} for each in job.task.entrants]
+            entrants = [
+                {"role": entrant.role, **entrant.candidate.columns()} for entrant in job.task.entrants
+            ]
             stage = job.stage
         true = [
-            self._microseconds(int(job.command.split()[3]), **json.loads(each["config"])) for each in entrants
+            self._microseconds(int(job.command.split()[3]), **json.loads(entrant["config"]))
+            for entrant in entrants
         ]
-        lucky = [each and each * self._random.lognormvariate(0, self._luck) for each in true]
+        lucky = [time_us and time_us * self._random.lognormvariate(0, self._luck) for time_us in true]
         self.now += _BUILD_SECONDS * len(entrants)
 
         def take_turn(index):
@@ -105,7 +111,7 @@ class Simulation:
             return Sample(us=lucky[index] * self._random.lognormvariate(0, self._noise))
 
         share = getattr(job.task, "share", 1.0)
-        running = [index for index, each in enumerate(true) if each]
+        running = [index for index, time_us in enumerate(true) if time_us]
         rule = RaceRule.of(stage, self.settings, share)
         sample_sets = run_rounds(
             running, take_turn, rule, random.Random(self._random.random()), lambda: self.now

@@ -64,7 +64,10 @@ def unrepeatable_search(recipe: Recipe) -> str | None:
 
 
 def other_arithmetic(entry: Entry, case: Signature, target: Target) -> str | None:
-    """Under other settings the program's default is another kernel than the one that the winner beat."""
+    """Returns the reason if this program's arithmetic settings differ from those of the tuning.
+
+    The program's default is then another kernel than the one that the winner beat.
+    """
     backends: Any = torch.backends
     matmul, is_convolution = backends.cuda.matmul, case.motif == CONVOLUTION
     if case.dtype == "float32" and case.multiplies and has_tf32(target):

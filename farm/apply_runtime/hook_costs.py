@@ -1,7 +1,7 @@
-"""What a call pays on the host for being intercepted. `benchmarks/applying.py` holds these bounds to account."""
+"""The time on the host that intercepting a call adds to it. `benchmarks/applying.py` checks these bounds."""
 
 MISS_US = 10.0
-"""An estimate for a call that has no winner, inside a model whose other work has cooled the caches."""
+"""This is an estimate for a call that has no winner, inside a model whose other work has cooled the caches."""
 LEAST_HIT_US = 10.0
 
 # Most of the cost is the conversion of arguments to Python and back, so ops with many arguments cost more.

@@ -1,4 +1,4 @@
-"""Puts routers into PyTorch's dispatcher for the length of a `with` block.
+"""Registers the routers with PyTorch's dispatcher for the length of a `with` block.
 
 The dispatcher's table has no lock, so it is changed only where the program enters or leaves the block.
 """
@@ -19,7 +19,7 @@ _in_use = threading.Lock()
 
 
 class Hooks:
-    """A context in which the routers take the place of their ops' kernels. It may be entered many times."""
+    """Hooks is a context in which the routers replace their ops' kernels. It may be entered many times."""
 
     def __init__(self, routers: Sequence[Router], around: Around | None = None) -> None:
         """Every hit outside a graph capture goes through `around`, if that is given."""
@@ -33,7 +33,7 @@ class Hooks:
             # Each kernel must look up PyTorch's own before any of those is replaced.
             kernels = [(router.overload, kernels_for(router, self._around)) for router in self._routers]
             self._library = torch.library.Library("aten", "IMPL")
-            with warnings.catch_warnings(action="ignore"):  # torch warns of replacing a kernel
+            with warnings.catch_warnings(action="ignore"):  # Torch warns when a kernel is replaced.
                 for overload, by_key in kernels:
                     for key, kernel in by_key.items():
                         self._library.impl(overload, kernel, key, with_keyset=key.startswith("Autograd"))

@@ -1,7 +1,8 @@
-"""The functions that take the place of an op's kernels in PyTorch's dispatcher, and route its calls.
+"""The functions that replace an op's kernels in PyTorch's dispatcher, and route its calls.
 
-That place is below autograd and autocast, so gradients and casts work as usual, and a call looks as it did to
-`farm.capture`. Other ops never enter Python, which a torch function or dispatch mode would make them all do.
+They run below autograd and autocast. So gradients and casts work as usual, and a call looks as it did to
+`farm.capture`. Calls of other ops never enter Python, as they all would under a torch function mode or a dispatch
+mode.
 """
 
 import functools
@@ -28,11 +29,18 @@ Kernel = Callable[..., Any]
 
 
 Around = Callable[[Route, Callable[[], Any], Callable[[], Any]], Any]
-"""Takes a hit's route, its call with the winner and its call with the default, and gives its result."""
+"""An Around function wraps a hit.
+
+It takes the route, the call with the winner and the call with the default, and returns the result that the program
+gets.
+"""
 
 
 def _hide_from_dynamo(kernel: Kernel) -> None:
-    """It would compile the router and the winner. Unlike `torch.compiler.disable`, this costs a call nothing."""
+    """Stops Dynamo from compiling the router and the winner.
+
+    Unlike `torch.compiler.disable`, this adds no time to a call.
+    """
     skip = torch_internals.FrameAction.SKIP
     torch_internals.set_frame_strategy(kernel.__code__, torch_internals.FrameStrategy(skip, skip))
 
@@ -40,23 +48,26 @@ def _hide_from_dynamo(kernel: Kernel) -> None:
 def kernels_for(router: Router, around: Around | None) -> dict[str, Kernel]:
     """Returns the kernels that route an op's calls, by dispatch key."""
     key = "CPU" if router.is_cpu else "CUDA"
-    kernels = {key: _routing(router, _original(router, key), around)}
-    # An op that is made of other ops, as attention is, gets below autograd only in inference mode.
+    kernels = {key: _routing_kernel(router, _original_kernel(router, key), around)}
+    # An op that is made of other ops, such as attention, gets below autograd only in inference mode. So it needs a
+    # second kernel, at the autograd key.
     if is_composite(router.overload) and not has_kernel_for(router.overload.name(), key):
-        kernels[f"Autograd{key}"] = _above_autograd(router, kernels[key], key)
+        kernels[f"Autograd{key}"] = _autograd_kernel(router, kernels[key], key)
     for kernel in kernels.values():
         _hide_from_dynamo(kernel)
     return kernels
 
 
-def _original(router: Router, key: str) -> Kernel:
+def _original_kernel(router: Router, key: str) -> Kernel:
+    """Returns a function that runs PyTorch's own kernel for the router's op."""
     if router.overload is torch.ops.aten.convolution.default:
         return _cpu_convolution if router.is_cpu else _gpu_convolution
     keys = torch.DispatchKeySet(getattr(DispatchKey, key))
     return functools.partial(torch.library.get_kernel(router.overload, key).call_boxed, keys)
 
 
-# All that ATen's convolution does is to add four settings. This way takes half as long as boxing its lists.
+# ATen's `convolution` only adds four settings and calls `_convolution`. Doing that here takes half as long as
+# calling the original kernel, for which the lists among the arguments must be boxed.
 def _cpu_convolution(*args: Any) -> Tensor:
     return torch._convolution(*args, False, False, True, False)  # type: ignore[call-overload]
 
@@ -68,7 +79,11 @@ def _gpu_convolution(*args: Any) -> Tensor:
     return torch._convolution(*args, *settings)  # type: ignore[call-overload]
 
 
-def _routing(router: Router, original: Kernel, around: Around | None) -> Kernel:
+def _routing_kernel(router: Router, original: Kernel, around: Around | None) -> Kernel:
+    """Returns the kernel that finds a call's route, and runs the winner or else the original kernel.
+
+    Every call of the op runs this kernel, so it avoids function calls and attribute lookups where it can.
+    """
     routes_for, key_arg_index, has_one_result = router.routes.get, router.key_arg_index, router.results == 1
 
     def run(substitute: Kernel, tensors: tuple[Tensor, ...]) -> Any:
@@ -111,22 +126,25 @@ def _routing(router: Router, original: Kernel, around: Around | None) -> Kernel:
     return kernel
 
 
-def _above_autograd(router: Router, routing: Kernel, key: str) -> Kernel:
-    """Here a winner would also replace the backward pass, which was not timed. So it is only for inference."""
+def _autograd_kernel(router: Router, routing: Kernel, key: str) -> Kernel:
+    """Returns the kernel for the autograd key, which routes only the calls that need no gradient.
+
+    At this key a winner would also replace the backward pass, which was not timed.
+    """
     original = torch.library.get_kernel(router.overload, f"Autograd{key}").call_boxed
-    plain: dict[int, bool] = {}
+    is_plain_by_keys: dict[int, bool] = {}
 
     def is_plain(keyset: Any) -> bool:
-        """No sparse tensor, subclass, mode or transform takes part in the call."""
-        for each in (f"Autograd{key}", "ADInplaceOrView", "BackendSelect"):
-            keyset = keyset.remove(getattr(DispatchKey, each))
+        """Returns whether the call involves no sparse tensor, subclass, mode or transform."""
+        for name in (f"Autograd{key}", "ADInplaceOrView", "BackendSelect"):
+            keyset = keyset.remove(getattr(DispatchKey, name))
         return keyset.highestPriorityTypeId() == getattr(DispatchKey, key)
 
     def kernel(keyset: Any, *args: Any, **kwargs: Any) -> Any:
         if not (thread.is_in_winner or (torch.is_grad_enabled() and any_requires_grad(*args))):
-            if (keys := keyset.raw_repr()) not in plain:
-                plain[keys] = is_plain(keyset)
-            if plain[keys]:
+            if (keys := keyset.raw_repr()) not in is_plain_by_keys:
+                is_plain_by_keys[keys] = is_plain(keyset)
+            if is_plain_by_keys[keys]:
                 return routing(*args, **kwargs)
         router.misses += not thread.is_in_winner
         return original(keyset, *args, **kwargs)

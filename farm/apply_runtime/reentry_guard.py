@@ -15,6 +15,7 @@ thread = _Thread()
 
 
 def call_unhooked(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+    """Calls the function with autocast off, and without routing the ops that it calls to winners."""
     thread.is_in_winner = True
     try:
         if not is_autocasting():

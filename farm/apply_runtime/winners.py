@@ -1,4 +1,4 @@
-"""Which entries of a database can serve this process, and their functions."""
+"""Finds the entries of a database that can serve this process, and loads their functions."""
 
 import functools
 import itertools
@@ -37,10 +37,12 @@ _TORCH_ITSELF = Candidate("eager", "torch")
 
 @dataclass(eq=False)
 class LoadedWinner:
+    """A LoadedWinner holds a database entry whose kernel is ready to be called in this process."""
+
     entry: Entry
     case: Signature
     calls: dict[Signature, AtenCall]
-    """The calls that it can serve: its own, and those that do the same work."""
+    """The winner can serve these calls: its own, and those of other ops that do the same work."""
     target: Target
     recipe: Recipe
     function: Callable[..., Any]
@@ -51,27 +53,37 @@ class LoadedWinner:
         self.hit_us = _hit_cost_us(self.calls)
         is_portable = self.entry.backend == "eager" and not self.entry.solution
         self._ranges = [
-            each for each in self.entry.ranges or () if is_portable and each.saved_us >= self.hit_us
+            size_range
+            for size_range in self.entry.ranges or ()
+            if is_portable and size_range.saved_us >= self.hit_us
         ]
         self.range_ends: list[tuple[Signature, Signature, AtenCall]] = []
-        """Each way to call a range, at its smallest size and at its largest."""
-        for each in self._ranges:
-            low, high = (_calls_of(parse_command(command)[0]) for command in each.ends())
+        """For each way to call a range, this holds the cases at its smallest and largest size, and the ATen call."""
+        for size_range in self._ranges:
+            low, high = (_calls_of(parse_command(command)[0]) for command in size_range.ends())
             self.range_ends += [
-                (a, b, low[a]) for a in low for b in high if _is_same_way(a, low[a], b, high[b])
+                (first, last, low[first])
+                for first in low
+                for last in high
+                if _are_ends_of_one_range(first, low[first], last, high[last])
             ]
 
     def offer_in_range(self, case: Signature) -> "Offer | None":
-        spellings = [case] if case.op == self.case.op or not self._ranges else twins(case)
-        for claimed, spelling in itertools.product(self._ranges, spellings):
-            if claimed.holds(spelling.command()) and not self.keeps_default(spelling):
+        """Returns an offer for the case if it, or an equivalent case, lies in one of the winner's ranges."""
+        equivalents = [case] if case.op == self.case.op or not self._ranges else twins(case)
+        for size_range, equivalent in itertools.product(self._ranges, equivalents):
+            if size_range.holds(equivalent.command()) and not self.keeps_default(equivalent):
                 return Offer(
-                    self, adapted(function_for(self.recipe, spelling), spelling, case), claimed.saved_us
+                    self,
+                    adapted(function_for(self.recipe, equivalent), equivalent, case),
+                    size_range.saved_us,
                 )
         return None
 
 
 class Offer(NamedTuple):
+    """An Offer holds a winner's function for one case, and the time that it saves in each call."""
+
     winner: LoadedWinner
     function: Callable[..., Any]
     saved_us: float
@@ -81,7 +93,8 @@ def _hit_cost_us(calls: dict[Signature, AtenCall]) -> float:
     return max(hit_cost_us(call.overload) for call in calls.values())
 
 
-def _is_same_way(low: Signature, low_call: AtenCall, high: Signature, high_call: AtenCall) -> bool:
+def _are_ends_of_one_range(low: Signature, low_call: AtenCall, high: Signature, high_call: AtenCall) -> bool:
+    """Returns whether two cases are the same ATen call, and no input of `low` is larger than that of `high`."""
     pairs = zip(low.inputs(), high.inputs(), strict=False)
     return low_call == high_call and all(
         len(a.shape) == len(b.shape) and all(map(le, a.shape, b.shape)) for a, b in pairs
@@ -89,14 +102,15 @@ def _is_same_way(low: Signature, low_call: AtenCall, high: Signature, high_call:
 
 
 def aten_call(case: Signature) -> AtenCall | None:
+    """Returns the PyTorch call that computes the case, or None if there is no single such call."""
     hook = op_named(case.op).to_aten
     return hook(case) if hook else None
 
 
 def load_winners(database: Database, cache: Cache) -> tuple[list[LoadedWinner], dict[str, str]]:
-    """The usable winners, and by command why each of the others is left out."""
+    """Returns the winners that this process can use, and by command the reason why each other one is left out."""
     winners, left_out = [], {}
-    for target, environment in _places_here(database):
+    for target, environment in _local_devices(database):
         if refusal := database.refusal(database.by_key, environment):
             raise FarmError(refusal.replace("the --plugin", "plugin="))
         for caveat in database.caveats(database.by_key, environment, {"tolerance_scale": 1.0}):
@@ -105,17 +119,22 @@ def load_winners(database: Database, cache: Cache) -> tuple[list[LoadedWinner], 
         for entry in database.winners(database.by_key, environment):
             if entry.verdict == WIN and entry.winner != _TORCH_ITSELF:
                 try:
-                    winners.append(_loaded(entry, target, cache, keeps_default))
+                    winners.append(_load_winner(entry, target, cache, keeps_default))
                 except (Unsupported, ParseError, RegistryError, FarmError) as cause:
                     left_out[entry.command] = str(cause)
     return winners, left_out
 
 
-def _places_here(database: Database) -> Iterator[tuple[Target, Environment]]:
-    """The CPU and the current GPU, if the database has entries for them. Asking about a GPU starts CUDA."""
+def _local_devices(database: Database) -> Iterator[tuple[Target, Environment]]:
+    """Yields the CPU and the current GPU, each only if the database has entries for it.
+
+    Asking about a GPU starts CUDA, which a program on the CPU should not pay for.
+    """
     tuned_for = {Target.parse(entry.target).kind for entry in database.entries}
     found = [
-        here for each in device_types().values() if tuned_for & set(each.targets) and (here := each.here())
+        here
+        for device_type in device_types().values()
+        if tuned_for & set(device_type.targets) and (here := device_type.here())
     ]
     versions: dict[str, Any] = {"torch": str(torch.__version__), "farm": __version__}
     threads = torch.get_num_threads()
@@ -124,22 +143,29 @@ def _places_here(database: Database) -> Iterator[tuple[Target, Environment]]:
 
 
 def _calls_of(case: Signature) -> dict[Signature, AtenCall]:
-    calls = {each: call for each in (case, *twins(case)) if (call := aten_call(each))}
-    # A composite op such as linear calls one of the others, and hooking that one covers training too.
-    return {each: call for each, call in calls.items() if each == case or not is_composite(overload_of(call))}
+    """Returns the ATen call of the case, and those of the equivalent cases of other ops."""
+    calls = {equivalent: call for equivalent in (case, *twins(case)) if (call := aten_call(equivalent))}
+    # A composite op such as linear calls one of the other ops. Intercepting that op covers training too.
+    return {
+        equivalent: call
+        for equivalent, call in calls.items()
+        if equivalent == case or not is_composite(overload_of(call))
+    }
 
 
 def overload_of(call: AtenCall) -> Any:
+    """Returns PyTorch's object for the call's overload, such as `torch.ops.aten.mm.default`."""
     return attrgetter(call.overload)(torch.ops.aten)
 
 
-def _loaded(
+def _load_winner(
     entry: Entry, target: Target, cache: Cache, keeps_default: Callable[[Signature], bool]
 ) -> LoadedWinner:
+    """Loads an entry's kernel. If it cannot serve this process, raises `Unsupported` with the reason."""
     case = entry.case()
     if not (calls := _calls_of(case)):
         raise Unsupported(f"{case.op} stands in for no whole PyTorch call; tune a capture of the model")
-    if reason := _unpaid_hook(entry, _hit_cost_us(calls)):
+    if reason := _why_hook_costs_too_much(entry, _hit_cost_us(calls)):
         raise Unsupported(reason)
     if entry.default.backend != "eager":
         raise Unsupported("it was not measured against eager; add --backend eager to farm tune")
@@ -160,7 +186,7 @@ def _loaded(
     return LoadedWinner(entry, case, calls, target, recipe, kernel.function, keeps_default)
 
 
-def _unpaid_hook(entry: Entry, hit_us: float) -> str | None:
+def _why_hook_costs_too_much(entry: Entry, hit_us: float) -> str | None:
     """Returns the reason if intercepting a call would cost about as much as the winner saves."""
     default_us = entry.default_us or 0.0
     # A GPU's host intercepts and queues a call while the device runs the one before.

@@ -1,4 +1,7 @@
-"""A model that is named as `file.py:function`, where the function returns it with its inputs."""
+"""Names and loads a model given as `FILE.py:FUNCTION`.
+
+The function, its factory, returns the model and its inputs.
+"""
 
 import contextlib
 import hashlib
@@ -22,12 +25,14 @@ class NoFactory(FarmError):
 
 @dataclass(frozen=True)
 class Model:
+    """A Model names a file, and the function in it that makes the model and its inputs."""
+
     file: str
     factory: str
 
     @classmethod
     def named(cls, source: str) -> "Model | None":
-        """None if the source is not of the form `file.py:factory`."""
+        """Parses `FILE.py:FUNCTION`. Returns None if the source does not name a Python file."""
         if not (named := _SOURCE.fullmatch(source)):
             return None
         file, factory = os.path.expanduser(named[1]), named[2] or ""
@@ -41,7 +46,11 @@ class Model:
 
     @property
     def key(self) -> str:
-        """Without the folder, which differs between machines. Inductor tells the graphs apart by itself."""
+        """Returns the model's key in the cache.
+
+        The key leaves out the folder, which differs between machines. Inductor tells different graphs apart by
+        itself.
+        """
         return hashlib.sha256(os.fsencode(f"{Path(self.file).name}:{self.factory}")).hexdigest()[:16]
 
     def __str__(self) -> str:
@@ -78,6 +87,7 @@ def hiding_farms_registry() -> Iterator[None]:
 
 
 def model_and_inputs(made: Any) -> tuple[Any, tuple[Any, ...], Mapping[str, Any]]:
+    """Splits what a factory returned into the model, its positional arguments and its keyword arguments."""
     if not isinstance(made, tuple | list) or len(made) != 2 or not callable(made[0]):
         raise FarmError(f"the factory returned a {type(made).__name__}, not (model, inputs)")
     model, inputs = made

@@ -1,4 +1,4 @@
-"""Whether a result with winners is the result without them, up to rounding."""
+"""Compares a model's results with and without winners, allowing for rounding."""
 
 import numbers
 from collections.abc import Sequence
@@ -10,20 +10,23 @@ from torch import Tensor
 
 from farm.core import torch_internals
 
-# Of the relative RMS difference, by the dtype that was computed in. Rounding adds up over a model's layers.
+# These limit the relative RMS difference of one op's call and of a whole model, by the dtype of the computation. A
+# model's limits are wider, because rounding errors add up over its layers.
 CALL_LIMITS = {"float64": 1e-9, "float32": 1e-3, "float16": 5e-3, "bfloat16": 3e-2}
 MODEL_LIMITS = {"float64": 1e-8, "float32": 2e-3, "float16": 2e-2, "bfloat16": 1e-1}
 
 
 class Difference(NamedTuple):
+    """A Difference says how far two sets of outputs are from each other."""
+
     error: float
-    """The worst among the floating-point outputs. It is infinite if the outputs differ in form."""
+    """This is the largest relative error of a floating-point output. It is infinite if shapes or dtypes differ."""
     unequal: int
-    """Whole numbers and texts, such as tokens, that differ."""
+    """This counts the whole numbers and texts, such as tokens, that differ."""
 
 
 def outputs_of(result: Any) -> list[Tensor | str]:
-    """Copies of all that can be compared."""
+    """Returns copies of all the tensors, numbers and texts in a result, which are the parts that can be compared."""
     found: list[Tensor | str] = []
     for leaf in torch_internals.tree_leaves(result):
         if isinstance(leaf, numbers.Real) or (isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biuf"):
@@ -34,14 +37,15 @@ def outputs_of(result: Any) -> list[Tensor | str]:
 
 
 def difference(wanted: Sequence[Tensor | str], got: Sequence[Tensor | str]) -> Difference:
+    """Compares two lists that `outputs_of` returned."""
     if list(map(_form, wanted)) != list(map(_form, got)):
         return Difference(float("inf"), 0)
     error, unequal = 0.0, 0
-    for a, b in zip(wanted, got, strict=True):
-        if isinstance(a, Tensor) and isinstance(b, Tensor) and a.is_floating_point():
-            error = max(error, _relative_error(a.double(), b.double()))
+    for expected, actual in zip(wanted, got, strict=True):
+        if isinstance(expected, Tensor) and isinstance(actual, Tensor) and expected.is_floating_point():
+            error = max(error, _relative_error(expected.double(), actual.double()))
         else:
-            unequal += int(torch.as_tensor(a != b).sum())
+            unequal += int(torch.as_tensor(expected != actual).sum())
     return Difference(error, unequal)
 
 

@@ -1,7 +1,7 @@
-"""Whole models, for a program that calls `torch.compile` itself.
+"""Caches whole models, for a program that calls `torch.compile` itself.
 
-A model's entry holds the files that Inductor wrote for it. They are also unpacked into one folder for all
-models, which the program uses as Inductor's own cache.
+A model's entry holds the files that Inductor wrote for it. They are also unpacked into one folder for all models,
+which the program uses as Inductor's own cache.
 """
 
 import contextlib
@@ -25,16 +25,18 @@ BACKEND = "torch-compile"
 
 
 def unpacked_folder(cache: Cache) -> Path:
+    """Returns the folder that a program uses as Inductor's cache."""
     return cache.root / "torch"
 
 
 def unpack(cache: Cache, entry: CachedKernel) -> None:
+    """Writes a model's files into the unpacked folder."""
     for name in files_not_unpacked(cache, entry):
         cache.write(unpacked_folder(cache) / name, entry.files[name])
 
 
 def files_not_unpacked(cache: Cache, entry: CachedKernel) -> list[str]:
-    """Those that are missing or changed."""
+    """Returns the names of the entry's files that are missing from the unpacked folder, or changed there."""
     paths = {name: unpacked_folder(cache) / name for name in entry.files}
     return [
         name for name, path in paths.items() if not path.is_file() or path.read_bytes() != entry.files[name]
@@ -42,24 +44,27 @@ def files_not_unpacked(cache: Cache, entry: CachedKernel) -> list[str]:
 
 
 def unpack_afresh(cache: Cache) -> None:
-    """Leaves only the files of the models that the cache still has."""
+    """Rebuilds the unpacked folder, so that it has only the files of the models that are still in the cache."""
     shutil.rmtree(unpacked_folder(cache), ignore_errors=True)
     for entry in _entries(cache):
         unpack(cache, entry)
 
 
 def program_environment(cache: Cache) -> dict[str, str]:
-    """What a program must set to find its models here, or nothing if the cache has none."""
+    """Returns the variables that a program must set to find its models here, or none if the cache has no model."""
     wanted = [_environment_of(entry) for entry in _entries(cache)]
     if not wanted:
         return {}
     shared = {
-        name: value for name, value in wanted[0].items() if all(each.get(name) == value for each in wanted)
+        name: value
+        for name, value in wanted[0].items()
+        if all(variables.get(name) == value for variables in wanted)
     }
     return _inductor_settings(unpacked_folder(cache)) | shared
 
 
 def build_model(cache: Cache, model: Model, threads: int | None, seconds: float) -> Finding:
+    """Compiles a model into the cache, in a fresh process."""
     log.info("compiling %s", model)
     return _ask_fresh_process(
         BuildModel(cache.root, model), _thread_setting(threads), seconds, model.file, str(model)
@@ -67,13 +72,16 @@ def build_model(cache: Cache, model: Model, threads: int | None, seconds: float)
 
 
 def verify_model(cache: Cache, model: Model, threads: int | None, seconds: float) -> Finding:
-    """Runs the model with the settings that farm prints, on a copy of the folder."""
+    """Tests that a model compiles nothing. It runs with the settings that farm prints, on a copy of the folder."""
     settings = program_environment(cache) | _thread_setting(threads)
     return _ask_fresh_process(VerifyModel(cache.root, model), settings, seconds, model.file, str(model))
 
 
 def inspect_model(cache: Cache, name: str, seconds: float) -> Finding:
-    """Runs none of the user's code, since a path in a cache may lead anywhere on this machine."""
+    """Tests whether a model's entry is sound and suits this machine.
+
+    This runs none of the user's code, because a path that is stored in a cache may lead anywhere on this machine.
+    """
     file = str(cache.models.path(name))
     try:
         entry = require_entry(cache.models, name)
@@ -111,7 +119,10 @@ def _thread_setting(threads: int | None) -> dict[str, str]:
 def _ask_fresh_process(
     request: CompileRequest, settings: dict[str, str], seconds: float, file: str, command: str
 ) -> Finding:
-    """Not a slot's process: that pins threads and precision flags, which are part of Inductor's keys."""
+    """Has a new process answer the request. `file` and `command` name the model in the finding.
+
+    A slot's process would not do, because it pins threads and precision flags, which are part of Inductor's keys.
+    """
     with tempfile.TemporaryDirectory(prefix="farm-model-", ignore_cleanup_errors=True) as scratch:
         variables = os.environ | settings | _inductor_settings(Path(scratch, "torch"))
         child = ChildProcess("farm.models.compiling_process", variables, folder=scratch, owns_folder=True)

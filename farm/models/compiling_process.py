@@ -33,6 +33,7 @@ _BINARIES = (".so", ".cubin", ".hsaco")
 
 
 def main() -> None:
+    """Answers one request from the parent process."""
     parent = Parent()
     request: CompileRequest = parent.receive()
     cache, folder = Cache(request.cache_root), Path(os.environ["TORCHINDUCTOR_CACHE_DIR"])
@@ -63,7 +64,7 @@ def _build(cache: Cache, model: Model, folder: Path) -> Row:
     key_fields, started = _key_fields(model.key), time.perf_counter()
     if entry := cache.models.get(name := entry_name(key_fields)):
         entry.extract(folder)
-    compiled = _run(model, folder)
+    compiled = _run_compiled(model, folder)
     seconds = time.perf_counter() - started
     if compiled or not entry:
         shutil.rmtree(folder / "locks", ignore_errors=True)
@@ -76,7 +77,7 @@ def _build(cache: Cache, model: Model, folder: Path) -> Row:
 def _verify(cache: Cache, model: Model, folder: Path) -> Row:
     _check_unpacked(cache, find(cache.models, _key_fields(model.key)))
     shutil.copytree(models.unpacked_folder(cache), folder, dirs_exist_ok=True)
-    if cause := _run(model, folder):
+    if cause := _run_compiled(model, folder):
         raise Miss(cause)
     return {"cache": HIT}
 
@@ -116,8 +117,8 @@ def _key_fields(key: str) -> dict[str, Any]:
     }
 
 
-def _run(model: Model, folder: Path) -> str | None:
-    """Says why anything had to be compiled, if it had."""
+def _run_compiled(model: Model, folder: Path) -> str | None:
+    """Runs the model under `torch.compile`. Returns why something had to be compiled, or None if nothing had to."""
 
     def binaries() -> set[Path]:
         return {path for path in folder.rglob("*") if path.suffix in _BINARIES}
@@ -146,12 +147,15 @@ def _import_from_disk(file: str) -> ModuleType:
 
 
 def _call_in_every_mode(model: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> None:
-    """Each mode has graphs of its own, and the program may use any."""
+    """Calls the model with gradients, without them, and in inference mode.
+
+    Each mode has graphs of its own, and the user's program may use any of them.
+    """
     compiled = model if torch_internals.is_compiled(model) else torch.compile(model)
     outputs = tree_leaves(compiled(*arguments, **keywords))
-    outputs = [each for each in outputs if getattr(each, "requires_grad", False)]
+    outputs = [output for output in outputs if getattr(output, "requires_grad", False)]
     if outputs and getattr(model, "training", True):
-        torch.autograd.backward(outputs, [torch.ones_like(each) for each in outputs])
+        torch.autograd.backward(outputs, [torch.ones_like(output) for output in outputs])
     for mode in (torch.no_grad, torch.inference_mode):
         with mode():
             compiled(*arguments, **keywords)

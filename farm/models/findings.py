@@ -1,4 +1,4 @@
-"""What the process that runs a model is asked, and what it reports."""
+"""The steps that farm can do with a model, and the finding that each step reports."""
 
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
@@ -17,26 +17,32 @@ class ModelFailed(FarmError):
 
 @dataclass(frozen=True, kw_only=True)
 class ModelCalls:
+    """ModelCalls holds the cases that one call of a model runs, with their counts, and the time of that call."""
+
     commands: dict[str, int]
     coverage: float | None
     missing: list[str]
     settings: dict[str, Any]
-    """Those under which a case runs as it does in the model."""
+    """Under these settings, a case runs as it does in the model."""
     default_us: float
 
 
 @dataclass(frozen=True, kw_only=True)
 class WinnerChecks:
+    """WinnerChecks says how each winner did at the places where the model calls it."""
+
     faults: dict[str, str]
-    """By key, why a winner cannot be used."""
+    """For the key of each winner that cannot be used, this says why."""
     saved_us: dict[str, float]
-    """By key, in one call of the model, for each winner that it ran."""
+    """For the key of each winner that the model ran, this is the time that it saves in one call of the model."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class CallTimes:
+    """CallTimes holds paired times of whole calls of a model, without and with the winners."""
+
     wrong: list[str] = field(default_factory=list)
-    """The keys of the winners that change the outputs. If there are any, nothing was timed."""
+    """These are the keys of the winners that change the outputs. If there are any, nothing was timed."""
     used: list[str] = field(default_factory=list)
     default_us: list[float] = field(default_factory=list)
     tuned_us: list[float] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""A model in the process that runs it: what it calls, and what winners do to it."""
+"""Captures a model's calls, and checks and times winners inside it. This runs in the model's own process."""
 
 import contextlib
 import random
@@ -49,10 +49,13 @@ _PAIRS = RaceRule(
     drops_losers=False,
 )
 _SCREENING_CALLS = 6
-_OWN_SCATTER = 4  # times the difference between two calls without winners
+# With winners, the outputs may differ by this many times the difference between two calls without winners.
+_SCATTER_FACTOR = 4
 
 
 class ModelUnderTest:
+    """A ModelUnderTest holds a function that calls a model once, and does the steps of tuning with it."""
+
     def __init__(
         self,
         call: Callable[[], Any],
@@ -60,6 +63,7 @@ class ModelUnderTest:
         cache: Cache,
         on_call: Callable[[], None] = lambda: None,
     ) -> None:
+        """`on_call` is called before every call of the model, so that a worker can restart its time limit."""
         self._function, self._settings, self._cache, self._on_call = call, settings, cache, on_call
 
     def run_step(self, step: ModelStep[Finding]) -> Finding:
@@ -74,7 +78,8 @@ class ModelUnderTest:
         raise TypeError(f"{step} is not a step that a model can do")
 
     def _capture(self) -> ModelCalls:
-        self._call()  # the first may do work that no other does
+        # The first call may do work that no later call does, so it is not captured.
+        self._call()
         found = capture_call(lambda: self._call()[0], backward=False)
         is_on_gpu = found.working_set["cuda"] > 0
         is_streamed = found.working_set["cpu"] > last_cache_bytes() // 2
@@ -82,27 +87,29 @@ class ModelUnderTest:
             commands=dict(found.commands),
             coverage=found.coverage,
             missing=found.missing(),
-            settings=_arithmetic()
+            settings=_gpu_arithmetic_settings()
             if is_on_gpu
             else {"device": "cpu", "cpu_cache": "weights" if is_streamed else "warm"},
             default_us=statistics.median(self._call()[1] for _ in range(3)),
         )
 
     def _check_winners(self, entries: Sequence[Entry]) -> WinnerChecks:
-        """Checks and times each winner in its place, on the model's own values and with its caches."""
+        """Checks and times each winner where the model calls it, so with the model's own values and cache state."""
         winners, left_out = load_winners(Database("the search's result", tuple(entries)), self._cache)
-        faults = {each.key: left_out[each.command] for each in entries if each.command in left_out}
-        self._call(Hooks(routers_for(winners), self._checking(faults)))
-        routers = routers_for([each for each in winners if each.entry.key not in faults])
+        faults = {entry.key: left_out[entry.command] for entry in entries if entry.command in left_out}
+        self._call(Hooks(routers_for(winners), self._make_checker(faults)))
+        routers = routers_for([loaded for loaded in winners if loaded.entry.key not in faults])
         times: defaultdict[tuple[int, bool], list[float]] = defaultdict(list)
         routes: dict[int, Route] = {}
         turns = random.Random(0)
 
         def alternate(route: Route, winner: Callable[[], Any], default: Callable[[], Any]) -> Any:
+            """Runs and times the winner or the default, whichever has run less often on this route."""
             routes[id(route)] = route
             lead = len(times[id(route), True]) - len(times[id(route), False])
             is_winner = lead < 0 or (lead == 0 and turns.random() < 0.5)
-            timed(lambda: None)  # a GPU may have earlier work queued
+            # This waits for any earlier work that is queued on a GPU.
+            timed(lambda: None)
             result, microseconds = timed(winner if is_winner else default)
             times[id(route), is_winner].append(microseconds)
             return result
@@ -111,43 +118,48 @@ class ModelUnderTest:
         for _ in range(_SCREENING_CALLS):
             self._call(hooks)
         saved_us: defaultdict[str, float] = defaultdict(float)
-        for name, route in routes.items():
-            default, winner = times[name, False], times[name, True]
-            each_us = statistics.median(default) - statistics.median(winner) if default and winner else 0.0
+        for route_id, route in routes.items():
+            default, winner = times[route_id, False], times[route_id, True]
+            saved_per_call_us = (
+                statistics.median(default) - statistics.median(winner) if default and winner else 0.0
+            )
             calls = len(default + winner) / _SCREENING_CALLS
-            for each in route.winners:
-                saved_us[each.entry.key] += calls * (each_us - each.hit_us) / len(route.winners)
+            for loaded in route.winners:
+                saved_us[loaded.entry.key] += calls * (saved_per_call_us - loaded.hit_us) / len(route.winners)
         return WinnerChecks(faults=faults, saved_us=dict(saved_us))
 
     def _time_calls(self, entries: Sequence[Entry]) -> CallTimes:
-        """Compares the outputs, and then times whole calls in pairs."""
+        """Compares the model's outputs with and without the winners, and then times whole calls in pairs."""
         winners, _ = load_winners(Database("the search's result", tuple(entries)), self._cache)
         hooks = Hooks(routers_for(winners))
-        wanted, again, got = (outputs_of(self._call(each)[0]) for each in (None, None, hooks))
-        used, own = [each for each in winners if each.was_used], difference(wanted, again)
-        dtypes = Counter(each.entry.dtype for each in used)
+        wanted, again, got = (outputs_of(self._call(call_hooks)[0]) for call_hooks in (None, None, hooks))
+        used, scatter = [winner for winner in winners if winner.was_used], difference(wanted, again)
+        dtypes = Counter(winner.entry.dtype for winner in used)
         limit = self._settings.tolerance_scale * max(
-            (MODEL_LIMITS.get(each, 0.0) for each in dtypes), default=0.0
+            (MODEL_LIMITS.get(dtype, 0.0) for dtype in dtypes), default=0.0
         )
-        # In 16 bits, any change of rounding turns some near tie, and a generation then goes another way.
-        may_differ = own.unequal > 0 or bool(dtypes.keys() & HALVES)
+        # In 16 bits, any change of rounding can flip a near tie between two tokens, and the generated text then
+        # differs.
+        may_differ = scatter.unequal > 0 or bool(dtypes.keys() & HALVES)
 
         def agrees(outputs: Any) -> bool:
             found = difference(wanted, outputs)
-            return found.error <= max(limit, _OWN_SCATTER * own.error) and (may_differ or not found.unequal)
+            return found.error <= max(limit, _SCATTER_FACTOR * scatter.error) and (
+                may_differ or not found.unequal
+            )
 
         if used and not agrees(got):
-            alone = {each: outputs_of(self._call(Hooks(routers_for([each])))[0]) for each in used}
-            return CallTimes(wrong=_keys([each for each in used if not agrees(alone[each])] or used))
+            alone = {winner: outputs_of(self._call(Hooks(routers_for([winner])))[0]) for winner in used}
+            return CallTimes(wrong=_keys([winner for winner in used if not agrees(alone[winner])] or used))
         unequal = difference(wanted, got).unequal
         note = (
             f"rounding changed {unequal:,} of its whole-number outputs"
-            if unequal and not own.unequal
+            if unequal and not scatter.unequal
             else None
         )
         shuffler = random.Random(self._settings.seed)
         sample_sets = run_rounds(
-            [None, hooks], lambda own: Sample(us=self._call(own)[1]), replace(_PAIRS), shuffler
+            [None, hooks], lambda call_hooks: Sample(us=self._call(call_hooks)[1]), replace(_PAIRS), shuffler
         )
         return CallTimes(
             used=_keys(used),
@@ -156,12 +168,16 @@ class ModelUnderTest:
             note=note if wanted else "it returns nothing that could be compared",
         )
 
-    def _checking(self, faults: dict[str, str]) -> Around:
-        """The model goes on with the default's result, so that one winner's error is not blamed on another."""
+    def _make_checker(self, faults: dict[str, str]) -> Around:
+        """Returns a wrapper that compares each winner's result with the default's, and adds what it finds to
+        `faults`.
+
+        The model goes on with the default's result, so that one winner's error is not blamed on another.
+        """
 
         def check(route: Route, winner: Callable[[], Any], default: Callable[[], Any]) -> Any:
             wanted, fault = default(), None
-            limit = max(CALL_LIMITS.get(each.entry.dtype, 0.0) for each in route.winners)
+            limit = max(CALL_LIMITS.get(loaded.entry.dtype, 0.0) for loaded in route.winners)
             try:
                 error = difference(outputs_of(wanted), outputs_of(winner())).error
             except Exception as cause:
@@ -178,6 +194,7 @@ class ModelUnderTest:
         return check
 
     def _call(self, hooks: Hooks | None = None) -> tuple[Any, float]:
+        """Calls the model once, with the winners if `hooks` is given. Returns its result and its microseconds."""
         self._on_call()
         with refusing_graphs(), _seeded(self._settings.seed), hooks or contextlib.nullcontext():
             return timed(self._function)
@@ -185,7 +202,7 @@ class ModelUnderTest:
 
 @contextlib.contextmanager
 def _seeded(seed: int) -> Iterator[None]:
-    """So that sampling and dropout do the same work in every call."""
+    """Fixes the random seed for the block, so that sampling and dropout do the same work in every call."""
     with keep_random_state(gpus := gpus_in_use()):
         torch.default_generator.manual_seed(seed)
         if gpus:
@@ -194,19 +211,19 @@ def _seeded(seed: int) -> Iterator[None]:
 
 
 def _keys(winners: Sequence[LoadedWinner]) -> list[str]:
-    return [each.entry.key for each in winners]
+    return [winner.entry.key for winner in winners]
 
 
-def _arithmetic() -> dict[str, Any]:
-    """The program's settings for a GPU, under which the winners must be found."""
+def _gpu_arithmetic_settings() -> dict[str, Any]:
+    """Returns the program's settings for a GPU's arithmetic. The search must use the same ones."""
     backends: Any = torch.backends
     matmul = backends.cuda.matmul
+    if matmul.fp32_precision == "tf32":
+        tf32 = "all"
+    else:
+        tf32 = "conv" if backends.cudnn.conv.fp32_precision == "tf32" else "off"
     return {
-        "tf32": "all"
-        if matmul.fp32_precision == "tf32"
-        else "conv"
-        if backends.cudnn.conv.fp32_precision == "tf32"
-        else "off",
+        "tf32": tf32,
         "reduced_precision_sums": matmul.allow_bf16_reduced_precision_reduction,
         "cudnn_benchmark": backends.cudnn.benchmark,
     }

@@ -16,35 +16,36 @@ from farm.engine.pool_set import PoolSet
 from farm.engine.precompiling import holds_on_device, precompile
 from farm.kernels.backends import compiles, needs_device
 
-_GROUPS = 4  # the devices wait for the first group alone
+# A wave is compiled in this many groups, so that the devices wait only for the first.
+_GROUPS = 4
 
 
-def compiled_ahead(
+def compile_ahead(
     pools: PoolSet, races: Sequence[CaseJob], slots: int, targets: Mapping[str, str]
 ) -> Generator[list[CaseJob], None, None]:
-    """Yields the races in groups, each once its kernels are in the cache. `targets` has each kind's target.
+    """Yields the races in groups, each once its kernels are in the cache.
 
-    An entrant that the compiler refused stays in its race, with its `failure`. One that a CPU slot could not build
-    for any other reason is built in its race.
+    `targets` gives the target of each kind of device. An entrant that the compiler refused stays in its race, with
+    its `failure` set. If a CPU slot could not build an entrant for any other reason, its race builds it.
     """
-    if not any(_candidates(race, on_its_device=True) for race in races):
+    if not any(_compile_jobs(race, on_its_device=True) for race in races):
         yield list(races)
     elif pools.cpus() is not pools.devices():
-        yield from _beside_the_devices(pools, races, slots, targets)
+        yield from _compile_on_cpu_slots(pools, races, slots, targets)
     elif len(races) < slots:
-        wanted = [job for race in races for job in _candidates(race, on_its_device=True)]
+        wanted = [job for race in races for job in _compile_jobs(race, on_its_device=True)]
         yield _with_failures(races, {job.id: row for job, row in precompile(pools, wanted)})
-    else:  # every slot has a race, and may as well compile for it
+    else:  # No slot is idle, so each one compiles for its own race.
         yield list(races)
 
 
-def _beside_the_devices(
+def _compile_on_cpu_slots(
     pools: PoolSet, races: Sequence[CaseJob], slots: int, targets: Mapping[str, str]
 ) -> Iterator[list[CaseJob]]:
-    """CPU slots work on the later groups while the devices race the earlier."""
+    """Compiles the later groups on CPU slots, while the devices race the earlier ones."""
     is_over = threading.Event()
 
-    def give_up_if_over(_: Progress) -> None:
+    def cancel_if_over(_: Progress) -> None:
         if is_over.is_set():
             raise CancelledError
 
@@ -53,13 +54,14 @@ def _beside_the_devices(
         rows: dict[str, Row] = {}
         for race in group:
             by_target[targets[race.kind or ""]] += [
-                replace(job, kind=None) for job in _candidates(race, on_its_device=False)
+                replace(job, kind=None) for job in _compile_jobs(race, on_its_device=False)
             ]
         for target, jobs in by_target.items():
-            if pools.cpus() is pools.devices():  # the CPU slots were given up, and the devices are racing
+            # If the CPU slots were given up, only the devices are left, and they are busy with races.
+            if pools.cpus() is pools.devices():
                 break
             try:
-                done = precompile(pools, jobs, targets=[target], on_progress=give_up_if_over)
+                done = precompile(pools, jobs, targets=[target], on_progress=cancel_if_over)
             except FarmError as cause:
                 pools.give_up_cpus(cause)
             else:
@@ -69,15 +71,18 @@ def _beside_the_devices(
     size = max(slots, -(-len(races) // _GROUPS))
     with ThreadPoolExecutor(1) as compiler:
         try:
-            yield from compiler.map(compile_for, (races[at : at + size] for at in range(0, len(races), size)))
+            yield from compiler.map(
+                compile_for, (races[start : start + size] for start in range(0, len(races), size))
+            )
         finally:
             is_over.set()
 
 
-def _candidates(race: CaseJob, *, on_its_device: bool) -> list[CaseJob]:
+def _compile_jobs(race: CaseJob, *, on_its_device: bool) -> list[CaseJob]:
+    """Returns a job for each new entrant of the race that must be compiled and that the slots can compile."""
     assert isinstance(race.task, Race)
     return [
-        replace(race, id=_name(race, index), candidate=entrant.candidate, stage=None, race=None)
+        replace(race, id=_compile_job_id(race, index), candidate=entrant.candidate, stage=None, race=None)
         for index, entrant in enumerate(race.task.entrants)
         if index >= race.task.incumbents
         and compiles(entrant.candidate)
@@ -85,19 +90,21 @@ def _candidates(race: CaseJob, *, on_its_device: bool) -> list[CaseJob]:
     ]
 
 
-def _name(race: CaseJob, index: int) -> str:
+def _compile_job_id(race: CaseJob, index: int) -> str:
     return f"{race.id}/{race.kind}/{index}"
 
 
 def _with_failures(races: Sequence[CaseJob], rows: Mapping[str, Row]) -> list[CaseJob]:
-    def marked(race: CaseJob) -> CaseJob:
+    """Returns the races, with the `failure` set on each entrant whose compile job failed."""
+
+    def mark_failures(race: CaseJob) -> CaseJob:
         assert isinstance(race.task, Race)
         entrants = list(race.task.entrants)
         for index, entrant in enumerate(entrants):
-            if (row := rows.get(_name(race, index))) and row["status"] != OK:
+            if (row := rows.get(_compile_job_id(race, index))) and row["status"] != OK:
                 entrants[index] = replace(
                     entrant, failure={"status": row["status"], "message": row["message"]}
                 )
         return replace(race, task=replace(race.task, entrants=tuple(entrants)))
 
-    return list(map(marked, races))
+    return list(map(mark_failures, races))

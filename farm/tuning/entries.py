@@ -1,4 +1,4 @@
-"""A tuning run's outcomes as the entries of a database."""
+"""Turns the outcomes of a tuning run into the entries of a tuning database."""
 
 import json
 from pathlib import PurePath
@@ -15,7 +15,10 @@ from registry.implementations import implementations
 
 
 def entry_of(outcome: Outcome, manifest: Manifest) -> Entry | None:
-    """None for a case without a confirmed result. Where a model dropped the winner, the default stays."""
+    """Returns the entry for an outcome, or None if its case has no confirmed result.
+
+    If a model dropped the winner, the entry keeps the default.
+    """
     verdict = TIE if outcome.verdict == DROPPED else outcome.verdict
     if not outcome.winner or verdict not in VERDICTS or outcome.tuned_us is None:
         return None
@@ -26,7 +29,7 @@ def entry_of(outcome: Outcome, manifest: Manifest) -> Entry | None:
     }
     versions = versions_in(manifest.environments[outcome.environment], outcome.winner.backend)
     if not _is_built_in(outcome.op, outcome.winner.implementation):
-        versions |= {PLUGIN + PurePath(each.origin).name: each.digest for each in manifest.plugins}
+        versions |= {PLUGIN + PurePath(plugin.origin).name: plugin.digest for plugin in manifest.plugins}
     stated = {name: getattr(manifest.settings, name) for name in ARITHMETIC}
     names = ("key", "command", "op", "direction", "dtype", "count", "target", "device", "threads")
     record: dict[str, Any] = {name: getattr(outcome, name) for name in names} | {"verdict": verdict}
@@ -50,6 +53,10 @@ def entry_of(outcome: Outcome, manifest: Manifest) -> Entry | None:
 
 def _is_built_in(op: str, name: str) -> bool:
     try:
-        return any(each.is_built_in for each in implementations(op) if each.name == name)
-    except RegistryError:  # a plugin's op
+        return any(
+            implementation.is_built_in
+            for implementation in implementations(op)
+            if implementation.name == name
+        )
+    except RegistryError:  # The op itself comes from a plugin.
         return False

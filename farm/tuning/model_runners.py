@@ -1,4 +1,4 @@
-"""Where a model runs: one from a file on the farm's slots, and a callable in the program that has it."""
+"""Runs a model's steps. A model from a file runs on the farm's slots, and a callable in the caller's process."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -18,10 +18,13 @@ from farm.kernels.plugins import plugin_files
 from farm.models.findings import Finding, ModelFailed, ModelStep, RunModel
 from farm.store.cache.folder import Cache, cache_root
 
-_processes = itertools.count(1 << 20)  # generations that no search reaches
+# A job with a new generation gets a fresh process. No search reaches these numbers.
+_generations = itertools.count(1 << 20)
 
 
 class OnSlots:
+    """An OnSlots runner sends a model's file to a slot, and runs the model there."""
+
     def __init__(self, model: Model, seconds: float) -> None:
         self.name, self._model, self._seconds = str(model), model, seconds
         (source,) = plugin_files([model.file])
@@ -29,7 +32,10 @@ class OnSlots:
         self._own_registry = _read_own_registry(Path(model.file).parent)
 
     def run_step(self, pools: PoolSet, step: ModelStep[Finding], kind: str | None = None) -> Finding:
-        """Each step has a fresh process, and the farm to itself: a neighbour would share the memory's bandwidth."""
+        """Does one step in a fresh process on this kind of device, and returns what it found.
+
+        No other job runs meanwhile, because it would take a share of the memory's bandwidth.
+        """
         job = Job(
             id=step.name,
             task=RunModel(
@@ -40,7 +46,7 @@ class OnSlots:
                 keys=tuple(entry.key for entry in step.entries),
                 seconds=self._seconds,
             ),
-            generation=next(_processes),
+            generation=next(_generations),
             launch=Launch(is_plain=True, is_alone=True),
             kind=kind,
         )
@@ -67,10 +73,13 @@ def _read_own_registry(folder: Path) -> dict[str, str]:
 
 
 class InThisProcess:
+    """An InThisProcess runner calls a model that the user passed as a Python callable."""
+
     def __init__(self, call: Callable[[], Any], name: str) -> None:
         self.name, self._call = name, call
 
     def run_step(self, pools: PoolSet, step: ModelStep[Finding], kind: str | None = None) -> Finding:
+        """Does one step in this process, on the device that the model uses, and returns what it found."""
         from farm.models.model_under_test import ModelUnderTest
 
         model = ModelUnderTest(self._call, pools.settings, Cache(cache_root(pools.settings.cache)))
@@ -84,7 +93,7 @@ Runner = OnSlots | InThisProcess
 
 
 def runners_for(sources: Sequence[Any], seconds: float) -> list[Runner]:
-    """Empty if all are command lists."""
+    """Returns a runner for each model among the sources, so none if they are all command lists."""
     runners: list[Runner] = []
     for number, source in enumerate(sources, 1):
         if callable(source):

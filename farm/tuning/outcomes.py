@@ -1,4 +1,4 @@
-"""The result of a tuning run for each case. Imports neither torch nor Ray."""
+"""Works out the result of a tuning run for each case. This module imports neither torch nor Ray."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -35,7 +35,7 @@ from farm.tuning.search_log import SearchLog, finished_logs
 
 @dataclass(frozen=True)
 class TrialCounts:
-    """Distinct candidates, without the default."""
+    """TrialCounts says how a case's distinct candidates ended. The default is not counted."""
 
     total: int
     ok: int
@@ -46,6 +46,8 @@ class TrialCounts:
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
+    """An Outcome is the result of tuning one case on one kind of device."""
+
     key: str
     command: str
     op: str
@@ -57,67 +59,69 @@ class Outcome:
     kind: str
     threads: int
     environment: str
-    """Its name in the manifest."""
+    """This is the environment's name in the manifest."""
 
     verdict: str
     default: Candidate
     winner: Candidate | None
-    """The default unless a candidate won. None if nothing passed."""
+    """This is the default unless a candidate won. It is None if nothing passed."""
     default_us: float | None
     tuned_us: float | None
-    """The winner's time. Neither time comes from the samples that chose the winner."""
+    """This is the winner's time. Neither time comes from the samples that chose the winner."""
     timer: str | None
     """This is the timer of both times."""
     default_launch_us: float | None
     launch_us: float | None
-    """On a GPU, the host's time to queue the default and the winner."""
+    """On a GPU, these two are the host's times to queue the default and the winner."""
     solution: str | None
-    """The winner's, if a vendor's search found it."""
+    """This is the winner's solution, if a vendor's search found one."""
     checked_calls: int | None
-    """How many of the winner's calls were checked while it was confirmed."""
+    """This many of the winner's calls were checked while it was confirmed."""
     set_aside: tuple[Candidate, ...]
-    """Right on this case, but wrong on another."""
+    """These candidates were right on this case, but may not win because they were wrong on another."""
     challenger: Candidate | None
-    """The search's choice, whether or not it then won."""
+    """This is the candidate that the search chose, whether or not it then won."""
     confirmation: Gain | None
-    """The challenger against the default."""
+    """This is the challenger's gain over the default."""
     trials: TrialCounts
     autotuned: Mapping[str, str]
-    """The knobs that Triton's own tuner chose for the default."""
+    """These are the knobs that Triton's own tuner chose for the default."""
     interpreted: int
-    """How many candidates were right under Triton's interpreter, and so have no rank."""
+    """This many candidates were right under Triton's interpreter, which gives no time to rank them by."""
     fault: Row | None
-    """The row on which the default, or a race as a whole, failed or was declined."""
+    """This is the row in which the default, or a whole race, failed or was declined."""
     ranges: tuple[Range, ...] = ()
     why_dropped: str | None = None
     runner_up: tuple[Candidate, float] | None = None
-    """Where there is no challenger: the search's best candidate, and its time over the default's."""
+    """If there is no challenger, this is the search's best candidate, with its time divided by the default's."""
 
     @property
     def is_win(self) -> bool:
+        """Returns whether a candidate was confirmed to beat the default."""
         return self.verdict == WIN
 
     @property
     def gain(self) -> float | None:
-        """The default's time over the winner's, which is 1 where the default stays."""
+        """Returns the default's time divided by the winner's, which is 1 if the default stays."""
         return self.default_us / self.tuned_us if self.default_us and self.tuned_us else None
 
     @property
     def gain_interval(self) -> tuple[float, float] | None:
-        """At least 95%, for a win."""
+        """Returns the bounds of a win's gain, with a confidence of at least 95%. Other verdicts have none."""
         return (self.confirmation.low, self.confirmation.high) if self.confirmation and self.is_win else None
 
     @property
     def saved_us(self) -> float:
-        """Per pass over the workload."""
+        """Returns the time that the winner saves in one pass over the workload."""
         return self.count * (self.default_us - self.tuned_us) if self.default_us and self.tuned_us else 0.0
 
     @property
     def failed(self) -> bool:
+        """Returns whether the default, or a whole race, has failed."""
         return self.fault is not None and self.fault["status"] in FAILURES
 
     def record(self) -> dict[str, Any]:
-        """Flat, for JSON and CSV. Backend, implementation and config are the winner's."""
+        """Returns a flat record for JSON and CSV. Its backend, implementation and config are the winner's."""
         names = ("key", "op", "direction", "dtype", "command", "count", "target", "kind", "verdict")
         low, high = self.gain_interval or (None, None)
         return {
@@ -136,46 +140,54 @@ class Outcome:
 
 
 def outcomes(run: StoredRun) -> list[Outcome]:
-    """One per case and kind of device, in the order of the input. A run that tuned nothing has none."""
+    """Returns an outcome for each case and kind of device, in the order of the input.
+
+    A run that tuned nothing has none.
+    """
     return outcomes_of(finished_logs(run.rows().to_pylist(), run.manifest.settings), run.manifest)
 
 
 def outcomes_of(logs: Iterable[SearchLog], manifest: Manifest) -> list[Outcome]:
-    """With what the run did after its searches: ranges, and the judgement of its models."""
-    found = [_as_judged(outcome_of(each, manifest.settings.repeats), manifest) for each in logs]
-    between, ranged = set(manifest.between), [each for each in found if each.ranges]
+    """Returns the outcomes of the searches, with what the run found after them: ranges, and the models' verdicts."""
+    found = [_apply_manifest(outcome_of(log, manifest.settings.repeats), manifest) for log in logs]
+    between, with_ranges = set(manifest.between), [outcome for outcome in found if outcome.ranges]
     # A case that an earlier session searched keeps its own result.
     return [
-        _in_range(each, ranged)
-        if each.key in between and each.verdict == UNTRIED and not each.fault
-        else each
-        for each in found
+        _estimate_from_range(outcome, with_ranges)
+        if outcome.key in between and outcome.verdict == UNTRIED and not outcome.fault
+        else outcome
+        for outcome in found
     ]
 
 
-def _as_judged(outcome: Outcome, manifest: Manifest) -> Outcome:
+def _apply_manifest(outcome: Outcome, manifest: Manifest) -> Outcome:
+    """Adds the outcome's ranges, or takes its winner back if a model dropped it or has not yet judged it."""
     cause = manifest.dropped.get(outcome.kind, {}).get(outcome.key)
     if outcome.winner not in (None, outcome.default) and (cause or manifest.model == []):
         verdict = DROPPED if cause else UNCONFIRMED
-        kept: dict[str, Any] = dict.fromkeys(("launch_us", "solution", "checked_calls"))
+        cleared: dict[str, Any] = dict.fromkeys(("launch_us", "solution", "checked_calls"))
         winner = None if outcome.verdict == NO_DEFAULT else outcome.default
         return replace(
-            outcome, verdict=verdict, winner=winner, tuned_us=outcome.default_us, why_dropped=cause, **kept
+            outcome, verdict=verdict, winner=winner, tuned_us=outcome.default_us, why_dropped=cause, **cleared
         )
     return replace(outcome, ranges=tuple(manifest.ranges.get(outcome.kind, {}).get(outcome.key, ())))
 
 
-def _in_range(outcome: Outcome, ranged: Sequence[Outcome]) -> Outcome:
-    """Its tuned time is an estimate, from the least gain that the range showed."""
-    for owner in (each for each in ranged if each.kind == outcome.kind):
-        for claimed in owner.ranges:
-            if outcome.default_us and claimed.holds(outcome.command):
-                tuned_us = outcome.default_us / claimed.gain_low
+def _estimate_from_range(outcome: Outcome, with_ranges: Sequence[Outcome]) -> Outcome:
+    """Gives a case that was not searched the winner whose range holds it, if there is one.
+
+    The tuned time is then an estimate, from the smallest gain that was measured in the range.
+    """
+    for owner in (other for other in with_ranges if other.kind == outcome.kind):
+        for size_range in owner.ranges:
+            if outcome.default_us and size_range.holds(outcome.command):
+                tuned_us = outcome.default_us / size_range.gain_low
                 return replace(outcome, verdict=BETWEEN, winner=owner.winner, tuned_us=tuned_us)
     return replace(outcome, verdict=BETWEEN)
 
 
 def outcome_of(log: SearchLog, processes: int = 1) -> Outcome:
+    """Returns the outcome of one search. A win must be confirmed in this many `processes`."""
     races = log.confirmations() if log.is_decided(processes) else []
     winner: Candidate | None = log.default
     default_us = tuned_us = log.baseline["median_us"]
@@ -251,14 +263,18 @@ def _count_trials(log: SearchLog) -> TrialCounts:
 
 
 def estimated_gain(found: Sequence[Outcome]) -> tuple[float, float]:
-    """The bounds of a pass's speed-up, with every winner at the low end of its interval, and at the high."""
-    before = sum(each.count * (each.default_us or 0.0) for each in found)
-    low, high = (
-        before
-        / sum(
-            each.count * (each.default_us or 0.0) / (each.gain_interval or (each.gain or 1,) * 2)[end]
-            for each in found
-        )
-        for end in (0, 1)
-    )
-    return low, high
+    """Returns the lower and upper bound of the speed-up of one pass over the workload.
+
+    They assume that every winner is at the low end of its interval, or that every winner is at the high end.
+    """
+
+    def speedup(end: int) -> float:
+        before_us = after_us = 0.0
+        for outcome in found:
+            time_us = outcome.count * (outcome.default_us or 0.0)
+            gain = outcome.gain_interval[end] if outcome.gain_interval else outcome.gain or 1.0
+            before_us += time_us
+            after_us += time_us / gain
+        return before_us / after_us
+
+    return speedup(0), speedup(1)

@@ -12,28 +12,31 @@ from farm.stats.gain import Gain, RaceTimes, confirmed_gain, log_ratios, typical
 
 
 def with_latest_timer(races: Sequence[dict[str, Row]]) -> list[dict[str, Row]]:
-    """This keeps the confirmations whose candidate has the same timer as in the last one."""
+    """Returns the confirmations whose candidate has the same timer as in the last one."""
     return [race for race in races if race[CANDIDATE].get("timer") == races[-1][CANDIDATE].get("timer")]
 
 
 def mixes_timers(race: Iterable[Row]) -> bool:
-    """This is true if the entrants of one race were timed differently, and so cannot all be ranked."""
+    """Returns whether the entrants of one race had different timers, and so cannot all be ranked."""
     return len({row.get("timer") for row in timed_rows(race)}) > 1
 
 
 def estimate_gain(races: Sequence[dict[str, Row]]) -> Gain:
-    """This gives the challenger's gain over the default in the given confirmations."""
+    """Returns the challenger's gain over the default in the given confirmations."""
     roles = (DEFAULT, CANDIDATE, DEFAULT_COPY)
     return confirmed_gain([RaceTimes(*(samples_of(race[role]) for role in roles)) for race in races])
 
 
 def timed_rows(race: Iterable[Row]) -> list[Row]:
-    """This keeps the rows that have a real time."""
+    """Returns the rows that have a real time."""
     return [row for row in race if row["status"] == OK and row.get("timer") != INTERPRETER]
 
 
 def log_times(race: list[Row]) -> dict[Candidate, tuple[float, int]]:
-    """Each entrant's log time and number of samples, judged round by round against one that ran them all."""
+    """Returns the logarithm of each entrant's time, and its number of samples.
+
+    Each entrant is compared, round by round, with one that ran in all the rounds.
+    """
     timed = [row for row in timed_rows(race) if row["role"] != DEFAULT_COPY]
     timed = [row for row in timed if row.get("timer") == timed[0].get("timer")]
     if not timed:

@@ -1,4 +1,4 @@
-"""Races the winners of a sweep at sizes between the searched ones, and claims the stretches where they win."""
+"""Races the winners of a sweep at sizes between the searched ones, and records the size ranges in which they win."""
 
 import contextlib
 import itertools
@@ -26,26 +26,30 @@ from farm.tuning.sweeps import Sweep, sizes_to_check
 from registry import ParseError, parse_command
 
 _COLUMNS = ("job", "backend", "implementation", "config", "role", "status", "samples_us", "implausible")
-_CALLS_PER_CHECK, _SECONDS_PER_CHECK = 20, 0.25  # for each entrant
+# These estimate what it costs to check one entrant at one size.
+_CALLS_PER_CHECK, _SECONDS_PER_CHECK = 20, 0.25
 
 
 @dataclass
 class _Gap:
-    """The sizes between two searched ones, on one kind of device."""
+    """A _Gap holds the sizes between two searched ones, on one kind of device."""
 
     sweep: Sweep
     kind: str
     winners: dict[Candidate, Outcome]
     jobs: dict[int, CaseJob | None] = field(default_factory=dict)
-    """By size. None for one that the op refuses."""
+    """This holds the race at each size to check, or None if the op refuses that size."""
 
 
-def checked_ranges(
+def check_ranges(
     session: Session, sweeps: Sequence[Sweep], outcomes: Sequence[Outcome], seconds: float
 ) -> dict[str, dict[str, list[Range]]]:
-    """By kind and by the key of the winner that has them. `seconds` is summed over the slots."""
+    """Races the winners between their sizes, and returns their ranges by kind of device and by the winner's key.
+
+    The gaps whose winners save most come first, as far as they fit in `seconds`, which is summed over the slots.
+    """
     gaps = sorted(
-        _gaps(sweeps, outcomes), key=lambda gap: -max(each.saved_us for each in gap.winners.values())
+        _gaps(sweeps, outcomes), key=lambda gap: -max(outcome.saved_us for outcome in gap.winners.values())
     )
     costs = [sum(job.cost for job in gap.jobs.values() if job and not session.is_stored(job)) for gap in gaps]
     fits = [
@@ -63,46 +67,62 @@ def checked_ranges(
     found: dict[str, dict[str, list[Range]]] = {}
     for gap in gaps:
         rows = {size: races[job.id + kind_suffix(gap.kind)] if job else [] for size, job in gap.jobs.items()}
-        for winner, claimed in claims(gap.sweep.pattern.text, rows, list(gap.winners)):
-            found.setdefault(gap.kind, {}).setdefault(gap.winners[winner].key, []).append(claimed)
+        for winner, size_range in winning_ranges(gap.sweep.pattern.text, rows, list(gap.winners)):
+            found.setdefault(gap.kind, {}).setdefault(gap.winners[winner].key, []).append(size_range)
     return found
 
 
 def beyond_ranges(sweeps: Sequence[Sweep], outcomes: Sequence[Outcome]) -> set[str]:
-    """The keys of the cases that need a search of their own, since a winner of their sweep fits only its size."""
-    one_size = {each.key for each in outcomes if each.is_win and not _takes_any_size(each)}
+    """Returns the keys of the cases that need their own search, because a winner of their sweep fits only one size."""
+    single_size_keys = {
+        outcome.key for outcome in outcomes if outcome.is_win and not _takes_any_size(outcome)
+    }
     return {
         case.key
         for sweep in sweeps
-        if any(each.key in one_size for each in sweep.cases.values())
+        if any(member.key in single_size_keys for member in sweep.cases.values())
         for case in sweep.between
     }
 
 
 def _gaps(sweeps: Sequence[Sweep], outcomes: Sequence[Outcome]) -> Iterator[_Gap]:
-    by_case = {(each.key, each.kind): each for each in outcomes}
-    for sweep, kind in itertools.product(sweeps, dict.fromkeys(each.kind for each in outcomes)):
+    """Yields each gap that has, at one end or both, a winner that can run at other sizes."""
+    by_case = {(outcome.key, outcome.kind): outcome for outcome in outcomes}
+    for sweep, kind in itertools.product(sweeps, dict.fromkeys(outcome.kind for outcome in outcomes)):
         for low, high in itertools.pairwise(sweep.searched):
             ends = [by_case.get((sweep.cases[size].key, kind)) for size in (low, high)]
-            winners = {each.winner: each for each in ends if each and each.winner and _takes_any_size(each)}
+            winners = {
+                outcome.winner: outcome
+                for outcome in ends
+                if outcome and outcome.winner and _takes_any_size(outcome)
+            }
             if winners:
                 gap = _Gap(sweep, kind, winners)
-                gap.jobs = {size: _job(gap, size, sweep.cases[high]) for size in sizes_to_check(low, high)}
+                gap.jobs = {
+                    size: _range_job(gap, size, sweep.cases[high]) for size in sizes_to_check(low, high)
+                }
                 yield gap
 
 
 def _takes_any_size(outcome: Outcome) -> bool:
-    """A compiled kernel and a vendor's solution are for one size."""
+    """Returns whether the case has a winner for other sizes too.
+
+    A compiled kernel or a vendor's solution fits only one.
+    """
     assert outcome.winner
     return outcome.is_win and outcome.winner.backend == "eager" and not outcome.solution
 
 
-def _job(gap: _Gap, size: int, neighbour: Case) -> CaseJob | None:
+def _range_job(gap: _Gap, size: int, neighbour: Case) -> CaseJob | None:
+    """Returns the race of the gap's winners against the default at this size, or None if the op refuses the size."""
     with contextlib.suppress(ParseError, ValueError):
         (signature,) = parse_command(command := gap.sweep.pattern.at(size))
         if signature.command() == command:
             tuned = list(gap.winners.values())[-1]
-            entrants = Entrant(DEFAULT, tuned.default), *(Entrant(CANDIDATE, each) for each in gap.winners)
+            entrants = (
+                Entrant(DEFAULT, tuned.default),
+                *(Entrant(CANDIDATE, winner) for winner in gap.winners),
+            )
             return case_job(
                 Case(signature, signature.key, command, 0, neighbour.file, neighbour.line),
                 -1,
@@ -118,28 +138,31 @@ def _job(gap: _Gap, size: int, neighbour: Case) -> CaseJob | None:
     return None
 
 
-def claims(
+def winning_ranges(
     pattern: str, races: Mapping[int, Sequence[Row]], winners: Sequence[Candidate]
 ) -> Iterator[tuple[Candidate, Range]]:
-    """Takes the rows at each checked size. A stretch goes to a winner that won at both of its ends.
+    """Yields each winner with a range of sizes that it may serve. `races` holds the rows at each checked size.
 
-    One that failed at any size gets nothing, since it may as well fail at one that was not checked.
+    If a winner is right and faster at two neighbouring sizes, it also gets the sizes between them. A winner that
+    failed at any size gets no range, because it might also fail at a size that was not checked.
     """
     failed = {Candidate.in_row(row) for rows in races.values() for row in rows if row["status"] in FAILURES}
     gains = {size: _wins(rows) for size, rows in races.items()}
-    sound = [each for each in winners if each not in failed]
+    reliable = [candidate for candidate in winners if candidate not in failed]
 
     def best(ends: tuple[int, int]) -> Candidate | None:
-        winning = [each for each in sound if all(each in gains[size] for size in ends)]
-        return max(winning, key=lambda each: sum(gains[size][each].ratio for size in ends), default=None)
+        winning = [candidate for candidate in reliable if all(candidate in gains[size] for size in ends)]
+        return max(
+            winning, key=lambda candidate: sum(gains[size][candidate].ratio for size in ends), default=None
+        )
 
-    stretches = list(itertools.pairwise(races)) or [(size, size) for size in races]
-    for winner, joined in itertools.groupby(stretches, best):
+    intervals = list(itertools.pairwise(races)) or [(size, size) for size in races]
+    for winner, adjacent in itertools.groupby(intervals, best):
         if winner:
-            sizes = tuple(sorted({size for ends in joined for size in ends}))
+            sizes = tuple(sorted({size for ends in adjacent for size in ends}))
             won = [gains[size][winner] for size in sizes]
-            gain = round(min(each.low for each in won), 3)
-            saved = round(min(each.default_us - each.challenger_us for each in won), 1)
+            gain = round(min(win.low for win in won), 3)
+            saved = round(min(win.default_us - win.challenger_us for win in won), 1)
             yield (
                 winner,
                 Range(
@@ -154,6 +177,7 @@ def claims(
 
 
 def _wins(rows: Sequence[Row]) -> dict[Candidate, Gain]:
+    """Returns the gain of each candidate that beat the default in this race."""
     timed = [row for row in rows if row["status"] == OK and not row["implausible"]]
     gains = {
         Candidate.in_row(row): confirmed_gain([RaceTimes(samples_of(default), samples_of(row))])

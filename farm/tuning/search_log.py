@@ -1,4 +1,4 @@
-"""What the stored rows say about the search for one case on one kind of device."""
+"""Reads the state of one case's search, on one kind of device, from its stored rows."""
 
 import json
 import math
@@ -31,42 +31,55 @@ COLUMNS = (
     *("checked_calls", "implausible", "timer", "autotuners"),
     *("command", "direction", "dtype", "count", "device", "threads", "environment"),
 )
-"""All that a `SearchLog` and its outcome need."""
+"""These are all the columns that a `SearchLog` and its outcome need."""
 
 
 class SearchLog:
+    """A SearchLog holds the rows of one case on one kind of device, and works out times and ranks from them."""
+
     def __init__(self, rows: Iterable[Row]) -> None:
-        """The rows begin with a baseline."""
+        """The rows must include the baseline, which is race 0."""
         self.rows = sorted(rows, key=lambda row: row["race"] or 0)
         self.baseline = self.rows[0]
         self.default = Candidate.in_row(self.baseline)
         self.next_race = (self.rows[-1]["race"] or 0) + 1
         self.set_aside: set[Candidate] = set()
-        """Candidates that may not win here, since they were wrong on another case."""
+        """These candidates may not win here, because they were wrong on another case."""
 
     def forget_failures(self, before_batch: int) -> None:
-        """The search then tries them again. The baseline is a job of its own, which the engine retries."""
+        """Removes the failed rows of earlier batches, so that the search tries those candidates again.
+
+        The baseline stays. It is a job of its own, which the engine retries.
+        """
         self.rows[1:] = [
             row for row in self.rows[1:] if row["status"] not in FAILURES or row["batch"] >= before_batch
         ]
 
     @cached_property
     def wrong(self) -> set[Candidate]:
-        """Those whose latest answer for this case was wrong, the default included.
+        """Returns the candidates whose latest answer for this case was wrong, which may include the default.
 
-        Where a vendor's search was wrong, the fault is its solution's, which no other case has.
+        A vendor's search does not count. Its fault lies in the solution that it found, which no other case uses.
         """
         latest = {Candidate.in_row(row): row for row in self.rows if row["role"]}
-        return {each for each, row in latest.items() if row["status"] == MISMATCH and not row.get("solution")}
+        return {
+            candidate
+            for candidate, row in latest.items()
+            if row["status"] == MISMATCH and not row.get("solution")
+        }
 
     def bar(self, candidates: set[Candidate]) -> None:
-        passing = {each for each in self.tried.keys() & candidates if self.tried[each]["status"] == OK}
+        """Stops these candidates from winning this case, even though they passed it."""
+        passing = {
+            candidate for candidate in self.tried.keys() & candidates if self.tried[candidate]["status"] == OK
+        }
         if passing != self.set_aside:
             self.set_aside = passing
             for derived in ("times", "challenger", "confirmation"):
                 vars(self).pop(derived, None)
 
     def races(self, *stages: str) -> list[list[Row]]:
+        """Returns the rows of each race of these stages, the oldest race first."""
         grouped = defaultdict(list)
         for row in self.rows:
             if row["stage"] in stages:
@@ -75,47 +88,62 @@ class SearchLog:
 
     @cached_property
     def tried(self) -> dict[Candidate, Row]:
-        """Each candidate's latest row, without the default's."""
+        """Returns each candidate's latest row. The default is left out."""
         return {Candidate.in_row(row): row for row in self.rows if row["role"] == CANDIDATE}
 
     @cached_property
     def default_fault(self) -> Row | None:
-        """The row on which the default failed or was declined, unless it has passed since."""
-        own = [row for row in self.rows if row["role"] in (DEFAULT, DEFAULT_COPY)]
-        return next((row for row in own if row["race"] == own[-1]["race"] and row["status"] != OK), None)
+        """Returns the row in which the default failed or was declined, unless it has passed since."""
+        default_rows = [row for row in self.rows if row["role"] in (DEFAULT, DEFAULT_COPY)]
+        return next(
+            (row for row in default_rows if row["race"] == default_rows[-1]["race"] and row["status"] != OK),
+            None,
+        )
 
     @property
     def race_fault(self) -> Row | None:
-        """The row of the last race if it failed or was declined as a whole, as when its inputs cannot be made."""
+        """Returns the last race's row if the whole race failed or was declined, as when its inputs cannot be made."""
         last = self.rows[-1]
         return last if last["role"] is None and last["status"] != OK else None
 
     @cached_property
     def times(self) -> dict[Candidate, float]:
-        """Microseconds of each candidate that still passes, on one scale although the races ran at different moments.
+        """Returns the time in microseconds of each candidate that still passes.
 
-        The oldest entrant that a race shares with earlier ones tells how fast the device was during it.
+        The device's speed may drift between races, so their times are put on one scale. The drift of a race is
+        measured on the oldest entrant that it shares with earlier races.
         """
-        logs: dict[Candidate, float] = {}
+        estimates: dict[Candidate, float] = {}
         weights: defaultdict[Candidate, int] = defaultdict(int)
-        scale = None
+        scale_timer = None
         for race in self.races(SEARCH, FINAL):
             measured = log_times(race)
             timer = next((row.get("timer") for row in timed_rows(race)), None)
-            if not any(map(self.passes, logs)):
-                scale = timer
-            elif timer != scale and logs.keys().isdisjoint(measured):
+            if not any(map(self.passes, estimates)):
+                scale_timer = timer
+            elif timer != scale_timer and estimates.keys().isdisjoint(measured):
                 continue  # No shared entrant converts this race's times to the scale of the other timer.
-            drift = next((measured[each][0] - logs[each] for each in logs if each in measured), 0.0)
-            for each, (log_time, samples) in measured.items():
-                weights[each] += samples
-                before = logs.get(each, 0.0)
-                logs[each] = before + (log_time - drift - before) * samples / weights[each]
-        return {each: math.exp(log_time) for each, log_time in logs.items() if self.passes(each)}
+            drift = next(
+                (
+                    measured[candidate][0] - estimates[candidate]
+                    for candidate in estimates
+                    if candidate in measured
+                ),
+                0.0,
+            )
+            for candidate, (log_time, samples) in measured.items():
+                weights[candidate] += samples
+                before = estimates.get(candidate, 0.0)
+                estimates[candidate] = before + (log_time - drift - before) * samples / weights[candidate]
+        return {
+            candidate: math.exp(log_time)
+            for candidate, log_time in estimates.items()
+            if self.passes(candidate)
+        }
 
     @cached_property
     def binaries(self) -> dict[str, Candidate]:
-        """The candidate that was timed with each binary."""
+        """Returns the candidate that was timed with each binary, by the binary's digest."""
         return {
             binary: Candidate.in_row(row)
             for row in self.rows
@@ -124,7 +152,7 @@ class SearchLog:
 
     @cached_property
     def autotuners(self) -> dict[str, dict[str, list[str]]]:
-        """By implementation and knob, the configs of each autotuned Triton kernel that a row has met."""
+        """Returns the configs of each autotuned Triton kernel that the rows report, by implementation and knob."""
         found: defaultdict[str, dict[str, list[str]]] = defaultdict(dict)
         for row in self.rows:
             if text := row.get("autotuners"):
@@ -133,22 +161,25 @@ class SearchLog:
 
     @property
     def chosen_by_triton(self) -> dict[str, str]:
-        """For the default, if it passed and is such a kernel."""
+        """Returns the knobs that Triton's tuner chose for the default, if that is an autotuned kernel and passed."""
         text = None if self.default_fault else self.baseline.get("autotuners")
         return json.loads(text)["chosen"] if text else {}
 
     @property
     def is_interpreted(self) -> bool:
-        """Then nothing can be said to beat the default."""
+        """Returns whether Triton's interpreter ran the default. It then has no real time for a candidate to beat."""
         return self.baseline.get("timer") == INTERPRETER
 
     def solution_of(self, candidate: Candidate) -> str | None:
-        """What its vendor's search found. Later races run that again, since a new search may find another."""
+        """Returns the solution that a vendor's search found for the candidate.
+
+        Later races run that solution again, because a new search might find another.
+        """
         row = self.tried.get(candidate)
         return row.get("solution") if row else None
 
     def time_of(self, candidate: Candidate) -> float | None:
-        """A duplicate gets the time of the candidate with the same binary."""
+        """Returns a candidate's time. A duplicate gets the time of the candidate that has the same binary."""
         row = self.tried.get(candidate)
         if row and row["stop_reason"] == DUPLICATE:
             candidate = self.binaries.get(row["binary"] or "", candidate)
@@ -156,14 +187,15 @@ class SearchLog:
 
     @property
     def best(self) -> Candidate | None:
-        """The fastest so far, which may be the default."""
+        """Returns the fastest candidate so far, which may be the default."""
         return min(self.times, key=self.times.__getitem__, default=None)
 
     @property
     def anchor(self) -> Candidate | None:
-        """Runs in every search race, to tie their times together, until one clearly beats it.
+        """Returns the entrant that runs in every search race, so that their times can be put on one scale.
 
-        The best so far is a poor anchor: its time is partly luck, and that error would grow with each race.
+        It is the default at first, and changes only when it fails or another entrant clearly beats it. The best
+        candidate so far would be a poor anchor: its time is partly luck, and that error would grow with each race.
         """
         anchor = self.default
         for race in self.races(SEARCH):
@@ -174,6 +206,7 @@ class SearchLog:
         return anchor if anchor in self.times else self.best
 
     def passes(self, candidate: Candidate) -> bool:
+        """Returns whether the candidate is right and has a valid time, so that it may be ranked."""
         if candidate == self.default:
             return self.default_fault is None and not self.is_interpreted
         row = self.tried[candidate]
@@ -181,18 +214,23 @@ class SearchLog:
         return is_timed and candidate not in self.set_aside
 
     def ranking(self) -> list[Candidate]:
-        """Fastest first, without the default."""
-        return sorted((each for each in self.times if each != self.default), key=self.times.__getitem__)
+        """Returns the passing candidates, the fastest first. The default is left out."""
+        return sorted(
+            (candidate for candidate in self.times if candidate != self.default), key=self.times.__getitem__
+        )
 
     @cached_property
     def challenger(self) -> Candidate | None:
-        """The best candidate, if it seemed to beat the default."""
+        """Returns the best candidate, if it seemed to beat the default."""
         ranking = self.ranking()
-        # The best of many is partly luck, so a final that came after all of them decides by itself.
+        # The best time among many is partly luck. So if the last race was a final, that race alone decides.
         races = self.races(SEARCH, FINAL)
         if races and races[-1][0]["stage"] == FINAL:
             final = log_times(races[-1])
-            ranking = sorted((each for each in ranking if each in final), key=final.__getitem__) or ranking
+            ranking = (
+                sorted((candidate for candidate in ranking if candidate in final), key=final.__getitem__)
+                or ranking
+            )
         if (
             ranking
             and not self.is_interpreted
@@ -202,7 +240,7 @@ class SearchLog:
         return None
 
     def confirmations(self) -> list[dict[str, Row]]:
-        """By role, the rows of each process in which the challenger was confirmed."""
+        """Returns the rows of each completed confirmation of the challenger, by role."""
         by_role = ({row["role"] or "": row for row in race} for race in self.races(CONFIRM))
         return [
             race
@@ -215,7 +253,7 @@ class SearchLog:
 
     @cached_property
     def confirmation(self) -> Gain | None:
-        """The challenger against the default."""
+        """Returns the challenger's gain over the default, or None if they have had no confirmation."""
         races = [] if self.default_fault else self.confirmations()
         if not races:
             return None
@@ -224,7 +262,10 @@ class SearchLog:
         return replace(gain, low=min(gain.low, bounds.low), high=max(gain.high, bounds.high))
 
     def is_decided(self, processes: int) -> bool:
-        """A win takes every process, so the first one in which the challenger does not win decides."""
+        """Returns whether the challenger needs no further confirmation.
+
+        It must win in all `processes`, so the first process in which it does not win decides.
+        """
         if self.default_fault:
             return bool(self.confirmations())
         return bool(
@@ -233,12 +274,15 @@ class SearchLog:
 
 
 def search_logs(rows: Iterable[Row], *, retry_before_batch: int = 0) -> dict[tuple[str, str], SearchLog]:
-    """By key and kind, in the order of the rows. A case whose baseline was lost has none until it is resumed."""
+    """Returns the log of each search, by case key and kind of device, in the order of the rows.
+
+    A case whose baseline was lost has no log until the run is resumed.
+    """
     grouped = defaultdict(list)
     for row in rows:
         if row["stage"] in (BASELINE, SEARCH, FINAL, CONFIRM):
             grouped[row["key"], row["kind"]].append(row)
-    logs = ((case, SearchLog(each)) for case, each in grouped.items())
+    logs = ((case, SearchLog(case_rows)) for case, case_rows in grouped.items())
     found = {case: log for case, log in logs if log.baseline["stage"] == BASELINE}
     for log in found.values() if retry_before_batch else ():
         log.forget_failures(retry_before_batch)
@@ -246,7 +290,10 @@ def search_logs(rows: Iterable[Row], *, retry_before_batch: int = 0) -> dict[tup
 
 
 def bar_partly_wrong(logs: Collection[SearchLog]) -> None:
-    """A race condition shows on some cases and hides on others, so a wrong candidate wins no case of its op."""
+    """Stops a candidate that was wrong on one case from winning any case of the same op.
+
+    The reason is that a data race in a kernel shows on some cases and stays hidden on others.
+    """
     wrong: defaultdict[str, set[Candidate]] = defaultdict(set)
     for log in logs:
         wrong[log.baseline["op"]] |= log.wrong
@@ -255,7 +302,7 @@ def bar_partly_wrong(logs: Collection[SearchLog]) -> None:
 
 
 def finished_logs(rows: Iterable[Row], settings: Settings) -> list[SearchLog]:
-    """As the search with these settings saw them."""
+    """Returns the logs of a finished run, as the search with these settings saw them."""
     logs = list(search_logs(rows).values())
     if not settings.allow_partly_wrong:
         bar_partly_wrong(logs)

@@ -6,7 +6,7 @@ from farm.engine.session import Session
 from farm.inputs.workload import Case
 from farm.tuning.budget import Budget, SearchProgress
 from farm.tuning.outcomes import Outcome, outcome_of
-from farm.tuning.ranges import beyond_ranges, checked_ranges
+from farm.tuning.ranges import beyond_ranges, check_ranges
 from farm.tuning.search import Search
 from farm.tuning.sweeps import sweeps_in
 
@@ -36,6 +36,6 @@ def search_all(
             session.writer.update(between=[key for key in between if key not in keys])
             search.run_also(keys)
     session.writer.update(
-        ranges=checked_ranges(session, sweeps, current_outcomes(), budget.left * budget.slots)
+        ranges=check_ranges(session, sweeps, current_outcomes(), budget.left * budget.slots)
     )
     progress.finish()

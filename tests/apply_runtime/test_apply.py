@@ -144,11 +144,11 @@ def test_only_the_very_call_that_was_tuned_is_replaced_and_only_inside(apply):
         lambda: functional.conv2d(x.double(), w.double()),
         lambda: functional.conv2d(x.contiguous(memory_format=torch.channels_last), w),
     ]
-    expected, table = [each() for each in others], torch._C._dispatch_dump("aten::mm")
+    expected, table = [other() for other in others], torch._C._dispatch_dump("aten::mm")
     with apply(entry(CONV, implementation="marked")) as applied:
         for _ in range(2):
             assert functional.conv2d(x, w).eq(7).all()
-            assert_close([each() for each in others], expected, rtol=0, atol=0, check_stride=True)
+            assert_close([other() for other in others], expected, rtol=0, atol=0, check_stride=True)
         assert torch._C._dispatch_dump("aten::mm") == table
     assert not functional.conv2d(x, w).eq(7).any()
     assert (applied.hits, applied.misses) == (2, 2 * len(others))
@@ -387,10 +387,10 @@ def test_the_cases_of_a_trace_match_the_calls_that_it_was_made_from(apply, tmp_p
     profiler.export_chrome_trace(str(tmp_path / "trace.json"))
     kernels = {"aten::linear": "onednn", "aten::scaled_dot_product_attention": "math"}
     commands = (
-        (each, kernels.get(each.split()[0])) for each in capture_trace(tmp_path / "trace.json").commands
+        (line, kernels.get(line.split()[0])) for line in capture_trace(tmp_path / "trace.json").commands
     )
     entries = [
-        entry(each, {"kernel": kernel}, implementation="drop_in") for each, kernel in commands if kernel
+        entry(line, {"kernel": kernel}, implementation="drop_in") for line, kernel in commands if kernel
     ]
     with apply(*entries) as applied:
         assert_close(program(), expected)

@@ -60,11 +60,12 @@ def switch_in_a_models_process():
     def make_model(*_):
         raise farm.FarmError(os.environ.get(SWITCH, "unset"))
 
-    with mock.patch.dict(os.environ), mock.patch.object(task, "_made", make_model):
+    with mock.patch.dict(os.environ), mock.patch.object(task, "_make_model", make_model):
         with mock.patch.object(torch.cuda, "device_count", lambda: 1):
             Gpu(Settings())
-        (row,) = task.run(None, SimpleNamespace(seconds=1), mock.Mock())
-        return row["message"], os.environ.get(SWITCH)
+        with pytest.raises(farm.FarmError) as raised:
+            task.run(SimpleNamespace(seconds=1), mock.Mock())
+        return str(raised.value), os.environ.get(SWITCH)
 
 
 def hits_around_a_capture():

@@ -70,11 +70,11 @@ def test_a_size_that_tied_by_itself_keeps_the_default_inside_a_range(spelling, t
 def test_a_run_takes_the_winner_of_a_range(tmp_path):
     settings = Settings(tuning_db=str(ranged(linear, ONEDNN, tmp_path / "db.json")))
     cases = [
-        Case(each, each.key, each.command(), 1, "", 1)
-        for each in (only_case(command(linear, n)) for n in (20, 35))
+        Case(signature, signature.key, signature.command(), 1, "", 1)
+        for signature in (only_case(command(linear, n)) for n in (20, 35))
     ]
     inside, outside = plan.measurements(cases, settings)
-    assert [(each.command, each.candidate.config) for each in inside.winners.values()] == [
+    assert [(chosen.command, chosen.candidate.config) for chosen in inside.winners.values()] == [
         (inside.command, ONEDNN)
     ]
     assert not outside.winners

@@ -17,7 +17,7 @@ from farm.engine.worker.tasks import compile as compile_task
 from farm.kernels.plugins import plugins_loaded
 from farm.measure.failures import failure_columns
 from farm.store.cache.folder import Cache
-from farm.tuning.compiling import compiled_ahead
+from farm.tuning.compiling import compile_ahead
 from tests.command_line import ROOT
 from tests.plain_cluster import PlainCluster, PlantedSlot
 from tests.simulated_search import gemm_case
@@ -88,7 +88,7 @@ def failures(pools, *candidates):
     races = [case_job(gemm_case(m), m, "race", task=race, candidate=SOUND, kind="gpu") for m in (4, 5)]
     first, second = (
         [entrant.failure and entrant.failure["message"] for entrant in job.task.entrants]
-        for group in compiled_ahead(pools, races, 1, {"gpu": "cuda:sm_90"})
+        for group in compile_ahead(pools, races, 1, {"gpu": "cuda:sm_90"})
         for job in group
     )
     assert first == second

@@ -22,6 +22,19 @@ X, WIDE, NARROW = 10 * torch.randn(4, 8), torch.randn(8, 16), torch.randn(8, 5)
 
 
 @pytest.fixture(autouse=True)
+def simulated_clock(monkeypatch):
+    """Lets time pass only in sleeps, and by 1 us for each reading, so that a busy machine changes no verdict."""
+    now = 0.0
+
+    def advance(seconds):
+        nonlocal now
+        now += seconds
+
+    monkeypatch.setattr(time, "sleep", advance)
+    monkeypatch.setattr(time, "perf_counter", lambda: advance(1e-6) or now)
+
+
+@pytest.fixture(autouse=True)
 def slow_default(monkeypatch):
     """PyTorch's own product takes 2 ms here."""
 
@@ -54,7 +67,7 @@ def winner(weight, implementation):
 def judged(call, *winners):
     judge = Judge([InThisProcess(call, "model")], SimpleNamespace(settings=Settings()), "cpu", winners)
     (gain,) = judge.gains()
-    return gain, [judge.dropped.get(each.key) for each in winners]
+    return gain, [judge.dropped.get(entry.key) for entry in winners]
 
 
 @pytest.mark.parametrize(
@@ -92,7 +105,8 @@ def test_a_winner_is_dropped_if_the_whole_call_pays_for_it_elsewhere():
     def call():
         started = time.perf_counter()
         result = X @ WIDE
-        time.sleep(0.006 * (time.perf_counter() - started < 0.002))
+        if time.perf_counter() - started < 0.002:
+            time.sleep(0.006)
         return result
 
     assert judged(call, winner(WIDE, "plain"))[1] == ["the whole call was slower with the winners"]

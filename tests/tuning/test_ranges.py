@@ -8,7 +8,7 @@ from farm.core.candidate import Candidate
 from farm.core.ranges import Pattern, pattern_through, skeleton
 from farm.inputs.workload import Case
 from farm.tuning.outcomes import outcomes_of
-from farm.tuning.ranges import beyond_ranges, claims
+from farm.tuning.ranges import beyond_ranges, winning_ranges
 from farm.tuning.search_log import finished_logs
 from farm.tuning.sweeps import sizes_to_check, sweeps_in
 from tests.checks import only_case
@@ -19,7 +19,10 @@ DEFAULT, A, B = (Candidate("eager", name) for name in ("torch", "a", "b"))
 
 
 def cases(*lines):
-    return [Case(each, each.key, each.command(), 1, "list", 1) for each in map(only_case, lines)]
+    return [
+        Case(signature, signature.key, signature.command(), 1, "list", 1)
+        for signature in map(only_case, lines)
+    ]
 
 
 def mm(m, k, n):
@@ -42,7 +45,7 @@ def test_two_commands_of_a_pattern_give_all_the_others(seed):
 
 def test_the_tokens_make_a_sweep_and_the_widths_of_the_weights_do_not():
     found = sweeps_in(cases(*(mm(m, 64, n) for m in (16, 64) for n in (32, 64, 128, 256))))
-    assert [list(each.cases) for each in found] == [[16, 64]] * 4
+    assert [list(sweep.cases) for sweep in found] == [[16, 64]] * 4
 
 
 def test_two_unrelated_cases_are_no_sweep():
@@ -81,7 +84,7 @@ def race(**times):
 
 
 def claimed(races):
-    return [(winner, each.low, each.high) for winner, each in claims("op {n}", races, [A, B])]
+    return [(winner, found.low, found.high) for winner, found in winning_ranges("op {n}", races, [A, B])]
 
 
 def test_each_stretch_goes_to_the_best_that_won_at_both_its_ends():
@@ -104,12 +107,12 @@ def tiles():
 def test_every_size_is_searched_where_a_winner_fits_only_its_own():
     listed = [gemm_case(m) for m in range(20, 30)]
     (sweep,) = sweeps_in(listed)
-    between = {each.key for each in sweep.between}
+    between = {case.key for case in sweep.between}
     found = tiles().tune(listed, between=between)
     assert {m for m in found if found[m].is_win} == {20, 29}
     assert beyond_ranges([sweep], list(found.values())) == set()
     assert beyond_ranges([sweep], [replace(found[20], solution="a vendor's"), found[29]]) == between
-    assert all(each.is_win for each in tiles().tune(listed, between=between, later=between).values())
+    assert all(outcome.is_win for outcome in tiles().tune(listed, between=between, later=between).values())
 
 
 def test_a_searched_size_keeps_its_winner_when_a_longer_list_puts_it_between_others():

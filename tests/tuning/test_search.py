@@ -56,7 +56,7 @@ def test_a_large_space_ends_near_its_best_on_a_fraction_of_the_trials():
         outcome = Simulation(TILES, bowl, seed=seed).tune([gemm_case(100)], seed=seed)[100]
         assert outcome.trials.total <= 108 / 4
         excesses.append(bowl(100, **outcome.winner.config) / 1000)
-    assert sum(each <= 1.03 for each in excesses) >= 7, excesses
+    assert sum(excess <= 1.03 for excess in excesses) >= 7, excesses
 
 
 def test_shapes_are_not_tried_one_knob_at_a_time_as_methods_are():
@@ -69,16 +69,16 @@ def test_shapes_are_not_tried_one_knob_at_a_time_as_methods_are():
     }
     simulation, case = Simulation(space, lambda m, **config: 1000), gemm_case(8)
     simulation.tune([case])
-    configs = [json.loads(each) for each in tried(simulation, case)]
+    configs = [json.loads(text) for text in tried(simulation, case)]
     assert {name: values[0] for name, values in space.items()} | {"method": "packed"} in configs[:6]
-    assert sum(each["tile"] == "auto" for each in configs[:6]) <= 2
+    assert sum(config["tile"] == "auto" for config in configs[:6]) <= 2
 
 
 def test_a_search_begins_with_the_winner_of_a_similar_case():
     def needle(m, tile):
         return 500 if tile == (77 if m < 100 else 11) else 1000
 
-    space, known = {"tile": [f"t{each}" for each in range(200)]}, [gemm_case(32), gemm_case(4096)]
+    space, known = {"tile": [f"t{index}" for index in range(200)]}, [gemm_case(32), gemm_case(4096)]
     simulation = Simulation(space, lambda m, tile: needle(m, int(tile[1:])))
     simulation.tune(known, trials=200)
     outcomes = simulation.tune([*known, gemm_case(40), gemm_case(4000)], trials=1)
@@ -89,8 +89,10 @@ def test_a_search_begins_with_the_winner_of_a_similar_case():
 def test_identical_candidates_seldom_win_even_where_each_build_has_its_own_luck(noise, luck):
     simulation = Simulation(TWINS, lambda m, copy: 5000, noise=noise, luck=luck)
     outcomes = simulation.tune([gemm_case(m) for m in range(1, 61)]).values()
-    assert sum(each.is_win for each in outcomes) <= 3
-    assert all(each.winner == each.default and each.gain == 1 for each in outcomes if not each.is_win)
+    assert sum(outcome.is_win for outcome in outcomes) <= 3
+    assert all(
+        outcome.winner == outcome.default and outcome.gain == 1 for outcome in outcomes if not outcome.is_win
+    )
 
 
 def test_luck_does_not_add_up_from_race_to_race():
@@ -104,15 +106,15 @@ def test_luck_does_not_add_up_from_race_to_race():
 def test_a_small_true_gain_is_still_found():
     simulation = Simulation(TWINS, lambda m, copy: 950 if copy == 9 else 1000)
     outcomes = simulation.tune([gemm_case(m) for m in range(1, 11)]).values()
-    assert [each.winner.config for each in outcomes] == [{"copy": 9}] * 10
+    assert [outcome.winner.config for outcome in outcomes] == [{"copy": 9}] * 10
 
 
 def test_the_gain_comes_from_processes_that_took_no_part_in_the_search():
     simulation = Simulation(TWINS, lambda m, copy: 1000 - 30 * copy)
     simulation.tune([gemm_case(8)], repeats=3)
     processes = [
-        {row["process"] for row in simulation.rows if (row["stage"] == CONFIRM) is each}
-        for each in (True, False)
+        {row["process"] for row in simulation.rows if (row["stage"] == CONFIRM) is is_confirming}
+        for is_confirming in (True, False)
     ]
     assert len(processes[0]) == 3
     assert processes[0].isdisjoint(processes[1])
@@ -126,8 +128,8 @@ def test_the_budget_holds_and_goes_to_the_heaviest_cases(budget):
     assert 0.6 * budget < simulation.now < 1.1 * budget
     assert simulation.manifest["cut_short"]
     assert outcomes[1010].is_win
-    assert outcomes[1010].trials.total == max(each.trials.total for each in outcomes.values())
-    assert not any(each.verdict == "unconfirmed" for each in outcomes.values())
+    assert outcomes[1010].trials.total == max(outcome.trials.total for outcome in outcomes.values())
+    assert not any(outcome.verdict == "unconfirmed" for outcome in outcomes.values())
 
 
 def test_resuming_after_any_job_repeats_nothing_and_finds_the_same():
@@ -137,7 +139,7 @@ def test_resuming_after_any_job_repeats_nothing_and_finds_the_same():
         with pytest.raises(Interrupted):
             simulation.tune(cases, interrupt_after=jobs)
         outcomes = simulation.tune(cases)
-        assert {m: each.winner.config["tile"] for m, each in outcomes.items()} == {8: 8, 9: 9}
+        assert {m: outcome.winner.config["tile"] for m, outcome in outcomes.items()} == {8: 8, 9: 9}
         assert len(set(tried(simulation, cases[0]))) == 19
         rows = len(simulation.rows)
         assert (simulation.tune(cases), len(simulation.rows)) == (outcomes, rows)
@@ -167,5 +169,5 @@ def test_a_pinned_knob_keeps_its_value():
     simulation, case = Simulation(TILES, bowl), gemm_case(8)
     simulation.tune([case], knob=("method=b", "rows=16"))
     configs = list(map(json.loads, set(tried(simulation, case))))
-    assert sorted(each["columns"] for each in configs) == sorted(SIZES)
-    assert {(each["method"], each["rows"]) for each in configs} == {("b", 16)}
+    assert sorted(config["columns"] for config in configs) == sorted(SIZES)
+    assert {(config["method"], config["rows"]) for config in configs} == {("b", 16)}

@@ -52,7 +52,7 @@ def cases(done):
 def trials(folder, case):
     rows = api.load(folder / "results" / "t")
     rows = rows[rows["key"] == case["key"]]
-    return rows.assign(behaviour=[json.loads(each)["behaviour"] for each in rows["config"]])
+    return rows.assign(behaviour=[json.loads(text)["behaviour"] for text in rows["config"]])
 
 
 def test_each_faulty_candidate_costs_one_row_and_none_wins(folder, cases):
@@ -109,7 +109,7 @@ def test_show_prints_the_report_again(folder, done):
 
 def test_the_database_has_what_was_reported(folder, cases):
     api.export(folder / "results" / "t", folder / "db.json")
-    entries = {each["key"]: each for each in json.loads((folder / "db.json").read_text())["entries"]}
+    entries = {entry["key"]: entry for entry in json.loads((folder / "db.json").read_text())["entries"]}
     for case in cases.values():
         entry = entries[case["key"]]
         assert (entry["verdict"], entry["config"]) == (case["verdict"], json.loads(case["config"]))

@@ -52,9 +52,9 @@ def test_a_model_is_tuned_at_a_few_sizes_and_served_at_those_where_that_was_show
 
     api.export(tmp_path / "results/t", tmp_path / "tuning.csv")
     ranges = [
-        (each.low, each.high)
+        (size_range.low, size_range.high)
         for entry in read_database(tmp_path / "tuning.csv").entries
-        for each in entry.ranges or ()
+        for size_range in entry.ranges or ()
     ]
     assert ranges == [(13, 16)]
     served = []

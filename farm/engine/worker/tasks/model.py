@@ -1,4 +1,4 @@
-"""A slot's task: makes the model from its file, and does one step with it."""
+"""The task that makes a model from its file, and does one step with it."""
 
 import contextlib
 import sys
@@ -52,7 +52,7 @@ def _make_model(task: RunModel, context: Context) -> Callable[[], Any]:
     model, arguments, keywords = model_and_inputs(made)
 
     def call() -> Any:
-        """A function chooses for itself, so that it can be a training step."""
+        """Calls a module without gradients. Any other callable keeps them, so that it can be a training step."""
         with torch.set_grad_enabled(not isinstance(model, torch.nn.Module)):
             return model(*arguments, **keywords)
 
