@@ -24,7 +24,7 @@ class Candidate:
         return cls(backend, implementation, config_text(dict(config)))
 
     @classmethod
-    def in_row(cls, row: Mapping[str, Any]) -> "Candidate":
+    def in_row(cls, row: Row) -> "Candidate":
         """Returns the candidate that a row names."""
         return cls(row["backend"], row["implementation"] or "", row["config"])
 

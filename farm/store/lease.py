@@ -30,6 +30,8 @@ class Busy(FarmError):
 
 @dataclass(frozen=True)
 class _Claim:
+    """A _Claim names the process that holds a lease, and says when it last renewed the lease."""
+
     host: str
     machine: str
     pid: int

@@ -18,8 +18,7 @@ from registry.dialects import DRIVERS
 from registry.dialects.boo import without_driver_flags
 from registry.errors import ParseError
 
-# This matches a driver's name. Group 2 has any quotes that close its path, as in `"C:\bin\MIOpenDriver.exe"
-# conv`.
+# This matches a driver's name. Group 2 has any quotes that close its path, as in `"bin/MIOpenDriver" conv`.
 _DRIVER = re.compile(rf"""({"|".join(DRIVERS)})(?:\.exe)?(\\?["']*)[ \t]+""")
 _LONGEST_DRIVER = max(map(len, DRIVERS))
 # This matches the start of a word that begins with a dash, and so may be a flag.
@@ -90,8 +89,7 @@ class Finder:
         driver_hint = text.find("river")
         driver = _DRIVER.search(text, driver_hint - _LONGEST_DRIVER) if driver_hint >= 0 else None
         end = driver.start() if driver else len(text)
-        # A command with a bare name may come before the driver. Cheap tests go first, because most lines have
-        # none.
+        # A command with a bare name may come before the driver. Most lines have none, so cheap tests go first.
         head = text[:end]
         has_flag = "-" in head and _DASHED_WORD.search(head)
         if has_flag or ("::" in head and contains_any(head, self._namespaces)):

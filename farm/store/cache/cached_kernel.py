@@ -55,6 +55,8 @@ class KeyFields(TypedDict):
 
 @dataclass(frozen=True)
 class _Manifest:
+    """A _Manifest is the content of an entry's `manifest.json`."""
+
     command: str
     ingredients: KeyFields
     files: dict[str, str]

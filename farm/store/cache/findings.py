@@ -1,9 +1,9 @@
 """What `farm cache build` and `verify` say of each kernel or model."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from farm.core.rows import Row
 from farm.core.status import OK
 from farm.store.cache.lookup import DAMAGED
 
@@ -28,9 +28,10 @@ class Finding:
     message: str | None = None
 
     @classmethod
-    def of_row(cls, row: Mapping[str, Any]) -> "Finding":
+    def of_row(cls, row: Row) -> "Finding":
         """Takes the finding from a row, which may leave columns out."""
-        return cls(**{name: row[name] for name in cls.__dataclass_fields__ if row.get(name) is not None})
+        known: dict[str, Any] = {name: value for name, value in row.items() if value is not None}
+        return cls(**{name: known[name] for name in cls.__dataclass_fields__ if name in known})
 
     @classmethod
     def damaged(cls, backend: str, file: str, cause: Exception) -> "Finding":
