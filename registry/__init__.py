@@ -1,6 +1,6 @@
-"""What an op is: signatures, op records and implementations. Imports nothing from farm."""
+"""The registry defines ops, their signatures and their implementations. It imports nothing from farm."""
 
-# First, or the subpackage would replace the function of the same name when the catalog is scanned.
+# This import comes first. Otherwise scanning the catalog would replace the function `ops` with the subpackage.
 import registry.ops  # noqa: F401
 from registry.catalog import ops
 from registry.dialects import parse_command

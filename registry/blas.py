@@ -8,12 +8,12 @@ from registry.tensors import Shape, TensorSpec
 
 
 class Scale(NamedTuple):
-    """How a factor is cut into blocks that share one scale. 0 stands for the whole of an axis."""
+    """A Scale says how an operand is cut into blocks that share one scale. A size of 0 means the whole axis."""
 
     outer: int
-    """Along m for A, and along n for B."""
+    """The block size along m for A, and along n for B."""
     inner: int
-    """Along k."""
+    """The block size along k."""
     dtype: str = "float32"
 
     def __str__(self) -> str:
@@ -27,14 +27,14 @@ NVFP4 = Scale(1, 16, "float8_e4m3fn")
 
 @dataclass(frozen=True, kw_only=True)
 class BlasCall:
-    """`D = activation(alpha * op(A) @ op(B) + beta * C + bias)`, of column-major matrices.
+    """A BlasCall describes `D = activation(alpha * op(A) @ op(B) + beta * C + bias)` on column-major matrices.
 
     op(A) is m x k, op(B) is k x n, and the bias has length m. PyTorch's `linear(x[T, in], w[out, in])` is TN
     with m = out, n = T and k = in. Types have torch's names, also those that farm cannot run.
     """
 
     dtype: str
-    """Of A, and of any other matrix whose type is left empty."""
+    """The type of A, and of any other matrix whose type is left empty."""
     transposes: str = "NN"
     sizes: tuple[int, int, int]
     """m, n and k."""
@@ -42,13 +42,13 @@ class BlasCall:
     """lda, ldb, ldc and ldd. One that is absent or too small has its least value; an absent ldd is ldc."""
     batch: int | None = None
     batch_strides: tuple[int | None, ...] = (None, None, None, None)
-    """Of A, B, C and D. None is packed."""
+    """The batch strides of A, B, C and D. None means that the matrices are packed."""
     b_dtype: str = ""
     c_dtype: str = ""
-    """Left empty, that of D."""
+    """If this is empty, C has the type of D."""
     out_dtype: str = ""
     compute: str = ""
-    """As hipblaslt-bench spells it, such as `xf32_r` for TF32. Left empty, the usual one for `dtype`."""
+    """The compute type in hipblaslt-bench's spelling, such as `xf32_r` for TF32. Empty means the usual one."""
     alpha: float = 1.0
     beta: float = 0.0
     bias_dtype: str = ""
@@ -61,11 +61,14 @@ class BlasCall:
     features: tuple[tuple[str, str], ...] = ()
     """Whatever else changes the problem, as flags of hipblaslt-bench with their values."""
     row_major: bool = False
-    """The source has it as the transposed, row-major product, so a case should too if it can."""
+    """Whether the source states the transposed, row-major product. If so, the case does too where it can."""
 
     @classmethod
     def of(cls, a: TensorSpec, b: TensorSpec, y: TensorSpec, *, has_bias: bool = False) -> "BlasCall":
-        """PyTorch's for `y = a @ b`. A row-major y is computed as its transpose, from the factors' transposes."""
+        """Returns the call that PyTorch makes for `y = a @ b`.
+
+        PyTorch computes a row-major y as its transpose, from the transposed operands.
+        """
         if _is_row_major(y):
             a, b, y = b.transposed(), a.transposed(), y.transposed()
         (m, k), n = a.shape[-2:], b.shape[-1]
@@ -82,19 +85,19 @@ class BlasCall:
 
     @property
     def is_plain(self) -> bool:
-        """One product of packed matrices, with at most scales and a bias."""
-        packed = all(max(self.strides(each)[1:]) == self.stored(each)[0] for each in "abd")
+        """Whether this is one product of packed matrices, with nothing added but scales and a bias."""
+        packed = all(max(self.strides(matrix)[1:]) == self.stored(matrix)[0] for matrix in "abd")
         extras = self.batch or self.activation or self.features or self.beta or self.alpha != 1
         return packed and not extras
 
     def stored(self, matrix: str) -> tuple[int, int]:
-        """The rows and columns of `a`, `b`, `c` or `d` as it lies in memory."""
+        """Returns the rows and columns of `a`, `b`, `c` or `d` as it is stored in memory."""
         m, n, k = self.sizes
         rows, columns = {"a": (m, k), "b": (k, n)}.get(matrix, (m, n))
         return (columns, rows) if self._is_transposed(matrix) else (rows, columns)
 
     def strides(self, matrix: str) -> Shape:
-        """Of op(A), op(B), C or D: between batches, rows and columns."""
+        """Returns the batch, row and column strides of op(A), op(B), C or D."""
         index, (rows, columns) = "abcd".index(matrix), self.stored(matrix)
         leading = max(rows, self.leading[min(index, len(self.leading) - 1)] if self.leading else 0)
         step = leading * columns if (stated := self.batch_strides[index]) is None else stated
@@ -104,7 +107,7 @@ class BlasCall:
         return matrix in "ab" and self.transposes[matrix == "b"] == "T"
 
     def tunableop_problem(self, *, tf32: bool) -> tuple[str, str]:
-        """The first two fields of its line in TunableOp's files."""
+        """Returns the first two fields of this call's line in TunableOp's files."""
         family = "GemmStridedBatched" if self.batch else "GemmAndBias" if self.bias_dtype else "Gemm"
         is_tf32 = tf32 and self.dtype == "float32"
         dtype = "tf32" if is_tf32 else PROFILER_NAMES[self.dtype].removeprefix("c10::")
@@ -119,7 +122,10 @@ def _is_row_major(matrix: TensorSpec) -> bool:
 
 
 def _as_blas_sees(matrix: TensorSpec) -> tuple[str, int]:
-    """A matrix that is neither row-major nor column-major is copied first."""
+    """Returns the transpose letter and the leading dimension that BLAS gets for a matrix.
+
+    PyTorch first copies a matrix that is neither row-major nor column-major.
+    """
     (rows, columns), (down, across) = matrix.shape[-2:], matrix.strides[-2:]
     if _is_row_major(matrix.transposed()):
         return "N", across if columns > 1 else rows

@@ -31,7 +31,7 @@ def _scan() -> None:
 
 def _add(op: Op) -> None:
     for name in (op.name, *op.commands):
-        if name in _by_name and _by_name[name].gives_way:
+        if name in _by_name and _by_name[name].overridable:
             del _by_name[name]
             _by_command.pop(name, None)
     if op.name in _by_name:
@@ -44,6 +44,7 @@ def _add(op: Op) -> None:
 
 
 def add_op(op: Op) -> None:
+    """Registers an op. Raises `RegistryError` if an op that is not overridable has its name or a command."""
     _scan()
     _add(op)
 
@@ -63,7 +64,7 @@ def temporary_ops() -> Iterator[None]:
 
 @contextmanager
 def ops_in_view(earlier: Iterable[Op]) -> Iterator[None]:
-    """Lets this thread look up the ops that `ops()` once gave, whose plugins may be unloaded by now."""
+    """Makes this thread look ops up in an earlier result of `ops()`, whose plugins may now be unloaded."""
     token = _in_view.set({op.name: op for op in earlier})
     try:
         yield
@@ -72,23 +73,24 @@ def ops_in_view(earlier: Iterable[Op]) -> Iterator[None]:
 
 
 def ops() -> list[Op]:
-    """Every registered op, by name."""
+    """Returns every registered op, sorted by name."""
     _scan()
     return sorted(_in_view.get(_by_name).values(), key=lambda op: op.name)
 
 
 def commands() -> Mapping[str, Op]:
-    """Every exact command name, with its op."""
+    """Returns the op for every exact command name."""
     _scan()
     return _by_command
 
 
 def op_for_command(name: str) -> Op | None:
+    """Returns the op that claims a command name or its namespace, or None."""
     return commands().get(name) or _namespace_of(name)
 
 
 def op_named(name: str) -> Op:
-    """The record behind a signature's `op`."""
+    """Returns the op that a signature's `op` field names. Raises `RegistryError` if there is none."""
     _scan()
     op = _in_view.get(_by_name).get(name) or _namespace_of(name)
     if op is None:

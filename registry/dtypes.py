@@ -4,13 +4,15 @@ from typing import NamedTuple
 
 
 class DType(NamedTuple):
+    """A DType holds the size and precision of a data type, and the names that other tools use for it."""
+
     bytes: int
     mantissa_bits: int | None
-    """With the hidden bit. None for integers."""
+    """The count includes the hidden bit. It is None for integers."""
     suffix: str | None = None
-    """Of a driver's command name."""
+    """The suffix that selects this type in a driver's command name."""
     blas: str | None = None
-    """As rocblas-bench and hipblaslt-bench spell it."""
+    """Its name in rocblas-bench and hipblaslt-bench."""
     profiler: str | None = None
     scalar_type: int | None = None
     """Its number in c10, which traces use."""
@@ -38,12 +40,12 @@ DTYPES = {
 }
 
 HALVES = {"float16": "fp16", "bfloat16": "bf16"}
-"""With their short names in torch's settings."""
+"""The 16-bit float types, with their short names in torch's settings."""
 COMMON_FLOATS = (*HALVES, "float32")
 BLAS_FLOATS = (*COMMON_FLOATS, "float64")
 
-UNIT_ROUNDOFF = {name: 2.0**-each.mantissa_bits for name, each in DTYPES.items() if each.mantissa_bits}
-BY_SUFFIX = {each.suffix: name for name, each in DTYPES.items() if each.suffix}
-BLAS_TYPES = {each.blas: name for name, each in DTYPES.items() if each.blas}
-PROFILER_NAMES = {name: each.profiler for name, each in DTYPES.items() if each.profiler}
-SCALAR_TYPES = {each.scalar_type: name for name, each in DTYPES.items() if each.scalar_type is not None}
+UNIT_ROUNDOFF = {name: 2.0**-dtype.mantissa_bits for name, dtype in DTYPES.items() if dtype.mantissa_bits}
+BY_SUFFIX = {dtype.suffix: name for name, dtype in DTYPES.items() if dtype.suffix}
+BLAS_TYPES = {dtype.blas: name for name, dtype in DTYPES.items() if dtype.blas}
+PROFILER_NAMES = {name: dtype.profiler for name, dtype in DTYPES.items() if dtype.profiler}
+SCALAR_TYPES = {dtype.scalar_type: name for name, dtype in DTYPES.items() if dtype.scalar_type is not None}

@@ -1,4 +1,4 @@
-"""What the registry raises."""
+"""The exceptions that the registry raises, and helpers for their messages."""
 
 import difflib
 import re
@@ -22,14 +22,14 @@ class RegistryError(Exception):
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """This says whether Python, PyTorch or a vendor's library failed to allocate memory."""
+    """Returns whether the error means that Python, PyTorch or a vendor's library could not allocate memory."""
     # The class is matched by name, since parsing must not import torch.
     has_memory_type = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
     return has_memory_type or bool(_ALLOCATION_FAILED.search(str(error)))
 
 
 def suggestion(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
-    """A clause that offers the known word nearest to a mistyped one, or nothing if none is near."""
+    """Returns a "did you mean" clause for a mistyped word, or an empty string if no known word is close."""
     by_folded = {candidate.lower(): candidate for candidate in known}
     nearest = difflib.get_close_matches(word.lower()[:80], by_folded, n=1, cutoff=cutoff)
     return f"; did you mean {by_folded[nearest[0]]}?" if nearest else ""

@@ -20,7 +20,7 @@ _REAL = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 
 
 def integer(text: str) -> int:
-    """A whole number. `1.` is plainly 1, but other junk is refused where the driver's atoi would guess."""
+    """Reads a whole number. It accepts `1.` as 1, but refuses other text at which the driver's atoi would guess."""
     if len(text) < 19 and text.isdigit() and text.isascii():
         return int(text)
     match = _INTEGER.fullmatch(text)
@@ -30,30 +30,33 @@ def integer(text: str) -> int:
 
 
 def natural(text: str) -> int:
+    """Reads a whole number that is 0 or more."""
     if (value := integer(text)) < 0:
         raise ParseError("expected 0 or more")
     return value
 
 
 def positive(text: str) -> int:
+    """Reads a whole number that is 1 or more."""
     if (value := integer(text)) < 1:
         raise ParseError("expected 1 or more")
     return value
 
 
 def boolean(text: str) -> bool:
-    """The driver reads any number but 0 as true."""
+    """Reads any whole number but 0 as true, as the driver does."""
     return integer(text) != 0
 
 
 def real(text: str) -> float:
+    """Reads a finite floating-point number."""
     if not _REAL.fullmatch(text) or not math.isfinite(value := float(text)):
         raise ParseError("expected a finite number, such as 0.5")
     return value + 0.0  # -0.0 would otherwise get a key of its own
 
 
 def one_of(*choices: Any) -> Callable[[str], Any]:
-    """Reads one of some whole numbers, or one of some lower-case words in any case."""
+    """Returns a reader that accepts only these whole numbers, or only these lower-case words in any case."""
     read: Callable[[str], Any] = str.lower if isinstance(choices[0], str) else integer
 
     def convert(text: str) -> Any:
@@ -66,6 +69,8 @@ def one_of(*choices: Any) -> Callable[[str], Any]:
 
 @dataclass(frozen=True)
 class Flag:
+    """A Flag declares one command-line option: its spellings, its default and how its value is read."""
+
     short: str
     """One character, or empty."""
     name: str
@@ -81,7 +86,7 @@ class Flag:
 
 
 def steering(*spellings: str) -> tuple[Flag, ...]:
-    """Flags that take a value but never change the problem, each given as `"s search"` or `"search"`."""
+    """Returns flags that take a value but never change the problem. Write them as `"s search"` or `"search"`."""
     return tuple(Flag(*spelling.rpartition(" ")[::2], convert=str) for spelling in spellings)
 
 
@@ -93,30 +98,34 @@ _NEWER_STEERING = {
 
 
 def _time(text: str) -> str:
-    """Look-alike drivers give the data type with -t, and ignoring that would run another problem."""
+    """Reads `-t` and refuses a word.
+
+    Similar drivers give the data type with `-t`, and ignoring it would run another problem.
+    """
     if text[:1].isalpha():
         raise ParseError("expected 0 or 1; the data type is part of the command name, as in convfp16")
     return text
 
 
 class FlagTable:
-    """The flags of one op, with the steering flags that every MIOpenDriver command has."""
+    """A FlagTable holds the flags of one op, and the steering flags that every MIOpenDriver command has."""
 
     def __init__(self, *flags: Flag, of_driver: bool = True) -> None:
-        """Unless `of_driver`, there are none of those, and a `_` in a name may be typed as `-`."""
+        """If `of_driver` is false, the steering flags are left out, and a `_` in a name may be typed as `-`."""
         common = (Flag("t", "time", None, _time), *steering("V verify", "i iter", "w wall"))
-        self.flags, self.of_driver = (*flags, *common * of_driver), of_driver
+        self.flags = (*flags, *common) if of_driver else flags
+        self.of_driver = of_driver
         self.defaults = {flag.name: flag.default for flag in self.flags}
         self._by_spelling: dict[str, Flag] = {}
         for flag in self.flags:
-            long = [flag.name] + [flag.name.replace("_", "-")] * (not of_driver)
-            for spelling in [f"--{each}" for each in long] + ([f"-{flag.short}"] if flag.short else []):
+            long = [flag.name] if of_driver else [flag.name, flag.name.replace("_", "-")]
+            for spelling in [f"--{name}" for name in long] + ([f"-{flag.short}"] if flag.short else []):
                 if self._by_spelling.setdefault(spelling, flag) is not flag:
                     raise RegistryError(f"the flag {spelling} is declared twice")
         self._pair = functools.lru_cache(_REMEMBERED_PAIRS)(self._read_pair)
 
     def read(self, tokens: Sequence[str], *, abbreviations: bool = False) -> dict[str, Any]:
-        """The values that the tokens state, by long name. A repeated flag keeps its last value."""
+        """Returns the values that the tokens state, by long name. A repeated flag keeps its last value."""
         # Nearly every line is plain pairs, and lines that differ still share most of their pairs.
         if len(tokens) % 2 == 0:
             try:
@@ -175,13 +184,13 @@ class FlagTable:
         if spelling in _NEWER_STEERING and self.of_driver:
             return spelling, _NEWER_STEERING[spelling], text
         listed = (
-            "" if self.of_driver else f"; the flags are {' '.join(f'--{each}' for each in self.defaults)}"
+            "" if self.of_driver else f"; the flags are {' '.join(f'--{name}' for name in self.defaults)}"
         )
         raise ParseError(f"unknown flag {spelling[:40]}{_hint(spelling, known) or listed}")
 
 
 def _hint(spelling: str, known: Collection[str]) -> str:
-    """Offers a flag only for a slip of the hand, as following a wrong hint would run another problem.
+    """Suggests a flag only for a clear typing error, because following a wrong hint would run another problem.
 
     A letter is not a misspelling of another, nor is a known flag with more at its end, nor one of a
     family such as --ld*: those are likelier to be flags of a newer driver.
@@ -189,9 +198,9 @@ def _hint(spelling: str, known: Collection[str]) -> str:
     name = spelling.lstrip("-")
     if f"--{name}" in known:
         return f"; did you mean --{name}?"
-    others = [each for each in known if each.startswith("--")]
-    is_longer = any(spelling.startswith(each) and spelling != each + each[-1] for each in others)
-    is_of_family = sum(each.startswith(spelling[:-1]) for each in others) > 1
+    others = [other for other in known if other.startswith("--")]
+    is_longer = any(spelling.startswith(other) and spelling != other + other[-1] for other in others)
+    is_of_family = sum(other.startswith(spelling[:-1]) for other in others) > 1
     if len(name) < 3 or is_longer or is_of_family:
         return ""
     return suggestion(f"--{name}", others, cutoff=0.8)

@@ -1,4 +1,4 @@
-"""Cases of different ops that do the same work on the same memory, such as a gemm line and `aten::mm`."""
+"""Finds cases of different ops that do the same work on the same memory, such as a gemm line and `aten::mm`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,20 +10,21 @@ from registry.tensors import TensorSpec
 
 
 def canonical(case: Signature) -> Canonical | None:
+    """Returns the canonical form of a case, or None if its op gives it none."""
     hook = op_named(case.op).canonical
     return hook(case) if hook else None
 
 
 def problem_of(case: Signature) -> Signature:
-    """Equal for cases that do the same work."""
+    """Returns a signature that is equal for all cases that do the same work."""
     return found.problem if (found := canonical(case)) else case
 
 
 def twins(case: Signature) -> list[Signature]:
-    """Other cases that do the same work, a few for each op."""
+    """Returns the case's twins: other cases that do the same work. Every op offers at most a few."""
     if not (found := canonical(case)):
         return []
-    return [each for op in ops() if op.restate for each in op.restate(found.problem) if each != case]
+    return [twin for op in ops() if op.restate for twin in op.restate(found.problem) if twin != case]
 
 
 def adapted(function: Callable[..., Any], twin: Signature, case: Signature) -> Callable[..., Any]:

@@ -17,7 +17,7 @@ PLUGIN_LEVEL = 20
 REFERENCE = "reference"
 """The name of a problem's own function, as an implementation."""
 TRITON = "triton."
-"""Begins a knob that belongs to an autotuned Triton kernel, and never reaches a builder."""
+"""The prefix of a knob that belongs to an autotuned Triton kernel. Such a knob never reaches a builder."""
 EMULATED = "emulated"
 """The name of an implementation that only imitates a format, so that its time is not the hardware's."""
 
@@ -29,6 +29,8 @@ Narrowing = Callable[[Any, Target], Space | None]
 
 @dataclass(frozen=True)
 class Implementation:
+    """An Implementation is one registered way to compute an op on a target: a builder and its knobs."""
+
     op: str
     name: str
     target: str
@@ -52,7 +54,7 @@ class Implementation:
         return self.target in ("any", target.kind, str(target))
 
     def space_for(self, signature: Signature, target: Target) -> Space | None:
-        """The part of the space that is worth searching for a case, or None if no part is."""
+        """Returns the part of the space that is worth searching for a case, or None if no part is."""
         kept = self.narrow(signature, target) if self.narrow else {}
         if kept is None:
             return None
@@ -62,7 +64,7 @@ class Implementation:
         }
 
     def build(self, signature: Signature, target: Target, config: Config | None = None) -> Callable[..., Any]:
-        """The function from input tensors to outputs. Raises `Unsupported` if the builder declines."""
+        """Returns the function from input tensors to outputs. Raises `Unsupported` if the builder declines."""
         if unknown := (config or {}).keys() - self.space.keys():
             raise Unsupported(f"it has no knob {min(unknown)}")
         config = {**self.default_config, **(config or {})}
@@ -83,7 +85,7 @@ class Implementation:
 
 _table: dict[str, list[Implementation]] = {}
 custom_references: dict[str, Any] = {}
-"""By the name of a `torch.library` op, the problem that it was registered as an implementation of."""
+"""Maps the name of a `torch.library` op to the problem that it implements."""
 
 
 def implementation(
@@ -139,7 +141,7 @@ def implementation(
 def register_op(op: Op) -> Op:
     """Adds an op from a plugin."""
     add_op(op)
-    _table.pop(op.name, None)  # those of a built-in that gave way
+    _table.pop(op.name, None)  # These belong to the built-in op that was overridden.
     return op
 
 
@@ -157,7 +159,7 @@ def _knob_values(what: str, knob: str, values: Sequence[Any]) -> tuple[Any, ...]
 
 
 def implementations(op: str, target: Target | None = None) -> list[Implementation]:
-    """An op's implementations, most preferred first: by level, then by how exactly they name the target."""
+    """Returns an op's implementations, most preferred first: by level, then by how exactly they name the target."""
     names = dict.fromkeys((op, op_named(op).name))
     entries = [entry for name in names for entry in _table.get(name, ())]
     serving = [entry for entry in entries if target is None or entry.serves(target)]
@@ -165,25 +167,25 @@ def implementations(op: str, target: Target | None = None) -> list[Implementatio
 
 
 def implementations_for(case: Signature, target: Target | None = None) -> list[Implementation]:
-    """Those of the case's op, and then, as drop-ins, what plugins registered for its twins."""
+    """Returns the implementations of the case's op, and then, as drop-ins, those that plugins gave its twins."""
     own = implementations(case.op, target)
-    names = {each.name for each in own}
+    names = {entry.name for entry in own}
     # Finding the twins may import torch.
-    if all(each.name in names or each.is_built_in for entries in _table.values() for each in entries):
+    if all(entry.name in names or entry.is_built_in for entries in _table.values() for entry in entries):
         return own
     lenders = {twin.op: twin for twin in reversed(twins(case))}
     return own + [
-        _borrowed(each, twin)
+        _borrowed(entry, twin)
         for twin in lenders.values()
-        for each in implementations(twin.op, target)
-        if each.name not in names
+        for entry in implementations(twin.op, target)
+        if entry.name not in names
     ]
 
 
 def _borrowed(lent: Implementation, twin: Signature) -> Implementation:
     def twin_of(case: Signature) -> Signature:
-        """A range builds it for other cases than the first."""
-        return next(each for each in twins(case) if each.op == twin.op)
+        """Looks the twin up again, because a range of sizes builds this implementation for other cases too."""
+        return next(other for other in twins(case) if other.op == twin.op)
 
     def build(case: Signature, target: Target, /, **config: Any) -> Callable[..., Any]:
         return adapted(lent.build(own := twin_of(case), target, config), own, case)
@@ -203,7 +205,7 @@ def select(
 ) -> tuple[Implementation, Callable[..., Any]]:
     """Builds the most preferred implementation that accepts the signature, or the one named.
 
-    `on_attempt` hears of each before its builder runs, so that a crash in it can be blamed on it.
+    `on_attempt` is called before every builder runs, so that a crash can be blamed on the right implementation.
     """
     refusals = []
     for entry in implementations_for(signature, target):

@@ -1,4 +1,4 @@
-"""One op problem, as a frozen value."""
+"""The base class of signatures, which are frozen values that identify one case of an op."""
 
 import functools
 import hashlib
@@ -17,7 +17,7 @@ _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Signature(ABC):
-    """Each op extends this with the fields that tell its problems apart, and with no others.
+    """A Signature identifies one case. Every op extends it with only the fields that tell its cases apart.
 
     Fields hold numbers, text, None or tuples of those. Stored results are found by `key`, so a field's
     name and default never change, and a new field comes with a default that means the old behaviour.
@@ -29,19 +29,19 @@ class Signature(ABC):
 
     @abstractmethod
     def command(self) -> str:
-        """A line that parses back to exactly this signature, whichever dialect is the default."""
+        """Returns a line that parses back to exactly this signature, whichever dialect is the default."""
 
     @abstractmethod
     def inputs(self) -> tuple[TensorSpec, ...]:
-        """The arguments of an implementation, in order."""
+        """Returns the arguments of an implementation, in order."""
 
     @abstractmethod
     def outputs(self) -> tuple[TensorSpec, ...]:
-        """What an implementation returns, the main output first."""
+        """Returns the results of an implementation, with the main output first."""
 
     @abstractmethod
     def flops(self) -> int:
-        """Arithmetic operations of the textbook algorithm; a multiply-add is two."""
+        """Returns the number of arithmetic operations in the textbook algorithm. A multiply-add counts as two."""
 
     @property
     def allows_tf32(self) -> bool:
@@ -50,12 +50,15 @@ class Signature(ABC):
 
     @property
     def motif(self) -> str | None:
-        """`PRODUCT` or `CONVOLUTION` where that is nearly all the work. A backend chooses its knobs by it."""
+        """The class of the op: `PRODUCT` or `CONVOLUTION` if that is nearly all of the work, or else None.
+
+        A backend uses it to choose its knobs.
+        """
         return None
 
     @property
     def multiplies(self) -> bool:
-        """Whether matrix units do much of the work, so that TF32 and the like bear on the result."""
+        """Whether matrix units do much of the work, so that settings such as TF32 affect the result."""
         return self.motif is not None
 
     @property
@@ -69,7 +72,7 @@ class Signature(ABC):
         return True
 
     def is_plainly_small(self) -> bool:
-        """A shortcut that an op may offer: True spares parsing the check of every tensor's size."""
+        """Returns True if the case is so clearly small that parsing can skip the size check of its tensors."""
         return False
 
     @property
@@ -77,7 +80,7 @@ class Signature(ABC):
         return self.outputs()[0].shape
 
     def bytes(self) -> int:
-        """Memory traffic if every input is read once and every output is written once."""
+        """Returns the memory traffic if every input is read once and every output is written once."""
         return _tensor_bytes(self)
 
     @property
@@ -92,17 +95,18 @@ class Signature(ABC):
 
 
 def key_of(op: str, stated: dict[str, Any]) -> str:
+    """Returns the key of a case, given its op and the fields that are not at their default."""
     return hashlib.sha256(_encode([op, stated]).encode()).hexdigest()[:16]
 
 
-@functools.lru_cache(maxsize=4)  # several steps ask it of the case in hand
+@functools.lru_cache(maxsize=4)  # Several steps in a row ask about the same case.
 def _tensor_bytes(signature: Signature) -> int:
     return sum(spec.bytes for spec in signature.inputs() + signature.outputs())
 
 
 @functools.cache
 def _defaults(signature_type: Any) -> tuple[tuple[str, object], ...]:
-    """By name, so that reordering a class's fields changes no key."""
+    """Returns the fields' defaults sorted by name, so that reordering a class's fields changes no key."""
     return tuple(
         sorted((field.name, field.default) for field in fields(signature_type) if field.name != "op")
     )

@@ -8,14 +8,14 @@ from registry.signature import Signature
 
 @dataclass(frozen=True)
 class Slices:
-    """Each slice of the only output is one affine function of the same slice of some inputs.
+    """Slices says that every slice of the only output is the same affine function of that slice of some inputs.
 
     So a weighted mean of the output's slices is the op applied to that mean of the inputs' slices.
     The op's reference then gets the other inputs as they are, and widens them itself, a piece at a time.
     """
 
     input_axes: Mapping[str, int]
-    """By the input's name. A name that the case does not have is ignored."""
+    """The sliced axis of every such input, by name. A name that the case does not have is ignored."""
     output_axis: int
     resized: Callable[[int], Signature]
-    """The same problem with that many slices."""
+    """Returns the same problem with the given number of slices."""

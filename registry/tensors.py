@@ -17,19 +17,19 @@ Shape = tuple[int, ...]
 
 MAX_RANK = 16
 MAX_ELEMENTS = 2**48
-"""Of one tensor, and of the storage that its strides span."""
+"""The limit on the elements of one tensor, and on the storage that its strides span."""
 _LOGICAL_LAYOUTS = {3: "NCH", 4: "NCHW", 5: "NCDHW"}
 
 
 @dataclass(frozen=True, slots=True)
 class TensorSpec:
-    """One input or output: a logical shape, with the layout in its strides."""
+    """A TensorSpec describes one input or output: its logical shape, and its layout as strides."""
 
     name: str
     shape: Shape
     dtype: str
     strides: Shape = ()
-    """In elements. Left out, the tensor is contiguous."""
+    """The strides in elements. If they are left out, the tensor is contiguous."""
 
     values: tuple[float, float] = (-1.0, 1.0)
     """Inputs: sampled uniformly from this range; for an integer dtype both ends are included."""
@@ -53,7 +53,7 @@ class TensorSpec:
 
     @property
     def is_weight(self) -> bool:
-        """Whether a model would hold this input as a parameter. The name tells."""
+        """Whether a model would hold this input as a parameter, judged by its name."""
         return self.name in ("w", "weight", "mat2")
 
     @property
@@ -62,18 +62,18 @@ class TensorSpec:
 
     @property
     def extent(self) -> int:
-        """Elements of storage that the strides span."""
+        """The number of storage elements that the strides span."""
         if 0 in self.shape:
             return 0
         return 1 + sum((size - 1) * step for size, step in zip(self.shape, self.strides, strict=True))
 
     @property
     def bytes(self) -> int:
-        """Bytes that reading or writing the tensor once must move."""
+        """The number of bytes that reading or writing the tensor once must move."""
         return min(self.elements, self.extent) * DTYPES[self.dtype].bytes
 
     def has_strides(self, strides: Sequence[int]) -> bool:
-        """Whether these strides are this layout. A dimension of size 1 may have any stride."""
+        """Returns whether these strides give this layout. A dimension of size 1 may have any stride."""
         pairs = zip(self.shape, self.strides, strides, strict=True)
         return all(size == 1 or wanted == actual for size, wanted, actual in pairs)
 
@@ -81,12 +81,12 @@ class TensorSpec:
         return self.has_strides(layout_strides(self.shape, layout))
 
     def transposed(self) -> Self:
-        """With its last two dimensions exchanged."""
-        shape, strides = ((*each[:-2], each[-1], each[-2]) for each in (self.shape, self.strides))
+        """Returns this spec with its last two dimensions exchanged."""
+        shape, strides = ((*axes[:-2], axes[-1], axes[-2]) for axes in (self.shape, self.strides))
         return replace(self, shape=shape, strides=strides)
 
     def arrange(self, tensor: Tensor) -> Tensor:
-        """The tensor in this layout, copied only if it is in another."""
+        """Returns the tensor in this layout. It is copied only if it has another layout."""
         strides = tensor.stride()
         if strides == self.strides or self.has_strides(strides):
             return tensor
@@ -94,7 +94,7 @@ class TensorSpec:
 
 
 def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> Shape:
-    """Strides of a packed tensor whose dimensions lie in memory in `order`, outermost first."""
+    """Returns the strides of a packed tensor whose dimensions lie in memory in `order`, outermost first."""
     strides = [0] * len(shape)
     step = 1
     for dimension in reversed(range(len(shape)) if order is None else order):
@@ -104,12 +104,12 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> S
 
 
 def logical_layout(rank: int) -> str:
-    """The layout word of a contiguous tensor of rank 3 to 5."""
+    """Returns the layout name, such as NCHW, of a contiguous tensor of rank 3 to 5."""
     return _LOGICAL_LAYOUTS[rank]
 
 
 def checked_layout(layout: str | None, rank: int, flag: str) -> str:
-    """The layout word that a flag gave, or the contiguous one if it gave none."""
+    """Checks and returns the layout that a flag gave, or returns the contiguous one if it gave none."""
     letters = logical_layout(rank)
     if layout is None:
         return letters
@@ -119,6 +119,6 @@ def checked_layout(layout: str | None, rank: int, flag: str) -> str:
 
 
 def layout_strides(shape: Sequence[int], layout: str) -> Shape:
-    """Strides of a packed tensor in a layout such as NHWC."""
+    """Returns the strides of a packed tensor in a layout such as NHWC."""
     letters = logical_layout(len(shape))
     return dense_strides(shape, [letters.index(letter) for letter in layout])

@@ -22,25 +22,29 @@ def __getattr__(name: str) -> Any:
 
 
 def schema_of(overload: Any) -> Any:
+    """Returns the schema of a `torch.ops` overload."""
     return overload._schema
 
 
 def qualified_name(function: Any) -> str | None:
-    """Of an op of `torch.ops`, an overload of one, or a `custom_op`."""
+    """Returns the name of a `torch.ops` op, an overload of one or a `custom_op`, and None for anything else."""
     if not type(function).__module__.startswith("torch."):
         return None
     schema = getattr(function, "_schema", None)
-    names = (getattr(function, each, None) for each in ("_qualname", "_qualified_op_name"))
+    names = (getattr(function, attribute, None) for attribute in ("_qualname", "_qualified_op_name"))
     return getattr(schema, "name", None) or next(filter(None, names), None)
 
 
 def is_composite(overload: Any) -> bool:
-    """Whether torch makes the op out of other ops, above autograd."""
+    """Returns whether torch builds the op from other ops, above autograd."""
     return __getattr__("has_kernel_for")(overload.name(), "CompositeImplicitAutograd")
 
 
 def switch(name: str) -> tuple[Any, Any]:
-    """The getter and setter of a global setting. The public context managers take longer than a small op."""
+    """Returns the getter and setter of a global setting.
+
+    Torch's public context managers are not used, because they take longer than a small op.
+    """
     kernel = name.removeprefix("sdp_use_")
     getter = f"_get_{name}" if kernel == name else f"_get_{kernel}_sdp_enabled"
     return pkgutil.resolve_name(f"torch._C:{getter}"), pkgutil.resolve_name(f"torch._C:_set_{name}")

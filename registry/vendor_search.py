@@ -9,6 +9,8 @@ TUNABLEOP, CUDNN, MIOPEN = "tunableop", "cudnn", "miopen"
 
 @dataclass(frozen=True)
 class VendorSearch:
+    """A VendorSearch holds two forms of a call: one makes a library search for a kernel, and one reuses it."""
+
     library: str
     searching: Callable[..., Any]
     """Its first call searches, and the library keeps what it found."""

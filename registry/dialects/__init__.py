@@ -21,6 +21,8 @@ MAX_FLOPS = 2**63 - 1
 
 
 class Reading(NamedTuple):
+    """A Reading holds the cases and warnings from one command, and says whether the dialect mattered."""
+
     signatures: tuple[Signature, ...]
     warnings: Sequence[str]
     may_depend_on_dialect: bool
@@ -45,7 +47,7 @@ def read_tokens(tokens: Sequence[str], dialect: str = "miopen", *, logged: bool 
 
 
 def parse_command(line: str, dialect: str = "miopen") -> tuple[Signature, ...]:
-    """The cases of one clean command line, such as a signature's own `command()`."""
+    """Returns the cases of one clean command line, such as a signature's own `command()`."""
     try:
         tokens = line.split() if _PLAIN_WORDS.fullmatch(line) else shlex.split(line)  # shlex is slow
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""The flags of iree-boo-driver itself, which may stand anywhere and never change the problem."""
+"""The flags of iree-boo-driver itself, which may appear anywhere and never change the problem."""
 
 from collections.abc import Sequence
 
@@ -16,6 +16,7 @@ _TIMING = {"-t", "--time", "--iter"}
 
 
 def without_driver_flags(tokens: Sequence[str]) -> list[str]:
+    """Returns the tokens without iree-boo-driver's own flags and their values."""
     kept: list[str] = []
     remaining = iter(tokens)
     for token in remaining:

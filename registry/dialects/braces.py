@@ -15,14 +15,19 @@ _RANGE = re.compile(r"(-?\d{1,18})\.\.(-?\d{1,18})(?:\.\.-?(\d{1,18}))?", re.ASC
 
 
 def expanded(words: Sequence[str]) -> Iterator[tuple[str, ...]]:
-    """Every combination, with the last braces changing fastest. Raises `ParseError` at once if there are too many."""
+    """Returns every combination of the values in braces, with the last braces changing fastest.
+
+    Raises `ParseError` at once if there are too many.
+    """
     pieces = [
         [_choices(text) if at % 2 else (text,) for at, text in enumerate(_SWEEP.split(word))]
         for word in words
     ]
-    if (count := math.prod(len(each) for word in pieces for each in word)) > MAX_SWEEP:
+    if (count := math.prod(len(choices) for word in pieces for choices in word)) > MAX_SWEEP:
         raise ParseError(f"the braces give {count:,} commands, and the limit is {MAX_SWEEP:,}")
-    spellings = [["".join(map(str, each)) for each in itertools.product(*word)] for word in pieces]
+    spellings = [
+        ["".join(map(str, combination)) for combination in itertools.product(*word)] for word in pieces
+    ]
     return itertools.product(*spellings)
 
 

@@ -1,4 +1,4 @@
-"""What to say about a command name that no op claims."""
+"""Error messages for a command name that no op claims."""
 
 import difflib
 import re
@@ -16,11 +16,12 @@ _DRIVER_COMMAND = re.compile(
 
 
 def is_unsupported(name: str) -> bool:
-    """Whether MIOpenDriver has this command, and farm has not."""
+    """Returns whether MIOpenDriver has this command and farm does not."""
     return name not in commands() and _DRIVER_COMMAND.fullmatch(name) is not None
 
 
 def unknown_command(name: str) -> str:
+    """Returns the error message for an unknown command name, with a suggestion if there is one."""
     if name.startswith("-"):
         return f"flags with no command name; put a name such as conv before {name[:40]}"
     if known := _DRIVER_COMMAND.fullmatch(name):

@@ -1,4 +1,4 @@
-"""The formulas of MIOpen's activations, by its numbers. They stand alone or are fused into a batch norm."""
+"""The formulas of MIOpen's activations, by mode number. They run alone or fused into a batch norm."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,13 +7,13 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Activation:
-    """The functions take a tensor, where they need one, and then the parameters."""
+    """An Activation holds a function and its derivative. Both take a tensor and then the parameters."""
 
     parameters: tuple[str, ...]
     value: Callable[..., Any]
     slope: Callable[..., Any]
     kinks: Callable[..., tuple[float, ...]] = lambda *parameters: ()
-    """Where the slope jumps."""
+    """Takes the parameters, and returns the inputs at which the slope jumps."""
 
 
 def _power(base: Any, exponent: float) -> Any:

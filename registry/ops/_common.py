@@ -17,10 +17,12 @@ FORW = {"fwd": "-F 1", "bwd": "-F 2"}
 
 
 def directions(command: Command) -> tuple[str, ...]:
+    """Returns the directions that the command's `-F` asks for."""
     return {1: ("fwd",), 2: ("bwd",)}.get(command["forw"], ("fwd", "bwd"))
 
 
 def nchw_flags(batch: int = 100) -> tuple[Flag, ...]:
+    """Returns the flags `-n`, `-c`, `-H` and `-W`, with the driver's defaults."""
     return (
         Flag("n", "batchsize", batch, positive),
         Flag("c", "in_channels", 3, positive),
@@ -30,27 +32,29 @@ def nchw_flags(batch: int = 100) -> tuple[Flag, ...]:
 
 
 def nchw_shape(command: Command) -> Shape:
+    """Returns the shape that the flags of `nchw_flags` give."""
     return (command["batchsize"], command["in_channels"], command["in_h"], command["in_w"])
 
 
 def nchw_cases(signature_type: type[Case], command: Command, **fields: Any) -> list[Case]:
-    """One for each direction that the command asks for."""
+    """Returns one case for every direction that the command asks for."""
     fields |= {"dtype": command.dtype, "shape": nchw_shape(command)}
     return [signature_type(direction=direction, **fields) for direction in directions(command)]
 
 
 def nchw_command(commands: Mapping[str, str], dtype: str, shape: Shape) -> str:
-    """The start of a canonical line."""
+    """Returns the start of a canonical line: the driver, the command name and the shape."""
     n, c, h, w = shape
     return f"MIOpenDriver {command_name(commands, dtype)} -n {n} -c {c} -H {h} -W {w}"
 
 
 def shrink_first_dimension(signature: Any, max_batch: int) -> Any:
+    """Returns the signature with its first dimension limited to `max_batch`."""
     return replace(signature, shape=(min(signature.shape[0], max_batch), *signature.shape[1:]))
 
 
 def stated_strides(shape: Shape, strides: Shape) -> Shape:
-    """Strides as a signature holds them: one spelling per layout, and empty for a contiguous tensor."""
+    """Returns strides as a signature holds them: one spelling per layout, and empty for a contiguous tensor."""
     axes = list(zip(shape, strides, dense_strides(shape), strict=True))
     if all(size == 1 or stride == dense for size, stride, dense in axes):
         return ()
@@ -58,17 +62,18 @@ def stated_strides(shape: Shape, strides: Shape) -> Shape:
 
 
 def scaled(tensor: Tensor, factor: float) -> Tensor:
+    """Multiplies a tensor by a factor. It launches no kernel if the factor is 1."""
     return tensor if factor == 1 else tensor * factor
 
 
 def blend(result: Tensor, alpha: float, beta: float, old: Tensor | None) -> Tensor:
-    """`alpha * result + beta * old`, in the memory of `result`, at no cost where there is nothing to do."""
+    """Computes `alpha * result + beta * old` in the memory of `result`, and skips the steps that change nothing."""
     result = result if alpha == 1 else result.mul_(alpha)
     return result if old is None else result.add_(old, alpha=beta)
 
 
 def generator_from(drawn: Tensor) -> Any:
-    """A `torch.Generator` for a `prepare` hook. It is seeded from an input, so it follows the run's seed."""
+    """Returns a `torch.Generator` for a `prepare` hook. An input seeds it, so it follows the run's seed."""
     import torch
 
     seed = hash(tuple(drawn.flatten()[:16].tolist())) % 2**63
@@ -76,7 +81,11 @@ def generator_from(drawn: Tensor) -> Any:
 
 
 def cpu_int8_product(a: Tensor, b: Tensor) -> Tensor:
-    """PyTorch's CPU kernel misreads the stride of a dimension of size 1, and returns garbage."""
+    """Multiplies int8 matrices on a CPU.
+
+    It avoids PyTorch's kernel if a dimension has size 1, because that kernel then misreads the stride and
+    returns garbage.
+    """
     import torch
 
     return a.int() @ b.int() if 1 in (*a.shape, *b.shape) else torch._int_mm(a, b)

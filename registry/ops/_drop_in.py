@@ -1,4 +1,7 @@
-"""What the drop-in implementations share. They take and return the default's tensors, so conversions are timed."""
+"""Helpers for drop-in implementations.
+
+A drop-in takes and returns the default's tensors, so conversions are timed.
+"""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -30,26 +33,29 @@ BLAS_KERNELS = (TUNABLEOP, *_LIBRARIES["cuda"], *_LIBRARIES["rocm"])
 
 
 def register(op: str, narrow: Narrowing, **knobs: Sequence[Any]) -> Callable[[Function], Function]:
-    """The decorator of an op's drop-in. Each also has the knob `upcast`."""
+    """Returns the decorator that registers an op's drop-in. Every drop-in also gets the knob `upcast`."""
     space = {**knobs, "upcast": UPCASTS}
     return implementation(op, name="drop_in", level=0, space=space, narrow=narrow, drop_in=True)
 
 
 def upcasts(dtype: str, target: Target) -> tuple[bool, ...]:
+    """Returns the values of `upcast` that are worth trying. Only 16-bit floats on a CPU are upcast."""
     return UPCASTS if target.kind == "cpu" and dtype in HALVES else (False,)
 
 
 def unless_empty(space: Space) -> Space | None:
-    """None if all that the space holds is the default."""
+    """Returns the space, or None if it holds only the default config."""
     return space if any(len(values) > 1 for values in space.values()) else None
 
 
 def refuse_the_default(kernel: str, layout: str, upcast: bool) -> None:
+    """Raises `Unsupported` if every knob is at its default, since that repeats the implementation `torch`."""
     if (kernel, layout, upcast) == (AUTO, GIVEN, False):
         raise Unsupported("with no knob moved, this is the implementation torch")
 
 
 def onednn_has(dtype: str) -> bool:
+    """Returns whether oneDNN has kernels for this dtype on this CPU."""
     import torch
 
     name = HALVES.get(dtype)
@@ -58,12 +64,13 @@ def onednn_has(dtype: str) -> bool:
 
 
 def require_onednn(dtype: str) -> None:
+    """Raises `Unsupported` unless oneDNN has kernels for this dtype on this CPU."""
     if not onednn_has(dtype):
         raise Unsupported(f"oneDNN has no {dtype} kernels on this CPU")
 
 
 def onednn_linear(dtype: str) -> Callable[..., Tensor]:
-    """`(x, w[, bias])` to `x @ w.T + bias`. PyTorch itself gives a float32 product to its BLAS."""
+    """Returns oneDNN's function for `x @ w.T + bias`. PyTorch itself gives a float32 product to its BLAS."""
     import torch
 
     require_onednn(dtype)
@@ -72,7 +79,7 @@ def onednn_linear(dtype: str) -> Callable[..., Tensor]:
 
 
 def widened(spec: TensorSpec) -> TensorSpec:
-    """A half-precision input as float32, in whichever layout `Tensor.to` gives it."""
+    """Returns the spec of a half-precision input as float32, in whichever layout `Tensor.to` gives it."""
     return replace(spec, dtype="float32", any_layout=True) if spec.dtype in HALVES else spec
 
 
@@ -87,10 +94,10 @@ def converting(
     outward = [_conversion(spec) for spec in outputs]
 
     def converted(*inputs: Tensor) -> Any:
-        arguments = [each if to is None else to(each) for to, each in zip(inward, inputs, strict=True)]
+        arguments = [tensor if to is None else to(tensor) for to, tensor in zip(inward, inputs, strict=True)]
         result = function(*arguments)
         if isinstance(result, tuple):
-            return tuple([to(each) for to, each in zip(outward, result, strict=True)])
+            return tuple([to(output) for to, output in zip(outward, result, strict=True)])
         return outward[0](result)
 
     return converted
@@ -112,7 +119,7 @@ def _conversion(spec: TensorSpec) -> Callable[[Tensor], Tensor]:
 
 
 class Switch(NamedTuple):
-    """One of torch's global settings, and the value that a kernel needs."""
+    """A Switch holds the getter and setter of a global torch setting, and the value that a kernel needs."""
 
     get: Callable[[], Any]
     put: Callable[[Any], Any]
@@ -120,14 +127,18 @@ class Switch(NamedTuple):
 
 
 def torch_switch(name: str, value: bool) -> Switch:
+    """Returns the switch that gives one of torch's private settings this value."""
     return Switch(*torch_internals.switch(name), value)
 
 
 def switched(function: Function, switches: Sequence[Switch]) -> Function:
-    """Sets the switches around each call, where torch has no other way to choose a kernel."""
+    """Wraps a function so that the switches are set during every call.
+
+    It is for kernels that torch offers no other way to choose.
+    """
 
     def call(*inputs: Tensor) -> Any:
-        with _switching:  # or one thread would undo what another had just set
+        with _switching:  # Otherwise one thread could undo what another has just set.
             before = [get() for get, _, _ in switches]
             try:
                 for _, put, value in switches:
@@ -141,6 +152,7 @@ def switched(function: Function, switches: Sequence[Switch]) -> Function:
 
 
 def blas_kernels(target: Target) -> tuple[str, ...]:
+    """Returns the values of the knob `kernel` for a matrix product on this GPU."""
     return (TUNABLEOP, *_LIBRARIES[target.kind])
 
 

@@ -12,24 +12,25 @@ WEIGHT_VALUES = (0.5, 1.5)
 
 
 def refuse_single_values(count: int) -> None:
-    """One value normalizes to zero whatever it is. PyTorch raises an error or returns rounding noise."""
+    """Raises `Unsupported` for statistics over one value, where PyTorch fails or returns rounding noise."""
     if count == 1:
         raise Unsupported("PyTorch needs more than one value to take statistics over")
 
 
 def moments(x: Tensor, dims: Shape) -> tuple[Tensor, Tensor]:
-    """The mean and the biased variance over `dims`, which are kept."""
+    """Returns the mean and the biased variance over `dims`, which are kept with size 1."""
     mean = x.mean(dims, keepdim=True)
     return mean, (x - mean).square_().mean(dims, keepdim=True)
 
 
 def statistics(x: Tensor, dims: Shape, eps: float) -> tuple[Tensor, Tensor]:
-    """The mean and the inverse deviation over `dims`, which are kept."""
+    """Returns the mean and the inverse standard deviation over `dims`, which are kept with size 1."""
     mean, variance = moments(x, dims)
     return mean, (variance + eps).rsqrt()
 
 
 def input_gradient(weighted_dy: Tensor, normalized: Tensor, rstd: Tensor, dims: Shape) -> Tensor:
+    """Returns the gradient of a normalization over `dims` with respect to its input."""
     slope = (weighted_dy * normalized).mean(dims, keepdim=True)
     return (weighted_dy - weighted_dy.mean(dims, keepdim=True)).sub_(normalized * slope).mul_(rstd)
 

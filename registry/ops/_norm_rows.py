@@ -17,7 +17,7 @@ MAX_RANK = 8
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RowNorm(Signature):
-    """A row is `shape[axis:]`. Every tensor of the full shape has the same layout."""
+    """A RowNorm is the signature of a norm over rows of `shape[axis:]`. All full-size tensors share one layout."""
 
     shape: Shape
     axis: int
@@ -47,12 +47,12 @@ class RowNorm(Signature):
         return TensorSpec(name, self.shape, self.dtype, strides, reduction=self.row_length)
 
     def per_row(self, name: str) -> TensorSpec:
-        """A statistic. It is stored in float32, but some kernels round it to the data's dtype first."""
+        """Returns the spec of a statistic. It is float32, but some kernels round it to the data's dtype first."""
         shape = self.shape[: self.axis] + (1,) * len(self.row_shape)
         return TensorSpec(name, shape, "float32", reduction=self.row_length, precision=self.dtype)
 
     def per_column(self, name: str) -> TensorSpec:
-        """A bias, or the gradient of a parameter."""
+        """Returns the spec of a bias, or of the gradient of a parameter."""
         return TensorSpec(name, self.row_shape, self.dtype, reduction=math.prod(self.shape[: self.axis]))
 
     def weight(self) -> tuple[TensorSpec, ...]:
@@ -71,28 +71,33 @@ class RowNorm(Signature):
 
 
 def shrink(norm: RowNorm, max_batch: int) -> RowNorm:
-    """A case that normalizes everything has no batch."""
+    """Limits the batch. A case that normalizes over all dimensions has no batch, and stays as it is."""
     return shrink_first_dimension(norm, max_batch) if norm.axis else norm
 
 
 def epsilon(text: str) -> float:
+    """Reads an epsilon, which is a number that is 0 or more."""
     if (value := real(text)) < 0:
         raise ParseError("expected 0 or more")
     return value
 
 
 def forward_only(command: Command) -> None:
+    """Raises `ParseError` if the command asks for only the backward pass."""
     if command["forw"] == 2:
         raise ParseError(f"{command.name} has no backward pass, so -F 2 runs nothing; use -F 1")
 
 
 def from_logger(command: Command) -> bool:
-    """Only the logger prints the fp32 and fp64 names, so those lines are its own even without a prefix."""
+    """Returns whether MIOpen's logger printed the line.
+
+    Only the logger uses the fp32 and fp64 names, so such a line counts even without the log's prefix.
+    """
     return command.logged or command.name.endswith(("fp32", "fp64"))
 
 
 def _tensor_value(text: str) -> tuple[Shape, Shape | None]:
-    """The shape of `AxBxC[,strides or layout]`, and its memory order if it states one."""
+    """Reads `AxBxC[,strides or layout]`, and returns the shape and the memory order if one is stated."""
     sizes, comma, storage = text.partition(",")
     try:
         shape = tuple(map(positive, sizes.split("x")))
@@ -144,12 +149,12 @@ _SIZE_FLAGS = (_OLD_SIZES, _NEW_SIZES, _SPATIAL_SIZES)
 
 
 def has_newest_flags(command: Command) -> bool:
-    """Whether the line is for the driver that takes `-N -C`, whose default is both directions."""
+    """Returns whether the line is for the driver that takes `-N -C`, whose default is both directions."""
     return "input" not in command.given and any(f in command.given for f in (*_NEW_SIZES, "layout", "mt"))
 
 
 def row_fields(command: Command, *, has_axis_flag: bool = True) -> dict[str, Any]:
-    """The fields of a `RowNorm` that all generations of the flags state: dtype, shape, axis and order."""
+    """Returns the `RowNorm` fields that every version of the flags states: dtype, shape, axis and order."""
     # No driver of an op without `-o` ever took `-n -c`.
     logged = "batchsize" in command.given and (from_logger(command) or not has_axis_flag)
     shape, order = _shape(command, logged)

@@ -33,7 +33,10 @@ _CLAMPS = ("clipped_relu", "clamp")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Activation(Signature):
-    """`fwd(x)` and `bwd(dy, x)`; for sigmoid and tanh `bwd(dy, y)`, and for the identity `bwd(dy)`."""
+    """An Activation is the signature of `fwd(x)` or `bwd(dy, x)`.
+
+    Sigmoid and tanh take `bwd(dy, y)` instead, and the identity takes `bwd(dy)`.
+    """
 
     op: str = "activation"
     shape: Shape
@@ -48,7 +51,7 @@ class Activation(Signature):
 
     @property
     def bounds(self) -> tuple[float, float]:
-        """Of the two modes that clamp."""
+        """The lower and upper bound of the two modes that clamp."""
         return (self.alpha, self.beta) if self.mode == "clamp" else (0.0, self.alpha)
 
     @property
@@ -74,7 +77,7 @@ class Activation(Signature):
         return (TensorSpec("y" if self.direction == "fwd" else "dx", self.shape, self.dtype),)
 
     def flops(self) -> int:
-        """One per element, whatever the function."""
+        """Counts one operation per element, whatever the function is."""
         return 0 if self.mode == "identity" else math.prod(self.shape)
 
     def command(self) -> str:
@@ -84,6 +87,7 @@ class Activation(Signature):
 
 
 def parse(command: Command) -> list[Activation]:
+    """Returns the cases of an `activ` command."""
     mode = list(MODES)[command["mode"]]
     parameters = {name: command[name] for name in MODES[mode]}
     cases = _common.nchw_cases(Activation, command, mode=mode, **parameters)
@@ -106,10 +110,12 @@ def _slope(f: Activation, saved: Tensor) -> Tensor:
 
 
 def reference(activation: Activation, first: Tensor, saved: Tensor | None = None) -> Tensor:
+    """Returns the activation's value, or its gradient, in float64."""
     return _value(activation, first) if saved is None else first * _slope(activation, saved)
 
 
 def prepare(f: Activation, *inputs: Tensor) -> None:
+    """Moves inputs away from the function's jumps and kinks, and computes the output that a backward pass reads."""
     operand = inputs[-1]
     if f.mode == "power" and f.beta:
         # Bases of both signs, clear of the jump at 0, and with powers between 1/16 and 16.
@@ -127,6 +133,7 @@ def prepare(f: Activation, *inputs: Tensor) -> None:
 
 @implementation("activation", name="torch", level=BUILT_IN_LEVEL)
 def build(f: Activation, target: Target) -> Callable[..., Tensor]:
+    """Returns PyTorch's kernels for the case's mode and direction."""
     import torch
     from torch.nn import functional
 

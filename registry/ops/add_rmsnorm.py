@@ -11,6 +11,7 @@ from registry.tensors import Tensor
 def inputs(
     tokens: Size = 128, hidden: Size = 4096, eps: float = 1e-6, dtype: Float = "bfloat16"
 ) -> tuple[Any, ...]:
+    """Returns x, the residual, the weight and eps."""
     import torch
 
     require(eps >= 0, "--eps is 0 or more")

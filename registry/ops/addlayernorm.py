@@ -18,7 +18,7 @@ COMMANDS = with_suffixes("addlayernorm", "fp32", "fp16", "bfp16")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class AddLayerNorm(RowNorm):
-    """`fwd(x, x2[, weight, bias])`."""
+    """An AddLayerNorm is the signature of `fwd(x, x2[, weight, bias])`."""
 
     op: str = "addlayernorm"
 
@@ -37,18 +37,21 @@ class AddLayerNorm(RowNorm):
 
 
 def parse(command: Command) -> list[AddLayerNorm]:
+    """Returns the case of an `addlayernorm` command."""
     forward_only(command)
     affine = command["mode"] == 3
     return [AddLayerNorm(direction="fwd", affine=affine, eps=command["eps"], **row_fields(command))]
 
 
 def prepare(norm: AddLayerNorm, *inputs: Tensor) -> None:
+    """Gives every row of both addends its own mean and spread."""
     for addend in inputs[:2]:
         vary_groups(addend, norm.row_dims, norm.eps / 2)
 
 
 @implementation("addlayernorm", name="torch", level=BUILT_IN_LEVEL)
 def build(norm: AddLayerNorm, target: Target) -> Callable[..., Any]:
+    """Returns a function that adds the inputs and then calls PyTorch's layer norm."""
     layer_norm = torch_forward(norm)
     return lambda x, x2, weight=None, bias=None: layer_norm(x + x2, weight, bias)
 

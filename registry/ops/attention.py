@@ -11,7 +11,7 @@ from registry.target import Target
 from registry.tensors import Tensor
 
 QUERY_DEVIATION = 2.0
-"""So that some keys weigh much, and leaving one out shows."""
+"""The queries are this large so that some keys get much weight, and a kernel that skips one fails."""
 _MASK_ALIGNMENT = 16  # The memory-efficient kernel copies a mask whose rows are not aligned.
 _FLASH_HEAD_DIMS = range(8, 257, 8)
 
@@ -28,6 +28,7 @@ def inputs(
     window: Count = 0,
     cache_len: Count = 0,
 ) -> tuple[Any, ...]:
+    """Returns q, k, v and the settings of the mask. The keys and values may be views of a longer cache."""
     q = normal(batch, heads, q_len, head_dim, dtype=dtype, deviation=QUERY_DEVIATION)
     k, v = (
         normal(batch, kv_heads, cache_len or kv_len, head_dim, dtype=dtype)[:, :, :kv_len] for _ in range(2)
@@ -36,7 +37,7 @@ def inputs(
 
 
 def _visible(q_len: int, kv_len: int, window: int, device: Any) -> Tensor:
-    """The queries are the last of the keys' tokens."""
+    """Returns which keys every query may attend to. The queries are the last `q_len` of the keys' tokens."""
     import torch
 
     behind = torch.arange(kv_len - q_len, kv_len, device=device)[:, None] - torch.arange(
@@ -46,7 +47,7 @@ def _visible(q_len: int, kv_len: int, window: int, device: Any) -> Tensor:
 
 
 def attended(q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None) -> Tensor:
-    """One key head at a time, which bounds the memory of the scores."""
+    """Computes attention in float32, one key head at a time to limit the memory of the scores."""
     import torch
 
     results = []
@@ -63,7 +64,7 @@ def attention(q: Tensor, k: Tensor, v: Tensor, causal: bool, window: int) -> Ten
 
 
 def attend_with_stacked_heads(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
-    """This runs the query heads of each key head as one longer sequence, which the mask must cover.
+    """Runs the query heads of each key head as one longer sequence, which the mask must cover.
 
     Flash attention takes neither a mask nor float32, and the kernel that does may take no grouped heads.
     """
@@ -74,7 +75,7 @@ def attend_with_stacked_heads(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | No
 
 
 def _additive_mask(q: Tensor, kv_len: int, window: int, copies: int) -> Tensor:
-    """The mask has the form that the kernels read, so that PyTorch does not convert it in each call."""
+    """Returns the mask in the form that the kernels read, so that PyTorch does not convert it in every call."""
     import torch
 
     hidden = ~_visible(q.shape[2], kv_len, window, q.device).repeat(copies, 1)
@@ -83,7 +84,7 @@ def _additive_mask(q: Tensor, kv_len: int, window: int, copies: int) -> Tensor:
 
 
 def _sdpa_call(case: ProblemCase, target: Target) -> Callable[..., Tensor]:
-    """This picks the form of the call that a fused kernel takes."""
+    """Returns the form of the call that a fused kernel accepts."""
     import torch
 
     first = max(0, case.kv_len - case.q_len - case.window + 1) if case.window else 0
@@ -122,7 +123,7 @@ def _sdpa_call(case: ProblemCase, target: Target) -> Callable[..., Tensor]:
 
 
 def _with_torch(case: ProblemCase, target: Target) -> Callable[..., Tensor]:
-    """This declines a case that a GPU would compute with PyTorch's unfused math path."""
+    """Returns PyTorch's call, but declines a case that a GPU would compute with the unfused math path."""
     import torch
 
     if target.torch_device == "cuda" and torch.cuda.is_available():
@@ -140,7 +141,7 @@ def _canonical(values: dict[str, Any]) -> dict[str, Any]:
     kv_heads, kv_len = values["kv_heads"] or values["heads"], values["kv_len"] or values["q_len"]
     causal, window = (
         bool(values["causal"] or values["window"]),
-        values["window"] * (values["window"] < kv_len),
+        values["window"] if values["window"] < kv_len else 0,
     )
     require(values["heads"] % kv_heads == 0, "--heads must be a multiple of --kv_heads")
     require(not causal or values["q_len"] <= kv_len, "causal attention needs --kv_len to be at least --q_len")
@@ -150,12 +151,12 @@ def _canonical(values: dict[str, Any]) -> dict[str, Any]:
         "kv_len": kv_len,
         "window": window,
         "causal": causal and (values["q_len"] > 1 or bool(window)),
-        "cache_len": values["cache_len"] * (values["cache_len"] > kv_len),
+        "cache_len": values["cache_len"] if values["cache_len"] > kv_len else 0,
     }
 
 
 def _flops(values: Values) -> int:
-    """Of the pairs that the mask lets through."""
+    """Counts the FLOPs of only the query and key pairs that the mask lets through."""
     q_len, kv_len, window = values["q_len"], values["kv_len"], values["window"] or values["kv_len"]
 
     def pairs_of(tokens: int) -> int:

@@ -22,6 +22,8 @@ from registry.tensors import TensorSpec
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CustomCase(ProblemCase):
+    """A CustomCase is one call of a custom op. Its command uses the profiler's four lists."""
+
     def command(self) -> str:
         return f"{self.op} {write_lists(_arguments(self.values))}"
 
@@ -37,12 +39,15 @@ def _function(name: str) -> Callable[..., Any]:
     return getattr(getattr(torch.ops, namespace), own)
 
 
-def _made(value: Any) -> Any:
-    """Whole numbers are 0 or 1, which is valid for most indices."""
+def _make_argument(value: Any) -> Any:
+    """Returns the value with random tensors for its operands.
+
+    Integers are 0 or 1, which is valid for most indices.
+    """
     import torch
 
     if type(value) is tuple:
-        return list(map(_made, value))
+        return list(map(_make_argument, value))
     if not isinstance(value, Operand):
         return value
     extent = TensorSpec("", value.shape, value.dtype, value.strides).extent
@@ -51,6 +56,8 @@ def _made(value: Any) -> Any:
 
 
 class _CustomOps(Problem):
+    """This one problem serves every custom op. Its two flags hold the op's name and its arguments."""
+
     def reference_for(self, values: Values, device: Any) -> Callable[..., Any]:
         problem = custom_references.get(values["name"])
         return problem.reference if problem else _function(values["name"])
@@ -60,13 +67,17 @@ class _CustomOps(Problem):
 
         values = _arguments(keywords)
         schemas = torch_internals.schemas_named(keywords["name"])
-        if not (schema := next((each for each in schemas if len(each.arguments) >= len(values)), None)):
+        if not (
+            schema := next(
+                (candidate for candidate in schemas if len(candidate.arguments) >= len(values)), None
+            )
+        ):
             raise ParseError(f"{keywords['name']} takes fewer than {len(values)} arguments")
         made = {}
         for argument, value in zip(schema.arguments, values, strict=False):
             value = argument.default_value if value is Unrecorded else value
             is_dtype = "ScalarType" in str(argument.real_type) and value in SCALAR_TYPES
-            made[argument.name] = getattr(torch, SCALAR_TYPES[value]) if is_dtype else _made(value)
+            made[argument.name] = getattr(torch, SCALAR_TYPES[value]) if is_dtype else _make_argument(value)
         # A problem that is its reference may lack the last parameters.
         for argument, value in reversed(list(zip(schema.arguments, values, strict=False))):
             if not argument.has_default_value() or value not in (Unrecorded, argument.default_value):
@@ -74,7 +85,7 @@ class _CustomOps(Problem):
             del made[argument.name]
         return (
             made
-            if any(each.kwarg_only and each.name in made for each in schema.arguments)
+            if any(parameter.kwarg_only and parameter.name in made for parameter in schema.arguments)
             else tuple(made.values())
         )
 
@@ -82,7 +93,7 @@ class _CustomOps(Problem):
         return ""
 
     def _analysis(self, items: tuple[tuple[str, Any], ...], backward: bool) -> Analysis:  # type: ignore[override]
-        """Never remembered, as the next plugin may define the name anew."""
+        """Analyses the call without caching, because the next plugin may define the same name differently."""
         return Problem._analysis.__wrapped__(self, items, backward)
 
     def _stated_limits(self, case: ProblemCase, spec: TensorSpec) -> tuple[float, float] | None:
@@ -117,4 +128,4 @@ def _build(case: CustomCase, target: Target) -> Callable[..., Any]:
     return case.analysis.convention.adapted(_function(case.op))
 
 
-OP = _PROBLEM.as_op(commands={}, directions=("fwd",), flags=None, parse=_parse, gives_way=True)
+OP = _PROBLEM.as_op(commands={}, directions=("fwd",), flags=None, parse=_parse, overridable=True)

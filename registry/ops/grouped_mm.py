@@ -41,15 +41,18 @@ def inputs(
     a_layout: Layout = "row",
     b_layout: Layout = "row",
 ) -> tuple[Any, ...]:
+    """Returns a, b, the offsets at which the groups end, and the groups' sizes."""
     import torch
 
     sizes = sizes or even_split(m if split == "m" else k, groups)
-    b = normal(*[groups] * (split == "m"), n, k, dtype=dtype, deviation=k**-0.5)
+    b_shape = (groups, n, k) if split == "m" else (n, k)
+    b = normal(*b_shape, dtype=dtype, deviation=k**-0.5)
     ends = torch.tensor(list(accumulate(sizes)), dtype=torch.int32)
     return laid_out(normal(m, k, dtype=dtype), a_layout), laid_out(b, b_layout), ends, sizes
 
 
 def one_by_one(a: Tensor, b: Tensor, ends: Tensor, sizes: Sequence[int]) -> Tensor:
+    """Computes the groups' products in a loop."""
     import torch
 
     if b.dim() == 2:
@@ -63,7 +66,7 @@ def grouped_mm(a: Tensor, b: Tensor, ends: Tensor, sizes: Sequence[int]) -> Tens
 
 
 def require_grouped_kernel(dtype: str, target: Target) -> None:
-    """This raises `Unsupported` where a GPU's `_grouped_mm` copies the offsets to the host and loops."""
+    """Raises `Unsupported` where a GPU's `_grouped_mm` copies the offsets to the host and loops."""
     if target.kind == "cuda" and not (dtype == "bfloat16" and re.match(r"sm_(9|10)\d", target.arch)):
         raise Unsupported("PyTorch loops over the groups, except in bfloat16 on compute capability 9 and 10")
     if target.kind == "rocm" and not (
@@ -75,7 +78,7 @@ def require_grouped_kernel(dtype: str, target: Target) -> None:
 
 
 def _require_aligned_groups(case: ProblemCase) -> None:
-    """NVIDIA's kernel checks these with an assertion on the device, after which the process is lost."""
+    """Declines groups on which NVIDIA's kernel would fail a device assertion, after which the process is lost."""
     splits_k = case.split == "k"
     sizes = case.sizes or even_split(case.k if splits_k else case.m, case.groups)
     splits_contiguous_axis = (
@@ -112,12 +115,12 @@ def _canonical(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_blas(call: BlasCall) -> Sequence[ProblemCase]:
-    """BLAS is column-major, so its n is the rows of a group."""
-    busy = [each for each in call.groups if 0 not in each.sizes]
+    """Returns the case for a grouped BLAS call. BLAS is column-major, so its n is the number of rows in a group."""
+    busy = [group for group in call.groups if 0 not in group.sizes]
     types = {call.dtype, call.b_dtype or call.dtype, call.out_dtype or call.dtype}
-    if len({each.sizes[::2] for each in busy}) != 1 or len(types) > 1 or call.dtype not in COMMON_FLOATS:
+    if len({group.sizes[::2] for group in busy}) != 1 or len(types) > 1 or call.dtype not in COMMON_FLOATS:
         return []
-    if call.bias_dtype or call.a_scale or call.b_scale or not all(each.is_plain for each in busy):
+    if call.bias_dtype or call.a_scale or call.b_scale or not all(group.is_plain for group in busy):
         return []
     n, _, k = busy[0].sizes
     return [
@@ -125,7 +128,7 @@ def _from_blas(call: BlasCall) -> Sequence[ProblemCase]:
             n=n,
             k=k,
             dtype=call.dtype,
-            sizes=tuple(each.sizes[1] * (0 not in each.sizes) for each in call.groups),
+            sizes=tuple(0 if 0 in group.sizes else group.sizes[1] for group in call.groups),
             a_layout="row" if call.transposes[1] == "N" else "column",
             b_layout="row" if call.transposes[0] == "T" else "column",
         )

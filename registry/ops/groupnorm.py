@@ -20,7 +20,7 @@ COMMANDS = with_suffixes("groupnorm", "fp32", "fp16", "bfp16", "fp64")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class GroupNorm(Signature):
-    """`fwd(x[, weight, bias])`."""
+    """A GroupNorm is the signature of `fwd(x[, weight, bias])`."""
 
     op: str = "groupnorm"
     batch: int
@@ -61,6 +61,7 @@ class GroupNorm(Signature):
 
 
 def parse(command: Command) -> list[GroupNorm]:
+    """Returns the case of a `groupnorm` command."""
     forward_only(command)
     channels, groups = command["in_channels"], command["num_groups"]
     if channels % groups:
@@ -81,10 +82,12 @@ def parse(command: Command) -> list[GroupNorm]:
 
 
 def prepare(norm: GroupNorm, x: Tensor, *parameters: Tensor) -> None:
+    """Gives every group its own mean and spread."""
     vary_groups(x.view(norm.batch, norm.groups, -1), (2,), norm.eps)
 
 
 def reference(norm: GroupNorm, x: Tensor, *parameters: Tensor) -> tuple[Tensor, ...]:
+    """Returns y, the mean and the inverse deviation in float64."""
     grouped = x.reshape(norm.batch, norm.groups, -1)
     mean, rstd = statistics(grouped, (2,), norm.eps)
     y = (grouped - mean).mul_(rstd).view(norm.batch, norm.channels, -1)
@@ -95,6 +98,7 @@ def reference(norm: GroupNorm, x: Tensor, *parameters: Tensor) -> tuple[Tensor, 
 
 @implementation("groupnorm", name="torch", level=BUILT_IN_LEVEL)
 def build(norm: GroupNorm, target: Target) -> Callable[..., Any]:
+    """Returns a function that calls PyTorch's group norm."""
     import torch
 
     refuse_single_values(norm.group_length)

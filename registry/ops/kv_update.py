@@ -16,6 +16,7 @@ def inputs(
     head_dim: Size = 128,
     dtype: Float = "bfloat16",
 ) -> tuple[Any, ...]:
+    """Returns the cache, the consecutive positions to write, and the new tokens."""
     import torch
 
     require(q_len <= cache_len, "--q_len must be at most --cache_len")

@@ -29,7 +29,11 @@ _FLOPS_PER_ELEMENT = {"fwd": 5, "bwd": 9, "wrw": 4, "bias": 1}
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class LayerNorm(RowNorm):
-    """`fwd(x[, weight, bias])`, `bwd(dy, x, mean, rstd[, weight])`, `wrw(dy, x, mean, rstd)`, `bias(dy)`."""
+    """A LayerNorm is the signature of one direction of layer normalization.
+
+    The directions are `fwd(x[, weight, bias])`, `bwd(dy, x, mean, rstd[, weight])`, `wrw(dy, x, mean, rstd)`
+    and `bias(dy)`.
+    """
 
     op: str = "layernorm"
     parameter_gradients: bool = False
@@ -51,7 +55,9 @@ class LayerNorm(RowNorm):
     @property
     def gradient_mask(self) -> tuple[bool, ...]:
         """Which of the input, weight and bias gradients a backward case returns."""
-        return tuple(self.parameter_gradients or self.direction == each for each in ("bwd", "wrw", "bias"))
+        return tuple(
+            self.parameter_gradients or self.direction == direction for direction in ("bwd", "wrw", "bias")
+        )
 
     def flops(self) -> int:
         affine = self.affine * (2 if self.direction == "fwd" else 1)
@@ -67,6 +73,7 @@ class LayerNorm(RowNorm):
 
 
 def parse(command: Command) -> list[LayerNorm]:
+    """Returns one case for every direction that a `layernorm` command asks for."""
     fields = row_fields(command)
     forw = command.given.get("forw", 0 if has_newest_flags(command) else 1)
     affine = command["mode"] == 1
@@ -75,10 +82,14 @@ def parse(command: Command) -> list[LayerNorm]:
         "fwd": {"affine": affine, "eps": command["eps"]},
         "bwd": {"affine": affine, "parameter_gradients": together},
     }
-    return [LayerNorm(direction=each, **fields, **own_fields.get(each, {})) for each in _DIRECTIONS[forw]]
+    return [
+        LayerNorm(direction=direction, **fields, **own_fields.get(direction, {}))
+        for direction in _DIRECTIONS[forw]
+    ]
 
 
 def prepare(norm: LayerNorm, *inputs: Tensor) -> None:
+    """Gives every row its own mean and spread, and computes the statistics that a backward pass reads."""
     if norm.direction == "fwd":
         vary_groups(inputs[0], norm.row_dims, norm.eps)
     elif norm.direction != "bias":
@@ -89,12 +100,14 @@ def prepare(norm: LayerNorm, *inputs: Tensor) -> None:
 
 
 def forward_reference(norm: RowNorm, x: Tensor, *parameters: Tensor) -> tuple[Tensor, ...]:
+    """Returns y, the mean and the inverse deviation, computed from the formula."""
     mean, rstd = statistics(x, norm.row_dims, norm.eps)
     y = (x - mean).mul_(rstd)
     return (y.mul_(parameters[0]).add_(parameters[1]) if parameters else y), mean, rstd
 
 
 def reference(norm: LayerNorm, *inputs: Tensor) -> tuple[Tensor, ...]:
+    """Returns the outputs of the case in float64."""
     if norm.direction == "fwd":
         return forward_reference(norm, *inputs)
     if norm.direction == "bias":
@@ -110,6 +123,7 @@ def reference(norm: LayerNorm, *inputs: Tensor) -> tuple[Tensor, ...]:
 
 
 def torch_forward(norm: RowNorm) -> Callable[..., tuple[Tensor, ...]]:
+    """Returns PyTorch's forward pass, with y in the case's layout and the statistics in float32."""
     import torch
 
     refuse_single_values(norm.row_length)
@@ -124,6 +138,7 @@ def torch_forward(norm: RowNorm) -> Callable[..., tuple[Tensor, ...]]:
 
 @implementation("layernorm", name="torch", level=BUILT_IN_LEVEL)
 def build(norm: LayerNorm, target: Target) -> Callable[..., Any]:
+    """Returns a function that runs the case with PyTorch's layer norm or its backward."""
     import torch
 
     if norm.direction == "fwd":
@@ -146,10 +161,10 @@ def build(norm: LayerNorm, target: Target) -> Callable[..., Any]:
             weight = x.new_empty(row_shape)  # gives the gradient its shape, and is not read
         elif narrow_on_cpu:
             weight = mean.new_ones(row_shape) if weight is None else weight.float()
-        bias = weight if mask[2] else None  # likewise
+        bias = weight if mask[2] else None  # This also only gives its gradient a shape.
         gradients = native_backward(dy, x, row_shape, mean, rstd, weight, bias, mask)
         chosen = [gradient for gradient, wanted in zip(gradients, mask, strict=True) if wanted]
-        return tuple(spec.arrange(each.to(dtype)) for spec, each in zip(specs, chosen, strict=True))
+        return tuple(spec.arrange(output.to(dtype)) for spec, output in zip(specs, chosen, strict=True))
 
     return backward
 

@@ -28,7 +28,9 @@ FLAGS = FlagTable(
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Lrn(Signature):
-    """`y = x / scale**beta`, with `scale = k + alpha * mean(x**2)`: `fwd(x)` and `bwd(dy, x, y, scale)`.
+    """An Lrn describes `y = x / (k + alpha * mean(x**2))**beta`, as `fwd(x)` or `bwd(dy, x, y, scale)`.
+
+    The base of the power is `scale`.
 
     The mean counts zeros beyond the edges. An even window reaches further forward than back.
     """
@@ -36,7 +38,7 @@ class Lrn(Signature):
     op: str = "lrn"
     shape: Shape
     mode: str
-    """`cross`: `window` channels. `within`: a square of one channel."""
+    """The window spans `window` channels in mode `cross`, and a square of one channel in mode `within`."""
     window: int
     alpha: float
     beta: float
@@ -73,6 +75,7 @@ class Lrn(Signature):
 
 
 def parse(command: Command) -> list[Lrn]:
+    """Returns the cases of an `lrn` command."""
     alpha, k = command["alpha"], command["lrnK"]
     if min(alpha, k) < 0 or alpha == k == 0:
         raise ParseError(f"-A {alpha} and -K {k} must give a positive divisor; use values above 0")
@@ -96,6 +99,7 @@ def _forward(lrn: Lrn, x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def reference(lrn: Lrn, *inputs: Tensor) -> Tensor:
+    """Returns y, or the gradient of x, in float64."""
     if lrn.direction == "fwd":
         return _forward(lrn, inputs[0])[0]
     dy, x, y, scale = inputs
@@ -104,6 +108,7 @@ def reference(lrn: Lrn, *inputs: Tensor) -> Tensor:
 
 
 def prepare(lrn: Lrn, *inputs: Tensor) -> None:
+    """Keeps the divisor away from 0, and computes the y and scale that a backward pass reads."""
     if not lrn.k:  # only x keeps the divisor from 0
         x = inputs[lrn.direction == "bwd"]
         x.copy_(x.abs().clamp(min=x.abs().max() / 8).copysign(x))
@@ -114,7 +119,7 @@ def prepare(lrn: Lrn, *inputs: Tensor) -> None:
 
 @implementation("lrn", name="torch", level=BUILT_IN_LEVEL)
 def build(lrn: Lrn, target: Target) -> Callable[..., Tensor]:
-    """PyTorch has no kernel for this; its own `local_response_norm` is made of the same pieces."""
+    """Builds the op from average pooling, as PyTorch's `local_response_norm` does, since there is no kernel."""
     from torch.nn.functional import avg_pool2d
 
     n, c, h, w = lrn.shape

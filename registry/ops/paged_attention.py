@@ -18,14 +18,15 @@ def inputs(
     page_size: Size = 16,
     dtype: Float = "bfloat16",
 ) -> tuple[Any, ...]:
+    """Returns the queries, the two caches, a shuffled page table and the sequences' lengths."""
     import torch
 
     require(heads % kv_heads == 0, "--heads must be a multiple of --kv_heads")
-    each = -(-kv_len // page_size)
-    pages = batch * each + 1 + each // 4  # some belong to nobody
+    sequence_pages = -(-kv_len // page_size)
+    pages = batch * sequence_pages + 1 + sequence_pages // 4  # Some pages belong to no sequence.
     k_cache, v_cache = (normal(pages, page_size, kv_heads, head_dim, dtype=dtype) for _ in range(2))
-    table = torch.randperm(pages, dtype=torch.int32)[: batch * each].view(batch, each)
-    # Sequences end at different places of a page, but the same in every draw, so that the work is.
+    table = torch.randperm(pages, dtype=torch.int32)[: batch * sequence_pages].view(batch, sequence_pages)
+    # Sequences end at different places in a page. The places are fixed, so that every draw has the same work.
     lengths = (kv_len - 7 * torch.arange(batch, dtype=torch.int32) % page_size).clamp(min=1)
     return (
         normal(batch, heads, head_dim, dtype=dtype, deviation=QUERY_DEVIATION),
@@ -41,7 +42,7 @@ def _gathered(
 ) -> tuple[Tensor, Tensor, Tensor]:
     import torch
 
-    k, v = (each[table].flatten(1, 2).transpose(1, 2) for each in (k_cache, v_cache))
+    k, v = (cache[table].flatten(1, 2).transpose(1, 2) for cache in (k_cache, v_cache))
     return k, v, torch.arange(k.shape[2], device=k.device) < lengths[:, None, None, None]
 
 

@@ -47,7 +47,10 @@ FLAGS = FlagTable(
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Reduce(Signature):
-    """`fwd(x[, old])` gives `alpha * result + beta * old`, with reduced dimensions kept as 1."""
+    """A Reduce is the signature of `fwd(x[, old])`, which gives `alpha * result + beta * old`.
+
+    Reduced dimensions are kept with size 1.
+    """
 
     op: str = "reduce"
     shape: Shape
@@ -97,6 +100,7 @@ class Reduce(Signature):
 
 
 def parse(command: Command) -> list[Reduce]:
+    """Returns the case of a `reduce` command."""
     shape, dims, mode = command["DimLengths"], command["DimsToReduce"], MODES[command["ReduceOp"]]
     if max(dims) >= len(shape):
         raise ParseError(f"-R names dimension {max(dims)}, but those of -D are 0 to {len(shape) - 1}")
@@ -123,19 +127,20 @@ def parse(command: Command) -> list[Reduce]:
 
 
 def _as_rows(reduce: Reduce, x: Tensor) -> Tensor:
-    """One row of terms per result."""
+    """Returns the input as a matrix with one row of terms per result."""
     kept = [dim for dim in range(x.dim()) if dim not in reduce.dims]
     rows = x.permute(*kept, *reduce.dims).flatten(len(kept))
     return rows.reshape(-1, rows.shape[-1])
 
 
 def _scores(reduce: Reduce, x: Tensor) -> Tensor:
-    """Rows in which the selected element is the largest."""
+    """Returns rows in which the selected element is the largest."""
     rows = _as_rows(reduce, x.double())
     return -rows if reduce.mode == "min" else rows.abs() if reduce.mode == "absmax" else rows
 
 
 def reference(reduce: Reduce, x: Tensor, old: Tensor | None = None) -> tuple[Tensor, ...]:
+    """Returns the reduction in float64, and the indices if the case asks for them."""
     indices = []
     if reduce.mode in _SELECTIONS:
         best, found = _scores(reduce, x).max(1)
@@ -157,6 +162,7 @@ def reference(reduce: Reduce, x: Tensor, old: Tensor | None = None) -> tuple[Ten
 def settle_ties(
     reduce: Reduce, inputs: Sequence[Tensor], outputs: Sequence[Tensor], expected: Sequence[Tensor]
 ) -> Sequence[Tensor]:
+    """Accepts the kernel's indices where they point at one of several equal elements."""
     if not reduce.indices:
         return expected
     scores = _scores(reduce, inputs[0])
@@ -167,7 +173,7 @@ def settle_ties(
 
 
 def prepare(reduce: Reduce, x: Tensor, old: Tensor | None = None) -> None:
-    """Over a long row, uniform values would give every row the same maximum or norm, and a product of 0."""
+    """Redraws floats, because long uniform rows would all have the same maximum or norm, and a product of 0."""
     if not x.is_floating_point():
         return
     import torch
@@ -188,6 +194,7 @@ def prepare(reduce: Reduce, x: Tensor, old: Tensor | None = None) -> None:
 
 @implementation("reduce", name="torch", level=BUILT_IN_LEVEL)
 def build(reduce: Reduce, target: Target) -> Callable[..., Any]:
+    """Returns a function that runs the reduction with PyTorch's kernels."""
     import torch
 
     if reduce.dtype.startswith("float8"):

@@ -20,6 +20,7 @@ def inputs(
     interleaved: bool = False,
     positions: Size = 4096,
 ) -> tuple[Any, ...]:
+    """Returns q, k, the table of cosines and sines, every token's position, and `interleaved`."""
     import torch
 
     width = rotary_dim or head_dim
@@ -48,12 +49,12 @@ def rotary_embedding(
 
 
 def _canonical(values: dict[str, Any]) -> dict[str, Any]:
-    return values | {"rotary_dim": values["rotary_dim"] * (values["rotary_dim"] != values["head_dim"])}
+    return values | {"rotary_dim": 0 if values["rotary_dim"] == values["head_dim"] else values["rotary_dim"]}
 
 
 def _from_vllm(values: Sequence[Any]) -> ProblemCase:
     positions, q, k, head_dim, cos_sin, is_neox = values[:6]
-    heads, kv_heads = (each.elements // (positions.elements * head_dim) for each in (q, k))
+    heads, kv_heads = (tensor.elements // (positions.elements * head_dim) for tensor in (q, k))
     return PROBLEM.case(
         tokens=positions.elements,
         heads=heads,

@@ -19,6 +19,7 @@ def inputs(
     top_k: Size = 2,
     dtype: Float = "bfloat16",
 ) -> tuple[Any, ...]:
+    """Returns the tokens, the router's logits, the experts' two weights, and `top_k`."""
     import torch
 
     require(top_k <= experts <= 1024, "--top_k must be at most --experts, which is at most 1,024")
@@ -30,7 +31,7 @@ def inputs(
 
 
 def _routes(logits: Tensor, top_k: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The token, the weight and the expert of each route, sorted by expert."""
+    """Returns the token, the weight and the expert of every route, sorted by expert."""
     best, chosen = logits.topk(top_k)
     experts, order = chosen.flatten().sort()
     return order // top_k, best.softmax(1).flatten()[order, None], experts
@@ -91,7 +92,7 @@ PROBLEM.emulated_by(
 )
 
 OP = PROBLEM.as_op(
-    from_calls={f"vllm::{each}place_fused_experts": _from_vllm for each in ("in", "out")},
+    from_calls={f"vllm::{prefix}place_fused_experts": _from_vllm for prefix in ("in", "out")},
     examples=(
         "routed_moe --tokens 9 --hidden 32 --intermediate 16 --experts 4",
         "routed_moe --tokens 1 --hidden 6 --intermediate 5 --experts 5 --top_k 3 --dtype float32",

@@ -43,6 +43,7 @@ def inputs(
     b_layout: Layout = "row",
     fast_accum: bool = False,
 ) -> tuple[Any, ...]:
+    """Returns the two quantized operands, their scales, the bias, the scales' block sizes and the output dtype."""
     a_block, b_block = _SCALES[scale], _SCALES[b_scale or scale]
     if scale == "block" and not b_scale:  # as in DeepSeek-V3: only the weights have square blocks
         a_block = _SCALES["group"]
@@ -54,9 +55,11 @@ def inputs(
 
 
 def _factor(rows: int, k: int, dtype: Any, block: Scale) -> tuple[Tensor, Tensor]:
-    """Scales differ by up to 8 times, so that taking a neighbour's shows. They keep a sum near 1.
+    """Returns one operand and its scales, which keep a sum near 1.
 
-    They are laid out as cuBLAS reads them: those of groups by column, and those of blocks in padded rows.
+    The scales differ by up to 8 times, so that a kernel that reads a neighbour's scale fails.
+
+    The scales are laid out as cuBLAS reads them: by column for groups, and in padded rows for blocks.
     """
     import torch
 
@@ -77,7 +80,7 @@ def _dequantized(values: Tensor, scales: Tensor, block: tuple[int, int]) -> Tens
     import torch
 
     if values.dtype == torch.uint8:  # the low half of a byte comes first
-        table = torch.tensor([*_FP4_VALUES, *(-each for each in _FP4_VALUES)], device=values.device)
+        table = torch.tensor([*_FP4_VALUES, *(-value for value in _FP4_VALUES)], device=values.device)
         values = table[torch.stack([values & 15, values >> 4], -1).flatten(1).long()]
     scales = scales.float()
     for axis, step in enumerate(block):

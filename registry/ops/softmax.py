@@ -30,13 +30,16 @@ _GRADIENTS = (-0.5, 1.0)
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Softmax(Signature):
-    """`fwd(x[, old])` and `bwd(dy, y[, old])` give `alpha * result + beta * old`; `old` needs a beta."""
+    """A Softmax is the signature of `fwd(x[, old])` or `bwd(dy, y[, old])`.
+
+    Both give `alpha * result + beta * old`, and take `old` only if beta is not 0.
+    """
 
     op: str = "softmax"
     shape: Shape
     log: bool = False
     per_image: bool = False
-    """Over channels, height and width together, and not over channels alone."""
+    """Whether the softmax runs over channels, height and width together, and not over channels alone."""
     alpha: float = 1.0
     beta: float = 0.0
     layout: str = "NCHW"
@@ -76,6 +79,7 @@ class Softmax(Signature):
 
 
 def parse(command: Command) -> list[Softmax]:
+    """Returns the cases of a `softmax` command."""
     shape = _common.nchw_shape(command)
     has_pixels = shape[2] * shape[3] > 1
     return _common.nchw_cases(
@@ -96,6 +100,7 @@ def _forward(softmax: Softmax, x: Tensor) -> Tensor:
 
 
 def reference(softmax: Softmax, *inputs: Tensor) -> Tensor:
+    """Returns the softmax, or its gradient, in float64."""
     if softmax.direction == "fwd":
         result = _forward(softmax, inputs[0])
     elif softmax.log:
@@ -108,12 +113,14 @@ def reference(softmax: Softmax, *inputs: Tensor) -> Tensor:
 
 
 def prepare(softmax: Softmax, *inputs: Tensor) -> None:
+    """Turns the y that a backward pass reads into the output of a forward pass."""
     if softmax.direction == "bwd":
         inputs[1].copy_(_forward(softmax, inputs[1].double()))
 
 
 @implementation("softmax", name="torch", level=BUILT_IN_LEVEL)
 def build(softmax: Softmax, target: Target) -> Callable[..., Tensor]:
+    """Returns a function that runs the case with PyTorch's softmax or its backward."""
     import torch
 
     # The kernels want contiguous tensors, so they get views in memory order.

@@ -9,10 +9,12 @@ from registry.tensors import Tensor
 
 
 def inputs(tokens: Size = 128, hidden: Size = 4096, dtype: Float = "bfloat16") -> Tensor:
+    """Returns one tensor whose rows hold `gate` and then `up`."""
     return normal(tokens, 2 * hidden, dtype=dtype, deviation=2)
 
 
 def gated(gate_up: Tensor) -> Tensor:
+    """Returns `silu(gate) * up` in the input's own dtype."""
     import torch
 
     gate, up = gate_up.chunk(2, -1)

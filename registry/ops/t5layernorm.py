@@ -17,7 +17,7 @@ COMMANDS = with_suffixes("t5layernorm", "fp32", "fp16", "bfp16")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class T5LayerNorm(RowNorm):
-    """`fwd(x[, weight])` and `bwd(dy, x, rstd[, weight])`."""
+    """A T5LayerNorm is the signature of `fwd(x[, weight])` or `bwd(dy, x, rstd[, weight])`."""
 
     op: str = "t5layernorm"
 
@@ -40,6 +40,7 @@ class T5LayerNorm(RowNorm):
 
 
 def parse(command: Command) -> list[T5LayerNorm]:
+    """Returns the cases of a `t5layernorm` command."""
     fields = row_fields(command, has_axis_flag=False) | {"affine": command["mode"] == 5}
     forward = T5LayerNorm(direction="fwd", eps=command["eps"], **fields)
     backward = T5LayerNorm(direction="bwd", **fields)
@@ -51,6 +52,7 @@ def _inverse_rms(x: Tensor, eps: float) -> Tensor:
 
 
 def prepare(norm: T5LayerNorm, *inputs: Tensor) -> None:
+    """Gives every row its own mean and spread, and computes the statistic that a backward pass reads."""
     if norm.direction == "fwd":
         vary_groups(inputs[0], norm.row_dims, norm.eps)
     else:
@@ -60,6 +62,7 @@ def prepare(norm: T5LayerNorm, *inputs: Tensor) -> None:
 
 
 def reference(norm: T5LayerNorm, *inputs: Tensor) -> tuple[Tensor, ...]:
+    """Returns the outputs of the case in float64."""
     weight: Any = inputs[-1] if norm.affine else 1.0
     if norm.direction == "fwd":
         rstd = _inverse_rms(inputs[0], norm.eps)
@@ -71,6 +74,7 @@ def reference(norm: T5LayerNorm, *inputs: Tensor) -> tuple[Tensor, ...]:
 
 @implementation("t5layernorm", name="torch", level=BUILT_IN_LEVEL)
 def build(norm: T5LayerNorm, target: Target) -> Callable[..., Any]:
+    """Returns a function that runs the case with PyTorch's RMS norm or its backward."""
     import torch
 
     arrange, row_shape, eps = norm.full("y").arrange, norm.row_shape, norm.eps
@@ -94,7 +98,7 @@ def build(norm: T5LayerNorm, target: Target) -> Callable[..., Any]:
 
     if norm.direction == "fwd":
         return forward
-    return composite_backward if target.kind == "cpu" else fused_backward  # which has no CPU kernel
+    return composite_backward if target.kind == "cpu" else fused_backward  # The fused op has no CPU kernel.
 
 
 OP = Op(

@@ -19,6 +19,7 @@ def inputs(
     dtype: Annotated[Any, DtypeReader(*_DTYPES)] = "bfloat16",
     mode: Literal["get", "put", "add"] = "get",
 ) -> tuple[Any, ...]:
+    """Returns the table, the index, the values to write if there are any, and whether they are added."""
     import torch
 
     require(mode != "put" or picks <= rows, "--mode put writes each row once, so --picks is at most --rows")

@@ -32,7 +32,7 @@ _LARGEST = {"float16": 65504.0, "bfloat16": 3.38e38, "float32": 3.4e38}
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TensorOp(Signature):
-    """`fill(a)`, `scale(a)`, or `mode(alpha1 * a, alpha2 * b) + beta * c` of `(a, b[, c])`."""
+    """A TensorOp describes `fill(a)`, `scale(a)`, or `mode(alpha1 * a, alpha2 * b) + beta * c` on `(a, b[, c])`."""
 
     op: str = "tensorop"
     shape: Shape
@@ -63,6 +63,7 @@ class TensorOp(Signature):
 
 
 def parse(command: Command) -> list[TensorOp]:
+    """Returns the case of a `tensorop` command."""
     mode = MODES[command["tensor_op"]]
     if mode == "fill" and abs(command["tensor_val"]) > _LARGEST[command.dtype]:
         raise ParseError(f"-v {command['tensor_val']} does not fit {command.dtype}")
@@ -73,6 +74,7 @@ def parse(command: Command) -> list[TensorOp]:
 
 
 def reference(problem: TensorOp, a: Tensor, *others: Tensor) -> Tensor:
+    """Returns the result in float64."""
     if problem.mode in _UNARY:
         return a.new_full(a.shape, problem.value) if problem.mode == "fill" else problem.value * a
     a, b = problem.alpha1 * a, problem.alpha2 * others[0]
@@ -85,6 +87,7 @@ def reference(problem: TensorOp, a: Tensor, *others: Tensor) -> Tensor:
 
 @implementation("tensorop", name="torch", level=BUILT_IN_LEVEL)
 def build(problem: TensorOp, target: Target) -> Callable[..., Tensor]:
+    """Returns a function that runs the case with PyTorch's elementwise kernels."""
     import torch
 
     if problem.mode == "fill":

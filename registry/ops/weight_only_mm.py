@@ -19,6 +19,7 @@ def inputs(
     group: Size = 0,
     dtype: Float = "bfloat16",
 ) -> tuple[Any, ...]:
+    """Returns x, the quantized weight, its scales, and for 4 bits the weight as the device's kernel packs it."""
     import torch
 
     x = normal(m, k, dtype=dtype)
@@ -33,7 +34,7 @@ def inputs(
 
 
 def _unpacked(weight: Tensor) -> Tensor:
-    """The high half of a byte comes first."""
+    """Returns the 4-bit values one to a byte. The high half of a byte comes first."""
     import torch
 
     return torch.stack([weight >> 4, weight & 15], -1).flatten(1)
@@ -44,7 +45,7 @@ def _can_pack(weight: Tensor) -> bool:
 
 
 def _packed(weight: Tensor) -> Tensor:
-    """The same bytes in the order of the device's kernel. A model packs once, so this is no part of the time."""
+    """Returns the same bytes in the order of the device's kernel. A model packs once, so this is not timed."""
     import torch
 
     if weight.is_meta or not _can_pack(weight):
@@ -88,7 +89,7 @@ def _canonical(values: dict[str, Any]) -> dict[str, Any]:
     require(
         values["bits"] == 4 or not values["group"], "--group is for --bits 4; 8 bits have a scale per row"
     )
-    return values | {"group": values["group"] or 128 * (values["bits"] == 4)}
+    return values | {"group": values["group"] or (128 if values["bits"] == 4 else 0)}
 
 
 def _from_int8(values: Sequence[Any]) -> ProblemCase:

@@ -1,4 +1,4 @@
-"""Works out a problem's tensors and work by running it, on meta tensors if it can do without values."""
+"""Finds a problem's tensors and amount of work by running it, on meta tensors if it needs no values."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -15,11 +15,13 @@ MOST_REAL_BYTES = 1 << 30
 _LIVE_TEMPORARIES = 3
 
 Setup = Callable[[str], tuple[Callable[..., Any], Any]]
-"""From a device to the reference, and what the inputs function returns."""
+"""Takes a device, and returns the reference and the result of the inputs function."""
 
 
 @dataclass(frozen=True)
 class Analysis:
+    """An Analysis holds what one run of a problem showed: its calling convention, tensors and amount of work."""
+
     convention: Convention
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
@@ -32,33 +34,36 @@ class Analysis:
 
 
 def analyse(setup: Setup, *, backward: bool, declared: Sequence[TensorSpec] = ()) -> Analysis:
-    """With `declared` outputs, a reference that needs values is not run, and its work is not counted."""
+    """Runs a problem on meta tensors, or on the CPU if that fails, and returns its analysis.
+
+    If the outputs are `declared`, a reference that needs values is not run, and its work is not counted.
+    """
     size = 0
     with warnings.catch_warnings(action="ignore"):
         try:
             reference, made = setup("meta")
             template, tensors = split(made, reference)
-            size = sum(each.nbytes for each in tensors.values())
-            return _of_run(reference, made, backward)
+            size = sum(tensor.nbytes for tensor in tensors.values())
+            return _analyse_run(reference, made, backward)
         except ParseError:
             raise
         except Exception as error:
             if declared and size and not backward:
-                inputs = tuple(_spec(*each) for each in tensors.items())
+                inputs = tuple(_spec(*item) for item in tensors.items())
                 return Analysis(Convention(template, len(inputs)), inputs, tuple(declared))
             if size > MOST_REAL_BYTES:
                 raise ParseError(
                     f"its inputs are over 1 GiB, so it must run on meta tensors, but it raised {_cause(error)}"
                 ) from None
         try:
-            return _of_run(*setup("cpu"), backward)
+            return _analyse_run(*setup("cpu"), backward)
         except ParseError:
             raise
         except (Exception, SystemExit) as error:
             raise ParseError(f"the problem raised {_cause(error)}") from None
 
 
-def _of_run(reference: Callable[..., Any], made: Any, backward: bool) -> Analysis:
+def _analyse_run(reference: Callable[..., Any], made: Any, backward: bool) -> Analysis:
     import torch
     from torch.utils.flop_counter import FlopCounterMode
 
@@ -67,16 +72,16 @@ def _of_run(reference: Callable[..., Any], made: Any, backward: bool) -> Analysi
     template, named = split(made, reference)
     if not named:
         raise ParseError("the inputs function returns no tensor")
-    inputs, tensors = [_spec(*each) for each in named.items()], [each.detach() for each in named.values()]
+    inputs, tensors = [_spec(*item) for item in named.items()], [tensor.detach() for tensor in named.values()]
     # An input that shares its memory with another would seem to be updated along with it.
-    tensors = [_apart(each) for each in tensors]
+    tensors = [_copy_storage(tensor) for tensor in tensors]
     convention = Convention(template, len(tensors))
     with torch.no_grad(), FlopCounterMode(display=False) as counter, Tally() as tally:
         result = template.applied(reference, {})(*tensors)
-    results = [_spec(f"output{path}", each) for path, each in leaves(result)]
-    updated = tuple(at for at, each in enumerate(tensors) if tally.written[storage_of(each)])
+    results = [_spec(f"output{path}", leaf) for path, leaf in leaves(result)]
+    updated = tuple(at for at, tensor in enumerate(tensors) if tally.written[storage_of(tensor)])
     is_flat = isinstance(result, torch.Tensor) or (
-        isinstance(result, tuple | list) and all(isinstance(each, torch.Tensor) for each in result)
+        isinstance(result, tuple | list) and all(isinstance(item, torch.Tensor) for item in result)
     )
     convention = replace(convention, is_flat=is_flat, updated=updated)
     outputs = [*results, *(inputs[at] for at in updated)]
@@ -84,14 +89,15 @@ def _of_run(reference: Callable[..., Any], made: Any, backward: bool) -> Analysi
     if not outputs:
         raise ParseError("the reference returns no tensor, and updates none")
     if backward:
-        convention = _differentiating(convention, list(named.values()), flattened(result))
+        convention = _add_backward(convention, list(named.values()), flattened(result))
         given = [
             torch.empty_like(flattened(result)[at], memory_format=torch.contiguous_format)
             for at in convention.graded
         ]
         outputs += [replace(inputs[at], name=f"grad_{inputs[at].name}") for at in convention.differentiated]
         inputs += [
-            _spec(f"grad_{results[at].name}", each) for at, each in zip(convention.graded, given, strict=True)
+            _spec(f"grad_{results[at].name}", gradient)
+            for at, gradient in zip(convention.graded, given, strict=True)
         ]
         with torch.no_grad(), FlopCounterMode(display=False) as counter, Tally() as tally:
             result = convention.adapted(reference)(*tensors, *given)
@@ -99,30 +105,32 @@ def _of_run(reference: Callable[..., Any], made: Any, backward: bool) -> Analysi
     return Analysis(
         convention,
         tuple(inputs),
-        tuple(TensorSpec(each.name, each.shape, each.dtype, any_layout=True) for each in outputs),
+        tuple(TensorSpec(spec.name, spec.shape, spec.dtype, any_layout=True) for spec in outputs),
         flops=counter.get_total_flops() or tally.elementwise,
         bytes=tally.moved_bytes()
-        + sum(each.nbytes for each in flattened(result) if storage_of(each) not in own),
+        + sum(tensor.nbytes for tensor in flattened(result) if storage_of(tensor) not in own),
         multiplies=counter.get_total_flops() > 0,
         convolves=any("convolution" in str(op) for op in counter.get_flop_counts().get("Global", ())),
         scratch_bytes=8 * _LIVE_TEMPORARIES * tally.largest_elements,
     )
 
 
-def _apart(tensor: Tensor) -> Tensor:
+def _copy_storage(tensor: Tensor) -> Tensor:
     spec = _spec("", tensor)
     return tensor.as_strided((spec.extent,), (1,)).clone().as_strided(spec.shape, spec.strides)
 
 
-def _differentiating(convention: Convention, inputs: list[Tensor], results: list[Tensor]) -> Convention:
+def _add_backward(convention: Convention, inputs: list[Tensor], results: list[Tensor]) -> Convention:
     def floating(tensors: list[Tensor]) -> tuple[int, ...]:
         return tuple(
-            at for at, each in enumerate(tensors) if each.is_floating_point() and each.element_size() > 1
+            at
+            for at, tensor in enumerate(tensors)
+            if tensor.is_floating_point() and tensor.element_size() > 1
         )
 
     if convention.updated:
         raise ParseError("--backward does not go with a reference that updates its inputs")
-    differentiated = tuple(at for at, each in enumerate(inputs) if each.requires_grad) or floating(inputs)
+    differentiated = tuple(at for at, tensor in enumerate(inputs) if tensor.requires_grad) or floating(inputs)
     if not (differentiated and floating(results)):
         raise ParseError("--backward needs a floating input and a floating result")
     return replace(convention, differentiated=differentiated, graded=floating(results))

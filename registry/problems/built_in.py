@@ -1,4 +1,4 @@
-"""What the built-in problems share. Their functions import torch when they are called, so that parsing stays quick."""
+"""The base of the built-in problems. Their functions import torch only when called, so that parsing stays fast."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -26,7 +26,11 @@ Function = Callable[..., Any]
 
 
 class BuiltIn(FunctionProblem):
-    """Its keys hold no digest, so what it computes for given flags, and their defaults, never change."""
+    """A BuiltIn is a problem that ships with farm.
+
+    Its keys hold no digest of its code, so its defaults, and what it computes for given flags, must never
+    change.
+    """
 
     batch_flags = ("batch", "tokens")
 
@@ -49,20 +53,31 @@ class BuiltIn(FunctionProblem):
         return self._canonical(values)
 
     def as_op(self, **more: Any) -> Op:
-        """It offers --backward only if one of its examples, which the tests run, has that."""
-        self._has_backward = any("--backward" in each for each in more["examples"])
-        return super().as_op(gives_way=True, directions=("fwd", *[BOTH_PASSES] * self._has_backward), **more)
+        """Returns the op.
+
+        It offers --backward only if one of its examples uses that, because the tests run those.
+        """
+        self._has_backward = any("--backward" in example for example in more["examples"])
+        directions = ("fwd", BOTH_PASSES) if self._has_backward else ("fwd",)
+        return super().as_op(overridable=True, directions=directions, **more)
 
     def _analysis(self, items: tuple[tuple[str, Any], ...], backward: bool) -> Analysis:  # type: ignore[override]
         require(self._has_backward or not backward, f"{self.name} has no backward pass")
         found = super()._analysis(items, backward)
-        return replace(found, flops=(1 + 2 * backward) * self._flops(dict(items))) if self._flops else found
+        return (
+            replace(found, flops=(3 if backward else 1) * self._flops(dict(items))) if self._flops else found
+        )
 
     def runs_as(self, function: Function, *, is_probed: bool = False) -> None:
-        """PyTorch's own way. If it `is_probed`, a case for which the device has no kernel is declined."""
+        """Registers a function as the `torch` implementation.
+
+        If `is_probed` is true, it declines a case for which the device has no kernel.
+        """
         self.built_by(lambda case, target: function, is_probed=is_probed)
 
     def built_by(self, choose: Callable[[ProblemCase, Target], Function], *, is_probed: bool = False) -> None:
+        """Registers the `torch` implementation, whose function `choose` picks for every case and target."""
+
         def build(case: ProblemCase, target: Target) -> Function:
             call = case.analysis.convention.adapted(choose(case, target))
             if is_probed:
@@ -72,7 +87,7 @@ class BuiltIn(FunctionProblem):
         self._register(build, "torch", BUILT_IN_LEVEL)
 
     def emulated_by(self, function: Function, *, targets: Sequence[str] = ("any",)) -> None:
-        """This registers what runs on these targets when PyTorch has no kernel for a case."""
+        """Registers the function that runs on these targets when PyTorch has no kernel for a case."""
 
         def build(case: ProblemCase, target: Target) -> Function:
             return case.analysis.convention.adapted(function)
@@ -81,11 +96,11 @@ class BuiltIn(FunctionProblem):
             self._register(build, EMULATED, BUILT_IN_LEVEL - 5, target)
 
     def _register(self, build: Function, name: str, level: int, target: str = "any") -> None:
-        build.__module__ = self.reference.__module__  # which is how a built-in is told from a plugin
+        build.__module__ = self.reference.__module__  # The module tells a built-in from a plugin.
         implementation(self.name, name=name, level=level, target=target)(build)
 
     def probe(self, call: Function, case: ProblemCase, target: Target) -> None:
-        """This makes one call, and raises `Unsupported` if PyTorch has no kernel for it.
+        """Makes one call, and raises `Unsupported` if PyTorch has no kernel for it.
 
         Which formats and sizes have a kernel differs by device and by release, so only a call can tell.
         """
@@ -106,23 +121,28 @@ class BuiltIn(FunctionProblem):
 
 
 def require(condition: object, message: str) -> None:
+    """Raises `ParseError` with the message unless the condition holds."""
     if not condition:
         raise ParseError(message)
 
 
 def normal(*shape: int, dtype: Any, deviation: float = 1.0) -> Tensor:
+    """Returns a tensor of normally distributed values with a mean of 0."""
     import torch
 
     return torch.randn(shape).mul_(deviation).to(dtype)
 
 
 def laid_out(matrix: Tensor, layout: str) -> Tensor:
+    """Returns a row-major matrix in the given layout, `row` or `column`."""
     return matrix if layout == "row" else matrix.mT.contiguous().mT
 
 
 def layout_of(strides: Sequence[int]) -> str:
+    """Returns the layout, `row` or `column`, of a matrix with these strides."""
     return "row" if strides[-1] == 1 else "column"
 
 
 def even_split(total: int, parts: int) -> tuple[int, ...]:
+    """Splits a total into parts whose sizes differ by at most 1."""
     return tuple(total // parts + (at < total % parts) for at in range(parts))

@@ -1,4 +1,4 @@
-"""How a problem's functions are called: on flat tensors, to flat outputs."""
+"""Calls a problem's functions with flat input tensors, and flattens their outputs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,22 +9,26 @@ from registry.problems.arguments import Template, flattened
 
 @dataclass(frozen=True)
 class Convention:
-    """The outputs are the function's results, then the inputs that it updates, then any gradients."""
+    """A Convention says how to call a problem's functions on flat tensors.
+
+    The outputs are the function's results, then the inputs that it updates, then any gradients.
+    """
 
     template: Template
     count: int
-    """Of the function's own tensors. Any further inputs are the gradients of `graded`."""
+    """The number of tensors that the function takes. Any further inputs are the gradients of `graded`."""
     is_flat: bool = False
-    """It returns a tensor, or a plain sequence of them."""
+    """Whether the function returns a tensor, or a plain sequence of tensors."""
     updated: tuple[int, ...] = ()
     differentiated: tuple[int, ...] = ()
-    """The inputs that get a gradient."""
+    """The positions of the inputs whose gradients are computed."""
     graded: tuple[int, ...] = ()
-    """The results that are given one."""
+    """The positions of the results that receive an incoming gradient."""
 
     def adapted(
         self, function: Callable[..., Any], knobs: dict[str, Any] | None = None
     ) -> Callable[..., Any]:
+        """Returns the function in a form that takes and returns flat tensors, with the knobs passed as keywords."""
         call, updated = self.template.applied(function, knobs or {}), self.updated
         if self.differentiated:
             return _with_gradients(call, self.count, self.differentiated, self.graded)
@@ -53,9 +57,9 @@ def _with_gradients(
             return *results, *pull_back(given)
         # A GPU's backward pass would run on another thread, where no Triton kernel gets its chosen config.
         with torch.enable_grad(), torch.autograd.set_multithreading_enabled(False):
-            variables = [each.detach().requires_grad_() for each in variables]
+            variables = [variable.detach().requires_grad_() for variable in variables]
             roots, results = forward(*variables)
             gradients = torch.autograd.grad(roots, variables, given, materialize_grads=True)
-        return *(each.detach() for each in results), *gradients
+        return *(result.detach() for result in results), *gradients
 
     return both_passes

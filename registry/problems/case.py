@@ -13,10 +13,10 @@ BOTH_PASSES = "fwd+bwd"
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ProblemCase(Signature):
-    """Each flag is an attribute too."""
+    """A ProblemCase is the signature of one case of a problem. Every flag can also be read as an attribute."""
 
     arguments: tuple[tuple[str, Any], ...]
-    """Those that are not at their default, by name, so that a built-in can gain a flag and keep its keys."""
+    """The flags that are not at their default, sorted by name, so that a new flag changes no built-in's keys."""
     code: str
     """A digest of the reference and the inputs function. Empty for a built-in."""
     values: dict[str, Any] = field(compare=False, repr=False)
@@ -29,11 +29,14 @@ class ProblemCase(Signature):
 
     def command(self) -> str:
         stated = dict(self.arguments)
-        shown = (
-            each for each in self.values.items() if each[0] in stated or each[1] not in (None, "", (), False)
-        )
-        words = [self.op, *(spelled(*each) for each in shown)]
-        return " ".join(words + [f"--{BACKWARD}"] * (self.direction == BOTH_PASSES))
+        flags = [
+            spelled(name, value)
+            for name, value in self.values.items()
+            if name in stated or value not in (None, "", (), False)
+        ]
+        if self.direction == BOTH_PASSES:
+            flags.append(f"--{BACKWARD}")
+        return " ".join([self.op, *flags])
 
     def inputs(self) -> tuple[TensorSpec, ...]:
         return self.analysis.inputs

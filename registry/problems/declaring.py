@@ -1,4 +1,4 @@
-"""`@problem`"""
+"""The `@problem` decorator, which turns a PyTorch function into an op."""
 
 import inspect
 import re
@@ -18,6 +18,8 @@ _REFERENCE_LEVEL = implementations.PLUGIN_LEVEL + 10
 
 
 class FunctionProblem(Problem):
+    """A FunctionProblem is a problem defined by a reference function and a function that makes its inputs."""
+
     def __init__(self, name: str, reference: Callable[..., Any], inputs: Callable[..., Any]) -> None:
         summary = (inspect.getdoc(reference) or "").partition("\n")[0].removesuffix(".")
         super().__init__(name, flags_of(inputs, name), summary or "A problem")
@@ -31,7 +33,10 @@ class FunctionProblem(Problem):
         return self._inputs(**keywords, **{DEVICE: device} if takes_device else {})
 
     def code(self) -> str:
-        """Taken at first use: by then the file has defined all that they call, and they have not yet run."""
+        """Returns the digest of the two functions, which is computed at first use.
+
+        By then their file has defined everything that they call, and they have not yet run.
+        """
         self._code = self._code or digest(self.reference, self._inputs)
         return self._code
 
@@ -55,9 +60,9 @@ def problem(
             raise RegistryError(
                 f"{called!r} cannot be a command; give @problem a name= of letters and digits"
             )
-        for each in tolerance.values() if isinstance(tolerance, Mapping) else [tolerance]:
-            if each is not None:
-                limits_from(each, called)
+        for limits in tolerance.values() if isinstance(tolerance, Mapping) else [tolerance]:
+            if limits is not None:
+                limits_from(limits, called)
         declared = FunctionProblem(called, function, inputs)
         declared.tolerance = tolerance
         implementations.register_op(declared.as_op())
@@ -75,7 +80,10 @@ def problem(
 
 
 def _implementation(declared: FunctionProblem, function: Any = None, /, **options: Any) -> Any:
-    """Takes the keywords of `registry.implementation`. The knobs of its `space` are passed as keywords."""
+    """Registers an implementation of a problem, with the keywords of `registry.implementation`.
+
+    The function receives the knobs of its `space` as keywords.
+    """
     if function is None:
         return lambda function: _implementation(declared, function, **options)
     name = getattr(function, "__name__", None)
@@ -89,7 +97,7 @@ def _implementation(declared: FunctionProblem, function: Any = None, /, **option
 
 
 def custom_op_name(function: Any) -> str | None:
-    """Such as `mylib::scale`, if it is one of `torch.ops` or the result of `torch.library.custom_op`."""
+    """Returns the name of a custom op, such as `mylib::scale`, and None for an ATen op or a plain function."""
     name = qualified_name(function)
     return name if name and not name.startswith("aten::") else None
 

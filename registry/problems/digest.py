@@ -1,4 +1,4 @@
-"""A digest of what some functions compute, for a problem's keys.
+"""Computes a digest of what some functions compute, for use in a problem's keys.
 
 Unlike the cache's fingerprint, it must be the same on every machine and Python, and must survive an edit to
 a comment or to a kernel in the same file. So it covers syntax trees, and only what the functions reach.
@@ -20,31 +20,33 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
 def digest(*values: Any) -> str:
-    return hashlib.sha256(repr(_described(values, {})).encode()).hexdigest()[:16]
+    """Returns a digest of the values. For a function it covers the code and everything that the code refers to."""
+    return hashlib.sha256(repr(_describe(values, {})).encode()).hexdigest()[:16]
 
 
 def source_digest(source: str) -> str:
+    """Returns a digest of Python source that ignores its comments, docstrings and annotations."""
     return digest(_outline(ast.parse(source)))
 
 
-def _described(value: Any, met: dict[int, Any]) -> Any:
+def _describe(value: Any, met: dict[int, Any]) -> Any:
     if isinstance(value, bool | int | float | complex | str | bytes | None):
         return value
     if isinstance(value, tuple | list):
-        return [_described(each, met) for each in value]
+        return [_describe(item, met) for item in value]
     if id(value) in met:
         return "..."
     met[id(value)] = value
     if isinstance(value, dict):
-        return _described(list(value.items()), met)
+        return _describe(list(value.items()), met)
     if isinstance(value, set | frozenset):
-        return sorted(repr(_described(each, met)) for each in value)
+        return sorted(repr(_describe(item, met)) for item in value)
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         flat = value.detach().cpu().contiguous()
         return str(flat.dtype), list(flat.shape), digest(ctypes.string_at(flat.data_ptr(), flat.nbytes))
     if hasattr(value, "tobytes") and not isinstance(value, type):
         return digest(value.tobytes())
-    return _described(_contents(value), met)
+    return _describe(_contents(value), met)
 
 
 def _contents(value: Any) -> Any:
@@ -60,11 +62,13 @@ def _contents(value: Any) -> Any:
         return value.__qualname__ if _is_library(value.__module__) else _function(value)
     if isinstance(value, type):
         members = [
-            each for each in vars(value).items() if each[0] in ("__init__", "__call__") or each[0][:2] != "__"
+            member
+            for member in vars(value).items()
+            if member[0] in ("__init__", "__call__") or member[0][:2] != "__"
         ]
         return value.__qualname__ if _is_library(value.__module__) else (value.__bases__, members)
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.nn.Module):
-        own = {name: each for name, each in vars(value).items() if not name.startswith("_")}
+        own = {name: attribute for name, attribute in vars(value).items() if not name.startswith("_")}
         return type(value), own, dict(value.named_children()), value.state_dict()
     if _is_library(type(value).__module__):
         return getattr(value, "__name__", None) or (str(value) if " at 0x" not in str(value) else type(value))
@@ -78,11 +82,11 @@ def _function(function: FunctionType) -> Any:
     cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
     used |= {name: cell.cell_contents for name, cell in cells}
     for owner in [
-        each for each in used.values() if inspect.ismodule(each) and not _is_library(each.__name__)
+        target for target in used.values() if inspect.ismodule(target) and not _is_library(target.__name__)
     ]:
         used |= {f".{name}": vars(owner)[name] for name in names if name in vars(owner)}
     trees = _definitions("".join(linecache.getlines(code.co_filename))).get(code.co_firstlineno)
-    body = [_outline([each.args, each.body]) for each in trees] if trees else code.co_code
+    body = [_outline([tree.args, tree.body]) for tree in trees] if trees else code.co_code
     return body, used, function.__defaults__, function.__kwdefaults__
 
 
@@ -95,7 +99,7 @@ def _names(code: CodeType) -> Iterator[str]:
 
 @functools.lru_cache(maxsize=16)
 def _definitions(source: str) -> dict[int, list[Any]]:
-    """By their first line, which is that of a decorator if there is one."""
+    """Returns the function definitions by their first line, which is that of a decorator if there is one."""
     found: dict[int, list[Any]] = {}
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, _DEFINITIONS):
@@ -105,19 +109,25 @@ def _definitions(source: str) -> dict[int, list[Any]]:
 
 
 def _outline(node: Any) -> Any:
-    """Without docstrings and annotations, and without empty fields, of which each Python has more."""
+    """Returns a syntax tree as nested lists, without docstrings and annotations.
+
+    Empty fields are left out too, because every new Python adds some.
+    """
     if isinstance(node, list):
-        is_remark = lambda each: isinstance(each, ast.Expr) and isinstance(each.value, ast.Constant)  # noqa: E731
-        return [_outline(each) for each in node if not is_remark(each)]
+        return [_outline(child) for child in node if not _is_docstring(child)]
     if not isinstance(node, ast.AST):
         return repr(node)
     fields = [
-        each for each in ast.iter_fields(node) if each[0] not in ("annotation", "returns", "ctx", "kind")
+        field for field in ast.iter_fields(node) if field[0] not in ("annotation", "returns", "ctx", "kind")
     ]
     return [
         type(node).__name__,
         *([name, _outline(value)] for name, value in fields if value not in (None, [])),
     ]
+
+
+def _is_docstring(node: Any) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
 
 def _is_library(module: str | None) -> bool:

@@ -36,7 +36,7 @@ _TRUTHS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no
 
 
 class DtypeReader:
-    """The flag holds the name, and the inputs function gets torch's dtype."""
+    """A DtypeReader reads a dtype flag. The flag holds the name, and the inputs function gets torch's dtype."""
 
     def __init__(self, *names: str) -> None:
         self._names = names
@@ -50,18 +50,20 @@ class DtypeReader:
 
 
 def truth(text: str) -> bool:
+    """Reads a boolean from 1, 0, true, false, yes or no."""
     if text.lower() not in _TRUTHS:
         raise ParseError("expected true or false")
     return _TRUTHS[text.lower()]
 
 
 def integers(text: str) -> tuple[int, ...]:
+    """Reads whole numbers that are separated by commas or by `x`, such as `8x128`."""
     return tuple(
-        integer(each.strip()) for each in re.split("[,x]", text.strip("()[],")) if text.strip("()[]")
+        integer(part.strip()) for part in re.split("[,x]", text.strip("()[],")) if text.strip("()[]")
     )
 
 
-def _guessed(text: str) -> Any:
+def _read_untyped(text: str) -> Any:
     for convert in (integer, real) if "." not in text else (real,):
         try:
             return convert(text)
@@ -81,17 +83,18 @@ _BY_TYPE: dict[Any, Callable[[str], Any]] = {
 
 
 def flags_of(inputs: Callable[..., Any], problem: str) -> list[Flag]:
-    """A flag for each keyword. Its annotation, or else its default, says how a value is read."""
+    """Returns a flag for every keyword. The annotation, or else the default, decides how its value is read."""
     flags = []
-    for name, each in inspect.signature(inputs).parameters.items():
+    for name, parameter in inspect.signature(inputs).parameters.items():
         if name == BACKWARD:
             raise RegistryError(f"problem {problem}: --{BACKWARD} is farm's own flag; rename that keyword")
-        if name != DEVICE and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
-            flags.append(keyword_flag(name, _plain(each.default), _reader(each, problem)))
+        if name != DEVICE and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            flags.append(keyword_flag(name, _plain(parameter.default), _reader(parameter, problem)))
     return flags
 
 
 def keyword_flag(name: str, default: Any, convert: Callable[[str], Any]) -> Flag:
+    """Returns the flag for one keyword. A one-letter name is also a short flag, and a boolean needs no value."""
     return Flag(name if len(name) == 1 else "", name, default, convert, OPTIONAL if convert is truth else 1)
 
 
@@ -101,14 +104,14 @@ def _reader(parameter: inspect.Parameter, problem: str) -> Callable[[str], Any]:
     if kind is typing.Annotated and callable(details[1]):
         return details[1]
     if kind is typing.Literal:
-        return lambda text: _chosen(text, details)
+        return lambda text: _read_choice(text, details)
     if _is_dtype(default) or (parameter.name.endswith("dtype") and default in (None, REQUIRED)):
         return DtypeReader()
     if default is None or default is REQUIRED:
-        return _BY_TYPE.get(kind or annotation, _guessed)
+        return _BY_TYPE.get(kind or annotation, _read_untyped)
     if annotation in (float, "float"):
         return real
-    if isinstance(default, tuple | list) and all(type(each) is int for each in default):
+    if isinstance(default, tuple | list) and all(type(item) is int for item in default):
         return integers
     if type(default) not in (bool, int, float, str):
         raise RegistryError(
@@ -118,8 +121,8 @@ def _reader(parameter: inspect.Parameter, problem: str) -> Callable[[str], Any]:
     return _BY_TYPE[type(default)]
 
 
-def _chosen(text: str, choices: tuple[Any, ...]) -> Any:
-    spelled = {str(each).lower(): each for each in choices}
+def _read_choice(text: str, choices: tuple[Any, ...]) -> Any:
+    spelled = {str(choice).lower(): choice for choice in choices}
     if text.lower() not in spelled:
         raise ParseError(f"expected one of {', '.join(map(str, choices))}")
     return spelled[text.lower()]
@@ -136,7 +139,7 @@ def _plain(value: Any) -> Any:
 
 
 def as_keywords(flags: list[Flag], values: Mapping[str, Any]) -> dict[str, Any]:
-    """What the inputs function is called with."""
+    """Returns the keywords for the inputs function, with dtype names replaced by torch's dtypes."""
     import torch
 
     dtypes = {flag.name for flag in flags if isinstance(flag.convert, DtypeReader)}
@@ -146,6 +149,7 @@ def as_keywords(flags: list[Flag], values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def spelled(name: str, value: Any) -> str:
+    """Returns a flag and its value as they are written on a command line."""
     if isinstance(value, tuple):
         value = "x".join(map(str, value)) or "()"
     text = str(value).lower() if value is None or isinstance(value, bool) else shlex.quote(str(value))

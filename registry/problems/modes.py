@@ -1,4 +1,4 @@
-"""Runs a user's function on another device, or in float64, whatever it says itself."""
+"""Runs a user's function on another device or in float64, whichever devices and dtypes its code names."""
 
 import contextlib
 import random
@@ -19,7 +19,7 @@ _CASTS = (Tensor.half, Tensor.bfloat16, Tensor.float)
 
 @contextlib.contextmanager
 def seeded(seed: int, device: torch.device | str) -> Iterator[None]:
-    """This seeds the generators of the host and of one device, and restores all of them afterwards.
+    """Seeds the generators of the host and of one device, and restores all of them afterwards.
 
     It avoids `torch.manual_seed`, which would also reset every other GPU of the caller's program.
     """
@@ -41,13 +41,13 @@ def seeded(seed: int, device: torch.device | str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def drawing(seed: int, device: torch.device | str) -> Iterator[None]:
-    """This seeds every generator that an inputs function is likely to use, and puts its tensors on the device."""
+    """Seeds every generator that an inputs function is likely to use, and puts its tensors on the device."""
     with seeded(seed, device), torch.device(device), _Placing(torch.device(device)):
         yield
 
 
 class _Placing(TorchFunctionMode):
-    """So that inputs that were written for `cuda` can be made where there is none."""
+    """This mode redirects tensors to one device, so that inputs written for `cuda` can be made without a GPU."""
 
     def __init__(self, device: torch.device) -> None:
         super().__init__()
@@ -60,12 +60,17 @@ class _Placing(TorchFunctionMode):
         if "cuda" in str(kwargs.get("device")):
             kwargs["device"] = self._device
         if func is Tensor.to:
-            args = [self._device if isinstance(each, str | torch.device) else each for each in args]
+            args = [
+                self._device if isinstance(argument, str | torch.device) else argument for argument in args
+            ]
         return func(*args, **kwargs)
 
 
 def in_float64(function: Callable[..., Any], *inputs: Tensor) -> Any:
-    """Casts to 16 or 32 bits become casts to 64. Those to 8 bits and to integers quantize, and stay."""
+    """Calls a function in float64, so that its casts to 16 or 32 bits become casts to 64 bits.
+
+    Casts to 8 bits and to integers are kept, because they quantize.
+    """
     default = torch.get_default_dtype()
     torch.set_default_dtype(torch.float64)
     try:
@@ -80,9 +85,12 @@ def in_float64(function: Callable[..., Any], *inputs: Tensor) -> Any:
 
 
 class _Widening(TorchFunctionMode):
+    """This mode turns every 16-bit and 32-bit float in a torch call into float64."""
+
     def __init__(self) -> None:
         super().__init__()
-        self._wide: dict[int, tuple[Tensor, Tensor]] = {}  # holds each tensor, lest its id be used again
+        # The original tensor is kept too, so that no other tensor can reuse its id.
+        self._wide: dict[int, tuple[Tensor, Tensor]] = {}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -92,13 +100,13 @@ class _Widening(TorchFunctionMode):
                     "cannot be judged: the reference reads a float's bits, which float64 changes"
                 )
             return func(*args, **kwargs)
-        args, kwargs = self._widened(args), {name: self._widened(each) for name, each in kwargs.items()}
+        args, kwargs = self._widened(args), {name: self._widened(value) for name, value in kwargs.items()}
         result = (Tensor.double if func in _CASTS else func)(*args, **kwargs)
-        for each in flattened(result):
-            if isinstance(each, Tensor) and each.dtype in _NARROW:
+        for leaf in flattened(result):
+            if isinstance(leaf, Tensor) and leaf.dtype in _NARROW:
                 name = getattr(func, "__name__", func)
                 raise Unsupported(
-                    f"cannot be judged: {name} gives {each.dtype} when the reference runs in float64"
+                    f"cannot be judged: {name} gives {leaf.dtype} when the reference runs in float64"
                 )
         return result
 

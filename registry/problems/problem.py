@@ -20,7 +20,7 @@ Limits = float | tuple[float, float]
 
 
 class Problem:
-    """A kind of problem says how its reference and inputs are made. All else follows from those."""
+    """A Problem becomes an `Op`. A subclass says how the reference and inputs are made, and the rest follows."""
 
     tolerance: Limits | Mapping[Any, Limits] | None = None
     batch_flags: tuple[str, ...] = ("batch", "batch_size")
@@ -29,22 +29,27 @@ class Problem:
         self.name, self.flags, self.summary = name, list(flags), summary
 
     def reference_for(self, values: Values, device: Any) -> Callable[..., Any]:
+        """Returns the reference function for these flag values on this device."""
         raise NotImplementedError
 
     def make_inputs(self, keywords: Values, device: Any) -> Any:
+        """Returns the arguments of the reference function."""
         raise NotImplementedError
 
     def code(self) -> str:
+        """Returns the digest of the problem's code that goes into its keys, or an empty string for none."""
         raise NotImplementedError
 
     def declared_outputs(self, values: Values) -> Sequence[TensorSpec]:
+        """Returns the outputs, if they are known without running the reference."""
         return ()
 
     def canonical(self, values: dict[str, Any]) -> dict[str, Any]:
-        """One spelling for values that mean the same."""
+        """Returns the values in one spelling, so that values with the same meaning get the same key."""
         return values
 
     def as_op(self, **more: Any) -> Op:
+        """Returns the problem as an op. Keywords replace the op's fields."""
         fields: dict[str, Any] = {
             "name": self.name,
             "summary": self.summary,
@@ -58,7 +63,7 @@ class Problem:
             "native": self._native,
             "stated_limits": self._stated_limits,
             "scratch_bytes": lambda case: case.analysis.scratch_bytes,
-            "shrink": self._shrink if any(each.name in self.batch_flags for each in self.flags) else None,
+            "shrink": self._shrink if any(flag.name in self.batch_flags for flag in self.flags) else None,
         }
         return Op(**fields | more)
 
@@ -66,27 +71,27 @@ class Problem:
         return self.case_of(given)
 
     def case_of(self, given: Values, *, backward: bool = False) -> ProblemCase:
-        """Raises `ParseError` if the problem's functions refuse these values."""
+        """Returns the case for these flag values. Raises `ParseError` if the problem's functions refuse them."""
         defaults = {flag.name: flag.default for flag in self.flags}
-        values = {each: given.get(each, default) for each, default in defaults.items()}
-        if missing := [spelled(each, "N") for each, value in values.items() if value is REQUIRED]:
+        values = {name: given.get(name, default) for name, default in defaults.items()}
+        if missing := [spelled(name, "N") for name, value in values.items() if value is REQUIRED]:
             raise ParseError(f"{self.name} needs {' '.join(missing)}")
         values, code = self.canonical(values), self.code()
         analysis = self._analysis(tuple(values.items()), backward)
-        dtypes = [each.dtype for each in analysis.inputs]
-        floating = next((each for each in dtypes if each in UNIT_ROUNDOFF), dtypes[0])
+        dtypes = [spec.dtype for spec in analysis.inputs]
+        floating = next((dtype for dtype in dtypes if dtype in UNIT_ROUNDOFF), dtypes[0])
         return ProblemCase(
             op=self.name,
             direction=BOTH_PASSES if backward else "fwd",
             dtype=values["dtype"] if values.get("dtype") in DTYPES else floating,
-            arguments=tuple(sorted(each for each in values.items() if each[1] != defaults[each[0]])),
+            arguments=tuple(sorted(item for item in values.items() if item[1] != defaults[item[0]])),
             code=code,
             values=values,
             analysis=analysis,
         )
 
     def builder(self) -> Callable[[ProblemCase, Target], Callable[..., Any]]:
-        """Of the implementation `reference`."""
+        """Returns the builder of the implementation that is named `reference`."""
         return lambda case, target: case.analysis.convention.adapted(
             self.reference_for(case.values, target.torch_device)
         )
@@ -132,7 +137,7 @@ class Problem:
             made = self._made(case.values, seed, "cpu")
         tensors, specs = list(split(made, print)[1].values()), case.inputs()
         count = case.analysis.convention.count
-        if [tuple(each.shape) for each in tensors] != [spec.shape for spec in specs[:count]]:
+        if [tuple(tensor.shape) for tensor in tensors] != [spec.shape for spec in specs[:count]]:
             raise Unsupported("cannot be judged: the shapes of its inputs change from one draw to the next")
         with drawing(seed ^ 0x5EED, device):
             gradients = [torch.randn(spec.shape).to(getattr(torch, spec.dtype)) for spec in specs[count:]]
@@ -150,23 +155,25 @@ class Problem:
 
         # An 8-bit input stays as it is, since the reference may treat it by its type.
         given = [
-            each.to(getattr(torch, spec.dtype)) if spec.dtype.startswith("float8") else each
-            for each, spec in zip(inputs, case.inputs(), strict=True)
+            tensor.to(getattr(torch, spec.dtype)) if spec.dtype.startswith("float8") else tensor
+            for tensor, spec in zip(inputs, case.inputs(), strict=True)
         ]
         call = case.analysis.convention.adapted(self.reference_for(case.values, inputs[0].device))
         results = flattened(in_float64(call, *given))
-        return tuple(each.double() if each.is_floating_point() else each for each in results)
+        return tuple(result.double() if result.is_floating_point() else result for result in results)
 
     def _stated_limits(self, case: ProblemCase, spec: TensorSpec) -> tuple[float, float] | None:
         stated = self.tolerance
         if isinstance(stated, Mapping):
-            stated = {str(name).removeprefix("torch."): each for name, each in stated.items()}.get(spec.dtype)
+            stated = {str(name).removeprefix("torch."): limits for name, limits in stated.items()}.get(
+                spec.dtype
+            )
         return None if stated is None else limits_from(stated, self.name)
 
 
 def limits_from(stated: Any, problem: str) -> tuple[float, float]:
-    """The limits on the RMS error and on the worst. One number stands for the worst."""
+    """Returns the limits on the RMS error and the worst error. A single number is used for both."""
     pair = tuple(stated) if isinstance(stated, tuple | list) else (stated, stated)
-    if len(pair) != 2 or not all(isinstance(each, int | float) and each > 0 for each in pair):
+    if len(pair) != 2 or not all(isinstance(limit, int | float) and limit > 0 for limit in pair):
         raise RegistryError(f"problem {problem}: a tolerance is a number above 0, or two: (rms, worst)")
     return float(pair[0]), float(pair[1])

@@ -15,31 +15,36 @@ _SCATTERS = re.compile(r"aten::_?(index_(copy|put|put_impl|add)|scatter(_add)?)_
 
 
 def storage_of(tensor: Tensor) -> Any:
+    """Returns a tensor's storage, which all of its views share."""
     return tensor.untyped_storage()
 
 
 class Tally(TorchDispatchMode):
+    """A Tally is a dispatch mode that counts the bytes and the elementwise work of the calls made under it."""
+
     def __init__(self) -> None:
         super().__init__()
         self.read: Counter[Any] = Counter()
         self.written: Counter[Any] = Counter()
-        """Bytes by storage, of those that were there before: the inputs, and what the function holds."""
+        """Both count bytes per storage, but only for the inputs and the tensors that the function holds."""
         self.elementwise = self.largest_elements = 0
         self._made: set[Any] = set()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         schema = schema_of(func)
-        given = dict(zip((each.name for each in schema.arguments), args, strict=False)) | (kwargs or {})
+        given = dict(zip((argument.name for argument in schema.arguments), args, strict=False)) | (
+            kwargs or {}
+        )
         results, operands = _tensors(result), _tensors(given)
         self._made |= set(map(storage_of, results)) - set(map(storage_of, operands))
         if func.is_view or not operands:
             return result
-        largest = max(each.numel() for each in (results or operands))
+        largest = max(tensor.numel() for tensor in (results or operands))
         if {torch.Tag.pointwise, torch.Tag.reduction} & set(func.tags) or re.search(
             "softmax|norm", schema.name
         ):
-            self.elementwise += max(each.numel() for each in (*results, *operands))
+            self.elementwise += max(tensor.numel() for tensor in (*results, *operands))
         self.largest_elements = max(self.largest_elements, largest)
         for at, argument in enumerate(schema.arguments):
             # Batch norm's schema does not say that training updates the running statistics.
@@ -50,20 +55,21 @@ class Tally(TorchDispatchMode):
                 if at == 0 and _GATHERS.fullmatch(schema.name):
                     elements = largest
                 elif at == 0 and _SCATTERS.fullmatch(schema.name):
-                    elements, is_overwritten = max(each.numel() for each in _tensors(args[1:])), True
+                    elements, is_overwritten = max(operand.numel() for operand in _tensors(args[1:])), True
                 if (storage := storage_of(tensor)) not in self._made:
-                    self.read[storage] += elements * tensor.element_size() * (not is_overwritten)
-                    self.written[storage] += elements * tensor.element_size() * bool(writes)
+                    size = elements * tensor.element_size()
+                    self.read[storage] += 0 if is_overwritten else size
+                    self.written[storage] += size if writes else 0
         return result
 
     def moved_bytes(self) -> int:
-        """Each byte once, however often it was used."""
+        """Returns the bytes read plus the bytes written. A byte counts once, however often it was used."""
         return sum(
             min(size, storage.nbytes())
-            for each in (self.read, self.written)
-            for storage, size in each.items()
+            for counter in (self.read, self.written)
+            for storage, size in counter.items()
         )
 
 
 def _tensors(value: Any) -> list[Tensor]:
-    return [each for each in flattened(value) if isinstance(each, Tensor) and each.layout == torch.strided]
+    return [leaf for leaf in flattened(value) if isinstance(leaf, Tensor) and leaf.layout == torch.strided]

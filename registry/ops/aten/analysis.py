@@ -23,17 +23,19 @@ _POSITIVE = (
 )
 _COARSEST_FIRST = ("bfloat16", "float16", "float32", "float64")
 # The slack that allows for one more rounding to the format; a slack of 1 is 32 roundings to float32.
-_SLACK_PER_ROUNDING = {each: UNIT_ROUNDOFF[each] / UNIT_ROUNDOFF["float32"] / 32 for each in HALVES}
+_SLACK_PER_ROUNDING = {dtype: UNIT_ROUNDOFF[dtype] / UNIT_ROUNDOFF["float32"] / 32 for dtype in HALVES}
 
 
 @dataclass(frozen=True)
 class Analysis:
+    """An Analysis holds an ATen call's overload and arguments, and the tensors and FLOPs that follow from them."""
+
     overload: Overload
     arguments: Arguments
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     kept: tuple[int, ...]
-    """Which of the op's own results are outputs."""
+    """The positions of the op's own results that are outputs of the case."""
     flops: int
 
     @property
@@ -41,12 +43,13 @@ class Analysis:
         return tuple(index for index, spec in enumerate(self.inputs) if spec.mutated)
 
     def named(self, tensors: Any) -> dict[str, Any]:
-        """The arguments by name, with these tensors in the places of the inputs."""
+        """Returns the arguments by name, with these tensors in the places of the inputs."""
         names = [spec.name for spec in self.inputs]
         return {**self.arguments, **dict(zip(names, tensors, strict=True))}
 
 
 def analyse(overload: Overload, arguments: Arguments) -> Analysis:
+    """Runs a call on meta tensors and returns its analysis. Raises `ParseError` if farm cannot run or check it."""
     arguments = with_numbers(overload, arguments)
     if cause := _refusal(overload, arguments):
         raise ParseError(f"aten::{overload.name} {cause}")
@@ -55,7 +58,7 @@ def analyse(overload: Overload, arguments: Arguments) -> Analysis:
         inputs = _inputs(overload, arguments)
         mask = arguments.get("output_mask") or [True] * len(results)
         checked = results[: overload.family.outputs]
-        kept = tuple(index for index, each in enumerate(checked) if each is not None and mask[index])
+        kept = tuple(index for index, result in enumerate(checked) if result is not None and mask[index])
         outputs = [_output(overload, arguments, index, results[index]) for index in kept]
     except ParseError:
         raise
@@ -80,15 +83,15 @@ def _refusal(overload: Overload, arguments: Arguments) -> str:
     tensors = tensors_in(arguments)
     if not tensors:
         return "is given no tensor"
-    if not all(each.elements for each in tensors):
+    if not all(tensor.elements for tensor in tensors):
         return "is given an empty tensor"
-    if any(each.dtype not in DTYPES for each in tensors):
+    if any(tensor.dtype not in DTYPES for tensor in tensors):
         return "is given a uint64 tensor, which is not supported"
-    if overload.family.one_dtype and len(dtypes := {each.dtype for each in tensors}) > 1:
+    if overload.family.one_dtype and len(dtypes := {tensor.dtype for tensor in tensors}) > 1:
         return f"needs tensors of one dtype, not {' and '.join(sorted(dtypes))}"
     for name in _POSITIVE:
         value = arguments.get(name, 1)
-        if any(type(each) is int and each < 1 for each in (value if isinstance(value, list) else [value])):
+        if any(type(item) is int and item < 1 for item in (value if isinstance(value, list) else [value])):
             return f"needs {name} to be 1 or more"
     if arguments.get("dropout_p") or arguments.get("return_debug_mask"):
         return "is random with dropout; set dropout_p to 0"
@@ -101,7 +104,7 @@ def _refusal(overload: Overload, arguments: Arguments) -> str:
     if overload.name == "_to_copy" and arguments["dtype"] is None and arguments["memory_format"] is None:
         return "without a dtype or memory format only moves a tensor between devices"
     for name in ("index", "indices"):
-        if any(each.dtype not in ("int32", "int64") for each in operands_of(arguments.get(name))):
+        if any(operand.dtype not in ("int32", "int64") for operand in operands_of(arguments.get(name))):
             return f"needs {name} to be of type long int"
     return attention.refusal(arguments) if attention.is_attention(overload) else ""
 
@@ -111,15 +114,17 @@ def _run_on_meta(overload: Overload, arguments: Arguments) -> tuple[tuple[Any, .
     from torch.utils.flop_counter import FlopCounterMode
 
     tensors = [
-        torch.empty_strided(each.shape, each.strides, dtype=getattr(torch, each.dtype), device="meta")
-        for each in tensors_in(arguments)
+        torch.empty_strided(
+            operand.shape, operand.strides, dtype=getattr(torch, operand.dtype), device="meta"
+        )
+        for operand in tensors_in(arguments)
     ]
     if attention.is_attention(overload):
         return attention.meta_results(arguments), attention.flops(arguments)
     with warnings.catch_warnings(action="ignore"), FlopCounterMode(display=False) as counter:
         result = invocation(overload, arguments, None)(*tensors)
     results = tuple(result) if isinstance(result, tuple | list) else (result,)
-    if any(each is tensor for each in results for tensor in tensors):
+    if any(output is tensor for output in results for tensor in tensors):
         raise ParseError(f"aten::{overload.name} returns its input as it is")
     return results, counter.get_total_flops()
 
@@ -150,8 +155,10 @@ def _output(overload: Overload, arguments: Arguments, index: int, result: Any) -
     if dtype not in DTYPES:
         raise ParseError(f"aten::{overload.name} would return {dtype}, which is not supported")
     terms = max(family.terms(arguments, shape), 1)
-    involved = {dtype} | {each.dtype for each in tensors_in(arguments) if each.shape and family.arithmetic}
-    precision = next((each for each in _COARSEST_FIRST if each in involved), dtype)
+    involved = {dtype} | {
+        tensor.dtype for tensor in tensors_in(arguments) if tensor.shape and family.arithmetic
+    }
+    precision = next((candidate for candidate in _COARSEST_FIRST if candidate in involved), dtype)
     narrow = family.narrow_sum or (family.narrow_parameter_sums and index > 0)
     roundings = family.roundings + (math.sqrt(terms) / 2 if narrow else 0)
     asks_for_layout = arguments.get("memory_format") is not None
@@ -169,7 +176,7 @@ def _output(overload: Overload, arguments: Arguments, index: int, result: Any) -
 
 
 def _uncounted_flops(overload: Overload, inputs: tuple[TensorSpec, ...], output: TensorSpec) -> int:
-    """Torch counts matrix products and convolutions only. Other arithmetic gets one operation an element."""
+    """Estimates FLOPs at one per element, because torch counts only matrix products and convolutions."""
     if overload.family is families.PRODUCT:
         return 2 * output.elements * output.reduction
     return max(spec.elements for spec in (*inputs, output)) if overload.family.arithmetic else 0

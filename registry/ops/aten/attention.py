@@ -1,4 +1,4 @@
-"""Attention in all its variants, from the formula: no float64 kernel exists for most of the fused ones."""
+"""Computes every variant of attention from its formula, because most fused variants have no float64 kernel."""
 
 import math
 from collections.abc import Iterator
@@ -14,10 +14,12 @@ _SCORE_COPIES = 6
 
 
 def is_attention(overload: Overload) -> bool:
+    """Returns whether an overload is the forward or backward pass of attention."""
     return overload.family in (ATTENTION, ATTENTION_BACKWARD)
 
 
 def mask_of(arguments: Arguments) -> Any:
+    """Returns the attention mask under either of its names, or None."""
     return arguments.get("attn_mask", arguments.get("attn_bias"))
 
 
@@ -26,6 +28,7 @@ def _gradient(arguments: Arguments) -> Any:
 
 
 def refusal(arguments: Arguments) -> str:
+    """Returns the reason why these arguments are invalid, or an empty string if they are valid."""
     q, k, v = (arguments[name] for name in ("query", "key", "value"))
     mask, fused = mask_of(arguments), "enable_gqa" not in arguments
     if not q.floating or not q.dtype == k.dtype == v.dtype:
@@ -62,6 +65,7 @@ def _broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:
 
 
 def meta_results(arguments: Arguments) -> tuple[Tensor, ...]:
+    """Returns meta tensors with the shapes and dtype of the call's results."""
     import torch
 
     q, k, v = (arguments[name] for name in ("query", "key", "value"))
@@ -70,7 +74,7 @@ def meta_results(arguments: Arguments) -> tuple[Tensor, ...]:
 
 
 def flops(arguments: Arguments) -> int:
-    """As torch's counter has it: masked scores count too, and the backward recomputes the scores."""
+    """Counts FLOPs as torch's counter does: masked scores count too, and the backward recomputes the scores."""
     q, v = arguments["query"].shape, arguments["value"].shape
     features = 3 * q[-1] + 2 * v[-1] if _gradient(arguments) else q[-1] + v[-1]
     return 2 * math.prod(q[:-1]) * v[-2] * features
@@ -81,6 +85,7 @@ def _row_bytes(arguments: Arguments) -> int:
 
 
 def scratch_bytes(arguments: Arguments) -> int:
+    """Returns the size of the reference's temporaries."""
     q, v = arguments["query"].shape, arguments["value"].shape
     row = _row_bytes(arguments)
     return _SCORE_COPIES * min(max(row, _SCORE_BYTES), row * q[-2]) + 2 * row * (q[-1] + v[-1])
@@ -96,7 +101,7 @@ def _scale(arguments: Arguments) -> float:
 
 
 def without_defaults(arguments: Arguments) -> dict[str, Any]:
-    """This drops a scale that equals the default, and `enable_gqa` where no heads are grouped.
+    """Drops a scale that equals the default, and `enable_gqa` where no heads are grouped.
 
     On a GPU, PyTorch passes the default scale to its flash kernel as a number, which the program never gave.
     """
@@ -124,7 +129,7 @@ def _scores(arguments: Arguments, keys: Tensor) -> Iterator[tuple[slice, Tensor]
 
 
 def forward(arguments: Arguments) -> tuple[Tensor, Tensor]:
-    """The output, and the log of each softmax's denominator."""
+    """Returns the output, and the logarithm of every softmax's denominator."""
     import torch
 
     k, v = _per_query_head(arguments, "key"), _per_query_head(arguments, "value")
@@ -133,6 +138,7 @@ def forward(arguments: Arguments) -> tuple[Tensor, Tensor]:
 
 
 def reference(arguments: Arguments) -> tuple[Tensor, ...]:
+    """Returns the float64 output of a forward call, or the gradients of query, key and value of a backward call."""
     import torch
 
     if (gradient := _gradient(arguments)) is None:

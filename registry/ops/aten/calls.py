@@ -47,8 +47,9 @@ _VENDOR_GRADIENTS = ("cudnn_batch_norm_backward", "miopen_batch_norm_backward")
 
 
 def parse(command: Command) -> list[Aten]:
+    """Returns the case of an aten:: command, which is an op's name and the profiler's four lists."""
     name, _ = split_name(command.name)
-    overloads(name)  # an op that may not run is the cause to report, whatever follows it
+    overloads(name)  # This reports an unsupported op before any error in its arguments.
     tokens = command.tokens
     count = next((index for index, token in enumerate(tokens) if token.startswith("-")), len(tokens))
     if count != len(LISTS):
@@ -66,31 +67,33 @@ def parse(command: Command) -> list[Aten]:
 
 
 def assumptions(name: str, named: Mapping[str, Any]) -> list[str]:
-    """What had to be assumed because the profiler does not record text."""
+    """Returns a warning for every text argument whose value is assumed, since the profiler records no text."""
     return [
-        f"traces do not record the argument {each.name} of aten::{name}; it is taken to be {each.default}"
-        for each in bind_names(name, named)[0].parameters
-        if each.type == "str" and named.get(each.name) is Unrecorded
+        f"traces do not record the argument {parameter.name} of aten::{name}; it is taken to be {parameter.default}"
+        for parameter in bind_names(name, named)[0].parameters
+        if parameter.type == "str" and named.get(parameter.name) is Unrecorded
     ]
 
 
 @dataclass(frozen=True)
 class Mapped:
+    """A Mapped holds the cases that represent one call of a program, with notes for the user."""
+
     cases: tuple[Signature, ...]
     notes: tuple[str, ...]
     """How the cases differ from the call."""
     line: str | None = None
-    """In place of cases, the command of a custom op, which may not be defined here."""
+    """The command of a custom op. It replaces `cases`, because the op may not be defined in this process."""
     as_called: tuple[Signature, ...] = ()
     """If the call spells out a default that `cases` leave out, these cases spell it out too."""
 
 
 def describe(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[str, list[Any]]:
-    """The name and values of a live call of a `torch.ops` overload, without references to its tensors."""
+    """Returns the name and values of a live call of a `torch.ops` overload, with no references to its tensors."""
     import torch
 
     schema = schema_of(function)
-    device = next((each.device for each in args if isinstance(each, torch.Tensor)), None)
+    device = next((argument.device for argument in args if isinstance(argument, torch.Tensor)), None)
 
     def plain(value: Any, schema_type: str) -> Any:
         if isinstance(value, torch.Tensor):
@@ -102,10 +105,10 @@ def describe(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> t
         if (
             schema_type in ("List[Tensor]", "List[Optional[Tensor]]")
             and value
-            and all(each is not None for each in value)
+            and all(item is not None for item in value)
         ):
-            tensors = tuple(plain(each, "Tensor") for each in value)
-            if len({each.dtype for each in tensors}) > 1:
+            tensors = tuple(plain(item, "Tensor") for item in value)
+            if len({tensor.dtype for tensor in tensors}) > 1:
                 raise ParseError("the tensors of a list differ in dtype")
             return tensors
         if isinstance(value, torch.device):
@@ -119,19 +122,22 @@ def describe(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> t
         return checked_constant(value)
 
     _check_name(schema.name)
-    given = dict(zip((each.name for each in schema.arguments), args, strict=False)) | dict(kwargs)
-    values = [plain(given.get(each.name, each.default_value), str(each.type)) for each in schema.arguments]
+    given = dict(zip((argument.name for argument in schema.arguments), args, strict=False)) | dict(kwargs)
+    values = [
+        plain(given.get(argument.name, argument.default_value), str(argument.type))
+        for argument in schema.arguments
+    ]
     return schema.name, values
 
 
 def map_recorded(op: str, dims: Any, types: Any, strides: Any, concrete: Any) -> Mapped:
-    """The cases for one event of a trace. Raises `ParseError` with the reason if there are none."""
+    """Returns the cases for one event of a trace. Raises `ParseError` with the reason if there are none."""
     _check_name(op)
     return map_call(op, read_lists(dims, types, strides, concrete))
 
 
 def map_call(op: str, values: Sequence[Any]) -> Mapped:
-    """The cases for a call: those of an op that claims it through `from_aten`, or else its aten:: case."""
+    """Returns the cases of an op that claims the call through `from_aten`, or else the call's aten:: case."""
     if claim := _claim(op):
         return _claimed(op, claim, values)
     if not op.startswith("aten::"):
@@ -156,7 +162,7 @@ def map_call(op: str, values: Sequence[Any]) -> Mapped:
         case = aten_case(name, attention.without_defaults(case.bound()[1]))
     arguments = case.analysis.named(case.inputs())
     claimed = f"aten::{called}" if called in _VENDOR_GRADIENTS else case.op
-    for hook in (each.from_aten for each in ops() if each.from_aten):
+    for hook in (registered.from_aten for registered in ops() if registered.from_aten):
         if cases := hook(claimed, arguments):
             return Mapped(tuple(cases), tuple(notes))
     if called in _VENDOR_GRADIENTS:
@@ -167,13 +173,13 @@ def map_call(op: str, values: Sequence[Any]) -> Mapped:
 
 
 def _claim(op: str) -> Callable[[Sequence[Any]], Signature] | None:
-    return next((each.from_calls[op] for each in ops() if op in each.from_calls), None)
+    return next((registered.from_calls[op] for registered in ops() if op in registered.from_calls), None)
 
 
 def _claimed(op: str, claim: Callable[[Sequence[Any]], Signature], values: Sequence[Any]) -> Mapped:
     try:
         case = claim(values)
-        (case,) = parse_command(case.command())  # which checks each value as a flag's
+        (case,) = parse_command(case.command())  # Parsing checks every value as it checks a flag.
     except ParseError as error:
         raise ParseError(f"{op} {error}") from None
     except (AttributeError, LookupError, TypeError, ValueError, ZeroDivisionError):
@@ -189,7 +195,7 @@ def _functional(name: str) -> str:
 
 
 def _check_name(op: str) -> None:
-    """An op that never runs is refused for that reason, before its arguments are looked at."""
+    """Refuses an op that farm never runs, so that this reason is reported before any about its arguments."""
     if _claim(op) or (_CUSTOM.fullmatch(op) and not op.startswith(("aten::", *_NO_KERNELS))):
         return
     if not op.startswith("aten::"):
@@ -200,12 +206,12 @@ def _check_name(op: str) -> None:
 
 
 def _without_out(name: str, values: Sequence[Any]) -> int | None:
-    """How many values come before the `out=` tensors, if the call has any."""
+    """Returns how many values come before the `out=` tensors, or None if the call has none."""
     try:
         bind_positions(f"aten::{name}", values)
     except ParseError:
         for function in dispatched(name):
-            outs = [each.is_out for each in schema_of(function).arguments]
+            outs = [argument.is_out for argument in schema_of(function).arguments]
             if len(outs) == len(values) and any(outs) and isinstance(values[-1], Operand):
                 return outs.index(True)
     return None
@@ -228,17 +234,17 @@ def _portable_attention(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def to_aten(case: Aten) -> AtenCall | None:
-    """The call that an aten:: case can replace."""
+    """Returns the call that an aten:: case can replace, or None."""
     call = case.analysis
     parameters, function = call.overload.parameters, call.overload.function
     positions = tuple(
         position
-        for position, each in enumerate(parameters)
-        if isinstance(call.arguments[each.name], Operand) and not each.keyword_only
+        for position, parameter in enumerate(parameters)
+        if isinstance(call.arguments[parameter.name], Operand) and not parameter.keyword_only
     )
     asked_for = sum(call.arguments.get("output_mask") or [True] * len(schema_of(function).returns))
     # Torch passes numbers to such an op as specially marked tensors, which Python cannot pass on.
-    tensor_count = sum(each.type == "Tensor" for each in parameters)
+    tensor_count = sum(parameter.type == "Tensor" for parameter in parameters)
     takes_numbers = call.overload.family is families.ELEMENTWISE and tensor_count > 1
     has_all = len(positions) == len(call.inputs) and len(call.kept) == asked_for
     if not has_all or positions[0] != 0 or call.updated or takes_numbers:

@@ -42,6 +42,7 @@ _INTEGER_RANGES = (
 
 
 def value_range(op: str, name: str, tensor: Operand, arguments: Arguments) -> Range:
+    """Returns the range from which an op's input is drawn."""
     if tensor.floating:
         low, high = _look_up(_RANGES, op, name) or (-1.0, 1.0)
         # Converting a negative number to an unsigned type is undefined.
@@ -61,7 +62,7 @@ def _look_up(table: Sequence[tuple[str, str, Range]], op: str, name: str) -> Ran
 
 
 def _choices(op: str, name: str, arguments: Arguments) -> int | None:
-    """How many places an index input may point at."""
+    """Returns how many positions an index input may point at, or None if the input is not an index."""
     if name == "indices" and op.startswith("embedding"):
         return arguments["num_weights"] if "num_weights" in arguments else arguments["weight"].shape[0]
     if name == "index":

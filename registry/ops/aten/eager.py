@@ -27,6 +27,7 @@ _WORDS = {CHANNELS_FIRST: "NCHW", CHANNELS_LAST: "NHWC"}
 
 @implementation("aten::", name="torch", level=BUILT_IN_LEVEL)
 def build(case: Aten, target: Target) -> Callable[..., Any]:
+    """Returns a function that makes the call through PyTorch's dispatcher."""
     call = case.analysis
     dispatch_key = "CPU" if target.kind == "cpu" else "CUDA"
     if not torch_internals.has_computed_kernel(call.overload.function.name(), dispatch_key):
@@ -45,7 +46,7 @@ def _narrow(case: Aten, target: Target) -> Space | None:
     given = _image_layout(case)
     space: Space = {
         "kernel": kernels,
-        "layout": (GIVEN, *(each for each in _WORDS if given and each != given)),
+        "layout": (GIVEN, *(layout for layout in _WORDS if given and layout != given)),
         "upcast": shared.upcasts(case.dtype, target) if case.multiplies else (False,),
     }
     return shared.unless_empty(space)
@@ -53,6 +54,7 @@ def _narrow(case: Aten, target: Target) -> Space | None:
 
 @shared.register("aten::", _narrow, kernel=_KERNELS, layout=shared.LAYOUTS)
 def build_drop_in(case: Aten, target: Target, kernel: str, layout: str, upcast: bool) -> Callable[..., Any]:
+    """Returns a function that makes the call with another kernel, memory format or arithmetic type."""
     shared.refuse_the_default(kernel, layout, upcast)
     function, wanted, outputs = build(case, target), list(case.inputs()), list(case.outputs())
     if kernel in shared.BLAS_KERNELS and (call := blas_call(case)):
@@ -72,7 +74,7 @@ def build_drop_in(case: Aten, target: Target, kernel: str, layout: str, upcast: 
 
 
 def _is_linear(case: Aten) -> bool:
-    """Whether the call is `x @ w`, with at most a vector added."""
+    """Returns whether the call is `x @ w`, with at most a vector added."""
     arguments, shapes = case.analysis.arguments, [spec.shape for spec in case.inputs()]
     if case.dtype not in COMMON_FLOATS or case.op not in ("aten::mm", "aten::addmm", "aten::linear"):
         return False
@@ -92,14 +94,14 @@ def _through_onednn(case: Aten, dtype: str) -> Callable[..., Any]:
 
 
 def _attending_with(kernel: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    switches = [shared.torch_switch(f"sdp_use_{each}", each == kernel) for each in _ATTENTION_KERNELS]
+    switches = [shared.torch_switch(f"sdp_use_{name}", name == kernel) for name in _ATTENTION_KERNELS]
     alone = shared.switched(function, switches)
 
     def attend(*inputs: Tensor) -> Any:
         try:
             return alone(*inputs)
         except RuntimeError as error:
-            if any(each in str(error) for each in _ATTENTION_REFUSALS):
+            if any(refusal in str(error) for refusal in _ATTENTION_REFUSALS):
                 raise Unsupported(f"PyTorch's {kernel} attention does not take this case") from None
             raise
 
@@ -107,20 +109,23 @@ def _attending_with(kernel: str, function: Callable[..., Any]) -> Callable[..., 
 
 
 def _ordered_as(output: TensorSpec, query: TensorSpec) -> TensorSpec:
-    """As torch's fused kernels leave it, so that joining the heads afterwards takes no copy."""
+    """Returns the output in the query's dimension order, as torch's fused kernels leave it.
+
+    Joining the heads afterwards then needs no copy.
+    """
     order = sorted(range(len(query.shape)), key=lambda axis: -query.strides[axis])
     return replace(output, strides=dense_strides(output.shape, order), any_layout=False)
 
 
 def _image_layout(case: Aten) -> str | None:
-    """The memory format of the images that a call pools or resizes, which its outputs then have too."""
+    """Returns the memory format of the images that a call pools or resizes. Its outputs have the same format."""
     if not any(word in case.op for word in ("pool", "upsample")):
         return None
     inputs = case.inputs()
     image = next((spec for spec in inputs if spec.name in ("self", "input")), inputs[0])
     if len(image.shape) != 4 or len(case.output_shape) != 4:
         return None
-    fitting = [each for each, word in _WORDS.items() if image.has_layout(word)]
+    fitting = [layout for layout, word in _WORDS.items() if image.has_layout(word)]
     return fitting[0] if len(fitting) == 1 else None
 
 

@@ -17,11 +17,12 @@ Arguments = Mapping[str, Any]
 
 
 def tensors_in(arguments: Arguments) -> list[Operand]:
-    return [each for value in arguments.values() for each in operands_of(value)]
+    """Returns all tensors among the arguments, in order."""
+    return [operand for value in arguments.values() for operand in operands_of(value)]
 
 
 def _folded(arguments: Arguments, output: Shape) -> int:
-    return max(each.elements for each in tensors_in(arguments)) // math.prod(output)
+    return max(tensor.elements for tensor in tensors_in(arguments)) // math.prod(output)
 
 
 def _along_dim(arguments: Arguments, output: Shape) -> int:
@@ -37,7 +38,7 @@ def _inner(arguments: Arguments, output: Shape) -> int:
 def _taps(arguments: Arguments, output: Shape) -> int:
     x, weight = arguments["input"], arguments["weight"]
     if "grad_output" in arguments and output != x.shape:
-        return max(each.elements // each.shape[1] for each in (x, arguments["grad_output"]))
+        return max(tensor.elements // tensor.shape[1] for tensor in (x, arguments["grad_output"]))
     return weight.elements // output[1 - len(weight.shape)]
 
 
@@ -70,6 +71,8 @@ def _collisions(arguments: Arguments, output: Shape) -> int:
 
 @dataclass(frozen=True)
 class Family:
+    """A Family groups ATen ops that share their rules for tolerance, outputs and batch dimensions."""
+
     names: str = ""
     """Regular expressions for op names, separated by white space."""
     terms: Callable[[Arguments, Shape], int] = lambda arguments, output: 1
@@ -78,9 +81,9 @@ class Family:
     roundings: float = 0.0
     """Intermediate results that accepted kernels store in 16 bits, in units of that rounding."""
     narrow_sum: bool = False
-    """Accepted kernels accumulate in the tensors' own precision."""
+    """Whether accepted kernels accumulate in the tensors' own precision."""
     narrow_parameter_sums: bool = False
-    """The same, but only for the outputs after the first, as torch's CPU layer norm does."""
+    """This is `narrow_sum` for only the outputs after the first, which torch's CPU layer norm needs."""
     partial_sums: tuple[int, ...] = (1,)
     """`TensorSpec.partial_sums` of each output. The last holds for all further ones."""
     arithmetic: bool = True
@@ -210,5 +213,5 @@ def _patterns() -> list[tuple[re.Pattern[str], Family]]:
 
 
 def listed_family(name: str) -> Family | None:
-    """The family that lists an op's name, given without `aten::`."""
+    """Returns the family that lists an op's name, given without `aten::`, or None."""
     return next((family for pattern, family in _patterns() if pattern.fullmatch(name)), None)

@@ -16,7 +16,7 @@ _STAND_INS = {"float64": 1.5, "int64": 2}
 
 
 def with_numbers(overload: Overload, arguments: Arguments) -> Arguments:
-    """The arguments, with a Python number in the place of one that torch had wrapped in a tensor."""
+    """Returns the arguments, with a Python number in the place of one that torch had wrapped in a tensor."""
     other = arguments.get("other")
     wrapped = overload.name in _TAKES_NUMBERS and isinstance(other, Operand) and not other.shape
     if wrapped and other and other.dtype in _STAND_INS:
@@ -27,7 +27,7 @@ def with_numbers(overload: Overload, arguments: Arguments) -> Arguments:
 def invocation(
     overload: Overload, arguments: Arguments, kept: Sequence[int] | None, updated: Sequence[int] = ()
 ) -> Callable[..., Any]:
-    """A function that returns the `kept` outputs (None for all), and then the `updated` inputs."""
+    """Builds a function that returns the `kept` outputs (None for all), and then the `updated` inputs."""
     template, slots, names, count = [], [], [], 0
     for position, parameter in enumerate(overload.parameters):
         value = arguments[parameter.name]
@@ -35,7 +35,8 @@ def invocation(
             slots.append((position, count, 0 if isinstance(value, Operand) else count + len(tensors)))
             count += len(tensors)
         template.append(None if tensors else _torch_value(parameter, value))
-        names += [parameter.name] * parameter.keyword_only
+        if parameter.keyword_only:
+            names.append(parameter.name)
     function, split, label = overload.function, len(template) - len(names), f"aten::{overload.name}"
     single = len(schema_of(function).returns) == 1
 

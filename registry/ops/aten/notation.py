@@ -32,7 +32,7 @@ _NON_FINITE = ("inf", "-inf", "nan", "-nan")
 
 
 class Operand(NamedTuple):
-    """A tensor argument."""
+    """An Operand describes a tensor argument by its dtype, shape and strides."""
 
     dtype: str
     shape: Shape
@@ -48,11 +48,11 @@ class Operand(NamedTuple):
 
 
 class Unrecorded:
-    """The profiler writes nothing for None, but also for text and devices."""
+    """This marks an argument for which the profiler wrote nothing, as it does for None, text and devices."""
 
 
 def operand(dtype: str, shape: Any, strides: Any) -> Operand:
-    """A checked tensor argument, with one spelling for the strides that no element depends on."""
+    """Checks and returns a tensor argument. Strides that no element depends on get one standard value."""
     if dtype not in PROFILER_NAMES and dtype != "uint64":
         raise ParseError(f"tensors of type {dtype} are not supported")
     for what, numbers in (("dims", shape), ("strides", strides)):
@@ -83,6 +83,7 @@ def _canonical_strides(spec: TensorSpec) -> Shape:
 
 
 def literal(text: str, what: str) -> Any:
+    """Evaluates a Python literal of limited size and depth. `what` names it in error messages."""
     if len(text) > MAX_LIST_CHARACTERS:
         raise ParseError(f"{what} has {len(text)} characters; the limit is {MAX_LIST_CHARACTERS}")
     depth = 0
@@ -100,7 +101,7 @@ def literal(text: str, what: str) -> Any:
 
 
 def read_lists(dims: Any, types: Any, strides: Any, concrete: Any) -> list[Any]:
-    """One value per argument: an operand, a tuple of them, a constant, or `Unrecorded`."""
+    """Returns one value per argument: an operand, a tuple of operands, a constant, or `Unrecorded`."""
     lists = (dims, types, strides, concrete)
     for what, items in zip(LISTS, lists, strict=True):
         if not isinstance(items, list | tuple):
@@ -150,7 +151,7 @@ def _dtype(name: Any) -> str:
 
 
 def constant(text: str) -> Any:
-    """The value that an item of the concrete list spells. Text may be a bare word."""
+    """Returns the value of an item of the concrete list. Text may be written without quotes."""
     if text in _NON_FINITE:
         return float(text)
     if _WORD.fullmatch(text) and text not in ("None", "True", "False"):
@@ -159,6 +160,11 @@ def constant(text: str) -> Any:
 
 
 def checked_constant(value: Any) -> Any:
+    """Returns a constant if it is a number, a short list of numbers, a word or None.
+
+    Raises `ParseError` otherwise.
+    """
+
     def is_number(item: Any) -> bool:
         return isinstance(item, float) or (isinstance(item, int) and -MAX_INTEGER - 1 <= item <= MAX_INTEGER)
 
@@ -173,7 +179,7 @@ def checked_constant(value: Any) -> Any:
 
 
 def write_lists(values: Sequence[Any]) -> str:
-    """The four lists as shell words. No value holds a character that is special within double quotes."""
+    """Returns the four lists as shell words. No value holds a character that is special within double quotes."""
     return " ".join(f'"{list(column)}"' for column in zip(*map(_row, values), strict=True))
 
 
@@ -181,7 +187,7 @@ def _row(value: Any) -> tuple[Any, str, Any, str]:
     if isinstance(value, Operand):
         return list(value.shape), PROFILER_NAMES[value.dtype], list(value.strides), ""
     if isinstance(value, tuple):
-        dims, strides = [list(each.shape) for each in value], [list(each.strides) for each in value]
+        dims, strides = [list(tensor.shape) for tensor in value], [list(tensor.strides) for tensor in value]
         return dims, "TensorList", strides, PROFILER_NAMES[value[0].dtype]
     if value is Unrecorded:
         return [], "", [], ""
@@ -190,5 +196,5 @@ def _row(value: Any) -> tuple[Any, str, Any, str]:
 
 
 def operands_of(value: Any) -> tuple[Operand, ...]:
-    """The tensors in one argument."""
+    """Returns the tensors in one argument."""
     return (value,) if isinstance(value, Operand) else value if isinstance(value, tuple) else ()

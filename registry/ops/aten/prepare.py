@@ -16,6 +16,7 @@ _EPSILON = 1e-5
 
 
 def prepare(case: Aten, *inputs: Tensor) -> None:
+    """Changes random inputs in place so that they are valid for the op."""
     name, arguments = case.analysis.overload.name, case.analysis.named(inputs)
     if attention.is_attention(case.analysis.overload):
         _attention(arguments)

@@ -20,7 +20,7 @@ _Matrices = tuple[TensorSpec, TensorSpec, TensorSpec, list[TensorSpec]]
 
 
 def _matrices(case: Aten) -> _Matrices | None:
-    """a, b and y of `y = a @ b`, and what is added to it. They are matrices, or batches of them."""
+    """Returns a, b and y of `y = a @ b`, and the tensors added to y. They are matrices, or batches of matrices."""
     inputs, shape = case.inputs(), case.output_shape
     if case.dtype not in BLAS_FLOATS or case.outputs()[0].dtype != case.dtype:
         return None
@@ -39,15 +39,19 @@ def _matrices(case: Aten) -> _Matrices | None:
 
 
 def _has_bias(case: Aten, y: TensorSpec, addends: list[TensorSpec]) -> bool:
-    return [each.shape for each in addends] == [y.shape[-1:]] and case.analysis.arguments.get("beta", 1) == 1
+    return [addend.shape for addend in addends] == [y.shape[-1:]] and case.analysis.arguments.get(
+        "beta", 1
+    ) == 1
 
 
 def blas_call(case: Aten) -> BlasCall | None:
+    """Returns the BLAS call that PyTorch makes for a case, or None if the case is not one matrix product."""
     found = _matrices(case)
     return found and BlasCall.of(*found[:3], has_bias=_has_bias(case, *found[2:]))
 
 
 def canonical(case: Aten) -> Canonical | None:
+    """Returns the gemm problem that does the same work as the case, or None."""
     if not (found := _matrices(case)):
         return None
     a, b, y, addends = found
@@ -67,6 +71,7 @@ def canonical(case: Aten) -> Canonical | None:
 
 
 def restate(problem: Signature) -> list[Aten]:
+    """Returns the aten:: cases that do the same work as a gemm problem."""
     if not isinstance(problem, Gemm):
         return []
     a, b, c = map(problem.matrix, "abc")
@@ -82,6 +87,6 @@ def restate(problem: Signature) -> list[Aten]:
         linear = dict(zip(("input", "weight", "bias"), (left, right.transposed(), *bias), strict=False))
         for name, tensors, numbers in [*calls, ("linear", linear, {})]:
             with contextlib.suppress(ParseError):
-                named = {key: operand(each.dtype, each.shape, each.strides) for key, each in tensors.items()}
+                named = {key: operand(spec.dtype, spec.shape, spec.strides) for key, spec in tensors.items()}
                 cases.append(aten_case(name, named | numbers))
-    return [each for each in dict.fromkeys(cases) if (found := canonical(each)) and found.problem == problem]
+    return [case for case in dict.fromkeys(cases) if (found := canonical(case)) and found.problem == problem]

@@ -18,6 +18,7 @@ _POOLS = re.compile(r"adaptive_max_pool([123])d|max_pool([123])d_with_indices")
 
 
 def reference(case: Aten, *inputs: Tensor) -> Any:
+    """Returns the outputs of the call, computed in float64."""
     import torch
 
     call = case.analysis
@@ -39,10 +40,11 @@ def reference(case: Aten, *inputs: Tensor) -> Any:
     result = invocation(call.overload, arguments, call.kept, call.updated)(*inputs)
     # Integer inputs give float32 whatever is asked.
     results = result if isinstance(result, tuple) else (result,)
-    return tuple(each.double() if each.is_floating_point() else each for each in results)
+    return tuple(output.double() if output.is_floating_point() else output for output in results)
 
 
 def scratch_bytes(case: Aten) -> int:
+    """Returns the size of the reference's temporaries, which only attention and convolution need."""
     call = case.analysis
     if attention.is_attention(call.overload):
         return attention.scratch_bytes(call.arguments)
@@ -58,7 +60,7 @@ def scratch_bytes(case: Aten) -> int:
 def settle_ties(
     case: Aten, inputs: Sequence[Tensor], outputs: Sequence[Tensor], expected: Sequence[Tensor]
 ) -> tuple[Tensor, ...]:
-    """Where several elements are equal, an op that returns indices may point at any of them."""
+    """Accepts the kernel's indices where they point at one of several equal elements."""
     import torch
 
     name, arguments = case.analysis.overload.name, case.analysis.named(inputs)

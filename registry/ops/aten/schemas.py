@@ -51,6 +51,8 @@ _REFUSED_NAMES = {
 
 @dataclass(frozen=True)
 class Parameter:
+    """A Parameter describes one argument in the schema of an overload."""
+
     name: str
     type: str
     """The schema's type without `Optional`, such as `Tensor`, `List[int]`, `number` or `ScalarType`."""
@@ -64,21 +66,24 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Overload:
+    """An Overload is one form of an ATen op that farm can run."""
+
     function: Any
     name: str
-    """Without `aten::`."""
+    """The op's name without `aten::`."""
     parameters: tuple[Parameter, ...]
     family: Family
 
 
 def split_name(op: str) -> tuple[str, str | None]:
+    """Splits `aten::add.Tensor` into the op's name and the overload's name, which may be None."""
     if not (match := _NAME.fullmatch(op)):
         raise ParseError(f"{op[:40]!r} is not an op's name, such as aten::mm")
     return match[1], match[2]
 
 
 def dispatched(name: str) -> list[Any]:
-    """An op's overloads. TorchScript's builtins, such as aten::save, are not in the dispatcher."""
+    """Returns an op's overloads in the dispatcher. TorchScript's builtins, such as aten::save, have none."""
     import torch
 
     schemas = torch_internals.schemas_named(f"aten::{name}")
@@ -104,10 +109,14 @@ def _parameter(argument: Any) -> Parameter:
 
 @functools.lru_cache(maxsize=4096)
 def overloads(name: str) -> tuple[Overload, ...]:
-    """The overloads that a line may call, in an order that no torch version changes."""
+    """Returns the overloads that a line may call, in an order that no torch version changes."""
     functions = dispatched(name)
     if not functions:
-        known = {each[6:].partition(".")[0] for each in torch_internals.all_op_names() if "aten::" in each}
+        known = {
+            qualified[6:].partition(".")[0]
+            for qualified in torch_internals.all_op_names()
+            if "aten::" in qualified
+        }
         raise ParseError(f"aten::{name} is not a tensor op{suggestion(name, known)}")
     functions.sort(key=_order)
     verdicts = [_family_or_refusal(name, function) for function in functions]
@@ -136,7 +145,7 @@ def _family_or_refusal(name: str, function: Any) -> Family | str:
             return cause
     if schema.is_mutable:
         return "changes its arguments" + (f"; use aten::{name[:-1]}" if name.endswith("_") else "")
-    if any(each.alias_info for each in (*schema.arguments, *schema.returns)):
+    if any(argument.alias_info for argument in (*schema.arguments, *schema.returns)):
         return IS_A_VIEW
     if not schema.returns or str(schema.returns[0].type) != "Tensor":
         return "does not return a tensor"
@@ -145,9 +154,9 @@ def _family_or_refusal(name: str, function: Any) -> Family | str:
     for pattern, cause in _REFUSED_NAMES.items():
         if re.fullmatch(pattern, name):
             return cause
-    if not any("Tensor" in str(each.type) for each in schema.arguments):
+    if not any("Tensor" in str(argument.type) for argument in schema.arguments):
         return "takes no tensor"
-    siblings = {tag.name for each in dispatched(name) for tag in each.tags}
+    siblings = {tag.name for sibling in dispatched(name) for tag in sibling.tags}
     for group in (tags, siblings):  # torch leaves some overloads of a tagged op untagged
         if "reduction" in group:
             return families.REDUCTION
@@ -157,17 +166,21 @@ def _family_or_refusal(name: str, function: Any) -> Family | str:
 
 
 def bind_positions(op: str, values: Sequence[Any]) -> dict[str, Any]:
-    """Values by parameter name, for the overload that they fit. Trailing defaults may be left out."""
+    """Returns the values by parameter name, for the overload that they fit. Trailing defaults may be left out."""
     name, chosen = split_name(op)
-    candidates = [each for each in overloads(name) if chosen in (None, _overload_name(each.function))]
+    candidates = [
+        overload for overload in overloads(name) if chosen in (None, _overload_name(overload.function))
+    ]
     if not candidates:
         raise ParseError(f"aten::{name} has no functional overload named {chosen}")
     problems = []
-    for overload in sorted(candidates, key=lambda each: _distance(each, len(values))):
+    for overload in sorted(candidates, key=lambda candidate: _distance(candidate, len(values))):
         if len(values) > len(overload.parameters):
             problem = f"takes at most {len(overload.parameters)} arguments, not {len(values)}"
         else:
-            named = {each.name: value for each, value in zip(overload.parameters, values, strict=False)}
+            named = {
+                parameter.name: value for parameter, value in zip(overload.parameters, values, strict=False)
+            }
             if not (problem := _mismatch(overload, named)):
                 return named
         problems.append(f"aten::{name} {problem}; its form is {schema_of(overload.function)}")
@@ -176,12 +189,12 @@ def bind_positions(op: str, values: Sequence[Any]) -> dict[str, Any]:
 
 def _distance(overload: Overload, count: int) -> tuple[bool, int, int]:
     # A `number` takes anything, so overloads with stricter types are asked first.
-    loose = sum(each.type == "number" for each in overload.parameters)
+    loose = sum(parameter.type == "number" for parameter in overload.parameters)
     return len(overload.parameters) < count, abs(len(overload.parameters) - count), loose
 
 
 def bind_names(name: str, named: Mapping[str, Any]) -> tuple[Overload, dict[str, Any]]:
-    """The first overload that takes these arguments, and all its arguments in their canonical form."""
+    """Returns the first overload that takes these arguments, and all its arguments in their canonical form."""
     problems = []
     for overload in overloads(name):
         if not (problem := _mismatch(overload, named)):
@@ -191,7 +204,7 @@ def bind_names(name: str, named: Mapping[str, Any]) -> tuple[Overload, dict[str,
 
 
 def _mismatch(overload: Overload, named: Mapping[str, Any]) -> str:
-    if unknown := named.keys() - {each.name for each in overload.parameters}:
+    if unknown := named.keys() - {parameter.name for parameter in overload.parameters}:
         return f"has no argument {min(unknown)}"
     for parameter in overload.parameters:
         value = named.get(parameter.name, Unrecorded)
@@ -218,8 +231,10 @@ def _fits(parameter: Parameter, value: Any) -> bool:
 
 
 def canonical(overload: Overload, named: Mapping[str, Any]) -> dict[str, Any]:
-    """Every argument, defaults included, in the one spelling that keys use."""
-    tensors = [each for parameter in overload.parameters for each in operands_of(named.get(parameter.name))]
+    """Returns every argument, defaults included, in the one spelling that keys use."""
+    tensors = [
+        operand for parameter in overload.parameters for operand in operands_of(named.get(parameter.name))
+    ]
     arguments = {}
     for parameter in overload.parameters:
         value = named.get(parameter.name, Unrecorded)
@@ -229,6 +244,7 @@ def canonical(overload: Overload, named: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def respelled(overload: Overload, parameter: Parameter, value: Any, tensors: Sequence[Operand]) -> Any:
+    """Returns one argument in the spelling that keys use."""
     type_name = parameter.type
     if value is None or type_name == "Layout" or parameter.name == "pin_memory":
         return None
@@ -242,7 +258,7 @@ def respelled(overload: Overload, parameter: Parameter, value: Any, tensors: Seq
         return None
     if type_name == "float":
         return value + 0.0
-    if type_name == "number" and all(each.floating or each.dtype == "bool" for each in tensors):
+    if type_name == "number" and all(tensor.floating or tensor.dtype == "bool" for tensor in tensors):
         whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
         return int(value) if whole and tensors and tensors[0].floating else value
     if type_name in ("List[int]", "List[float]", "List[bool]"):

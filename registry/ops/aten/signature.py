@@ -19,15 +19,19 @@ from registry.tensors import TensorSpec
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Aten(Signature):
-    """An implementation takes the tensor arguments in the schema's order, with lists of them spread out."""
+    """An Aten is the signature of one call of an ATen op.
+
+    An implementation takes the tensor arguments in the schema's order, with lists of tensors flattened.
+    """
 
     arguments: tuple[tuple[str, Any], ...]
-    """Those not at their default, sorted by name, so that a new parameter in torch changes no key.
+    """The arguments not at their default, sorted by name, so that a new parameter in torch changes no key.
 
     Constants are held as text, in which 1, 1.0 and True differ.
     """
 
     def bound(self) -> tuple[Overload, Arguments]:
+        """Returns the overload and all of its arguments, defaults included."""
         named = {name: constant(value) if isinstance(value, str) else value for name, value in self.arguments}
         return bind_names(self.op.removeprefix("aten::"), named)
 
@@ -63,7 +67,10 @@ def _analysis(case: Aten) -> Analysis:
 
 
 def aten_case(name: str, named: Mapping[str, Any]) -> Aten:
-    """The case of an op (without `aten::`) with these arguments. Raises `ParseError` if it cannot run."""
+    """Returns the case of an op, named without `aten::`.
+
+    Raises `ParseError` if it cannot run with these arguments.
+    """
     overload, arguments = bind_names(name, named)
     tensors = tensors_in(arguments)
     stated = {
@@ -72,7 +79,7 @@ def aten_case(name: str, named: Mapping[str, Any]) -> Aten:
         if str(value := arguments[parameter.name])
         != str(respelled(overload, parameter, parameter.default, tensors))
     }
-    main = [each for each in tensors if each.floating and each.shape] or tensors
+    main = [tensor for tensor in tensors if tensor.floating and tensor.shape] or tensors
     dtype = main[0].dtype if main else ""
     case = Aten(op=f"aten::{name}", direction="fwd", dtype=dtype, arguments=tuple(sorted(stated.items())))
     _analysis(case)
@@ -83,12 +90,14 @@ def shrink(case: Aten, max_batch: int) -> Aten:
     """Lowers the batch of the ops in which it is certain which dimension that is."""
     overload, arguments = case.bound()
     batched = {name: arguments[name] for name in overload.family.batched.split() if arguments.get(name)}
-    rank = max((len(each.shape) for each in batched.values()), default=0)
+    rank = max((len(tensor.shape) for tensor in batched.values()), default=0)
     # Pooling, convolution and attention also take inputs without a batch.
     spatial = re.search(r"([123])d", overload.name)
     if rank < (int(spatial[1]) + 2 if spatial else 4 if "query" in batched else 2):
         return case
-    broadcast = ("attn_mask", "attn_bias", *["self"] * (overload.family is families.BATCHED_PRODUCT))
+    broadcast = ["attn_mask", "attn_bias"]
+    if overload.family is families.BATCHED_PRODUCT:
+        broadcast.append("self")
     smaller = dict(arguments)
     for name, tensor in batched.items():
         if name not in broadcast or len(tensor.shape) == rank:

@@ -16,6 +16,7 @@ _NATIVE, _CUDNN, _MIOPEN = range(3)
 
 @implementation("batchnorm", name="torch", level=BUILT_IN_LEVEL)
 def build(norm: BatchNorm, target: Target) -> Callable[..., Any]:
+    """Returns a function that runs the case with PyTorch's batch norm kernels."""
     if norm.uses_batch_statistics:
         refuse_single_values(norm.count)
     kernel = (_backward if norm.direction == "bwd" else _forward)(norm)
@@ -34,19 +35,21 @@ def build(norm: BatchNorm, target: Target) -> Callable[..., Any]:
             main = main.add(old, alpha=beta)
         if spatial:
             return (specs[0].arrange(main), *extras)
-        return tuple(_from_channels(each, spec) for each, spec in zip((main, *extras), specs, strict=True))
+        return tuple(
+            _from_channels(result, spec) for result, spec in zip((main, *extras), specs, strict=True)
+        )
 
     return batch_norm
 
 
 def _memory_order(norm: BatchNorm) -> list[int]:
-    """The dimensions of one image, counted from the end, as they lie in memory."""
+    """Returns the dimensions of one image, counted from the end, in their order in memory."""
     letters = logical_layout(len(norm.shape))
     return [letters.index(letter) - len(letters) for letter in norm.layout[1:]]
 
 
 def _as_channels(tensor: Tensor, order: list[int]) -> Tensor:
-    """A view in which every activation is a channel, so that no layout costs a copy."""
+    """Returns a view in which every activation is a channel, so that no layout costs a copy."""
     batch = [0] if tensor.dim() > len(order) else []
     return tensor.permute(*batch, *order).flatten(len(batch))
 
@@ -56,7 +59,7 @@ def _from_channels(tensor: Tensor, spec: TensorSpec) -> Tensor:
 
 
 class _Library:
-    """The library that PyTorch trains this problem with, and the buffer that its backward pass needs.
+    """This finds the library that PyTorch trains a problem with, and the buffer that its backward pass needs.
 
     The choice depends on dtype, layout, sizes, versions and the environment, so the first call runs a trial.
     The builder cannot run it, because a CPU slot may build for a GPU.
@@ -153,7 +156,7 @@ def _backward(norm: BatchNorm) -> Callable[..., tuple[Tensor, ...]]:
 
 
 def _statistics(x: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
-    """The float32 mean and inverse deviation of each channel, without normalizing anything."""
+    """Returns the float32 mean and inverse deviation of every channel, without normalizing anything."""
     import torch
 
     if torch.compiler.is_compiling():  # the fused op cannot be traced

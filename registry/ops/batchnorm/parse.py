@@ -36,6 +36,7 @@ VENDOR_GRADIENTS = ("aten::cudnn_batch_norm_backward", "aten::miopen_batch_norm_
 
 
 def parse(command: Command) -> list[BatchNorm]:
+    """Returns the case of a `bnorm` command."""
     direction = {0: "bwd" if command["back"] else "fwd", 1: "fwd", 2: "infer"}[command["forw"]]
     size = tuple(command[flag] for flag in ("in_d", "in_h", "in_w") if command[flag])
     activation = command["activ_mode"]
@@ -63,7 +64,7 @@ def parse(command: Command) -> list[BatchNorm]:
 
 
 def _warn_of_swapped_flags(command: Command, direction: str) -> None:
-    """A swap shows where the line sets only the flag that its direction ignores."""
+    """Warns if a logged line sets only the flag that its direction ignores, which shows that two are swapped."""
     used, ignored = ("save", "run") if direction == "bwd" else ("run", "save")
     if direction != "fwd" and command[ignored] and not command[used]:
         command.warnings.append(
@@ -73,7 +74,7 @@ def _warn_of_swapped_flags(command: Command, direction: str) -> None:
 
 
 def from_aten(name: str, arguments: Mapping[str, Any]) -> list[BatchNorm]:
-    """A vendor's gradient as a `bnorm` case, which runs the same kernel on a GPU and ATen's on a CPU."""
+    """Maps a vendor's gradient to a `bnorm` case, which runs the same kernel on a GPU and ATen's on a CPU."""
     if name not in VENDOR_GRADIENTS:
         return []
     x, weight = arguments["input"], arguments["weight"]
@@ -81,7 +82,7 @@ def from_aten(name: str, arguments: Mapping[str, Any]) -> list[BatchNorm]:
         return []
     plain = logical_layout(len(x.shape))
     layouts = (plain,) if len(x.shape) == 3 else (plain, f"N{plain[2:]}C")
-    fitting = [each for each in layouts if x.has_layout(each)]
+    fitting = [layout for layout in layouts if x.has_layout(layout)]
     if not fitting:
         return []
     size = (*x.shape[2:], 1) if len(x.shape) == 3 else x.shape[2:]  # as torch pads it for the vendors

@@ -12,7 +12,7 @@ _KINK_MARGIN = 2.0**-6
 
 
 def _by_name(norm: BatchNorm, inputs: Sequence[Tensor]) -> dict[str, Tensor]:
-    """Views of the inputs that broadcast against each other."""
+    """Returns views of the inputs, by name, that broadcast against each other."""
     feature_shape = [1 if dim in norm.reduced_dims else size for dim, size in enumerate(norm.shape)]
     return {
         spec.name: tensor if spec.shape == norm.shape else tensor.view(feature_shape)
@@ -21,6 +21,7 @@ def _by_name(norm: BatchNorm, inputs: Sequence[Tensor]) -> dict[str, Tensor]:
 
 
 def prepare(norm: BatchNorm, *inputs: Tensor) -> None:
+    """Gives every feature its own mean and spread, and makes the statistics among the inputs fit the data."""
     given = _by_name(norm, inputs)
     x = given["x"]
     vary_groups(x, norm.reduced_dims, EPS, given.get("dy"))
@@ -44,6 +45,7 @@ def prepare(norm: BatchNorm, *inputs: Tensor) -> None:
 
 
 def reference(norm: BatchNorm, *inputs: Tensor) -> tuple[Tensor, ...]:
+    """Returns the outputs of the case in float64."""
     given = _by_name(norm, inputs)
     main, *per_feature = (_backward if norm.direction == "bwd" else _forward)(norm, given)
     main *= norm.alpha

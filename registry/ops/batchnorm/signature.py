@@ -26,7 +26,8 @@ _DIRECTION_WORDS = {"fwd": "-F 1", "infer": "-F 2", "bwd": "-F 0 -b 1"}
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class BatchNorm(Signature):
-    """`fwd` and `infer` take `(x, scale, bias[, running_mean, running_var][, old])`.
+    """A BatchNorm is a signature whose `fwd` and `infer` take `(x, scale, bias[, running_mean, running_var][,
+    old])`.
 
     `bwd` takes `(dy, x, scale[, bias][, mean, rstd][, old])`.
     """
@@ -94,7 +95,7 @@ class BatchNorm(Signature):
         return self._spec(name, self.shape, self.dtype, layout_strides(self.shape, self.layout))
 
     def _per_feature(self, name: str) -> TensorSpec:
-        """One value per channel, or else one per activation, laid out as one image is."""
+        """Returns a spec with one value per channel, or else one per activation, laid out as one image is."""
         if self.spatial:
             return self._spec(name, (self.channels,), "float32", (1,))
         return self._spec(name, self.shape[1:], "float32", layout_strides(self.shape, self.layout)[1:])

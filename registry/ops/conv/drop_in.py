@@ -31,7 +31,7 @@ def _narrow(conv: Conv, target: Target) -> Space | None:
     if conv.dtype not in COMMON_FLOATS or conv.direction == "bias" or conv.vector_length != 1 or conv.casts:
         return None
     rank, is_forward = len(conv.size), conv.direction == "fwd"
-    kernels = [AUTO, *[GEMM] * _is_product(conv)]
+    kernels = [AUTO, GEMM] if _is_product(conv) else [AUTO]
     if target.kind != "cpu":
         kernels += [NATIVE, SEARCH]
     elif not is_forward:
@@ -39,14 +39,21 @@ def _narrow(conv: Conv, target: Target) -> Space | None:
     elif not conv.transposed and rank > 1:
         is_plain = conv.dilation == (1, 1) and conv.groups == 1
         fits_winograd = is_plain and (conv.filter, conv.stride) == ((3, 3), (1, 1)) and max(conv.padding) < 3
-        kernels += [ONEDNN, *[NATIVE] * is_plain, *[NNPACK] * fits_winograd]
-    others = [each for each in (CHANNELS_LAST, CHANNELS_FIRST) if rank > 1 and _laid_out(conv, each) != conv]
+        kernels.append(ONEDNN)
+        if is_plain:
+            kernels.append(NATIVE)
+        if fits_winograd:
+            kernels.append(NNPACK)
+    others = [
+        layout for layout in (CHANNELS_LAST, CHANNELS_FIRST) if rank > 1 and _laid_out(conv, layout) != conv
+    ]
     upcasts = shared.upcasts(conv.dtype, target)
     return shared.unless_empty({"kernel": kernels, "layout": (GIVEN, *others), "upcast": upcasts})
 
 
 @shared.register("conv", _narrow, kernel=(AUTO, ONEDNN, NNPACK, NATIVE, SEARCH, GEMM), layout=shared.LAYOUTS)
 def build(conv: Conv, target: Target, kernel: str, layout: str, upcast: bool) -> Callable[..., Any]:
+    """Returns a function that computes the convolution with this kernel, memory format and arithmetic type."""
     shared.refuse_the_default(kernel, layout, upcast)
     inner = replace(_laid_out(conv, layout), dtype="float32" if upcast else conv.dtype)
 
@@ -70,7 +77,7 @@ def build(conv: Conv, target: Target, kernel: str, layout: str, upcast: bool) ->
 
 
 def _forward(conv: Conv) -> Callable[..., Tensor]:
-    """The output stays in the layout that torch gives it, so it is converted at most once."""
+    """Returns a forward pass whose output keeps torch's layout, so that it is converted at most once."""
     import torch
 
     geometry = conv.geometry
@@ -97,13 +104,13 @@ def _cpu_forward(conv: Conv, kernel: str) -> Callable[..., Tensor]:
 
 
 def _is_product(conv: Conv) -> bool:
-    """Whether the filter has one tap, so that the convolution is a matrix product."""
+    """Returns whether the filter has one tap, so that the convolution is a matrix product."""
     is_plain = max(conv.filter) == 1 and not any(conv.padding) and conv.groups == 1 and not conv.transposed
     return is_plain and (conv.direction != "bwd" or max(conv.stride) == 1)
 
 
 def _as_product(conv: Conv) -> Callable[..., Any]:
-    """The outputs come in whichever layout needs no copy."""
+    """Returns the convolution as a matrix product. Its outputs come in whichever layout needs no copy."""
     strided: Any = (..., *(slice(None, None, stride) for stride in conv.stride))
     if conv.direction == "fwd":
         mix = _mixing(conv.in_layout)
@@ -122,7 +129,7 @@ def _as_product(conv: Conv) -> Callable[..., Any]:
 
 
 def _mixing(layout: str) -> Callable[[Tensor, Tensor, Tensor | None], Tensor]:
-    """`(images, matrix, bias)` to the images with each pixel's channels multiplied by the matrix."""
+    """Returns a function of `(images, matrix, bias)` that multiplies every pixel's channels by the matrix."""
     import torch
 
     def by_pixel(x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:

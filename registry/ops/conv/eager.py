@@ -15,6 +15,7 @@ from registry.tensors import Tensor, layout_strides
 
 @implementation("conv", name="torch", level=BUILT_IN_LEVEL)
 def build(conv: Conv, target: Target) -> Callable[..., Any]:
+    """Returns a function that runs the case with PyTorch's convolution or its backward."""
     import torch
 
     _refuse_what_torch_lacks(conv)
@@ -59,7 +60,7 @@ def _through_float32(conv: Conv, target: Target) -> Callable[..., Any]:
 
     def function(*inputs: Tensor) -> Any:
         result, dtype = wide(*[tensor.float() for tensor in inputs]), inputs[0].dtype
-        return tuple(each.to(dtype) for each in result) if isinstance(result, tuple) else result.to(dtype)
+        return tuple(output.to(dtype) for output in result) if isinstance(result, tuple) else result.to(dtype)
 
     return function
 
@@ -76,7 +77,7 @@ def _refuse_what_torch_lacks(conv: Conv) -> None:
 
 
 def _int8_forward(conv: Conv, target: Target) -> Callable[..., Tensor]:
-    """With int32 results. PyTorch has no such convolution, but it has that matrix product."""
+    """Returns an int8 convolution with int32 results. PyTorch has none, so this uses its int8 matrix product."""
     import torch
 
     arrange = conv.outputs()[0].arrange
@@ -103,7 +104,7 @@ def _int8_forward(conv: Conv, target: Target) -> Callable[..., Tensor]:
 
 
 def _as_plain_convolution(conv: Conv, x: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:
-    """The padded input and the filters. A transposed convolution is a plain one over a spread-out input."""
+    """Returns the padded input and the filters. A transposed convolution is a plain one over a spread-out input."""
     from torch.nn.functional import pad
 
     edges = [(padding, padding) for padding in conv.padding]
@@ -120,7 +121,7 @@ def _as_plain_convolution(conv: Conv, x: Tensor, w: Tensor) -> tuple[Tensor, Ten
 
 
 def _aligned_product(a: Tensor, b: Tensor) -> Tensor:
-    """cuBLASLt wants more than 16 rows, and the other two sizes in multiples of 8."""
+    """Pads an int8 product, because cuBLASLt needs more than 16 rows, and the other sizes in multiples of 8."""
     import torch
     from torch.nn.functional import pad
 

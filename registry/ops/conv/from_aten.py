@@ -14,15 +14,18 @@ _NAMES = re.compile(r"aten::(conv(_transpose)?[123]d|convolution(_backward)?)")
 
 
 def from_aten(name: str, arguments: Mapping[str, Any]) -> list[Conv]:
+    """Returns the conv cases for an ATen convolution or its backward, or none if conv cannot express the call."""
     if not _NAMES.fullmatch(name):
         return []
-    x, w, bias, dy = (arguments.get(each) for each in ("input", "weight", "bias", "grad_output"))
+    x, w, bias, dy = (arguments.get(key) for key in ("input", "weight", "bias", "grad_output"))
     assert x and w
     rank = len(w.shape) - 2
     if rank not in AXES or len(x.shape) != len(w.shape) or x.dtype not in COMMON_FLOATS:
         return []
     usual = _memory_format(x, w)
-    in_layout, filter_layout, out_layout = (_layout(each, usual) if each else usual for each in (x, w, dy))
+    in_layout, filter_layout, out_layout = (
+        _layout(tensor, usual) if tensor else usual for tensor in (x, w, dy)
+    )
     if not (in_layout and filter_layout and out_layout) or (bias and not bias.has_strides((1,))):
         return []
 
@@ -56,7 +59,8 @@ def from_aten(name: str, arguments: Mapping[str, Any]) -> list[Conv]:
 
 
 def to_aten(conv: Conv) -> AtenCall:
-    bias = (2,) * conv.bias
+    """Returns the ATen call that does the case's work."""
+    bias = (2,) if conv.bias else ()
     if conv.direction == "fwd":
         return AtenCall("convolution.default", (0, 1, *bias), (0,))
     positions = {"bwd": ((0, 2), (0, *bias)), "wrw": ((0, 1), (1, *bias)), "bias": ((0,), (2,))}
@@ -64,21 +68,29 @@ def to_aten(conv: Conv) -> AtenCall:
 
 
 def _gradients(conv: Conv, of_input: bool, of_weight: bool, of_bias: bool) -> list[Conv]:
-    directions = ["bwd"] * of_input + ["wrw"] * of_weight or ["bias"]
+    directions = [name for name, wanted in (("bwd", of_input), ("wrw", of_weight)) if wanted] or ["bias"]
     # The bias gradient is computed once, so only the last case has it.
-    return [replace(conv, direction=each, bias=of_bias and each == directions[-1]) for each in directions]
+    return [
+        replace(conv, direction=direction, bias=of_bias and direction == directions[-1])
+        for direction in directions
+    ]
 
 
 def _memory_format(x: TensorSpec, w: TensorSpec) -> str:
-    """Torch's choice for the output: channels last if either operand is that and not also contiguous."""
+    """Returns torch's layout for the output: channels last if an operand has it and is not also contiguous."""
     plain = logical_layout(len(x.shape))
     last = f"N{plain[2:]}C"
-    chosen = len(plain) > 3 and any(each.has_layout(last) and not each.has_layout(plain) for each in (x, w))
+    chosen = len(plain) > 3 and any(
+        tensor.has_layout(last) and not tensor.has_layout(plain) for tensor in (x, w)
+    )
     return last if chosen else plain
 
 
 def _layout(tensor: TensorSpec, usual: str) -> str | None:
-    """Dimensions of size 1 let several layouts fit, and then the usual one wins. None if it is not packed."""
+    """Returns a tensor's layout, or None if it is not packed.
+
+    Dimensions of size 1 let several layouts fit, and then the usual one wins.
+    """
     plain = logical_layout(len(tensor.shape))
     by_stride = "".join(sorted(plain, key=lambda letter: -tensor.strides[plain.index(letter)]))
     return next((layout for layout in (usual, plain, by_stride) if tensor.has_layout(layout)), None)

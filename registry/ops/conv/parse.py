@@ -69,6 +69,7 @@ _split_by_prefix = itemgetter(
 
 
 def parse(command: Command) -> list[Conv]:
+    """Returns one case for every direction that a `conv` command asks for."""
     flags = {**command.defaults, **command.given}
     layouts = _layouts_of(flags)
     rank = _rank(command, flags["spatial_dim"], layouts)
@@ -112,7 +113,10 @@ def parse(command: Command) -> list[Conv]:
 
 
 def _rank(command: Command, stated: int | None, layouts: tuple[str | None, ...]) -> int:
-    """As stated, or else as the layouts imply. BOO lets the layouts overrule its default of 2."""
+    """Returns the stated rank, or else the one that the layouts imply.
+
+    BOO lets the layouts overrule a rank of 2.
+    """
     if stated not in (None, 2):
         return stated
     for layout in layouts:
@@ -128,7 +132,7 @@ def _checked_layouts(layouts: tuple[str | None, ...], rank: int) -> tuple[str, .
 
 
 def _axes(flags: Mapping[str, Any], rank: int) -> tuple[Shape, ...]:
-    """A value per axis for each of `_AXIS_PREFIXES`."""
+    """Returns a value per axis for every prefix in `_AXIS_PREFIXES`."""
     if rank == 3:
         for prefix in _AXIS_PREFIXES[:4]:
             if flags[f"{prefix}_d"] < 1:
@@ -138,7 +142,7 @@ def _axes(flags: Mapping[str, Any], rank: int) -> tuple[Shape, ...]:
 
 @functools.cache
 def _directions(forw: int | None, bias: bool, boo: bool) -> list[tuple[str, bool]]:
-    """Each direction that the line asks for, and whether the bias takes part in it."""
+    """Returns every direction that the line asks for, and whether the bias takes part in it."""
     if forw is None:
         forw = int(boo)
     if forw > 7 or (boo and forw == 7):

@@ -13,10 +13,12 @@ _WORTH_SLICING = 8
 
 
 def unfolded_image_bytes(conv: Conv) -> int:
+    """Returns the size of one image after a float64 kernel has unfolded it."""
     return 8 * conv.positions * math.prod(conv.w_shape[1:]) * conv.groups
 
 
 def reference(conv: Conv, *inputs: Tensor) -> tuple[Tensor, ...]:
+    """Returns the outputs in float64, computed a few images at a time."""
     import torch
 
     def wide(tensor: Tensor) -> Tensor:
@@ -50,7 +52,7 @@ def reference(conv: Conv, *inputs: Tensor) -> tuple[Tensor, ...]:
 
 
 def slices(conv: Conv) -> Slices | None:
-    """An axis along which the convolution is linear."""
+    """Returns an axis along which the convolution is linear, or None."""
     if conv.direction == "bias" or (conv.bias and conv.direction != "fwd"):
         return None
     filter_out, filter_in = (1, 0) if conv.transposed else (0, 1)
@@ -67,7 +69,7 @@ def slices(conv: Conv) -> Slices | None:
     if conv.direction == "wrw":
         if conv.groups > 1:
             return None
-        if conv.in_channels >= _WORTH_SLICING:  # which also shrinks what the reference unfolds
+        if conv.in_channels >= _WORTH_SLICING:  # This also shrinks what the reference unfolds.
             return in_channels({"x": 1}, filter_in)
         return out_channels({"dy": 1}, filter_out)
     mostly_filter = 2 * math.prod(conv.w_shape) > math.prod(conv.x_shape) + math.prod(conv.y_shape)

@@ -32,7 +32,7 @@ PARTIAL_SUMS, WEIGHT_GRADIENT_PARTIAL_SUMS = 16, 128
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Conv(Signature):
-    """`fwd(x, w[, bias])`, `bwd(dy, w)`, `wrw(dy, x)` and `bias(dy)`.
+    """A Conv is the signature of `fwd(x, w[, bias])`, `bwd(dy, w)`, `wrw(dy, x)` or `bias(dy)`.
 
     With `bias` set, `bwd` and `wrw` also return the bias gradient.
     """
@@ -88,7 +88,7 @@ class Conv(Signature):
 
     @property
     def output_shape(self) -> Shape:
-        """Without the cost of describing the outputs, which a long list would feel."""
+        """The shape of the main output. It avoids building the specs, which would slow down a long list."""
         if self.direction == "bias":
             return (self.out_channels,)
         return (
@@ -107,7 +107,7 @@ class Conv(Signature):
 
     @property
     def positions(self) -> int:
-        """How many places of one image the filter is applied at."""
+        """The number of positions in one image at which the filter is applied."""
         return math.prod(self.size if self.transposed else self.out_size)
 
     def inputs(self) -> tuple[TensorSpec, ...]:

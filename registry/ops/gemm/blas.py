@@ -31,8 +31,8 @@ _GEMM_TYPES = (
 
 
 def cases_of(call: BlasCall, warnings: list[str]) -> Sequence[Signature]:
-    """Those of an op that claims the call through `from_blas`, or else its gemm case."""
-    if all(0 in each.sizes for each in call.groups or [call]):
+    """Returns the cases of an op that claims the call through `from_blas`, or else the call's gemm case."""
+    if all(0 in group.sizes for group in call.groups or [call]):
         raise ParseError("a size is 0, so there is no product to time")
     if call.compute in ("f16_r", "bf16_r") and BLAS_TYPES[call.compute] == call.dtype:
         warnings.append(f"--compute_type {call.compute} is run with sums in float32")
@@ -52,10 +52,13 @@ def cases_of(call: BlasCall, warnings: list[str]) -> Sequence[Signature]:
 def _what_gemm_lacks(call: BlasCall) -> str | None:
     types = (call.dtype, call.b_dtype or call.dtype)
     product = f"{' x '.join(dict.fromkeys(types))} product"
-    scales = [str(each) for each in dict.fromkeys((call.a_scale, call.b_scale)) if each]
+    scales = [str(scale) for scale in dict.fromkeys((call.a_scale, call.b_scale)) if scale]
     if call.groups:
         return f"a grouped {product} of {len(call.groups)} groups"
-    if any(each not in _GEMM_TYPES for each in types) or {call.a_scale, call.b_scale} - {None, *_HELD_SCALES}:
+    if any(dtype not in _GEMM_TYPES for dtype in types) or {call.a_scale, call.b_scale} - {
+        None,
+        *_HELD_SCALES,
+    }:
         return f"a {product} with {' and '.join(scales) or 'no scales'}"
     for what, dtype in (("result", call.out_dtype), ("addend", call.c_dtype), ("bias", call.bias_dtype)):
         if dtype and dtype not in _GEMM_TYPES:
@@ -66,6 +69,7 @@ def _what_gemm_lacks(call: BlasCall) -> str | None:
 
 
 def gemm_of(call: BlasCall) -> Gemm:
+    """Returns the gemm case for a BLAS call."""
     dtype, out_dtype = call.dtype, call.out_dtype or call.dtype
     b, c, compute = call.b_dtype or dtype, call.c_dtype or out_dtype, call.compute or compute_type(dtype)
     tf32 = dtype == "float32" and compute == "xf32_r"
@@ -73,7 +77,7 @@ def gemm_of(call: BlasCall) -> Gemm:
     extras += [("c_type", _SPELLINGS[c])] if c != out_dtype and call.beta else []
     extras += [("compute_type", compute)] if compute != compute_type(dtype) and not tf32 else []
     scales = {"scaleA": call.a_scale, "scaleB": call.b_scale}
-    features = {name: _HELD_SCALES[each] for name, each in scales.items() if each} | dict(call.features)
+    features = {name: _HELD_SCALES[scale] for name, scale in scales.items() if scale} | dict(call.features)
     extras += [(name, features[name]) for name in _HELD if name in features]
     m, n, k = call.sizes
     gemm = Gemm(
@@ -96,7 +100,10 @@ def gemm_of(call: BlasCall) -> Gemm:
 
 
 def _transposed(gemm: Gemm) -> Gemm:
-    """Only MIOpenDriver's command can spell a row-major result, and it has no room for anything further."""
+    """Returns the row-major form of a product if MIOpenDriver's command can express it.
+
+    No other command can spell a row-major result, and this one has no flags for further features.
+    """
     other = gemm.of_matrices(*(gemm.matrix(name).transposed() for name in "bacy"))
     return other if other.command().startswith("MIOpenDriver") else gemm
 

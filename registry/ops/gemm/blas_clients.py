@@ -27,13 +27,14 @@ _OWN_ORDER = re.compile(r"(?:-f \w+ )?-m \d+ -n \d+ -k \d+ --alpha \S+ --beta \S
 
 
 def parse(command: Command) -> Sequence[Signature]:
+    """Returns the cases of a rocblas-bench or hipblaslt-bench command."""
     if own := _written_by_farm(command):
         return [own]
     return cases_of(call_of(command.name, command.tokens, command.warnings), command.warnings)
 
 
 def _written_by_farm(command: Command) -> Gemm | None:
-    """The case whose `command()` this is, word for word.
+    """Returns the case whose `command()` is exactly this line, or None.
 
     The first release left out --any_stride, wrote f8_r for FNUZ, and kept one group. Its stored lines must
     keep their keys, so a line in exactly farm's spelling is taken as it stands.
@@ -44,7 +45,8 @@ def _written_by_farm(command: Command) -> Gemm | None:
     try:
         flags, call = blas_flags.read(command.name, tokens), call_of(command.name, tokens, [], as_called=True)
         features = [(name, str(flags[name])) for name in ("scaleA", "scaleB") if flags.get(name)]
-        features += [("grouped_gemm", "")] * ("--grouped_gemm" in command.tokens)
+        if "--grouped_gemm" in command.tokens:
+            features.append(("grouped_gemm", ""))
         gemm = gemm_of(replace(call, a_scale=None, b_scale=None, features=(*call.features, *features)))
         return gemm if _in_full(gemm.command()) == f"{command.name} {_in_full(line)}" else None
     except (ParseError, KeyError, StopIteration):  # it has a type that a gemm cannot have
@@ -56,8 +58,11 @@ def _in_full(line: str) -> str:
 
 
 def call_of(program: str, tokens: Sequence[str], warnings: list[str], *, as_called: bool = False) -> BlasCall:
-    """With `as_called`, the flags record an application's call, so none of the client's adjustments apply."""
-    for flag, function in pairwise(tokens):  # first, as other functions have flags of their own
+    """Returns the BLAS call that a client would make for these flags.
+
+    If `as_called` is true, the flags record an application's call, so none of the client's adjustments apply.
+    """
+    for flag, function in pairwise(tokens):  # This comes first, since other functions have other flags.
         if flag in ("-f", "--function"):
             check_function(program, function)
     flags = blas_flags.read(program, tokens)
@@ -75,20 +80,21 @@ def call_of(program: str, tokens: Sequence[str], warnings: list[str], *, as_call
         raise ParseError(f"{count:,} groups are more than the limit of {_MOST_GROUPS:,}")
     # A shorter list gives its last value to every group, and `flags` has that already.
     full = {name: values for name, values in lists.items() if len(values) == count}
-    each_group = (flags | {name: values[index] for name, values in full.items()} for index in range(count))
-    groups = tuple(_of_hipblaslt(each, warnings, as_called) for each in each_group)
+    group_flags = (flags | {name: values[index] for name, values in full.items()} for index in range(count))
+    groups = tuple(_of_hipblaslt(group, warnings, as_called) for group in group_flags)
     return replace(groups[0], groups=groups)
 
 
 def rocblas_function(name: str) -> list[str]:
-    """The client's flags for a function of the library, such as rocblas_sgemm_batched."""
+    """Returns the client's flags for a function of the library, such as rocblas_sgemm_batched."""
     name = name.removeprefix("rocblas_").removesuffix("_64")
     letter, function = (name[0], name[1:]) if re.match("[hsdcz]ge", name) else ("", name)
     check_function(ROCBLAS, function)
-    return ["-f", function, *["-r", letter] * bool(letter)]
+    return ["-f", function, "-r", letter] if letter else ["-f", function]
 
 
 def check_function(program: str, function: str) -> None:
+    """Raises `ParseError` unless farm can run this function of the client."""
     if function not in FUNCTIONS[program]:
         raise ParseError(
             f"{program} is known, but its function {function[:40]!r} is not supported; "
@@ -113,7 +119,7 @@ def _of_rocblas(given: Flags, warnings: list[str], as_called: bool) -> BlasCall:
     call = _product(flags, precision, flags["transposeA"] + flags["transposeB"])
     if flags["math_mode"] == 1 and call.dtype == "float32" and call.compute in ("", "f32_r"):
         call = replace(call, compute="xf32_r")
-    return _raised(call, given, "" if flags["any_stride"] else "cd", warnings)
+    return _raise_strides(call, given, "" if flags["any_stride"] else "cd", warnings)
 
 
 def _of_hipblaslt(given: Flags, warnings: list[str], as_called: bool) -> BlasCall:
@@ -139,7 +145,7 @@ def _of_hipblaslt(given: Flags, warnings: list[str], as_called: bool) -> BlasCal
         b_scale=_scale(flags, "B"),
         features=tuple(features),
     )
-    return _raised(call, given, "" if flags["any_stride"] else "abcd", warnings)
+    return _raise_strides(call, given, "" if flags["any_stride"] else "abcd", warnings)
 
 
 def _scale(flags: Flags, matrix: str) -> Scale | None:
@@ -167,8 +173,8 @@ def _product(flags: Flags, precision: str, transposes: str) -> BlasCall:
     )
 
 
-def _raised(call: BlasCall, given: Flags, matrices: str, warnings: list[str]) -> BlasCall:
-    """With the batch strides of these matrices at least packed. Warns where that overrules the line."""
+def _raise_strides(call: BlasCall, given: Flags, matrices: str, warnings: list[str]) -> BlasCall:
+    """Raises the batch strides of these matrices to at least their packed size, and warns if that changes the line."""
     for matrix in "abcd":
         if 0 < (given[f"ld{matrix}"] or 0) < call.stored(matrix)[0]:
             warnings.append(f"ld{matrix} is too small, and is raised to its least value as the client does")

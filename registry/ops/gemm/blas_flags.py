@@ -39,7 +39,7 @@ PER_GROUP = (
     *(f"size{size}" for size in "mnk"),
     *(f"{kind}{matrix}" for kind in ("ld", "stride_") for matrix in "abcd"),
 )
-"""hipblaslt-bench keeps every value of these."""
+"""hipblaslt-bench keeps every value of these flags when they are repeated."""
 
 _LETTERS = {"h": "f16_r", "s": "f32_r", "d": "f64_r"}
 _COMPUTE_ALIASES = {"x": "xf32_r", "f32_fast_f16_r": "f32_f16_r", "f32_fast_bf16_r": "f32_bf16_r"}
@@ -110,7 +110,7 @@ TABLES = {
         Flag("", "math_mode", 0, one_of(0, 1)),
         *steering("algo", "flags", "flush_batch_count", "flush_memory_size", "use_hipblaslt", "api", "test"),
         *steering("parallel_devices", "init", "composite_compute_type", *_STEERING_SWITCHES),
-        # Those of other functions, which a product ignores.
+        # These flags belong to other functions, and a product ignores them.
         *steering("kl", "ku", "incx", "incy", "stride_x", "stride_y", "side", "uplo", "diag", "geam_ex_op"),
     ),
     HIPBLASLT: FlagTable(
@@ -142,7 +142,7 @@ _LISTED = {f"--{name}": name for name in PER_GROUP} | {f"-{size}": f"size{size}"
 
 
 def read(program: str, tokens: Sequence[str]) -> dict[str, Any]:
-    """Every flag's last value or default, by long name."""
+    """Returns every flag's last value or default, by long name."""
     filled = []
     for token, following in zip(tokens, [*tokens[1:], "-"], strict=False):
         filled.append(_OLD_SPELLINGS.get(token, token))
@@ -152,7 +152,7 @@ def read(program: str, tokens: Sequence[str]) -> dict[str, Any]:
 
 
 def repeated(tokens: Sequence[str]) -> dict[str, list[int]]:
-    """All the values of each size or stride that hipblaslt-bench is given more than once."""
+    """Returns all values of every size or stride that hipblaslt-bench is given more than once."""
     values: dict[str, list[str]] = {}
     for token, following in zip(tokens, [*tokens[1:], ""], strict=False):
         spelling, equals, text = token.partition("=")

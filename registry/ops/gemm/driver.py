@@ -21,6 +21,7 @@ FLAGS = FlagTable(
 
 
 def parse(command: Command) -> Gemm:
+    """Returns the case of a `gemm` command."""
     boo = command.dialect == "boo"
     command = replace(command, given=FLAGS.read(command.tokens, abbreviations=boo), defaults=FLAGS.defaults)
     m, k = (command["a_w"], command["a_h"]) if boo else (command["a_h"], command["a_w"])

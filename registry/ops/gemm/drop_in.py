@@ -25,11 +25,12 @@ def _narrow(gemm: Gemm, target: Target) -> Space | None:
     is_plain = (gemm.batch, gemm.alpha, gemm.beta, gemm.activation) == (1, 1, 0, "")
     is_plain &= gemm.bias_dtype in ("", gemm.dtype)
     upcasts = shared.upcasts(gemm.dtype, target)
-    return shared.unless_empty({"kernel": (AUTO, *[ONEDNN] * is_plain), "upcast": upcasts})
+    return shared.unless_empty({"kernel": (AUTO, ONEDNN) if is_plain else (AUTO,), "upcast": upcasts})
 
 
 @shared.register("gemm", _narrow, kernel=(AUTO, ONEDNN, *shared.BLAS_KERNELS))
 def build(gemm: Gemm, target: Target, kernel: str, upcast: bool) -> Callable[..., Any]:
+    """Returns a function that computes the product with this library and arithmetic type."""
     shared.refuse_the_default(kernel, GIVEN, upcast)
     if target.kind != "cpu":
         return shared.with_blas(kernel, eager.build(gemm, target), blas_call(gemm), target)
@@ -40,7 +41,7 @@ def build(gemm: Gemm, target: Target, kernel: str, upcast: bool) -> Callable[...
 
 
 def blas_call(gemm: Gemm) -> BlasCall:
-    """The one that the implementation `torch` makes."""
+    """Returns the BLAS call that the implementation `torch` makes."""
     (first, second, *_), (output,) = gemm.inputs(), gemm.outputs()
     factors = {
         "fwd": (first, second),

@@ -14,6 +14,7 @@ from registry.tensors import Tensor
 
 @implementation("gemm", name="torch", level=BUILT_IN_LEVEL)
 def build(gemm: Gemm, target: Target) -> Callable[..., Tensor]:
+    """Returns a function that runs the product, with its bias and activation, through PyTorch."""
     _refuse_what_torch_lacks(gemm, target)
     product, arrange = _product(gemm), gemm.outputs()[0].arrange
     if gemm.direction == "bwd":
@@ -48,7 +49,10 @@ def _activation(name: str) -> Callable[[Tensor], Tensor]:
 
 
 def _product(gemm: Gemm) -> Callable[..., Tensor]:
-    """`(a, b[, c, beta])` to `alpha * a @ b + beta * c`, in the output's layout if a kernel can."""
+    """Returns a function of `(a, b[, c, beta])` for `alpha * a @ b + beta * c`.
+
+    It writes the output's layout directly if a kernel can.
+    """
     import torch
 
     spec = gemm.outputs()[0]

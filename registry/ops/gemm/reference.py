@@ -12,7 +12,7 @@ _FEWEST_ROWS = 128
 
 
 def slices(gemm: Gemm) -> Slices | None:
-    """Columns of the right-hand factor."""
+    """Returns the columns of the right operand as the linear axis, or None if there is an activation."""
     if gemm.activation:
         return None
     if gemm.direction == "bwd":
@@ -29,6 +29,7 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
 
 
 def reference(gemm: Gemm, *inputs: Tensor) -> Tensor:
+    """Returns the product, or its gradient, in float64."""
     first, second, *rest = inputs
     addends = [tensor.double() for tensor in rest]
     if gemm.direction == "bwd":

@@ -11,23 +11,24 @@ from registry.signature import PRODUCT, Signature
 from registry.tensors import Shape, TensorSpec
 
 DRIVER_COMMANDS = with_suffixes("gemm", "fp16", "bfp16")
-# With the precision that each assumes.
+# Every command is listed with the precision that it assumes.
 BLAS_COMMANDS = {"rocblas-bench": "float32", "hipblaslt-bench": "float16"}
 
 
 def packed_strides(rows: int, columns: int, column_major: bool) -> Shape:
-    """Batch, row and column strides."""
+    """Returns the batch, row and column strides of packed matrices."""
     return (rows * columns, 1, rows) if column_major else (rows * columns, columns, 1)
 
 
 def compute_type(dtype: str) -> str:
-    """The BLAS type that products of this dtype are normally summed in."""
+    """Returns the BLAS type in which products of this dtype are normally summed."""
     return {"float64": "f64_r", "int8": "i32_r"}.get(dtype, "f32_r")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Gemm(Signature):
-    """`y = activation(alpha * a @ b + beta * c + bias)`, with a `[m, k]`, b `[k, n]` and bias `[m]`.
+    """A Gemm describes `y = activation(alpha * a @ b + beta * c + bias)`, with a `[m, k]`, b `[k, n]` and bias
+    `[m]`.
 
     `fwd(a, b[, c][, bias])`, `bwd(dy, b)` and `wrw(dy, a)`. `c` is passed unless beta is 0. A batch above 1
     is a leading dimension. Strides are empty for a packed row-major matrix.
@@ -45,7 +46,7 @@ class Gemm(Signature):
     c_strides: Shape = ()
     y_strides: Shape = ()
     out_dtype: str = ""
-    """Of c and y, where that differs from `dtype`."""
+    """The dtype of c and y, if it differs from `dtype`."""
     bias_dtype: str = ""
     """Empty when there is no bias."""
     activation: str = ""
@@ -62,17 +63,17 @@ class Gemm(Signature):
         return PRODUCT
 
     def shape(self, matrix: str) -> Shape:
-        """Of `a`, `b`, `c` or `y`."""
+        """Returns the shape of `a`, `b`, `c` or `y`."""
         plain = {"a": (self.m, self.k), "b": (self.k, self.n)}.get(matrix, (self.m, self.n))
         return plain if self.batch == 1 else (self.batch, *plain)
 
     def matrix(self, name: str) -> TensorSpec:
-        """The spec of `a`, `b`, `c` or `y`."""
+        """Returns the spec of `a`, `b`, `c` or `y`."""
         dtype = self.dtype if name in "ab" else self.out_dtype or self.dtype
         return TensorSpec(name, self.shape(name), dtype, getattr(self, f"{name}_strides"), _values(dtype))
 
     def laid_out(self, a: Shape, b: Shape, c: Shape, y: Shape) -> "Gemm":
-        """This problem with the given strides. The batch's is optional for a single matrix."""
+        """Returns this problem with the given strides. A single matrix needs no batch stride."""
 
         def stated(name: str, strides: Shape) -> Shape:
             shape = self.shape(name)
@@ -87,7 +88,7 @@ class Gemm(Signature):
         )
 
     def canonical(self) -> Canonical:
-        """As a forward product, transposed if that makes y row-major. One with a bias is never transposed."""
+        """Returns this as a forward product, transposed if that makes y row-major and there is no bias."""
         a, b, c, y = map(self.matrix, "abcy")
         order = tuple(range(len(self.inputs())))
         if self.direction == "bwd":
@@ -96,12 +97,12 @@ class Gemm(Signature):
             a, b, y, order = a.transposed(), y, b, (1, 0)
         forms = [Canonical(self.of_matrices(a, b, c, y), order)]
         if not self.bias_dtype:
-            transposed = self.of_matrices(*(each.transposed() for each in (b, a, c, y)))
+            transposed = self.of_matrices(*(matrix.transposed() for matrix in (b, a, c, y)))
             forms.append(Canonical(transposed, (order[1], order[0], *order[2:])))
         return min(forms, key=_plainness)
 
     def of_matrices(self, a: TensorSpec, b: TensorSpec, c: TensorSpec, y: TensorSpec) -> "Gemm":
-        """This problem's forward product, with their sizes and strides."""
+        """Returns this problem's forward product, with the sizes and strides of these matrices."""
         (m, k), n = a.shape[-2:], b.shape[-1]
         sized = replace(self, direction="fwd", m=m, n=n, k=k, batch=math.prod(y.shape[:-2]))
         return sized.laid_out(a.strides, b.strides, c.strides, y.strides)
@@ -125,11 +126,11 @@ class Gemm(Signature):
         return (replace(self.matrix(operand), name=f"d{operand}", reduction=terms),)
 
     def flops(self) -> int:
-        """Of the product alone, as the BLAS benchmarks count."""
+        """Counts only the product, as the BLAS benchmarks do."""
         return 2 * self.k * math.prod(self.shape("y"))
 
     def command(self) -> str:
-        """For the simplest program that can express it."""
+        """Returns a line for the simplest program that can express this case."""
         return _driver_line(self) or _blas_line(self)
 
 
@@ -199,4 +200,6 @@ def _blas_line(gemm: Gemm) -> str:
         words.append(f"--bias_vector --bias_type {command_name(BLAS_TYPES, gemm.bias_dtype)}")
     if gemm.activation:
         words.append(f"--activation_type {gemm.activation}")
-    return " ".join(words + ["--any_stride"] * would_be_raised).replace("f8_r", "f8_fnuz_r")
+    if would_be_raised:
+        words.append("--any_stride")
+    return " ".join(words).replace("f8_r", "f8_fnuz_r")

@@ -14,6 +14,7 @@ _MOST_NARROW_TERMS = 4
 
 @implementation("pool", name="torch", level=BUILT_IN_LEVEL)
 def build(pool: Pool, target: Target) -> Callable[..., Tensor]:
+    """Returns a function that runs PyTorch's pooling, and pads the input itself where the kernels cannot."""
     kernel = _native(pool) if _kernels_can_pad(pool) else _padded_by_hand(pool)
     arrange = pool.outputs()[0].arrange
     if target.kind == "cpu" and pool.dtype != "float32" and _cpu_needs_float32(pool):

@@ -12,6 +12,8 @@ from registry.tensors import Shape, checked_layout, layout_strides
 
 
 class _Tensor(NamedTuple):
+    """This holds the shape and strides that a flag such as `--input` gives."""
+
     shape: Shape
     strides: Shape
 
@@ -34,7 +36,7 @@ def _tensor(text: str) -> _Tensor:
 
 
 def _tensor_or_size(text: str) -> _Tensor | int:
-    """The new form gave the letters of the old depth, height and width to whole tensors."""
+    """Reads a tensor or one size, because the new form reuses the old letters for depth, height and width."""
     return _tensor(text) if "x" in text else natural(text)
 
 
@@ -64,6 +66,7 @@ FLAGS = FlagTable(
 
 
 def parse(command: Command) -> list[Pool]:
+    """Returns one case for every direction that a `pool` command asks for."""
     x = _input(command)
     size = x.shape[2:]
     window, stride, padding = (

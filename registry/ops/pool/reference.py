@@ -9,7 +9,7 @@ from registry.tensors import Tensor
 
 
 def _axes(pool: Pool) -> Iterator[tuple[int, int, int]]:
-    """Each pooled dimension with its window and stride."""
+    """Returns every pooled dimension with its window and stride."""
     return zip(range(2, len(pool.shape)), pool.window, pool.stride, strict=True)
 
 
@@ -44,6 +44,7 @@ def _spread(pool: Pool, shares: Tensor) -> Tensor:
 
 
 def reference(pool: Pool, first: Tensor, indices: Tensor | None = None) -> Tensor:
+    """Returns the pooled values, or the gradient of the input, in float64."""
     if indices is not None:
         dx = first.new_zeros(pool.shape).flatten(2)
         return dx.scatter_add_(2, indices.flatten(2), first.flatten(2)).view(pool.shape)

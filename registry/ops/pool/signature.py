@@ -15,7 +15,9 @@ SHORT_FLAGS = {"window": "Zyx", "stride": "svu", "padding": "opq"}
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Pool(Signature):
-    """`fwd(x)` and `bwd(dy)`, or for max `bwd(dy, indices)`, with indices into one flattened channel.
+    """A Pool is the signature of `fwd(x)` or `bwd(dy)`.
+
+    Max pooling takes `bwd(dy, indices)`, with indices into one flattened channel.
 
     Strides also serve each tensor's gradient, and are empty for a contiguous tensor.
     """
@@ -28,7 +30,7 @@ class Pool(Signature):
     stride: Shape
     padding: Shape
     overhangs: bool = False
-    """`same` padding that is uneven: some axis has one more element behind than `padding` puts in front."""
+    """Whether `same` padding is uneven, so that some axis has one more element behind than in front."""
     x_strides: Shape = ()
     y_strides: Shape = ()
 
@@ -100,7 +102,7 @@ class Pool(Signature):
 
 
 def packed_like(spec: TensorSpec, shape: Shape) -> Shape:
-    """Stated strides of a packed tensor whose dimensions lie in memory as those of `spec` do."""
+    """Returns the stated strides of a packed tensor whose dimensions have the memory order of `spec`."""
     dims = range(len(shape))
     usual = (list(dims), [0, *dims[2:], 1])  # these settle where a dimension of size 1 belongs
     by_stride = sorted(dims, key=lambda dim: -spec.strides[dim])
