@@ -27,7 +27,9 @@ DTYPES = {
     "int16": DType(2, None, None, None, "short int", 2, "INT_16"),
     "int32": DType(4, None, None, "i32_r", "int", 3, "INT_32"),
     "int64": DType(8, None, None, None, "long int", 4, "INT_64"),
-    "float4_e2m1fn_x2": DType(1, None),  # two to a byte, which torch can neither cast nor compute with
+    "float4_e2m1fn_x2": DType(
+        1, None
+    ),  # A byte holds two. Torch can neither cast them nor compute with them.
     "float8_e4m3fn": DType(1, 4, profiler="c10::Float8_e4m3fn", scalar_type=24, iree="FLOAT_8_E4M3_FN"),
     "float8_e5m2": DType(1, 3, profiler="c10::Float8_e5m2", scalar_type=23, iree="FLOAT_8_E5M2"),
     "float8_e8m0fnu": DType(1, 1, profiler="c10::Float8_e8m0fnu", scalar_type=44, iree="FLOAT_8_E8M0_FNU"),

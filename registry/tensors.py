@@ -11,7 +11,7 @@ from registry.errors import ParseError
 if TYPE_CHECKING:
     from torch import Tensor
 else:
-    Tensor = Any  # so that an op can annotate its hooks without importing torch
+    Tensor = Any  # This lets an op annotate its hooks without importing torch.
 
 Shape = tuple[int, ...]
 

@@ -49,7 +49,9 @@ def read_tokens(tokens: Sequence[str], dialect: str = "miopen", *, logged: bool 
 def parse_command(line: str, dialect: str = "miopen") -> tuple[Signature, ...]:
     """Returns the cases of one clean command line, such as a signature's own `command()`."""
     try:
-        tokens = line.split() if _PLAIN_WORDS.fullmatch(line) else shlex.split(line)  # shlex is slow
+        tokens = (
+            line.split() if _PLAIN_WORDS.fullmatch(line) else shlex.split(line)
+        )  # Plain words avoid the slow shlex.
     except ValueError as error:
         raise ParseError(str(error).lower()) from None
     if tokens and tokens[0] in DRIVERS:

@@ -144,7 +144,7 @@ def build(f: Activation, target: Target) -> Callable[..., Tensor]:
     wide = torch.float32
 
     def power(x: Tensor, exponent: float) -> Tensor:
-        base = x.to(wide) * beta + alpha  # the exponent would multiply a 16-bit rounding
+        base = x.to(wide) * beta + alpha  # The exponent would multiply a 16-bit rounding.
         return torch.where(base > 0, base.pow(exponent), 0.0)
 
     clamp = (lambda x: x.clamp(low, high), lambda dy, x: aten.hardtanh_backward(dy, x, low, high))

@@ -37,7 +37,7 @@ def _from_call(values: Sequence[Any]) -> ProblemCase:
 
 
 PROBLEM = BuiltIn("kv_update", kv_update, inputs)
-PROBLEM.tolerance = 1e-30  # a copy is exact
+PROBLEM.tolerance = 1e-30  # A copy is exact.
 PROBLEM.runs_as(kv_update)
 
 OP = PROBLEM.as_op(

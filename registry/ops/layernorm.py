@@ -158,7 +158,7 @@ def build(norm: LayerNorm, target: Target) -> Callable[..., Any]:
         if widen_data:
             dy, x = dy.float(), x.float()
         if norm.direction == "wrw":
-            weight = x.new_empty(row_shape)  # gives the gradient its shape, and is not read
+            weight = x.new_empty(row_shape)  # This gives the gradient its shape, and is not read.
         elif narrow_on_cpu:
             weight = mean.new_ones(row_shape) if weight is None else weight.float()
         bias = weight if mask[2] else None  # This also only gives its gradient a shape.

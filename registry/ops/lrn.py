@@ -109,7 +109,7 @@ def reference(lrn: Lrn, *inputs: Tensor) -> Tensor:
 
 def prepare(lrn: Lrn, *inputs: Tensor) -> None:
     """Keeps the divisor away from 0, and computes the y and scale that a backward pass reads."""
-    if not lrn.k:  # only x keeps the divisor from 0
+    if not lrn.k:  # Only x keeps the divisor from 0.
         x = inputs[lrn.direction == "bwd"]
         x.copy_(x.abs().clamp(min=x.abs().max() / 8).copysign(x))
     if lrn.direction == "bwd":
@@ -143,7 +143,7 @@ def build(lrn: Lrn, target: Target) -> Callable[..., Tensor]:
 
     if lrn.direction == "bwd":
         return backward
-    if lrn.dtype != "float32" and abs(lrn.beta) > 2:  # the exponent multiplies the rounding of the scale
+    if lrn.dtype != "float32" and abs(lrn.beta) > 2:  # The exponent multiplies the rounding of the scale.
         return lambda x: forward(x.float()).to(x.dtype)
     return forward
 

@@ -37,7 +37,7 @@ FLAGS = FlagTable(
     Flag("O", "ReduceOp", 0, one_of(*range(len(MODES)))),
     Flag("I", "IndicesUsed", False, boolean),
     Flag("C", "CompType", 1, one_of(*_ACCUMULATORS)),
-    Flag("N", "NanPropagation", False, boolean),  # inputs hold no NaN
+    Flag("N", "NanPropagation", False, boolean),  # Inputs hold no NaN.
     Flag("A", "alpha", 1.0, real),
     Flag("B", "beta", 0.0, real),
     _common.FORWARD_ONLY,
@@ -74,7 +74,7 @@ class Reduce(Signature):
     def inputs(self) -> tuple[TensorSpec, ...]:
         reach = {"int8": 127.0, "int32": 2.0**30}.get(self.dtype, 1.0)
         x = TensorSpec("x", self.shape, self.dtype, values=(-reach, reach))
-        size = self.terms**-0.5 if self.mode == "mean" else 1.0  # a larger `old` would hide errors
+        size = self.terms**-0.5 if self.mode == "mean" else 1.0  # A larger `old` would hide errors.
         old = TensorSpec("old", self.reduced_shape, self.dtype, values=(-size, size))
         return (x, old) if self.beta else (x,)
 
@@ -205,7 +205,7 @@ def build(reduce: Reduce, target: Target) -> Callable[..., Any]:
     dims, mode, shape = reduce.dims, reduce.mode, reduce.reduced_shape
     wide = torch.float64 if reduce.in_float64 else None
     if mode == "prod" and reduce.dtype in HALVES and target.kind == "cpu":
-        wide = wide or torch.float32  # the CPU kernel would round after every factor
+        wide = wide or torch.float32  # The CPU kernel would round after every factor.
     adjacent = dims[-1] - dims[0] + 1 == len(dims)
     axis = dims[0] if adjacent else 1
 

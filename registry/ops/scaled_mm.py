@@ -45,7 +45,7 @@ def inputs(
 ) -> tuple[Any, ...]:
     """Returns the two quantized operands, their scales, the bias, the scales' block sizes and the output dtype."""
     a_block, b_block = _SCALES[scale], _SCALES[b_scale or scale]
-    if scale == "block" and not b_scale:  # as in DeepSeek-V3: only the weights have square blocks
+    if scale == "block" and not b_scale:  # As in DeepSeek-V3, only the weights have square blocks.
         a_block = _SCALES["group"]
     a, a_scales = _factor(m, k, dtype, a_block)
     b, b_scales = _factor(n, k, b_dtype or dtype, b_block)
@@ -79,7 +79,7 @@ def _factor(rows: int, k: int, dtype: Any, block: Scale) -> tuple[Tensor, Tensor
 def _dequantized(values: Tensor, scales: Tensor, block: tuple[int, int]) -> Tensor:
     import torch
 
-    if values.dtype == torch.uint8:  # the low half of a byte comes first
+    if values.dtype == torch.uint8:  # The low half of a byte comes first.
         table = torch.tensor([*_FP4_VALUES, *(-value for value in _FP4_VALUES)], device=values.device)
         values = table[torch.stack([values & 15, values >> 4], -1).flatten(1).long()]
     scales = scales.float()
@@ -118,7 +118,10 @@ def _device_kernel(case: ProblemCase, target: Target) -> Callable[..., Tensor]:
 
 
 def _block_kernel(case: ProblemCase) -> Callable[..., Tensor]:
-    """Only PyTorch's newer entry point takes padded scales. `_scaled_mm` would hand cuBLAS unpadded ones."""
+    """Returns a call of `_scaled_mm_v2`, which takes padded scales.
+
+    `_scaled_mm` would hand cuBLAS unpadded ones.
+    """
     import torch
 
     scalings = (case.scale, case.b_scale) if case.b_scale else ("group", "block")
@@ -140,7 +143,7 @@ def _block_kernel(case: ProblemCase) -> Callable[..., Tensor]:
 
 
 def _limits(case: ProblemCase, output: TensorSpec) -> tuple[float, float] | None:
-    """NVIDIA's 8-bit tensor cores keep about 14 bits of a partial sum.
+    """Returns error limits that allow for NVIDIA's 8-bit tensor cores, which keep about 14 bits of a partial sum.
 
     Fast accumulation never moves that sum to float32. Each product then loses bits at random, and the sum
     is cut towards zero after every 32 products, so the error grows with k.
@@ -160,7 +163,10 @@ def _canonical(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_blas(call: BlasCall) -> Sequence[ProblemCase]:
-    """BLAS is column-major, so its B is our a. A product without scales runs with one for each factor."""
+    """Returns the case for a BLAS call, if there is one.
+
+    BLAS is column-major, so its B is our a. A product without scales runs with one scale per operand.
+    """
     names = {block: name for name, block in _SCALES.items()} | {None: "tensor"}
     types = call.b_dtype or call.dtype, call.dtype
     is_known = {*types} <= {*_FORMATS} and {call.a_scale, call.b_scale} <= names.keys()

@@ -56,7 +56,7 @@ class Softmax(Signature):
         return math.prod(self.shape[axis] for axis in self.axes)
 
     def inputs(self) -> tuple[TensorSpec, ...]:
-        size = 1.0 if self.log else 1 / self._row_length  # a larger `old` would hide errors in the result
+        size = 1.0 if self.log else 1 / self._row_length  # A larger `old` would hide errors in the result.
         old = (self._spec("old", (-size, size)),) if self.beta else ()
         if self.direction == "fwd":
             return (self._spec("x", _LOGITS), *old)

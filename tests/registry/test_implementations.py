@@ -98,3 +98,15 @@ def test_a_mistaken_registration_is_explained(options, cause):
 def test_two_ops_cannot_claim_one_command():
     with pytest.raises(RegistryError, match="gemm"):
         register_op(replace(op_named("gemm"), name="another"))
+
+
+def test_traits_list_every_hook_that_an_op_has_and_no_other_field():
+    assert op_named("gemm").traits == ("slices", "shrink", "canonical", "restate")
+    assert op_named("grouped_mm").traits == (
+        "draw",
+        "native",
+        "stated_limits",
+        "scratch_bytes",
+        "from_calls",
+        "from_blas",
+    )

@@ -64,7 +64,7 @@ def analyse(overload: Overload, arguments: Arguments) -> Analysis:
         raise
     except Unsupported as error:
         raise ParseError(f"the output shapes cannot be inferred for {error}") from None
-    except Exception as error:  # meta kernels raise anything from AssertionError to ZeroDivisionError
+    except Exception as error:  # Meta kernels raise anything from AssertionError to ZeroDivisionError.
         cause = str(error).strip().partition("\n")[0][:300] or type(error).__name__
         raise ParseError(f"aten::{overload.name} refuses these arguments: {cause}") from None
     if not outputs:

@@ -101,7 +101,7 @@ def describe(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> t
                 raise ParseError("sparse and nested tensors are not supported")
             return operand(str(value.dtype).removeprefix("torch."), tuple(value.shape), value.stride())
         if schema_type == "Tensor" and type(value) in (int, float):
-            return Operand("int64" if type(value) is int else "float64", (), ())  # as a trace shows it
+            return Operand("int64" if type(value) is int else "float64", (), ())  # A trace shows it so.
         if (
             schema_type in ("List[Tensor]", "List[Optional[Tensor]]")
             and value

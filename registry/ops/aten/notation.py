@@ -94,7 +94,7 @@ def literal(text: str, what: str) -> Any:
     try:
         with warnings.catch_warnings(action="ignore"):
             value = ast.literal_eval(text.strip())
-        repr(value)  # a number too long to print could not be quoted in a message
+        repr(value)  # A number too long to print could not be quoted in a message.
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError, OverflowError):
         raise ParseError(f"{what} is not a Python literal: {text[:40]!r}") from None
     return value

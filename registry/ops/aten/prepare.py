@@ -45,11 +45,11 @@ def _store(tensor: Tensor, values: Tensor) -> None:
 def _attention(arguments: Arguments) -> None:
     mask = attention.mask_of(arguments)
     if mask is not None and not mask.is_floating_point():
-        mask[..., 0].fill_(True)  # kernels disagree on a query that may attend to nothing
+        mask[..., 0].fill_(True)  # Kernels disagree on a query that may attend to nothing.
     if "logsumexp" in arguments:
         out, logsumexp = attention.forward(arguments)
         _store(arguments["out"], out)
-        _store(arguments["logsumexp"][:, :, : out.shape[2]], logsumexp)  # one kernel pads the length
+        _store(arguments["logsumexp"][:, :, : out.shape[2]], logsumexp)  # One kernel pads the length.
 
 
 def _statistics(arguments: Arguments) -> None:

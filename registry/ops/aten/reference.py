@@ -91,7 +91,7 @@ def _valid_along_dim(name: str, x: Tensor, dim: int | None, chosen: Tensor, want
     valid = _same_value(x, dim, picks, wanted.reshape(picks.shape))
     if name.startswith("cum"):
         valid &= picks <= torch.ones_like(picks).cumsum(dim) - 1
-    else:  # no element may be picked twice
+    else:  # No element may be picked twice.
         valid &= picks.sort(dim).values.diff(dim=dim).ne(0).all(dim, keepdim=True)
     return valid.reshape(wanted.shape)
 

@@ -139,7 +139,7 @@ def _family_or_refusal(name: str, function: Any) -> Family | str:
     schema, tags = schema_of(function), {tag.name for tag in function.tags}
     family = families.listed_family(name)
     if family in (families.ATTENTION, families.ATTENTION_BACKWARD):
-        tags.discard("nondeterministic_seeded")  # only through dropout, which is refused by its value
+        tags.discard("nondeterministic_seeded")  # Only dropout is random, and it is refused by its value.
     for tag, cause in _REFUSED_TAGS.items():
         if tag in tags:
             return cause
@@ -157,7 +157,7 @@ def _family_or_refusal(name: str, function: Any) -> Family | str:
     if not any("Tensor" in str(argument.type) for argument in schema.arguments):
         return "takes no tensor"
     siblings = {tag.name for sibling in dispatched(name) for tag in sibling.tags}
-    for group in (tags, siblings):  # torch leaves some overloads of a tagged op untagged
+    for group in (tags, siblings):  # Torch leaves some overloads of a tagged op untagged.
         if "reduction" in group:
             return families.REDUCTION
         if "pointwise" in group:
@@ -251,7 +251,7 @@ def respelled(overload: Overload, parameter: Parameter, value: Any, tensors: Seq
     if parameter.name in UNREAD and isinstance(value, Operand):
         return value._replace(dtype="int64") if value.elements else None
     if parameter.name.startswith("save_") and isinstance(value, Operand) and not value.elements:
-        return None  # batch norm saves no statistics in evaluation mode
+        return None  # Batch norm saves no statistics in evaluation mode.
     if parameter.name == "non_blocking":
         return False
     if type_name == "MemoryFormat" and MEMORY_FORMATS[value] == "preserve_format":

@@ -159,7 +159,7 @@ def _statistics(x: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
     """Returns the float32 mean and inverse deviation of every channel, without normalizing anything."""
     import torch
 
-    if torch.compiler.is_compiling():  # the fused op cannot be traced
+    if torch.compiler.is_compiling():  # The fused op cannot be traced.
         variance, mean = torch.var_mean(x.float(), (0, *range(2, x.dim())), correction=0)
     else:
         # On a CPU the results take the dtype of the running statistics, so it needs some.

@@ -85,7 +85,7 @@ def from_aten(name: str, arguments: Mapping[str, Any]) -> list[BatchNorm]:
     fitting = [layout for layout in layouts if x.has_layout(layout)]
     if not fitting:
         return []
-    size = (*x.shape[2:], 1) if len(x.shape) == 3 else x.shape[2:]  # as torch pads it for the vendors
+    size = (*x.shape[2:], 1) if len(x.shape) == 3 else x.shape[2:]  # Torch pads it so for the vendors.
     case = BatchNorm(
         direction="bwd",
         dtype=x.dtype,

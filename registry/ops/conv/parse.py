@@ -158,7 +158,7 @@ def _casts(types: tuple[str, ...]) -> tuple[tuple[str, str], ...]:
 def _vector_length(flags: Mapping[str, Any]) -> int:
     length = flags["vector_length"]
     if flags["tensor_vect"]:
-        return max(length, 4)  # old int8 lines have -Z 1 alone, for vectors of 4
+        return max(length, 4)  # Old int8 lines have -Z 1 alone, for vectors of 4.
     if length != 1:
         raise ParseError(f"--vector_length {length} needs --tensor_vect 1")
     return 1

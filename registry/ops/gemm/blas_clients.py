@@ -49,7 +49,7 @@ def _written_by_farm(command: Command) -> Gemm | None:
             features.append(("grouped_gemm", ""))
         gemm = gemm_of(replace(call, a_scale=None, b_scale=None, features=(*call.features, *features)))
         return gemm if _in_full(gemm.command()) == f"{command.name} {_in_full(line)}" else None
-    except (ParseError, KeyError, StopIteration):  # it has a type that a gemm cannot have
+    except (ParseError, KeyError, StopIteration):  # The line has a type that a gemm cannot have.
         return None
 
 
@@ -124,7 +124,7 @@ def _of_rocblas(given: Flags, warnings: list[str], as_called: bool) -> BlasCall:
 
 def _of_hipblaslt(given: Flags, warnings: list[str], as_called: bool) -> BlasCall:
     flags = dict(given)
-    if flags["batch_mode"]:  # an array of pointers
+    if flags["batch_mode"]:  # The batch is an array of pointers.
         flags |= {f"stride_{matrix}": None for matrix in "abcd"}
     elif flags["any_stride"] and not as_called:
         flags |= {f"stride_{matrix}": flags[f"stride_{matrix}"] or 0 for matrix in "ab"}

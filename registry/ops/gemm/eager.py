@@ -62,7 +62,7 @@ def _product(gemm: Gemm) -> Callable[..., Tensor]:
 
     def column_major(a: Tensor, b: Tensor, c: Tensor | None = None, beta: float = 0.0) -> Tensor:
         if c is not None:
-            c = c[:, 0] if c.shape[-2:] == (gemm.m, 1) and c.dim() == 2 else c.mT  # a vector can be fused
+            c = c[:, 0] if c.shape[-2:] == (gemm.m, 1) and c.dim() == 2 else c.mT  # A vector can be fused.
         return row_major(b.mT, a.mT, c, beta).mT
 
     if spec.extent == spec.elements or gemm.out_dtype:

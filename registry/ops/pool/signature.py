@@ -104,7 +104,7 @@ class Pool(Signature):
 def packed_like(spec: TensorSpec, shape: Shape) -> Shape:
     """Returns the stated strides of a packed tensor whose dimensions have the memory order of `spec`."""
     dims = range(len(shape))
-    usual = (list(dims), [0, *dims[2:], 1])  # these settle where a dimension of size 1 belongs
+    usual = (list(dims), [0, *dims[2:], 1])  # These settle where a dimension of size 1 belongs.
     by_stride = sorted(dims, key=lambda dim: -spec.strides[dim])
     order = next((order for order in usual if spec.has_strides(dense_strides(spec.shape, order))), by_stride)
     return stated_strides(shape, dense_strides(shape, order))
