@@ -4,10 +4,14 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from farm.core.settings import ARITHMETIC
 from farm.store.database.entry import Entry
 from farm.store.database.versions import age_order, difference
+
+if TYPE_CHECKING:
+    from packaging.version import Version
 
 
 def merge_entries(entries: Iterable[Entry]) -> list[Entry]:
@@ -20,7 +24,7 @@ def merge_entries(entries: Iterable[Entry]) -> list[Entry]:
 
 def _flag_stale(entries: Sequence[Entry]) -> list[Entry]:
     """Sets `stale` on each entry whose versions are older than the newest ones for its device."""
-    newest: defaultdict[tuple[str, str], dict[str, tuple[tuple[int, ...], str, str]]] = defaultdict(dict)
+    newest: defaultdict[tuple[str, str], dict[str, tuple[Version, str, str]]] = defaultdict(dict)
     for entry in entries:
         seen = newest[entry.target, entry.device]
         for name, version in entry.versions.items():

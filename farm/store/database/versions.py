@@ -2,15 +2,22 @@
 
 import re
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from farm.core.environment import LIBRARIES, Environment
 
+if TYPE_CHECKING:
+    from packaging.version import Version
+
 PLUGIN = "plugin "
-"""Begins the name of a plugin among the versions. Its version is a digest of its source."""
+"""Among the versions, a plugin's name begins with this. A plugin's version is a digest of its source."""
 
 
 def versions_in(environment: Environment, backend: str) -> dict[str, str]:
-    """Eager and Inductor are parts of torch, and so have no version of their own."""
+    """Returns the versions that a backend's result depends on.
+
+    Eager and Inductor are parts of torch, and so have no version of their own.
+    """
     versions = {name: getattr(environment, name) for name in LIBRARIES}
     versions["farm"] = release(environment.farm or "")
     own = environment.backends.get(backend)
@@ -20,19 +27,25 @@ def versions_in(environment: Environment, backend: str) -> dict[str, str]:
 
 
 def release(version: str) -> str:
-    """Without the build's label, as in 2.13.0+cpu."""
+    """Returns the version without its build label, such as the `+cpu` of 2.13.0+cpu."""
     return version.partition("+")[0]
 
 
-def age_order(name: str, version: str) -> tuple[int, ...]:
-    """Sorts the newest last. A digest has no order."""
+def age_order(name: str, version: str) -> "Version":
+    """Returns a key that sorts the newest version last. All digests of a plugin get the same key."""
+    # A pair's side may read a database in an environment that has only torch, and it never sorts versions.
+    from packaging.version import Version
+
     if name.startswith(PLUGIN):
-        return ()
-    return tuple(map(int, re.findall(r"[0-9]{1,18}", release(version))))
+        return Version("0")
+    try:
+        return Version(release(version))
+    except ValueError:  # Vendors have forms of their own, such as 6.4.43482-0f2d60242.
+        return Version(".".join(re.findall(r"[0-9]{1,18}", release(version))) or "0")
 
 
 def difference(versions: Mapping[str, str], current: Mapping[str, str]) -> str | None:
-    """Such as `torch 2.12.0, now 2.13.0`. What only one side records is no difference."""
+    """Describes the changed versions, as in `torch 2.12.0, now 2.13.0`. A name that one side lacks is ignored."""
     changes = [
         f"{name} {version}, now {current[name]}"
         for name, version in sorted(versions.items())

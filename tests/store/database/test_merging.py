@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -34,6 +35,29 @@ def test_a_tie_on_newer_software_replaces_an_old_win_and_flags_what_was_not_tune
     assert set(map(repr, merge_entries([BASE, OTHER_CASE, newer, elsewhere]))) == {
         repr(each) for each in (newer, elsewhere, replace(OTHER_CASE, stale="torch 2.13.0+cpu, now 2.100.0"))
     }
+
+
+@pytest.mark.parametrize(
+    ("older", "newer"),
+    [
+        ("2.14.0.dev20261201+cu130", "2.14.0+cu130"),
+        ("2.14.0rc3", "2.14.0"),
+        ("2.14.0a0+git1a2b3c", "2.14.0rc1"),
+        ("2.13.1", "2.14.0.dev20261201"),
+        ("6.4.43482-0f2d60242", "6.10.1-9a8b7c"),
+        ("6.4.43482-0f2d60242", "7.0"),
+        ("unknown", "1.0"),
+    ],
+)
+def test_the_newer_version_wins_even_if_the_older_was_measured_later(older, newer):
+    late = {"versions": {"torch": older}, "measured": "2030-01-01T00:00:00Z"}
+    current = replace(TIE, versions={"torch": newer})
+    result = {
+        kept.key: kept
+        for kept in merge_entries([replace(BASE, **late), replace(OTHER_CASE, **late), current])
+    }
+    assert result[BASE.key] == current
+    assert result[OTHER_CASE.key].stale == f"torch {older}, now {newer}"
 
 
 def test_another_build_of_one_release_is_not_stale():
