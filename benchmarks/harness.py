@@ -1,15 +1,12 @@
 """What the benchmarks share: running farm as a user does, and setting figures beside their targets."""
 
 import argparse
-import compileall
-import io
 import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
 import time
-import zipfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -18,7 +15,6 @@ from typing import Any
 import pandas
 
 ROOT = Path(__file__).resolve().parent.parent
-FIRST_RELEASE = "b8420e6"
 _CACHE_HOME = tempfile.TemporaryDirectory(prefix="farm-benchmark-")
 
 
@@ -44,15 +40,6 @@ def farm(*arguments: object, cwd: Path, allowed: tuple[int, ...] = (0,), **env: 
     if done.returncode not in allowed:
         sys.exit(f"farm exited with {done.returncode}\n{done.stdout[-4000:]}\n{done.stderr[-4000:]}")
     return time.perf_counter() - started, done.stdout
-
-
-def first_release(folder: Path) -> dict[str, str]:
-    """The variables under which `farm` runs the first release, which is taken from git."""
-    if not (tree := folder / FIRST_RELEASE).exists():
-        archive = subprocess.check_output(["git", "archive", "--format=zip", FIRST_RELEASE], cwd=ROOT)
-        zipfile.ZipFile(io.BytesIO(archive)).extractall(tree)
-        compileall.compile_dir(tree, quiet=1)
-    return {"PYTHONPATH": str(tree)}
 
 
 def listed(folder: Path, lines: list[str]) -> Path:

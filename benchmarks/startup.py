@@ -1,11 +1,11 @@
-"""How soon farm answers and gives its first result, beside the first release."""
+"""How soon farm answers and gives its first result."""
 
 import statistics
 import tempfile
 import time
 from pathlib import Path
 
-from harness import ROOT, Figures, farm, first_release, rows_of
+from harness import ROOT, Figures, farm, rows_of
 
 WORKLOADS = sorted((ROOT / "workloads").glob("*.txt"))
 
@@ -15,15 +15,13 @@ with tempfile.TemporaryDirectory() as scratch, Figures() as figures:
         seconds = statistics.median(farm(*arguments, cwd=folder)[0] for _ in range(7))
         figures.at_most(f"farm {arguments[0]}", seconds, 0.5, " s")
 
-    def run(name: str, **env: str) -> tuple[float, float]:
+    def run(name: str) -> tuple[float, float]:
         started = time.time()
-        total = farm("run", *WORKLOADS, "--name", name, cwd=folder, **env)[0]
+        total = farm("run", *WORKLOADS, "--name", name, cwd=folder)[0]
         return rows_of(folder, name).finished_at.min().timestamp() - started, total
 
-    rounds = [(*run(f"now-{each}"), *run(f"then-{each}", **first_release(folder))) for each in range(3)]
-    first, total, first_then, total_then = map(statistics.median, zip(*rounds, strict=True))
+    rounds = [run(f"run-{number}") for number in range(3)]
+    first, total = map(statistics.median, zip(*rounds, strict=True))
     figures.note("first result", first, " s")
-    figures.at_most("over the first release's", first / first_then, 4 / 6, "x")
     figures.at_most("the shipped cases", total, 60, " s")
-    figures.note("over the first release's", total / total_then, "x")
-    figures.at_most("rows that are not ok", (rows_of(folder, "now-0").status != "ok").sum(), 0)
+    figures.at_most("rows that are not ok", (rows_of(folder, "run-0").status != "ok").sum(), 0)

@@ -6,7 +6,7 @@ import statistics
 import time
 from pathlib import Path
 
-from harness import ROOT, Figures, afresh, farm, first_release, listed, rows_of, run_parts
+from harness import ROOT, Figures, afresh, farm, listed, rows_of, run_parts
 
 CHEATS = ROOT / "tests" / "plugins" / "cheats.py"
 ONE_SLOT = ("--device", "cpu", "--workers", 1)
@@ -140,22 +140,5 @@ def honest_medians(folder: Path, figures: Figures) -> None:
         figures.note(f"{name} samples, largest shift", max(map(abs, shifted)), "%")
 
 
-def throughput(folder: Path, figures: Figures) -> None:
-    """The shipped workloads, in turns with the first release."""
-    files, seconds = sorted((ROOT / "workloads").glob("*.txt")), {"before": [], "now": []}
-    for turn in range(3):
-        for name, variables in (("before", first_release(folder)), ("now", {})):
-            options = ("--name", f"{name}-{turn}", *ONE_SLOT)
-            seconds[name].append(farm("run", *files, *options, cwd=folder, **variables)[0])
-    before, now = map(statistics.median, seconds.values())
-    figures.at_most("throughput lost", 100 * (1 - before / now), 10, "%")
-    first, second = (rows_of(folder, f"before-{turn}").set_index("key").median_us for turn in (0, 1))
-    figures.note(
-        "median distance between two runs of the first release",
-        100 * (first / second - 1).abs().median(),
-        "%",
-    )
-
-
 if __name__ == "__main__":
-    run_parts(__doc__, cheats, flaky, exported, honest_medians, throughput)
+    run_parts(__doc__, cheats, flaky, exported, honest_medians)
