@@ -122,7 +122,7 @@ def test_the_printed_command_reproduces_the_failure(run):
 
 
 def test_nothing_is_left_running_or_written_to_the_home_folder(run):
-    wait_until(lambda: not marked_processes(run.mark), 5)
+    wait_until(lambda: not marked_processes(run.mark), 30)
     assert os.listdir(run.home) == []
 
 

@@ -30,6 +30,9 @@ def interrupted(tmp_path_factory):
         (folder / "waiting").unlink(missing_ok=True)
         running = start_farm(*RUN, "--resume", cwd=folder, env={"FAULT_FOLDER": str(folder)})
         wait_until(lambda: waiting_processes(folder))
+        wait_until(
+            lambda: len(api.load(folder / "results" / "r"))
+        )  # A case can begin before a row is stored.
         family = psutil.Process(running.pid).children(recursive=True)
         live = farm("show", "r", cwd=folder).stdout
         rival = farm(*RUN, "--resume", cwd=folder, expect=2).stderr

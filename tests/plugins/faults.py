@@ -30,6 +30,13 @@ def _marker(name):
     return Path(os.environ["FAULT_FOLDER"]) / name
 
 
+def _meet(own_name, other_name):
+    """Waits until the other device has a case too, so that neither can take all cases before the other starts."""
+    _marker(own_name).touch()
+    while not _marker(other_name).exists():
+        time.sleep(0.05)
+
+
 @implementation("gemm", name="faulty", target="cpu")
 def build(signature, target):
     fault = signature.k
@@ -39,8 +46,10 @@ def build(signature, target):
         return "not a function"
 
     def gemm(a, b):
+        if os.environ.get("FAULT_SOUND_DEVICE"):
+            _meet("sound", "broken")
         if os.environ.get("FAULT_BROKEN_DEVICE"):
-            time.sleep(0.3)  # or it could fail every case before a sound device has started
+            _meet("broken", "sound")
             raise RuntimeError("this device is broken")
         if fault in (KEEPS_MEMORY, NEEDS_MEMORY, DAMAGES_PROCESS) and fault not in _kept:
             _kept[fault] = b"x" * (600 << 20) * (fault != DAMAGES_PROCESS)
@@ -63,7 +72,6 @@ def build(signature, target):
         elif fault == DEVICE_ERROR:
             raise RuntimeError("CUDA error: an illegal memory access was encountered")
         elif fault == KILLS_SUPERVISOR:
-            time.sleep(1)  # or the reply to the batch before is lost too, and that batch is blamed
             _supervisor().kill()
             time.sleep(60)
         elif fault == WAITS_WITH_COMPILER and not _marker("go").exists():

@@ -1,5 +1,7 @@
 """Each fault costs one row, and only that row, on a real cluster."""
 
+import contextlib
+
 import psutil
 import pytest
 
@@ -87,32 +89,32 @@ def test_a_dead_nodes_cases_go_to_a_node_that_joins_later(cluster, tmp_path):
     assert "lost the slot" in errors
     rows = rows_by_line(tmp_path)
     assert list(rows.status) == ["ok"] * len(lines)
-    assert rows.kind[1] == "new" and set(rows.kind) == {"old", "new"}
+    # The old node may or may not have reported another case before it died.
+    assert rows.kind[1] == "new"
 
 
 def test_a_case_that_keeps_killing_its_slot_is_given_up_alone(cluster, tmp_path):
     node = cluster.add_node()
-    lines = [gemm(kinds.KILLS_SUPERVISOR), *healthy(12)]
+    # The killer is the quickest case, so it runs first. It could otherwise destroy an earlier case's reply.
+    lines = [gemm(kinds.KILLS_SUPERVISOR), *healthy(12, first=500)]
     done = farm(*arguments(cluster, tmp_path, lines), cwd=tmp_path, env=cluster.env, expect=1)
     rows = rows_by_line(tmp_path)
     assert list(rows.status) == ["error"] + ["ok"] * 12
     assert "lost all 3 times" in rows.message[1]
     assert done.stderr.count("lost the slot") == 3
-    wait_until(
-        lambda: (
-            not any("farm.engine.worker.forking" in " ".join(p.cmdline()) for p in descendants(cluster, node))
-        )
-    )
+    wait_until(lambda: not any(map(is_worker, cluster.raylet(node).children(recursive=True))))
 
 
-def descendants(cluster, node):
-    return [each for each in cluster.raylet(node).children(recursive=True) if is_alive(each)]
+def is_worker(process):
+    with contextlib.suppress(psutil.NoSuchProcess):  # It can end at any moment.
+        return is_alive(process) and "farm.engine.worker.forking" in process.cmdline()
+    return False
 
 
 def test_a_device_that_fails_everything_is_taken_out(cluster, tmp_path):
     cluster.add_node(kind="bad", env={"FAULT_BROKEN_DEVICE": "1"})
     lines = [gemm(kinds.EXCEPTION), *healthy(60)]
-    cluster.add_node(kind="good")
+    cluster.add_node(kind="good", env={"FAULT_SOUND_DEVICE": "1"})
     slowly = ("--min-time", 0.1, "--max-time", 0.1, "--max-samples", 10**6)
     done = farm(*arguments(cluster, tmp_path, lines, *slowly), cwd=tmp_path, env=cluster.env, expect=1)
     rows = rows_by_line(tmp_path)
@@ -126,6 +128,7 @@ def test_killing_the_coordinator_leaves_no_worker_or_compiler_on_the_cluster(clu
     lines = [gemm(kinds.WAITS_WITH_COMPILER), *healthy(3)]
     running = start_farm(*arguments(cluster, tmp_path, lines), cwd=tmp_path, env=cluster.env)
     processes = wait_until(lambda: waiting_processes(tmp_path))
+    wait_until(lambda: len(rows_by_line(tmp_path)))  # The next case can begin before this row is stored.
     psutil.Process(running.pid).kill()
     running.communicate()
     wait_until(lambda: not any(map(is_alive, processes)), 30)
