@@ -6,10 +6,15 @@ PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 BENCHMARKS := startup parsing capturing slots coordinator chaos wrong_kernels cache iree_tuning tuning applying models gate pairing report
 
-.PHONY: run quick test lint benchmarks install
+.PHONY: run logic quick test lint benchmarks install
 
 run: $(VENV)/runnable
 	$(BIN)/farm run workloads/*.txt
+
+# Plain logic, without Ray or a slot. test_stored_versions.py starts farm's commands, so it waits for `make quick`.
+logic: install
+	$(BIN)/pytest -m "not slow" tests/core tests/stats tests/store tests/analysis \
+		--ignore tests/store/test_stored_versions.py
 
 quick: install
 	$(PYTEST) -m "not slow"
@@ -26,9 +31,9 @@ lint: install
 # CORPUS=DIR adds those that need public lists; see docs/performance.md. A missed target does not stop the rest.
 benchmarks: install
 	@status=0; \
-	for each in $(BENCHMARKS:=.py) $(if $(CORPUS),"corpus.py $(CORPUS)" \
+	for script in $(BENCHMARKS:=.py) $(if $(CORPUS),"corpus.py $(CORPUS)" \
 		"throughput.py $(CORPUS)/miopen/Resnet50_v1_FP32_BS128.txt"); do \
-		echo "== $$each"; $(BIN)/python benchmarks/$$each || status=1; \
+		echo "== $$script"; $(BIN)/python benchmarks/$$script || status=1; \
 	done; exit $$status
 
 install: $(VENV)/installed
