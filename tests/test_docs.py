@@ -1,5 +1,6 @@
 """The manual stays true to the product."""
 
+import dataclasses
 import json
 import os
 import re
@@ -12,10 +13,12 @@ import typer.main
 import farm
 from farm.cli import app
 from farm.store.runs.schema import SCHEMA
+from registry import Op
+from tests import databases
 from tests.command_line import ROOT, process_options
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
 @pytest.mark.slow
@@ -32,25 +35,33 @@ def test_the_tutorial_works_as_written(tmp_path):
 
     assert done.returncode == 0, done.stdout + done.stderr
     assert list(farm.load(tmp_path / "results/first").status) == ["ok"] * 6
-    assert [each["op"] for each in json.loads((tmp_path / "tuning.json").read_text())["entries"]] == [
-        "conv"
-    ] * 2
-    assert re.search(r"\d calls ran a winner", done.stdout)
+    entries = json.loads((tmp_path / "tuning.json").read_text())["entries"]
+    assert [entry["op"] for entry in entries] == ["conv"] * 2
     assert len(list(tmp_path.glob("kernels/kernels/*/*"))) == 3
     assert list(tmp_path.glob("results/*/junit.xml")) and (tmp_path / "first.html").stat().st_size
 
+    # Whether tuning finds a winner depends on the machine. So a chosen one proves that `infer.py` uses winners.
+    (pointwise,) = (entry["command"] for entry in entries if " -y 1 " in entry["command"])
+    as_product = {"kernel": "gemm", "layout": "given", "upcast": False}
+    databases.write_database(
+        tmp_path / "tuning.json",
+        databases.entry(pointwise, as_product, implementation="drop_in", default_us=200.0),
+    )
+    without_gpu = process_options(tmp_path, {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""})
+    assert subprocess.check_output([sys.executable, "infer.py"], **without_gpu) == "1 calls ran a winner\n"
 
-@each_page
+
+@every_page
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         linked = page.parent / target if target else page
         assert linked.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings]
 
 
-@each_page
+@every_page
 def test_commands_use_flags_that_exist(page):
     for words in re.findall(r"(?:^|`|\| )farm ([a-z][^`#|\n]*)", page.read_text(), re.MULTILINE):
         command = root = typer.main.get_command(app)
@@ -65,3 +76,9 @@ def test_every_column_and_public_function_is_described():
     assert [name for name in SCHEMA.names if f"`{name}`" not in (ROOT / "docs/results.md").read_text()] == []
     functions = [name for name in farm.__all__ if name[0].islower()]
     assert [name for name in functions if f"`{name}(" not in (ROOT / "docs/python.md").read_text()] == []
+
+
+def test_every_hook_of_an_op_is_described():
+    hooks = [field.name for field in dataclasses.fields(Op) if field.default is None]
+    text = (ROOT / "docs/extending.md").read_text()
+    assert hooks and [name for name in hooks if f"`{name}`" not in text] == []

@@ -1,5 +1,7 @@
-"""What a command loads at start-up. import-linter checks the layers."""
+"""What a command loads at start-up, and the imports that import-linter cannot see."""
 
+import ast
+import re
 import subprocess
 import sys
 
@@ -43,3 +45,47 @@ RUN = ROOT / "tests/fixtures/results-v1/finished"
 )
 def test_reading_commands_import_neither_torch_nor_ray(tmp_path, arguments):
     assert heavy_imports(tmp_path, *arguments) == []
+
+
+def is_module(name):
+    path = ROOT.joinpath(*name.split("."))
+    return path.with_suffix(".py").is_file() or (path / "__init__.py").is_file()
+
+
+def foreign_modules_in_strings(source, package):
+    """Returns the strings of the source that name one of our modules outside `package`."""
+    found = []
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            match = re.fullmatch(r"((?:farm|registry)(?:\.\w+)+)(?:[.:]\w*)?", node.value)
+            if match and is_module(match[1]):
+                found.append(match[1])
+        elif isinstance(node, ast.Call) and re.search("import_module|__import__", ast.unparse(node.func)):
+            # A name that is computed or relative must begin with the package too.
+            found += re.findall(r"^[\w.]+\(f?'((?:farm|registry)?\.[\w.]*)", ast.unparse(node))
+    return sorted({name for name in found if not f"{name}.".startswith(f"{package}.")})
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ('TASK = "farm.cli.run"', ["farm.cli.run"]),
+        ('TASK = "farm.cli:main"', ["farm.cli"]),
+        ('importlib.import_module(f"farm.{name}")', ["farm."]),
+        ('import_module("..cli", __package__)', ["..cli"]),
+        ('discovered("farm.inputs.readers", "READER")', []),
+        ('ENTRY_POINT_GROUP = "farm.plugins"', []),
+    ],
+)
+def test_an_import_by_a_string_is_recognised(source, expected):
+    assert foreign_modules_in_strings(source, "farm.inputs") == expected
+
+
+def test_a_string_names_only_members_of_the_files_own_package():
+    """Such a string stays within one layer, so every import between layers is one that import-linter sees."""
+    sources = [path.relative_to(ROOT) for top in ("farm", "registry") for path in (ROOT / top).rglob("*.py")]
+    found = {
+        str(path): foreign_modules_in_strings((ROOT / path).read_text(), ".".join(path.parent.parts))
+        for path in sources
+    }
+    assert found and {path: names for path, names in found.items() if names} == {}

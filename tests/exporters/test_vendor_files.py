@@ -1,19 +1,18 @@
 """TunableOp's and MIOpen's files: what farm reads, merges and writes."""
 
-import os
 import random
-from pathlib import Path
 
 import pytest
 
 import farm as api
 from farm.core.errors import FarmError
 from farm.store.vendors import miopen, tunableop
+from tests.command_line import ROOT
 from tests.databases import entry, write_database
 
 BUILD = "Validator,HIPBLASLT_VERSION,1000-b4e5\nValidator,PT_VERSION,2.13.0\n"
 FIND, PERF = (f"gfx942130.HIP.3_5_0_a1b2.{kind}.txt" for kind in ("ufdb", "udb"))
-PUBLIC = sorted(Path(os.environ.get("FARM_PUBLIC_TUNING_FILES", os.devnull)).glob("*"))
+SAMPLES = ROOT / "tests/fixtures/vendor-files"
 
 
 def line(size, solution, milliseconds=0.01):
@@ -116,24 +115,25 @@ def test_a_cpus_winners_give_no_file(export, form):
         export(form, entry())
 
 
-@pytest.mark.skipif(not PUBLIC, reason="FARM_PUBLIC_TUNING_FILES names no folder of real files")
-@pytest.mark.parametrize("file", PUBLIC, ids=lambda file: file.name)
-def test_a_real_file_that_is_split_and_merged_has_all_its_lines(file, export, tmp_path):
-    """TunableOp's `*.csv`, and MIOpen's `*.fdb.txt`."""
-    is_miopen, lines = file.suffix == ".txt", file.read_text().splitlines(keepends=True)
-    header = [each for each in lines if each.startswith("Validator")]
-    first = {
-        each.split("=")[0] if is_miopen else tuple(each.split(",")[:2]): each for each in reversed(lines)
-    }
-    body = [each for each in first.values() if each not in header]
-    random.Random(0).shuffle(body)
-    parts = [tmp_path / name for name in "ab"]
-    for part, share in zip(parts, (body[::2], body[1::2]), strict=True):
-        miopen.write_databases({FIND: "".join(share)}, part) if is_miopen else part.write_text(
-            "".join(header + share)
-        )
-    merged = export("miopen" if is_miopen else "tunableop", also=parts)
-    assert set((merged / FIND if is_miopen else merged).read_text().splitlines(keepends=True)) == {
-        *header,
-        *body,
-    }
+def halves(lines):
+    shuffled = random.Random(0).sample(lines, len(lines))
+    return "".join(shuffled[::2]), "".join(shuffled[1::2])
+
+
+def test_a_tunableop_file_that_is_split_and_merged_has_all_its_lines(export, tmp_path):
+    lines = (SAMPLES / "tunableop.csv").read_text().splitlines(keepends=True)
+    header = [text for text in lines if text.startswith("Validator")]
+    parts = [tmp_path / "a.csv", tmp_path / "b.csv"]
+    for part, half in zip(parts, halves(lines[len(header) :]), strict=True):
+        part.write_text("".join(header) + half)
+    assert sorted(export("tunableop", also=parts).read_text().splitlines(keepends=True)) == sorted(lines)
+
+
+def test_a_miopen_database_that_is_split_and_merged_has_all_its_lines(export, tmp_path):
+    lines = (SAMPLES / "miopen.ufdb.txt").read_text().splitlines(keepends=True)
+    parts = [tmp_path / "a", tmp_path / "b"]
+    for part, half in zip(parts, halves(lines), strict=True):
+        miopen.write_databases({FIND: half}, part)
+    assert sorted((export("miopen", also=parts) / FIND).read_text().splitlines(keepends=True)) == sorted(
+        lines
+    )

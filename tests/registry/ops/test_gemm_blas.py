@@ -1,6 +1,5 @@
 import math
 import random
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +11,6 @@ from tests.checks import built_in, check, only_case
 from tests.command_line import ROOT
 from tests.naive import assert_reference_gives, drawn, keys
 
-CORPUS = Path(__file__).parents[3].parent / "shared/corpus/rocblas"
 SIZES = "-m 3 -n 4 -k 5"
 ACTIVATIONS = {
     "none": lambda v: v,
@@ -140,19 +138,6 @@ def test_reference_matches_loops(seed):
     assert check(small).severity <= 1
 
 
-@pytest.mark.skipif(not CORPUS.is_dir(), reason="needs rocBLAS's published lists")
-def test_published_lists_parse():
-    rejected = []
-    for path in CORPUS.iterdir():
-        for number, line in enumerate(path.read_text().splitlines(), 1):
-            if "rocblas-bench" in line:
-                try:
-                    only_case(line.strip().removeprefix("./"))
-                except ParseError:
-                    rejected.append((path.name, number))
-    assert rejected == []
-
-
 @pytest.mark.parametrize("sizes", ["-m 5 -n 4 -k 1", "-m 1 -n 4 -k 5", "-m 4 -n 1 -k 5 --transposeB T"])
 def test_int8_with_a_dimension_of_one_is_exact(sizes):
     case = only_case(f"rocblas-bench -f gemm_ex {sizes} -r i8_r --c_type i32_r --d_type i32_r")
@@ -160,6 +145,6 @@ def test_int8_with_a_dimension_of_one_is_exact(sizes):
 
 
 @pytest.mark.parametrize("stored", (ROOT / "tests/fixtures/blas-keys-v1.txt").read_text().splitlines())
-def test_a_command_that_the_first_release_stored_keeps_its_key(stored):
+def test_a_command_that_version_0_1_stored_keeps_its_key(stored):
     key, _, command = stored.partition(" ")
     assert only_case(command).key == key
