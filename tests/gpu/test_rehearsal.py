@@ -178,7 +178,7 @@ def test_the_sides_of_a_pair_share_the_widest_timer_and_name_their_kernels(tmp_p
 
 
 def test_a_side_runs_miopens_search_in_a_helper_of_its_own(tmp_path):
-    sides = ("--new", "implementation=drop_in", "--new", "knob.kernel=search", "--max-pairs", 2)
+    sides = ("--new", "implementation=drop_in", "--new", "knob=kernel=search", "--max-pairs", 2)
     options = (*sides, "--name", "r", *QUICK)
     listed = write_list(tmp_path, [CONVOLUTION])
     farm("ab", listed, *options, cwd=tmp_path, env=rehearsal.environment("rocm"), expect=None)
