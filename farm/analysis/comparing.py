@@ -6,6 +6,7 @@ from dataclasses import replace
 import pandas as pd
 
 from farm.analysis import changes
+from farm.analysis.case_identity import identity_in_comparison
 from farm.analysis.judging import Judgement, gather, judge, measurements
 from farm.analysis.rerun_advice import command_for_more, repeats_needed
 from farm.core.errors import FarmError, check_choice
@@ -31,7 +32,7 @@ def compare_runs(
     if backends:
         _check_backends(backends, pd.concat([old["backend"], now["backend"]]))
         old, now = (rows[rows["backend"].isin(backends)] for rows in (old, now))
-    identity = ["key", "backend", *_extra_identity(base, new)]
+    identity = identity_in_comparison(base.manifest, new.manifest)
     if "kind" in identity and not set(old["kind"]) & set(now["kind"]):
         raise FarmError("the runs have several kinds of device and none in common, so cases cannot be paired")
     notes = [f"Compared on request, although {obstacle}." for obstacle in obstacles]
@@ -54,7 +55,7 @@ def compare_backends(run: StoredRun, backends: Sequence[str], min_effect: float)
             f"{run.location} has {', '.join(present)}"
         )
     base, new = backends or present
-    identity = ["key", *_extra_identity(run)]
+    identity = [name for name in identity_in_comparison(run.manifest) if name != "backend"]
     sides = [rows[rows["backend"] == name] for name in (base, new)]
     comparison = _compared([run], sides, identity, min_effect)
     advice = f"farm ab --base backend={base} --new backend={new} measures both backends with one timer."
@@ -91,13 +92,6 @@ def _rows(run: StoredRun) -> pd.DataFrame:
 def _check_backends(wanted: Sequence[str], column: pd.Series) -> None:
     for name in wanted:
         check_choice(name, sorted(column.unique()), "no rows have the backend")
-
-
-def _extra_identity(*runs: StoredRun) -> list[str]:
-    """The columns beyond the key that identify a case. Each counts only if a run has several values of it."""
-    several_kinds = any(len(run.manifest.kinds) > 1 for run in runs)
-    every = any(run.manifest.settings.implementation == "all" for run in runs)
-    return ["kind"] * several_kinds + ["implementation"] * every
 
 
 def _allowing_other_kinds(judgement: Judgement, identity: list[str]) -> Judgement:

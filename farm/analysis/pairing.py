@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from farm.analysis.case_identity import identity_of_pairs
 from farm.analysis.judging import DESCRIPTION, TIMES, gather, judge
 from farm.core.environment import Environment
 from farm.core.formatting import first_line
@@ -52,11 +53,6 @@ def paired_rows(run: StoredRun, jobs: Collection[str]) -> pd.DataFrame:
         job.removesuffix(kind_suffix(kind)) for job, kind in zip(rows["job"], rows["kind"], strict=True)
     ]
     return rows.assign(job=planned)[[job in jobs for job in planned]]
-
-
-def identity_of_pairs(settings: Settings) -> list[str]:
-    """The sides may differ in their backend, unless both have several."""
-    return ["key"] + ["kind"] * settings.each_kind + ["backend"] * (len(settings.backend) > 1)
 
 
 def judge_pairs(rows: pd.DataFrame, settings: Settings) -> PairedJudgement:

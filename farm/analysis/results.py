@@ -9,12 +9,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from farm.analysis.case_identity import KERNEL
 from farm.core.status import FAILURES, MISMATCH, OK
 from farm.core.timers import FROM_NARROW_TO_WIDE
 from farm.core.trials import INTERPRETER, RECHECK
 
-KERNEL = ["key", "kind", "backend", "implementation", "config"]
-"""One case, as one kernel ran it on one kind of device."""
 FOLDED = (*KERNEL, "status", "median_us", "stage", "timer")
 """The columns that folding reads."""
 
@@ -102,8 +101,9 @@ def has_other_timer(results: pd.DataFrame, backends: Sequence[str]) -> pd.Series
     return (timed["timer"] != first).reindex(results.index, fill_value=False)
 
 
-def folded_records(rows: pa.Table) -> list[dict[str, Any]]:
-    return records(fold(rows.to_pandas()).table)
+def as_frame(rows: pa.Table) -> pd.DataFrame:
+    """Returns stored rows for pandas. Integers stay exact, where pandas would round a large seed beside a None."""
+    return rows.to_pandas(integer_object_nulls=True)
 
 
 def records(table: pd.DataFrame) -> list[dict[str, Any]]:

@@ -107,7 +107,7 @@ def _print_cases(comparison: Comparison, everything: bool) -> None:
         listed += cases
     if not listed:
         return
-    variants = wording.variant_columns(comparison.cases)
+    variants = wording.verdict_columns(comparison)
     from farm.analysis.labels import labels
 
     names = labels(map(dataclasses.asdict, listed))

@@ -8,7 +8,7 @@ from farm.cli.options import Format, FormatOption, RunArgument, settings_from, w
 from farm.cli.terminal import print_records, print_table, say
 from farm.commands.common import open_run
 from farm.core.formatting import duration, three_digits
-from farm.core.status import FAILURES
+from farm.core.rows import Row
 from farm.core.trials import INTERPRETER
 
 _TIMES = ("count", "median", "spread", "GFLOP/s", "GB/s")
@@ -45,7 +45,9 @@ def show(
     """Print a run, finished or not."""
     import pyarrow.compute as pc
 
-    from farm.cli.side_by_side import compares_kernels, print_side_by_side
+    from farm.analysis.results import as_frame, fold
+    from farm.analysis.side_by_side import compares_kernels
+    from farm.cli.side_by_side import print_side_by_side
     from farm.cli.summary import print_counts, print_failures
     from farm.cli.tuning_report import print_tuning_report
     from farm.store.runs.query import filter_rows, sort_rows
@@ -64,13 +66,15 @@ def show(
     rows = rows.drop_columns("samples_us")
     records = rows.to_pylist()
     _print_as_table(records)
-    if not (stored.is_tuning or stored.is_paired) and compares_kernels(records):
+    results = fold(as_frame(rows)).table
+    if not (stored.is_tuning or stored.is_paired) and compares_kernels(results):
         # A filter may leave out the repeat that failed.
         shown = everything.filter(
             pc.field("key").isin(rows["key"]) & pc.field("backend").isin(rows["backend"])
         )
-        print_side_by_side(shown.drop_columns("samples_us"), stored.manifest.settings.backend)
-    print_failures(stored, [row for row in records if row["status"] in FAILURES])
+        table = shown.drop_columns("samples_us").to_pandas()
+        print_side_by_side(table, fold(table), stored.manifest.settings.backend)
+    print_failures(stored, results, most_causes=len(results))
     for rejection in stored.manifest.rejected:
         say(str(rejection), err=True)
     print_counts(stored, everything["status"].to_pylist())
@@ -82,15 +86,17 @@ def print_rows(rows: Any, form: Format) -> None:
     )
 
 
-def _print_as_table(records: list[dict[str, Any]]) -> None:
+def _print_as_table(records: list[Row]) -> None:
+    from farm.analysis.case_identity import variant_columns
     from farm.analysis.kernel_names import list_kernels
     from farm.analysis.labels import labels
-    from farm.cli.summary import variant_columns
 
     def giga(rate: float | None) -> str:
         return three_digits(None if rate is None else rate / 1e9)
 
-    variants = variant_columns(records) + ["repeat"] * any(row["repeat"] for row in records)
+    variants = variant_columns(records)
+    if any(row["repeat"] for row in records):
+        variants.append("repeat")
     if any(row["stage"] for row in records):
         variants += ["stage", "role", "config"]
     if len({row["timer"] for row in records} - {None, INTERPRETER}) > 1:
@@ -102,7 +108,7 @@ def _print_as_table(records: list[dict[str, Any]]) -> None:
             "interpreted" if row["timer"] == INTERPRETER else duration(row["median_us"]),
             "-" if row["spread"] is None else f"{row['spread']:.1%}",
             *(giga(row["flops_per_s"]), giga(row["bytes_per_s"])),
-            *("-" if row[name] is None else row[name] for name in variants),
+            *("-" if row.get(name) is None else row.get(name) for name in variants),
             names[row["key"]],
         )
         for row in records

@@ -3,40 +3,47 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
+import pandas as pd
 import pyarrow.compute as pc
 
+from farm.analysis.failure_causes import causes_of
 from farm.analysis.labels import labels
-from farm.analysis.results import FOLDED, folded_records
-from farm.cli.side_by_side import compares_kernels, print_side_by_side
+from farm.analysis.results import FOLDED, as_frame, fold
+from farm.analysis.side_by_side import compares_kernels
+from farm.analysis.time_breakdown import TimeBreakdown, time_breakdown
+from farm.cli.side_by_side import print_side_by_side
 from farm.cli.terminal import print_table, say, wrapped
-from farm.core.command_line import reproducer
 from farm.core.formatting import counted, duration, first_line
 from farm.core.manifest import coverage_lines
 from farm.core.rows import Row
 from farm.core.status import FAILURES, OK, STATUSES, UNSUPPORTED
 from farm.store.runs.reading import StoredRun
 
-_COSTLIEST = 10
 _MOST_FAILURES = 50
 _MOST_REASONS = 5
 _MOST_ALIKE = 3
 _UNSTEADY_SPREAD = 0.25
 _COLUMNS = (
     *("command", "op", "direction", "dtype", "count", "file", "line", "device", "target", "message"),
-    *("spread", "steady", "tuned", "cache", "build_s", "implausible"),
+    *("spread", "steady", "tuned", "cache", "build_s", "implausible", "bytes", "seed"),
 )
 
 
 def print_summary(run: StoredRun) -> None:
+    """Prints what `farm run` shows when it ends."""
     stored = run.rows([*FOLDED, *_COLUMNS])
-    rows = stored.to_pylist()
-    if compares_kernels(rows):
-        print_side_by_side(stored, run.manifest.settings.backend)
+    rows: list[Row] = stored.to_pylist()
+    table = as_frame(stored)
+    results = fold(table)
+    if compares_kernels(results.table):
+        print_side_by_side(table, results, run.manifest.settings.backend)
     else:
+        inputs = run.manifest.inputs
         traced = {
-            (each.traced_on, key): us for each in run.manifest.inputs for key, us in each.traced_us.items()
+            (file.traced_on, key): time_us for file in inputs for key, time_us in file.traced_us.items()
         }
-        _print_costliest([each for each in folded_records(stored) if each["median_us"] is not None], traced)
+        for breakdown in time_breakdown(results.table):
+            _print_time_breakdown(breakdown, traced)
         _print_building([row for row in rows if row["cache"]])
     if database := run.manifest.settings.tuning_db:
         tuned = sum(bool(row["tuned"]) and row["status"] != UNSUPPORTED for row in rows)
@@ -48,75 +55,47 @@ def print_summary(run: StoredRun) -> None:
             fg="yellow",
         )
     _print_doubts([row for row in rows if row["status"] == OK and row["message"]])
-    _print_unsupported([row for row in rows if row["status"] == UNSUPPORTED])
-    failures = [row for row in rows if row["status"] in FAILURES]
-    print_failures(run, failures[:_MOST_FAILURES])
-    if len(failures) > _MOST_FAILURES:
-        say(f"{len(failures) - _MOST_FAILURES:,} more failed; see farm show {run.location} --status failed\n")
+    print_unsupported(run, results.table)
+    print_failures(run, results.table, _MOST_FAILURES)
     print_counts(run, [row["status"] for row in rows], sum(bool(row["implausible"]) for row in rows))
 
 
-def variant_columns(rows: Sequence[Row]) -> list[str]:
-    """The columns that tell two rows of one case apart."""
-    variants = {(row["key"], row["kind"], row["backend"], row["implementation"]) for row in rows}
-    named = {(key, kind, backend) for key, kind, backend, name in variants if name}
-    columns = [name for name in ("kind", "backend") if len({row[name] for row in rows}) > 1]
-    return columns + ["implementation"] * (len(named) < sum(bool(variant[3]) for variant in variants))
-
-
-def _print_costliest(results: list[Row], traced: Mapping[tuple[str | None, str], float]) -> None:
-    """One set of tables for each kind of device. `traced` has a trace's times, by device and key."""
-    kinds = sorted({each["kind"] for each in results})
-    for kind in kinds:
-        own = sorted((each for each in results if each["kind"] == kind), key=lambda each: -_total_us(each))
-        total, names = sum(map(_total_us, own)), labels(own[:_COSTLIEST])
-        say(f"Costliest cases{f' on {kind}' * (len(kinds) > 1)} (count x median)", bold=True)
-        is_traced = any((each["device"], each["key"]) in traced for each in own)
-        figures = ("total", "share", "count", "median", *["traced"] * is_traced)
-        rows = [
-            (
-                duration(time),
-                f"{time / (total or 1):.0%}",
-                each["count"],
-                duration(each["median_us"]),
-                *[duration(traced.get((each["device"], each["key"])))] * is_traced,
-                names[each["key"]],
-            )
-            for each in own[:_COSTLIEST]
-            for time in [_total_us(each)]
-        ]
-        print_table((*figures, "case"), rows, right=figures)
-        say()
-        _print_by_op(own, total)
-        if len(timers := Counter(result["timer"] for result in own)) > 1:
-            uses = ", ".join(f"{count:,} by {timer}" for timer, count in timers.most_common())
-            say(f"These cases were timed differently, so their shares are rough: {uses}", fg="yellow")
-        say(
-            f"Total: {duration(total)} for {counted(len(own), 'timed case')}, an estimate from count x median\n",
-            bold=True,
+def _print_time_breakdown(breakdown: TimeBreakdown, traced: Mapping[tuple[str | None, str], float]) -> None:
+    """Prints the costliest cases and ops. `traced` holds the times of a GPU trace, by device and key."""
+    where = f" on {breakdown.label}" if breakdown.label else ""
+    say(f"Costliest cases{where} (count x median)", bold=True)
+    costliest, names = breakdown.costliest, labels(breakdown.costliest)
+    is_traced = any((case["device"], case["key"]) in traced for case in costliest)
+    figures = ["total", "share", "count", "median", *(["traced"] if is_traced else [])]
+    lines = [
+        (
+            *(duration(case["total_us"]), f"{case['share']:.0%}", case["count"], duration(case["median_us"])),
+            *([duration(traced.get((case["device"], case["key"])))] if is_traced else []),
+            names[case["key"]],
         )
+        for case in costliest
+    ]
+    print_table((*figures, "case"), lines, right=figures)
+    say()
+    _print_by_op(breakdown)
+    if len(breakdown.timers) > 1:
+        uses = ", ".join(f"{count:,} by {timer}" for timer, count in breakdown.timers.items())
+        say(f"These cases were timed differently, so their shares are rough: {uses}", fg="yellow")
+    total, cases = duration(breakdown.total_us), counted(breakdown.cases, "timed case")
+    say(f"Total: {total} for {cases}, an estimate from count x median\n", bold=True)
 
 
-def _print_by_op(results: list[Row], total: float) -> None:
-    by_op = defaultdict(list)
-    for each in results:
-        by_op[each["op"].removeprefix("aten::")].append(_total_us(each))
-    if 1 < len(by_op) < len(results):
-        ordered = sorted(by_op.items(), key=lambda item: -sum(item[1]))
-        if rest := ordered[_COSTLIEST:]:
-            ordered[_COSTLIEST:] = [
-                (counted(len(rest), "other op"), [time for _, times in rest for time in times])
-            ]
-        rows = [
-            (duration(sum(times)), f"{sum(times) / (total or 1):.0%}", len(times), op)
-            for op, times in ordered
+def _print_by_op(breakdown: TimeBreakdown) -> None:
+    if 1 < len(breakdown.by_op) < breakdown.cases:
+        lines = [
+            (
+                *(duration(total.total_us), f"{total.total_us / breakdown.total_us:.0%}"),
+                *(total.cases, total.op.removeprefix("aten::")),
+            )
+            for total in breakdown.by_op
         ]
-        print_table(("total", "share", "cases", "op"), rows, right=("total", "share", "cases"))
+        print_table(("total", "share", "cases", "op"), lines, right=("total", "share", "cases"))
         say()
-
-
-def _total_us(result: Row) -> float:
-    return result["count"] * result["median_us"]
 
 
 def _print_building(rows: list[Row]) -> None:
@@ -138,27 +117,33 @@ def _print_doubts(rows: list[Row]) -> None:
         say()
 
 
-def _print_unsupported(rows: list[Row]) -> None:
-    reasons = Counter(first_line(row["message"]) for row in rows)
-    for reason, times in reasons.most_common(_MOST_REASONS):
-        say(wrapped(f"unsupported, {counted(times, 'row')}: {reason}"))
-    if len(reasons) > _MOST_REASONS:
-        say(f"unsupported for {len(reasons) - _MOST_REASONS} more reasons; see --status unsupported")
-    if reasons:
+def print_unsupported(run: StoredRun, results: pd.DataFrame, noun: str = "case") -> None:
+    """Prints the commonest reasons why the folded results are unsupported."""
+    causes = causes_of(results[results["status"] == UNSUPPORTED], run.manifest, _MOST_REASONS)
+    for cause in causes.commonest:
+        backend = f" with {cause.backend}" if len(run.manifest.settings.backend) > 1 else ""
+        say(wrapped(f"unsupported{backend}, {counted(cause.results, noun)}: {cause.headline}"))
+    if unlisted := causes.distinct - len(causes.commonest):
+        say(f"unsupported for {counted(unlisted, 'more reason')}; see --status unsupported")
+    if causes.results:
         say()
 
 
-def print_failures(run: StoredRun, failures: Sequence[Row]) -> None:
-    alike = defaultdict(list)
-    for row in failures:
-        alike[row["status"], first_line(row["message"]), row["backend"]].append(row)
-    for (status, cause, _), rows in alike.items():
-        for row in rows[:_MOST_ALIKE]:
-            say(f"{row['file']}:{row['line']}: {status}: {cause}", fg="red")
-            say(f"  {reproducer(row, run.manifest)}")
-        if len(rows) > _MOST_ALIKE:
-            say(f"  and {len(rows) - _MOST_ALIKE:,} more with this cause")
-    if failures:
+def print_failures(run: StoredRun, results: pd.DataFrame, most_causes: int) -> None:
+    """Prints the failures among the folded results by cause, with commands that reproduce the smallest cases."""
+    causes = causes_of(results[results["failed"]], run.manifest, most_causes)
+    for cause in causes.commonest:
+        for example in cause.examples[:_MOST_ALIKE]:
+            say(
+                f"{example['file']}:{example['line']}: {cause.status}: {first_line(example['message'])}",
+                fg="red",
+            )
+            say(f"  {example['reproducer']}")
+        if cause.results > _MOST_ALIKE:
+            say(f"  and {cause.results - _MOST_ALIKE:,} more with this cause")
+    if unlisted := causes.results - sum(cause.results for cause in causes.commonest):
+        say(f"{unlisted:,} more failed; see farm show {run.location} --status failed")
+    if causes.results:
         say()
 
 

@@ -4,16 +4,19 @@ import shlex
 from collections import Counter
 from collections.abc import Sequence
 
+import pyarrow as pa
+
 from farm.analysis.labels import labels
-from farm.cli.summary import print_failures, print_location
+from farm.analysis.results import as_frame, fold
+from farm.cli.summary import print_failures, print_location, print_unsupported
 from farm.cli.terminal import print_table, say, wrapped
-from farm.core.formatting import counted, duration, first_line, speed_up, three_digits
+from farm.core.formatting import counted, duration, speed_up, three_digits
 from farm.core.manifest import ModelGain
-from farm.core.status import FAILURES, UNSUPPORTED
 from farm.core.trials import BETWEEN, DROPPED, NO_DEFAULT, TIE, UNCONFIRMED, UNRANKED, UNTRIED, WIN
 from farm.report.model_text import model_lines
 from farm.store.runs.reading import StoredRun
-from farm.tuning.outcomes import Outcome, estimated_gain, outcomes
+from farm.tuning.outcomes import Outcome, outcomes
+from farm.tuning.totals import TuningTotals, totals_by_kind
 
 _NUMBERS = ("gain", "interval", "default", "best other", "count", "saved")
 _VERDICTS = {
@@ -31,16 +34,12 @@ _MOST_FAILURES = 50
 
 def print_tuning_report(run: StoredRun) -> None:
     found = outcomes(run)
-    for kind in dict.fromkeys(each.kind for each in found):
-        _print_kind(
-            kind, [each for each in found if each.kind == kind], is_cut_short=bool(run.manifest.cut_short)
-        )
-    faults = [dict(each.fault) for each in found if each.fault]
-    print_failures(run, [row for row in faults if row["status"] in FAILURES][:_MOST_FAILURES])
-    for cause, times in Counter(
-        first_line(row["message"]) for row in faults if row["status"] == UNSUPPORTED
-    ).items():
-        say(f"unsupported, {counted(times, 'default')}: {cause}")
+    for totals in totals_by_kind(found):
+        _print_kind(totals, is_cut_short=bool(run.manifest.cut_short))
+    if faults := [outcome.fault for outcome in found if outcome.fault]:
+        results = fold(as_frame(pa.Table.from_pylist(faults))).table
+        print_failures(run, results, _MOST_FAILURES)
+        print_unsupported(run, results, "default")
     _print_trials(run, found)
     _print_set_aside(found)
     _print_interpreted(found)
@@ -66,30 +65,29 @@ def _print_interpreted(found: Sequence[Outcome]) -> None:
         )
 
 
-def _print_kind(kind: str, found: Sequence[Outcome], *, is_cut_short: bool) -> None:
-    say(f"{kind} ({found[0].target}, {counted(found[0].threads, 'thread')})", bold=True)
+def _print_kind(totals: TuningTotals, *, is_cut_short: bool) -> None:
+    found = totals.outcomes
+    say(f"{totals.kind} ({found[0].target}, {counted(found[0].threads, 'thread')})", bold=True)
     searched = [each for each in found if each.verdict not in (UNTRIED, BETWEEN)]
     ordered = sorted(searched, key=lambda each: (-each.saved_us, -each.count * (each.default_us or 0.0)))
     if ordered:
         names = labels(map(vars, ordered))
         rows = [(*_cells(each), names[each.key]) for each in ordered]
         print_table((*_NUMBERS, "case"), rows, right=_NUMBERS, notes=list(map(_choice, ordered)))
-    if others := [each.count * (each.default_us or 0.0) for each in found if each.verdict == UNTRIED]:
+    if untried := totals.verdicts[UNTRIED]:
         cause = "for want of candidates or of budget" if is_cut_short else "as it has no other candidate"
         say(
-            f"Only the default ran for {counted(len(others), 'case')}, {cause}: {duration(sum(others))} per pass"
+            f"Only the default ran for {counted(untried, 'case')}, {cause}: {duration(totals.untried_us)} per pass"
         )
     if between := [each for each in found if each.verdict == BETWEEN]:
         served = sum(each.winner != each.default for each in between)
-        say(
-            f"Left to ranges: {counted(len(between), 'size')}, of which a winner serves {served:,}"
-            + "; --each-size searches them all" * (served < len(between))
-        )
-    before = sum(each.count * (each.default_us or 0.0) for each in found)
-    if saved := sum(each.saved_us for each in found):
-        change = f"{duration(before)} -> {duration(before - saved)}"
-        low, high = map(speed_up, estimated_gain(found))
-        text = f"Per pass, as estimated: {change}, {speed_up(before / (before - saved))} ({low} to {high})"
+        advice = "; --each-size searches them all" if served < len(between) else ""
+        say(f"Left to ranges: {counted(len(between), 'size')}, of which a winner serves {served:,}{advice}")
+    before = totals.default_us
+    if totals.interval:
+        change = f"{duration(before)} -> {duration(totals.tuned_us)}"
+        low, high = map(speed_up, totals.interval)
+        text = f"Per pass, as estimated: {change}, {speed_up(before / totals.tuned_us)} ({low} to {high})"
     else:
         text = f"Per pass, as estimated: {duration(before)}, nothing saved"
     say(f"\n{text}\n" if before else "", bold=True)

@@ -6,6 +6,7 @@ Both a run and `farm.load_kernel` ask it, so they choose alike.
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from farm.analysis.case_identity import times_every_implementation
 from farm.core.candidate import Candidate
 from farm.core.environment import Place, nearest_place
 from farm.core.errors import FarmError, check_choice
@@ -41,8 +42,8 @@ class KernelChooser:
         """With --solutions every implementation runs by default, unless the caller needs `one_each`."""
         self._backends = settings.backend
         self._database = read_database(settings.tuning_db) if settings.tuning_db else None
-        runs_all = bool(settings.solutions) and not (one_each or settings.tuning_db)
-        wanted = settings.implementation or ("all" if runs_all else None)
+        runs_all = times_every_implementation(settings) and not one_each
+        wanted = "all" if runs_all else settings.implementation
         config = config_from_words(settings.knob, signatures, settings.backend)
         self._candidates = {
             (op, backend): [

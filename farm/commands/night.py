@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from farm.analysis import changes
+from farm.analysis.case_identity import identity_of
 from farm.analysis.gate.case_selector import NamedCases
 from farm.analysis.gate.evaluation import GateEvaluation, with_rescaled_controls
 from farm.analysis.gate.paired_gate import apply_paired_gate, date_failures
@@ -15,7 +16,6 @@ from farm.analysis.gate.series_lookup import (
     check_comparable,
     check_readable,
     choose_series,
-    identity_of,
     read_baseline,
 )
 from farm.analysis.judging import measurements

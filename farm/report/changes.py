@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
+from farm.analysis.case_identity import KERNEL
 from farm.analysis.comparing import compare_runs
-from farm.analysis.results import KERNEL
 from farm.core.command_line import reproducer
 from farm.core.verdicts import ADDED, AGAINST, REGRESSED, SAME, UNDECIDED, CaseVerdict, Comparison
 from farm.report import verdict_text as wording

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
+from farm.analysis.case_identity import identity_of
 from farm.core.command_line import reproducer
 from farm.core.formatting import duration, short_command
 from farm.core.status import FAILURES, OK
@@ -17,25 +18,25 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
 
 
 def junit(run: StoredRun, comparison: Comparison) -> bytes:
-    rows = run.rows(
-        ["key", "backend", "kind", "status", "message"]
-    ).to_pylist()  # a new side's row follows its base's
-    messages = {
-        (row["key"], row["backend"], row["kind"]): row["message"] for row in rows if row["status"] != OK
-    }
-    several_kinds = len({case.kind for case in comparison.cases}) > 1
-    every = run.manifest.settings.implementation == "all"
+    """Returns the contents of junit.xml."""
+    identity = identity_of(run.manifest)
+    # In a paired run the new side's row follows the base side's, so the new side's message is kept.
+    rows = run.rows([*identity, "status", "message"]).to_pylist()
+    messages = {tuple(row[name] for name in identity): row["message"] for row in rows if row["status"] != OK}
+    has_several_kinds = len({case.kind for case in comparison.cases}) > 1
+    naming_columns = [name for name in identity if name != "key" and (name != "kind" or has_several_kinds)]
     suite = Element(
         "testsuite", name=f"farm {run.manifest.plan}", timestamp=run.manifest.created.removesuffix("Z")
     )
     for case in comparison.cases:
         # CI systems follow a test from night to night by these two names.
-        group = [case.op, case.backend, *[case.kind] * several_kinds, *[case.implementation or ""] * every]
+        group = [case.op, *(getattr(case, name) or "" for name in naming_columns)]
         test = SubElement(suite, "testcase", classname=".".join(group), name=short_command(case.command))
         test.set("time", f"{(case.new_us or 0) / 1e6:.9f}")
         if case.fails_gate:
             failure = SubElement(test, "failure", type=case.verdict, message=_headline(case, comparison))
-            message = messages.get((case.key, case.backend, case.kind)) if case.status in FAILURES else None
+            own_row = tuple(getattr(case, name) for name in identity)
+            message = messages.get(own_row) if case.status in FAILURES else None
             origin = f"{case.file}:{case.line}, key {case.key}"
             failure.text = "\n\n".join(
                 filter(None, [message, origin, reproducer(asdict(case), run.manifest)])

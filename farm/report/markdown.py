@@ -69,7 +69,7 @@ def summary(run: StoredRun, comparison: Comparison) -> str:
 
 
 def _cases(cases: Sequence[CaseVerdict], comparison: Comparison) -> str:
-    variants = wording.variant_columns(comparison.cases)
+    variants = wording.verdict_columns(comparison)
     rows = (
         [
             *(case.verdict, wording.case_ratio(case), wording.interval(case)),
@@ -85,7 +85,7 @@ def _cases(cases: Sequence[CaseVerdict], comparison: Comparison) -> str:
 
 
 def _kernel_changes(cases: Sequence[CaseVerdict], comparison: Comparison) -> str:
-    variants = wording.variant_columns(comparison.cases)
+    variants = wording.verdict_columns(comparison)
     rows = (
         [
             case.verdict,

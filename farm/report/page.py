@@ -13,22 +13,23 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from farm.analysis.failure_causes import causes_of
 from farm.analysis.results import backend_order, has_other_timer
+from farm.analysis.side_by_side import side_by_side
+from farm.analysis.time_breakdown import time_breakdown
 from farm.core import formatting
 from farm.core.candidate import knob_words
 from farm.core.manifest import coverage_lines
 from farm.core.status import UNSUPPORTED
 from farm.core.trials import CANDIDATE
 from farm.core.version import __version__
-from farm.report.backends import side_by_side
+from farm.report.backends import backends_panels
 from farm.report.changes import with_changes
-from farm.report.failures import causes_of
 from farm.report.history import packed_history
 from farm.report.model_text import model_lines
 from farm.report.payload import payload
 from farm.report.results_table import results_table, with_names
 from farm.report.roofline import rooflines, with_roofs
-from farm.report.time_breakdown import time_breakdown
 from farm.report.tuning import TuningSection
 from farm.store.runs.reading import StoredRun
 
@@ -77,7 +78,7 @@ def contents(
         "min_effect": min_effect,
         "changes": changes,
         "history": history,
-        "sides": [] if tuning else side_by_side(table, manifest.settings.backend, min_effect),
+        "sides": [] if tuning else backends_panels(side_by_side(table, backends), min_effect),
         "other_timers": int(table["has_other_timer"].sum()),
         "time_breakdown": time_breakdown(untuned),
         "gains": tuning.gains(table) if tuning else [],
@@ -88,8 +89,14 @@ def contents(
     data |= {
         "changes": changes and {"points": changes.points, "min_effect": changes.comparison.min_effect},
         "history": history,
-        "backend_pairs": [each.pairs for each in shown["sides"]],
-        "by_op": [list(each.by_op.items()) for each in shown["time_breakdown"]],
+        "backend_pairs": [
+            {"first": panel.summary.kernels[0], "pairs": [item for item in panel.pairs.items() if item[1]]}
+            for panel in shown["sides"]
+        ],
+        "by_op": [
+            [(total.op, total.by_direction) for total in breakdown.by_op]
+            for breakdown in shown["time_breakdown"]
+        ],
         "rooflines": [asdict(each) | {"furthest": None} for each in shown["rooflines"]],
         "winners": [
             [result for result, outcome in each.best[:12] if outcome.is_win] for each in shown["gains"]

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from farm.analysis.case_identity import KERNEL
 from farm.analysis.labels import labels
-from farm.analysis.results import KERNEL, fold
+from farm.analysis.results import as_frame, fold
 from registry.implementations import EMULATED
 
 _WORST = ["rms_error", "max_error"]
@@ -26,7 +27,7 @@ class ResultsTable:
 
 
 def results_table(stored: pa.Table) -> ResultsTable:
-    rows = stored.drop_columns("samples_us").to_pandas()
+    rows = as_frame(stored.drop_columns("samples_us"))
     folded = fold(rows)
     order = np.argsort(folded.result_of_row, kind="stable")
     table, grouped = folded.table.rename_axis("result"), rows.groupby(folded.result_of_row)

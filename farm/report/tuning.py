@@ -1,76 +1,57 @@
 """What a tuning run gained, and which of its many rows represent each case."""
 
-from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
+from farm.analysis.failure_causes import Causes, causes_of
 from farm.core.candidate import Candidate
 from farm.core.formatting import first_line
 from farm.core.manifest import Manifest
 from farm.core.rows import Row
 from farm.core.status import FAILURES
-from farm.core.trials import CANDIDATE, DEFAULT, NO_DEFAULT, UNTRIED
-from farm.report.failures import Causes, causes_of
+from farm.core.trials import CANDIDATE, DEFAULT, NO_DEFAULT
 from farm.report.results_table import result_numbers, results_table
-from farm.tuning.outcomes import Outcome, estimated_gain, outcomes_of
+from farm.tuning.outcomes import Outcome, outcomes_of
 from farm.tuning.search_log import SearchLog, finished_logs
+from farm.tuning.totals import TuningTotals, totals_by_kind
 
 _MOST_LISTED = 25
 _MOST_TRIALS = 20
 
 
 @dataclass(frozen=True)
-class Gains:
-    """On one kind of device, per pass over the workload."""
+class Gains(TuningTotals):
+    """A Gains adds the winners that the page lists to the totals of one kind of device."""
 
-    kind: str
-    default_us: float
-    saved_us: float
-    interval: tuple[float, float] | None
-    """Of the estimated speed-up, if anything is saved."""
-    untried_us: float
-    """Of the cases for which only the default ran."""
-    verdicts: Counter[str]
-    trials: int
     best: list[tuple[int, Outcome]]
     """Winners with their results, by the time that they save."""
 
 
 class TuningSection:
     def __init__(self, stored: pa.Table, manifest: Manifest) -> None:
-        numbered = [row | {"number": number} for number, row in enumerate(stored.to_pylist())]
-        self._logs = finished_logs(numbered, manifest.settings)
+        rows: list[Row] = stored.to_pylist()
+        self._logs = finished_logs(rows, manifest.settings)
         self._outcomes = outcomes_of(self._logs, manifest)
         pairs = zip(self._logs, self._outcomes, strict=True)
-        self.rows = _taken(stored, [row for pair in pairs for row in _representative_rows(*pair)])
+        self.rows = _as_table(stored, [row for pair in pairs for row in _representative_rows(*pair)])
         """Of each default and each winner. The search's own rows are partly luck, so they are left out."""
         failed = [row for each in self._logs for row in each.tried.values() if row["status"] in FAILURES]
-        self.failed_candidates: Causes = causes_of(results_table(_taken(stored, failed)).table, manifest)
+        self.failed_candidates: Causes = causes_of(results_table(_as_table(stored, failed)).table, manifest)
 
     def gains(self, table: pd.DataFrame) -> list[Gains]:
-        result = result_numbers(table)
-        found = []
-        for kind in dict.fromkeys(outcome.kind for outcome in self._outcomes):
-            outcomes = [each for each in self._outcomes if each.kind == kind]
-            winners = sorted(filter(_has_new_winner, outcomes), key=lambda each: -each.saved_us)
-            found.append(
-                Gains(
-                    kind=kind,
-                    default_us=sum(each.count * (each.default_us or 0) for each in outcomes),
-                    saved_us=sum(each.saved_us for each in outcomes),
-                    interval=estimated_gain(outcomes) if any(each.saved_us for each in outcomes) else None,
-                    untried_us=sum(
-                        each.count * (each.default_us or 0) for each in outcomes if each.verdict == UNTRIED
-                    ),
-                    verdicts=Counter(each.verdict for each in outcomes),
-                    trials=sum(each.trials.total for each in outcomes),
-                    best=[(result[_identity(each, each.winner)], each) for each in winners[:_MOST_LISTED]],
-                )
-            )
-        return found
+        """Returns the totals and the listed winners for each kind of device."""
+        numbers = result_numbers(table)
+        gains = []
+        for totals in totals_by_kind(self._outcomes):
+            winners = sorted(filter(_has_new_winner, totals.outcomes), key=lambda outcome: -outcome.saved_us)
+            best = [
+                (numbers[_identity(outcome, outcome.winner)], outcome) for outcome in winners[:_MOST_LISTED]
+            ]
+            gains.append(Gains(**vars(totals), best=best))
+        return gains
 
     def with_gains(self, table: pd.DataFrame) -> pd.DataFrame:
         """Adds `gain` to the winners, and `search`, which numbers a result's item of `searches`."""
@@ -99,8 +80,9 @@ def _representative_rows(log: SearchLog, outcome: Outcome) -> list[Row]:
     return rows + ([log.race_fault] if log.race_fault else [])
 
 
-def _taken(stored: pa.Table, rows: list[Row]) -> pa.Table:
-    return stored.take(pa.array(list(dict.fromkeys(row["number"] for row in rows)), pa.int64()))
+def _as_table(stored: pa.Table, rows: list[Row]) -> pa.Table:
+    """Returns the rows with the stored columns. A row that is given twice, as a default that failed is, counts once."""
+    return pa.Table.from_pylist(list({id(row): row for row in rows}.values()), stored.schema)
 
 
 def _identity(outcome: Outcome, candidate: Candidate | None) -> tuple[str, ...]:

@@ -1,8 +1,8 @@
 """Verdicts as people read them, in the terminal, Markdown and JUnit alike."""
 
 import shlex
-from collections.abc import Sequence
 
+from farm.analysis.case_identity import KERNEL, variant_columns
 from farm.analysis.kernel_names import list_kernels
 from farm.core.formatting import counted, duration
 from farm.core.verdicts import CaseVerdict, Comparison
@@ -84,11 +84,9 @@ def overall(comparison: Comparison) -> str | None:
     )
 
 
-def variant_columns(cases: Sequence[CaseVerdict]) -> list[str]:
-    """What tells two verdicts of one case apart."""
-    columns = [name for name in ("kind", "backend") if len({getattr(case, name) for case in cases}) > 1]
-    distinct = {(case.key, case.kind, case.backend) for case in cases}
-    return columns + ["implementation"] * (len(distinct) < len(cases))
+def verdict_columns(comparison: Comparison) -> list[str]:
+    """Returns the columns that a table needs to tell the verdicts of one case apart."""
+    return variant_columns({name: getattr(case, name) for name in KERNEL} for case in comparison.cases)
 
 
 def accept_command(night: object) -> str:

@@ -30,7 +30,10 @@ def test_time_is_count_times_the_median_of_processes(tmp_path):
     (time_breakdown,) = shown_for(tmp_path, rows)["time_breakdown"]
     assert (time_breakdown.total_us, time_breakdown.untimed, time_breakdown.vital) == (1000, 1, 1)
     assert [each["command"] for each in time_breakdown.costliest] == ["b", "a", "c"]
-    assert time_breakdown.by_op == {"conv": {"fwd": 890}, "gemm": {"fwd": 110}}
+    assert {total.op: total.by_direction for total in time_breakdown.by_op} == {
+        "conv": {"fwd": 890},
+        "gemm": {"fwd": 110},
+    }
 
 
 def test_failures_are_grouped_by_cause_with_the_smallest_first(tmp_path):
@@ -54,7 +57,7 @@ def test_a_case_that_beats_the_probe_raises_the_roof(tmp_path):
     assert (roofline.flops_per_s, roofline.raised) == ({"float32": pytest.approx(200e9)}, ["float32"])
 
 
-def test_backends_are_totalled_over_what_all_of_them_timed(tmp_path):
+def test_a_speed_up_covers_what_both_backends_timed(tmp_path):
     times = {"a": (100, 25), "b": (100, 101), "c": (1000, None)}
     rows = [
         row(case, time, backend=backend, count=2, status="ok" if time else "unsupported", message="")
@@ -62,13 +65,12 @@ def test_backends_are_totalled_over_what_all_of_them_timed(tmp_path):
         for backend, time in zip(("eager", "iree"), pair, strict=True)
     ]
     (side,) = shown_for(tmp_path, rows, settings={"backend": ("iree", "eager")})["sides"]
-    assert (side.common, side.cases, side.best_us) == (2, 3, 250)
-    assert [(each.backend, each.total_us, each.fastest) for each in side.standings] == [
-        ("eager", 400, 0),
-        ("iree", 252, 1),
-    ]
-    assert side.standings[1].speed_up == pytest.approx(2, rel=0.01)
-    assert side.costliest[0]["cells"]["iree"]["status"] == "unsupported"
+    eager, iree = side.summary.standings
+    assert (eager.kernel, eager.total_us, side.best, side.best_us) == ("eager", 2400, iree, 2250)
+    assert (iree.compared, iree.base_us, iree.compared_us) == (2, 400, 252)
+    assert (side.cases_led["eager"], side.cases_led["iree"]) == (0, 1)
+    assert iree.geomean == pytest.approx(2, rel=0.01)
+    assert side.listed[0].entries["iree"].status == "unsupported"
 
 
 def test_a_gain_comes_from_the_confirmation_and_not_the_search(tmp_path):

@@ -8,8 +8,10 @@ from pathlib import PurePath
 import pandas as pd
 
 from farm.analysis import changes
+from farm.analysis.case_identity import identity_of
 from farm.analysis.judging import gather, measurements
 from farm.core.errors import FarmError, log
+from farm.core.formatting import counted
 from farm.core.manifest import RunSetup
 from farm.core.timers import default_timer
 from farm.store.gate.ledger import Ledger, empty_ledger, read_ledger
@@ -81,6 +83,8 @@ def read_baseline(series: Series, results: Location) -> Ledger:
     if not (header := series.latest_header()):
         return empty_ledger()
     ledger = read_ledger(series.ledger_file(series.latest()))
+    if header.identity != identity_of(header.run):
+        ledger = _without_mixed_baselines(ledger, results / header.night)
     table, identity = ledger.table, header.identity
     lacks_timer = table["base_timer"].isna() & (ledger.baseline.count > 0)
     if not lacks_timer.any():
@@ -92,15 +96,31 @@ def read_baseline(series: Series, results: Location) -> Ledger:
     return replace(ledger, table=table.assign(base_timer=timers.where(lacks_timer, table["base_timer"])))
 
 
-def identity_of(run: RunSetup) -> list[str]:
-    """The columns that make a case the same from night to night."""
-    return ["key", "backend", "kind"] + ["implementation"] * (run.settings.implementation == "all")
+def _without_mixed_baselines(ledger: Ledger, night: Location) -> Ledger:
+    """Drops the cases whose baseline mixes the times of several solutions, so that the next night sets new ones.
+
+    farm 0.2 took the solutions of a case for repeats. The night's rows show which cases had several.
+    If that run is gone, no baseline can be trusted.
+    """
+    try:
+        implementations = measurements(open_run(night)).groupby("key")["implementation"].nunique()
+    except FarmError:
+        implementations = pd.Series(dtype=int)
+    is_kept = (ledger.table["key"].map(implementations) == 1).to_numpy(bool)
+    if not is_kept.all():
+        dropped = counted(int((~is_kept).sum()), "case")
+        log.warning(
+            "%s took several solutions for one kernel, so tonight sets a new baseline for %s",
+            night.name,
+            dropped,
+        )
+    return ledger.only(is_kept)
 
 
 def _obstacles(earlier: RunSetup, tonight: RunSetup) -> str:
     found = changes.obstacles(earlier, tonight)
     if identity_of(earlier) != identity_of(tonight):
-        found.append("only one of them has --implementation all")
+        found.append("only one of them times every implementation (--implementation all, or --solutions)")
     if bool(earlier.settings.base) != bool(tonight.settings.base):
         found.append("only one of them has --base")
     return "; ".join(found)

@@ -51,22 +51,20 @@ CHARTS.changes = () => {
 };
 
 CHARTS.backends = (index) => {
-  const pairs = report.backend_pairs[index];
+  const { first: firstName, pairs: pairsByKernel } = report.backend_pairs[index];
+  const pairs = pairsByKernel.flatMap(([, own]) => own);
   const ratio = ([first, other]) => columns.median_us[first] / columns.median_us[other];
-  const firstName = columns.backend[pairs[0][0]];
-  const traces = [...new Set(pairs.map(([, other]) => columns.backend[other]))].map((backend, at) => {
-    const own = pairs.filter(([, other]) => columns.backend[other] === backend);
-    return {
-      mode: "markers",
-      name: literal(backend),
-      x: own.map(([first]) => columns.median_us[first]),
-      y: own.map(ratio),
-      customdata: own.map(([, other]) => other),
-      hovertext: own.map((pair) => hoverText(pair[1], ...pair.map((result) => `${columns.backend[result]}: ${duration(columns.median_us[result])}`))),
-      hoverinfo: "text",
-      marker: marker(colourOf(at), { size: 7 }),
-    };
-  });
+  const timeOf = (name, result) => `${name}: ${duration(columns.median_us[result])}`;
+  const traces = pairsByKernel.map(([kernel, own], at) => ({
+    mode: "markers",
+    name: literal(kernel),
+    x: own.map(([first]) => columns.median_us[first]),
+    y: own.map(ratio),
+    customdata: own.map(([, other]) => other),
+    hovertext: own.map(([first, other]) => hoverText(other, timeOf(firstName, first), timeOf(kernel, other))),
+    hoverinfo: "text",
+    marker: marker(colourOf(at), { size: 7 }),
+  }));
   return {
     traces,
     layout: {

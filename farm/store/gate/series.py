@@ -124,6 +124,8 @@ def case_history(run: StoredRun, cases: pd.DataFrame, most_nights: int) -> Histo
     if not nights or nights[-1][1].night != header.comparison.new:
         return None
     identity = nights[-1][1].identity
+    # A night that told its cases apart by other columns has mixed the times of several solutions.
+    nights = [(table, night) for table, night in nights if night.identity == identity]
     wanted = _joined(pa.Table.from_pandas(cases[identity].astype(object)), identity)
     times, baselines, verdicts, timers, base_timers = [], [], [], [], []
     for table, _ in nights:

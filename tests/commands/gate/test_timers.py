@@ -73,7 +73,7 @@ def test_backends_get_no_speed_up_across_timers(tmp_path, capsys):
     printed = capsys.readouterr().out
     assert "other timer" in printed and "7.00x" not in printed and printed.count("2.00x") == 3
     (sides,) = contents(run, None, 0.05)[0]["sides"]
-    assert (sides.common, sides.standings[1].speed_up, sides.standings[1].fastest) == (1, pytest.approx(2), 1)
+    assert (sides.best.compared, sides.best.geomean, sides.cases_led["iree"]) == (1, pytest.approx(2), 1)
     assert b"does not rank 1 time" in page(run, None, 0.05)
     comparison = farm.compare(tmp_path)
     assert comparison.counts["incomparable"] == 1 and "farm ab --base backend=eager" in comparison.notes[0]

@@ -7,7 +7,9 @@ import pyarrow
 import pytest
 
 import farm as api
-from farm.cli.side_by_side import compares_kernels, print_side_by_side
+from farm.analysis.results import fold
+from farm.analysis.side_by_side import compares_kernels
+from farm.cli.side_by_side import print_side_by_side
 from farm.kernels import backends
 from farm.store.runs.schema import SCHEMA
 from registry import RegistryError
@@ -76,14 +78,16 @@ def test_speed_ups_count_only_what_both_backends_passed(capsys):
         *(row("b", "eager", 100.0), row("b", "fast", 100.0)),
         *(row("c", "eager", 900.0), row("c", "fast", None)),
     ]
-    print_side_by_side(pyarrow.Table.from_pylist(rows, SCHEMA), ["fast", "eager"])
+    table = pyarrow.Table.from_pylist(rows, SCHEMA).to_pandas()
+    print_side_by_side(table, fold(table), ["fast", "eager"])
     lines = [" ".join(line.replace("mine #", "").split()) for line in capsys.readouterr().out.splitlines()]
     assert lines[2:5] == ["1 900 us error - c", "10 40.0 us 10.0 us 4.00x a", "1 100 us 100 us 1.00x b"]
     assert lines[-2].startswith("fast 2/3 200 us 2.50x 2.00x")
 
 
 def test_winners_on_different_backends_are_no_comparison():
-    assert not compares_kernels([row("a", "eager", 1.0), row("b", "iree", 1.0)])
+    rows = [row("a", "eager", 1.0), row("b", "iree", 1.0)]
+    assert not compares_kernels(pyarrow.Table.from_pylist(rows, SCHEMA).to_pandas())
 
 
 def test_a_missing_backend_gives_one_line_before_anything_starts(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""What did not pass, grouped by cause, since one bug often fails many cases."""
+"""Groups the results that did not pass by cause, for the terminal and the report. One bug often fails many cases."""
 
 import re
 from dataclasses import dataclass
@@ -18,28 +18,33 @@ _NUMBER = re.compile(r"\b(0x[0-9a-f]+|\d+(\.\d+)?(e[-+]?\d+)?)")
 
 @dataclass(frozen=True)
 class Cause:
+    """A Cause stands for the results of one backend and status whose messages differ only in their numbers."""
+
     status: str
     backend: str
     headline: str
     results: int
     examples: list[dict[str, Any]]
-    """The smallest problems first, as they are the easiest to debug. Each has a `reproducer`."""
+    """The smallest cases come first, as they are the easiest to debug. Each has a `reproducer`."""
 
 
 @dataclass(frozen=True)
 class Causes:
+    """A Causes counts all the results and their distinct causes, and describes the commonest causes."""
+
     results: int
     distinct: int
     commonest: list[Cause]
 
 
-def causes_of(table: pd.DataFrame, manifest: Manifest) -> Causes:
+def causes_of(table: pd.DataFrame, manifest: Manifest, most_causes: int = _MOST_CAUSES) -> Causes:
+    """Returns the causes of the given folded results."""
     likeness = [_NUMBER.sub("#", first_line(message)) for message in table["message"].fillna("")]
     ordered = table.assign(likeness=likeness).sort_values("bytes", kind="stable")
     grouped = ordered.groupby(["status", "backend", "likeness"], sort=False)
     sizes = grouped.size().sort_values(ascending=False, kind="stable")
     commonest = []
-    for group, size in sizes.head(_MOST_CAUSES).items():
+    for group, size in sizes.head(most_causes).items():
         examples = records(grouped.get_group(group).head(_MOST_EXAMPLES))
         for example in examples:
             example["reproducer"] = reproducer(example, manifest)

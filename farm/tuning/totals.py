@@ -1,0 +1,53 @@
+"""Adds up the outcomes of a tuning run, for the terminal and the report."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from farm.core.trials import UNTRIED
+from farm.tuning.outcomes import Outcome, estimated_gain
+
+
+@dataclass(frozen=True)
+class TuningTotals:
+    """A TuningTotals sums the outcomes on one kind of device. Its times are for one pass over the workload."""
+
+    kind: str
+    outcomes: list[Outcome]
+    default_us: float
+    saved_us: float
+    interval: tuple[float, float] | None
+    """These are the bounds of the estimated speed-up, or None if nothing is saved."""
+    untried_us: float
+    """This is the time of the cases for which only the default ran."""
+    verdicts: Counter[str]
+    trials: int
+
+    @property
+    def tuned_us(self) -> float:
+        """Returns the estimated time of a pass with the winners."""
+        return self.default_us - self.saved_us
+
+
+def totals_by_kind(outcomes: Sequence[Outcome]) -> list[TuningTotals]:
+    """Returns the totals of each kind of device, in the order of the outcomes."""
+    kinds = dict.fromkeys(outcome.kind for outcome in outcomes)
+    return [_add_up(kind, [outcome for outcome in outcomes if outcome.kind == kind]) for kind in kinds]
+
+
+def _add_up(kind: str, outcomes: list[Outcome]) -> TuningTotals:
+    saved_us = sum(outcome.saved_us for outcome in outcomes)
+    return TuningTotals(
+        kind=kind,
+        outcomes=outcomes,
+        default_us=_default_us(outcomes),
+        saved_us=saved_us,
+        interval=estimated_gain(outcomes) if saved_us else None,
+        untried_us=_default_us(outcome for outcome in outcomes if outcome.verdict == UNTRIED),
+        verdicts=Counter(outcome.verdict for outcome in outcomes),
+        trials=sum(outcome.trials.total for outcome in outcomes),
+    )
+
+
+def _default_us(outcomes: Iterable[Outcome]) -> float:
+    return sum(outcome.count * (outcome.default_us or 0.0) for outcome in outcomes)
