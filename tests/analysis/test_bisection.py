@@ -31,7 +31,7 @@ class History:
 
     def _verdict(self, key, base, new, error):
         before, after = (self.cases[key](float(commit[1:])) for commit in (base, new))
-        found = dict.fromkeys(each.name for each in fields(CaseVerdict)) | {"key": key, "note": ""}
+        found = dict.fromkeys(field.name for field in fields(CaseVerdict)) | {"key": key, "note": ""}
         if isinstance(after, str) or isinstance(before, str):
             status = after if isinstance(after, str) else "ok"
             return CaseVerdict(
@@ -44,7 +44,7 @@ class History:
 
     def culprits(self):
         ends = self.compare(LINE[0], LINE[-1], self.cases, 0)
-        return {each.key: each for each in find_culprits(self, LINE, list(ends.values()), 0.02)}
+        return {culprit.key: culprit for culprit in find_culprits(self, LINE, list(ends.values()), 0.02)}
 
 
 def step(place, then=1.05):
@@ -66,7 +66,7 @@ def test_ends_that_are_alike_name_no_commit_and_cost_no_step():
 
 def test_each_case_has_its_own_culprit():
     found = History(a=step(7), b=step(50, "mismatch"), c=step(7, 3), d=step(99)).culprits()
-    assert [each.commit for each in found.values()] == ["c7", "c50", "c7", None]
+    assert [culprit.commit for culprit in found.values()] == ["c7", "c50", "c7", None]
 
 
 @pytest.mark.parametrize("seed", range(30))

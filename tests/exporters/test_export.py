@@ -80,7 +80,7 @@ def test_the_database_holds_the_confirmed_figures_and_the_command_says_what_it_l
         "us",
     ]
     records = {
-        each["key"]: each for each in json.loads((tmp_path / "out/tuning.json").read_text())["entries"]
+        stored["key"]: stored for stored in json.loads((tmp_path / "out/tuning.json").read_text())["entries"]
     }
     names = ("verdict", "implementation", "config", "default_us", "tuned_us", "gain", "gain_low", "count")
     assert {key: [record[name] for name in names] for key, record in records.items()} == {

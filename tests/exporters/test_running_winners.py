@@ -87,7 +87,8 @@ def test_a_winner_replaces_one_job_and_other_backends_run_alongside(folder, tmp_
     )
     jobs = list(plan.measurements(api.parse(folder / "list.txt").cases[:1], settings))
     assert [
-        (job.candidate.backend, bool(job.candidate.config)) for job in (each.on(won.place) for each in jobs)
+        (job.candidate.backend, bool(job.candidate.config))
+        for job in (planned.on(won.place) for planned in jobs)
     ] == expected
     assert [job.on(tied_there.place).candidate.backend for job in jobs] == list(backends)
 

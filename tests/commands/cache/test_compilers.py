@@ -8,6 +8,7 @@ from farm.store.cache.folder import Cache
 from tests.checks import only_case
 from tests.command_line import QUICK, farm, json_lines
 from tests.compilers import Launches, needs_iree
+from tests.databases import entry, write_database
 from tests.faults import write_list
 from tests.toy import ONE_SLOT
 
@@ -81,6 +82,17 @@ def test_a_kernel_that_cannot_be_loaded_says_why(cache, command, settings, words
         api.load_kernel(command, cache=cache, device="cpu", **settings)
 
 
+def test_a_tuning_database_chooses_the_kernel_to_load(cache, tmp_path):
+    def load_winner(config):
+        database = write_database(tmp_path / "tuning.json", entry(GEMM, config, backend="iree"))
+        return api.load_kernel(GEMM, cache=cache, device="cpu", tuning_db=database)
+
+    a, b = torch.randn(8, 16), torch.randn(16, 12)
+    torch.testing.assert_close(load_winner({})(a, b), a @ b)
+    with pytest.raises(api.FarmError, match="tile was unset and is 6x64 here"):
+        load_winner({"iree.tile": "6x64"})
+
+
 def test_absent_gpus_are_compiled_for_and_told_apart(folder, tmp_path):
     targets = ("--target", "gfx942", "--target", "sm_80", "--target", "sm_50")
     done = farm("cache", "build", "-", "-o", "gpu", *targets, *ONE_SLOT, stdin=GEMM, cwd=tmp_path)
@@ -88,6 +100,6 @@ def test_absent_gpus_are_compiled_for_and_told_apart(folder, tmp_path):
     assert len(Cache(tmp_path / "gpu").names([only_case(GEMM).key])) == 2
 
     done = farm("cache", "verify", "gpu", *targets[:2], "--format", "json", *ONE_SLOT, cwd=tmp_path, expect=1)
-    hit, miss = sorted(json_lines(done.stdout), key=lambda each: each["cache"])
+    hit, miss = sorted(json_lines(done.stdout), key=lambda finding: finding["cache"])
     assert (hit["cache"], hit["target"]) == ("hit", "rocm:gfx942")
     assert miss["message"].startswith("built for cuda:sm_80, and this is cpu:")

@@ -44,7 +44,7 @@ def folder(tmp_path_factory):
             "host": "node",
             "torch": torch,
         }
-        rows = [each for pair in sides.values() for each in pair[side]]
+        rows = [result for pair in sides.values() for result in pair[side]]
         write_run(folder / "results" / name, rows, environments={"slot": slot})
     return folder
 
@@ -62,7 +62,9 @@ def test_every_verdict_and_both_totals(folder):
     assert first.low < first.ratio == pytest.approx(2, rel=0.01) and first.ratio < first.high
     assert comparison.geomean == pytest.approx(8 ** (1 / 4), rel=0.01)
     assert comparison.total_ratio == pytest.approx(2950 / 1300, rel=0.01)
-    assert [(each.name, each.base, each.new) for each in comparison.changes] == [("torch", "2.0", "2.1")]
+    assert [(change.name, change.base, change.new) for change in comparison.changes] == [
+        ("torch", "2.0", "2.1")
+    ]
 
 
 def test_a_run_against_itself_is_settled_by_one_command(folder):
@@ -78,7 +80,7 @@ def test_the_command_prints_a_table_json_or_csv(folder):
     )
     assert {"key", "backend", "ratio", "verdict"} <= records[0].keys()
     text = command_line.farm("compare", "base", "new", "--format", "csv", cwd=folder, expect=1).stdout
-    assert all(each["verdict"] == each["command"] for each in csv.DictReader(io.StringIO(text)))
+    assert all(line["verdict"] == line["command"] for line in csv.DictReader(io.StringIO(text)))
 
 
 @pytest.mark.parametrize(

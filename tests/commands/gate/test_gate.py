@@ -74,7 +74,7 @@ def test_a_new_numpy_does_not_pass_for_a_slow_machine(machine):
     machine.software["numpy"], machine.control_factor, machine.factors[3] = "2.1", 1.4, 1.2
     night = machine.night()
     assert verdicts(night) == {3: "regressed"}
-    assert [(each.name, each.new) for each in night.comparison.changes] == [("numpy", "2.1")]
+    assert [(change.name, change.new) for change in night.comparison.changes] == [("numpy", "2.1")]
     machine.factors[4] = 1.2
     assert verdicts(machine.night()) == {3: "regressed", 4: "regressed"}
 

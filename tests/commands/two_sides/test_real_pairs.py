@@ -41,7 +41,7 @@ def test_each_fault_is_laid_on_its_own_side_and_case(project, tmp_path):
     slow = rows.query("line == 2")
     assert slow["process"].nunique() == len(slow) >= 8
     assert rows.query("status != 'ok'")["median_us"].isna().all()
-    assert {each.name for each in (tmp_path / "out").iterdir()} == {"junit.xml", "summary.md", "report.html"}
+    assert {file.name for file in (tmp_path / "out").iterdir()} == {"junit.xml", "summary.md", "report.html"}
     assert farm("compare", "r", "--format", "json", cwd=tmp_path, expect=1).stdout == done.stdout
     assert "mismatch" in farm("show", "r", cwd=tmp_path, expect=None).stdout
 
@@ -50,9 +50,9 @@ def test_another_environment_needs_only_torch_and_gets_its_variables(project, tm
     venv.create(other := tmp_path / "other", symlinks=True)
     packages = Path(sysconfig.get_path("purelib", vars={"base": other}))
     needed = ("torch", "functorch", "typing_extensions", "sympy", "mpmath", "networkx", "filelock", "nvidia")
-    for each in Path(sysconfig.get_path("purelib")).iterdir():
-        if each.name.startswith(needed):
-            (packages / each.name).symlink_to(each)
+    for package in Path(sysconfig.get_path("purelib")).iterdir():
+        if package.name.startswith(needed):
+            (packages / package.name).symlink_to(package)
     project.cases(2)
     project.kernel("k.py", {})
     sides = ("--plugin", "k.py", "--new", "python=other", "--new", "env.FAULT2=slow")
@@ -67,7 +67,7 @@ def test_another_environment_needs_only_torch_and_gets_its_variables(project, tm
 def test_a_red_night_prints_the_bisection_that_finds_its_commits_even_if_interrupted(project, tmp_path):
     project.cases(3)
     faults = [{}, {}, {1: "slow"}, {1: "slow", 9: "unbuildable"}, {1: "slow"}, {1: "slow", 2: "wrong"}]
-    commits = [project.commit("source.py", each) for each in faults]
+    commits = [project.commit("source.py", fault) for fault in faults]
     build = f"git rev-parse HEAD >> {tmp_path}/builds; ! grep -q unbuildable source.py && cp source.py k.py"
     sides = ("--base", f"rev={commits[0]}", "--new", "rev=HEAD", "--build", build, "--plugin", "k.py")
     night = farm("nightly", *AS_JSON, *sides, "--name", "a", cwd=tmp_path, expect=1)
@@ -81,7 +81,7 @@ def test_a_red_night_prints_the_bisection_that_finds_its_commits_even_if_interru
     first.send_signal(signal.SIGINT)
     assert first.communicate() and first.returncode == 130
     found = json_lines(farm(*bisect, "--resume", cwd=tmp_path).stdout)
-    assert {each["verdict"]: each["commit"] for each in found} == {
+    assert {culprit["verdict"]: culprit["commit"] for culprit in found} == {
         "regressed": commits[2],
         "broken": commits[5],
         "same": None,
