@@ -1,1 +1,1 @@
-"""What stored rows say: results, comparisons, tuning outcomes and the gate's verdicts."""
+"""Works out what stored rows say: results, summaries, comparisons and the gate's verdicts."""

@@ -1,4 +1,4 @@
-"""What differs between two runs, other than their times."""
+"""Finds what differs between two runs, other than their times."""
 
 import json
 from collections import defaultdict
@@ -12,32 +12,31 @@ Conditions = dict[str, str]
 
 _CHOICES_OF_KERNEL = ("implementation", "knob", "tuning_db", "max_batch", "tolerance_scale")
 _MOST_VALUES = 4
-_TIMING = [name for name in Settings().measurement() if name != "each_kind"]  # kinds are compared anyway
+_TIMING = [name for name in Settings().measurement() if name != "each_kind"]  # Kinds are compared anyway.
 
 
 def conditions(run: RunSetup) -> Conditions:
-    """A run's devices, software and settings as flat text."""
-    found = defaultdict(set)
+    """Returns a run's devices, software and settings as text, by name."""
+    values_by_name = defaultdict(set)
     for environment in run.environments.values():
         for name, value in environment.conditions().items():
-            if name != "threads" and (name, value) != (
-                "kind",
-                environment.device,
-            ):  # these are listed elsewhere
-                found[name].add(value)
-    flat = {name: _listed(sorted(values)) for name, values in found.items()}
+            # The threads are listed with the settings, and a kind that only repeats the device adds nothing.
+            if name != "threads" and (name, value) != ("kind", environment.device):
+                values_by_name[name].add(value)
+    flat = {name: _join_some(sorted(values)) for name, values in values_by_name.items()}
     for name in (*_TIMING, *_CHOICES_OF_KERNEL):
         if (value := getattr(run.settings, name)) not in (None, ()):
             flat[flag(name)] = value if isinstance(value, str) else json.dumps(value)
-    return flat | {f"plugin {each.origin.rpartition('/')[2]}": each.digest[:12] for each in run.plugins}
+    return flat | {f"plugin {plugin.origin.rpartition('/')[2]}": plugin.digest[:12] for plugin in run.plugins}
 
 
 def devices(run: RunSetup) -> set[tuple[str, str]]:
-    """Each kind, with its target."""
-    return {(each.kind, each.target) for each in run.environments.values()}
+    """Returns each kind of device in the run, with its target."""
+    return {(environment.kind, environment.target) for environment in run.environments.values()}
 
 
 def changes(base: Conditions, new: Conditions) -> list[Change]:
+    """Returns the conditions that differ. One that farm cannot always find out counts only if both runs have it."""
     return [
         Change(name, base.get(name, "-"), new.get(name, "-"))
         for name in {**new, **base}
@@ -47,16 +46,16 @@ def changes(base: Conditions, new: Conditions) -> list[Change]:
 
 
 def obstacles(base: RunSetup, new: RunSetup) -> list[str]:
-    """Why the times of two runs measure different things."""
-    found = []
+    """Returns the reasons why the times of two runs measure different things."""
+    reasons = []
     if not devices(base) & devices(new):
         old, now = (
-            _listed([f"{kind} ({target})" for kind, target in sorted(devices(each))]) for each in (base, new)
+            _join_some([f"{kind} ({target})" for kind, target in sorted(devices(run))]) for run in (base, new)
         )
-        found.append(f"the device was {old} and is now {now}")
-    return found + setting_differences(base.settings, new.settings, _TIMING)
+        reasons.append(f"the device was {old} and is now {now}")
+    return reasons + setting_differences(base.settings, new.settings, _TIMING)
 
 
-def _listed(values: list[str]) -> str:
+def _join_some(values: list[str]) -> str:
     more = f" and {len(values) - _MOST_VALUES} more" if len(values) > _MOST_VALUES else ""
     return ", ".join(values[:_MOST_VALUES]) + more

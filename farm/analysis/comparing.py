@@ -19,7 +19,11 @@ from farm.store.runs.reading import StoredRun
 def compare_runs(
     base: StoredRun, new: StoredRun, min_effect: float, *, backends: Sequence[str] = (), force: bool = False
 ) -> Comparison:
-    """`backends` leaves the others out. `force` compares other devices or timing settings all the same."""
+    """Returns a verdict for each case of two runs.
+
+    If `backends` are given, the other backends are left out. `force` compares the runs even if their devices or
+    timing settings differ.
+    """
     old, now = _rows(base), _rows(new)
     obstacles = changes.obstacles(base.manifest, new.manifest)
     if obstacles and not force:
@@ -40,12 +44,15 @@ def compare_runs(
         notes.append(
             "One run is a nightly, which leaves out disturbed samples and so reads lower on a busy machine."
         )
-    comparison = _compared([base, new], [old, now], identity, min_effect)
+    comparison = _compare_rows([base, new], [old, now], identity, min_effect)
     return replace(comparison, notes=notes + comparison.notes)
 
 
 def compare_backends(run: StoredRun, backends: Sequence[str], min_effect: float) -> Comparison:
-    """The first backend is the base. A run that has just two need not name them."""
+    """Returns a verdict for each case on two backends of one run.
+
+    The first backend is the base. A run that has only two backends need not name them.
+    """
     rows = _rows(run)
     _check_backends(backends, rows["backend"])
     present = [name for name in run.manifest.settings.backend if (rows["backend"] == name).any()]
@@ -57,19 +64,19 @@ def compare_backends(run: StoredRun, backends: Sequence[str], min_effect: float)
     base, new = backends or present
     identity = [name for name in identity_in_comparison(run.manifest) if name != "backend"]
     sides = [rows[rows["backend"] == name] for name in (base, new)]
-    comparison = _compared([run], sides, identity, min_effect)
+    comparison = _compare_rows([run], sides, identity, min_effect)
     advice = f"farm ab --base backend={base} --new backend={new} measures both backends with one timer."
-    notes = comparison.notes + [advice] * (INCOMPARABLE in comparison.counts)
+    notes = [*comparison.notes, advice] if INCOMPARABLE in comparison.counts else comparison.notes
     return replace(comparison, base=base, new=new, notes=notes)
 
 
-def _compared(
+def _compare_rows(
     runs: Sequence[StoredRun], sides: Sequence[pd.DataFrame], identity: list[str], min_effect: float
 ) -> Comparison:
-    """Takes the rows of the base and of the new side, and names the sides after the runs."""
+    """Judges `sides`, which holds the base's rows and the new side's, and names the sides after the runs."""
     judgement = judge(gather(sides[0], identity), gather(sides[1], identity), identity, min_effect)
     if "kind" in identity and not all(run.manifest.settings.each_kind for run in runs):
-        judgement = _allowing_other_kinds(judgement, [name for name in identity if name != "kind"])
+        judgement = _allow_other_kinds(judgement, [name for name in identity if name != "kind"])
     repeats = repeats_needed(judgement, min_effect)
     return Comparison(
         base=runs[0].location.name,
@@ -94,8 +101,11 @@ def _check_backends(wanted: Sequence[str], column: pd.Series) -> None:
         check_choice(name, sorted(column.unique()), "no rows have the backend")
 
 
-def _allowing_other_kinds(judgement: Judgement, identity: list[str]) -> Judgement:
-    """Without --each-kind a case runs on any free device, so one that changed kind is not missing."""
+def _allow_other_kinds(judgement: Judgement, identity: list[str]) -> Judgement:
+    """Marks a case that only changed its kind of device as undecided, and not as missing or added.
+
+    Without --each-kind, a case runs on any free device.
+    """
     table = judgement.table.copy()
     sides = table.assign(old=judgement.base_cases["status"].notna(), now=table["status"].notna())
     in_both = sides.groupby(identity, dropna=False)[["old", "now"]].transform("any").all(axis=1)

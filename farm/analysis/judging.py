@@ -24,18 +24,23 @@ DESCRIPTION = (
 )
 TIMES = ("median_us", "min_us", "control_us")
 _MEASURING_PLANS = ("run", "nightly", "tune", "ab")
-_SHORTEST_US = 1e-3  # a device's timer can read zero
+_SHORTEST_US = 1e-3  # A device's timer can read zero.
 
 
 @dataclass(frozen=True)
 class Evidence:
+    """An Evidence holds one side of a comparison: its cases, and the times of each case's processes."""
+
     cases: pd.DataFrame
-    """`DESCRIPTION`, `status`, `message`, `timer` and `kernels`, and the columns that `fold` adds."""
+    """Its columns are `DESCRIPTION`, `status`, `message`, `timer`, `kernels`, and those that `fold` adds."""
     processes: Processes
 
 
 def measurements(run: StoredRun) -> pd.DataFrame:
-    """The rows that measure a case as it is. Of a tuning run, those are the defaults measured by themselves."""
+    """Returns the rows that measure each case untuned.
+
+    In a tuning run, those are the defaults measured by themselves.
+    """
     if (plan := run.manifest.plan) not in _MEASURING_PLANS:
         raise FarmError(f"{run.location} was made by farm {plan}, and holds no times to compare")
     rows = run.rows(
@@ -46,7 +51,7 @@ def measurements(run: StoredRun) -> pd.DataFrame:
 
 
 def gather(rows: pd.DataFrame, identity: Sequence[str]) -> Evidence:
-    """Rows that agree in the `identity` columns are the processes of one case."""
+    """Groups the rows that agree in the `identity` columns as the processes of one case."""
     results = fold(rows, identity)
     cases, case, size = results.table, results.result_of_row, len(results.table)
     timed = results.is_counted & (cases["status"] == OK).to_numpy(bool)[case]
@@ -58,16 +63,22 @@ def gather(rows: pd.DataFrame, identity: Sequence[str]) -> Evidence:
 
 
 def status_masks(statuses: pd.Series) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Which cases passed, failed, and were declined. An absent case did none of these."""
-    return tuple(statuses.isin(each).to_numpy() for each in ([OK], FAILURES, [UNSUPPORTED]))  # type: ignore[return-value]
+    """Returns which cases passed, which failed, and which are unsupported. An absent case is none of these."""
+    return (
+        statuses.isin([OK]).to_numpy(),
+        statuses.isin(FAILURES).to_numpy(),
+        statuses.isin([UNSUPPORTED]).to_numpy(),
+    )
 
 
 @dataclass(frozen=True)
 class Judgement:
-    """Every part has one row for each case of either side."""
+    """A Judgement holds the verdicts and the evidence for them. Every field has one row for each case of either
+    side.
+    """
 
     table: pd.DataFrame
-    """The fields of `CaseVerdict`."""
+    """Its columns are the fields of `CaseVerdict`."""
     base_cases: pd.DataFrame
     new_cases: pd.DataFrame
     base: Processes
@@ -82,15 +93,18 @@ def judge(
     min_effect: float,
     refine: Callable[[Estimate, pd.DataFrame], Estimate] | None = None,
 ) -> Judgement:
-    """`refine` improves the estimate for the given cases, from what else is known of them."""
-    in_base, in_new = _aligned(base.cases, new.cases, list(identity))
+    """Gives each case of either side a verdict.
+
+    `refine` takes the estimate and the new side's cases, and returns a better estimate from what else it knows.
+    """
+    in_base, in_new = _align_cases(base.cases, new.cases, list(identity))
     before, after = (
         side.cases.reindex(rows).reset_index(drop=True) for side, rows in ((base, in_base), (new, in_new))
     )
     old, now = base.processes.take(in_base), new.processes.take(in_new)
     other_timer = _timers_differ(before, after)
-    found = estimate(old.where(~other_timer[:, None]), now, min_effect)
-    found = refine(found, after) if refine else found
+    estimated = estimate(old.where(~other_timer[:, None]), now, min_effect)
+    estimated = refine(estimated, after) if refine else estimated
     passed, failed, _ = status_masks(before["status"])
     passes, fails, _ = status_masks(after["status"])
     verdicts = np.select(
@@ -102,32 +116,35 @@ def judge(
             (passed | failed) & ~(passes | fails),
             passes | (in_base < 0),
         ],
-        [v.INCOMPARABLE, found.verdicts, v.BROKEN, v.FIXED, v.MISSING, v.ADDED],
+        [v.INCOMPARABLE, estimated.verdicts, v.BROKEN, v.FIXED, v.MISSING, v.ADDED],
         v.SAME,
     )
     described = pd.concat([new.cases, base.cases.iloc[in_base[in_new < 0]]], ignore_index=True)
     table = described[list(DESCRIPTION)].assign(
         verdict=verdicts,
-        ratio=np.exp(found.change),
-        low=np.exp(found.low),
-        high=np.exp(found.high),
-        base_us=np.exp(found.base),
-        new_us=np.exp(found.new),
-        base_processes=found.base_count,
-        new_processes=found.new_count,
+        ratio=np.exp(estimated.change),
+        low=np.exp(estimated.low),
+        high=np.exp(estimated.high),
+        base_us=np.exp(estimated.base),
+        new_us=np.exp(estimated.new),
+        base_processes=estimated.base_count,
+        new_processes=estimated.new_count,
         fails_gate=np.isin(verdicts, v.AGAINST),
         status=after["status"],
-        note=_notes(before, after, verdicts, found),
+        note=_notes(before, after, verdicts, estimated),
         since=None,
         timer=after["timer"].where(passes),
         kernels_removed=_kernels_only_in(before, after),
         kernels_added=_kernels_only_in(after, before),
     )
-    return Judgement(table[COLUMNS], before, after, old, now, found)
+    return Judgement(table[COLUMNS], before, after, old, now, estimated)
 
 
 def _timers_differ(before: pd.DataFrame, after: pd.DataFrame) -> np.ndarray:
-    """A CPU and a GPU have no timer in common. They meet only under --force, and are then compared as they are."""
+    """Marks the cases whose two sides have different timers.
+
+    A CPU and a GPU have no timer in common. They meet only under --force, and are then compared as they are.
+    """
     old, now = (side["timer"].fillna("").to_numpy(object) for side in (before, after))
     is_cpu_against_gpu = ((old == HOST_CLOCK) | (now == HOST_CLOCK)) & (
         before["target"].to_numpy(object) != after["target"].to_numpy(object)
@@ -143,8 +160,8 @@ def _kernels_only_in(side: pd.DataFrame, other: pd.DataFrame) -> pd.Series:
     )
 
 
-def _aligned(base: pd.DataFrame, new: pd.DataFrame, identity: list[str]) -> tuple[np.ndarray, np.ndarray]:
-    """Each case's row on either side, or -1: the new side's cases in their order, and then the others."""
+def _align_cases(base: pd.DataFrame, new: pd.DataFrame, identity: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each case's row number on either side, or -1. The new side's cases come first, in their own order."""
     both = pd.concat([new[identity], base[identity]], ignore_index=True).astype(object)
     case = both.groupby(identity, sort=False, dropna=False).ngroup().to_numpy()
     in_base, in_new = np.full((2, case.max(initial=-1) + 1), -1)
@@ -153,19 +170,21 @@ def _aligned(base: pd.DataFrame, new: pd.DataFrame, identity: list[str]) -> tupl
     return in_base, in_new
 
 
-def _notes(before: pd.DataFrame, after: pd.DataFrame, verdicts: np.ndarray, found: Estimate) -> np.ndarray:
-    """A later note is more important, and replaces an earlier one."""
+def _notes(
+    before: pd.DataFrame, after: pd.DataFrame, verdicts: np.ndarray, estimated: Estimate
+) -> np.ndarray:
+    """Returns a note for each case. A later note below is more important, and replaces an earlier one."""
     notes = np.full(len(after), "", dtype=object)
     passed, failed, _ = status_masks(before["status"])
     passes, fails, declined = status_masks(after["status"])
     for name in ("config", "implementation"):
         old, now = (side[name].fillna("").to_numpy(object) for side in (before, after))
         moved = passed & passes & (old != now)
-        notes[moved] = [f"{name} was {each}" for each in old[moved]]
-    unsteady = np.isin(verdicts, [v.UNDECIDED, v.SAME]) & (np.abs(found.machine) > CALM)
+        notes[moved] = [f"{name} was {earlier}" for earlier in old[moved]]
+    unsteady = np.isin(verdicts, [v.UNDECIDED, v.SAME]) & (np.abs(estimated.machine) > CALM)
     notes[unsteady] = [
-        f"the machine ran {np.exp(abs(each)):.2f}x {'slower' if each > 0 else 'faster'}"
-        for each in found.machine[unsteady]
+        f"the machine ran {np.exp(abs(shift)):.2f}x {'slower' if shift > 0 else 'faster'}"
+        for shift in estimated.machine[unsteady]
     ]
     notes[passes & (after["failed_rows"] > 0).to_numpy()] = "failed once, and passed when run again"
     incomparable = verdicts == v.INCOMPARABLE
@@ -173,7 +192,7 @@ def _notes(before: pd.DataFrame, after: pd.DataFrame, verdicts: np.ndarray, foun
         f"the timer was {old} and is now {now}, so the times cannot be compared"
         for old, now in zip(before["timer"][incomparable], after["timer"][incomparable], strict=True)
     ]
-    notes[failed & passes] = [f"was {each}" for each in before["status"][failed & passes]]
+    notes[failed & passes] = [f"was {status}" for status in before["status"][failed & passes]]
     notes[after["status"].isna().to_numpy()] = "not in the run"
     stopped = fails | declined
     for index, status, message in zip(

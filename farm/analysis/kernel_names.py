@@ -13,20 +13,23 @@ _CPP_FUNCTION = re.compile(r"(?:void )?(?:\w+::)*(\w+)[<(]")
 
 
 def subtract_kernels(kernels: Sequence[str], others: Sequence[str]) -> tuple[str, ...]:
-    """The result has one name for each launch in `kernels` that `others` lacks. Launch order is ignored."""
+    """Returns one name for each launch in `kernels` that `others` lacks. The order of launches is ignored."""
     return tuple((Counter(kernels) - Counter(others)).elements())
 
 
 def list_kernels(kernels: Sequence[str], beside: Sequence[str] = ()) -> str:
-    """The text names the first few kernels, each short but distinct from the others and from those `beside`."""
+    """Returns the first few kernels as text.
+
+    Each name is short, but distinct from the others and from those `beside`.
+    """
     launches = Counter(kernels)
     names = {*kernels, *beside}
     listed = [
-        f"{count} x " * (count > 1) + _shorten_among(name, names)
+        (f"{count} x " if count > 1 else "") + _shorten_among(name, names)
         for name, count in list(launches.items())[:_MOST_LISTED]
     ]
     unlisted = len(launches) - len(listed)
-    return ", ".join(listed) + f" and {unlisted:,} more" * (unlisted > 0)
+    return ", ".join(listed) + (f" and {unlisted:,} more" if unlisted else "")
 
 
 def _shorten(name: str) -> str:
@@ -45,7 +48,7 @@ def _shorten_among(name: str, names: Collection[str]) -> str:
     difference = max(_first_difference(name, other) for other in namesakes)
     start = max(0, difference - _LONGEST_EXCERPT // 2)
     end = start + _LONGEST_EXCERPT
-    return short + name[start:end] + "..." * (end < len(name))
+    return short + name[start:end] + ("..." if end < len(name) else "")
 
 
 def _first_difference(name: str, other: str) -> int:

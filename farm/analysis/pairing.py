@@ -39,15 +39,17 @@ Interval = tuple[float, float]
 
 @dataclass(frozen=True)
 class PairedJudgement:
+    """A PairedJudgement holds the verdicts of a paired run, and the intervals of its two overall ratios."""
+
     table: pd.DataFrame
-    """The fields of `CaseVerdict`."""
+    """Its columns are the fields of `CaseVerdict`."""
     base_statuses: pd.Series
     geomean_interval: Interval | None
     total_interval: Interval | None
 
 
 def paired_rows(run: StoredRun, jobs: Collection[str]) -> pd.DataFrame:
-    """Only those of the given jobs, so that a resumed run takes the same decisions on its way."""
+    """Returns the rows of the given jobs only, so that a resumed run repeats the decisions of its first session."""
     rows = run.rows(_COLUMNS).to_pandas()
     planned = [
         job.removesuffix(kind_suffix(kind)) for job, kind in zip(rows["job"], rows["kind"], strict=True)
@@ -56,8 +58,9 @@ def paired_rows(run: StoredRun, jobs: Collection[str]) -> pd.DataFrame:
 
 
 def judge_pairs(rows: pd.DataFrame, settings: Settings) -> PairedJudgement:
+    """Gives each case a verdict from the ratios that its pairs of processes measured."""
     identity, is_base = identity_of_pairs(settings), (rows["stage"] == BASE).to_numpy(bool)
-    # Of a job that died whole, the one row stands for the new side.
+    # If a whole job died, it has only one row, which counts for the new side.
     base, new = gather(rows[is_base], identity), gather(rows[~is_base], identity)
     # A pair counts only if both of its rows have the timer of their case.
     pair = [*identity, "repeat"]
@@ -74,23 +77,25 @@ def judge_pairs(rows: pd.DataFrame, settings: Settings) -> PairedJudgement:
         )
         timed = np.isfinite(unpaired.change)
         logs = np.where(timed[:, None], np.log(ratios), np.nan)
-        found = estimate_pairs(logs, errors, settings.min_effect, settings.max_pairs)
+        paired = estimate_pairs(logs, errors, settings.min_effect, settings.max_pairs)
         return replace(
             unpaired,
-            base=np.where(timed, unpaired.new - found.change, unpaired.base),
-            own=found.change,
-            low=found.change - found.margin,
-            high=found.change + found.margin,
-            verdicts=found.verdicts,
+            base=np.where(timed, unpaired.new - paired.change, unpaired.base),
+            own=paired.change,
+            low=paired.change - paired.margin,
+            high=paired.change + paired.margin,
+            verdicts=paired.verdicts,
         )
 
     judgement = judge(base, new, identity, settings.min_effect, refine)
     table = judgement.table
     timed = table[table["ratio"].notna()]
     logs, before, after = logs[timed.index], *(timed["count"] * timed[name] for name in ("base_us", "new_us"))
-    geomean = _around(float(np.exp(np.log(timed["ratio"]).mean())), margin_of_mean(logs, np.ones(len(logs))))
+    geomean = _interval_around(
+        float(np.exp(np.log(timed["ratio"]).mean())), margin_of_mean(logs, np.ones(len(logs)))
+    )
     total = (
-        _around(after.sum() / before.sum(), margin_of_mean(logs, after.to_numpy(float)))
+        _interval_around(after.sum() / before.sum(), margin_of_mean(logs, after.to_numpy(float)))
         if len(logs)
         else None
     )
@@ -100,6 +105,7 @@ def judge_pairs(rows: pd.DataFrame, settings: Settings) -> PairedJudgement:
 
 
 def _by_pair(rows: pd.DataFrame, column: str, cases: pd.DataFrame, identity: list[str]) -> np.ndarray:
+    """Returns the column as a matrix, with a row for each case and a column for each pair."""
     wide = rows.pivot(index=identity, columns="repeat", values=column).reset_index()
     joined = (
         cases[identity].astype(object).merge(wide.astype(dict.fromkeys(identity, object)), "left", identity)
@@ -107,12 +113,12 @@ def _by_pair(rows: pd.DataFrame, column: str, cases: pd.DataFrame, identity: lis
     return joined.drop(columns=identity).to_numpy(float)
 
 
-def _around(ratio: float, margin: float | None) -> Interval | None:
+def _interval_around(ratio: float, margin: float | None) -> Interval | None:
     return None if margin is None else (float(ratio * np.exp(-margin)), float(ratio * np.exp(margin)))
 
 
 def _with_base_failures(table: pd.DataFrame, base: pd.DataFrame) -> pd.DataFrame:
-    """No other run holds the base side's rows, so its failures are explained here."""
+    """Adds a note where only the base side failed, since no other run holds that side's rows."""
     notes = [
         f"the base side: {status}: {first_line(message)}"
         if own == OK and isinstance(message, str) and status != OK
@@ -125,7 +131,7 @@ def _with_base_failures(table: pd.DataFrame, base: pd.DataFrame) -> pd.DataFrame
 
 
 def software_of(rows: pd.DataFrame) -> tuple[dict[str, str], dict[str, str]]:
-    """The base side's conditions and the new side's, as their own processes reported them."""
+    """Returns the base side's conditions and the new side's, as their own processes reported them."""
 
     def conditions(side: pd.DataFrame) -> dict[str, str]:
         stated = sorted(side["software"].dropna())

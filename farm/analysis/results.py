@@ -15,25 +15,28 @@ from farm.core.timers import FROM_NARROW_TO_WIDE
 from farm.core.trials import INTERPRETER, RECHECK
 
 FOLDED = (*KERNEL, "status", "median_us", "stage", "timer")
-"""The columns that folding reads."""
+"""Folding reads these columns."""
 
 _TIMER_WIDTHS = {timer: width for width, timer in enumerate(FROM_NARROW_TO_WIDE)}
 
 
 @dataclass(frozen=True)
-class Results:
+class FoldedResults:
+    """A FoldedResults holds one result for each group of repeats, and says which rows went into it."""
+
     table: pd.DataFrame
-    """Numbered from 0, in the order of the rows. Each is the row that decides its status, and has these too:
-    `median_us` of its counted repeats, unless it `failed` or was interpreted; and how many `rows`, `failed_rows`
-    and `rechecks` it has.
+    """The results are numbered from 0, in the order of the rows. Each is a copy of the row that decides its status.
+
+    Its `median_us` is the median of its counted repeats, and is missing if it `failed` or was interpreted.
+    The columns `rows`, `failed_rows` and `rechecks` count its repeats.
     """
     result_of_row: np.ndarray
     is_counted: np.ndarray
     """This marks the rows that passed and have their result's timer. The times of other rows are left out."""
 
 
-def fold(rows: pd.DataFrame, identity: Sequence[str] = KERNEL) -> Results:
-    """Rows that agree in the `identity` columns are repeats. If any of them failed, so has the result."""
+def fold(rows: pd.DataFrame, identity: Sequence[str] = KERNEL) -> FoldedResults:
+    """Folds the rows that agree in the `identity` columns into one result. If any of them failed, so has the result."""
     rows = _with_kernel_names(rows.reset_index(drop=True))
     result = rows.groupby(list(identity), sort=False, dropna=False).ngroup().to_numpy()
     size = result.max(initial=-1) + 1
@@ -66,11 +69,14 @@ def fold(rows: pd.DataFrame, identity: Sequence[str] = KERNEL) -> Results:
     if "kernels" in rows:
         has_final_status = table["status"].to_numpy(object)[result] == status.to_numpy(object)
         table["kernels"] = _commonest_kernels(rows["kernels"], result, has_final_status, size)
-    return Results(table, result, is_counted)
+    return FoldedResults(table, result, is_counted)
 
 
 def _has_commonest_timer(timers: pd.Series, result: np.ndarray, passed: np.ndarray) -> np.ndarray:
-    """Each result takes the timer of most of its passing rows. A tie goes to the timer that misses less work."""
+    """Marks the passing rows that have their result's commonest timer.
+
+    A tie goes to the timer that misses less work.
+    """
     votes = pd.DataFrame({"result": result, "timer": timers.fillna("")})
     tally = votes[passed].groupby(["result", "timer"]).size().reset_index(name="rows")
     tally["width"] = tally["timer"].map(_TIMER_WIDTHS).fillna(0)
@@ -91,7 +97,7 @@ def _commonest_kernels(kernels: pd.Series, result: np.ndarray, votes: np.ndarray
 
 
 def has_other_timer(results: pd.DataFrame, backends: Sequence[str]) -> pd.Series:
-    """This marks the times that cannot be ranked, since their timer is not that of their case's first time.
+    """Marks the times that cannot be ranked, because their timer is not that of their case's first time.
 
     The first time is that of the first of `backends` that has one.
     """
@@ -107,12 +113,12 @@ def as_frame(rows: pa.Table) -> pd.DataFrame:
 
 
 def records(table: pd.DataFrame) -> list[dict[str, Any]]:
-    """Plain values, with None for what is missing, and the result's number as `result`."""
+    """Returns the results as plain values, with None for what is missing, and each result's number as `result`."""
     return pa.Table.from_pandas(table.rename_axis("result").reset_index(), preserve_index=False).to_pylist()
 
 
 def _with_kernel_names(rows: pd.DataFrame) -> pd.DataFrame:
-    """A repeat that failed before its implementation was chosen belongs to the one that the others ran."""
+    """Gives a repeat that failed before its implementation was chosen the name that the other repeats ran."""
     nameless = rows["implementation"].isna() & rows["status"].isin(FAILURES)
     if not nameless.any():
         return rows
@@ -127,5 +133,7 @@ def _with_kernel_names(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def backend_order(stated: Sequence[str], present: Collection[str]) -> list[str]:
-    """For showing backends side by side. Speed-ups are over the first, which is eager if it ran."""
+    """Returns the backends in the order in which they are shown. Speed-ups are over the first, which is eager if it
+    ran.
+    """
     return [name for name in dict.fromkeys(["eager", *stated, *sorted(present)]) if name in present]

@@ -1,4 +1,4 @@
-"""`farm compare`, `farm nightly` and `farm accept`"""
+"""Defines `farm compare`, `farm nightly` and `farm accept`."""
 
 import dataclasses
 from dataclasses import asdict
@@ -59,6 +59,7 @@ def compare(
 
 
 def print_comparison(comparison: Comparison, form: Format, *, everything: bool = False) -> None:
+    """Prints the verdicts and the conclusion. A table lists only the notable cases, unless `everything` is set."""
     if doubt := wording.doubt(comparison):
         with summary_stream(form):
             say(doubt, bold=True, fg="yellow")
@@ -77,7 +78,7 @@ def _print_conclusion(comparison: Comparison) -> None:
         print_table(("changed", "base", "new"), rows)
         say()
     if comparison.settle:
-        where = ", measure each side again in its own environment" * (len(comparison.settle) > 1)
+        where = ", measure each side again in its own environment" if len(comparison.settle) > 1 else ""
         say(f"To settle the undecided cases{where}:")
         for command in comparison.settle:
             say(f"  {command}")
@@ -133,16 +134,17 @@ def _print_cases(comparison: Comparison, everything: bool) -> None:
 
 
 def print_next_steps(run: farm.Run, comparison: Comparison) -> None:
+    """Prints the commands that reproduce, bisect or accept what failed the gate, and where the report is."""
     from farm.cli.summary import warn_of_other_processes
     from farm.commands.ci_files import REPORT
 
-    stored, red = open_run(run), [case for case in comparison.cases if case.fails_gate]
+    stored, failing = open_run(run), [case for case in comparison.cases if case.fails_gate]
     warn_of_other_processes(stored)
-    for case in [case for case in red if case.verdict == BROKEN][:_MOST_LISTED]:
+    for case in [case for case in failing if case.verdict == BROKEN][:_MOST_LISTED]:
         say(f"{case.file}:{case.line}: {reproducer(asdict(case), stored.manifest)}")
     if comparison.bisect:
         say(f"To find the commit: {comparison.bisect}")
-    if red and not stored.is_paired:
+    if failing and not stored.is_paired:
         say(f"If this is intended: {wording.accept_command(stored.location)}")
     say(f"Report: {stored.location / REPORT}")
 
@@ -180,8 +182,14 @@ def accept(
     accepted = farm.accept(night, cases=case or (), everything=everything, **flags)
     if accepted:
         rows = [
-            (each.verdict, wording.ratio(each.ratio), each.key, each.backend, short_command(each.command))
-            for each in accepted[:_MOST_LISTED]
+            (
+                verdict.verdict,
+                wording.ratio(verdict.ratio),
+                verdict.key,
+                verdict.backend,
+                short_command(verdict.command),
+            )
+            for verdict in accepted[:_MOST_LISTED]
         ]
         print_table(("was", "ratio", "key", "backend", "command"), rows, right=("ratio",))
     say(f"Accepted {counted(len(accepted), 'case')}." if accepted else "Nothing fails the gate.", err=True)

@@ -1,4 +1,4 @@
-"""`farm show`"""
+"""Defines `farm show`."""
 
 from typing import Annotated, Any
 
@@ -81,6 +81,7 @@ def show(
 
 
 def print_rows(rows: Any, form: Format) -> None:
+    """Prints a table of stored rows as JSON Lines or CSV."""
     print_records(
         rows.column_names, (row for batch in rows.to_batches(1000) for row in batch.to_pylist()), form
     )

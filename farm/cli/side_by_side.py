@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from farm.analysis.labels import labels
-from farm.analysis.results import Results, records
+from farm.analysis.results import FoldedResults, records
 from farm.analysis.side_by_side import ComparedCase, SideBySide, side_by_side
 from farm.cli.terminal import print_table, say, wrapped
 from farm.core.formatting import counted, duration, speed_up
@@ -14,7 +14,7 @@ _COSTLIEST = 20
 _MOST_COLUMNS = 3
 
 
-def print_side_by_side(rows: pd.DataFrame, results: Results, stated_backends: Sequence[str]) -> None:
+def print_side_by_side(rows: pd.DataFrame, results: FoldedResults, stated_backends: Sequence[str]) -> None:
     """Prints the costliest cases and the totals for each kind of device. `results` holds the folded `rows`."""
     summaries = side_by_side(results.table, stated_backends)
     for summary in summaries:

@@ -1,4 +1,4 @@
-"""A run's summary: where the time goes, what failed, and the counts."""
+"""Prints a run's summary: where the time goes, what failed, and the counts."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -105,14 +105,13 @@ def _print_building(rows: list[Row]) -> None:
 
 
 def _print_doubts(rows: list[Row]) -> None:
+    """Prints the messages of rows that passed, such as the reason why a time is implausible."""
     alike = defaultdict(list)
     for row in rows:
         alike[f"{row['backend']}/{row['implementation']}: {row['message']}"].append(row)
     for doubt, (first, *others) in list(alike.items())[:_MOST_FAILURES]:
-        say(
-            wrapped(f"{first['file']}:{first['line']}{f' and {len(others):,} more' * bool(others)}: {doubt}"),
-            fg="yellow",
-        )
+        more = f" and {len(others):,} more" if others else ""
+        say(wrapped(f"{first['file']}:{first['line']}{more}: {doubt}"), fg="yellow")
     if rows:
         say()
 
@@ -148,6 +147,7 @@ def print_failures(run: StoredRun, results: pd.DataFrame, most_causes: int) -> N
 
 
 def print_counts(run: StoredRun, statuses: Sequence[str], implausible: int = 0) -> None:
+    """Prints how many rows have each status, and then where the run is stored."""
     counts = Counter(statuses)
     parts = [f"{counts[status]:,} {status}" for status in STATUSES if counts[status]] or ["no rows"]
     if implausible:
@@ -175,6 +175,7 @@ def warn_of_other_processes(run: StoredRun) -> None:
 
 
 def print_location(run: StoredRun) -> None:
+    """Prints where the run is stored, after any warnings about its devices and its coverage."""
     warn_of_other_processes(run)
     for line in coverage_lines(run.manifest):
         say(line)

@@ -1,4 +1,4 @@
-"""Writes data to standard output and diagnostics to standard error, keeping users' text as text."""
+"""Writes data to standard output and diagnostics to standard error. Users' text cannot control the terminal."""
 
 import csv
 import itertools
@@ -29,16 +29,19 @@ _NARROWEST_LABEL = 28
 
 
 def printable(text: str) -> str:
-    """The text with escape codes spelled out, so that it cannot steer a terminal."""
+    """Returns the text with its escape codes spelled out, so that it cannot control a terminal."""
     return _UNPRINTABLE.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
 def say(text: str = "", *, err: bool = False, **style: Any) -> None:
+    """Prints one line, with its escape codes spelled out. `style` goes to `typer.style`."""
     text = printable(text)
     typer.echo(typer.style(text, **style) if style else text, err=err)
 
 
 class Diagnostics(logging.Handler):
+    """A Diagnostics handler writes farm's log to standard error."""
+
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno == logging.WARNING else ""
         print(prefix + printable(record.getMessage()), file=sys.stderr, flush=True)
@@ -51,16 +54,16 @@ def print_table(
     right: Collection[str] = (),
     notes: Sequence[str] = (),
 ) -> None:
-    """Aligned columns. A last one titled `case` is cut to fit; any other stays whole, so that it can be copied.
+    """Prints aligned columns, with each row's note on a line below it.
 
-    A row's note goes on a line below it.
+    If the last column is titled `case`, it is cut to fit. Any other stays whole, so that it can be copied.
     """
     cells = [list(headers), *([printable(" ".join(str(cell).split())) for cell in row] for row in rows)]
     widths = [max(len(row[index]) for row in cells) for index in range(len(headers))]
     if headers[-1] == "case":
         widths[-1] = 0
         room = max(_NARROWEST_LABEL, terminal_width() - sum(widths) - 2 * (len(widths) - 1))
-        for row, label in zip(cells[1:], _fitted([row[-1] for row in cells[1:]], room), strict=True):
+        for row, label in zip(cells[1:], _shorten_labels([row[-1] for row in cells[1:]], room), strict=True):
             row[-1] = label
     template = "  ".join(
         f"{{:{'>' if name in right else '<'}{width or ''}}}"
@@ -75,10 +78,12 @@ def print_table(
 
 
 def terminal_width() -> int:
+    """Returns the terminal's width, or 100 if there is no terminal."""
     return shutil.get_terminal_size((100, 0)).columns
 
 
 def wrapped(text: str, indent: str = "") -> str:
+    """Returns the text broken into lines that fit the terminal. No word is split."""
     return textwrap.fill(
         text,
         terminal_width(),
@@ -89,23 +94,24 @@ def wrapped(text: str, indent: str = "") -> str:
     )
 
 
-def _fitted(labels: Sequence[str], room: int) -> list[str]:
-    """The middle goes, unless that would make two labels alike."""
+def _shorten_labels(labels: Sequence[str], room: int) -> list[str]:
+    """Shortens long labels by cutting out their middle, unless that would make two labels alike."""
     tail = room // 4
     cut = {
-        each: each if len(each) <= room else f"{each[: room - tail - 2]}..{each[-tail:]}" for each in labels
+        label: label if len(label) <= room else f"{label[: room - tail - 2]}..{label[-tail:]}"
+        for label in labels
     }
     uses = Counter(cut.values())
-    return [cut[each] if uses[cut[each]] == 1 else each for each in labels]
+    return [cut[label] if uses[cut[label]] == 1 else label for label in labels]
 
 
 def summary_stream(form: Format) -> redirect_stdout[Any]:
-    """Within it, text for people goes to standard error if standard output carries JSON or CSV."""
+    """Returns a context in which text for people goes to standard error, if standard output carries JSON or CSV."""
     return redirect_stdout(sys.stdout if form is Format.TABLE else sys.stderr)
 
 
 def print_records(columns: Sequence[str], records: Iterable[Mapping[str, Any]], form: Format) -> None:
-    """JSON Lines or CSV."""
+    """Prints the records as JSON Lines or CSV."""
     if form is Format.JSON:
         encode, rest = json.JSONEncoder(default=_timestamp, check_circular=False).encode, iter(records)
         while batch := list(itertools.islice(rest, 1000)):
@@ -118,6 +124,7 @@ def print_records(columns: Sequence[str], records: Iterable[Mapping[str, Any]], 
 
 
 def csv_cell(value: Any) -> Any:
+    """Returns a value as it is written to CSV."""
     if isinstance(value, list | tuple | dict):
         return json.dumps(value)
     # A spreadsheet would run such a cell as a formula.
@@ -129,11 +136,13 @@ def _timestamp(value: Any) -> str:
 
 
 def print_dataclasses(record_type: Any, records: Iterable[Any], form: Format) -> None:
-    columns = [each.name for each in fields(record_type)]
-    print_records(columns, ({name: getattr(each, name) for name in columns} for each in records), form)
+    """Prints instances of one dataclass as JSON Lines or CSV."""
+    columns = [field.name for field in fields(record_type)]
+    print_records(columns, ({name: getattr(record, name) for name in columns} for record in records), form)
 
 
 def describe(progress: Progress) -> str:
+    """Returns a run's progress as one line."""
     text = f"{progress.done:,}/{progress.total:,} {progress.unit or 'done'}, {progress.failed:,} failed"
     if progress.done == progress.total and progress.total:
         return text
@@ -145,7 +154,7 @@ def describe(progress: Progress) -> str:
 
 @contextmanager
 def progress_display() -> Iterator[ProgressCallback]:
-    """A progress bar on a terminal, and plain lines elsewhere."""
+    """Yields a callback that shows a progress bar on a terminal, and plain lines elsewhere."""
     if not sys.stderr.isatty():
         yield _PlainLines()
         return
@@ -165,7 +174,7 @@ def progress_display() -> Iterator[ProgressCallback]:
 
 
 class _PlainLines:
-    """Prints the first result, the last, and one line every few seconds between."""
+    """A _PlainLines prints a line for the first result, one for the last, and one every few seconds between them."""
 
     def __init__(self) -> None:
         self._printed: Progress | None = None

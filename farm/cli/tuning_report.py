@@ -1,4 +1,4 @@
-"""A tuning run's summary: the gain per case, and the time saved per pass."""
+"""Prints a tuning run's summary: the gain of each case, and the time saved per pass."""
 
 import shlex
 from collections import Counter
@@ -15,7 +15,8 @@ from farm.core.manifest import ModelGain
 from farm.core.trials import BETWEEN, DROPPED, NO_DEFAULT, TIE, UNCONFIRMED, UNRANKED, UNTRIED, WIN
 from farm.report.model_text import model_lines
 from farm.store.runs.reading import StoredRun
-from farm.tuning.outcomes import Outcome, outcomes
+from farm.tuning.outcomes import Outcome
+from farm.tuning.outcomes import outcomes as read_outcomes
 from farm.tuning.totals import TuningTotals, totals_by_kind
 
 _NUMBERS = ("gain", "interval", "default", "best other", "count", "saved")
@@ -33,23 +34,24 @@ _MOST_FAILURES = 50
 
 
 def print_tuning_report(run: StoredRun) -> None:
-    found = outcomes(run)
-    for totals in totals_by_kind(found):
+    """Prints what `farm tune` shows when it ends."""
+    outcomes = read_outcomes(run)
+    for totals in totals_by_kind(outcomes):
         _print_kind(totals, is_cut_short=bool(run.manifest.cut_short))
-    if faults := [outcome.fault for outcome in found if outcome.fault]:
+    if faults := [outcome.fault for outcome in outcomes if outcome.fault]:
         results = fold(as_frame(pa.Table.from_pylist(faults))).table
         print_failures(run, results, _MOST_FAILURES)
         print_unsupported(run, results, "default")
-    _print_trials(run, found)
-    _print_set_aside(found)
-    _print_interpreted(found)
-    for cause, number in Counter(each.why_dropped for each in found if each.why_dropped).items():
+    _print_trials(run, outcomes)
+    _print_set_aside(outcomes)
+    _print_interpreted(outcomes)
+    for cause, number in Counter(outcome.why_dropped for outcome in outcomes if outcome.why_dropped).items():
         say(wrapped(f"Dropped {counted(number, 'winner')}: {cause}"))
     if run.manifest.model:
         say()
     for gain in run.manifest.model or ():
         _print_model(gain)
-    _print_counts(run, found)
+    _print_counts(run, outcomes)
 
 
 def _print_model(gain: ModelGain) -> None:
@@ -58,29 +60,31 @@ def _print_model(gain: ModelGain) -> None:
     say("".join(f"{wrapped(line)}\n" for line in rest))
 
 
-def _print_interpreted(found: Sequence[Outcome]) -> None:
-    if right := sum(each.interpreted for each in found):
+def _print_interpreted(outcomes: Sequence[Outcome]) -> None:
+    if right := sum(outcome.interpreted for outcome in outcomes):
         say(
             f"Right under Triton's interpreter: {counted(right, 'candidate')}. Its times rank nothing; tune on a GPU."
         )
 
 
 def _print_kind(totals: TuningTotals, *, is_cut_short: bool) -> None:
-    found = totals.outcomes
-    say(f"{totals.kind} ({found[0].target}, {counted(found[0].threads, 'thread')})", bold=True)
-    searched = [each for each in found if each.verdict not in (UNTRIED, BETWEEN)]
-    ordered = sorted(searched, key=lambda each: (-each.saved_us, -each.count * (each.default_us or 0.0)))
+    outcomes = totals.outcomes
+    say(f"{totals.kind} ({outcomes[0].target}, {counted(outcomes[0].threads, 'thread')})", bold=True)
+    searched = [outcome for outcome in outcomes if outcome.verdict not in (UNTRIED, BETWEEN)]
+    ordered = sorted(
+        searched, key=lambda outcome: (-outcome.saved_us, -outcome.count * (outcome.default_us or 0.0))
+    )
     if ordered:
         names = labels(map(vars, ordered))
-        rows = [(*_cells(each), names[each.key]) for each in ordered]
+        rows = [(*_cells(outcome), names[outcome.key]) for outcome in ordered]
         print_table((*_NUMBERS, "case"), rows, right=_NUMBERS, notes=list(map(_choice, ordered)))
     if untried := totals.verdicts[UNTRIED]:
         cause = "for want of candidates or of budget" if is_cut_short else "as it has no other candidate"
         say(
             f"Only the default ran for {counted(untried, 'case')}, {cause}: {duration(totals.untried_us)} per pass"
         )
-    if between := [each for each in found if each.verdict == BETWEEN]:
-        served = sum(each.winner != each.default for each in between)
+    if between := [outcome for outcome in outcomes if outcome.verdict == BETWEEN]:
+        served = sum(outcome.winner != outcome.default for outcome in between)
         advice = "; --each-size searches them all" if served < len(between) else ""
         say(f"Left to ranges: {counted(len(between), 'size')}, of which a winner serves {served:,}{advice}")
     before = totals.default_us
@@ -94,14 +98,14 @@ def _print_kind(totals: TuningTotals, *, is_cut_short: bool) -> None:
 
 
 def _cells(outcome: Outcome) -> tuple[object, ...]:
-    """A challenger that lost is shown with its own time, so that slower never looks like equal."""
-    found = outcome.confirmation
-    is_slower = found is not None and found.high < 1
+    """Returns a case's figures. A challenger that lost is shown with its own time, so that slower never looks equal."""
+    confirmation = outcome.confirmation
+    is_slower = confirmation is not None and confirmation.high < 1
     return (
-        speed_up(found.ratio)
-        if found and (outcome.is_win or is_slower)
+        speed_up(confirmation.ratio)
+        if confirmation and (outcome.is_win or is_slower)
         else outcome.verdict.replace("_", " "),
-        "-".join(map(three_digits, (found.low, found.high))) if found else "",
+        "-".join(map(three_digits, (confirmation.low, confirmation.high))) if confirmation else "",
         duration(outcome.default_us),
         duration(_best_other_us(outcome)),
         outcome.count,
@@ -118,25 +122,24 @@ def _best_other_us(outcome: Outcome) -> float | None:
 
 
 def _choice(outcome: Outcome) -> str:
+    """Returns the note below a case's line, which names the winner or the best other candidate."""
     if outcome.winner != outcome.default:
-        sizes = ", ".join(f"{each.low}-{each.high}" for each in outcome.ranges)
-        return (
-            f"winner of {outcome.trials.total:,}: {outcome.winner or 'none'}"
-            + f"; also at {sizes}" * bool(sizes)
-        )
-    if (found := outcome.confirmation) and found.high < 1:
+        sizes = ", ".join(f"{size_range.low}-{size_range.high}" for size_range in outcome.ranges)
+        ranges = f"; also at {sizes}" if sizes else ""
+        return f"winner of {outcome.trials.total:,}: {outcome.winner or 'none'}{ranges}"
+    if (confirmation := outcome.confirmation) and confirmation.high < 1:
         return f"the default stays; slower: {outcome.challenger}"
     return f"the default stays; best other: {outcome.runner_up[0]}" if outcome.runner_up else ""
 
 
-def _print_trials(run: StoredRun, found: Sequence[Outcome]) -> None:
+def _print_trials(run: StoredRun, outcomes: Sequence[Outcome]) -> None:
     ends = {
         "passed": "ok",
         "failed": "failed",
         "declined as unsuited": "unsupported",
         "duplicate": "duplicates",
     }
-    counts = {word: sum(getattr(each.trials, name) for each in found) for word, name in ends.items()}
+    counts = {word: sum(getattr(outcome.trials, name) for outcome in outcomes) for word, name in ends.items()}
     if not any(counts.values()):
         return
     parts = ", ".join(f"{number:,} {word}" for word, number in counts.items() if number)
@@ -145,27 +148,27 @@ def _print_trials(run: StoredRun, found: Sequence[Outcome]) -> None:
         say(f"  farm show {shlex.quote(str(run.location))} --status failed")
 
 
-def _print_set_aside(found: Sequence[Outcome]) -> None:
-    cases = Counter(f"{each.op} {candidate}" for each in found for candidate in each.set_aside)
+def _print_set_aside(outcomes: Sequence[Outcome]) -> None:
+    cases = Counter(f"{outcome.op} {candidate}" for outcome in outcomes for candidate in outcome.set_aside)
     for name, number in cases.most_common(_MOST_FAILURES):
         say(f"Set aside on {counted(number, 'case')}, as it was wrong on another: {name}", fg="yellow")
     if cases:
         say("  --resume --allow-partly-wrong lets such a candidate win where it was right")
 
 
-def _print_counts(run: StoredRun, found: Sequence[Outcome]) -> None:
-    verdicts = Counter(each.verdict for each in found)
+def _print_counts(run: StoredRun, outcomes: Sequence[Outcome]) -> None:
+    verdicts = Counter(outcome.verdict for outcome in outcomes)
     parts = [f"{verdicts[verdict]:,} {words}" for verdict, words in _VERDICTS.items() if verdicts[verdict]]
-    if unreached := run.manifest.cases - len({each.key for each in found}):
+    if unreached := run.manifest.cases - len({outcome.key for outcome in outcomes}):
         parts.append(f"{unreached:,} not reached")
     if run.rejected_lines:
         parts.append(f"{counted(run.rejected_lines, 'line')} rejected")
-    all_well = not run.rejected_lines and not any(each.failed for each in found)
-    text = f"{counted(len(found) + unreached, 'case')}: {', '.join(parts)}"
+    all_well = not run.rejected_lines and not any(outcome.failed for outcome in outcomes)
+    text = f"{counted(len(outcomes) + unreached, 'case')}: {', '.join(parts)}"
     say(wrapped(text), bold=True, fg="green" if all_well else "red")
     resume = f"--resume --name {shlex.quote(run.location.name)} goes on"
     if (state := run.state) != "finished":
-        say(f"The run is {state}" + f"; {resume}" * (state == "interrupted"))
+        say(f"The run is {state}" + (f"; {resume}" if state == "interrupted" else ""))
     elif unreached or run.manifest.cut_short:
         say(f"The budget ended before the search did; {resume}")
     print_location(run)

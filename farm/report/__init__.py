@@ -1,1 +1,1 @@
-"""Runs and verdicts for people and for CI: HTML, Markdown and JUnit. Imports neither torch nor Ray."""
+"""Writes runs and verdicts as HTML, Markdown and JUnit. This package imports neither torch nor Ray."""

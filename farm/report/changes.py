@@ -1,4 +1,4 @@
-"""A night's verdicts, or those against another run, set beside the report's results."""
+"""Sets a night's verdicts, or those against another run, beside the report's results."""
 
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -21,17 +21,19 @@ _NUMBERS = ("ratio", "low", "high", "base_us", "new_us")
 
 @dataclass(frozen=True)
 class Changes:
+    """A Changes holds what the page's section on verdicts shows."""
+
     comparison: Comparison
     is_gate: bool
     accept: str | None
-    """The command that accepts a night's verdicts; None against another run."""
+    """This is the command that accepts a night's verdicts. It is None in a comparison with another run."""
     red: dict[str, int]
-    """How many of each verdict count against the run."""
+    """By verdict, this counts the cases that fail the gate."""
     worst: dict[str, Any] | None
-    """The regression that costs the most time, with its `reproducer`."""
+    """This is the regression that costs the most time, with its `reproducer`."""
     lost_us: float
     listed: list[dict[str, Any]]
-    """Verdicts with their `result`, which a missing case lacks."""
+    """Each of these verdicts has the number of its `result`, or None if the case is missing."""
     unlisted: int
     points: list[int]
 
@@ -39,7 +41,10 @@ class Changes:
 def with_changes(
     run: StoredRun, base: StoredRun | None, table: pd.DataFrame, min_effect: float
 ) -> tuple[pd.DataFrame, Changes | None]:
-    """Adds `verdict`, `note`, `ratio`, `low`, `high` and `base_us`, if there is anything to compare with."""
+    """Returns the table and the section on verdicts, which is None if there is nothing to compare with.
+
+    The table gains the columns `verdict`, `note`, `ratio`, `low`, `high` and `base_us`.
+    """
     comparison = stored_verdicts(run) if base is None else compare_runs(base, run, min_effect)
     if comparison is None:
         return table, None
@@ -48,7 +53,7 @@ def with_changes(
     def result(case: CaseVerdict) -> int | None:
         return numbers.get(tuple(getattr(case, name) or "" for name in KERNEL)) if case.status else None
 
-    def described(case: CaseVerdict) -> dict[str, Any]:
+    def describe(case: CaseVerdict) -> dict[str, Any]:
         texts = {"note": wording.remark(case, comparison), "kernel_change": wording.kernel_change(case)}
         return asdict(case) | texts | {"result": result(case)}
 
@@ -67,17 +72,17 @@ def with_changes(
         if not case.fails_gate and (case.kernels_changed or case.verdict not in (SAME, UNDECIDED, ADDED))
     ]
     notable = [*slower, *(case for case in red if case.verdict != REGRESSED), *others]
-    worst = described(slower[0]) if slower else None
+    worst = describe(slower[0]) if slower else None
     compared = table[table["ratio"].notna() & (table["total_us"] > 0)]
     drawn = compared.assign(plain=compared["verdict"].isin([SAME, UNDECIDED]), cheap=-compared["total_us"])
     return table, Changes(
         comparison=comparison,
         is_gate=base is None,
         accept=wording.accept_command(run.location) if base is None and not run.is_paired else None,
-        red={each: sum(case.verdict == each for case in red) for each in AGAINST},
+        red={verdict: sum(case.verdict == verdict for case in red) for verdict in AGAINST},
         worst=worst and worst | {"reproducer": reproducer(worst, run.manifest)},
         lost_us=sum(map(_lost_us, slower)),
-        listed=[described(case) for case in notable[:_MOST_LISTED]],
+        listed=[describe(case) for case in notable[:_MOST_LISTED]],
         unlisted=max(0, len(notable) - _MOST_LISTED),
         points=drawn.sort_values(["plain", "cheap"]).index[:_MOST_POINTS].tolist(),
     )

@@ -1,4 +1,4 @@
-"""A night as JUnit XML, with one test for each verdict."""
+"""Writes a night as JUnit XML, with one test for each verdict."""
 
 import re
 from collections import Counter
@@ -52,7 +52,7 @@ def junit(run: StoredRun, comparison: Comparison) -> bytes:
         test = SubElement(suite, "testcase", classname="input", name=f"{line.file}:{line.line}")
         SubElement(test, "failure", type="rejected", message=line.cause).text = line.text
 
-    tags = Counter(each.tag for each in suite.iter())
+    tags = Counter(element.tag for element in suite.iter())
     counts = {"tests": str(tags["testcase"]), "failures": str(tags["failure"]), "errors": "0"}
     suite.attrib |= counts | {"skipped": str(tags["skipped"])}
     root = Element("testsuites", counts)

@@ -1,4 +1,4 @@
-"""A night as Markdown, short enough for a comment on a pull request."""
+"""Writes a night as Markdown that is short enough for a comment on a pull request."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -11,7 +11,7 @@ from farm.report import verdict_text as wording
 from farm.store.runs.reading import StoredRun
 
 MOST_CHARACTERS = 60_000
-"""GitHub takes a comment of up to 65,536."""
+"""GitHub takes a comment of up to 65,536 characters."""
 
 _MOST_ROWS = 20
 _MOST_REPRODUCERS = 3
@@ -19,7 +19,8 @@ _LONGEST_TEXT = 300
 
 
 def summary(run: StoredRun, comparison: Comparison) -> str:
-    red = [case for case in comparison.cases if case.fails_gate]
+    """Returns the contents of summary.md. If it is too long, the longest blocks are left out."""
+    failing = [case for case in comparison.cases if case.fails_gate]
     others = [case for case in comparison.cases if not case.fails_gate and case.verdict not in (SAME, ADDED)]
     is_night = run.manifest.plan == "nightly"
     outcome = "was inconclusive" if comparison.is_inconclusive else "passed"
@@ -33,24 +34,25 @@ def summary(run: StoredRun, comparison: Comparison) -> str:
         f"### farm {run.manifest.plan} {outcome}: {wording.tally(comparison)}",
         *filter(None, [wording.doubt(comparison)]),
         " ".join(filter(None, [sides, wording.overall(comparison)])),
-        *(_escaped(note) for note in comparison.notes),
+        *(_escape(note) for note in comparison.notes),
     ]
-    if red:
-        broken = [case for case in red if case.verdict == BROKEN][:_MOST_REPRODUCERS]
-        lines = [reproducer(asdict(case), run.manifest) for case in broken or red[:1]]
-        blocks += [_cases(red, comparison), "To run one again:", _fenced("\n".join(lines))]
+    if failing:
+        broken = [case for case in failing if case.verdict == BROKEN][:_MOST_REPRODUCERS]
+        lines = [reproducer(asdict(case), run.manifest) for case in broken or failing[:1]]
+        blocks += [_cases(failing, comparison), "To run one again:", _code_block("\n".join(lines))]
         if comparison.bisect:
-            blocks += ["To find the commit:", _fenced(comparison.bisect)]
+            blocks += ["To find the commit:", _code_block(comparison.bisect)]
         if not run.is_paired:
-            blocks += ["If all this is intended:", _fenced(wording.accept_command(run.location))]
+            blocks += ["If all this is intended:", _code_block(wording.accept_command(run.location))]
     if changed := [case for case in comparison.cases if case.kernels_changed]:
         blocks.append(_kernel_changes(changed, comparison))
     if rejected := run.manifest.rejected[:_MOST_ROWS]:
-        rows = ([_cell(f"{each.file}:{each.line}"), _cell(each.cause)] for each in rejected)
+        rows = ([_cell(f"{line.file}:{line.line}"), _cell(line.cause)] for line in rejected)
         blocks.append(_table(["Rejected line", "Why"], rows))
     if comparison.changes:
         rows = (
-            [_cell(each.name), _cell(each.base), _cell(each.new)] for each in comparison.changes[:_MOST_ROWS]
+            [_cell(change.name), _cell(change.base), _cell(change.new)]
+            for change in comparison.changes[:_MOST_ROWS]
         )
         blocks.append(
             _table(
@@ -111,14 +113,14 @@ def _cell(text: str) -> str:
 
 
 def _code(text: str) -> str:
-    """In a code span nothing is markup, a link or a mention."""
-    text = " ".join("".join(each if each.isprintable() else " " for each in text).split())
+    """Returns the text as a code span, in which nothing is taken for markup, a link or a mention."""
+    text = " ".join("".join(character if character.isprintable() else " " for character in text).split())
     text = text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "..."
     ticks = _ticks_around(text, 1)
     return f"{ticks} {text} {ticks}" if "`" in text or text.endswith("\\") else text and f"`{text}`"
 
 
-def _fenced(text: str) -> str:
+def _code_block(text: str) -> str:
     ticks = _ticks_around(text, 3)
     return f"{ticks}sh\n{text}\n{ticks}"
 
@@ -127,5 +129,5 @@ def _ticks_around(text: str, fewest: int) -> str:
     return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
-def _escaped(sentence: str) -> str:
+def _escape(sentence: str) -> str:
     return re.sub(r"([\\`*_\[\]<>&~|$@#])", r"\\\1", sentence)

@@ -1,11 +1,11 @@
-"""A model's measured gain in words, for the terminal and the report."""
+"""Puts a model's measured gain into words, for the terminal and the report."""
 
 from farm.core.formatting import counted, duration, speed_up
 from farm.core.manifest import ModelGain
 
 
 def model_lines(gain: ModelGain) -> list[str]:
-    """The verdict first."""
+    """Returns the lines that describe the gain. The first gives the verdict."""
     if gain.speedup is None or not gain.default_us:
         return [f"{gain.name} failed with the winners, so none is kept", gain.message or ""]
     if gain.pairs:
@@ -20,4 +20,4 @@ def model_lines(gain: ModelGain) -> list[str]:
     rest = gain.default_us - gain.cases_us
     others = f"; the other {duration(rest)} is Python, dispatch and ops without a case" if rest > 0 else ""
     lines.append(f"Untuned, its cases add up to {duration(gain.cases_us)}{others}.")
-    return lines + [f"Note: {gain.message}."] * bool(gain.message)
+    return [*lines, f"Note: {gain.message}."] if gain.message else lines

@@ -42,9 +42,9 @@ _SCRIPTS = (
 def contents(
     run: StoredRun, base: StoredRun | None, min_effect: float
 ) -> tuple[dict[str, Any], dict[str, Any], dict[str, bytes]]:
-    """What the templates show, what the scripts read, and their packed arrays."""
+    """Returns what the templates show, what the scripts read, and the scripts' packed arrays."""
     manifest, stored = run.manifest, run.rows()
-    if run.is_paired:  # the base side appears in the verdicts
+    if run.is_paired:  # The base side appears only in the verdicts.
         stored = stored.filter(stored["stage"].is_null())
     ceilings = manifest.ceilings
     tuning = TuningSection(stored, manifest) if run.is_tuning else None
@@ -97,9 +97,9 @@ def contents(
             [(total.op, total.by_direction) for total in breakdown.by_op]
             for breakdown in shown["time_breakdown"]
         ],
-        "rooflines": [asdict(each) | {"furthest": None} for each in shown["rooflines"]],
+        "rooflines": [asdict(roofline) | {"furthest": None} for roofline in shown["rooflines"]],
         "winners": [
-            [result for result, outcome in each.best[:12] if outcome.is_win] for each in shown["gains"]
+            [result for result, outcome in gains.best[:12] if outcome.is_win] for gains in shown["gains"]
         ],
         "searches": tuning.searches() if tuning else [],
     }
@@ -107,6 +107,7 @@ def contents(
 
 
 def page(run: StoredRun, base: StoredRun | None, min_effect: float) -> bytes:
+    """Returns the contents of report.html, which needs no other file."""
     shown, data, arrays = contents(run, base, min_effect)
     own = resources.files(__package__)
     parts = [(own / "scripts" / f"{name}.js").read_text("utf-8") for name in _SCRIPTS]
@@ -120,23 +121,26 @@ def page(run: StoredRun, base: StoredRun | None, min_effect: float) -> bytes:
         style=Markup((own / "templates" / "style.css").read_text("utf-8")),
         script=Markup(script),
         allowed_scripts=Markup(f"{_digest(script.encode())} {library_digest}"),
-        packed={name: _packed(each) for name, each in embedded.items()} | {"library": library},
+        packed={name: _pack(content) for name, content in embedded.items()} | {"library": library},
     )
-    return html.encode(errors="backslashreplace")  # a file's name can hold bytes that are not UTF-8
+    return html.encode(errors="backslashreplace")  # A file's name can hold bytes that are not UTF-8.
 
 
 @functools.cache
 def _library() -> tuple[str, Markup]:
+    """Returns Plotly's digest, and its packed source."""
     source = (resources.files("plotly") / "package_data" / "plotly.min.js").read_bytes()
-    return _digest(source), _packed(source)
+    return _digest(source), _pack(source)
 
 
-def _packed(data: bytes) -> Markup:
+def _pack(data: bytes) -> Markup:
     return Markup(base64.b64encode(gzip.compress(data, 5, mtime=0)).decode())
 
 
 def _digest(script: bytes) -> str:
-    """For the content security policy, which lets no other script run and nothing be fetched."""
+    """Returns a script's digest for the content security policy, which lets no other script run and nothing be
+    fetched.
+    """
     return f"'sha256-{base64.b64encode(hashlib.sha256(script).digest()).decode()}'"
 
 

@@ -1,4 +1,4 @@
-"""The data that the page's scripts read: columns, since 50,000 objects would be slow to parse."""
+"""Builds the data that the page's scripts read. It is stored by column, since 50,000 objects would be slow to parse."""
 
 import json
 from typing import Any
@@ -28,12 +28,15 @@ STEPS_PER_DOUBLING = 2048
 """A sample is stored as its ratio to the row's median, which this keeps to 0.02%."""
 
 _MOST_SAMPLES = 1_000_000
-_FEWEST_PER_ROW = 17  # 4n + 1, so that both ends and the quartiles are among them
+_FEWEST_PER_ROW = 17  # This is 4n + 1, so that both ends and the quartiles are among the samples.
 _OFFSET = 1 << 15
 
 
 def payload(results: ResultsTable, table: pd.DataFrame, manifest: Manifest) -> tuple[dict[str, Any], bytes]:
-    """`table` is that of the results, with the columns that the sections added. The bytes are the samples."""
+    """Returns the scripts' data, and the packed samples.
+
+    `table` is the table of `results`, with the columns that the page's sections added.
+    """
     kernels = table["kernels"].map(json.dumps, na_action="ignore")
     table = table.assign(run_with=_farm_commands(table, manifest), kernels=kernels)
     taken, kept, samples = packed_samples(results)
@@ -43,10 +46,10 @@ def payload(results: ResultsTable, table: pd.DataFrame, manifest: Manifest) -> t
         "columns": {
             **{name: _texts(table[name]) for name in _TEXTS if name in table},
             **{name: table[name].tolist() for name in _EXACT if name in table},
-            **{name: rounded(table[name]) for name in _ROUNDED if name in table},
+            **{name: round_values(table[name]) for name in _ROUNDED if name in table},
         },
         "rows": {
-            "median_us": rounded(rows["median_us"]),
+            "median_us": round_values(rows["median_us"]),
             "taken": taken.tolist(),
             "kept": kept.tolist(),
             **{name: _texts(rows[name]) for name in ("status", "host", "stop_reason", "timer")},
@@ -55,8 +58,8 @@ def payload(results: ResultsTable, table: pd.DataFrame, manifest: Manifest) -> t
     }, samples
 
 
-def rounded(values: Any) -> list[float | str | None]:
-    """Five digits. JSON has no infinity, which a wrong kernel's error can be, so that goes as text."""
+def round_values(values: Any) -> list[float | str | None]:
+    """Rounds to five digits. A wrong kernel's error can be infinite, which JSON cannot hold, so that becomes text."""
     return [
         None if value != value else "Infinity" if abs(value) == np.inf else float(f"{value:.5g}")
         for value in np.asarray(values, float).tolist()
@@ -71,21 +74,22 @@ def _texts(column: pd.Series) -> dict[str, list[Any]]:
 def _farm_commands(table: pd.DataFrame, manifest: Manifest) -> list[str]:
     kernels = table[_KERNEL].fillna("")
     commands = [farm_command(kernel, manifest) for kernel in records(kernels.drop_duplicates())]
-    found = [commands[number] for number in kernels.groupby(_KERNEL, sort=False).ngroup().tolist()]
+    by_result = [commands[number] for number in kernels.groupby(_KERNEL, sort=False).ngroup().tolist()]
     for row in records(table.reset_index(drop=True).query("failed")):
-        found[row["result"]] = farm_command(row, manifest)
-    return found
+        by_result[row["result"]] = farm_command(row, manifest)
+    return by_result
 
 
 def packed_samples(results: ResultsTable) -> tuple[np.ndarray, np.ndarray, bytes]:
-    """Each row's number of samples, how many are kept, and those in rising order as 16-bit integers.
+    """Returns each row's number of samples, how many are kept, and the kept ones in rising order as 16-bit
+    integers.
 
     A large run keeps only some of each row's samples.
     """
     taken = pc.list_value_length(results.samples).fill_null(0).to_numpy().astype(np.int64)
     samples = pc.list_flatten(results.samples).to_numpy()
     row = np.repeat(np.arange(len(taken)), taken)
-    with np.errstate(all="ignore"):  # a device's timer can read zero
+    with np.errstate(all="ignore"):  # A device's timer can read zero.
         steps = np.log2(samples / results.rows["median_us"].to_numpy()[row]) * STEPS_PER_DOUBLING
     codes = np.nan_to_num(steps).clip(-_OFFSET, _OFFSET - 1).round().astype(np.int64) + _OFFSET
     ordered = np.sort(row << 16 | codes)

@@ -1,4 +1,4 @@
-"""The report's table of results, with the rows and samples behind each."""
+"""Builds the report's table of results, with the rows and samples behind each."""
 
 import zlib
 from dataclasses import dataclass
@@ -18,15 +18,18 @@ _TYPICAL = ["spread", "build_s"]
 
 @dataclass(frozen=True)
 class ResultsTable:
+    """A ResultsTable holds the folded results of a run, and what they were folded from."""
+
     table: pd.DataFrame
-    """Numbered from 0 in the order of the input. Only a result that never failed has a time."""
+    """The results are numbered from 0 in the order of the input. Only a result that never failed has a time."""
     rows: pd.DataFrame
-    """The rows behind them, in the same order."""
+    """These are the rows behind the results, in the same order."""
     samples: pa.ChunkedArray
-    """Of each of those rows."""
+    """This holds the samples of each of those rows."""
 
 
 def results_table(stored: pa.Table) -> ResultsTable:
+    """Folds the stored rows. A result gets the worst errors of its rows, and their median spread and build time."""
     rows = as_frame(stored.drop_columns("samples_us"))
     folded = fold(rows)
     order = np.argsort(folded.result_of_row, kind="stable")
@@ -42,7 +45,7 @@ def results_table(stored: pa.Table) -> ResultsTable:
 
 
 def with_medians(table: pd.DataFrame, medians_us: pd.Series) -> pd.DataFrame:
-    """Sets the times, and all that follows from them."""
+    """Returns the table with these times, and with the totals and rates that follow from them."""
     medians_us = medians_us.mask(table["failed"])
     # An emulation's rates would be read as the hardware's.
     seconds = medians_us.where((medians_us > 0) & (table["implementation"] != EMULATED)) / 1e6
@@ -58,13 +61,16 @@ def with_names(table: pd.DataFrame) -> pd.DataFrame:
     """Adds a `label`, and an `address` that means the same result in another night's page."""
     names = labels(table[["key", "op", "direction", "dtype", "command"]].to_dict("records"))  # type: ignore[arg-type]
     kernels = zip(*(table[name].tolist() for name in KERNEL), strict=True)
-    suffixes = pd.Series([f"-{zlib.crc32(ascii(each).encode()):08x}" for each in kernels], table.index, str)
+    suffixes = pd.Series(
+        [f"-{zlib.crc32(ascii(kernel).encode()):08x}" for kernel in kernels], table.index, str
+    )
     return table.assign(
         label=table["key"].map(names), address=table["key"] + suffixes.where(table["key"].duplicated(), "")
     )
 
 
 def result_numbers(table: pd.DataFrame) -> dict[tuple[str, ...], int]:
+    """Returns each result's number by its values of the `KERNEL` columns."""
     return dict(
         zip(zip(*(table[name].tolist() for name in KERNEL), strict=True), table.index.tolist(), strict=True)
     )

@@ -16,22 +16,28 @@ _FURTHEST = 8
 
 @dataclass(frozen=True)
 class Roofline:
+    """A Roofline holds the ceilings of one kind of device, and the results to draw under them."""
+
     kind: str
     bytes_per_s: float
     flops_per_s: dict[str, float]
     raised: list[str]
-    """The dtypes whose ceiling is that of a case, which beat the probe."""
+    """For these dtypes a case beat the probe, so its rate is the ceiling."""
     points: list[int]
-    """The costliest results that have a roof."""
+    """These are the costliest results that have a roof."""
     undrawn: int
-    """Timed results that are not among them."""
+    """This counts the timed results that are not among the points."""
     above: int
     furthest: list[dict[str, Any]]
-    """The results that would save the most by reaching their roof."""
+    """These results would save the most by reaching their roof."""
 
 
 def with_roofs(table: pd.DataFrame, ceilings: Mapping[str, Ceiling]) -> pd.DataFrame:
-    """Adds `of_roof`, the time that the ceilings allow over the time taken; `bound`, the nearer ceiling; and `peak`."""
+    """Returns the table with three more columns.
+
+    `of_roof` is the time that the ceilings allow over the time taken, `bound` names the nearer ceiling, and `peak`
+    is the compute ceiling of the result's dtype.
+    """
     probed = [
         ceilings[kind].flops_per_s.get(dtype) if kind in ceilings else None
         for kind, dtype in zip(table["kind"].tolist(), table["dtype"].tolist(), strict=True)
@@ -39,9 +45,9 @@ def with_roofs(table: pd.DataFrame, ceilings: Mapping[str, Ceiling]) -> pd.DataF
     # The probe is brief, and a case that beat it proves that the device can do more.
     fastest = table.groupby(["kind", "dtype"])["flops_per_s"].transform("max")
     peak = np.maximum(fastest, np.array(probed, float))
-    bandwidths = table["kind"].map({kind: each.bytes_per_s for kind, each in ceilings.items()})
+    bandwidths = table["kind"].map({kind: ceiling.bytes_per_s for kind, ceiling in ceilings.items()})
     compute = table["flops_per_s"] / peak
-    compute = compute.where(table["flops"] > 0, 0.0)  # a copy has a roof whatever its dtype
+    compute = compute.where(table["flops"] > 0, 0.0)  # A copy has a roof, whatever its dtype.
     memory = table["bytes_per_s"] / bandwidths.astype(float)
     of_roof = np.maximum(compute, memory)
     bound = pd.Series(np.where(compute > memory, "compute", "memory"), table.index).where(of_roof.notna())
@@ -49,7 +55,8 @@ def with_roofs(table: pd.DataFrame, ceilings: Mapping[str, Ceiling]) -> pd.DataF
 
 
 def rooflines(table: pd.DataFrame, ceilings: Mapping[str, Ceiling]) -> list[Roofline]:
-    found = []
+    """Returns a roofline for each kind of device that has a result to draw."""
+    by_kind = []
     for kind, measured in ceilings.items():
         timed = table[(table["kind"] == kind) & table["median_us"].notna()]
         roofed = timed[timed["of_roof"].notna()]
@@ -60,7 +67,7 @@ def rooflines(table: pd.DataFrame, ceilings: Mapping[str, Ceiling]) -> list[Roof
         below = below.assign(excess_us=below["total_us"] * (1 - below["of_roof"]))
         highest = drawn.groupby("dtype")["peak"].max().sort_values(ascending=False)
         peaks = {str(dtype): peak for dtype, peak in highest.items()}
-        found.append(
+        by_kind.append(
             Roofline(
                 kind=kind,
                 bytes_per_s=measured.bytes_per_s,
@@ -72,4 +79,4 @@ def rooflines(table: pd.DataFrame, ceilings: Mapping[str, Ceiling]) -> list[Roof
                 furthest=records(below.nlargest(_FURTHEST, "excess_us")),
             )
         )
-    return found
+    return by_kind

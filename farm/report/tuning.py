@@ -1,4 +1,4 @@
-"""What a tuning run gained, and which of its many rows represent each case."""
+"""Chooses what the page shows of a tuning run, and which of its many rows represent each case."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -27,18 +27,20 @@ class Gains(TuningTotals):
     """A Gains adds the winners that the page lists to the totals of one kind of device."""
 
     best: list[tuple[int, Outcome]]
-    """Winners with their results, by the time that they save."""
+    """These are the winners with their result numbers. The one that saves the most time comes first."""
 
 
 class TuningSection:
+    """A TuningSection holds the outcomes of a tuning run, and the rows that the page lists for them."""
+
     def __init__(self, stored: pa.Table, manifest: Manifest) -> None:
         rows: list[Row] = stored.to_pylist()
         self._logs = finished_logs(rows, manifest.settings)
         self._outcomes = outcomes_of(self._logs, manifest)
         pairs = zip(self._logs, self._outcomes, strict=True)
         self.rows = _as_table(stored, [row for pair in pairs for row in _representative_rows(*pair)])
-        """Of each default and each winner. The search's own rows are partly luck, so they are left out."""
-        failed = [row for each in self._logs for row in each.tried.values() if row["status"] in FAILURES]
+        """These rows time each default and each winner. The search's own rows are partly luck, and are left out."""
+        failed = [row for log in self._logs for row in log.tried.values() if row["status"] in FAILURES]
         self.failed_candidates: Causes = causes_of(results_table(_as_table(stored, failed)).table, manifest)
 
     def gains(self, table: pd.DataFrame) -> list[Gains]:
@@ -55,8 +57,10 @@ class TuningSection:
 
     def with_gains(self, table: pd.DataFrame) -> pd.DataFrame:
         """Adds `gain` to the winners, and `search`, which numbers a result's item of `searches`."""
-        search = {(each.key, each.kind): number for number, each in enumerate(self._outcomes)}
-        gain = {_identity(each, each.winner): each.gain for each in self._outcomes if each.is_win}
+        search = {(outcome.key, outcome.kind): number for number, outcome in enumerate(self._outcomes)}
+        gain = {
+            _identity(outcome, outcome.winner): outcome.gain for outcome in self._outcomes if outcome.is_win
+        }
         identities = list(result_numbers(table))
         return table.assign(
             search=[search[key, kind] for key, kind, *_ in identities],
@@ -64,6 +68,7 @@ class TuningSection:
         )
 
     def searches(self) -> list[dict[str, Any]]:
+        """Returns what the page's scripts show of each case's search."""
         return [_search(*pair) for pair in zip(self._logs, self._outcomes, strict=True)]
 
 
@@ -91,18 +96,21 @@ def _identity(outcome: Outcome, candidate: Candidate | None) -> tuple[str, ...]:
 
 
 def _search(log: SearchLog, outcome: Outcome) -> dict[str, Any]:
-    """The fastest candidates and the default, then those that have no time, each with a note."""
+    """Describes a search. It lists the fastest candidates and the default, and then those that have no time."""
     times, notes = log.times, {outcome.winner: "winner", log.default: "default"}
     ranked = sorted(times, key=times.__getitem__)
-    shown = [each for place, each in enumerate(ranked) if place < _MOST_TRIALS or each in notes]
+    shown = [
+        candidate for place, candidate in enumerate(ranked) if place < _MOST_TRIALS or candidate in notes
+    ]
     untimed = [
-        [str(each), None, f"{row['status']}: {first_line(row['message'] or row['stop_reason'])}"]
-        for each, row in log.tried.items()
-        if each not in times
+        [str(candidate), None, f"{row['status']}: {first_line(row['message'] or row['stop_reason'])}"]
+        for candidate, row in log.tried.items()
+        if candidate not in times
     ]
     return {
         "verdict": outcome.verdict,
         "tried": outcome.trials.total,
         "interval": outcome.gain_interval,
-        "trials": [[str(each), times[each], notes.get(each, "")] for each in shown] + untimed[:_MOST_TRIALS],
+        "trials": [[str(candidate), times[candidate], notes.get(candidate, "")] for candidate in shown]
+        + untimed[:_MOST_TRIALS],
     }

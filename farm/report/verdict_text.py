@@ -1,4 +1,4 @@
-"""Verdicts as people read them, in the terminal, Markdown and JUnit alike."""
+"""Puts verdicts into words, for the terminal, Markdown and JUnit alike."""
 
 import shlex
 
@@ -11,10 +11,12 @@ _NARROW = 0.05
 
 
 def ratio(value: float | None) -> str:
+    """Formats a ratio, as in `1.25x`."""
     return "-" if value is None else f"{value:.2f}x"
 
 
 def case_ratio(case: CaseVerdict) -> str:
+    """Formats a case's ratio, with one more digit if its interval is narrow."""
     return "-" if case.ratio is None else f"{case.ratio:.{_digits(case)}f}x"
 
 
@@ -23,7 +25,7 @@ def _digits(case: CaseVerdict) -> int:
 
 
 def doubt(comparison: Comparison) -> str | None:
-    """To be said before anything else."""
+    """Returns a warning if the comparison is inconclusive. Callers show it before anything else."""
     if not comparison.is_inconclusive:
         return None
     limit = (
@@ -34,24 +36,25 @@ def doubt(comparison: Comparison) -> str | None:
 
 
 def interval(case: CaseVerdict) -> str:
+    """Formats the interval of a case's ratio."""
     if case.low is None or case.high is None:
         return "-"
     return f"{case.low:.{_digits(case)}f} to {case.high:.{_digits(case)}f}" if case.high < 1000 else "wide"
 
 
 def remark(case: CaseVerdict, comparison: Comparison) -> str:
-    """The remark says all that is known of a verdict's cause."""
+    """Returns all that is known of a verdict's cause."""
     return "; ".join(filter(None, [dated_note(case, comparison), kernel_change(case)]))
 
 
 def changed_kernels(case: CaseVerdict) -> tuple[str, str]:
-    """The two texts list the kernels that were removed, and those that were added."""
+    """Returns two texts, which list the kernels that were removed and those that were added."""
     removed, added = case.kernels_removed or (), case.kernels_added or ()
     return list_kernels(removed, beside=added), list_kernels(added, beside=removed)
 
 
 def kernel_change(case: CaseVerdict) -> str:
-    """The text says how the case's kernels changed, and is empty if they did not."""
+    """Returns how the case's kernels changed, or an empty text if they did not."""
     if not case.kernels_changed:
         return ""
     lists = zip(("removed", "added"), changed_kernels(case), strict=True)
@@ -59,24 +62,26 @@ def kernel_change(case: CaseVerdict) -> str:
 
 
 def dated_note(case: CaseVerdict, comparison: Comparison) -> str:
-    """The text is the case's note, with the night on which it began to fail the gate."""
+    """Returns the case's note, with the night on which it began to fail the gate."""
     since = f"since {case.since}" if case.since not in (None, comparison.new) else ""
     return "; ".join(filter(None, [case.note, since]))
 
 
 def tally(comparison: Comparison) -> str:
+    """Returns the counts of the verdicts as text."""
     verdicts = ", ".join(f"{count:,} {verdict}" for verdict, count in comparison.counts.items())
     changed = sum(case.kernels_changed for case in comparison.cases)
-    return verdicts + f"; kernels changed in {counted(changed, 'case')}" * (changed > 0)
+    return f"{verdicts}; kernels changed in {counted(changed, 'case')}" if changed else verdicts
 
 
 def overall(comparison: Comparison) -> str | None:
+    """Returns the geometric mean and the ratio of the totals as text, or None if no case has a ratio."""
     if comparison.geomean is None:
         return None
     base, new = map(duration, comparison.totals_us)
     of_mean, of_total = (
-        f" ({each[0]:.3f} to {each[1]:.3f})" if each else ""
-        for each in (comparison.geomean_interval, comparison.total_interval)
+        f" ({bounds[0]:.3f} to {bounds[1]:.3f})" if bounds else ""
+        for bounds in (comparison.geomean_interval, comparison.total_interval)
     )
     return (
         f"Geometric mean {comparison.geomean:.3f}x{of_mean}; "
@@ -90,5 +95,5 @@ def verdict_columns(comparison: Comparison) -> list[str]:
 
 
 def accept_command(night: object) -> str:
-    """Takes the night's location."""
+    """Returns the command that accepts the night at this location."""
     return shlex.join(["farm", "accept", str(night)])

@@ -35,7 +35,7 @@ def test_a_models_cases_stay_apart_in_a_table_that_fits(capsys, monkeypatch):
     cases = farm.parse([*ROOT.glob("workloads/*.txt"), sorted(ROOT.glob("workloads/models/*.txt"))[0]]).cases
     print_table(
         ("count", "case"),
-        [(1, each) for each in labels(described(case.signature) for case in cases).values()],
+        [(1, label) for label in labels(described(case.signature) for case in cases).values()],
     )
     lines = capsys.readouterr().out.splitlines()[1:]
     assert len(set(lines)) == len(cases) and max(map(len, lines)) <= 80

@@ -23,10 +23,12 @@ def repeats(backend, statuses, time_us):
 
 
 @settings(max_examples=40, derandomize=True, deadline=None, database=None)
-@given(st.lists(st.sampled_from(STATUSES), max_size=4).flatmap(lambda each: st.permutations([*each, "ok"])))
+@given(
+    st.lists(st.sampled_from(STATUSES), max_size=4).flatmap(lambda others: st.permutations([*others, "ok"]))
+)
 def test_any_failed_repeat_is_a_failure_and_has_no_time(statuses):
     (result,) = fold(pandas.DataFrame(repeats("eager", statuses, 5.0))).table.itertuples()
-    assert result.failed == any(each in FAILURES for each in statuses) == pandas.isna(result.median_us)
+    assert result.failed == any(status in FAILURES for status in statuses) == pandas.isna(result.median_us)
     assert (result.status == "mismatch") == ("mismatch" in statuses)
 
 

@@ -29,7 +29,7 @@ def test_time_is_count_times_the_median_of_processes(tmp_path):
     ]
     (time_breakdown,) = shown_for(tmp_path, rows)["time_breakdown"]
     assert (time_breakdown.total_us, time_breakdown.untimed, time_breakdown.vital) == (1000, 1, 1)
-    assert [each["command"] for each in time_breakdown.costliest] == ["b", "a", "c"]
+    assert [case["command"] for case in time_breakdown.costliest] == ["b", "a", "c"]
     assert {total.op: total.by_direction for total in time_breakdown.by_op} == {
         "conv": {"fwd": 890},
         "gemm": {"fwd": 110},
@@ -46,7 +46,7 @@ def test_failures_are_grouped_by_cause_with_the_smallest_first(tmp_path):
 def test_a_case_is_set_against_its_nearer_ceiling(tmp_path):
     rows = [row("compute", 20, flops=1e6, bytes=1e3), row("memory", 400, flops=1e3, bytes=1e6)]
     (roofline,) = shown_for(tmp_path, rows)["rooflines"]
-    assert [(each["bound"], round(each["of_roof"], 9)) for each in roofline.furthest] == [
+    assert [(case["bound"], round(case["of_roof"], 9)) for case in roofline.furthest] == [
         ("memory", 0.25),
         ("compute", 0.5),
     ]
@@ -87,7 +87,7 @@ def test_regressions_against_another_run_are_ranked_by_the_time_lost(tmp_path):
 
     base = write_run(tmp_path / "base", rows(small=10, large=1000, gone=5))
     changes = report_of(write_run(tmp_path / "new", rows(small=30, large=1200)), base)[0]["changes"]
-    assert [(each["command"], each["result"]) for each in changes.listed] == [
+    assert [(case["command"], case["result"]) for case in changes.listed] == [
         ("large", 1),
         ("small", 0),
         ("gone", None),

@@ -39,7 +39,7 @@ def listed(page):
 
 
 def plotted(chart, trace):
-    return chart.evaluate("(node, name) => node.data.find((each) => each.name === name).y", trace)
+    return chart.evaluate("(node, name) => node.data.find((line) => line.name === name).y", trace)
 
 
 def test_the_table_searches_filters_sorts_and_pages(opened, tmp_path):

@@ -18,7 +18,7 @@ from farm.store.runs.reading import StoredRun
 
 
 def series_ending_in(night: StoredRun) -> Series:
-    """Only the latest night can be accepted, so that nothing newer is accepted unseen."""
+    """Returns the night's series. Only the latest night can be accepted, so that nothing newer is accepted unseen."""
     header = verdicts_header(night)
     if header is None or header.series is None:
         raise FarmError(f"{night.location} is not a finished night of farm nightly")
@@ -33,6 +33,7 @@ def series_ending_in(night: StoredRun) -> Series:
 
 
 def only_series(results: Location) -> Series:
+    """Returns the one series under `results`, and raises an error if there are none or several."""
     found = [(series, header) for series in all_series(results) if (header := series.latest_header())]
     if not found:
         raise FarmError(f"there is no night in {results}")
@@ -43,7 +44,7 @@ def only_series(results: Location) -> Series:
 
 
 def accept(series: Series, names: Sequence[str], *, everything: bool) -> list[CaseVerdict]:
-    """The named cases, or every case, or else those that fail the gate. Gives their verdicts as they were."""
+    """Accepts the named cases, or every case, or else those that fail the gate. Returns the verdicts that they had."""
     with series.lock():
         number, header = series.latest(), series.latest_header()
         assert header
@@ -56,11 +57,12 @@ def accept(series: Series, names: Sequence[str], *, everything: bool) -> list[Ca
         chosen = named.among(table) if names else table["fails_gate"].to_numpy(bool) | everything
         if chosen.any():
             header = replace(header, accepted=int(chosen.sum()))
-            write_ledger(series.ledger_file(number + 1), _accepted(ledger, chosen), header)
+            write_ledger(series.ledger_file(number + 1), _with_new_baselines(ledger, chosen), header)
         return case_verdicts(table[chosen])
 
 
-def _accepted(ledger: Ledger, chosen: np.ndarray) -> Ledger:
+def _with_new_baselines(ledger: Ledger, chosen: np.ndarray) -> Ledger:
+    """Returns the ledger with the latest night as the baseline of the chosen cases."""
     table = ledger.table.astype(object)
     # An accepted failure keeps its old times, against which its fix is judged.
     retimed = chosen & (table["status"] == OK).to_numpy(bool)

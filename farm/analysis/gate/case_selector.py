@@ -1,4 +1,4 @@
-"""Cases as a user names them: by key or by command, with `BACKEND:` in front for one backend only."""
+"""Finds the cases that a user names by key or by command. `BACKEND:` in front of a name selects one backend."""
 
 import re
 import tempfile
@@ -17,6 +17,8 @@ _KEY = re.compile(r"[0-9a-f]{16}")
 
 
 class NamedCases:
+    """A NamedCases holds the keys and backends that a user's names stand for."""
+
     def __init__(self, names: Sequence[str], settings: Settings) -> None:
         """A command is read as a line of the workload is, and stands for each of its directions."""
         self._pairs: dict[str, set[tuple[str, str | None]]] = {}
@@ -27,11 +29,13 @@ class NamedCases:
             self._pairs[name] = {(key, prefix[1] if prefix else None) for key in keys}
 
     def among(self, cases: pd.DataFrame) -> np.ndarray:
+        """Marks the rows of `cases` that are named."""
         named = set().union(*self._pairs.values())
         pairs = zip(cases["key"].tolist(), cases["backend"].tolist(), strict=True)
         return np.array([pair in named or (pair[0], None) in named for pair in pairs], bool)
 
     def absent_from(self, cases: pd.DataFrame) -> list[str]:
+        """Returns the names that match no row of `cases`."""
         keys = cases["key"].tolist()
         present = {*zip(keys, cases["backend"].tolist(), strict=True), *((key, None) for key in keys)}
         return [name for name, pairs in self._pairs.items() if not pairs & present]

@@ -1,4 +1,4 @@
-"""One night's rows against the ledger: what to measure again, the verdicts, and the next baseline."""
+"""Judges one night's rows against the ledger, to find what to measure again, the verdicts, and the next baseline."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,16 +16,19 @@ from farm.stats.across_processes import CALM, FEWEST_TO_TRIM, Processes, least
 from farm.store.gate.ledger import AT_BASELINE, Ledger
 
 FIRST_BASELINE = FEWEST_TO_TRIM
-"""Processes on a case's first night."""
+"""A case is measured in this many processes on its first night."""
 FULL_BASELINE = 12
-"""Later nights add one each. Then the baseline is fixed, so that slow drift becomes visible."""
+"""Later nights add one process each, up to this many. Then the baseline is fixed, so that slow drift shows."""
 FEWEST_CONFIRMATIONS = 3
 
-_PROMISING_SCORE = 2.5  # below this, further processes would seldom prove a change
+_PROMISING_SCORE = 2.5  # Below this score, more processes would seldom prove a change.
 
 
 class GateEvaluation:
-    """The gate's view of a night so far. Every array has one item per case of the night or the ledger."""
+    """A GateEvaluation judges the rows that a night has so far.
+
+    Each of its arrays has one item for each case of the night or the ledger.
+    """
 
     def __init__(
         self,
@@ -39,7 +42,11 @@ class GateEvaluation:
         self.judgement = judgement = judge(
             _baseline_of(ledger), gather(rows, identity), identity, settings.min_effect
         )
-        self._before, self._after, self._found = judgement.base_cases, judgement.new_cases, judgement.estimate
+        self._before, self._after, self._estimate = (
+            judgement.base_cases,
+            judgement.new_cases,
+            judgement.estimate,
+        )
         self._verdicts = judgement.table["verdict"].to_numpy(object)
         self._passes, _, _ = status_masks(self._after["status"])
         self._rechecks = self._after["rechecks"].fillna(0).to_numpy()
@@ -49,32 +56,36 @@ class GateEvaluation:
         self._known = known.among(judgement.table)
 
     def cases_to_recheck(self) -> pd.DataFrame:
-        """The cases to measure in one more process, each with `quiet_control_us`, its control's best time so far."""
+        """Returns the cases to measure in one more process.
+
+        `quiet_control_us` is the best time of each one's control.
+        """
         judgement = self.judgement
         unproven = (self._after["failed_rows"] == 1) & (self._after["status"] != MISMATCH)
         failure = self._is(v.BROKEN) & unproven.to_numpy(bool) & ~self._known & ~self._failed_gate(v.BROKEN)
-        no_baseline = self._passes & (self._found.base_count == 0) & (judgement.new.count < FIRST_BASELINE)
+        no_baseline = self._passes & (self._estimate.base_count == 0) & (judgement.new.count < FIRST_BASELINE)
         wanted = (failure | no_baseline | self._time_in_doubt()) & (self._rechecks < self._most_rechecks)
         quiet_control_us = np.exp(np.fmin(least(judgement.base.controls), least(judgement.new.controls)))
         return judgement.table.assign(quiet_control_us=quiet_control_us)[wanted]
 
     def _time_in_doubt(self) -> np.ndarray:
-        found, unconfirmed = self._found, self._rechecks < FEWEST_CONFIRMATIONS
-        promising = (found.new_count < FEWEST_TO_TRIM) | (found.score >= _PROMISING_SCORE)
-        slower = (np.minimum(found.own, found.change) >= self._effect) & promising
+        """Marks the passing cases whose change of time another process could confirm or rule out."""
+        estimate, unconfirmed = self._estimate, self._rechecks < FEWEST_CONFIRMATIONS
+        promising = (estimate.new_count < FEWEST_TO_TRIM) | (estimate.score >= _PROMISING_SCORE)
+        slower = (np.minimum(estimate.own, estimate.change) >= self._effect) & promising
         # An unproven gain does no harm, so it gets only a few rechecks.
-        faster = (np.maximum(found.own, found.change) <= -self._effect) & unconfirmed
+        faster = (np.maximum(estimate.own, estimate.change) <= -self._effect) & unconfirmed
         undecided = self._is(v.UNDECIDED) & (slower | faster | (self._rechecks == 0)) & self._has_rounds_left
         changed = self._is(v.REGRESSED, v.IMPROVED) | self._failed_gate(v.REGRESSED)
         return self._passes & (undecided | (changed & unconfirmed) | self._is_still_slow())
 
     def _is_still_slow(self) -> np.ndarray:
         """A regressed case stays regressed until it is shown to be fixed."""
-        unproven = self._is(v.UNDECIDED) & (self._found.own >= self._effect / 2)
+        unproven = self._is(v.UNDECIDED) & (self._estimate.own >= self._effect / 2)
         return self._failed_gate(v.REGRESSED) & unproven
 
     def verdicts(self, night: str) -> pd.DataFrame:
-        """Unlike a comparison of two runs, these take into account what failed the gate before."""
+        """Returns the night's verdicts. Unlike those between two runs, they allow for what failed the gate before."""
         verdicts, notes = self._verdicts.copy(), self.judgement.table["note"].to_numpy(object).copy()
         was_slow = self._failed_gate(v.REGRESSED) & self._passes
         still_slow = self._is_still_slow()
@@ -88,24 +99,26 @@ class GateEvaluation:
         excused = self._known & self._is(v.BROKEN, v.MISSING) & self._after["status"].notna().to_numpy()
         notes[excused] = ["known; " + note for note in notes[excused]]
 
-        red = np.isin(verdicts, v.AGAINST) & ~excused
-        since = self._before["since"].where(self._failed_gate(*v.AGAINST), night).where(red, None)
-        return self.judgement.table.assign(verdict=verdicts, note=notes, fails_gate=red, since=since)
+        fails_gate = np.isin(verdicts, v.AGAINST) & ~excused
+        since = self._before["since"].where(self._failed_gate(*v.AGAINST), night).where(fails_gate, None)
+        return self.judgement.table.assign(verdict=verdicts, note=notes, fails_gate=fails_gate, since=since)
 
     def ledger(self, verdicts: pd.DataFrame) -> Ledger:
-        judgement, found = self.judgement, self._found
+        """Returns the ledger for the next night, in which each case's baseline is kept, extended or started again."""
+        judgement, estimate = self.judgement, self._estimate
         # A lucky night must not become the baseline, so a gain moves the baseline on its second night.
-        is_first = (found.base_count == 0) & ~self._is(v.INCOMPARABLE)
+        is_first = (estimate.base_count == 0) & ~self._is(v.INCOMPARABLE)
         restarts = self._passes & (is_first | (self._is(v.IMPROVED) & self._was(v.IMPROVED)))
         steady = self._passes & ~verdicts["fails_gate"].to_numpy(bool) & ~self._is(v.IMPROVED)
-        calmer = steady & (found.machine < -2 * CALM)
-        grows = steady & (np.abs(found.own) < self._effect) & (found.base_count < FULL_BASELINE)
-        # Rechecks were chosen for looking odd, and one night should not outweigh the others.
+        calmer = steady & (estimate.machine < -2 * CALM)
+        grows = steady & (np.abs(estimate.own) < self._effect) & (estimate.base_count < FULL_BASELINE)
+        # Only a night's first process extends the baseline. A case is rechecked because it looked odd,
+        # and one night should not outweigh the others.
         first = np.arange(judgement.new.medians.shape[1]) == 0
         added = judgement.new.where((restarts | calmer)[:, None] | (grows[:, None] & first))
         baseline = Processes.joined(judgement.base.where(~restarts[:, None]), added).calm()
 
-        # Other kernels that take the same time are reported once. Those that may explain a change stay reported.
+        # New kernels that take the same time are reported once. If they may explain a change, they stay reported.
         is_same = steady & (verdicts["verdict"] == v.SAME).to_numpy(bool)
         takes_kernels = restarts | (is_same & self._after["kernels"].notna().to_numpy())
         renewed = {"status": self._passes, "kernels": takes_kernels}
@@ -123,17 +136,20 @@ class GateEvaluation:
         return ledger.only((verdicts["status"].notna() | ledger.table["base_status"].notna()).to_numpy())
 
     def _is(self, *verdicts: str) -> np.ndarray:
+        """Marks the cases that have one of these verdicts tonight."""
         return np.isin(self._verdicts, verdicts)
 
     def _was(self, *verdicts: str) -> np.ndarray:
+        """Marks the cases that had one of these verdicts on the night before."""
         return self._before["was"].isin(verdicts).to_numpy()
 
     def _failed_gate(self, *verdicts: str) -> np.ndarray:
+        """Marks the cases that failed the gate with one of these verdicts on the night before."""
         return self._was(*verdicts) & self._before["failed_gate"].eq(True).to_numpy(bool)
 
 
 def _baseline_of(ledger: Ledger) -> Evidence:
-    """As one side of a comparison, with the last verdict as `was`, `failed_gate` and `since`."""
+    """Returns the baseline as one side of a comparison, with the last verdict in `was`, `failed_gate` and `since`."""
     table = ledger.table
     at_baseline = {name: table[f"base_{name}"] for name in AT_BASELINE}
     cases = table[[*DESCRIPTION, "since"]].assign(
@@ -143,7 +159,10 @@ def _baseline_of(ledger: Ledger) -> Evidence:
 
 
 def with_rescaled_controls(ledger: Ledger, gate: GateEvaluation) -> Ledger:
-    """For when the control's own code has changed: takes the machine to be as fast as at the baseline."""
+    """Returns the ledger with its control times scaled to tonight's, for when the control's own code has changed.
+
+    This assumes that the machine is as fast as it was at the baseline.
+    """
     shifts = least(gate.judgement.new.controls) - least(gate.judgement.base.controls)
     if not np.isfinite(shifts).any():
         return ledger

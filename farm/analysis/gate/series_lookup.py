@@ -26,10 +26,10 @@ _LONGEST_NAME = 40
 
 
 def choose_series(results: Location, run: RunSetup, rows: pd.DataFrame) -> Series:
-    """Of those on the same devices and timing settings, the one with the same workload; else a new one.
+    """Returns the series with the night's devices, timing settings and workload, or else a new series.
 
-    Lists get edited, moved and renamed. So a workload is the same if it has the same file names and
-    a case in common, or else most of its cases in common.
+    Lists get edited, moved and renamed. So a workload is the same if it has the same file names and a case in
+    common, or else most of its cases in common.
     """
     if name := run.settings.series:
         series = series_named(results, name)
@@ -62,7 +62,7 @@ def choose_series(results: Location, run: RunSetup, rows: pd.DataFrame) -> Serie
 
 
 def check_comparable(series: Series, run: RunSetup) -> None:
-    """A run with no environments yet is checked for its settings alone."""
+    """Raises an error if the run cannot continue the series. If it has no environments yet, only its settings count."""
     if earlier := series.latest_header():
         tonight = replace(run, environments=run.environments or earlier.run.environments)
         if reasons := _obstacles(earlier.run, tonight):
@@ -70,13 +70,16 @@ def check_comparable(series: Series, run: RunSetup) -> None:
 
 
 def check_readable(results: Location) -> None:
-    """Choosing a series opens them all, and a night should not be measured only to fail there."""
+    """Raises an error if some series cannot be read.
+
+    Choosing a series opens them all, and a night should not be measured only to fail there.
+    """
     for series in all_series(results):
         series.latest_header()
 
 
 def read_baseline(series: Series, results: Location) -> Ledger:
-    """This reads the latest ledger, in which every case with baseline times has a timer.
+    """Reads the latest ledger, in which every case with baseline times has a timer.
 
     Version 1 stored no timers. They come from its night's own rows, or are the default if that run is gone.
     """
@@ -118,16 +121,16 @@ def _without_mixed_baselines(ledger: Ledger, night: Location) -> Ledger:
 
 
 def _obstacles(earlier: RunSetup, tonight: RunSetup) -> str:
-    found = changes.obstacles(earlier, tonight)
+    reasons = changes.obstacles(earlier, tonight)
     if identity_of(earlier) != identity_of(tonight):
-        found.append("only one of them times every implementation (--implementation all, or --solutions)")
+        reasons.append("only one of them times every implementation (--implementation all, or --solutions)")
     if bool(earlier.settings.base) != bool(tonight.settings.base):
-        found.append("only one of them has --base")
-    return "; ".join(found)
+        reasons.append("only one of them has --base")
+    return "; ".join(reasons)
 
 
 def _file_names(run: RunSetup) -> list[str]:
-    return sorted(PurePath(each.path).name for each in run.inputs)
+    return sorted(PurePath(file.path).name for file in run.inputs)
 
 
 def _new_name(run: RunSetup, taken: set[str]) -> str:
@@ -135,5 +138,5 @@ def _new_name(run: RunSetup, taken: set[str]) -> str:
     kind, _ = min(changes.devices(run))
     name = re.sub(r"\W+", "-", f"{workload} on {kind[:_LONGEST_NAME]}").strip("-").lower()
     return next(
-        each for each in (name, *(f"{name}-{n}" for n in range(2, len(taken) + 3))) if each not in taken
+        choice for choice in (name, *(f"{name}-{n}" for n in range(2, len(taken) + 3))) if choice not in taken
     )

@@ -1,4 +1,4 @@
-// What all charts share: loading Plotly, the theme, and keeping users' text out of Plotly's markup.
+// Holds what all charts share: loading Plotly, the theme, and keeping users' text out of Plotly's markup.
 
 const PALETTE = ["#3b73e0", "#e8890c", "#1fa06a", "#a05ad6", "#d9477e", "#12a3b8", "#8c7a3c", "#7b8698"];
 const SYMBOLS = ["circle", "diamond", "square", "triangle-up", "cross", "star"];
@@ -24,7 +24,7 @@ function hoverText(result, ...lines) {
   return [...wrapped.map((line) => literal(line.trim())), ...lines.map((line) => `<b>${literal(line)}</b>`)].join("<br>");
 }
 
-/** A logarithmic axis of microseconds, labelled in whichever unit suits each tick. */
+/** Returns a logarithmic axis of microseconds, labelled in whichever unit suits each tick. */
 function timeAxis(title, values) {
   const [low, high] = [smallest(values), largest(values)];
   const steps = high / low > 300 ? [1] : high / low > 5 ? [1, 2, 5] : [1, 1.5, 2, 3, 4, 5, 7];
@@ -67,7 +67,7 @@ async function draw(node, figure) {
 function drawWhenSeen(node, figure) {
   const observer = new IntersectionObserver(
     (seen) => {
-      if (!seen.some((each) => each.isIntersecting)) return;
+      if (!seen.some((entry) => entry.isIntersecting)) return;
       observer.disconnect();
       draw(node, figure);
     },

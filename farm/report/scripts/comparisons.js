@@ -1,9 +1,9 @@
-// The charts that set one time against another: a baseline's, or another backend's.
+// Draws the charts that set one time against another: a baseline's, or another backend's.
 
 const toneOf = (verdict) =>
   themed({ regressed: "bad", broken: "bad", missing: "bad", incomparable: "bad", improved: "good", fixed: "good", undecided: "warn" }[verdict] ?? "muted");
 
-/** A logarithmic axis around 1, so that half and double are equally far. */
+/** Returns a logarithmic axis around 1, so that half and double are equally far. */
 function ratioAxis(title, ratios, label) {
   const [low, high] = [Math.min(smallest(ratios), 0.93) / 1.04, Math.max(largest(ratios), 1.07) * 1.04];
   const spans = [[1.5, [1.05, 1.1, 1.15, 1.2, 1.3]], [3, [1.1, 1.25, 1.5, 2, 2.5]], [30, [1.5, 2, 3, 5, 10, 20]], [Infinity, [3, 10, 100, 1e3, 1e4]]];

@@ -39,7 +39,7 @@ const addressOf = (result) => `#case-${columns.address[result]}`;
 const caseLink = (result, label = columns.label[result]) =>
   element("a", { class: "case", href: addressOf(result), title: columns.command[result] }, label);
 
-/** In microseconds, rising. */
+/** Returns the samples in microseconds, in rising order. */
 function samplesOf(row) {
   const steps = packedSamples.subarray(firstSample[row], firstSample[row + 1]);
   return Array.from(steps, (step) => rows.median_us[row] * 2 ** (step / report.steps_per_doubling));
@@ -54,10 +54,10 @@ function reproducer(result) {
   return `echo '${columns.command[result].replaceAll("'", `'"'"'`)}' | ${columns.run_with[result]}`;
 }
 
-/** How much of its tolerance the result used: above 1 is a mismatch. */
+/** Returns how much of its tolerance the result used. Above 1 is a mismatch. */
 function toleranceUsed(result) {
   const used = ["rms", "max"].map((name) => fractionOf(columns[`${name}_error`][result], columns[`${name}_limit`][result]));
-  return used.every((each) => each == null) ? null : largest(used);
+  return used.every((share) => share == null) ? null : largest(used);
 }
 
 const fractionOf = (error, limit) => (error == null || limit == null ? null : error === 0 ? 0 : error / limit);

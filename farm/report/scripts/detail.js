@@ -1,4 +1,4 @@
-// Everything about one result, in a dialog that the address #case-KEY opens.
+// Shows everything about one result, in a dialog that the address #case-KEY opens.
 
 const MOST_PROCESSES = 20;
 

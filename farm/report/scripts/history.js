@@ -1,4 +1,4 @@
-// A case's earlier nights, as farm/report/history.py packed them.
+// Draws a case's earlier nights, as farm/report/history.py packed them.
 
 function nightsOf(result) {
   const { nights, verdicts, shortest_us: shortest, steps_per_doubling: steps } = report.history;
@@ -91,7 +91,7 @@ function drift(result) {
   return timed.length > 1 ? timed.at(-1) / timed[0] : null;
 }
 
-/** At least 25% from bottom to top, so that a steady case looks steady. */
+/** The axis spans at least 25% from bottom to top, so that a steady case looks steady. */
 function historySpark(result) {
   const nights = nightsOf(result);
   const logs = timesOf(nights).map(Math.log);

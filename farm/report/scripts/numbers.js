@@ -1,4 +1,4 @@
-// Numbers as people read them, in step with farm/wording.py.
+// Formats numbers for people, as farm/core/formatting.py does.
 
 const NOTHING = "–";
 const FORMATS = [0, 1, 2].map(

@@ -1,4 +1,4 @@
-// The charts of the page itself. A template names one in `data-chart`, and its panel in `data-index`.
+// Draws the charts of the page itself. A template names one in `data-chart`, and its panel in `data-index`.
 
 const marker = (colour, more) => ({ color: colour, opacity: 0.8, line: { color: themed("card"), width: 0.7 }, ...more });
 

@@ -1,4 +1,4 @@
-// Brings the page to life. Its text is readable without any of this.
+// Makes the page interactive. Its text is readable without any of this.
 
 async function start() {
   document.querySelectorAll(".tabs").forEach(connectTabs);

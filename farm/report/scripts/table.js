@@ -1,4 +1,4 @@
-// The table of every result. It filters and sorts numbers, and builds DOM for one page of them only.
+// Builds the table of every result. It filters and sorts numbers, and builds DOM for one page of them only.
 
 const PAGE_LENGTH = 25;
 const FILTERS = { status: "Any status", verdict: "Any verdict", op: "Any op", direction: "Any direction", dtype: "Any dtype", backend: "Any backend", kind: "Any device" };
@@ -9,7 +9,7 @@ const searchedText = (result) =>
 const hasFailed = (result) => columns.failed_rows[result] > 0;
 const hasRegressed = (result) => columns.verdict?.[result] === "regressed";
 
-/** The samples of all processes around the median, on one scale for every row: half to double. */
+/** Draws the samples of all processes around the median, on one scale for every row: half to double. */
 function distributionSpark(result) {
   const median = columns.median_us[result];
   if (!median) return NOTHING;
@@ -105,7 +105,7 @@ class CaseTable {
     const isText = typeof values[0] === "string";
     const heading = this.headings[this.columns.indexOf(column)];
     const ascending = heading.ariaSort ? heading.ariaSort === "descending" : isText;
-    for (const each of this.headings) each.removeAttribute("aria-sort");
+    for (const heading of this.headings) heading.removeAttribute("aria-sort");
     heading.setAttribute("aria-sort", ascending ? "ascending" : "descending");
     const compare = isText ? new Intl.Collator("en", { numeric: true }).compare : (a, b) => (a > b) - (a < b);
     const sign = ascending ? 1 : -1;
