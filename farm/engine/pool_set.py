@@ -16,9 +16,9 @@ from farm.store.runs.writing import RunWriter
 
 def on_ray(address: str | None) -> contextlib.AbstractContextManager[Cluster]:
     """Connects to Ray. Ray is imported only here, so a command that needs no slot does not load it."""
-    from farm.engine.ray.connection import connected
+    from farm.engine.ray.connection import connect_to_ray
 
-    return connected(address)
+    return connect_to_ray(address)
 
 
 class PoolSet:

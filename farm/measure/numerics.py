@@ -102,7 +102,7 @@ class Reference:
         def add(part: ReferencePart) -> None:
             slopes = part.sensitivity if with_sensitivity else [None] * len(comparisons)
             outputs = outputs_of(part)
-            expected = self._settled(part, outputs) if settles_ties else part.expected
+            expected = self._settle_ties(part, outputs) if settles_ties else part.expected
             for comparison, output, right, slope in zip(comparisons, outputs, expected, slopes, strict=True):
                 comparison.add(output, right, functools.partial(part.position, output.shape), slope)
 
@@ -110,7 +110,7 @@ class Reference:
             add(part)
         return comparisons
 
-    def _settled(self, part: ReferencePart, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    def _settle_ties(self, part: ReferencePart, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
         """Returns the expected outputs, with the kernel's choice wherever several are equally right."""
         if not self._op.settle_ties:
             return part.expected

@@ -136,13 +136,13 @@ class OwnErrorReference(Reference):
         # A few elements do not average out, so one of them may be at the worst bound by itself.
         return Tolerance(scale * math.sqrt(rms**2 + max(0, worst**2 - rms**2) / spec.elements), scale * worst)
 
-    def _settled(self, part: ReferencePart, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    def _settle_ties(self, part: ReferencePart, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
         """Returns the expected outputs, with the kernel's value wherever that is equally right.
 
         Near a tie or a rounding boundary, an integer or an 8-bit float may be rounded either way.
         """
         assert isinstance(part, _ProblemPart)
-        settled = list(super()._settled(part, outputs))
+        settled = list(super()._settle_ties(part, outputs))
         for index, (spec, output) in enumerate(zip(self._specs, outputs, strict=True)):
             if self._is_exact(spec):
                 wide = output.double() if output.is_floating_point() else output

@@ -32,7 +32,7 @@ _CLEANUP_SCRIPT = 'trap "" INT TERM; read _; folder=$1; shift; kill -9 "$@" 2>/d
 
 
 @contextlib.contextmanager
-def connected(address: str | None) -> Iterator[RayCluster]:
+def connect_to_ray(address: str | None) -> Iterator[RayCluster]:
     """Yields the cluster at `address`.
 
     Without an address here or in RAY_ADDRESS, it starts a private Ray. If the program is already connected to
