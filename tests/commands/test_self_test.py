@@ -55,7 +55,7 @@ def self_test(monkeypatch, caplog):
             }
 
         monkeypatch.setattr(running, "list_checks", list_chosen_checks)
-        monkeypatch.setattr(connection, "connected", cluster.connect)
+        monkeypatch.setattr(connection, "connect_to_ray", cluster.connect)
         monkeypatch.setenv("TEST_PROCESS", str(os.getpid()))
         return CliRunner().invoke(
             app, ["doctor", "--self-test", *map(str, arguments)], catch_exceptions=False
