@@ -11,6 +11,7 @@ from farm.kernels.clocks import perf_counter
 from farm.kernels.kernel import Kernel
 from farm.kernels.recipe import Recipe
 from farm.kernels.triton.knobs import triton_knobs
+from farm.kernels.vendor_searches import Search
 from farm.measure.checked_call import CheckedCall
 from farm.measure.global_settings import PinnedSettings
 from farm.measure.workspace import Workspace
@@ -20,14 +21,22 @@ _PHASE = "making the first call, which --build-timeout limits"
 
 
 class FirstCall:
-    """A FirstCall watches that call for lowered precision and for Triton's autotuner, and measures its length."""
+    """A FirstCall watches that call for lowered precision and for Triton's autotuner, and reports what it found."""
 
-    def __init__(self, recipe: Recipe, workspace: Workspace, *, stops_at_new_kernel: bool) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        workspace: Workspace,
+        read_solution: Search,
+        build_seconds: float,
+        *,
+        stops_at_new_kernel: bool,
+    ) -> None:
         """With `stops_at_new_kernel`, a Triton kernel without a chosen config ends the call with `Expanded`."""
         self._recipe, self._workspace, self._stops_at_new_kernel = recipe, workspace, stops_at_new_kernel
+        self._read_solution, self._build_seconds = read_solution, build_seconds
         # A compiled kernel runs no torch ops that could be watched, and farm's own ones move no settings.
         self._is_users_code = not recipe.backend.compiles and not recipe.implementation.is_built_in
-        self.seconds = 0.0
 
     def make(self, checked: CheckedCall, pinned: PinnedSettings, timeout: float) -> None:
         """Makes the call. Afterwards, the time limit is `timeout` again."""
@@ -53,8 +62,11 @@ class FirstCall:
         with self._watching_triton(kernel), watch:
             result = call()
         workspace.device.synchronize()
-        self.seconds += perf_counter() - started
-        workspace.enter("checking", seconds=timeout)
+        self._build_seconds += perf_counter() - started
+        # The solution is reported before the output is checked, so that a wrong one is named in its row.
+        workspace.enter(
+            "checking", seconds=timeout, build_s=self._build_seconds, solution=self._read_solution()
+        )
         return result
 
     @contextlib.contextmanager

@@ -122,7 +122,7 @@ class LocalContestant(Contestant):
     def _prepare(self) -> None:
         spec, workspace = self._spec, self._workspace
         self._case.refuse_if_too_large()
-        recipe, found_solution = prepare_search(self.recipe, spec.solution)
+        recipe, read_solution = prepare_search(self.recipe, spec.solution)
         kernel = build(recipe, workspace.cache, workspace.scratch, workspace.enter_building)
         kernel.is_emulated = recipe.implementation.name == EMULATED
         build_seconds = perf_counter() - self._started
@@ -138,9 +138,10 @@ class LocalContestant(Contestant):
             }
             return
         checked = self._bind_to_inputs(kernel)
-        first_call = FirstCall(recipe, workspace, stops_at_new_kernel=spec.is_new_candidate)
+        first_call = FirstCall(
+            recipe, workspace, read_solution, build_seconds, stops_at_new_kernel=spec.is_new_candidate
+        )
         first_call.make(checked, self._case.pinned_settings, self._timeout)
-        workspace.enter("checking", build_s=build_seconds + first_call.seconds, solution=found_solution())
         if kernel.is_interpreted and spec.rivals is Rivals.IN_OTHER_PROCESSES:
             raise Unsupported("Triton's interpreter has no time to compare; farm run checks its answers")
         with garbage_collection_paused():
