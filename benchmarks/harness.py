@@ -19,11 +19,12 @@ _CACHE_HOME = tempfile.TemporaryDirectory(prefix="farm-benchmark-")
 
 
 def command(*arguments: object) -> list[str]:
+    """Returns the command line that runs farm with these arguments."""
     return [sys.executable, "-P", "-m", "farm", *map(str, arguments)]
 
 
 def environment(**changes: str) -> dict[str, str]:
-    """Uses this source tree, installed or not, and never the user's own cluster or kernel cache."""
+    """Returns variables that select this source tree, and never the user's own cluster or kernel cache."""
     ignored = ("RAY_ADDRESS", "PYTHONDONTWRITEBYTECODE")
     kept = {name: value for name, value in os.environ.items() if name not in ignored}
     path = os.pathsep.join(filter(None, [str(ROOT), kept.get("PYTHONPATH")]))
@@ -43,16 +44,18 @@ def farm(*arguments: object, cwd: Path, allowed: tuple[int, ...] = (0,), **env: 
 
 
 def listed(folder: Path, lines: list[str]) -> Path:
+    """Writes the lines as a list in the folder, and returns its path."""
     (file := folder / "list.txt").write_text("\n".join(lines))
     return file
 
 
 def rows_of(folder: Path, name: str) -> pandas.DataFrame:
+    """Returns the rows of a finished run."""
     return pandas.read_parquet(folder / "results" / name / "results.parquet")
 
 
 class Figures:
-    """Prints each figure as it comes. On exit, ends the program with status 1 if a target was missed."""
+    """Figures prints each figure as it comes. On exit, it ends the program with status 1 if a target was missed."""
 
     def __init__(self) -> None:
         self._missed = False
@@ -68,12 +71,12 @@ class Figures:
         print(f"{name}: {_number(value)}{unit}", flush=True)
 
     def at_least(self, name: str, value: float, target: float, unit: str = "") -> None:
-        self._checker(name, value, f"at least {_number(target)}", unit, value >= target)
+        self._print_against_target(name, value, f"at least {_number(target)}", unit, value >= target)
 
     def at_most(self, name: str, value: float, target: float, unit: str = "") -> None:
-        self._checker(name, value, f"at most {_number(target)}", unit, value <= target)
+        self._print_against_target(name, value, f"at most {_number(target)}", unit, value <= target)
 
-    def _checker(self, name: str, value: float, target: str, unit: str, met: bool) -> None:
+    def _print_against_target(self, name: str, value: float, target: str, unit: str, met: bool) -> None:
         self._missed |= not met
         print(
             f"{name}: {_number(value)}{unit} (target {target}{unit}: {'met' if met else 'MISSED'})",
@@ -93,7 +96,7 @@ def run_parts(description: str, *parts: Callable[[Path, Figures], None]) -> None
 
 
 def afresh(function: Callable[..., Any], *arguments: Any) -> Any:
-    """What a function returns in a new process."""
+    """Calls the function in a new process, and returns its result."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
