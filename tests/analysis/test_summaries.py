@@ -7,6 +7,8 @@ import pytest
 
 from farm.cli.summary import print_summary
 from farm.cli.tuning_report import print_tuning_report
+from farm.core.candidate import Candidate
+from farm.core.seeds import kernel_seed
 from farm.report.page import page
 from farm.store.runs.reading import find_run
 from tests.synthetic_runs import row, tuning_rows, write_run
@@ -72,3 +74,15 @@ def test_tuning_saves_the_same_time(both_texts):
     terminal, report = both_texts(rows, plan="tune")
     low, high = re.search(r"400 us -> 250 us, 1.60x \((\S+)x to (\S+)x\)", terminal).groups()
     assert f"from 400 us to 250 us , which is {low} to {high} times as fast" in report
+
+
+def test_a_default_that_failed_is_reproduced_with_the_same_inputs(both_texts):
+    baseline = {"stage": "baseline", "race": 0, "role": "default"}
+    rows = [
+        row("wrong", status="mismatch", message="planted", seed=2**62 + 1, **baseline),
+        row("declined", status="unsupported", message="no kernel", **baseline),
+    ]
+    terminal, report = both_texts(rows, plan="tune")
+    command = re.search(r"echo wrong .*? --seed (\d+)", terminal)
+    assert command[0] in report and "unsupported, 1 default: no kernel" in terminal
+    assert int(command[1]) == kernel_seed(2**62 + 1, rows[0]["key"], Candidate.in_row(rows[0]))
