@@ -3,10 +3,11 @@
 import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from farm.core.candidate import Candidate, knob_words
 from farm.core.manifest import STANDARD_INPUT_NAME, InputFile, RunSetup
+from farm.core.rows import Row
 from farm.core.seeds import kernel_seed
 from farm.core.settings import (
     ARITHMETIC,
@@ -53,7 +54,9 @@ def farm_command(row: Mapping[str, Any], run: RunSetup) -> str:
         words += ["--knob", word]
     settings = run.settings
     if row.get("status") in FAILURES and row.get("seed") is not None:
-        settings = replace(settings, seed=kernel_seed(int(row["seed"]), row["key"], Candidate.in_row(row)))
+        settings = replace(
+            settings, seed=kernel_seed(int(row["seed"]), row["key"], Candidate.in_row(cast(Row, row)))
+        )
     # Name only this row's file, because a folder would run all of its problems again.
     if settings.problems and str(row.get("file")).endswith(".py"):
         settings = replace(settings, problems=(row["file"],))

@@ -38,7 +38,6 @@ from farm.kernels.devices._type import Share
 from farm.kernels.plugins import load_shipped, registrations
 from farm.measure.failures import damages_process, failure_columns
 from farm.measure.memory import TooLarge
-from farm.models.findings import RunModel
 from farm.store.cache.folder import Cache
 
 
@@ -112,12 +111,12 @@ def _run_task(job: Job, context: Context) -> tuple[list[Row], Any]:
             return ok, ceilings.run(task, context)
         case tasks.ReadWallClock():
             return ok, wall_clock.run(task, context)
-        case RunModel():
-            from farm.engine.worker.tasks import (
-                model,
-            )  # It needs packages that a side's environment may lack.
+    # These modules need packages that the Python environment of a side may lack.
+    from farm.engine.worker.tasks import model
+    from farm.models.findings import RunModel
 
-            return ok, model.run(task, context)
+    if isinstance(task, RunModel):
+        return ok, model.run(task, context)
     raise TypeError(f"a worker cannot run {job.task} in a {type(job).__name__}")
 
 
