@@ -5,7 +5,7 @@ To follow one sample, read the files in this order:
 | File | Does |
 |---|---|
 | `turns.py` | Times contestants in turns, and starts again if an audit fails |
-| `contestant.py`, `local_contestant.py` | Take one kernel from its build to its row |
+| `contestant.py`, `local_contestant.py` | Build, check and time one kernel, and give its result row |
 | `sampler.py` | Chooses the input values and the number of calls for each sample |
 | `checked_call.py` | Times the calls, and checks the output of the last |
 | `outputs.py` | Takes an output's checksum, and poisons the output afterwards |

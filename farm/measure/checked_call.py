@@ -122,6 +122,7 @@ class CheckedCall:
         call_seconds, copy_seconds = [], []
         for _ in range(_UNCOUNTED_COPIES + _COUNTED_COPIES):
             started = perf_counter()
+            # Torch's version counters must not show this copy, or a kernel that remembers answers would forget them.
             inputs.overwrite(old_values, unnoticed=True)
             copy_seconds.append(perf_counter() - started)
             self._bind()
@@ -160,7 +161,7 @@ class CheckedCall:
             self._bind()
 
     def _call_untimed(self, *, poisons: bool) -> None:
-        """If only one timed call follows, this output is poisoned, or that call could pass without writing it."""
+        """With `poisons`, the output is poisoned. Otherwise a single timed call could pass without writing it."""
         self._restore_updated_inputs()
         result = self._call()
         if poisons:

@@ -49,7 +49,11 @@ class Checker:
 def reference_for(
     inputs: Inputs, options: CheckOptions = DEFAULT_OPTIONS, placement: Placement = WHOLE
 ) -> Reference:
-    """Computes the full reference. A problem's limits come from its own error, and an op's from a formula."""
+    """Computes the full reference, with the limits on a kernel's error.
+
+    A built-in op's limits come from a formula. A problem is an op that a user defines by a function, and its limits
+    come from that function's own rounding error.
+    """
     return (OwnErrorReference if op_named(inputs.signature.op).native else Reference)(
         inputs, options, placement
     )

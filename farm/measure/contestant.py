@@ -44,7 +44,7 @@ class ContestantSpec:
     shares_audit_inputs: bool = False
     """If this is true, the audit may use values whose reference was already computed for a rival."""
     is_new_candidate: bool = False
-    """A search's new candidate ends early if its binary is known, or if it meets an autotuned Triton kernel."""
+    """A search's new candidate ends early if its binary is known, or if it calls an autotuned Triton kernel."""
     known_binaries: Mapping[str, str] = field(default_factory=dict)
     """For the digest of each binary that was timed before, this names the candidate that had it."""
 
@@ -68,7 +68,7 @@ class WarmUp(Step[bool]):
 
 @dataclass(frozen=True)
 class TakeSample(Step[Sample]):
-    """Times the kernel once, and checks its output."""
+    """Takes one sample, which is one call or a loop of calls, and checks its output."""
 
 
 @dataclass(frozen=True)

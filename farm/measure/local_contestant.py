@@ -1,6 +1,5 @@
-"""Takes one kernel in this process from its build to its row. Every command's checks and times come from here."""
+"""Builds, checks and times one kernel in this process. Every command's checks and times come from here."""
 
-import contextlib
 import functools
 from collections.abc import Callable
 from dataclasses import replace
@@ -39,17 +38,20 @@ Value = TypeVar("Value")
 class LocalContestant(Contestant):
     """A LocalContestant runs its kernel in this process. Making one runs the implementation's builder.
 
-    A failure of the kernel becomes the contestant's row. Two kinds are raised instead, since they are not the
-    contestant's alone: `TooLarge`, and any failure after which this process is no longer fit to measure in.
+    A failure of the kernel becomes the contestant's row. Two kinds are raised instead, since they affect the other
+    contestants too: `TooLarge`, and any failure after which this process is no longer fit to measure in.
     """
 
     recipe: Recipe
     """This says how the kernel is built. It is not set if the builder has failed."""
+    # The step `Prepare` sets these two.
     _sampler: Sampler
+    _take_sample: Callable[[], Sample]
 
     def __init__(self, case: CaseInputs, spec: ContestantSpec, workspace: Workspace) -> None:
         super().__init__()
         self._case, self._spec, self._started = case, spec, perf_counter()
+        self._is_prepared = False
         self._timeout = spec.timeout or workspace.settings.timeout
 
         def keep_columns(phase: Phase) -> None:
@@ -63,13 +65,13 @@ class LocalContestant(Contestant):
         """Performs the step, and returns its result. It returns None if the contestant has ended."""
         if self.row is not None:
             return None
-        # Checking between samples takes time, so a kernel without rivals here is checked at its audit instead.
-        is_sample, shares_process = (
-            isinstance(step, steps.TakeSample),
-            self._spec.rivals is Rivals.IN_THIS_PROCESS,
-        )
-        with garbage_collection_paused() if not isinstance(step, steps.Prepare) else contextlib.nullcontext():
-            return self._guard(lambda: self._dispatch(step), checks_state=shares_process or not is_sample)
+        if isinstance(step, steps.Prepare):
+            return self._guard(self._prepare)  # A compiler may run here, and needs the garbage collector.
+        # Checking the state between samples takes time. Without rivals in this process, it waits for the audit.
+        is_sample = isinstance(step, steps.TakeSample)
+        checks_state = not is_sample or self._spec.rivals is Rivals.IN_THIS_PROCESS
+        with garbage_collection_paused():
+            return self._guard(lambda: self._dispatch(step), checks_state=checks_state)
 
     def _guard(self, action: Callable[[], Value], *, checks_state: bool = True) -> Value | None:
         """Runs the action, and turns its failure into the row.
@@ -83,7 +85,7 @@ class LocalContestant(Contestant):
             finally:
                 if checks_state:
                     self._case.pinned_settings.check()
-            if checks_state and hasattr(self, "_sampler"):
+            if checks_state and self._is_prepared:
                 self._sampler.checked.check_inputs()
         except Exception as error:
             if isinstance(error, TooLarge) or damages_process(error, self._workspace.device.torch_device):
@@ -98,12 +100,10 @@ class LocalContestant(Contestant):
         match step:
             case steps.TakeSample():
                 return self._take_sample()
-            case steps.Prepare():
-                return self._prepare()
             case steps.WarmUp(seconds):
                 return self._warm_up(seconds)
             case steps.AuditSamples(samples):
-                return self._sampler.samples_are_valid(samples)
+                return self._sampler.audit_samples(samples)
             case steps.GetTimer():
                 return self._sampler.checked.timer.name
             case steps.UseTimer(name):
@@ -164,8 +164,9 @@ class LocalContestant(Contestant):
             TimerChoice(device, settings.l2, spec.timer or settings.timer),
             shares_audit_inputs=spec.shares_audit_inputs,
         )
+        self._is_prepared = True
         self._workspace.enter("timing")
-        self._take_sample: Callable[[], Sample] = functools.partial(
+        self._take_sample = functools.partial(
             self._sampler.sample, after_other_work=spec.rivals is not Rivals.NONE
         )
         if spec.with_control:

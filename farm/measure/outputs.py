@@ -38,9 +38,9 @@ class Outputs:
     def poison(self, inputs: Sequence[Tensor], offset: int) -> None:
         """Makes the values wrong, so that no later call can pass by leaving this memory as it is.
 
-        It negates the bits as integers, so doing it twice restores the values. Zeros stay, which allows a kernel to
-        write the zeros of its own buffer only once. In a large output only every n-th element is poisoned, from
-        `offset` on. An output that shares an input's memory is left alone.
+        It treats each element as an integer `x` and writes `-x`, so doing it twice restores the values. Zeros stay,
+        which allows a kernel to write the zeros of its own buffer only once. In a large output only every n-th
+        element is poisoned, from `offset` on. An output that shares an input's memory is left alone.
         """
         untouchable = {tensor.untyped_storage().data_ptr() for tensor in inputs}
         with torch.inference_mode():  # A tensor that was made in this mode cannot be written outside it.

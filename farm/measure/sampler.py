@@ -23,7 +23,8 @@ _SHORTEST_SAMPLE_SECONDS = 200e-6
 _COOLING_SECONDS = 0.01
 _LONG_CALL_SECONDS = 0.02  # For a call that is longer than this, the state of the caches does not matter.
 # A kernel that reads a stale buffer is wrong only when the values change. So calls that are shorter than this
-# alternate between two sets of values. They stay on one set for the longer of the next two limits.
+# alternate between two sets of values. They stay on one set for `_SECONDS_PER_DRAW`, or for
+# `_LOAD_TIMES_PER_DRAW` times as long as loading the values takes, whichever is longer.
 _SHORT_CALL_SECONDS = 0.003
 _SECONDS_PER_DRAW = 0.002
 _LOAD_TIMES_PER_DRAW = 10  # Loading large inputs slows down the next six calls, which must stay a minority.
@@ -99,7 +100,7 @@ class Sampler:
         # If the kernel has only now turned out to be short, this sample had too few calls and is taken again.
         return self.sample() if self._calibrate() else sample
 
-    def samples_are_valid(self, samples: Sequence[Sample]) -> bool:
+    def audit_samples(self, samples: Sequence[Sample]) -> bool:
         """Audits the samples. Returns False if they do not show the kernel's true cost.
 
         The caller must then sample again. The new samples use a wider timer if the old one missed some work.
@@ -161,7 +162,10 @@ class Sampler:
         return True
 
     def _calibrate(self) -> bool:
-        """Chooses the number of calls in a sample, as soon as a call has been short. Returns True if it did so now."""
+        """Chooses the number of calls in a sample, once a call has taken less than `CALIBRATION_SECONDS`.
+
+        Returns True if it did so now.
+        """
         if self._is_calibrated or self._shortest_seconds >= CALIBRATION_SECONDS:
             return False
         self._is_calibrated = True

@@ -10,6 +10,7 @@ from farm.core.timers import common_timer
 from farm.kernels.clocks import perf_counter
 from farm.measure.contestant import AuditSamples, Contestant, GetTimer, TakeSample, UseTimer
 from farm.stats.rounds import SampleSet, StopRule, run_rounds
+from farm.stats.samples import Sample
 
 AnyContestant = TypeVar("AnyContestant", bound=Contestant)
 
@@ -28,16 +29,30 @@ def take_turns(
         _share_one_timer(contestants)
         while True:
             running = [contestant for contestant in contestants if contestant.row is None]
-            sample_sets = run_rounds(
-                running, lambda one: one.perform(_TAKE_SAMPLE), rule, shuffler, perf_counter
-            )
-            audits = [one.perform(AuditSamples(own.samples)) for one, own in sample_sets.items()]
-            if not _share_one_timer(running) and False not in audits:
-                return {contestant: own for contestant, own in sample_sets.items() if contestant.row is None}
+            sample_sets = run_rounds(running, _take_sample, rule, shuffler, perf_counter)
+            # An audit gives None for a contestant that has ended, which is no reason to sample the others again.
+            audits = [
+                contestant.perform(AuditSamples(sample_set.samples))
+                for contestant, sample_set in sample_sets.items()
+            ]
+            audit_failed, timer_changed = False in audits, _share_one_timer(running)
+            if not audit_failed and not timer_changed:
+                return {
+                    contestant: sample_set
+                    for contestant, sample_set in sample_sets.items()
+                    if contestant.row is None
+                }
+
+
+def _take_sample(contestant: Contestant) -> Sample | None:
+    return contestant.perform(_TAKE_SAMPLE)
 
 
 def _share_one_timer(contestants: Sequence[Contestant]) -> bool:
-    """Gives all contestants the widest timer that any of them needs. Returns True if one had another timer."""
+    """Gives all contestants the timer that covers the most work, among those that they have.
+
+    Returns True if that changed any contestant's timer.
+    """
     names = [name for contestant in contestants if (name := contestant.perform(GetTimer()))]
     if shared := common_timer(names):
         for contestant in contestants:

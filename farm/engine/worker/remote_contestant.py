@@ -39,7 +39,7 @@ class RemoteContestant(Contestant):
         super().__init__()
         self._worker, self._context, self._keeps_worker = worker, context, keeps_worker
         self._timeout = task.spec.timeout or context.settings.timeout
-        self.may_blame_earlier_job = False
+        self.should_retry_in_fresh_process = False
         """This is true if the contestant crashed or ran out of memory in a process that had run other jobs."""
         self._ask(Job(id="contestant", task=task), "building")
 
@@ -61,7 +61,7 @@ class RemoteContestant(Contestant):
             return reply.value
         assert isinstance(reply, Done)
         self.row = self.columns | reply.rows[0]
-        self.may_blame_earlier_job = was_used and reply.retry_in_fresh_process
+        self.should_retry_in_fresh_process = was_used and reply.retry_in_fresh_process
         if not self._keeps_worker:
             worker.stop()
         return None

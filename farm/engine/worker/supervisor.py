@@ -29,7 +29,7 @@ from farm.store.cache.folder import Cache
 
 _PROBE_SECONDS = 30.0
 # The forks of one template share the addresses of torch's libraries, which biases their times alike.
-# So a template serves only this many, and longer evidence spans several templates.
+# So a template serves only this many, and a long measurement uses several templates.
 _MOST_FORKS = 3
 
 
@@ -168,7 +168,7 @@ class Supervisor:
         self._replace_worker(Launch())
 
     def _run_job(self, job: Job) -> tuple[list[Row], Any]:
-        """Returns the job's rows and its value. A race is run again without each entrant that ends its process."""
+        """Returns the job's rows and its value. If an entrant kills the worker, the race runs again without it."""
         rows = []
         while True:
             attempt = self._attempt(job)

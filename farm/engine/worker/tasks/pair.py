@@ -25,7 +25,10 @@ _random = random.SystemRandom()
 
 @dataclass
 class _Sides:
-    """_Sides keeps the two processes from one job to the next, for as long as the jobs belong to one wave."""
+    """_Sides keeps the two processes from one job to the next, for as long as the jobs belong to one wave.
+
+    A wave measures each open case once. The next wave measures them again, in fresh processes.
+    """
 
     processes: list[SideProcess] = field(default_factory=list)
     wave: str | None = None
@@ -38,13 +41,15 @@ class _Sides:
         # A fork inherits its template's memory layout, which biases its times. If both sides launch alike, they swap
         # their templates for each wave, so that the bias cancels. Otherwise each wave gets new templates.
         are_alike = codes[0].launch == codes[1].launch
-        kept = self.processes[::-1] if are_alike else []
-        if not all(side.worker.is_alive and side.launch == codes[0].launch for side in kept) or len(kept) < 2:
+        reusable = [
+            side for side in self.processes if side.worker.is_alive and side.launch == codes[0].launch
+        ]
+        if are_alike and len(reusable) == 2:
+            self.processes.reverse()
+        else:
             self.stop()
             for code in codes:
                 self.processes.append(SideProcess(code.launch, context, has_fixed_layout=are_alike))
-        else:
-            self.processes = kept
         self.wave = task.wave
         return [side.renew(code) for side, code in zip(self.processes, codes, strict=True)]
 
@@ -63,7 +68,7 @@ def run(job: CaseJob, task: Pair, context: Context) -> list[Row]:
         while (rows := _measure(job, task, context)) is None:
             _sides.wave = None  # The next attempt gets fresh forks.
     except Exception:
-        _sides.stop()  # A side that is still inside this job would take the next job for a step.
+        _sides.stop()  # A side that is still inside this job would mistake the next job for a step.
         raise
     return rows
 
@@ -85,7 +90,7 @@ def _measure(job: CaseJob, task: Pair, context: Context) -> list[Row] | None:
             contestants[index] = _prepare_side(jobs[index], _sides.processes[index], seeds, context)
     for contestant, sample_set in take_turns(list(contestants.values()), PairRule(settings), _random).items():
         contestant.perform(Finish(sample_set))
-    if any(contestant.may_blame_earlier_job for contestant in contestants.values()):
+    if any(contestant.should_retry_in_fresh_process for contestant in contestants.values()):
         return None
     for index, contestant in contestants.items():
         assert contestant.row

@@ -65,7 +65,8 @@ class _Entrant(Contestant):
 
     def _copy_outcome(self) -> None:
         self.columns |= self._contestant.columns
-        self.row = self._contestant.row and self.columns | self._contestant.row
+        if self._contestant.row is not None:
+            self.row = self.columns | self._contestant.row
 
     def _announce(self, phase: str, columns: Row) -> None:
         self._context.phases.entrant = self._index
@@ -77,16 +78,16 @@ class _Race:
 
     def __init__(self, job: CaseJob, task: Race, context: Context) -> None:
         self._job, self._task, self._context, self._started = job, task, context, time.monotonic()
-        slow_but_sound = _LEAST_TIMEOUT_IN_DEFAULT_CALLS * (task.default_us or 0.0) / 1e6
+        timeout_from_default_time = _LEAST_TIMEOUT_IN_DEFAULT_CALLS * (task.default_us or 0.0) / 1e6
         self._timeout = min(
-            context.settings.timeout, max(task.seconds, slow_but_sound, _LEAST_TIMEOUT_SECONDS)
+            context.settings.timeout, max(task.seconds, timeout_from_default_time, _LEAST_TIMEOUT_SECONDS)
         )
         self._seed = zlib.crc32(f"{context.settings.seed} {job.id}".encode())
         signature = parse_case(job.command, job.key)
         self._case = CaseInputs(signature, context, self._seed)
         self._case.refuse_if_too_large()
         spare_bytes = max(context.device.memory_bytes() - estimated_bytes(signature), 0)
-        self._free_places = 1 + spare_bytes // max(signature.bytes(), 1)
+        self._entrants_that_still_fit = 1 + spare_bytes // max(signature.bytes(), 1)
         self._case.draws_for(job.candidate)  # A failure to make the inputs is the job's, and no entrant's.
         self._binaries = dict(task.binaries)
 
@@ -108,14 +109,16 @@ class _Race:
     def _order_of_admission(self) -> Iterator[int]:
         """After a crash, the candidates that never started go first, so that another crash wastes less time."""
         task, failed = self._task, self._job.failed_entrants
-        last_failed = max(failed, default=0)
-        waiting = sorted(range(task.incumbents, len(task.entrants)), key=lambda index: index < last_failed)
-        for index in (*range(task.incumbents), *waiting):
-            is_optional = index >= task.incumbents and index != waiting[0]
-            if is_optional and (self._free_places <= 0 or time.monotonic() - self._started > task.seconds):
+        last_failed = max(failed, default=-1)
+        untried = [index for index in range(task.incumbents, len(task.entrants)) if index > last_failed]
+        tried = [index for index in range(task.incumbents, last_failed) if index not in failed]
+        candidates = untried + tried
+        yield from (index for index in range(task.incumbents) if index not in failed)
+        yield from candidates[:1]  # One candidate always takes part, so that the search moves on.
+        for index in candidates[1:]:
+            if self._entrants_that_still_fit <= 0 or time.monotonic() - self._started > task.seconds:
                 return
-            if index not in failed:
-                yield index
+            yield index
 
     def _admit(self, index: int) -> _Entrant:
         task, listed = self._task, self._task.entrants[index]
@@ -136,7 +139,7 @@ class _Race:
         is_steady = entrant.perform(WarmUp(seconds if is_confirming else min(seconds, WarmUp.seconds)))
         entrant.is_steady = is_steady if is_confirming else None
         if entrant.row is None:
-            self._free_places -= 1
+            self._entrants_that_still_fit -= 1
             if digest := entrant.columns.get("binary"):
                 self._binaries.setdefault(digest, str(Candidate.in_row(entrant.columns)))
         return entrant
