@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from farm.analysis.case_identity import times_every_implementation
 from farm.core.candidate import Candidate
-from farm.core.environment import Place, nearest_place
+from farm.core.environment import Place
 from farm.core.errors import FarmError, check_choice
 from farm.core.jobs import Winner
 from farm.core.settings import Settings
@@ -26,11 +26,6 @@ class KernelChoice(NamedTuple):
     candidate: Candidate
     winners: Mapping[Place, Winner | None]
     """A winner replaces the candidate at its place. At a place that has None, the candidate stays."""
-
-    def winner_at(self, here: Place) -> Winner | None:
-        """Returns the winner that replaces the candidate here, if there is one."""
-        place = nearest_place(self.winners, here)
-        return self.winners[place] if place else None
 
 
 class KernelChooser:

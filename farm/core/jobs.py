@@ -102,7 +102,7 @@ class CaseJob(Job):
         """Returns the job with the winner for that place as its candidate, if there is such a winner."""
         if not self.winners:
             return self
-        winner = self.winners[place] if (place := nearest_place(self.winners, here)) else None
+        winner = winner_at(self.winners, here)
         return replace(
             self, winners=None, winner=winner, candidate=winner.candidate if winner else self.candidate
         )
@@ -139,6 +139,12 @@ class CaseJob(Job):
             return row
         cause = f"the tuning database's winner cannot run: {row['message']}"
         return row | {"status": status.ERROR, "message": cause}
+
+
+def winner_at(winners: Mapping[Place, Winner | None], here: Place) -> Winner | None:
+    """Returns the winner of the place that is nearest to this one, if there is such a winner."""
+    place = nearest_place(winners, here)
+    return winners[place] if place else None
 
 
 def kind_suffix(kind: str | None) -> str:

@@ -10,6 +10,7 @@ from torch import Tensor
 from farm.commands.kernel_choice import KernelChoice, KernelChooser, check_kernel_flags
 from farm.core.environment import Place
 from farm.core.errors import FarmError, log
+from farm.core.jobs import winner_at
 from farm.core.settings import Settings
 from farm.kernels.building import cached_kernel, recipe_for
 from farm.kernels.devices import device_here
@@ -31,7 +32,7 @@ def load_kernel(command: str, settings: Settings) -> Callable[..., Any]:
         signature = _only_case(command, settings.dialect or "miopen")
         choice = _only_choice(signature, settings, cache)
         target, device = device_here(settings.device)
-        winner = choice.winner_at(Place(str(target), device, settings.threads))
+        winner = winner_at(choice.winners, Place(str(target), device, settings.threads))
         candidate = winner.candidate if winner else choice.candidate
         tuned_for = parse_command(winner.command)[0] if winner else signature
         try:

@@ -17,11 +17,11 @@ from farm.core.errors import FarmError
 from farm.core.records import as_record
 
 FORMAT_VERSION = 2
-"""Version 2 lists an artifact's empty folders. An entry that has none is written as version 1."""
+"""Version 2 lists an artifact's empty folders."""
 SUFFIX = ".farm-kernel"
 NAME = re.compile(r"[0-9a-f]{16}/[\w-]+\.[0-9a-f]{32}" + re.escape(SUFFIX))
 
-_NAMING_VERSION = 1  # raising it would hide every stored entry
+_NAMING_VERSION = 1  # Raising this would hide every stored entry.
 _MANIFEST = "manifest.json"
 _ARTIFACT = "artifact/"
 _MALFORMED = (
@@ -111,8 +111,8 @@ def encode(command: str, key_fields: Mapping[str, Any], artifact: Path, build_s:
         if path.is_dir() and not any(path.iterdir())
     )
     manifest = {
-        "format_version": FORMAT_VERSION if empty_folders else 1,
-        **({"empty_folders": empty_folders} if empty_folders else {}),
+        "format_version": FORMAT_VERSION,
+        "empty_folders": empty_folders,
         "command": command,
         "ingredients": key_fields,
         "files": {name: hashlib.sha256(data).hexdigest() for name, data in files.items()},
