@@ -67,6 +67,7 @@ class Row(TypedDict, total=False):
     build_s: float | None
     cache: str | None
     binary: str | None
+    loaded_files: str | None
     solution: str | None
     autotuners: str | None
     seed: int | None

@@ -18,7 +18,8 @@ from typing import Any
 
 import torch
 
-from farm.kernels.sources import is_farms_own, is_installed, is_library, source_digests
+from farm.core.code_owners import is_farms_own, is_installed
+from farm.kernels.sources import is_library, source_digests
 
 _ADDRESS = re.compile(r"0x[0-9a-f]+")
 _MOST_NESTING = 20

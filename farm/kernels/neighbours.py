@@ -11,8 +11,9 @@ from pathlib import Path, PurePosixPath
 from types import ModuleType
 from typing import Any
 
+from farm.core.code_owners import is_farms_own
 from farm.core.errors import FarmError
-from farm.kernels.sources import forget_digests, imported_names, is_farms_own, is_library
+from farm.kernels.sources import forget_digests, imported_names, is_library
 from registry.source_modules import execute, remember
 
 Sources = dict[str, str]

@@ -11,10 +11,13 @@ import types
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 
+from farm.core.code_owners import is_installed
 from farm.core.errors import FarmError
 from farm.core.settings import Settings
+from farm.host.file_watch import start_watching
 from farm.kernels.backends import temporary_backends
 from farm.kernels.devices import device_types
 from farm.kernels.neighbours import Neighbours, with_neighbours
@@ -112,6 +115,8 @@ def plugins_loaded(files: Sequence[str] | Settings) -> Iterator[list[Plugin]]:
 def load_shipped(plugins: Sequence[Plugin], scratch: Path) -> None:
     """Loads plugins on a worker. An installed package is used if it is the same, since it may have binaries."""
     sys.path.insert(0, str(scratch))
+    if plugins:
+        _watch_files(plugins, scratch.parent)
     neighbours = _neighbours_of(plugins)
     neighbours.install()
     for plugin in plugins:
@@ -121,6 +126,25 @@ def load_shipped(plugins: Sequence[Plugin], scratch: Path) -> None:
                 (scratch / name).write_text(text, encoding="utf-8")
             importlib.invalidate_caches()
         _load(plugin, neighbours)
+
+
+def _watch_files(plugins: Sequence[Plugin], own_folder: Path) -> None:
+    """Starts the record of loaded files with the plugins themselves, which farm and not the user's code loads."""
+    watch = start_watching([own_folder])
+    for plugin in plugins:
+        if plugin.is_file:
+            for name, text in plugin.sources.items():
+                watch.add_text(Path(plugin.origin).parent / name, text)
+        elif (
+            not plugin.problem_set
+            and (spec := _top_module_of(plugin.origin))
+            and is_installed(spec.origin or "")
+        ):
+            watch.add(spec.origin or "")
+
+
+def _top_module_of(entry_point: str) -> ModuleSpec | None:
+    return importlib.util.find_spec(entry_point.partition(":")[0].partition(".")[0].strip())
 
 
 def _neighbours_of(plugins: Sequence[Plugin]) -> Neighbours:
@@ -144,7 +168,7 @@ def registrations() -> list[str]:
 
 
 def _installed_sources(entry_point: str) -> dict[str, str]:
-    spec = importlib.util.find_spec(entry_point.partition(":")[0].partition(".")[0].strip())
+    spec = _top_module_of(entry_point)
     if spec is None:
         return {}
     if spec.submodule_search_locations:

@@ -8,6 +8,7 @@ from farm.core.candidate import Candidate
 from farm.kernels.backend import Backend, Pipeline, Program
 from farm.kernels.fingerprint import fingerprint
 from registry.implementations import Implementation
+from registry.ops.custom import CustomCase
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,11 @@ class Recipe:
     def candidate(self) -> Candidate:
         """Returns the candidate that builds this recipe."""
         return Candidate.of(self.backend.name, self.implementation.name, self.config)
+
+    @property
+    def is_built_in(self) -> bool:
+        """Says whether the op and the implementation are both farm's own, so that no code of the user's runs."""
+        return self.implementation.is_built_in and not isinstance(self.program.signature, CustomCase)
 
     def key_fields(self) -> dict[str, Any]:
         """Returns the fields of the kernel's cache key."""

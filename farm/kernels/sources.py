@@ -11,9 +11,8 @@ from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
-# Their versions are part of each backend's identity.
-_LIBRARIES = frozenset({"torch", "numpy", "triton", "iree", *sys.stdlib_module_names})
-_INSTALL_FOLDERS = frozenset({"site-packages", "dist-packages"})
+from farm.core.code_owners import VERSIONED_LIBRARIES, is_farms_own, is_installed
+
 _BACKENDS = "farm.kernels.backends."
 
 
@@ -23,17 +22,7 @@ def is_library(module: str) -> bool:
     That includes farm, except for its backends, since only they affect an artifact.
     """
     top = module.partition(".")[0]
-    return top in _LIBRARIES or (top == "farm" and not module.startswith(_BACKENDS))
-
-
-def is_farms_own(module: str) -> bool:
-    """Says whether the module belongs to farm or to its registry."""
-    return module.partition(".")[0] in ("farm", "registry")
-
-
-def is_installed(file: str) -> bool:
-    """Says whether the file belongs to an installed package."""
-    return not _INSTALL_FOLDERS.isdisjoint(Path(file).parts)
+    return top in VERSIONED_LIBRARIES or (top == "farm" and not module.startswith(_BACKENDS))
 
 
 @functools.cache

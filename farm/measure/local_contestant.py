@@ -6,7 +6,10 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from farm.core import status
+from farm.core.loaded_files import as_column
+from farm.core.rows import Row
 from farm.core.trials import DUPLICATE, INTERPRETER
+from farm.host.file_watch import loaded_files
 from farm.host.replies import Phase
 from farm.kernels.building import build, recipe_for
 from farm.kernels.clocks import perf_counter
@@ -90,7 +93,7 @@ class LocalContestant(Contestant):
         except Exception as error:
             if isinstance(error, TooLarge) or damages_process(error, self._workspace.device.torch_device):
                 raise
-            self.row = self.columns | failure_columns(error)
+            self.row = self.columns | self._loaded_files() | failure_columns(error)
             if self._spec.rivals is Rivals.IN_THIS_PROCESS:
                 self._case.restore()
             return None
@@ -126,9 +129,8 @@ class LocalContestant(Contestant):
         kernel = build(recipe, workspace.cache, workspace.scratch, workspace.enter_building)
         kernel.is_emulated = recipe.implementation.name == EMULATED
         build_seconds = perf_counter() - self._started
-        workspace.enter(
-            "preparing the inputs", seconds=self._timeout, binary=kernel.digest, build_s=build_seconds
-        )
+        built: Row = {"binary": kernel.digest, "build_s": build_seconds}
+        workspace.enter("preparing the inputs", seconds=self._timeout, **(built | self._loaded_files()))
         if spec.is_new_candidate and kernel.digest and kernel.digest in spec.known_binaries:
             message = f"the same binary as {spec.known_binaries[kernel.digest]}"
             self.row = self.columns | {
@@ -165,7 +167,7 @@ class LocalContestant(Contestant):
             shares_audit_inputs=spec.shares_audit_inputs,
         )
         self._is_prepared = True
-        self._workspace.enter("timing")
+        self._workspace.enter("timing", **self._loaded_files())
         self._take_sample = functools.partial(
             self._sampler.sample, after_other_work=spec.rivals is not Rivals.NONE
         )
@@ -188,4 +190,10 @@ class LocalContestant(Contestant):
         self._sampler.checked.check_changing_values(settings.winner_checks, settings.winner_check_time)
 
     def _finish(self, sample_set: SampleSet) -> None:
-        self.row = self.columns | ok_columns(self._sampler, sample_set, self._workspace.device)
+        measured = ok_columns(self._sampler, sample_set, self._workspace.device)
+        self.row = self.columns | self._loaded_files() | measured
+
+    def _loaded_files(self) -> Row:
+        """Returns the column of the user's files, on which a built-in op's own kernel does not depend."""
+        is_built_in = hasattr(self, "recipe") and self.recipe.is_built_in
+        return {} if is_built_in else {"loaded_files": as_column(loaded_files())}

@@ -17,7 +17,7 @@ from farm.core.timers import default_timer
 from registry import ParseError, Signature, parse_command
 
 VERDICTS = ("win", "tie", "no_default")
-OPTIONAL = ("default_launch_us", "launch_us", "settings", "solution", "checked_calls", "ranges")
+OPTIONAL = ("default_launch_us", "launch_us", "settings", "solution", "checked_calls", "ranges", "files")
 """These columns are left out of a file in which no entry has them."""
 
 _Count = Annotated[int, Meta(gt=0, le=sys.maxsize)]
@@ -65,6 +65,8 @@ class Entry:
     checked_calls: _Count | None = None
     ranges: tuple[Range, ...] | None = None
     """The winner also serves these sizes. Format version 2 added this field."""
+    files: dict[str, str] | None = None
+    """This has a digest of each of the user's files that the kernel had loaded when it was checked."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "timer", self.timer or default_timer(self.target))

@@ -1,0 +1,102 @@
+"""The record of loaded files, each time in a fresh process, because an audit hook cannot be removed."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from farm.core.loaded_files import changed_files, digest_of, digest_of_text
+
+WATCHED = """
+import json, runpy, sys
+from farm.host.file_watch import loaded_files, start_watching
+start_watching()
+sys.path[:0] = ["elsewhere", "env/site-packages"]
+runpy.run_path("kernel.py", run_name="kernel")
+print(json.dumps(loaded_files()))
+"""
+LIBRARY = {
+    "csrc/scale.c": '#include "factor.h"\n#include <offset.h>\nint scale(int x) { return FACTOR * x + OFFSET; }\n',
+    "csrc/factor.h": "#define FACTOR 2\n",
+    "csrc/unused.c": "int unused;\n",
+    "far/away/offset.h": "#define OFFSET 0\n",
+}
+COMPILE = "gcc -shared -fPIC -Ifar/away csrc/scale.c -o built.so"
+SOURCES = {"csrc/scale.c", "csrc/factor.h", "far/away/offset.h"}
+
+
+def recorded(folder, kernel, files=()):
+    for name, text in {"kernel.py": kernel, **dict(files)}.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    done = subprocess.run([sys.executable, "-c", WATCHED], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    record = json.loads(done.stdout)
+    assert not changed_files(record)
+    return {str(Path(path).relative_to(folder)) for path in record} - {"kernel.py"}
+
+
+def test_modules_are_recorded_wherever_they_lie_and_also_when_their_bytecode_is_cached(tmp_path):
+    files = {"elsewhere/ops/__init__.py": "", "elsewhere/ops/late.py": "", "elsewhere/ops/unused.py": ""}
+    kernel = "import importlib, decimal\nimportlib.import_module('ops.late')"
+    for _ in range(2):
+        assert recorded(tmp_path, kernel, files) == {"elsewhere/ops/__init__.py", "elsewhere/ops/late.py"}
+
+
+def test_an_installed_package_is_one_item_whose_digest_follows_all_its_code(tmp_path):
+    files = {"env/site-packages/fast/__init__.py": "from . import a", "env/site-packages/fast/a.py": "x = 1"}
+    assert recorded(tmp_path, "import fast", files) == {"env/site-packages/fast"}
+    record = {str(folder := tmp_path / "env/site-packages/fast"): digest_of(folder)}
+    (folder / "a.py").write_text("x = 2")
+    assert changed_files(record) == [str(folder)]
+
+
+def test_data_that_is_read_is_recorded_but_what_the_kernel_writes_is_not(tmp_path):
+    kernel = (
+        "import json, pathlib\njson.load(open('table.json'))\n"
+        "count = pathlib.Path('count')\ncount.write_text(count.read_text() + '.')\ncount.read_text()"
+    )
+    assert recorded(tmp_path, kernel, {"table.json": "1", "count": ""}) == {"table.json"}
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        f"subprocess.run({COMPILE.split()}, check=True)",
+        f"subprocess.run({COMPILE!r}, shell=True, check=True)",
+        f"os.system({COMPILE!r})",
+        "subprocess.run(['make', '-s'], check=True)",
+    ],
+)
+def test_a_build_records_its_sources_and_their_headers(tmp_path, build):
+    kernel = f"import ctypes, os, subprocess\n{build}\nassert ctypes.CDLL('./built.so').scale(2) == 4"
+    files = LIBRARY | {"Makefile": f"built.so: csrc/scale.c\n\t{COMPILE}\n"}
+    assert recorded(tmp_path, kernel, files) - {"Makefile"} == {"built.so", *SOURCES}
+
+
+def test_a_library_that_was_built_earlier_is_traced_to_its_source(tmp_path):
+    recorded(tmp_path, f"import os\nos.system({COMPILE!r})", LIBRARY)
+    assert recorded(tmp_path, "import ctypes\nctypes.CDLL('./built.so')") == {
+        "built.so",
+        "csrc/scale.c",
+        "csrc/factor.h",
+    }
+
+
+def test_a_library_that_only_another_library_loads_is_recorded(tmp_path):
+    files = {
+        "a.c": "int inner(void) { return 1; }",
+        "b.c": "int inner(void); int f(void) { return inner(); }",
+    }
+    build = "gcc -shared -fPIC a.c -o libinner.so && gcc -shared -fPIC b.c -o outer.so -L. -linner -Wl,-rpath,$PWD"
+    recorded(tmp_path, f"import os\nassert os.system({build!r}) == 0", files)
+    assert {"outer.so", "libinner.so", "a.c"} <= recorded(
+        tmp_path, "import ctypes\nctypes.CDLL('./outer.so')"
+    )
+
+
+def test_a_python_file_has_the_digest_of_its_text_however_it_was_saved(tmp_path):
+    (path := tmp_path / "k.py").write_bytes(b"\xef\xbb\xbfx = 1\r\n")
+    assert digest_of(path) == digest_of_text("x = 1\n") != digest_of_text("x = 2\n")
