@@ -24,8 +24,6 @@ def capture(
     from farm.inputs.capture.result import LEAST_COVERAGE
     from farm.inputs.capture.trace import capture_trace
 
-    if output and output.exists() and trace.exists() and output.samefile(trace):
-        raise FarmError(f"-o {output} would overwrite the trace; choose another name")
     result = capture_trace(trace)
     print(result.summary(), file=sys.stderr)
     if result.coverage is not None and result.coverage < LEAST_COVERAGE:

@@ -45,7 +45,7 @@ def ab(
     from farm.store.gate.records import write_verdicts
 
     resolved = resolve(config, settings, min_effect=PAIRED_MIN_EFFECT)
-    copies, sides = clear_output_folders(output), prepare_sides(resolved)
+    copies, sides = clear_output_folders(output, resolved), prepare_sides(resolved)
     with measure_sides("ab", files, sides, on_progress, on_ray) as (session, measured):
         comparison = build_comparison(session.run, sides, measured, measured.judgement.table)
         write_verdicts(session.run.location, measured.judgement.table, comparison)

@@ -16,6 +16,7 @@ from farm.store.database.merging import merge_entries
 from farm.store.database.reading import read_database
 from farm.store.lease import wait_for_lease
 from farm.store.location import Location, explained, open_location
+from farm.store.own_files import check_replaceable, write_own_file
 from farm.store.runs.reading import MANIFEST, RESULTS, StoredRun, find_run
 from farm.tuning.entries import entry_of
 from farm.tuning.outcomes import outcomes
@@ -50,7 +51,10 @@ def write_export(
         exported = exporter.encode(_read_sources(exporter, sources, output, results, target, plugins))
         _refuse_to_lose_data(exporter, exported, destination, replace=replace)
         lease.check()
-        _write_content(exported.content, destination)
+        if exporter.file_kind and isinstance(exported.content, bytes):
+            write_own_file(destination, exporter.file_kind, exported.content)
+        else:
+            _write_content(exported.content, destination)
     return exported
 
 
@@ -60,9 +64,12 @@ def _refuse_to_lose_data(
     with explained("read", destination):
         if destination.name in (MANIFEST, RESULTS) and destination.exists():
             raise FarmError(f"{destination} is a run's own file; choose another name")
-        if replace or not destination.start().strip() or exporter.recognises(Path(destination.path)):
+        is_merged = destination.is_local and exporter.recognises(Path(destination.path))
+        if replace or is_merged or not destination.start().strip():
             return
-        if loss := exporter.loses(destination, exported):
+        if exporter.file_kind:
+            check_replaceable(destination, exporter.file_kind, "choose another name, or pass --replace")
+        elif loss := exporter.loses(destination, exported):
             raise FarmError(f"{destination} is not replaced: {loss}. Choose another name, or pass --replace")
 
 
@@ -78,7 +85,9 @@ def _read_sources(
     with explained("read", open_location(".")):
         own_files = [path for path in paths.values() if exporter.recognises(path)]
         # What a vendor's file holds already may have cost hours, and farm could not make it again.
-        if (existing := Path(output).expanduser()) not in own_files and exporter.recognises(existing):
+        existing = Path((destination := open_location(output)).path)
+        is_listed = existing in [path.absolute() for path in own_files]
+        if destination.is_local and not is_listed and exporter.recognises(existing):
             own_files.insert(0, existing)
     others = [source for source, path in paths.items() if path not in own_files]
     entries = (

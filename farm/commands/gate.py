@@ -84,7 +84,7 @@ def nightly(
     if resolved.base:
         resolved = resolve(config, settings, min_effect=PAIRED_MIN_EFFECT)
     refuse_if_over(resolved)
-    copies = clear_output_folders(output)
+    copies = clear_output_folders(output, resolved)
     run, comparison = run_night(files, resolved, on_progress)
     write_ci_files(run, comparison, copies)
     return Night(summarise_run(run), comparison)

@@ -6,10 +6,7 @@ import os
 
 from farm.commands.common import Path, Run, open_run
 from farm.core.arguments import type_checked
-from farm.core.errors import FarmError
 from farm.core.settings import Settings
-
-_REPORT_MARK = b'<meta name="generator" content="farm'
 
 
 @type_checked
@@ -27,12 +24,10 @@ def write_report(
     since that run; a night shows the gate's verdicts without it.
     """
     from farm.report.page import page
-    from farm.store.location import explained, open_location
+    from farm.store.location import open_location
+    from farm.store.own_files import HTML_REPORT, check_replaceable, write_own_file
 
     destination = open_location(os.fspath(file))
-    with explained("write", destination):
-        if destination.is_folder() or ((start := destination.start()).strip() and _REPORT_MARK not in start):
-            raise FarmError(f"{destination} exists and is not a report; choose another name")
+    check_replaceable(destination, HTML_REPORT)
     html = page(open_run(run, results), None if base is None else open_run(base, results), min_effect)
-    with explained("write", destination):
-        destination.write(html)
+    write_own_file(destination, HTML_REPORT, html)

@@ -9,6 +9,7 @@ from farm.core.errors import FarmError, log
 from farm.core.formatting import counted
 from farm.store.database.entry import Entry
 from farm.store.location import Location
+from farm.store.own_files import FileKind
 
 NOT_OURS = "it is not an earlier export in this format"
 
@@ -48,6 +49,8 @@ class Exporter:
     """This says whether a file or folder is in this format, so that it can be merged into the export."""
     loses: Callable[[Location, Export], str | None] = lambda file, exported: NOT_OURS
     """This says what would be lost by replacing a file that was not merged in."""
+    file_kind: FileKind | None = None
+    """A format that allows comments names its kind here, in place of `loses`. `own_files` then protects it."""
 
 
 def vendor_winners(sources: Sources, library: str, why_not: Callable[[Entry], str | None]) -> list[Entry]:

@@ -2,10 +2,10 @@
 
 from farm.core.errors import FarmError, log
 from farm.core.formatting import counted, short_command
-from farm.exporters._base import NOT_OURS, Export, Exporter, Sources
+from farm.exporters._base import Export, Exporter, Sources
 from farm.kernels.backends import backend_named
 from farm.kernels.plugins import plugins_loaded
-from farm.store.location import Location
+from farm.store.own_files import IREE_SPEC
 
 
 def _encode(sources: Sources) -> Export:
@@ -33,8 +33,4 @@ def _encode(sources: Sources) -> Export:
     return Export(spec.text.encode(), spec.expressed)
 
 
-def _describe_loss(file: Location, exported: Export) -> str | None:
-    return None if file.start().startswith(b"// A tuning spec from farm") else NOT_OURS
-
-
-EXPORTERS = [Exporter("iree-spec", _encode, (".mlir",), loses=_describe_loss)]
+EXPORTERS = [Exporter("iree-spec", _encode, (".mlir",), file_kind=IREE_SPEC)]

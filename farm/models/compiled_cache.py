@@ -7,7 +7,6 @@ which the program uses as Inductor's own cache.
 import contextlib
 import os
 import re
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -43,11 +42,22 @@ def files_not_unpacked(cache: Cache, entry: CachedKernel) -> list[str]:
     ]
 
 
-def unpack_afresh(cache: Cache) -> None:
-    """Rebuilds the unpacked folder, so that it has only the files of the models that are still in the cache."""
-    shutil.rmtree(unpacked_folder(cache), ignore_errors=True)
-    for entry in _entries(cache):
-        unpack(cache, entry)
+def remove_model(cache: Cache, name: str) -> None:
+    """Deletes a model's entry, and those of its unpacked files that are unchanged and that no other model has.
+
+    Any other file in the unpacked folder stays, because farm did not write it.
+    """
+    try:
+        entry = cache.models.read(name)
+        unchanged = entry.files.keys() - set(files_not_unpacked(cache, entry))
+    except Damaged:
+        unchanged = set()
+    cache.models.remove(name)
+    for file in unchanged.difference(*(other.files for other in _entries(cache))):
+        with contextlib.suppress(OSError):
+            (unpacked_folder(cache) / file).unlink()
+            for folder in Path(file).parents:  # This stops at the first folder that is not empty.
+                (unpacked_folder(cache) / folder).rmdir()
 
 
 def program_environment(cache: Cache) -> dict[str, str]:

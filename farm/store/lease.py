@@ -7,6 +7,7 @@ import contextlib
 import json
 import os
 import random
+import re
 import secrets
 import socket
 import threading
@@ -54,7 +55,7 @@ class Lease:
         try:
             self._evict_or_refuse()
         except BaseException:
-            self._claim.delete()
+            self._claim.delete_file()
             raise
         self._lost = False
         self._renewer = threading.Thread(target=self._keep_renewing, daemon=True)
@@ -70,7 +71,7 @@ class Lease:
         self._released.set()
         self._renewer.join()
         with contextlib.suppress(OSError):
-            self._claim.delete()
+            self._claim.delete_file()
 
     def _post(self) -> None:
         identity = {"host": socket.gethostname(), "machine": _machine(), "pid": os.getpid()}
@@ -87,7 +88,7 @@ class Lease:
                 wait = f"; if it died, retry in {EXPIRY_SECONDS:.0f} s" if is_remote else ""
                 writer = f"process {claim.pid} on {claim.host}"
                 raise Busy(f"{self._held} is being written by {writer}{wait}")
-            location.delete()
+            location.delete_file()
 
     def _keep_renewing(self) -> None:
         while not self._lost and not self._released.wait(RENEW_SECONDS):
@@ -116,7 +117,7 @@ def claim_location(run: Location, token: str, prefix: str = _PREFIX) -> Location
 
 def is_claim(name: str, prefix: str = _PREFIX) -> bool:
     """Says whether a file name is that of a writer's claim."""
-    return name.startswith(prefix) and name.endswith(".json")
+    return bool(re.fullmatch(re.escape(prefix) + r"[0-9a-f]{16}\.json", name))
 
 
 def has_live_writer(run: Location) -> bool:

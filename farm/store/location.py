@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import re
 import secrets
 import shutil
 import threading
@@ -19,6 +20,8 @@ from farm.core.errors import FarmError
 
 Result = TypeVar("Result")
 
+_PARTIAL = re.compile(r"\..+\.[0-9a-f]{8}\.partial")
+
 
 @dataclass(frozen=True)
 class Location:
@@ -31,14 +34,14 @@ class Location:
 
     def __str__(self) -> str:
         """Returns the address without any password, for use in messages and records."""
-        if self._is_local:
+        if self.is_local:
             relative = os.path.relpath(self.path)
             return self.path if relative.startswith("..") else relative
         return public_address(self.address)
 
     def __truediv__(self, name: str) -> "Location":
         path = f"{self.path.rstrip('/')}/{name}"
-        if self._is_local:
+        if self.is_local:
             return Location(path, self.filesystem, path)
         folder, mark, options = self.address.partition("?")
         return Location(f"{folder.rstrip('/')}/{quote(name)}{mark}{options}", self.filesystem, path)
@@ -52,13 +55,14 @@ class Location:
     def parent(self) -> "Location":
         """Returns the folder that contains this location."""
         path = self.path.rstrip("/").rpartition("/")[0] or "/"
-        if self._is_local:
+        if self.is_local:
             return Location(path, self.filesystem, path)
         folder, mark, options = self.address.partition("?")
         return Location(f"{folder.rstrip('/').rpartition('/')[0]}{mark}{options}", self.filesystem, path)
 
     @property
-    def _is_local(self) -> bool:
+    def is_local(self) -> bool:
+        """This is true for a path of this machine's file system."""
         return isinstance(self.filesystem, fs.LocalFileSystem)
 
     def exists(self) -> bool:
@@ -76,10 +80,15 @@ class Location:
         with self.filesystem.open_input_stream(self.path, compression=None) as stream:
             return stream.read(size)
 
-    def names(self) -> list[str]:
-        """Returns the sorted names in the folder, without files that are still being written."""
+    def link_target(self) -> "Location":
+        """Returns the location that a link leads to, or this location if it is not a link."""
+        path = os.path.realpath(self.path)
+        return Location(path, self.filesystem, path) if self.is_local else self
+
+    def names(self, *, with_hidden: bool = False) -> list[str]:
+        """Returns the sorted names in the folder. Files that are still being written are hidden."""
         listing = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
-        return sorted(info.base_name for info in listing if not info.base_name.startswith("."))
+        return sorted(info.base_name for info in listing if with_hidden or not info.base_name.startswith("."))
 
     def read(self) -> bytes:
         """Returns the content of the file."""
@@ -94,15 +103,19 @@ class Location:
     @contextlib.contextmanager
     def writing(self) -> Iterator[Any]:
         """Yields a stream. Its bytes appear all at once, and durably, when the block ends without an error."""
-        if not self._is_local:
+        if not self.is_local:
             # Closing an object store's stream publishes it even after an error, so fill a buffer first.
             buffer = pa.BufferOutputStream()
             yield buffer
             with self.filesystem.open_output_stream(self.path, compression=None) as stream:
                 stream.write(buffer.getvalue())
             return
+        if os.path.exists(self.path) and not os.path.isfile(self.path):
+            with open(self.path, "wb") as device:  # A pipe or a device, such as /dev/null, must stay one.
+                yield device
+            return
         # Write to the target of a link, so that the link is not replaced.
-        path = os.path.realpath(self.path)
+        path = self.link_target().path
         folder = os.path.dirname(path)
         os.makedirs(folder, exist_ok=True)
         partial = os.path.join(folder, f".{self.name}.{secrets.token_hex(4)}.partial")
@@ -119,19 +132,16 @@ class Location:
                 os.unlink(partial)
             raise
 
-    def delete(self) -> None:
-        """Removes a file or a whole folder, if it is there."""
+    def delete_file(self) -> None:
+        """Removes the file, if there is one. `own_files` says what may be removed."""
         with contextlib.suppress(FileNotFoundError):
-            if self.is_folder():
-                self.filesystem.delete_dir(self.path)
-            else:
+            if self.filesystem.get_file_info(self.path).type == fs.FileType.File:
                 self.filesystem.delete_file(self.path)
 
     def delete_partial_files(self) -> None:
         """Removes what a writer that was killed left half written."""
-        for info in self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True)):
-            if info.base_name.startswith(".") and info.base_name.endswith(".partial"):
-                self.filesystem.delete_file(info.path)
+        for name in filter(_PARTIAL.fullmatch, self.names(with_hidden=True)):
+            (self / name).delete_file()
 
 
 def open_location(address: str | os.PathLike[str]) -> Location:

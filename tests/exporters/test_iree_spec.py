@@ -88,4 +88,7 @@ def test_a_spec_never_mixes_targets(tmp_path):
         api.export(database, spec, target="sm_80")
     api.export(database, spec, target="x86_64-avx2")
     assert "for cpu:x86_64-avx2" in spec.read_text()
+    spec.write_text(f"{spec.read_text()}// My own rule\n")
+    with pytest.raises(api.FarmError, match="was edited"):
+        api.export(database, spec, target="x86_64-avx2")
     assert ("x86-64-v3" in spec.read_text()) == (host_target().arch != "x86_64-avx2")

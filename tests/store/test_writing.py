@@ -91,18 +91,11 @@ def killed_at_step(folder, step):
     def or_die(function):
         return lambda *arguments: os._exit(9) if next(steps, None) is None else function(*arguments)
 
-    def delete_one_by_one(location):
-        for name in location.names():
-            or_die(os.unlink)(f"{location.path}/{name}")
-
     try:
         writer = RunWriter(open_location(folder), resume=True)
         writer.begin(DESCRIPTION)
-        os.fsync, os.replace, type(writer.location).delete = (
-            or_die(os.fsync),
-            or_die(os.replace),
-            delete_one_by_one,
-        )
+        os.fsync, os.replace = or_die(os.fsync), or_die(os.replace)
+        type(writer.location).delete_file = or_die(type(writer.location).delete_file)
         writer.finish()
         os._exit(0)
     finally:
@@ -153,14 +146,14 @@ def test_a_second_writer_is_refused_until_the_first_is_done(tmp_path):
 def test_a_writer_on_another_machine_holds_the_run_until_its_claim_expires(tmp_path):
     def claim(age):
         record = {"host": "far", "machine": "far", "pid": 1, "started": 0, "at": time.time() - age}
-        (tmp_path / "writer-0.json").write_text(json.dumps(record))
+        (tmp_path / "writer-0123456789abcdef.json").write_text(json.dumps(record))
 
     claim(1)
     with pytest.raises(FarmError, match="on far; if it died, retry in 60 s"):
         RunWriter(open_location(tmp_path), resume=True)
     claim(lease.EXPIRY_SECONDS + 1)
     with writing(tmp_path, resume=True):
-        assert not (tmp_path / "writer-0.json").exists()
+        assert not (tmp_path / "writer-0123456789abcdef.json").exists()
 
 
 def test_a_folder_of_other_files_is_left_alone(tmp_path):
@@ -196,10 +189,10 @@ def test_a_damaged_or_newer_run_is_explained(tmp_path, file, content, cause):
 def test_a_damaged_claim_is_nobodys(tmp_path, text):
     with writing(tmp_path) as writer:
         add(writer, 0)
-    (tmp_path / "writer-0.json").write_text(text)
+    (tmp_path / "writer-0123456789abcdef.json").write_text(text)
     assert find_run(tmp_path).state == "interrupted"
     with writing(tmp_path, resume=True):
-        assert not (tmp_path / "writer-0.json").exists()
+        assert not (tmp_path / "writer-0123456789abcdef.json").exists()
 
 
 def test_deleting_a_truncated_part_recovers_the_run_as_its_message_says(tmp_path):

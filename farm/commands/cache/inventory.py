@@ -3,12 +3,12 @@
 import contextlib
 import json
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from farm.models.compiled_cache import BACKEND as MODEL
-from farm.models.compiled_cache import unpack_afresh
+from farm.models.compiled_cache import remove_model
 from farm.store.cache.cached_kernel import Damaged, TooNew, backend_of
 from farm.store.cache.folder import Cache
 
@@ -63,16 +63,18 @@ def prune(
         else:
             continue
         removed.append((item, reason))
-        if not dry_run:
+        if dry_run:
+            continue
+        if item.backend == MODEL:
+            remove_model(cache, name)
+        else:
             section.remove(name)
     if not dry_run:
-        _remove_leftovers(cache, [item for item, _ in removed])
+        _remove_leftovers(cache)
     return removed
 
 
-def _remove_leftovers(cache: Cache, removed: Sequence[Item]) -> None:
-    if any(item.backend == MODEL for item in removed):
-        unpack_afresh(cache)
+def _remove_leftovers(cache: Cache) -> None:
     for section in (cache, cache.models):
         for name in section.partial_names():
             with contextlib.suppress(FileNotFoundError):

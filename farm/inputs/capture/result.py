@@ -6,10 +6,7 @@ import os
 import re
 from collections import Counter
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING
-
-from farm.core.errors import FarmError
 
 if TYPE_CHECKING:
     from registry.ops.aten.calls import Mapped
@@ -102,12 +99,12 @@ class Capture:
         return f"  # {time_us / self.commands[command]:.2f} us" if time_us else ""
 
     def write(self, path: str | os.PathLike[str]) -> None:
-        """Writes the capture as a list of commands."""
-        try:
-            Path(path).parent.mkdir(parents=True, exist_ok=True)
-            Path(path).write_text(str(self), encoding="utf-8")
-        except OSError as error:
-            raise FarmError(f"cannot write {path}: {error.strerror}") from None
+        """Writes the capture as a list of commands. It replaces only an earlier capture that nobody has edited."""
+        from farm.store.location import open_location
+        from farm.store.own_files import CAPTURED_LIST, check_replaceable, write_own_file
+
+        check_replaceable(file := open_location(path), CAPTURED_LIST)
+        write_own_file(file, CAPTURED_LIST, str(self).encode())
 
 
 def add_left_out(result: Capture, cause: tuple[str, str], calls: int, time_us: float) -> None:

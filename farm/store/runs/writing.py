@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import secrets
 import time
 from collections.abc import Mapping
@@ -16,6 +17,7 @@ from farm.core.manifest import Manifest
 from farm.core.records import as_json
 from farm.store.lease import Lease, is_claim
 from farm.store.location import Location, explained
+from farm.store.own_files import delete_folder_if_empty
 from farm.store.runs.reading import MANIFEST, PARTS, RESULTS, open_run, part_location, rows_and_order
 from farm.store.runs.schema import FORMAT_VERSION
 
@@ -27,6 +29,7 @@ _BATCHES_PER_SESSION = 10**9
 # Rows are sorted one group at a time, so that there is never a second copy of all rows.
 _ROWS_PER_GROUP = 100_000
 _WRITERS = 16
+_PART_NAME = re.compile(r"[0-9]+\.parquet")
 _KEPT = "; what was written is kept, and --resume continues from it"
 
 
@@ -62,6 +65,7 @@ class RunWriter:
     def __init__(self, location: Location, *, resume: bool) -> None:
         self.location = location
         with explained("write to", location):
+            self._has_made_folder = not location.exists()
             self._lease = Lease(location)
         self.token = self._lease.token
         """A worker that sees this writer's claim can reach the run."""
@@ -142,8 +146,17 @@ class RunWriter:
                     group = slice(start, start + _ROWS_PER_GROUP)
                     file.write_table(rows[group] if order is None else rows.take(order[group]))
             self.update(state="finished", finished=_now())
-            (self.location / PARTS).delete()
-            self.location.delete_partial_files()
+            self._delete_parts()
+
+    def _delete_parts(self) -> None:
+        parts = self.location / PARTS
+        # An object store is slow to answer one request, but answers many at once.
+        with ThreadPoolExecutor(1 if parts.is_local else _WRITERS) as deleters:
+            files = [parts / name for name in parts.names() if _PART_NAME.fullmatch(name)]
+            list(deleters.map(Location.delete_file, files))
+        parts.delete_partial_files()
+        delete_folder_if_empty(parts)
+        self.location.delete_partial_files()
 
     def close(self) -> None:
         """Releases the lease."""
@@ -153,8 +166,11 @@ class RunWriter:
         """Removes a new run in which nothing could run, so that its name is free again."""
         with contextlib.suppress(OSError):
             if not (self.previous or (self.location / PARTS).names() or (self.location / RESULTS).exists()):
+                self._delete_parts()
+                (self.location / MANIFEST).delete_file()
                 self.close()
-                self.location.delete()
+                if self._has_made_folder:
+                    delete_folder_if_empty(self.location)
 
 
 def _now() -> str:

@@ -79,8 +79,9 @@ def test_damage_is_found_without_the_model_and_pruning_takes_the_unpacked_files_
     assert finding.cache == "damaged" and library.name in finding.message
     models.unpack(cache, cache.models.read(name))
     assert library.stat().st_size
+    (mine := cache.root / "torch/mine.py").write_text("mine")
     inventory.prune(cache, stale=(), unused_days=None, most_bytes=0, dry_run=False)
-    assert not [path for path in cache.root.rglob("*") if path.is_file()]
+    assert [path for path in cache.root.rglob("*") if path.is_file()] == [mine]
 
 
 @pytest.mark.parametrize(

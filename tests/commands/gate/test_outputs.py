@@ -6,6 +6,7 @@ from markdown_it import MarkdownIt
 
 import farm
 from farm.report.markdown import MOST_CHARACTERS
+from farm.store.own_files import JUNIT_FILE, sealed
 from tests.simulated_nights import Machine, gemms
 
 HOSTILE = "<b>bold</b> ]]> & `tick` | pipe \\| [link](http://a.example) @someone \x1b[31m \x00 \ufffe é\\"
@@ -51,7 +52,8 @@ def test_the_run_keeps_the_same_files(folder):
 
 
 def test_a_night_that_cannot_run_leaves_no_stale_files(tmp_path):
-    (tmp_path / "junit.xml").write_text("last night's")
+    last_night = b'<?xml version="1.0"?><testsuite name="farm nightly"/>'
+    (tmp_path / "junit.xml").write_bytes(sealed(JUNIT_FILE, last_night))
     with pytest.raises(farm.FarmError, match="cannot read"):
         farm.nightly(tmp_path / "absent.txt", output=tmp_path)
     assert not list(tmp_path.iterdir())
