@@ -66,7 +66,7 @@ def times_against_the_first(command: str, candidates: list[Any], cache: Path) ->
 
 
 def search(folder: Path, figures: Figures) -> None:
-    from farm.tuning.search_log import search_logs
+    from farm.tuning.run_logs import search_logs
 
     (folder / "list.txt").write_text(CASE)
     whole_seconds, run, (whole,) = tuned(folder, "whole", *SPACE, "--trials", 100_000)

@@ -16,8 +16,8 @@ from farm.stats.samples import Sample, times_of
 from farm.store.runs.schema import SCHEMA
 from farm.tuning.budget import Budget, SearchProgress
 from farm.tuning.outcomes import outcome_of
+from farm.tuning.run_logs import finished_logs
 from farm.tuning.search import Search
-from farm.tuning.search_log import finished_logs
 from registry import implementation, parse_command
 from registry.implementations import temporary_registrations
 

@@ -45,6 +45,9 @@ def print_tuning_report(run: StoredRun) -> None:
     _print_trials(run, outcomes)
     _print_set_aside(outcomes)
     _print_interpreted(outcomes)
+    if unchecked := sum(outcome.lacks_checks for outcome in outcomes):
+        advice = "Go on with --resume and a longer --winner-check-time."
+        say(wrapped(f"Time ran out during the checks of {counted(unchecked, 'faster candidate')}. {advice}"))
     for cause, number in Counter(outcome.why_dropped for outcome in outcomes if outcome.why_dropped).items():
         say(wrapped(f"Dropped {counted(number, 'winner')}: {cause}"))
     if run.manifest.model:

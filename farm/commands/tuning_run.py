@@ -25,7 +25,7 @@ from farm.tuning.entries import entry_of
 from farm.tuning.model_judge import Judge
 from farm.tuning.model_runners import InThisProcess, Runner
 from farm.tuning.outcomes import Outcome, outcomes_of
-from farm.tuning.search_log import finished_logs
+from farm.tuning.run_logs import finished_logs
 from farm.tuning.space import CONVOLUTION_SEARCH
 from farm.tuning.whole_search import search_all
 from registry import parse_command

@@ -8,7 +8,7 @@ from farm.core import status
 from farm.core.candidate import Candidate
 from farm.core.environment import Place, nearest_place
 from farm.core.rows import Row
-from farm.core.tasks import Measure, Task
+from farm.core.tasks import Measure, Race, Task
 
 _MEASURE = Measure()
 
@@ -106,6 +106,13 @@ class CaseJob(Job):
         return replace(
             self, winners=None, winner=winner, candidate=winner.candidate if winner else self.candidate
         )
+
+    def after_crash(self, entrant: int, spent_seconds: float) -> Self:
+        """Returns the race to run again without this entrant, in the time that its budget has left."""
+        task = self.task
+        if isinstance(task, Race):
+            task = replace(task, seconds=max(task.seconds - spent_seconds, 0.0))
+        return replace(self, task=task, failed_entrants=(*self.failed_entrants, entrant))
 
     def row(self) -> Row:
         """Returns the columns that are known before the job runs."""

@@ -82,7 +82,9 @@ class Settings:
     winner_checks: int = _setting(
         300, "Check a winner on this many calls with changing values.", "N", least=0
     )
-    winner_check_time: float = _setting(3.0, "Or for this long, if it is slow.", "SECONDS", least=0)
+    winner_check_time: float | None = _setting(
+        None, "Leave a winner unconfirmed if those checks take longer than this.", "SECONDS", least=0
+    )
     allow_partly_wrong: bool = _setting(
         False, "Let a candidate win a case although it was wrong on another case of the run."
     )

@@ -131,12 +131,6 @@ class CheckedCall:
         self._bind()
         return self.time(draw), TimesAfterCopies(call_seconds[_UNCOUNTED_COPIES:], min(copy_seconds))
 
-    def check_changing_values(self, calls: int, seconds: float) -> None:
-        """Changes the values before every call, until `calls` such calls have been checked or the time is up."""
-        deadline = perf_counter() + seconds
-        while self.changed_calls < calls and perf_counter() < deadline:
-            self.time(self.draws.other())
-
     def check_inputs(self) -> None:
         """Raises `Mismatch` if a call since the last such check has modified an input."""
         if self._inputs_need_check:

@@ -91,8 +91,8 @@ class UseTimer(Step[None]):
 
 
 @dataclass(frozen=True)
-class CheckAsWinner(Step[None]):
-    """Makes the further checked calls that --winner-checks asks for."""
+class CheckAsWinner(Step[bool]):
+    """Makes the further checked calls that --winner-checks asks for. The result is False if time ran out first."""
 
 
 @dataclass(frozen=True)

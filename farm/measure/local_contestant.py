@@ -1,6 +1,7 @@
 """Builds, checks and times one kernel in this process. Every command's checks and times come from here."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -184,10 +185,16 @@ class LocalContestant(Contestant):
         (sample_set,) = run_rounds([self._sampler], Sampler.sample, rule, clock=perf_counter).values()
         return sample_set.is_steady
 
-    def _check_as_winner(self) -> None:
-        settings = self._workspace.settings
-        self._workspace.enter("checking", seconds=self._timeout + settings.winner_check_time)
-        self._sampler.checked.check_changing_values(settings.winner_checks, settings.winner_check_time)
+    def _check_as_winner(self) -> bool:
+        settings, checked = self._workspace.settings, self._sampler.checked
+        seconds = math.inf if settings.winner_check_time is None else settings.winner_check_time
+        deadline = perf_counter() + seconds
+        for _ in range(settings.winner_checks - checked.changed_calls):
+            if perf_counter() >= deadline:
+                return False
+            self._workspace.enter("checking", seconds=self._timeout)  # The limit is for one call.
+            checked.time(checked.draws.other())
+        return True
 
     def _finish(self, sample_set: SampleSet) -> None:
         measured = ok_columns(self._sampler, sample_set, self._workspace.device)

@@ -4,15 +4,28 @@ import gc
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
+from farm.core.rows import Row
 from farm.core.timers import common_timer
 from farm.kernels.clocks import perf_counter
-from farm.measure.contestant import AuditSamples, Contestant, GetTimer, TakeSample, UseTimer
+from farm.measure.contestant import AuditSamples, GetTimer, Result, Step, TakeSample, UseTimer
 from farm.stats.rounds import SampleSet, StopRule, run_rounds
 from farm.stats.samples import Sample
 
-AnyContestant = TypeVar("AnyContestant", bound=Contestant)
+
+class TurnTaker(Protocol):
+    """A TurnTaker is a contestant, or something that passes steps on to one."""
+
+    @property
+    def row(self) -> Row | None:
+        """Returns the contestant's row, or None until it has ended."""
+
+    def perform(self, step: Step[Result]) -> Result | None:
+        """Performs the step, and returns its result. It returns None if the contestant has ended."""
+
+
+AnyContestant = TypeVar("AnyContestant", bound=TurnTaker)
 
 _TAKE_SAMPLE = TakeSample()
 
@@ -44,11 +57,11 @@ def take_turns(
                 }
 
 
-def _take_sample(contestant: Contestant) -> Sample | None:
+def _take_sample(contestant: TurnTaker) -> Sample | None:
     return contestant.perform(_TAKE_SAMPLE)
 
 
-def _share_one_timer(contestants: Sequence[Contestant]) -> bool:
+def _share_one_timer(contestants: Sequence[TurnTaker]) -> bool:
     """Gives all contestants the timer that covers the most work, among those that they have.
 
     Returns True if that changed any contestant's timer.

@@ -1,7 +1,9 @@
 """Compares a model's results with and without winners, allowing for rounding."""
 
+import dataclasses
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +16,12 @@ from farm.core import torch_internals
 # model's limits are wider, because rounding errors add up over its layers.
 CALL_LIMITS = {"float64": 1e-9, "float32": 1e-3, "float16": 5e-3, "bfloat16": 3e-2}
 MODEL_LIMITS = {"float64": 1e-8, "float32": 2e-3, "float16": 2e-2, "bfloat16": 1e-1}
+ROUNDING_LIMITS = {"float16": 2**-10, "bfloat16": 2**-7}
+"""A call that differs by no more than this, one unit in the last place, has only rounded in another way."""
+# A value of this size that both calls share is a mask's fill. It would hide the errors of all the other values.
+_LEAST_FILL = 1e4
+
+Output = Tensor | str
 
 
 class Difference(NamedTuple):
@@ -25,37 +33,59 @@ class Difference(NamedTuple):
     """This counts the whole numbers and texts, such as tokens, that differ."""
 
 
-def outputs_of(result: Any) -> list[Tensor | str]:
+def outputs_of(result: Any) -> list[Output]:
     """Returns copies of all the tensors, numbers and texts in a result, which are the parts that can be compared."""
-    found: list[Tensor | str] = []
+    found: list[Output] = []
     for leaf in torch_internals.tree_leaves(result):
-        if isinstance(leaf, numbers.Real) or (isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biuf"):
-            leaf = torch.tensor(np.asarray(leaf))
-        if isinstance(leaf, Tensor | str):
-            found.append(leaf.detach().clone() if isinstance(leaf, Tensor) else leaf)
+        if isinstance(leaf, Tensor):
+            found.append(
+                (torch.view_as_real(leaf.resolve_conj()) if leaf.is_complex() else leaf).detach().clone()
+            )
+        elif isinstance(leaf, str | bytes):
+            found.append(repr(leaf))
+        elif isinstance(leaf, numbers.Number) or hasattr(leaf, "__array_interface__"):
+            array = np.array(leaf)
+            found += outputs_of(torch.from_numpy(array)) if array.dtype.kind in "biufc" else []
+        elif isinstance(leaf, Mapping | SimpleNamespace):
+            found += outputs_of(dict(leaf) if isinstance(leaf, Mapping) else vars(leaf))
+        elif dataclasses.is_dataclass(leaf):
+            found += outputs_of([getattr(leaf, field.name, None) for field in dataclasses.fields(leaf)])
     return found
 
 
-def difference(wanted: Sequence[Tensor | str], got: Sequence[Tensor | str]) -> Difference:
-    """Compares two lists that `outputs_of` returned."""
+def is_whole(output: Output) -> bool:
+    """Says whether an output is a text or holds whole numbers, so that it is either equal to another or not."""
+    return not (isinstance(output, Tensor) and output.is_floating_point())
+
+
+def difference(wanted: Sequence[Output], got: Sequence[Output], *, is_centred: bool = False) -> Difference:
+    """Compares two lists that `outputs_of` returned. With `is_centred`, each row's mean is taken away first."""
     if list(map(_form, wanted)) != list(map(_form, got)):
         return Difference(float("inf"), 0)
     error, unequal = 0.0, 0
     for expected, actual in zip(wanted, got, strict=True):
         if isinstance(expected, Tensor) and isinstance(actual, Tensor) and expected.is_floating_point():
-            error = max(error, _relative_error(expected.double(), actual.double()))
+            error = max(error, _relative_error(expected.double(), actual.double(), is_centred))
         else:
             unequal += int(torch.as_tensor(expected != actual).sum())
     return Difference(error, unequal)
 
 
-def _form(output: Tensor | str) -> object:
+def _form(output: Output) -> object:
     return (output.shape, output.dtype) if isinstance(output, Tensor) else str
 
 
-def _relative_error(wanted: Tensor, got: Tensor) -> float:
+def _relative_error(wanted: Tensor, got: Tensor, is_centred: bool) -> float:
     finite = wanted.isfinite()
     if not (torch.equal(finite, got.isfinite()) and torch.equal(wanted.isnan(), got.isnan())):
         return float("inf")
-    distance = float((wanted - got).where(finite, 0).norm())
-    return distance and distance / max(float(wanted.where(finite, 0).norm()), 1e-300)
+    if not finite.any():
+        return 0.0
+    sizes = wanted.where(finite, 0).abs()
+    counts = finite & ~((wanted == got) & (sizes == sizes.max()) & (sizes >= _LEAST_FILL))
+    wanted, got = wanted.where(counts, 0), got.where(counts, 0)
+    if is_centred and wanted.shape[-1:].numel() > 1:
+        row_lengths = counts.sum(-1, keepdim=True).clamp_min(1)
+        wanted, got = ((rows - rows.sum(-1, keepdim=True) / row_lengths) * counts for rows in (wanted, got))
+    distance = float((wanted - got).norm())
+    return distance and distance / max(float(wanted.norm()), 1e-300)

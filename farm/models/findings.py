@@ -42,7 +42,7 @@ class CallTimes:
     """CallTimes holds paired times of whole calls of a model, without and with the winners."""
 
     wrong: list[str] = field(default_factory=list)
-    """These are the keys of the winners that change the outputs. If there are any, nothing was timed."""
+    """These are the keys of the winners to drop. If there are any, `note` says why and nothing was timed."""
     used: list[str] = field(default_factory=list)
     default_us: list[float] = field(default_factory=list)
     tuned_us: list[float] = field(default_factory=list)

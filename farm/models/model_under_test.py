@@ -3,8 +3,8 @@
 import contextlib
 import random
 import statistics
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -20,7 +20,7 @@ from farm.host.memory import last_cache_bytes
 from farm.inputs.capture.copies import gpus_in_use, keep_random_state
 from farm.inputs.capture.model import capture_call
 from farm.inputs.capture.recorder import timed
-from farm.models.agreement import CALL_LIMITS, MODEL_LIMITS, difference, outputs_of
+from farm.models.agreement import CALL_LIMITS, MODEL_LIMITS, ROUNDING_LIMITS, difference, outputs_of
 from farm.models.findings import (
     CallTimes,
     CaptureCalls,
@@ -32,7 +32,8 @@ from farm.models.findings import (
     WinnerChecks,
 )
 from farm.models.graphs import refusing_graphs
-from farm.stats.race_rule import RaceRule
+from farm.models.output_check import OutputCheck
+from farm.stats.race_rule import LEAST_CONFIRMING_ROUNDS, RaceRule
 from farm.stats.rounds import run_rounds
 from farm.stats.samples import Sample, times_of
 from farm.store.cache.folder import Cache
@@ -41,7 +42,7 @@ from farm.store.database.reading import Database
 from registry.dtypes import HALVES
 
 _PAIRS = RaceRule(
-    least_rounds=6,
+    least_rounds=LEAST_CONFIRMING_ROUNDS,
     rounds_to_converge=13,
     most_rounds=400,
     seconds_per_entrant=8.0,
@@ -49,8 +50,7 @@ _PAIRS = RaceRule(
     drops_losers=False,
 )
 _SCREENING_CALLS = 6
-# With winners, the outputs may differ by this many times the difference between two calls without winners.
-_SCATTER_FACTOR = 4
+_NO_EVIDENCE = "the model returns nothing that could be compared; make it return its outputs or its loss"
 
 
 class ModelUnderTest:
@@ -97,7 +97,7 @@ class ModelUnderTest:
         """Checks and times each winner where the model calls it, so with the model's own values and cache state."""
         winners, left_out = load_winners(Database("the search's result", tuple(entries)), self._cache)
         faults = {entry.key: left_out[entry.command] for entry in entries if entry.command in left_out}
-        self._call(Hooks(routers_for(winners), self._make_checker(faults)))
+        self._call(Hooks(routers_for(winners), self._make_checker(faults, CALL_LIMITS)))
         routers = routers_for([loaded for loaded in winners if loaded.entry.key not in faults])
         times: defaultdict[tuple[int, bool], list[float]] = defaultdict(list)
         routes: dict[int, Route] = {}
@@ -132,31 +132,15 @@ class ModelUnderTest:
         """Compares the model's outputs with and without the winners, and then times whole calls in pairs."""
         winners, _ = load_winners(Database("the search's result", tuple(entries)), self._cache)
         hooks = Hooks(routers_for(winners))
-        wanted, again, got = (outputs_of(self._call(call_hooks)[0]) for call_hooks in (None, None, hooks))
-        used, scatter = [winner for winner in winners if winner.was_used], difference(wanted, again)
-        dtypes = Counter(winner.entry.dtype for winner in used)
-        limit = self._settings.tolerance_scale * max(
-            (MODEL_LIMITS.get(dtype, 0.0) for dtype in dtypes), default=0.0
-        )
-        # In 16 bits, any change of rounding can flip a near tie between two tokens, and the generated text then
-        # differs.
-        may_differ = scatter.unequal > 0 or bool(dtypes.keys() & HALVES)
-
-        def agrees(outputs: Any) -> bool:
-            found = difference(wanted, outputs)
-            return found.error <= max(limit, _SCATTER_FACTOR * scatter.error) and (
-                may_differ or not found.unequal
-            )
-
-        if used and not agrees(got):
-            alone = {winner: outputs_of(self._call(Hooks(routers_for([winner])))[0]) for winner in used}
-            return CallTimes(wrong=_keys([winner for winner in used if not agrees(alone[winner])] or used))
-        unequal = difference(wanted, got).unequal
-        note = (
-            f"rounding changed {unequal:,} of its whole-number outputs"
-            if unequal and not scatter.unequal
-            else None
-        )
+        check = OutputCheck(lambda *surroundings: self._call(*surroundings)[0])
+        self._call(hooks)
+        used = [winner for winner in winners if winner.was_used]
+        if used and not check.has_evidence:
+            return CallTimes(wrong=_keys(used), note=_NO_EVIDENCE)
+        changed = self._changed_choices(check, used) if used else 0
+        if changed is None:
+            wrong = [winner for winner in used if self._changed_choices(check, [winner]) is None]
+            return CallTimes(wrong=_keys(wrong or used), note="it changes the model's outputs")
         shuffler = random.Random(self._settings.seed)
         sample_sets = run_rounds(
             [None, hooks], lambda call_hooks: Sample(us=self._call(call_hooks)[1]), replace(_PAIRS), shuffler
@@ -165,10 +149,24 @@ class ModelUnderTest:
             used=_keys(used),
             default_us=times_of(sample_sets[None].samples),
             tuned_us=times_of(sample_sets[hooks].samples),
-            note=note if wanted else "it returns nothing that could be compared",
+            note=f"near ties fell the other way, which changed {changed:,} of its whole-number outputs"
+            if changed
+            else None,
         )
 
-    def _make_checker(self, faults: dict[str, str]) -> Around:
+    def _changed_choices(self, check: OutputCheck, winners: Sequence[LoadedWinner]) -> int | None:
+        """Returns how many whole-number outputs the winners change by rounding, or None if they change more."""
+        dtypes = {winner.entry.dtype for winner in winners}
+        limit = self._settings.tolerance_scale * max(MODEL_LIMITS.get(dtype, 0.0) for dtype in dtypes)
+        changed = check.changed_choices(Hooks(routers_for(winners)), limit)
+        if not changed:
+            return changed
+        # In 16 bits, any change of rounding can turn a near tie between two tokens. Nothing coarser may do so.
+        faults: dict[str, str] = {}
+        self._call(Hooks(routers_for(winners), self._make_checker(faults, CALL_LIMITS | ROUNDING_LIMITS)))
+        return changed if dtypes & set(HALVES) and not faults else None
+
+    def _make_checker(self, faults: dict[str, str], limits: Mapping[str, float]) -> Around:
         """Returns a wrapper that compares each winner's result with the default's, and adds what it finds to
         `faults`.
 
@@ -177,7 +175,7 @@ class ModelUnderTest:
 
         def check(route: Route, winner: Callable[[], Any], default: Callable[[], Any]) -> Any:
             wanted, fault = default(), None
-            limit = max(CALL_LIMITS.get(loaded.entry.dtype, 0.0) for loaded in route.winners)
+            limit = max(limits.get(loaded.entry.dtype, 0.0) for loaded in route.winners)
             try:
                 error = difference(outputs_of(wanted), outputs_of(winner())).error
             except Exception as cause:
@@ -193,10 +191,12 @@ class ModelUnderTest:
 
         return check
 
-    def _call(self, hooks: Hooks | None = None) -> tuple[Any, float]:
-        """Calls the model once, with the winners if `hooks` is given. Returns its result and its microseconds."""
+    def _call(self, *surroundings: contextlib.AbstractContextManager[Any] | None) -> tuple[Any, float]:
+        """Calls the model once inside these contexts, such as hooks. Returns its result and its microseconds."""
         self._on_call()
-        with refusing_graphs(), _seeded(self._settings.seed), hooks or contextlib.nullcontext():
+        with refusing_graphs(), _seeded(self._settings.seed), contextlib.ExitStack() as stack:
+            for context in surroundings:
+                stack.enter_context(context or contextlib.nullcontext())
             return timed(self._function)
 
 

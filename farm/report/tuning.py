@@ -15,7 +15,8 @@ from farm.core.status import FAILURES
 from farm.core.trials import CANDIDATE, DEFAULT, NO_DEFAULT
 from farm.report.results_table import result_numbers, results_table
 from farm.tuning.outcomes import Outcome, outcomes_of
-from farm.tuning.search_log import SearchLog, finished_logs
+from farm.tuning.run_logs import finished_logs
+from farm.tuning.search_log import SearchLog
 from farm.tuning.totals import TuningTotals, totals_by_kind
 
 _MOST_LISTED = 25

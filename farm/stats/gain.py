@@ -53,6 +53,16 @@ def log_ratios(first: Times, second: Times) -> list[float]:
     ]
 
 
+def typical_log_ratio(first: Times, second: Times) -> float:
+    """Returns the median of the rounds' log(first / second), which one stalled sample cannot decide.
+
+    The median of two rounds would be their mean. A stall only adds time, so there the faster samples are compared.
+    """
+    if (rounds := min(len(first), len(second))) < 3:
+        first, second = [min(first[:rounds])], [min(second[:rounds])]
+    return median(log_ratios(first, second))
+
+
 def is_clearly_slower(first: Times, second: Times) -> bool:
     """Says whether the first entrant is over 5% slower than the second, with 95% confidence."""
     return median_interval(log_ratios(first, second))[0] > math.log(_CLEAR_GAIN)

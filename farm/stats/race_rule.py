@@ -18,7 +18,9 @@ _ROUNDS_FOR_A_SMALL_GAP = 9
 _SHARE_OF_A_GAP = (
     0.15  # An interval is precise enough if it is at most this share of the gap that it measures.
 )
-_LEAST_CONFIRMING_ROUNDS = 6  # Fewer samples do not give a median a 95% interval.
+_LEAST_RANKING_ROUNDS = 3  # With fewer samples, one stall moves a median.
+LEAST_CONFIRMING_ROUNDS = 9
+"""With fewer rounds, a median's 95% interval includes the worst round, so one stall would undo a win."""
 # For each stage, these are the rounds before a race may converge, and an entrant's time in units of --max-time.
 _EFFORT = {SEARCH: (9, 0.5), FINAL: (21, 1.5), CONFIRM: (21, 2.0), RANGE: (9, 1.0)}
 
@@ -40,7 +42,9 @@ class RaceRule:
         rounds_to_converge, max_time_factor = _EFFORT[stage]
         is_confirming = stage in (CONFIRM, RANGE)
         return cls(
-            least_rounds=max(settings.min_samples, _LEAST_CONFIRMING_ROUNDS if is_confirming else 0),
+            least_rounds=max(
+                settings.min_samples, LEAST_CONFIRMING_ROUNDS if is_confirming else _LEAST_RANKING_ROUNDS
+            ),
             rounds_to_converge=rounds_to_converge,
             most_rounds=settings.max_samples,
             seconds_per_entrant=share * max_time_factor * settings.max_time,
@@ -50,11 +54,13 @@ class RaceRule:
 
     def start(self, now: float) -> None:
         """Forgets all earlier rounds."""
-        self._round_started, self._spent_per_entrant = now, 0.0
+        self._round_started = now
+        self._round_seconds: list[float] = []
+        """This holds the time that each round took, divided by its entrants."""
 
     def end_round(self, running: Mapping[Player, list[Sample]], now: float) -> dict[Player, SampleSet]:
         """Stops the losers, and all others too if the race is over."""
-        self._spent_per_entrant += (now - self._round_started) / len(running)
+        self._round_seconds.append((now - self._round_started) / len(running))
         self._round_started = now
         times = {entrant: times_of(samples) for entrant, samples in running.items()}
         reasons = dict.fromkeys(_find_losers(times) if self.drops_losers else (), OUTPACED)
@@ -73,7 +79,9 @@ class RaceRule:
             intervals = (median_interval(log_ratios(times, leader)) for times in remaining)
             if all(high - low <= max(2 * self.precision, _SHARE_OF_A_GAP * low) for low, high in intervals):
                 return "converged"
-        if self._spent_per_entrant >= self.seconds_per_entrant:
+        # The longest round counts as a usual one, so that one stall does not use up the race's time.
+        spent = sum(self._round_seconds) - max(self._round_seconds) + median(self._round_seconds)
+        if spent >= self.seconds_per_entrant:
             return "max_time"
         return "max_samples" if rounds >= self.most_rounds else None
 

@@ -27,12 +27,15 @@ _LEAST_COMPILE_TIMEOUT_SECONDS = 60.0
 
 
 def within_budget(settings: Settings) -> Settings:
-    """Shortens the time limits, so that a compiler that hangs cannot run far past the budget."""
+    """Shortens the time limits, so that a compiler that hangs or a very slow winner cannot run far past the budget."""
     timeout = max((settings.budget or math.inf) / 2, _LEAST_COMPILE_TIMEOUT_SECONDS)
     return replace(
         settings,
         build_timeout=min(settings.build_timeout, timeout),
         first_call_timeout=min(settings.first_call_timeout, timeout),
+        winner_check_time=timeout
+        if settings.budget and settings.winner_check_time is None
+        else settings.winner_check_time,
     )
 
 
@@ -89,7 +92,9 @@ class Budget:
         Only the first process runs --winner-checks, so their time is divided among the processes.
         """
         settings, candidate = self._settings, log.challenger or log.default
-        checking = min(settings.winner_check_time, settings.winner_checks * _call_seconds(candidate, log))
+        checking = min(
+            settings.winner_check_time or math.inf, settings.winner_checks * _call_seconds(candidate, log)
+        )
         return 3 * self.entrant_seconds(candidate, CONFIRM, log) + checking / settings.repeats
 
     def entrant_seconds(self, candidate: Candidate, stage: str, log: SearchLog) -> float:

@@ -84,7 +84,7 @@ class Judge:
                 timing = runner.run_step(self._pools, TimeCalls(tuple(kept)), self._kind)
                 timings.append(timing)
                 if timing.wrong:
-                    self._drop(timing.wrong, "it changes the model's outputs")
+                    self._drop(timing.wrong, timing.note or "")
                     return None
             gains.append(gain := _model_gain(runner.name, self._kind, timings))
             assert gain.low and gain.high

@@ -22,6 +22,7 @@ from farm.core.trials import (
     NO_DEFAULT,
     SEARCH,
     TIE,
+    UNCHECKED,
     UNCONFIRMED,
     UNRANKED,
     UNTRIED,
@@ -30,7 +31,8 @@ from farm.core.trials import (
 from farm.stats.gain import Gain
 from farm.store.runs.reading import StoredRun
 from farm.tuning.race_rows import mixes_timers, with_latest_timer
-from farm.tuning.search_log import SearchLog, finished_logs
+from farm.tuning.run_logs import finished_logs
+from farm.tuning.search_log import SearchLog
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,8 @@ class Outcome:
     """This many candidates were right under Triton's interpreter, which gives no time to rank them by."""
     fault: Row | None
     """This is the row in which the default, or a whole race, failed or was declined."""
+    lacks_checks: bool = False
+    """This is true if the challenger was faster, but time ran out during its checks."""
     ranges: tuple[Range, ...] = ()
     why_dropped: str | None = None
     runner_up: tuple[Candidate, float] | None = None
@@ -242,6 +246,7 @@ def outcome_of(log: SearchLog, processes: int = 1) -> Outcome:
         autotuned=log.chosen_by_triton,
         interpreted=interpreted,
         fault=log.race_fault or log.default_fault,
+        lacks_checks=not races and any(trial["stop_reason"] == UNCHECKED for trial in log.tried.values()),
         runner_up=_runner_up(log),
     )
 

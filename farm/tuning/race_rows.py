@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from statistics import median
+from statistics import median_low
 
 from farm.core.candidate import Candidate
 from farm.core.rows import Row
 from farm.core.status import OK
-from farm.core.trials import CANDIDATE, DEFAULT, DEFAULT_COPY, INTERPRETER
-from farm.stats.gain import Gain, RaceTimes, confirmed_gain, log_ratios, typical
+from farm.core.trials import CANDIDATE, DEFAULT, DEFAULT_COPY, INTERPRETER, OUTPACED
+from farm.stats.gain import LEAST_GAIN, Gain, RaceTimes, confirmed_gain, typical_log_ratio
+from farm.stats.samples import SHORTEST_US
 
 
 def with_latest_timer(races: Sequence[dict[str, Row]]) -> list[dict[str, Row]]:
@@ -35,7 +36,8 @@ def timed_rows(race: Iterable[Row]) -> list[Row]:
 def log_times(race: list[Row]) -> dict[Candidate, tuple[float, int]]:
     """Returns the logarithm of each entrant's time, and its number of samples.
 
-    Each entrant is compared, round by round, with one that ran in all the rounds.
+    Each entrant is compared, round by round, with one that ran in all the rounds. An entrant that was dropped has
+    few samples, and never ranks before the best of those that stayed.
     """
     timed = [row for row in timed_rows(race) if row["role"] != DEFAULT_COPY]
     timed = [row for row in timed if row.get("timer") == timed[0].get("timer")]
@@ -43,10 +45,15 @@ def log_times(race: list[Row]) -> dict[Candidate, tuple[float, int]]:
         return {}
     longest = max(timed, key=lambda row: (len(samples_of(row)), -(row["median_us"] or 0.0)))
     reference = samples_of(longest)
-    level = math.log(typical(reference))
+    level = math.log(max(median_low(reference), SHORTEST_US))
+    times = [(row, level + typical_log_ratio(samples_of(row), reference)) for row in timed]
+    best = min((time for row, time in times if row.get("stop_reason") != OUTPACED), default=-math.inf)
     return {
-        Candidate.in_row(row): (level + median(log_ratios(samples_of(row), reference)), len(samples_of(row)))
-        for row in timed
+        Candidate.in_row(row): (
+            max(time, best + math.log(LEAST_GAIN)) if row.get("stop_reason") == OUTPACED else time,
+            len(samples_of(row)),
+        )
+        for row, time in times
     }
 
 

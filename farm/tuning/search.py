@@ -21,7 +21,8 @@ from farm.tuning.budget import Budget, SearchProgress
 from farm.tuning.compiling import compile_ahead
 from farm.tuning.proposing import Proposer, Shape, nearest_winners
 from farm.tuning.races import confirming_race, final_race, search_race
-from farm.tuning.search_log import COLUMNS, SearchLog, bar_partly_wrong, search_logs
+from farm.tuning.run_logs import bar_partly_wrong, search_logs
+from farm.tuning.search_log import COLUMNS, SearchLog
 from farm.tuning.space import default_backend, families
 from registry import Target
 

@@ -3,16 +3,14 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 
 from farm.core.candidate import Candidate
 from farm.core.rows import Row
-from farm.core.settings import Settings
 from farm.core.status import FAILURES, MISMATCH, OK
 from farm.core.trials import (
-    BASELINE,
     CANDIDATE,
     CONFIRM,
     DEFAULT,
@@ -21,6 +19,7 @@ from farm.core.trials import (
     FINAL,
     INTERPRETER,
     SEARCH,
+    UNCHECKED,
 )
 from farm.stats.gain import LEAST_GAIN, Gain, is_clearly_slower
 from farm.tuning.race_rows import estimate_gain, log_times, samples_of, timed_rows, with_latest_timer
@@ -248,6 +247,7 @@ class SearchLog:
             if CANDIDATE in race
             and Candidate.in_row(race[CANDIDATE]) == self.challenger
             and all(row["status"] == OK for row in race.values())
+            and race[CANDIDATE].get("stop_reason") != UNCHECKED
             and (race.keys() >= {DEFAULT, DEFAULT_COPY} or self.default_fault)
         ]
 
@@ -271,39 +271,3 @@ class SearchLog:
         return bool(
             self.confirmation and (len(self.confirmations()) >= processes or not self.confirmation.is_win)
         )
-
-
-def search_logs(rows: Iterable[Row], *, retry_before_batch: int = 0) -> dict[tuple[str, str], SearchLog]:
-    """Returns the log of each search, by case key and kind of device, in the order of the rows.
-
-    A case whose baseline was lost has no log until the run is resumed.
-    """
-    grouped = defaultdict(list)
-    for row in rows:
-        if row["stage"] in (BASELINE, SEARCH, FINAL, CONFIRM):
-            grouped[row["key"], row["kind"]].append(row)
-    logs = ((case, SearchLog(case_rows)) for case, case_rows in grouped.items())
-    found = {case: log for case, log in logs if log.baseline["stage"] == BASELINE}
-    for log in found.values() if retry_before_batch else ():
-        log.forget_failures(retry_before_batch)
-    return found
-
-
-def bar_partly_wrong(logs: Collection[SearchLog]) -> None:
-    """Stops a candidate that was wrong on one case from winning any case of the same op.
-
-    The reason is that a data race in a kernel shows on some cases and stays hidden on others.
-    """
-    wrong: defaultdict[str, set[Candidate]] = defaultdict(set)
-    for log in logs:
-        wrong[log.baseline["op"]] |= log.wrong
-    for log in logs:
-        log.bar(wrong[log.baseline["op"]])
-
-
-def finished_logs(rows: Iterable[Row], settings: Settings) -> list[SearchLog]:
-    """Returns the logs of a finished run, as the search with these settings saw them."""
-    logs = list(search_logs(rows).values())
-    if not settings.allow_partly_wrong:
-        bar_partly_wrong(logs)
-    return logs

@@ -36,6 +36,6 @@ def search_all(
             session.writer.update(between=[key for key in between if key not in keys])
             search.run_also(keys)
     session.writer.update(
-        ranges=check_ranges(session, sweeps, current_outcomes(), budget.left * budget.slots)
+        ranges=check_ranges(session, cases, sweeps, current_outcomes(), budget.left * budget.slots)
     )
     progress.finish()

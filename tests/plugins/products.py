@@ -39,3 +39,21 @@ def biased(case, target):
 @implementation("aten::mm", name="raising", drop_in=True)
 def raising(case, target):
     return lambda a, b: 1 / 0
+
+
+@implementation("aten::mm", name="tilted", drop_in=True)
+def tilted(case, target):
+    """Every second column is 2.5% too large, which one call's limit allows in bfloat16."""
+    return lambda a, b: product(a, b) * torch.tensor([1.0, 1.025]).repeat(b.shape[1] // 2).to(a.dtype)
+
+
+@implementation("aten::mm", name="rounded_up", drop_in=True)
+def rounded_up(case, target):
+    """The second column is the next number of its dtype, as another order of summing might give."""
+
+    def call(a, b):
+        result = product(a, b)
+        result[:, 1] = result[:, 1].nextafter(result.new_tensor(torch.inf))
+        return result
+
+    return call

@@ -1,6 +1,8 @@
 """The judge on real calls in this process, with winners that are chosen for what they do there."""
 
+import itertools
 import time
+from dataclasses import dataclass
 from types import SimpleNamespace
 
 import pytest
@@ -180,3 +182,70 @@ def test_outputs_differ_in_value_in_form_and_in_what_is_not_finite():
     assert compared({"a": mask, "b": ["text", 3]}, {"a": mask, "b": ["text", 3]}) == (0, 0)
     assert compared([mask, "text", 3], [1.5 * mask, "other", 4]) == (0.5, 2)
     assert compared(mask, torch.tensor([1.0, torch.nan])).error == compared(mask, mask[:1]).error == torch.inf
+
+
+CHANGES = "it changes the model's outputs"
+ROWS = torch.eye(4, 8).bfloat16()
+# Each row of scores begins with an exact tie for the highest score.
+SCORES = torch.tensor([2.0, 2.0, -2.0, -1.0, 0.0, 1.0]).repeat(8, 1).bfloat16()
+
+
+def judged_in_16_bits(call, implementation):
+    (command,) = farm.capture(lambda: ROWS @ SCORES).commands
+    gain, (cause,) = judged(call, entry(command, implementation=implementation, default_us=2000.0))
+    return cause, gain.message
+
+
+def generate(choose):
+    """Each step's scores depend on the token before, so one changed token changes all that follow."""
+    tokens = [torch.zeros(4, dtype=torch.long)]
+    for _ in range(3):
+        scores = ROWS @ SCORES.roll(2 * int(tokens[-1][0]), 1)
+        tokens.append(torch.as_tensor(choose(scores)))
+    return torch.stack(tokens)
+
+
+CHOOSERS = [
+    lambda scores: scores.argmax(-1),
+    lambda scores: torch.max(scores, -1).indices,
+    lambda scores: scores.float().numpy().argmax(-1),
+]
+
+
+@pytest.mark.parametrize("choose", CHOOSERS)
+def test_rounding_may_turn_a_near_tie_and_a_coarser_error_may_not(choose):
+    cause, note = judged_in_16_bits(lambda: generate(choose), "rounded_up")
+    assert cause is None and "near ties" in note
+    assert judged_in_16_bits(lambda: generate(choose), "tilted")[0] == CHANGES
+
+
+def test_rounding_may_not_decide_between_scores_that_are_all_close():
+    close = (100 + SCORES / 2).bfloat16()
+    assert judged_in_16_bits(lambda: (ROWS @ close).argmax(-1), "rounded_up")[0] == CHANGES
+
+
+def test_scores_that_changed_drop_a_winner_although_the_tokens_did_not():
+    exact = X @ NARROW
+    call = lambda: (X @ NARROW - 0.99 * exact).masked_fill(exact < 0, -1e9).argmax(-1).tolist()  # noqa: E731
+    assert judged(call, winner(NARROW, "biased"))[1] == [CHANGES]
+    assert judged(call, winner(NARROW, "plain"))[1] == [None]
+
+
+def test_an_output_that_changes_by_itself_does_not_excuse_the_others():
+    serials = itertools.count()
+    assert judged_in_16_bits(lambda: (next(serials), generate(CHOOSERS[0])), "tilted")[0] == CHANGES
+    assert judged_in_16_bits(lambda: (next(serials), generate(CHOOSERS[0])), "plain")[0] is None
+
+
+@pytest.mark.parametrize("result", [None, "done", True, object()])
+def test_nothing_is_kept_if_nothing_could_be_compared(result):
+    _, (cause,) = judged(lambda: (X @ WIDE, result)[1], winner(WIDE, "plain"))
+    assert "nothing that could be compared" in cause
+
+
+def test_outputs_are_found_in_a_dataclass_and_in_a_namespace():
+    @dataclass
+    class Answer:
+        inner: object
+
+    assert judged(lambda: Answer(SimpleNamespace(logits=X @ WIDE)), winner(WIDE, "plain"))[1] == [None]

@@ -8,8 +8,8 @@ from farm.core.candidate import Candidate
 from farm.core.ranges import Pattern, pattern_through, skeleton
 from farm.inputs.workload import Case
 from farm.tuning.outcomes import outcomes_of
-from farm.tuning.ranges import beyond_ranges, winning_ranges
-from farm.tuning.search_log import finished_logs
+from farm.tuning.ranges import _gaps, beyond_ranges, winning_ranges
+from farm.tuning.run_logs import finished_logs
 from farm.tuning.sweeps import sizes_to_check, sweeps_in
 from tests.checks import only_case
 from tests.simulated_search import Simulation, gemm_case
@@ -83,8 +83,11 @@ def race(**times):
     ]
 
 
-def claimed(races):
-    return [(winner, found.low, found.high) for winner, found in winning_ranges("op {n}", races, [A, B])]
+def claimed(races, listed=None):
+    return [
+        (winner, found.low, found.high)
+        for winner, found in winning_ranges("op {n}", races, listed or {}, [A, B])
+    ]
 
 
 def test_each_stretch_goes_to_the_best_that_won_at_both_its_ends():
@@ -120,3 +123,18 @@ def test_a_searched_size_keeps_its_winner_when_a_longer_list_puts_it_between_oth
     manifest = replace(DESCRIPTION, settings=simulation.settings, between=[case.key])
     (outcome,) = outcomes_of(finished_logs(simulation.rows, simulation.settings), manifest)
     assert outcome.is_win
+
+
+def test_a_stretch_needs_a_right_answer_at_each_listed_size_in_it():
+    races = {size: race(a=50) for size in (17, 32, 63)}
+    assert claimed(races, {20: race(a=500), 50: race(a=50)}) == [(A, 17, 63)]
+    assert claimed(races, {20: race(a=50), 50: race(a=None)}) == []
+    assert claimed(races, {20: race(a=50), 50: []}) == [(A, 17, 32)]
+
+
+def test_every_listed_size_that_a_range_would_serve_is_checked_even_if_it_is_not_of_the_sweep():
+    listed = [gemm_case(m) for m in (*range(20, 30), 40)]
+    (sweep,) = sweeps_in(listed)
+    found = tiles().tune(listed, between={case.key for case in sweep.between})
+    (gap,) = _gaps([*listed, gemm_case(33)], [sweep], list(found.values()))
+    assert {job.command for job in gap.all_jobs} >= {case.command for case in (*sweep.between, gemm_case(33))}

@@ -9,7 +9,7 @@ import pytest
 
 from farm.core.candidate import Candidate
 from farm.core.trials import CANDIDATE, CONFIRM, SEARCH
-from farm.tuning.search_log import search_logs
+from farm.tuning.run_logs import search_logs
 from tests.simulated_search import Interrupted, Simulation, gemm_case
 
 SIZES = (64, 8, 16, 32, 128, 256)

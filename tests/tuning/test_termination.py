@@ -6,7 +6,7 @@ import pytest
 
 from farm.core.status import MISMATCH, STATUSES, UNSUPPORTED
 from farm.core.trials import BASELINE
-from farm.tuning.search_log import search_logs
+from farm.tuning.run_logs import search_logs
 from tests.simulated_search import Simulation, gemm_case
 
 SPOILT = STATUSES[1:]

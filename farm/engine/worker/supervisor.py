@@ -171,12 +171,13 @@ class Supervisor:
         """Returns the job's rows and its value. If an entrant kills the worker, the race runs again without it."""
         rows = []
         while True:
+            started = time.monotonic()
             attempt = self._attempt(job)
             rows += attempt.rows
             if attempt.failed_entrant is None:
                 return rows, attempt.value
             assert isinstance(job, CaseJob)
-            job = replace(job, failed_entrants=(*job.failed_entrants, attempt.failed_entrant))
+            job = job.after_crash(attempt.failed_entrant, time.monotonic() - started)
 
     def _attempt(self, job: Job, *, was_killed_before: bool = False) -> _Attempt:
         """Sends the job to a worker. It tries again in a fresh one if the failure may not be the job's own."""

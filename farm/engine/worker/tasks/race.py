@@ -9,14 +9,13 @@ from farm.core.candidate import Candidate
 from farm.core.jobs import CaseJob
 from farm.core.rows import Row
 from farm.core.tasks import Race
-from farm.core.trials import CANDIDATE, CONFIRM, DEFAULT, DEFAULT_COPY
+from farm.core.trials import CANDIDATE, CONFIRM, DEFAULT, DEFAULT_COPY, UNCHECKED
 from farm.engine.worker.cases import parse_case
 from farm.engine.worker.context import Context
 from farm.engine.worker.helpers import make_contestant
 from farm.measure.case_inputs import CaseInputs
 from farm.measure.contestant import (
     CheckAsWinner,
-    Contestant,
     ContestantSpec,
     Finish,
     Prepare,
@@ -41,32 +40,34 @@ def run(job: CaseJob, task: Race, context: Context) -> list[Row]:
     return _Race(job, task, context).run()
 
 
-class _Entrant(Contestant):
-    """An _Entrant wraps a contestant. Before each step, it tells the supervisor whom to blame for a crash."""
+class _Entrant:
+    """An _Entrant passes steps to a contestant. Before each, it tells the supervisor whom to blame for a crash."""
 
     def __init__(
         self, index: int, role: str, case: CaseInputs, spec: ContestantSpec, context: Context
     ) -> None:
-        super().__init__()
         self._index, self.role, self._timeout, self._context = index, role, spec.timeout, context
         self.is_steady: bool | None = None
-        self.columns = spec.candidate.columns() | {"role": role}
-        self._announce("building", self.columns)
+        self._labels = spec.candidate.columns() | {"role": role}
+        self._announce("building", self._labels)
         self._contestant = make_contestant(case, spec, context)
-        self._copy_outcome()
+
+    @property
+    def columns(self) -> Row:
+        """Returns the columns that are known so far."""
+        return self._labels | self._contestant.columns
+
+    @property
+    def row(self) -> Row | None:
+        """Returns the entrant's row, or None until its contestant has ended."""
+        return None if self._contestant.row is None else self.columns | self._contestant.row
 
     def perform(self, step: Step[Result]) -> Result | None:
-        if self.row is not None:
+        """Performs the step, and returns its result. It returns None if the contestant has ended."""
+        if self._contestant.row is not None:
             return None
         self._announce("building" if isinstance(step, Prepare) else "timing", {})
-        result = self._contestant.perform(step)
-        self._copy_outcome()
-        return result
-
-    def _copy_outcome(self) -> None:
-        self.columns |= self._contestant.columns
-        if self._contestant.row is not None:
-            self.row = self.columns | self._contestant.row
+        return self._contestant.perform(step)
 
     def _announce(self, phase: str, columns: Row) -> None:
         self._context.phases.entrant = self._index
@@ -149,9 +150,12 @@ class _Race:
         sample_sets = take_turns(entrants, rule, random.Random(self._seed))
         times = {entrant.role: times_of(own.samples) for entrant, own in sample_sets.items()}
         for entrant, own in sample_sets.items():
-            if self._task.checks_winner and entrant.role == CANDIDATE and _candidate_may_win(times):
-                entrant.perform(CheckAsWinner())
-            entrant.perform(Finish(own._replace(is_steady=entrant.is_steady)))
+            needs_checks = (
+                self._task.checks_winner and entrant.role == CANDIDATE and _candidate_may_win(times)
+            )
+            is_checked = not needs_checks or entrant.perform(CheckAsWinner())
+            stop_reason = own.stop_reason if is_checked else UNCHECKED
+            entrant.perform(Finish(own._replace(stop_reason=stop_reason, is_steady=entrant.is_steady)))
 
 
 def _candidate_may_win(times: Mapping[str, list[float]]) -> bool:

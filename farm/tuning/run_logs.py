@@ -1,0 +1,46 @@
+"""Groups the rows of a tuning run into one log for each search, and shares wrong answers between those logs."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+from farm.core.candidate import Candidate
+from farm.core.rows import Row
+from farm.core.settings import Settings
+from farm.core.trials import BASELINE, CONFIRM, FINAL, SEARCH
+from farm.tuning.search_log import SearchLog
+
+
+def search_logs(rows: Iterable[Row], *, retry_before_batch: int = 0) -> dict[tuple[str, str], SearchLog]:
+    """Returns the log of each search, by case key and kind of device, in the order of the rows.
+
+    A case whose baseline was lost has no log until the run is resumed.
+    """
+    grouped = defaultdict(list)
+    for row in rows:
+        if row["stage"] in (BASELINE, SEARCH, FINAL, CONFIRM):
+            grouped[row["key"], row["kind"]].append(row)
+    logs = ((case, SearchLog(case_rows)) for case, case_rows in grouped.items())
+    found = {case: log for case, log in logs if log.baseline["stage"] == BASELINE}
+    for log in found.values() if retry_before_batch else ():
+        log.forget_failures(retry_before_batch)
+    return found
+
+
+def bar_partly_wrong(logs: Collection[SearchLog]) -> None:
+    """Stops a candidate that was wrong on one case from winning any case of the same op.
+
+    The reason is that a data race in a kernel shows on some cases and stays hidden on others.
+    """
+    wrong: defaultdict[str, set[Candidate]] = defaultdict(set)
+    for log in logs:
+        wrong[log.baseline["op"]] |= log.wrong
+    for log in logs:
+        log.bar(wrong[log.baseline["op"]])
+
+
+def finished_logs(rows: Iterable[Row], settings: Settings) -> list[SearchLog]:
+    """Returns the logs of a finished run, as the search with these settings saw them."""
+    logs = list(search_logs(rows).values())
+    if not settings.allow_partly_wrong:
+        bar_partly_wrong(logs)
+    return logs
