@@ -40,7 +40,7 @@ install: $(VENV)/installed
 
 $(VENV)/runnable: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[iree]'
 	touch $@
 
 $(VENV)/installed: pyproject.toml constraints.txt

@@ -1,5 +1,7 @@
 import pytest
 
+from farm.core.masking import forget_secrets
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
@@ -7,6 +9,12 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache-home")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_secrets():
+    """Keeps the secrets of one test from being masked in the next."""
+    forget_secrets()
 
 
 def pytest_collection_modifyitems(items):

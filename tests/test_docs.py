@@ -82,3 +82,11 @@ def test_every_hook_of_an_op_is_described():
     hooks = [field.name for field in dataclasses.fields(Op) if field.default is None]
     text = (ROOT / "docs/extending.md").read_text()
     assert hooks and [name for name in hooks if f"`{name}`" not in text] == []
+
+
+def test_make_run_installs_the_backend_that_the_tutorial_uses():
+    commands = subprocess.check_output(["make", "--dry-run", "--always-make", "run"], cwd=ROOT, text=True)
+    backends = set(
+        re.findall(r"^farm .*--backend (\w+)", (ROOT / "docs/tutorial.md").read_text(), re.MULTILINE)
+    )
+    assert all(f"[{backend}]" in commands for backend in backends) and backends

@@ -24,7 +24,7 @@ from farm.cli.parse import parse
 from farm.cli.report import report
 from farm.cli.run import run
 from farm.cli.show import show
-from farm.cli.terminal import Diagnostics
+from farm.cli.terminal import Diagnostics, MaskedStream
 from farm.cli.tune import tune
 from farm.core.errors import FarmError, log
 from farm.core.version import __version__
@@ -107,13 +107,12 @@ def main() -> None:
     """Runs the command line, and turns errors and signals into exit statuses."""
     sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115 - it is None after `>&-`
     sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
+    sys.stdout, sys.stderr = MaskedStream(sys.stdout), MaskedStream(sys.stderr)
     log.addHandler(Diagnostics())
     log.setLevel(logging.INFO)
     log.propagate = False
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     _stop_on_signals()
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         try:
             app(prog_name="farm")

@@ -15,6 +15,7 @@ from farm.cli.side_by_side import print_side_by_side
 from farm.cli.terminal import print_table, say, wrapped
 from farm.core.formatting import counted, duration, first_line
 from farm.core.manifest import coverage_lines
+from farm.core.masking import shell_command
 from farm.core.rows import Row
 from farm.core.status import FAILURES, OK, STATUSES, UNSUPPORTED
 from farm.store.runs.reading import StoredRun
@@ -141,7 +142,7 @@ def print_failures(run: StoredRun, results: pd.DataFrame, most_causes: int) -> N
         if cause.results > _MOST_ALIKE:
             say(f"  and {cause.results - _MOST_ALIKE:,} more with this cause")
     if unlisted := causes.results - sum(cause.results for cause in causes.commonest):
-        say(f"{unlisted:,} more failed; see farm show {run.location} --status failed")
+        say(f"{unlisted:,} more failed; see farm show {shell_command([str(run.location)])} --status failed")
     if causes.results:
         say()
 

@@ -1,6 +1,7 @@
 """Writes data to standard output and diagnostics to standard error. Users' text cannot control the terminal."""
 
 import csv
+import io
 import itertools
 import json
 import logging
@@ -20,6 +21,7 @@ import typer
 
 from farm.cli.options import Format
 from farm.core.formatting import clock, counted
+from farm.core.masking import mask
 from farm.core.progress import Progress, ProgressCallback
 
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -37,6 +39,19 @@ def say(text: str = "", *, err: bool = False, **style: Any) -> None:
     """Prints one line, with its escape codes spelled out. `style` goes to `typer.style`."""
     text = printable(text)
     typer.echo(typer.style(text, **style) if style else text, err=err)
+
+
+class MaskedStream(io.TextIOWrapper):
+    """A MaskedStream stands in for standard output or standard error, and masks the secrets in what is written."""
+
+    def __init__(self, stream: Any) -> None:
+        flushes_lines = stream.line_buffering or stream.write_through
+        super().__init__(stream.buffer, stream.encoding, "backslashreplace", line_buffering=flushes_lines)
+        self._original = stream  # It would close the buffer if it were collected.
+
+    def write(self, text: str) -> int:
+        super().write(mask(text) if isinstance(text, str) else text)
+        return len(text)
 
 
 class Diagnostics(logging.Handler):

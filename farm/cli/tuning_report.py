@@ -12,6 +12,7 @@ from farm.cli.summary import print_failures, print_location, print_unsupported
 from farm.cli.terminal import print_table, say, wrapped
 from farm.core.formatting import counted, duration, speed_up, three_digits
 from farm.core.manifest import ModelGain
+from farm.core.masking import shell_command
 from farm.core.trials import BETWEEN, DROPPED, NO_DEFAULT, TIE, UNCONFIRMED, UNRANKED, UNTRIED, WIN
 from farm.report.model_text import model_lines
 from farm.store.runs.reading import StoredRun
@@ -148,7 +149,7 @@ def _print_trials(run: StoredRun, outcomes: Sequence[Outcome]) -> None:
     parts = ", ".join(f"{number:,} {word}" for word, number in counts.items() if number)
     say(f"{counted(sum(counts.values()), 'candidate')}: {parts}")
     if counts["failed"]:
-        say(f"  farm show {shlex.quote(str(run.location))} --status failed")
+        say(f"  farm show {shell_command([str(run.location)])} --status failed")
 
 
 def _print_set_aside(outcomes: Sequence[Outcome]) -> None:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from farm.core.errors import FarmError, log
+from farm.core.masking import mask
 from farm.core.settings import Settings
 from farm.core.status import FAILURES, STATUSES
 
@@ -36,6 +37,10 @@ class Run:
     """This counts the rows of each status."""
     rejected: int
     """This many input lines did not parse."""
+
+    def __repr__(self) -> str:
+        """Returns the fields, without the secrets that the location needs to be opened."""
+        return mask(f"Run({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})")
 
     @property
     def ok(self) -> bool:

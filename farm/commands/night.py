@@ -1,6 +1,5 @@
 """This is the plan of a night: measure, measure the doubtful cases again, and record the verdicts."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -29,6 +28,7 @@ from farm.core.errors import FarmError, log
 from farm.core.formatting import counted
 from farm.core.jobs import CaseJob, kind_suffix
 from farm.core.manifest import RunSetup
+from farm.core.masking import shell_command
 from farm.core.progress import ProgressCallback
 from farm.core.settings import Settings
 from farm.core.tasks import Measure
@@ -250,7 +250,7 @@ def _compose_notes(run: StoredRun, series: Series, number: int, gate: GateEvalua
         notes.append(
             f"The machine ran {np.exp(slowdown):.2f}x slower than at the baseline, "
             "which can hide a regression. "
-            f"If that is for good: farm accept {shlex.quote(str(run.location))} --all"
+            f"If that is for good: farm accept {shell_command([str(run.location)])} --all"
         )
     if run.rejected_lines:
         notes.append(

@@ -6,7 +6,9 @@ from dataclasses import replace
 from typing import Any, cast
 
 from farm.core.candidate import Candidate, knob_words
+from farm.core.config import default_first_call_timeout
 from farm.core.manifest import STANDARD_INPUT_NAME, InputFile, RunSetup
+from farm.core.masking import shell_command
 from farm.core.rows import Row
 from farm.core.seeds import kernel_seed
 from farm.core.settings import (
@@ -33,7 +35,9 @@ _BEYOND_RUNNING = {
 
 def reproducer(row: Mapping[str, Any], run: RunSetup) -> str:
     """Returns a shell command that runs one row again, with the same case, kernel, kind of device and inputs."""
-    return f"echo {shlex.quote(row['command'])} | {farm_command(row, run)}"
+    # The echo of some shells would take a backslash for the start of an escape.
+    printer = r"printf '%s\n'" if "\\" in row["command"] else "echo"
+    return f"{printer} {shlex.quote(row['command'])} | {farm_command(row, run)}"
 
 
 def farm_command(row: Mapping[str, Any], run: RunSetup) -> str:
@@ -61,7 +65,7 @@ def farm_command(row: Mapping[str, Any], run: RunSetup) -> str:
     if settings.problems and str(row.get("file")).endswith(".py"):
         settings = replace(settings, problems=(row["file"],))
     sets = ("problems",) if row["implementation"] == REFERENCE else ("problems", "solutions")
-    return shlex.join(words + _flags(settings, (*_FOR_ONE_CASE, "timer", *sets, *ARITHMETIC)))
+    return shell_command(words + _flags(settings, (*_FOR_ONE_CASE, "timer", *sets, *ARITHMETIC)))
 
 
 def command_of(verb: str, run: RunSetup, *more: str) -> str:
@@ -70,7 +74,7 @@ def command_of(verb: str, run: RunSetup, *more: str) -> str:
         "-" if file.path == STANDARD_INPUT_NAME else file.path for file in run.inputs if not file.is_from_set
     )
     names = (name for name in (*RUNNING, *_BEYOND_RUNNING.get(verb, ())) if name not in _NOT_REPEATED)
-    return shlex.join(["farm", verb, *files, *_flags(run.settings, names, verb), *more])
+    return shell_command(["farm", verb, *files, *_flags(run.settings, names, verb), *more])
 
 
 def bisect_command(run: RunSetup, good: str, bad: str) -> str:
@@ -86,11 +90,17 @@ def _flags(settings: Settings, names: Iterable[str], verb: str = "run") -> list[
     """Returns the flags for the named settings that differ from their defaults."""
     words = []
     for name in names:
-        if (value := getattr(settings, name)) != _default(name, verb):
+        if (value := getattr(settings, name)) != _default(name, verb, settings):
             for item in value if isinstance(value, tuple) else [value]:
                 words += [flag(name)] if item is True else [flag(name), str(item)]
     return words
 
 
-def _default(name: str, verb: str) -> Any:
+def _default(name: str, verb: str, settings: Settings) -> Any:
+    """Returns the value at which a flag may be left out, or None if it is needed at any value."""
+    if name == "build_timeout":
+        # Without this flag, the limit on a first call follows --timeout.
+        implied = default_first_call_timeout({"timeout": settings.timeout})
+        if settings.build_timeout == settings.first_call_timeout != implied:
+            return None
     return PAIRED_MIN_EFFECT if name == "min_effect" and verb in ("ab", "bisect") else SETTINGS[name].default

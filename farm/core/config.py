@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from farm.core.errors import FarmError, check_choice
+from farm.core.masking import remember_secrets
 from farm.core.settings import SETTINGS, Settings, flag, type_of
 
 MAX_CONFIG_BYTES = 1 << 20
@@ -25,8 +26,9 @@ def resolve(config: str | os.PathLike[str] | None, flags: Mapping[str, Any], **d
     for name, value in flags.items():
         if value is not None or name not in SETTINGS:
             values[name] = _check_setting(name, value, flag(name))
-    values.setdefault("first_call_timeout", _first_call_timeout(values))
+    values.setdefault("first_call_timeout", default_first_call_timeout(values))
     settings = Settings(**values)
+    remember_secrets(settings)
     if settings.retry_failures and not settings.resume:
         raise FarmError("--retry-failures needs --resume")
     if settings.min_samples > settings.max_samples:
@@ -38,7 +40,7 @@ def resolve(config: str | os.PathLike[str] | None, flags: Mapping[str, Any], **d
     return settings
 
 
-def _first_call_timeout(values: Mapping[str, Any]) -> float:
+def default_first_call_timeout(values: Mapping[str, Any]) -> float:
     """Returns the default limit on a kernel's first call.
 
     A hang is most likely in the first call, so a short --timeout shortens this limit too, unless --build-timeout

@@ -4,6 +4,8 @@ from collections import Counter
 from dataclasses import dataclass
 from statistics import geometric_mean
 
+from farm.core.masking import masked
+
 REGRESSED = "regressed"
 BROKEN = "broken"
 MISSING = "missing"
@@ -98,6 +100,10 @@ class Comparison:
     """The 95% intervals of `geomean` and `total_ratio`. Only paired measurements have them."""
     bisect: str | None = None
     """The command that finds the commit, if the sides are revisions and a case fails."""
+
+    def __post_init__(self) -> None:
+        for name in ("base", "new", "changes", "notes"):
+            object.__setattr__(self, name, masked(getattr(self, name)))
 
     @property
     def ok(self) -> bool:

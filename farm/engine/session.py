@@ -10,6 +10,7 @@ from farm.core.environment import Environment
 from farm.core.errors import FarmError, log
 from farm.core.jobs import CaseJob, kind_suffix
 from farm.core.manifest import Manifest, PluginDigest
+from farm.core.masking import masked
 from farm.core.progress import ProgressCallback
 from farm.core.rows import Row
 from farm.core.settings import ARITHMETIC, Settings
@@ -136,7 +137,7 @@ def open_session(
         description.plugins += side_files
         description.model = [] if is_of_models else None
         if writer.previous:
-            resuming.check_same_method(location, writer.previous, description)
+            resuming.check_same_method(location, writer.previous, masked(description))
             resuming.check_same_cases(location, workload.cases)
         try:
             writer.begin(description)

@@ -5,7 +5,6 @@ import functools
 import gzip
 import hashlib
 import json
-import shlex
 from dataclasses import asdict
 from importlib import resources
 from typing import Any
@@ -20,6 +19,7 @@ from farm.analysis.time_breakdown import time_breakdown
 from farm.core import formatting
 from farm.core.candidate import knob_words
 from farm.core.manifest import coverage_lines
+from farm.core.masking import shell_command
 from farm.core.status import UNSUPPORTED
 from farm.core.trials import CANDIDATE
 from farm.core.version import __version__
@@ -163,7 +163,7 @@ def _templates() -> jinja2.Environment:
         "number": "{:,}".format,
         "percent": _percent,
         "change": lambda ratio: ("\N{MINUS SIGN}" if ratio < 1 else "+") + _percent(abs(ratio - 1)),
-        "quoted": lambda word: shlex.quote(str(word)),
+        "quoted": lambda word: shell_command([str(word)]),
         "knobs": lambda config: " ".join(knob_words(config)),
     }
     return templates

@@ -1,10 +1,9 @@
 """Puts verdicts into words, for the terminal, Markdown and JUnit alike."""
 
-import shlex
-
 from farm.analysis.case_identity import KERNEL, variant_columns
 from farm.analysis.kernel_names import list_kernels
 from farm.core.formatting import counted, duration
+from farm.core.masking import shell_command
 from farm.core.verdicts import CaseVerdict, Comparison
 
 _NARROW = 0.05
@@ -96,4 +95,4 @@ def verdict_columns(comparison: Comparison) -> list[str]:
 
 def accept_command(night: object) -> str:
     """Returns the command that accepts the night at this location."""
-    return shlex.join(["farm", "accept", str(night)])
+    return shell_command(["farm", "accept", str(night)])

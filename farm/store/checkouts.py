@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from farm.core.errors import FarmError, log
+from farm.core.masking import masked_log
 from farm.core.settings import Settings
 from farm.host.repository import Repository, git
 from farm.store.cache.folder import cache_root
@@ -67,7 +68,7 @@ class Checkouts:
 def _failure_of(command: str, tree: Path, variables: Mapping[str, str], seconds: float) -> str | None:
     """Runs a build command. It returns why the build failed, or None if it succeeded."""
     with (
-        open(tree.parent / "build.log", "wb") as output,
+        masked_log(tree.parent / "build.log") as output,
         subprocess.Popen(
             command,
             shell=True,

@@ -11,12 +11,13 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, TypeVar
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import pyarrow as pa
 from pyarrow import fs
 
 from farm.core.errors import FarmError
+from farm.core.masking import mask
 
 Result = TypeVar("Result")
 
@@ -33,7 +34,7 @@ class Location:
     path: str
 
     def __str__(self) -> str:
-        """Returns the address without any password, for use in messages and records."""
+        """Returns the address without its secrets, for use in messages and records."""
         if self.is_local:
             relative = os.path.relpath(self.path)
             return self.path if relative.startswith("..") else relative
@@ -162,10 +163,8 @@ def open_location(address: str | os.PathLike[str]) -> Location:
 
 def public_address(address: str) -> str:
     """Returns the address without the credentials that a URI can hold."""
-    if "://" not in address:
-        return address
-    parts = urlsplit(address)
-    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl() if "@" in parts.netloc else address
+    # The user and the password are left out, because a store also takes them from its usual variables.
+    return mask(re.sub(r"://[^/:@?]*:(?![0-9]+[/?])[^?]*@", "://", address, count=1))
 
 
 @contextlib.contextmanager

@@ -14,6 +14,7 @@ from farm.commands.two_sides.sides import SidePlan, parse_side
 from farm.core.command_line import bisect_command, command_of
 from farm.core.errors import FarmError
 from farm.core.formatting import counted
+from farm.core.masking import mask_variable, masked
 from farm.core.progress import ProgressCallback
 from farm.core.settings import Settings
 from farm.core.status import FAILURES
@@ -115,7 +116,10 @@ def build_comparison(
 
 
 def _label(words: tuple[str, ...], role: str) -> str:
-    return " ".join(word[:16] if word.startswith("rev=") else word for word in words) or f"the {role} side"
+    return (
+        " ".join(word[:16] if word.startswith("rev=") else word for word in masked(words))
+        or f"the {role} side"
+    )
 
 
 def _describe_side(side: SidePlan) -> dict[str, str]:
@@ -126,7 +130,7 @@ def _describe_side(side: SidePlan) -> dict[str, str]:
         "backend": " ".join(settings.backend),
         "implementation": settings.implementation,
         "knobs": " ".join(settings.knob),
-        **{f"env.{name}": value for name, value in side.variables},
+        **{f"env.{name}": mask_variable(name, value) for name, value in side.variables},
         **{file.origin.rpartition("/")[2]: file.digest for file in side.digests()},
     }
     return {name: value for name, value in stated.items() if value}

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from farm.core.environment import Environment
 from farm.core.errors import FarmError
 from farm.core.jobs import CaseJob, Job, Launch
+from farm.core.masking import mask_variable, remember_secrets
 from farm.core.rows import Row
 from farm.core.status import job_status
 from farm.core.version import build
@@ -70,6 +71,7 @@ class Supervisor:
 
     def start(self, setup: SlotSetup) -> SlotReady | SlotRefused:
         """Starts the first worker, and reports the slot's environment."""
+        remember_secrets(setup.settings)
         device, stated_limit = device_type(setup.device), setup.settings.memory_limit
         fell_back_to_cpu = setup.settings.device == "auto" and not device.is_accelerator
         if fell_back_to_cpu and (cause := uncounted_accelerators()):
@@ -157,7 +159,9 @@ class Supervisor:
             cpus=list(self._setup.cpus),
             farm=build(),
             variables={
-                name: value for name, value in sorted(os.environ.items()) if name.startswith(recorded)
+                name: mask_variable(name, value)
+                for name, value in sorted(os.environ.items())
+                if name.startswith(recorded)
             },
         )
 

@@ -51,7 +51,9 @@ function kernelName(result) {
 }
 
 function reproducer(result) {
-  return `echo '${columns.command[result].replaceAll("'", `'"'"'`)}' | ${columns.run_with[result]}`;
+  // The echo of some shells would take a backslash for the start of an escape.
+  const printer = columns.command[result].includes("\\") ? "printf '%s\\n'" : "echo";
+  return `${printer} '${columns.command[result].replaceAll("'", `'"'"'`)}' | ${columns.run_with[result]}`;
 }
 
 /** Returns how much of its tolerance the result used. Above 1 is a mismatch. */

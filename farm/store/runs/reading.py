@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 
 from farm.core.errors import FarmError
 from farm.core.manifest import Manifest
+from farm.core.masking import masked
 from farm.core.records import as_record, check_version
 from farm.store.lease import has_live_writer
 from farm.store.location import Location, explained, open_location
@@ -106,7 +107,9 @@ def open_run(location: Location) -> StoredRun:
     except (ValueError, RecursionError) as error:
         raise FarmError(f"{file} is damaged, or is not farm's: {error}") from None
     check_version(fields, FORMAT_VERSION, file)
-    return StoredRun(location, as_record(Manifest, fields, file))
+    manifest = as_record(Manifest, fields, file)
+    # An earlier farm stored the settings with their secrets, which must not reach a new report.
+    return StoredRun(location, replace(manifest, settings=masked(manifest.settings)))
 
 
 _DAMAGED_PART = (

@@ -7,6 +7,7 @@ from typing import get_args, get_type_hints
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from farm.core.masking import mask
 from farm.core.rows import Row
 from farm.core.status import OK, STATUSES
 
@@ -30,12 +31,13 @@ SCHEMA = pa.schema(
 
 
 def encode_part(rows: Sequence[Row]) -> bytes:
-    """Encodes rows as one Parquet file. A column that a row leaves out is null."""
+    """Encodes rows as one Parquet file. A column that a row leaves out is null, and its message is masked."""
     for row in rows:
         if row["status"] not in STATUSES:
             raise ValueError(f"{row['status']} is not a status")
         if row["status"] != OK and row.get("median_us") is not None:
             raise ValueError(f"a {row['status']} row cannot carry a time")
+    rows = [row | Row(message=mask(text)) if (text := row.get("message")) else row for row in rows]
     sink = pa.BufferOutputStream()
     pq.write_table(pa.Table.from_pylist(rows, SCHEMA), sink, use_dictionary=False, write_statistics=False)
     return sink.getvalue().to_pybytes()

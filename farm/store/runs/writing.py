@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from farm.core.errors import FarmError
 from farm.core.manifest import Manifest
+from farm.core.masking import masked
 from farm.core.records import as_json
 from farm.store.lease import Lease, is_claim
 from farm.store.location import Location, explained
@@ -104,14 +105,14 @@ class RunWriter:
         if self.previous and (self.previous.model is None) == (manifest.model is None):
             self._once_rows_change = {name: getattr(manifest, name) for name in _CONCLUSIONS}
             earlier |= {name: getattr(self.previous, name) for name in ("between", *_CONCLUSIONS)}
-        self.manifest = replace(manifest, **{"created": _now(), **earlier})
+        self.manifest = replace(masked(manifest), **{"created": _now(), **earlier})
         self.update(sessions=self.manifest.sessions + 1)
         self.last_batch = self.first_batch
 
     def update(self, **changes: Any) -> None:
         """Changes fields of the manifest and writes it."""
         self._lease.check()
-        self.manifest = replace(self.manifest, **changes)
+        self.manifest = replace(self.manifest, **masked(changes))
         text = json.dumps({"format_version": FORMAT_VERSION, **as_json(self.manifest)}, indent=1)
         with explained("write", self.location / MANIFEST, _KEPT):
             (self.location / MANIFEST).write(text.encode() + b"\n")

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 from farm.core import torch_internals
+from farm.core.masking import mask
 from farm.kernels.backend import Pipeline, Program
 from farm.kernels.backends.inductor import artifact
 from farm.kernels.backends.inductor.wrapper import make_standalone
@@ -116,6 +117,7 @@ def _users_options() -> dict[str, str]:
         name: value
         for name, value in os.environ.items()
         if name.startswith("TORCHINDUCTOR_") and not name.endswith(_IRRELEVANT_VARIABLE_SUFFIXES)
+        if mask(setting := f"{name}={value}") == setting  # A remote cache's password must not be stored.
     }
     config = sys.modules.get(_CONFIG)
     for line in config.codegen_config().splitlines() if config else []:
