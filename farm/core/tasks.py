@@ -79,6 +79,14 @@ class ReadWallClock(Task):
     least_us: float = 0.0
 
 
+@dataclass(frozen=True, kw_only=True)
+class FindOutdatedFiles(Task):
+    """This task lists the files that the slot's node has with other content, or has no longer."""
+
+    files: Mapping[str, str]
+    follows_imports: bool
+
+
 @dataclass(frozen=True)
 class Entrant:
     """An Entrant is one candidate in a race."""

@@ -7,6 +7,8 @@ from typing import Any
 NAMES = {
     "inductor_hints": "torch._inductor.runtime.hints",
     "DisableAutocast": "torch._C:_DisableAutocast",
+    "FakeTensor": "torch._subclasses.fake_tensor:FakeTensor",
+    "FakeTensorMode": "torch._subclasses.fake_tensor:FakeTensorMode",
     "FrameAction": "torch._C:_dynamo.eval_frame._FrameAction",
     "FrameStrategy": "torch._C:_dynamo.eval_frame._FrameExecStrategy",
     "PyCodeCache": "torch._inductor.codecache:PyCodeCache",

@@ -1,18 +1,27 @@
 """Decides which rows a resumed run may keep, and refuses changes that make old and new rows incomparable."""
 
+import socket
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from farm.core.environment import Environment
 from farm.core.errors import FarmError
+from farm.core.jobs import Job
+from farm.core.loaded_files import files_of
 from farm.core.manifest import Manifest
 from farm.core.settings import setting_differences
-from farm.core.status import FAILURES, job_status
+from farm.core.status import FAILURES, OK, job_status
+from farm.core.tasks import FindOutdatedFiles
 from farm.core.trials import RANGE
+from farm.engine.pool import SlotPool
+from farm.engine.unstored_jobs import collect_value
 from farm.inputs.workload import Case
+from farm.kernels.outdated_files import outdated_files
+from farm.kernels.plugins import Plugin
 from farm.store.location import Location
 from farm.store.runs.reading import read_rows
 
+_MOST_NAMED = 5
 _SETTINGS_THAT_PICK_CASES = ("max_batch", "implementation", "knob", "tolerance_scale", "base", "new", "build")
 
 
@@ -51,6 +60,37 @@ def check_same_cases(run: Location, cases: Sequence[Case]) -> None:
         if count != counts[key]:
             raise FarmError(
                 f"cannot resume {run}: the count of {command} was {count} and is now {counts[key]}"
+            )
+
+
+def check_same_files(run: Location, plugins: Sequence[Plugin], slots: Callable[[], SlotPool]) -> None:
+    """Raises `FarmError` if a file that a stored row's kernel loaded has changed since.
+
+    Only the nodes can tell that for rows from another machine, so those are checked on one of the `slots`.
+    """
+    columns = ["loaded_files", "host", "software"]
+    versions: dict[tuple[bool, bool], set[tuple[str, str]]] = defaultdict(set)
+    for row in read_rows(run, columns).group_by(columns).aggregate([]).to_pylist():
+        is_from_here, is_of_side = row["host"] == socket.gethostname(), bool(row["software"])
+        versions[is_from_here, is_of_side].update(files_of(row).items())
+    for (is_from_here, is_of_side), items in versions.items():
+        files = dict(items)
+        # A file that the rows have in two versions was edited while they were measured.
+        outdated = sorted({path for path, digest in items if files[path] != digest})
+        if is_from_here:
+            outdated += outdated_files(files, plugins, follows_imports=not is_of_side)
+        elif files:
+            task = FindOutdatedFiles(files=files, follows_imports=not is_of_side)
+            reply, found = collect_value(slots(), Job(id="outdated files", task=task))
+            if reply["status"] != OK:
+                raise FarmError(
+                    f"cannot resume {run}, as its files could not be compared: {reply['message']}"
+                )
+            outdated += found
+        if outdated:
+            raise FarmError(
+                f"cannot resume {run}: its kernels loaded {', '.join(dict.fromkeys(outdated[:_MOST_NAMED]))}, "
+                "which has changed since, so the stored rows are of other code. Give the run a new --name."
             )
 
 

@@ -139,6 +139,9 @@ def open_session(
         if writer.previous:
             resuming.check_same_method(location, writer.previous, masked(description))
             resuming.check_same_cases(location, workload.cases)
+            with contextlib.ExitStack() as cleanup:
+                pools = PoolSet(settings, plugins, cleanup, connect=connect)
+                resuming.check_same_files(location, plugins, pools.devices)
         try:
             writer.begin(description)
             with contextlib.ExitStack() as cleanup:

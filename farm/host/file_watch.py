@@ -19,7 +19,13 @@ from typing import Any
 
 from farm.core.code_owners import VERSIONED_LIBRARIES, installed_package_of, is_farms_own
 from farm.core.loaded_files import LoadedFiles, digest_of, digest_of_text
-from farm.host.native_sources import SOURCE_SUFFIXES, included_files, read_command, sources_of_library
+from farm.host.native_sources import (
+    SOURCE_SUFFIXES,
+    included_files,
+    is_shared_library,
+    read_command,
+    sources_of_library,
+)
 
 _SYSTEM_FOLDERS = (
     *(
@@ -42,7 +48,6 @@ _COMPILERS = ("triton.", "iree.", "torch._inductor.", "torch._dynamo.", "torch._
 _READERS_FOR_THE_USER = ("farm.kernels.problem_sets.",)
 _EVENTS = frozenset({"open", "import", "ctypes.dlopen", "subprocess.Popen", "os.system"})
 _MAPPED_FILE = re.compile(r" (/.*)$", re.MULTILINE)
-_LIBRARY_NAME = re.compile(r"\.so(\.\d+)*$")
 
 
 class FileWatch:
@@ -91,7 +96,7 @@ class FileWatch:
             self._record(path)
         if path.endswith(SOURCE_SUFFIXES):
             self._add_all(included_files(Path(path), self._header_folders))
-        elif _LIBRARY_NAME.search(path):
+        elif is_shared_library(path):
             modules = {Path(file).parent for file in self._files if file.endswith(".py")}
             self._add_all(sources_of_library(Path(path), modules))
 

@@ -27,6 +27,11 @@ _FOLDER_FLAGS = ("-I", "-isystem", "-iquote", "--include-path=")
 _USUAL_FOLDERS = (".", "src", "csrc", "include", "..", "../src", "../csrc", "../include")
 
 
+def is_shared_library(path: str | Path) -> bool:
+    """Says whether the file is named as a shared library is."""
+    return bool(re.search(r"\.so(\.\d+)*$", str(path)))
+
+
 def read_command(words: Sequence[str], folder: Path) -> tuple[list[Path], list[Path]]:
     """Returns the files that a command reads, and the folders in which it looks for headers.
 

@@ -1,11 +1,13 @@
 """Defines the recipe of a kernel, from which its name in the cache is computed."""
 
+import functools
 import json
 from dataclasses import dataclass
 from typing import Any
 
 from farm.core.candidate import Candidate
 from farm.kernels.backend import Backend, Pipeline, Program
+from farm.kernels.dry_run import dry_run
 from farm.kernels.fingerprint import fingerprint
 from registry.implementations import Implementation
 from registry.ops.custom import CustomCase
@@ -35,6 +37,16 @@ class Recipe:
         """Says whether the op and the implementation are both farm's own, so that no code of the user's runs."""
         return self.implementation.is_built_in and not isinstance(self.program.signature, CustomCase)
 
+    @functools.cached_property
+    def _code(self) -> str:
+        """Returns a digest of the code, and of the values that the user's function gives to the compiler."""
+        program, roots = self.program, []
+        if not self.is_built_in and not self.pipeline.is_optional:
+            roots.append(
+                dry_run(program, self.pipeline.target.torch_device if self.backend.needs_device else "cpu")
+            )
+        return fingerprint(self.implementation.builder, program.function, type(program.signature), *roots)
+
     def key_fields(self) -> dict[str, Any]:
         """Returns the fields of the kernel's cache key."""
         pipeline, program = self.pipeline, self.program
@@ -44,7 +56,7 @@ class Recipe:
             "implementation": self.implementation.name,
             "config": self.config,
             "knobs": dict(program.knobs),
-            "code": fingerprint(self.implementation.builder, program.function, type(program.signature)),
+            "code": self._code,
             "backend_code": fingerprint(self.backend.pipeline, type(pipeline)),
             "target": str(pipeline.target),
             "threads": pipeline.threads if pipeline.target.kind == "cpu" else None,

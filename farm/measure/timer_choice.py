@@ -1,14 +1,15 @@
 """Chooses the timer for one kernel on a GPU, so that none of the kernel's work goes uncounted."""
 
+import statistics
 from collections.abc import Callable
 from typing import Any
 
 from farm.core import timers
 from farm.kernels.device import Device
-from farm.kernels.timer import CallProfile, CannotBeTimed, Timed, cannot_capture
+from farm.kernels.timer import CallProfile, CannotBeTimed, Timed, Timer, cannot_capture
 from farm.measure.checked_call import CheckedCall
 
-_BLOCKING_TRIES = 3
+_BLOCKING_TRIES = 7
 _BLOCKING_SLACK = 1.25
 # Where the profiler has already looked for side streams, only a large gap is worth another timer.
 _GAP_AFTER_A_PROFILE_SECONDS = 50e-6
@@ -50,21 +51,34 @@ class TimerChoice:
             checked.timer = self._device.timer(self._l2, name)
 
     def widen_if_work_is_missed(self, checked: CheckedCall, seconds: float) -> None:
-        """Switches from events to the host's clock if that clock reads much more than `seconds` in every try.
+        """Switches from events to the host's clock if that clock reads much more than the events in every try.
 
         This finds a side stream where the profiler does not work, and one that the profiled call did not use.
+        `seconds` is the kernel's time by the events. They are read again between the tries, so that a machine
+        that has become slower since does not look like missed work.
         """
         own_timer = checked.timer
         if own_timer.name not in (timers.EVENTS, timers.EVENTS_WITH_LAUNCH):
             return
-        self.use(checked, timers.HOST_CLOCK_WITH_LAUNCH)
+        host_clock = self._device.timer(self._l2, timers.HOST_CLOCK_WITH_LAUNCH)
         gap = _GAP_AFTER_A_PROFILE_SECONDS
         if self.profile is None:
-            waits = [checked.timer.time(self._device.empty_kernel, 1).seconds for _ in range(_BLOCKING_TRIES)]
+            waits = [host_clock.time(self._device.empty_kernel, 1).seconds for _ in range(_BLOCKING_TRIES)]
             gap = _EMPTY_KERNELS_PER_GAP * min(waits)
-        limit = _BLOCKING_SLACK * seconds + gap
-        if any(checked.time(checked.draws.same()).seconds <= limit for _ in range(_BLOCKING_TRIES)):
-            checked.timer = own_timer
+
+        def read(timer: Timer) -> float:
+            checked.timer = timer
+            return checked.time(checked.draws.same()).seconds
+
+        by_events, by_host = [seconds], []
+        for _ in range(_BLOCKING_TRIES):
+            by_host.append(read(host_clock))
+            if min(by_host) > _BLOCKING_SLACK * seconds + gap:
+                by_events.append(read(own_timer))
+            if min(by_host) <= _BLOCKING_SLACK * statistics.median_high(by_events) + gap:
+                checked.timer = own_timer
+                return
+        checked.timer = host_clock
 
     def _keep_profile(self, profile: CallProfile | None) -> None:
         self.profile = profile

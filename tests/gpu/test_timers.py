@@ -16,6 +16,7 @@ from farm.engine.worker.context import Context, PhaseReporter
 from farm.engine.worker.main_loop import run_job as run_in_worker
 from farm.kernels.devices.gpu.device import Gpu
 from farm.kernels.plugins import plugins_loaded
+from farm.measure.timer_choice import TimerChoice
 from farm.store.cache.folder import Cache
 from tests import rehearsal
 from tests.checks import only_case
@@ -138,3 +139,18 @@ def test_the_entrants_of_a_race_share_the_widest_timer(run_job):
     )
     rows = run_job(Race(stage=SEARCH, entrants=entrants, incumbents=1)).rows
     assert [(row["status"], row["timer"]) for row in rows] == [("ok", "host_clock_with_launch")] * 2
+
+
+def test_a_machine_that_has_become_slower_does_not_look_like_missed_work():
+    events, host_clock = SimpleNamespace(name="device_events"), SimpleNamespace(name="host_clock_with_launch")
+    choice = TimerChoice(SimpleNamespace(timer=lambda l2, name: host_clock), "warm", "events")
+    choice.profile = SimpleNamespace()
+
+    def chosen(by_events, by_host):
+        checked = SimpleNamespace(timer=events, draws=SimpleNamespace(same=lambda: None))
+        checked.time = lambda draw: SimpleNamespace(seconds=by_events if checked.timer is events else by_host)
+        choice.widen_if_work_is_missed(checked, 1e-3)
+        return checked.timer
+
+    assert chosen(by_events=3e-3, by_host=3e-3) is events
+    assert chosen(by_events=1e-3, by_host=3e-3) is host_clock

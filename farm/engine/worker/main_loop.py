@@ -35,6 +35,7 @@ from farm.kernels.backends import backend_versions
 from farm.kernels.device import Device
 from farm.kernels.devices import device_type
 from farm.kernels.devices._type import Share
+from farm.kernels.outdated_files import outdated_files
 from farm.kernels.plugins import load_shipped, registrations
 from farm.measure.failures import damages_process, failure_columns
 from farm.measure.memory import TooLarge
@@ -107,6 +108,10 @@ def _run_task(job: Job, context: Context) -> tuple[list[Row], Any]:
             return verify.run_on_entry(task, context), None
         case tasks.StartSlot():
             return ok, None
+        case tasks.FindOutdatedFiles():
+            return ok, outdated_files(
+                dict(task.files), context.setup.plugins, follows_imports=task.follows_imports
+            )
         case tasks.MeasureCeilings():
             return ok, ceilings.run(task, context)
         case tasks.ReadWallClock():
