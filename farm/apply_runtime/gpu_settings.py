@@ -1,10 +1,11 @@
-"""Says why a GPU's winner would not gain in this program what it gained when it was tuned."""
+"""Reads the program's settings for a GPU. They decide how exact a kernel must be, and whether a winner can gain."""
 
 import os
 from typing import Any
 
 import torch
 
+from farm.core.checks import CheckOptions
 from farm.core.settings import flag
 from farm.kernels.device import multiplies_in_tf32
 from farm.kernels.devices.gpu import miopen_layouts
@@ -17,6 +18,21 @@ from registry.signature import CONVOLUTION, PRODUCT
 from registry.vendor_search import CUDNN, VendorSearch
 
 _CHANNELS_LAST_BY_RANK = {4: ("NHWC", "NCHW"), 5: ("NDHWC", "NCDHW")}
+
+
+def check_options_here(case: Signature, target: Target, tolerance_scale: float) -> CheckOptions:
+    """Returns the options for a check in this program. They allow the arithmetic that its own default may use."""
+    if target.kind == "cpu":
+        return CheckOptions(scale=tolerance_scale)
+    backends: Any = torch.backends
+    matmul, half = backends.cuda.matmul, HALVES.get(case.dtype)
+    setting = "conv" if backends.cudnn.conv.fp32_precision == "tf32" else "off"
+    return CheckOptions(
+        tf32=has_tf32(target)
+        and multiplies_in_tf32(case, "all" if matmul.fp32_precision == "tf32" else setting),
+        reduced_precision_sums=bool(half and getattr(matmul, f"allow_{half}_reduced_precision_reduction")),
+        scale=tolerance_scale,
+    )
 
 
 def other_miopen_layout(entry: Entry, case: Signature, target: Target, overloads: list[str]) -> str | None:

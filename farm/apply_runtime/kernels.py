@@ -12,8 +12,9 @@ from typing import Any
 import torch
 from torch import DispatchKey, Tensor
 
-from farm.apply_runtime.reentry_guard import call_unhooked, thread
-from farm.apply_runtime.routing import NO_ROUTES, Route, Router
+from farm.apply_runtime.reentry_guard import thread
+from farm.apply_runtime.routes import NO_ROUTES, Route
+from farm.apply_runtime.routing import Router
 from farm.core import torch_internals
 from farm.core.torch_internals import (
     any_requires_grad,
@@ -36,8 +37,8 @@ gets.
 """
 
 
-def _hide_from_dynamo(kernel: Kernel) -> None:
-    """Stops Dynamo from compiling the router and the winner.
+def hide_from_dynamo(kernel: Kernel) -> None:
+    """Stops Dynamo from compiling this function and all that it calls.
 
     Unlike `torch.compiler.disable`, this adds no time to a call.
     """
@@ -45,17 +46,24 @@ def _hide_from_dynamo(kernel: Kernel) -> None:
     torch_internals.set_frame_strategy(kernel.__code__, torch_internals.FrameStrategy(skip, skip))
 
 
-def kernels_for(router: Router, around: Around | None) -> dict[str, Kernel]:
-    """Returns the kernels that route an op's calls, by dispatch key."""
+def original_kernels(router: Router) -> dict[str, Kernel]:
+    """Returns PyTorch's own kernels for the router's op, by each dispatch key at which its calls are intercepted."""
     key = "CPU" if router.is_cpu else "CUDA"
-    kernels = {key: _routing_kernel(router, _original_kernel(router, key), around)}
+    kernels = {key: _original_kernel(router, key)}
     # An op that is made of other ops, such as attention, gets below autograd only in inference mode. So it needs a
     # second kernel, at the autograd key.
     if is_composite(router.overload) and not has_kernel_for(router.overload.name(), key):
-        kernels[f"Autograd{key}"] = _autograd_kernel(router, kernels[key], key)
-    for kernel in kernels.values():
-        _hide_from_dynamo(kernel)
+        kernels[f"Autograd{key}"] = torch.library.get_kernel(router.overload, f"Autograd{key}").call_boxed
     return kernels
+
+
+def kernels_for(router: Router, originals: dict[str, Kernel], around: Around | None) -> dict[str, Kernel]:
+    """Returns the kernels that route an op's calls, for the same dispatch keys as the original ones."""
+    key, *autograd_keys = originals
+    routing = _routing_kernel(router, originals[key], around)
+    return {key: routing} | {
+        name: _autograd_kernel(router, routing, originals[name], key) for name in autograd_keys
+    }
 
 
 def _original_kernel(router: Router, key: str) -> Kernel:
@@ -84,11 +92,7 @@ def _routing_kernel(router: Router, original: Kernel, around: Around | None) -> 
 
     Every call of the op runs this kernel, so it avoids function calls and attribute lookups where it can.
     """
-    routes_for, key_arg_index, has_one_result = router.routes.get, router.key_arg_index, router.results == 1
-
-    def run(substitute: Kernel, tensors: tuple[Tensor, ...]) -> Any:
-        result = call_unhooked(substitute, tensors)
-        return result[0] if has_one_result and type(result) is tuple else result
+    routes_for, key_arg_index = router.routes.get, router.key_arg_index
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         if thread.is_in_winner:
@@ -108,30 +112,35 @@ def _routing_kernel(router: Router, original: Kernel, around: Around | None) -> 
                 ):
                     break
             else:
-                route = router.add_route(routes, args, kwargs, functools.partial(original, *args, **kwargs))
+                route = router.add_route(routes, args, kwargs, original)
                 substitute, saved_us, tensors = route.substitute, route.saved_us, route.tensors_of(args)
-            if substitute is not None:
-                router.hits += 1
-                router.saved_us += saved_us
+                if around and substitute:
+                    substitute.leave_checks_to_caller(tensors)
+            if substitute is not None and not substitute.failure:
                 if around and not is_capturing_graph():
-                    return around(
-                        route,
-                        functools.partial(run, substitute, tensors),
-                        functools.partial(original, *args, **kwargs),
-                    )
-                return run(substitute, tensors)
+                    default = functools.partial(original, *args, **kwargs)
+                    result = around(route, functools.partial(substitute, *tensors), default)
+                else:
+                    result = substitute(*tensors)
+                if (
+                    substitute.failure
+                ):  # The winner has just failed its check, so the default gave this result.
+                    router.misses += 1
+                else:
+                    router.hits += 1
+                    router.saved_us += saved_us
+                return result
         router.misses += 1
         return original(*args, **kwargs)
 
     return kernel
 
 
-def _autograd_kernel(router: Router, routing: Kernel, key: str) -> Kernel:
+def _autograd_kernel(router: Router, routing: Kernel, original: Kernel, key: str) -> Kernel:
     """Returns the kernel for the autograd key, which routes only the calls that need no gradient.
 
     At this key a winner would also replace the backward pass, which was not timed.
     """
-    original = torch.library.get_kernel(router.overload, f"Autograd{key}").call_boxed
     is_plain_by_keys: dict[int, bool] = {}
 
     def is_plain(keyset: Any) -> bool:

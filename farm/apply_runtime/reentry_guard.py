@@ -16,11 +16,11 @@ thread = _Thread()
 
 def call_unhooked(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
     """Calls the function with autocast off, and without routing the ops that it calls to winners."""
-    thread.is_in_winner = True
+    was_in_winner, thread.is_in_winner = thread.is_in_winner, True
     try:
         if not is_autocasting():
             return function(*arguments)
         with DisableAutocast():
             return function(*arguments)
     finally:
-        thread.is_in_winner = False
+        thread.is_in_winner = was_in_winner

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import attrgetter, le
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ from farm.kernels.recipe import Recipe
 from farm.kernels.vendor_searches import prepare_replay
 from farm.store.cache.folder import Cache
 from farm.store.cache.lookup import Miss
+from farm.store.database.changed_code import CodeHere
 from farm.store.database.entry import Entry
 from farm.store.database.reading import Database
 from farm.store.vendors import solution_text
@@ -48,6 +49,8 @@ class LoadedWinner:
     function: Callable[..., Any]
     keeps_default: Callable[[Signature], bool]
     was_used: bool = False
+    failures: dict[Signature, str] = field(default_factory=dict)
+    """The winner failed its check in this process for these cases, and each has the reason."""
 
     def __post_init__(self) -> None:
         self.hit_us = _hit_cost_us(self.calls)
@@ -107,8 +110,13 @@ def aten_call(case: Signature) -> AtenCall | None:
     return hook(case) if hook else None
 
 
-def load_winners(database: Database, cache: Cache) -> tuple[list[LoadedWinner], dict[str, str]]:
-    """Returns the winners that this process can use, and by command the reason why each other one is left out."""
+def load_winners(
+    database: Database, cache: Cache, code: CodeHere | None = None
+) -> tuple[list[LoadedWinner], dict[str, str]]:
+    """Returns the winners that this process can use, and by command the reason why each other one is left out.
+
+    With `code`, a winner whose code has changed since it was tuned is left out.
+    """
     winners, left_out = [], {}
     for target, environment in _local_devices(database):
         if refusal := database.refusal(database.by_key, environment):
@@ -119,6 +127,8 @@ def load_winners(database: Database, cache: Cache) -> tuple[list[LoadedWinner], 
         for entry in database.winners(database.by_key, environment):
             if entry.verdict == WIN and entry.winner != _TORCH_ITSELF:
                 try:
+                    if code and (change := code.change_since(entry)):
+                        raise Unsupported(change)
                     winners.append(_load_winner(entry, target, cache, keeps_default))
                 except (Unsupported, ParseError, RegistryError, FarmError) as cause:
                     left_out[entry.command] = str(cause)

@@ -10,10 +10,11 @@ from farm.core.config import resolve
 
 @type_checked
 def load_kernel(command: str, *, config: Path | None = None, **settings: Any) -> Callable[..., Any]:
-    """Returns one case's kernel from the cache, as a function of its input tensors. Nothing is compiled.
+    """Returns one case's kernel, as a function of its input tensors. Nothing is compiled, and the kernel is checked.
 
-    Settings are those that `farm cache build` had, such as `cache` and `backend`. `FarmError` explains a miss.
+    Settings are those that `farm cache build` had, such as `cache` and `backend`. `FarmError` explains a miss, or a
+    kernel that fails its check.
     """
     from farm.commands.cache import loading
 
-    return loading.load_kernel(command, resolve(config, settings))
+    return loading.load_kernel(command, resolve(config, settings), names_backend="backend" in settings)

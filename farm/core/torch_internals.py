@@ -35,6 +35,8 @@ NAMES = {
     "inductor_config": "torch._inductor.config",
     "is_autocasting": "torch._C:_is_any_autocast_enabled",
     "set_frame_strategy": "torch._C:_dynamo.eval_frame.set_code_exec_strategy",
+    "storage_address": "torch._C:_storage_address",
+    "storage_users": "torch._C:_storage_Use_Count",
     "tree_leaves": "torch.utils._pytree:tree_leaves",
     "vector_isas": "torch._inductor.cpu_vec_isa:valid_vec_isa_list",
 }
@@ -68,3 +70,9 @@ def count_compiled_graphs() -> int:
     """Counts the graphs that `torch.compile` has made in this process, without importing it."""
     is_imported = "torch._dynamo.utils" in sys.modules
     return __getattr__("dynamo_counters")["stats"]["unique_graphs"] if is_imported else 0
+
+
+def has_used_inductor() -> bool:
+    """Says whether `torch.compile` has loaded code from Inductor in this process, without importing it."""
+    is_imported = "torch._inductor.codecache" in sys.modules
+    return is_imported and count_compiled_graphs() > 0 and bool(__getattr__("PyCodeCache").modules)

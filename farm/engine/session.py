@@ -21,6 +21,7 @@ from farm.engine.pool_set import PoolSet, on_ray
 from farm.engine.scheduler import Scheduler
 from farm.inputs.workload import Workload
 from farm.kernels.plugins import Plugin
+from farm.store.database.changed_code import CodeHere
 from farm.store.database.reading import read_database
 from farm.store.location import open_location, public_address
 from farm.store.runs.reading import StoredRun, read_batches
@@ -108,7 +109,9 @@ class Session:
                 )
             if database and environment.kind not in kinds:
                 stated = {name: getattr(settings, name) for name in ARITHMETIC}
-                for caveat in database.caveats(self._keys, environment, stated):
+                for caveat in database.caveats(
+                    self._keys, environment, stated, CodeHere(self.writer.manifest.plugins)
+                ):
                     log.warning("%s", caveat)
             self.writer.update(environments=known | {identity: environment})
         return difference

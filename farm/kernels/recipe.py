@@ -47,6 +47,11 @@ class Recipe:
             )
         return fingerprint(self.implementation.builder, program.function, type(program.signature), *roots)
 
+    @property
+    def is_plain_pytorch(self) -> bool:
+        """Says whether the kernel is one of farm's own implementations, and is not compiled."""
+        return self.is_built_in and self.backend.name == "eager"
+
     def key_fields(self) -> dict[str, Any]:
         """Returns the fields of the kernel's cache key."""
         pipeline, program = self.pipeline, self.program

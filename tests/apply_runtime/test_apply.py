@@ -23,6 +23,7 @@ from farm.store.cache.folder import Cache
 from registry.ops.aten.notation import operand
 from registry.ops.aten.signature import aten_case
 from tests import databases
+from tests.apply_runtime.serving import calls, marks_of
 from tests.checks import only_case
 from tests.command_line import ROOT
 from tests.databases import write_database
@@ -32,20 +33,22 @@ entry = functools.partial(databases.entry, default_us=200.0)  # a saving that pa
 CONV = "conv -n 2 -c 4 -H 6 -W 6 -k 8 -y 1 -x 1 -F 1"
 GEMM = {"kernel": "gemm", "layout": "given", "upcast": False}
 PLUGIN = """
+import torch
 from registry import implementation
+from registry.implementations import select
+from tests.apply_runtime.serving import marked
 
 @implementation("aten::mm", name="marked", space={"mark": [1, 2]}, drop_in=True)
 def product(case, target, mark):
-    return lambda a, b: (a @ b + mark).mT.contiguous().mT
+    return marked(lambda a, b: (a @ b).mT.contiguous().mT, mark)
 
 @implementation("conv", name="marked", drop_in=True)
 def convolution(conv, target):
-    spec = conv.outputs()[0]
-    return lambda first, second: first.new_full(spec.shape, 7)
+    return marked(select(conv, target)[1], conv.direction)
 
 @implementation("aten::addmm", name="raising", drop_in=True)
 def raising(case, target):
-    return lambda *inputs: 1 / 0
+    return lambda bias, a, b: torch.addmm(bias, a, b) if bias[0] < 100 else 1 / 0
 """
 
 
@@ -96,6 +99,7 @@ def only_command(function, *inputs):
 def apply(tmp_path):
     (tmp_path / "marked.py").write_text(PLUGIN)
     torch.manual_seed(0)
+    calls.clear()
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     with torch.enable_grad():
@@ -147,32 +151,33 @@ def test_only_the_very_call_that_was_tuned_is_replaced_and_only_inside(apply):
     expected, table = [other() for other in others], torch._C._dispatch_dump("aten::mm")
     with apply(entry(CONV, implementation="marked")) as applied:
         for _ in range(2):
-            assert functional.conv2d(x, w).eq(7).all()
+            assert marks_of(lambda: functional.conv2d(x, w)) == ["fwd"]
             assert_close([other() for other in others], expected, rtol=0, atol=0, check_stride=True)
         assert torch._C._dispatch_dump("aten::mm") == table
-    assert not functional.conv2d(x, w).eq(7).any()
-    assert (applied.hits, applied.misses) == (2, 2 * len(others))
+    assert marks_of(lambda: functional.conv2d(x, w)) == []
+    assert (applied.hits, applied.misses) == (4, 2 * len(others))
 
 
 def test_a_gradient_without_a_winner_keeps_the_default_beside_one_with(apply):
     x, w = torch.randn(2, 4, 6, 6, requires_grad=True), torch.randn(8, 4, 1, 1, requires_grad=True)
-    _, expected = torch.autograd.grad(functional.conv2d(x, w).sum(), [x, w])
+    expected = torch.autograd.grad(functional.conv2d(x, w).sum(), [x, w])
     with apply(entry(CONV.replace("-F 1", "-F 2"), implementation="marked")):
         y = functional.conv2d(x, w)
-        dx, dw = torch.autograd.grad(y, [x, w], torch.ones_like(y))
-    assert dx.eq(7).all()
-    assert_close(dw, expected)
+        gradients = torch.autograd.grad(y, [x, w], torch.ones_like(y))
+    assert set(calls) == {"bwd"}
+    assert_close(gradients, expected)
 
 
 def test_a_winner_gets_its_config_and_its_output_gets_pytorchs_layout(apply):
     a, b = torch.randn(3, 4), torch.randn(4, 5)
-    expected = a @ b + 2
+    expected = a @ b
     with apply(entry(only_command(torch.mm, a, b), {"mark": 2}, implementation="marked")) as applied:
         results = [a @ b]
         worker = threading.Thread(target=lambda: results.append(a @ b))
         worker.start()
         worker.join()
     assert_close(results, [expected] * 2, check_stride=True)
+    assert set(calls) == {2}
     assert (applied.hits, applied.misses) == (2, 0)  # the winner's own product is neither
 
 
@@ -243,9 +248,10 @@ def test_errors_pass_through_and_leave_pytorch_as_it_was(apply):
         with pytest.raises(farm.FarmError, match="already in effect"), apply(entry(CONV)):
             pass
         torch.addmm(bias, a, a)
+        torch.addmm(bias + 1000, a, a)
     assert_close(torch.addmm(bias, a, a), a @ a + bias)
     with applied, pytest.raises(ZeroDivisionError):
-        torch.addmm(bias, a, a)
+        torch.addmm(bias + 1000, a, a)
 
 
 def test_numbers_that_keep_changing_do_not_pile_up(apply):
@@ -306,9 +312,9 @@ def test_a_graph_capture_records_no_trial_call_and_loads_no_winner(apply, monkey
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
     with pytest.raises(farm.FarmError, match="before it begins"):
         apply(winner)
-    with applied, torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profiler:
+    with applied:
         assert torch.equal(torch.mm(a, b), expected)
-    assert "aten::add" not in {event.name for event in profiler.events()}
+    assert calls == []
 
 
 def test_ties_and_other_targets_change_nothing(apply, caplog):
@@ -343,11 +349,11 @@ def test_a_gpus_winner_serves_that_gpu_alone(apply):
     x, w = torch.randn(2, 4, 6, 6).half(), torch.randn(8, 4, 1, 1).half()
     place = {"target": str(device_here("gpu")[0]), "device": device_here("gpu")[1]}
     with apply(entry(CONV.replace("conv", "convfp16"), implementation="marked", **place)) as applied:
-        assert functional.conv2d(x.cuda(), w.cuda()).eq(7).all()
+        assert marks_of(lambda: functional.conv2d(x.cuda(), w.cuda())) == ["fwd"]
         assert_close(
             functional.conv2d(x[:1].cuda(), w.cuda()).cpu(), functional.conv2d(x[:1], w), rtol=0.01, atol=0.01
         )
-    assert (applied.hits, applied.misses) == (1, 1)
+    assert (applied.hits, applied.misses) == (2, 1)
 
 
 def test_it_needs_no_ray(tmp_path):
@@ -432,9 +438,10 @@ register_op(dataclasses.replace(
     parse=lambda command: [dataclasses.replace(example["parse"](command)[0], op="running")],
 ))
 example["COMMANDS"]["running"] = example["COMMANDS"].pop("cumsum")
-implementation("running", name="marked")(lambda case, target: lambda x: x * 0 + 7)
+implementation("running", name="marked")(lambda case, target: lambda x: x.cumsum(1))
 """)
     with plugins_loaded([str(plugin)]):
         winner = entry("running -r 3 -l 5", implementation="marked", default_implementation="marked")
     with apply(winner, plugin=plugin) as applied:
-        assert (torch.ones(3, 5).cumsum(1) == 7).all(), applied.left_out
+        assert torch.ones(3, 5).cumsum(1)[0].tolist() == [1, 2, 3, 4, 5]
+    assert (applied.hits, applied.left_out) == (1, {})

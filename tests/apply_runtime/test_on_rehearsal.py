@@ -146,7 +146,8 @@ def test_a_model_runs_without_the_variable_that_its_slot_sets():
 
 
 def test_a_graph_capture_gets_only_winners_that_were_warmed_up():
-    assert observed("cuda").hits_around_a_capture == [[0, 1], [1, 1], [2, 1]]
+    # The warm-up runs the default twice, to check the winner on random values and on its own.
+    assert observed("cuda").hits_around_a_capture == [[0, 1], [1, 3], [2, 3]]
     assert observed("cuda").log.count("run the model once inside the `with`") == 1
 
 

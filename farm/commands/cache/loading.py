@@ -1,5 +1,6 @@
 """This module makes a cached kernel a function in the user's own process, with no Ray and no compiler."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -7,43 +8,129 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from farm.apply_runtime.gpu_settings import check_options_here
+from farm.apply_runtime.guarded_kernel import GuardedKernel, Part
+from farm.apply_runtime.kernels import hide_from_dynamo
 from farm.commands.kernel_choice import KernelChoice, KernelChooser, check_kernel_flags
-from farm.core.environment import Place
+from farm.core.environment import Place, nearest_place
 from farm.core.errors import FarmError, log
-from farm.core.jobs import winner_at
+from farm.core.jobs import Winner, winner_at
 from farm.core.settings import Settings
+from farm.inputs.capture.recorder import is_capturing_graph
 from farm.kernels.building import cached_kernel, recipe_for
 from farm.kernels.devices import device_here
 from farm.kernels.input_values import torch_dtype
 from farm.kernels.kernel import as_tuple
 from farm.kernels.plugins import plugins_loaded
+from farm.kernels.recipe import Recipe
 from farm.kernels.vendor_searches import prepare_replay
 from farm.store.cache.cached_kernel import backend_of
-from farm.store.cache.folder import Cache
+from farm.store.cache.folder import Cache, cache_root
 from farm.store.cache.lookup import Miss
-from registry import ParseError, Signature, TensorSpec, Unsupported, parse_command
+from farm.store.database.changed_code import CodeHere
+from farm.store.database.entry import Entry
+from farm.store.database.reading import read_database
+from registry import ParseError, Signature, Target, TensorSpec, Unsupported, parse_command
+from registry.catalog import ops, ops_in_view
 from registry.identity import adapted
+from registry.implementations import REFERENCE, implementations
+
+Function = Callable[..., Any]
 
 
-def load_kernel(command: str, settings: Settings) -> Callable[..., Any]:
-    """Returns the kernel that `farm run` would choose, except that the default backend is the cached one."""
-    cache = Cache.existing(settings.cache)
-    with plugins_loaded(settings):
+def load_kernel(command: str, settings: Settings, *, names_backend: bool = False) -> Function:
+    """Returns the kernel that `farm run` would choose, except that the default backend is the cached one.
+
+    If a database's winner fails its check, or its code has changed, the default takes its place. Any other kernel
+    was asked for by name, so it is refused.
+    """
+    if is_capturing_graph():
+        raise FarmError("checking a kernel would disturb the graph capture; load it before that begins")
+    cache = Cache(cache_root(settings.cache))
+    with plugins_loaded(settings) as plugins:
         signature = _only_case(command, settings.dialect or "miopen")
-        choice = _only_choice(signature, settings, cache)
+        choice = _only_choice(signature, settings, cache, names_backend)
         target, device = device_here(settings.device)
-        winner = winner_at(choice.winners, Place(str(target), device, settings.threads))
-        candidate = winner.candidate if winner else choice.candidate
-        tuned_for = parse_command(winner.command)[0] if winner else signature
-        try:
-            recipe = recipe_for(tuned_for, candidate, target, settings.threads)
-            kernel = cached_kernel(prepare_replay(recipe, winner.solution if winner else None), cache)
-        except (Miss, Unsupported) as cause:
-            raise FarmError(
-                f"{cache.root} has no {candidate.backend} kernel for {command}: {cause}"
-            ) from None
-        call = adapted(lambda *inputs: kernel.outputs(kernel.bind(inputs)()), tuned_for, signature)
-    return _with_input_checks(call, signature, "cpu" if target.kind == "cpu" else "cuda")
+        place = Place(str(target), device, settings.threads)
+        winner = winner_at(choice.winners, place)
+        entry = _entry_of(winner, choice, place, settings) if winner else None
+        default = _default_function(signature, target)
+        if entry and (change := CodeHere(plugins).change_since(entry)):
+            if default is None:
+                raise FarmError(f"{settings.tuning_db}, {command}: {change}")
+            _warn_of_default(signature, change)
+            function, is_thread_safe = default, False
+        else:
+            function, recipe = _load(signature, choice, winner, target, settings, cache)
+            is_thread_safe = recipe.is_plain_pytorch
+        scale = entry.setting("tolerance_scale") if entry else settings.tolerance_scale
+        inputs, outputs = range(len(signature.inputs())), range(len(signature.outputs()))
+        part = Part(signature, function, inputs, outputs, check_options_here(signature, target, scale))
+        known_ops = ops()
+    is_loading = True
+
+    def report(reason: str) -> None:
+        if default is None or (is_loading and not winner):
+            raise FarmError(f"the kernel for {command} is refused, as {reason}")
+        _warn_of_default(signature, reason)
+
+    @functools.cache
+    def kernel_on(device: torch.device) -> GuardedKernel:
+        with ops_in_view(known_ops):
+            return GuardedKernel([part], default, len(outputs), report, is_thread_safe=is_thread_safe)
+
+    here = torch.device("cpu") if target.kind == "cpu" else torch.device("cuda", torch.cuda.current_device())
+    with torch.no_grad():
+        kernel_on(here).check_on_random_values(here)
+    is_loading = False
+    return _with_input_checks(kernel_on, signature, here.type)
+
+
+def _load(
+    signature: Signature,
+    choice: KernelChoice,
+    winner: Winner | None,
+    target: Target,
+    settings: Settings,
+    cache: Cache,
+) -> tuple[Function, Recipe]:
+    """Returns the function of the winner, or else of the chosen candidate, with its recipe."""
+    candidate = winner.candidate if winner else choice.candidate
+    tuned_for = parse_command(winner.command)[0] if winner else signature
+    try:
+        recipe = recipe_for(tuned_for, candidate, target, settings.threads)
+        kernel = cached_kernel(prepare_replay(recipe, winner.solution if winner else None), cache)
+    except Unsupported as cause:
+        raise FarmError(
+            f"there is no {candidate.backend} kernel for {signature.command()}: {cause}"
+        ) from None
+    except Miss as cause:
+        Cache.existing(settings.cache)
+        raise FarmError(
+            f"{cache.root} has no {candidate.backend} kernel for {signature.command()}: {cause}"
+        ) from None
+    return adapted(lambda *inputs: kernel.outputs(kernel.bind(inputs)()), tuned_for, signature), recipe
+
+
+def _entry_of(winner: Winner, choice: KernelChoice, here: Place, settings: Settings) -> Entry | None:
+    assert settings.tuning_db
+    tuned_at = nearest_place(choice.winners, here) or here
+    return read_database(settings.tuning_db).entry_for(winner.searched_key or winner.key, tuned_at)
+
+
+def _default_function(signature: Signature, target: Target) -> Function | None:
+    """Returns PyTorch's own kernel for the case, or a problem's reference. No plugin's level changes this choice."""
+    for known in implementations(signature.op, target):
+        if (known.is_built_in or known.name == REFERENCE) and not known.drop_in:
+            try:
+                return known.build(signature, target)
+            except Unsupported:
+                continue
+    return None
+
+
+def _warn_of_default(signature: Signature, reason: str) -> None:
+    log.warning("farm.load_kernel runs the default for %s: %s", signature.command(), reason)
 
 
 def _only_case(command: str, dialect: str) -> Signature:
@@ -58,9 +145,9 @@ def _only_case(command: str, dialect: str) -> Signature:
     return signature
 
 
-def _only_choice(signature: Signature, settings: Settings, cache: Cache) -> KernelChoice:
-    if settings.backend == ("eager",) and not settings.tuning_db:
-        settings = replace(settings, backend=(_only_backend(cache, signature),))
+def _only_choice(signature: Signature, settings: Settings, cache: Cache, names_backend: bool) -> KernelChoice:
+    if settings.backend == ("eager",) and not (names_backend or settings.tuning_db):
+        settings = replace(settings, backend=(_only_backend(Cache.existing(settings.cache), signature),))
     check_kernel_flags([signature], settings)
     choice, *others = KernelChooser([signature], settings).choices_for(signature)
     if others:
@@ -81,8 +168,10 @@ def _only_backend(cache: Cache, signature: Signature) -> str:
     return backends[0]
 
 
-def _with_input_checks(call: Callable[..., Any], signature: Signature, device: str) -> Callable[..., Any]:
-    """Wraps the call so that it refuses tensors other than those that the kernel was built for.
+def _with_input_checks(
+    kernel_on: Callable[[torch.device], GuardedKernel], signature: Signature, device: str
+) -> Function:
+    """Returns a function that runs the kernel on its inputs' device, and refuses tensors that it was not built for.
 
     Compiled code reads raw memory, so other tensors would give nonsense or a crash.
     """
@@ -105,7 +194,12 @@ def _with_input_checks(call: Callable[..., Any], signature: Signature, device: s
             raise ValueError(
                 f"the inputs must be on one device, not on {' and '.join(sorted(map(str, devices)))}"
             )
-        outputs = as_tuple(call(*map(TensorSpec.arrange, specs, inputs)))
+        arranged = list(map(TensorSpec.arrange, specs, inputs))
+        outputs = as_tuple(kernel_on(inputs[0].device)(*arranged))
+        for spec, given, used in zip(specs, inputs, arranged, strict=True):
+            if spec.mutated and used is not given:
+                given.copy_(used)
         return outputs[0] if len(outputs) == 1 else outputs
 
+    hide_from_dynamo(function)
     return function

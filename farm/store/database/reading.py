@@ -14,6 +14,7 @@ from farm.core.errors import FarmError
 from farm.core.formatting import counted
 from farm.core.ranges import Range
 from farm.core.settings import flag
+from farm.store.database.changed_code import CodeHere
 from farm.store.database.entry import Entry
 from farm.store.database.formats import ENCODERS, decode
 from farm.store.database.versions import difference, versions_in
@@ -115,7 +116,11 @@ class Database:
         )
 
     def caveats(
-        self, keys: Iterable[str], environment: Environment, settings: Mapping[str, Any] | None = None
+        self,
+        keys: Iterable[str],
+        environment: Environment,
+        settings: Mapping[str, Any] | None = None,
+        code: CodeHere | None = None,
     ) -> list[str]:
         """Lists the reasons why the winners of these cases might not be the fastest in this environment."""
         target, device, threads = environment.place
@@ -132,6 +137,8 @@ class Database:
                     causes[f"tuned with {flag(name)} {entry.setting(name)}, and this has {value}"] += 1
             if change := difference(entry.versions, versions_in(environment, entry.winner.backend)):
                 causes[f"stale, tuned with {change}"] += 1
+            if code and (change := code.change_since(entry)):
+                causes[f"stale, {change}"] += 1
         return [f"{self.file}, {counted(number, 'winner')}: {cause}" for cause, number in causes.items()]
 
 

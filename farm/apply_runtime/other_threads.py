@@ -1,0 +1,105 @@
+"""Finds a moment at which no other thread is inside PyTorch. Only then may its dispatcher, which has no lock, change.
+
+A thread needs the GIL to begin a call. So it is enough to see that no call is under way, and to keep the GIL.
+"""
+
+import contextlib
+import dis
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Iterator
+from types import FrameType
+
+import psutil
+
+_WATCH_SECONDS = 0.02
+_SECONDS_WITH_THE_GIL = 0.25
+_WAITING_MODULES = ("threading", "queue", "selectors", "socket", "multiprocessing.connection")
+_WAITING_FUNCTIONS = ("wait", "join", "_wait_for_tstate_lock", "get", "select", "accept", "readinto", "_recv")
+
+
+@contextlib.contextmanager
+def others_held_back(attempts: int) -> Iterator[bool]:
+    """Yields whether all other threads are outside PyTorch. If so, they cannot enter it during a short block."""
+    if not _other_frames():
+        yield True
+        return
+    interval = sys.getswitchinterval()
+    try:
+        for _ in range(attempts):
+            sys.setswitchinterval(interval)
+            resting = _resting_threads()
+            sys.setswitchinterval(_SECONDS_WITH_THE_GIL)
+            if all(_is_outside(ident, frame, resting) for ident, frame in _other_frames().items()):
+                yield True
+                return
+        yield False
+    finally:
+        sys.setswitchinterval(interval)
+
+
+def _other_frames() -> dict[int, FrameType]:
+    frames = sys._current_frames()
+    del frames[threading.get_ident()]
+    return frames
+
+
+def _resting_threads() -> dict[int, tuple[int, int | None]]:
+    """Watches the other threads for a moment. Returns the system's id and the CPU time of those that slept."""
+    frames = _other_frames()
+    watched = {
+        thread.ident: (thread.native_id, _cpu_nanoseconds(thread.native_id))
+        for thread in threading.enumerate()
+        if thread.ident in frames and thread.native_id and not _is_waiting(frames[thread.ident])
+    }
+    if watched:
+        time.sleep(_WATCH_SECONDS)
+    return {ident: seen for ident, seen in watched.items() if _is_asleep(seen[0])}
+
+
+def _is_outside(ident: int, frame: FrameType, resting: dict[int, tuple[int, int | None]]) -> bool:
+    """Says whether a thread is known to have no call of PyTorch under way. This does not release the GIL."""
+    # A thread may also wait inside a call, as it does while a GPU's thread runs its backward pass.
+    if any(_is_within_a_call(outer) for outer, _ in traceback.walk_stack(frame)):
+        return False
+    if _is_waiting(frame) or _is_between_calls(frame):
+        return True
+    if ident not in resting:
+        return False
+    native_id, nanoseconds = resting[ident]
+    return nanoseconds is not None and _cpu_nanoseconds(native_id) == nanoseconds
+
+
+def _module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def _is_within_a_call(frame: FrameType) -> bool:
+    return _module_of(frame).startswith(("farm.apply_runtime.", "torch.autograd", "torch._ops"))
+
+
+def _is_waiting(frame: FrameType) -> bool:
+    return _module_of(frame) in _WAITING_MODULES and frame.f_code.co_name in _WAITING_FUNCTIONS
+
+
+def _is_between_calls(frame: FrameType) -> bool:
+    """Says whether Python took the GIL from the thread at the start of a function or at the end of a loop."""
+    instruction = dis.opname[frame.f_code.co_code[frame.f_lasti]]
+    return instruction == "RESUME" or "JUMP_BACKWARD" in instruction
+
+
+def _is_asleep(native_id: int) -> bool:
+    try:
+        return psutil.Process(native_id).status() == psutil.STATUS_SLEEPING
+    except psutil.Error:
+        return False
+
+
+def _cpu_nanoseconds(native_id: int) -> int | None:
+    """Returns a thread's CPU time. `time.pthread_getcpuclockid` gives the same clock, but crashes if it has ended."""
+    try:
+        return time.clock_gettime_ns(~native_id << 3 | 6)
+    except OSError:
+        return None
