@@ -18,6 +18,7 @@ from farm.core.trials import WIN
 from farm.core.version import __version__
 from farm.kernels.building import cached_kernel, function_for, recipe_for
 from farm.kernels.devices import device_here, device_types
+from farm.kernels.failed_checks import earlier_failure
 from farm.kernels.kernel import Kernel
 from farm.kernels.recipe import Recipe
 from farm.kernels.vendor_searches import prepare_replay
@@ -188,7 +189,10 @@ def _load_winner(
         recipe = recipe_for(case, entry.winner, target, torch.get_num_threads())
         if reason := unrepeatable_search(recipe):
             raise Unsupported(reason)
-        kernel = cached_kernel(prepare_replay(recipe, solution_text(entry.solution)), cache)
+        replayed = prepare_replay(recipe, solution_text(entry.solution))
+        if reason := earlier_failure(replayed, cache, entry.setting("tolerance_scale")):
+            raise Unsupported(reason)
+        kernel = cached_kernel(replayed, cache)
     except Miss as cause:
         raise Unsupported(f"not in the cache, which farm cache build --tuning-db fills: {cause}") from None
     if type(kernel) is not Kernel:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from farm.core import status
+from farm.core.checks import Mismatch
 from farm.core.loaded_files import as_column
 from farm.core.rows import Row
 from farm.core.trials import DUPLICATE, INTERPRETER
@@ -14,6 +15,7 @@ from farm.host.file_watch import loaded_files
 from farm.host.replies import Phase
 from farm.kernels.building import build, recipe_for
 from farm.kernels.clocks import perf_counter
+from farm.kernels.failed_checks import record_failed_check
 from farm.kernels.kernel import Kernel
 from farm.kernels.recipe import Recipe
 from farm.kernels.vendor_searches import prepare_search
@@ -33,6 +35,7 @@ from farm.measure.workspace import Workspace
 from farm.stats.rounds import SampleSet, run_rounds
 from farm.stats.samples import Sample
 from farm.stats.steady_rule import SteadyRule
+from farm.store.cache.cached_kernel import FailedCheck
 from registry import Unsupported
 from registry.implementations import EMULATED
 
@@ -56,6 +59,7 @@ class LocalContestant(Contestant):
         super().__init__()
         self._case, self._spec, self._started = case, spec, perf_counter()
         self._is_prepared = False
+        self._built_recipe: Recipe | None = None
         self._timeout = spec.timeout or workspace.settings.timeout
 
         def keep_columns(phase: Phase) -> None:
@@ -95,6 +99,9 @@ class LocalContestant(Contestant):
             if isinstance(error, TooLarge) or damages_process(error, self._workspace.device.torch_device):
                 raise
             self.row = self.columns | self._loaded_files() | failure_columns(error)
+            if isinstance(error, Mismatch) and self._built_recipe:
+                failure = FailedCheck(str(error), self._workspace.settings.tolerance_scale)
+                record_failed_check(self._built_recipe, self._workspace.cache, failure)
             if self._spec.rivals is Rivals.IN_THIS_PROCESS:
                 self._case.restore()
             return None
@@ -128,6 +135,7 @@ class LocalContestant(Contestant):
         self._case.refuse_if_too_large()
         recipe, read_solution = prepare_search(self.recipe, spec.solution)
         kernel = build(recipe, workspace.cache, workspace.scratch, workspace.enter_building)
+        self._built_recipe = recipe
         kernel.is_emulated = recipe.implementation.name == EMULATED
         build_seconds = perf_counter() - self._started
         built: Row = {"binary": kernel.digest, "build_s": build_seconds}

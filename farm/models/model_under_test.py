@@ -133,7 +133,7 @@ class ModelUnderTest:
         winners, _ = load_winners(Database("the search's result", tuple(entries)), self._cache)
         hooks = Hooks(routers_for(winners))
         check = OutputCheck(lambda *surroundings: self._call(*surroundings)[0])
-        self._call(hooks)
+        self._call(Hooks(routers_for(winners), _run_winner))
         used = [winner for winner in winners if winner.was_used]
         if used and not check.has_evidence:
             return CallTimes(wrong=_keys(used), note=_NO_EVIDENCE)
@@ -141,6 +141,9 @@ class ModelUnderTest:
         if changed is None:
             wrong = [winner for winner in used if self._changed_choices(check, [winner]) is None]
             return CallTimes(wrong=_keys(wrong or used), note="it changes the model's outputs")
+        self._call(hooks)  # This call has the checks that `farm.apply` makes, so no timed call pays for them.
+        if failed := [winner for winner in used if winner.failures]:
+            return CallTimes(wrong=_keys(failed), note="it fails the check that farm.apply makes")
         shuffler = random.Random(self._settings.seed)
         sample_sets = run_rounds(
             [None, hooks], lambda call_hooks: Sample(us=self._call(call_hooks)[1]), replace(_PAIRS), shuffler
@@ -158,7 +161,7 @@ class ModelUnderTest:
         """Returns how many whole-number outputs the winners change by rounding, or None if they change more."""
         dtypes = {winner.entry.dtype for winner in winners}
         limit = self._settings.tolerance_scale * max(MODEL_LIMITS.get(dtype, 0.0) for dtype in dtypes)
-        changed = check.changed_choices(Hooks(routers_for(winners)), limit)
+        changed = check.changed_choices(Hooks(routers_for(winners), _run_winner), limit)
         if not changed:
             return changed
         # In 16 bits, any change of rounding can turn a near tie between two tokens. Nothing coarser may do so.
@@ -208,6 +211,11 @@ def _seeded(seed: int) -> Iterator[None]:
         if gpus:
             torch.cuda.manual_seed(seed)
         yield
+
+
+def _run_winner(route: Route, winner: Callable[[], Any], default: Callable[[], Any]) -> Any:
+    """Runs the winner without the checks of `farm.apply`, which would hide its error behind the default."""
+    return winner()
 
 
 def _keys(winners: Sequence[LoadedWinner]) -> list[str]:

@@ -8,10 +8,19 @@ import torch
 from torch.testing import assert_close
 
 import farm
+from farm.core.environment import Environment
 from farm.core.loaded_files import digest_of
 from farm.core.ranges import Range
+from farm.kernels.building import fill_cache, recipe_for
+from farm.kernels.devices.cpu.device import host_target
+from farm.kernels.failed_checks import record_failed_check
 from farm.kernels.plugins import plugin_files, plugins_loaded
+from farm.store.cache.cached_kernel import FailedCheck
+from farm.store.cache.folder import Cache
+from farm.store.database.changed_code import CodeHere
+from farm.store.database.reading import read_database
 from tests.apply_runtime import serving
+from tests.command_line import ROOT
 from tests.databases import entry, write_database
 
 PRODUCT = "gemm -m 8 -n 8 -k 8"
@@ -177,7 +186,10 @@ def test_a_range_serves_only_the_sizes_at_which_its_winner_is_right(tmp_path):
             result = a @ b
         assert_close(result, a @ b)
     assert (applied.hits, applied.misses) == (12, 4)
-    assert [command.split('"')[1] for command in applied.left_out] == ["[[10, 8], [8, 8]]", "[[14, 8], [8, 8]]"]
+    assert [command.split('"')[1] for command in applied.left_out] == [
+        "[[10, 8], [8, 8]]",
+        "[[14, 8], [8, 8]]",
+    ]
 
 
 def test_a_convolution_and_its_gradients_keep_pytorchs_strides(tmp_path):
@@ -296,3 +308,28 @@ def test_code_from_inductor_is_named_even_if_it_was_compiled_before(tmp_path, ca
         assert "cannot run winners inside code that torch.compile" in caplog.text
         compiled(a, b)
     assert caplog.text.count("torch.compile has made") == 1
+
+
+def test_a_cached_kernel_that_a_run_found_wrong_is_never_served(tmp_path, monkeypatch):
+    monkeypatch.setenv("FAULT_FOLDER", str(tmp_path))
+    toy, cache = ROOT / "tests" / "plugins" / "toy_backend.py", Cache.create(tmp_path / "cache")
+    winner = entry(PRODUCT, backend="toy", default_us=200.0)
+    settings = {"plugin": toy, "cache": cache.root}
+    with plugins_loaded([str(toy)]):
+        fill_cache(recipe := recipe_for(winner.case(), winner.winner, host_target(), 1), cache)
+        record_failed_check(recipe, cache, FailedCheck("call 212 was wrong", tolerance_scale=1.0))
+    with pytest.raises(farm.FarmError, match="in a run: call 212 was wrong"):
+        farm.load_kernel(PRODUCT, device="cpu", **settings)
+    assert "call 212" in str(farm.apply(write_database(tmp_path / "db.json", winner), **settings).left_out)
+    a, b = operands()
+    assert_close(farm.load_kernel(PRODUCT, device="cpu", tolerance_scale=4.0, **settings)(a, b), a @ b)
+
+
+def test_a_run_is_told_that_a_winners_code_has_changed(project):
+    database = read_database(project / "db.json")
+    (winner,) = database.entries
+    here = Environment(target=winner.target, device=winner.device, threads=1, torch=str(torch.__version__))
+    assert database.caveats([winner.key], here, code=CodeHere([])) == []
+    edit(project / "kernel.cpp")
+    (caveat,) = database.caveats([winner.key], here, code=CodeHere([]))
+    assert "stale" in caveat and "kernel.cpp has changed" in caveat

@@ -19,6 +19,7 @@ from farm.core.settings import Settings
 from farm.inputs.capture.recorder import is_capturing_graph
 from farm.kernels.building import cached_kernel, recipe_for
 from farm.kernels.devices import device_here
+from farm.kernels.failed_checks import earlier_failure
 from farm.kernels.input_values import torch_dtype
 from farm.kernels.kernel import as_tuple
 from farm.kernels.plugins import plugins_loaded
@@ -55,24 +56,20 @@ def load_kernel(command: str, settings: Settings, *, names_backend: bool = False
         winner = winner_at(choice.winners, place)
         entry = _entry_of(winner, choice, place, settings) if winner else None
         default = _default_function(signature, target)
-        if entry and (change := CodeHere(plugins).change_since(entry)):
-            if default is None:
-                raise FarmError(f"{settings.tuning_db}, {command}: {change}")
-            _warn_of_default(signature, change)
-            function, is_thread_safe = default, False
-        else:
-            function, recipe = _load(signature, choice, winner, target, settings, cache)
-            is_thread_safe = recipe.is_plain_pytorch
         scale = entry.setting("tolerance_scale") if entry else settings.tolerance_scale
+        if not (reason := CodeHere(plugins).change_since(entry) if entry else None):
+            function, recipe = _load(signature, choice, winner, target, settings, cache)
+            reason = earlier_failure(recipe, cache, scale)
+        if reason:
+            function = _fall_back(signature, default if winner else None, reason)
+        is_thread_safe = not reason and recipe.is_plain_pytorch
         inputs, outputs = range(len(signature.inputs())), range(len(signature.outputs()))
         part = Part(signature, function, inputs, outputs, check_options_here(signature, target, scale))
         known_ops = ops()
     is_loading = True
 
     def report(reason: str) -> None:
-        if default is None or (is_loading and not winner):
-            raise FarmError(f"the kernel for {command} is refused, as {reason}")
-        _warn_of_default(signature, reason)
+        _fall_back(signature, None if is_loading and not winner else default, reason)
 
     @functools.cache
     def kernel_on(device: torch.device) -> GuardedKernel:
@@ -99,7 +96,8 @@ def _load(
     tuned_for = parse_command(winner.command)[0] if winner else signature
     try:
         recipe = recipe_for(tuned_for, candidate, target, settings.threads)
-        kernel = cached_kernel(prepare_replay(recipe, winner.solution if winner else None), cache)
+        recipe = prepare_replay(recipe, winner.solution if winner else None)
+        kernel = cached_kernel(recipe, cache)
     except Unsupported as cause:
         raise FarmError(
             f"there is no {candidate.backend} kernel for {signature.command()}: {cause}"
@@ -129,8 +127,12 @@ def _default_function(signature: Signature, target: Target) -> Function | None:
     return None
 
 
-def _warn_of_default(signature: Signature, reason: str) -> None:
+def _fall_back(signature: Signature, default: Function | None, reason: str) -> Function:
+    """Returns the default with a warning, or raises `FarmError` if there is none to use."""
+    if default is None:
+        raise FarmError(f"the kernel for {signature.command()} is refused, as {reason}")
     log.warning("farm.load_kernel runs the default for %s: %s", signature.command(), reason)
+    return default
 
 
 def _only_case(command: str, dialect: str) -> Signature:

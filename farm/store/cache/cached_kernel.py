@@ -9,7 +9,7 @@ import time
 import zipfile
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any, TypedDict
 
@@ -54,6 +54,14 @@ class KeyFields(TypedDict):
 
 
 @dataclass(frozen=True)
+class FailedCheck:
+    """A FailedCheck records that a run found a cached kernel wrong, and under which `--tolerance-scale`."""
+
+    message: str
+    tolerance_scale: float
+
+
+@dataclass(frozen=True)
 class _Manifest:
     """A _Manifest is the content of an entry's `manifest.json`."""
 
@@ -64,6 +72,7 @@ class _Manifest:
     build_s: float
     created: str
     empty_folders: list[str] = field(default_factory=list)
+    failed_check: FailedCheck | None = None
 
 
 @dataclass(frozen=True)
@@ -76,6 +85,7 @@ class CachedKernel:
     build_s: float
     created: str
     empty_folders: list[str]
+    failed_check: FailedCheck | None = None
 
     def extract(self, folder: Path) -> None:
         """Writes the artifact into the folder, just as its backend left it."""
@@ -127,6 +137,16 @@ def encode(command: str, key_fields: Mapping[str, Any], artifact: Path, build_s:
     return buffer.getvalue()
 
 
+def with_failed_check(data: bytes, failed_check: FailedCheck) -> bytes:
+    """Returns the bytes of a sound entry, with the failure added to its manifest."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(data)) as old, zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as new:
+        manifest = json.loads(old.read(_MANIFEST)) | {"failed_check": asdict(failed_check)}
+        for name in old.namelist():
+            new.writestr(name, json.dumps(manifest, indent=1) if name == _MANIFEST else old.read(name))
+    return buffer.getvalue()
+
+
 def decode(name: str, data: bytes) -> CachedKernel:
     """Unpacks an entry.
 
@@ -148,7 +168,15 @@ def decode(name: str, data: bytes) -> CachedKernel:
         for file, content in files.items():
             if hashlib.sha256(content).hexdigest() != manifest.files[file]:
                 raise Damaged(f"{file} does not match its digest")
-        return CachedKernel(manifest.command, key_fields, files, manifest.build_s, manifest.created, folders)
+        return CachedKernel(
+            manifest.command,
+            key_fields,
+            files,
+            manifest.build_s,
+            manifest.created,
+            folders,
+            manifest.failed_check,
+        )
     except FarmError as error:
         raise Damaged(str(error)) from None
     except _MALFORMED as error:
