@@ -26,6 +26,7 @@ Value = TypeVar("Value")
 
 _PLACEHOLDER = re.compile(r"\{secret:(\w+):([0-9a-f]{4})\}")
 _SHORTEST_SEARCHED = 6  # A shorter value would be found in harmless text too.
+_SHORTEST_PART = 12
 _SHORTEST_LINE = 16
 
 
@@ -62,10 +63,9 @@ class _KnownSecrets:
         if len(os.environ) != self._variable_count:
             self.add_environment()
         return [
-            Secret(*match.span(), name)
+            Secret(start, end, name)
             for value, name in self.names.items()
-            if value in text
-            for match in re.finditer(_pattern_of(value), text)
+            for start, end in _places_of(value, text)
         ]
 
 
@@ -175,10 +175,21 @@ def _variable_holding(name: str, digest: str) -> str | None:
     return name if name in holders else next(iter(holders), None)
 
 
-def _pattern_of(value: str) -> str:
-    # A password such as "testing" may also be a part of a harmless name or path.
-    is_plain_word = len(value) < _SHORTEST_LINE and (value.isalpha() or value.isdigit())
-    return rf"(?<![\w/.-]){value}(?![\w/-]|\.\w)" if is_plain_word else re.escape(value)
+def _places_of(value: str, text: str) -> Iterator[tuple[int, int]]:
+    """Yields where the value is in the text, and where a part of it is, because a long message was cut."""
+    if value in text:
+        # A password such as "testing" may also be a part of a harmless name or path.
+        is_plain_word = len(value) < _SHORTEST_LINE and (value.isalpha() or value.isdigit())
+        pattern = rf"(?<![\w/.-]){value}(?![\w/-]|\.\w)" if is_plain_word else re.escape(value)
+        yield from (match.span() for match in re.finditer(pattern, text))
+    head, tail = value[:_SHORTEST_PART], value[-_SHORTEST_PART:]
+    if len(value) > _SHORTEST_PART and (head in text or tail in text) and looks_random(value):
+        for match in re.finditer(re.escape(head), text):
+            start = match.start()
+            yield start, start + len(os.path.commonprefix([value, text[start : start + len(value)]]))
+        for match in re.finditer(re.escape(tail), text):
+            before = text[max(match.end() - len(value), 0) : match.end()]
+            yield match.end() - len(os.path.commonprefix([value[::-1], before[::-1]])), match.end()
 
 
 def _placeholder(name: str, value: str) -> str:

@@ -23,24 +23,30 @@ _RANDOM_RUN = re.compile(r"[A-Za-z0-9]{12,}")
 # bracket closes a string of JSON or CSV, and does not open a value.
 _VALUE = (
     r"""(?!['"\\]*[$`]|['"][\s,}\]])"""
-    r"""(?:'(?P<single>[^'"\n]+)'|"(?P<double>[^"\n]+)"|(?P<bare>[^\s'"\\;&|<>`]+))"""
+    r"""(?:'(?P<single>[^'"\n]+)'|"(?P<double>[^"\n]+)"|(?P<bare>[^\s'"\\;&|<>`]{1,8000}))"""
 )
-_ASSIGNMENT = re.compile(rf"(?<![\w-])(?P<name>[\w-]{{2,80}})=(?={_VALUE})")
+# A search for a literal is many times quicker, so the name is read backwards from each equals sign.
+_ASSIGNED = re.compile(rf"=(?={_VALUE})")
+_REVERSED_NAME = re.compile(r"([\w-]*)([?&]?)")
+_LONGEST_NAME = 80
 _FLAG = re.compile(
     r"--(?P<name>(?:[a-z]+-){0,3}(?:token|password|passwd|passphrase|secret|(?:api|access|secret)[-_]?key))"
     rf"[ =](?!-){_VALUE}"
 )
-_USER_FLAG = re.compile(r"""(?:\s-u|--user)[ =]?['"]?[\w.@-]+:(?![$/])(?P<bare>[^\s'"\\]+)""")
+_USER_FLAG = re.compile(r"""-(?:(?<=\s-)u|-user)[ =]?['"]?[\w.@-]+:(?![$/])(?P<bare>[^\s'"\\]+)""")
 _HEADER = re.compile(
     r"(?i:authorization: *(?:(?:bearer|basic|token) +)?|[a-z]-(?:token|key): *|bearer +(?=\S{12}))"
     r"(?!(?i:bearer|basic|token)\b)(?P<bare>[\w.~+/=-]{6,})"
 )
 # A password may hold a slash, but digits and a slash are a port and the start of a path.
 _URL_USER = re.compile(
-    r"""://(?P<user>[^\s/:@'"?]*)(?::(?!\d+[/?])(?P<password>[^\s@'"]*(?:@[^\s@/?'"]*)*))?@"""
+    r"""://(?P<user>[^\s/:@'"?]*)(?::(?!\d+[/?])(?P<password>(?:(?!://)[^\s@'"])*+(?:@[^\s@/?'"]*+){0,9}))?@"""
 )
+_HEADER_HINTS = ("authorization:", "-token:", "-key:", "bearer ")
+_GITHUB_HINTS = ("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_")
+_TOKEN_HINTS = (*_GITHUB_HINTS, "hf_", "glpat-", "xox", "sk-", "pypi-", "AKIA", "ASIA", "eyJ")
 _WELL_KNOWN_TOKEN = re.compile(
-    r"\b(?:(?:hf_|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|sk-|pypi-)(?=[\w-]*[A-Z0-9])"
+    r"(?<![\w-])(?:(?:hf_|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|sk-|pypi-)(?=[\w-]*[A-Z0-9])"
     r"[\w-]{0,30}?[A-Za-z0-9]{20}[\w-]*|A[KS]IA[A-Z0-9]{16}\b|eyJ[\w-]{8,}\.eyJ[\w-]+\.[\w-]+)"
 )
 
@@ -79,29 +85,41 @@ def variable_name(name: str) -> str:
 
 def find_secrets(text: str) -> Iterator[Secret]:
     """Yields the secrets that the text's own form gives away. They may overlap, and come in no order."""
-    for match in _URL_USER.finditer(text) if "://" in text else ():
-        # Without a password, the user of a web address is a token. Elsewhere it is a name, as in ssh://git@host.
-        is_web = text[: match.start()].endswith(("http", "https")) and not match["password"]
-        if looks_random(match["user"]) or (is_web and match["user"] and match["user"][0] != "$"):
-            yield Secret(*match.span("user"), "URL_USER")
-        if match["password"] and match["password"][0] != "$":
-            yield Secret(*match.span("password"), "URL_PASSWORD")
-    for match in _ASSIGNMENT.finditer(text) if "=" in text else ():
-        start, end = _value_span(match)
-        is_in_query = text[match.start() - 1 : match.start()] in ("?", "&")
-        name = f"URL_{match['name']}" if is_in_query else match["name"]
-        # Knobs, and the arguments in a traceback, have names such as key_dtype and two_pass.
-        is_certain = variable_name(name).replace("_", "").endswith(_SECRET_ENDINGS)
-        if (is_in_query or name.isupper() or is_certain) and is_secret_variable(name, text[start:end]):
-            yield Secret(start, end, variable_name(name))
+    yield from _find_in_addresses(text)
+    yield from _find_in_assignments(text)
     for match in _FLAG.finditer(text):
         start, end = _value_span(match)
         if is_secret_variable(match["name"], text[start:end]):
             yield Secret(start, end, variable_name(match["name"]))
-    if ":" in text and ("-u" in text or re.search("(?i)authorization:|-token:|-key:|bearer ", text)):
-        yield from (Secret(*match.span("bare"), "PASSWORD") for match in _USER_FLAG.finditer(text))
+    yield from (Secret(*match.span("bare"), "PASSWORD") for match in _USER_FLAG.finditer(text))
+    # These two patterns are slow, and all output passes through here.
+    if any(map(text.lower().__contains__, _HEADER_HINTS)):
         yield from (Secret(*match.span("bare"), "TOKEN") for match in _HEADER.finditer(text))
-    yield from (Secret(*match.span(), "TOKEN") for match in _WELL_KNOWN_TOKEN.finditer(text))
+    if any(hint in text for hint in _TOKEN_HINTS):
+        yield from (Secret(*match.span(), "TOKEN") for match in _WELL_KNOWN_TOKEN.finditer(text))
+
+
+def _find_in_addresses(text: str) -> Iterator[Secret]:
+    for match in _URL_USER.finditer(text):
+        # Without a password, the user of a web address is a token. Elsewhere it is a name, as in ssh://git@host.
+        is_web = text.endswith(("http", "https"), 0, match.start()) and not match["password"]
+        if looks_random(match["user"]) or (is_web and match["user"] and match["user"][0] != "$"):
+            yield Secret(*match.span("user"), "URL_USER")
+        if match["password"] and match["password"][0] != "$":
+            yield Secret(*match.span("password"), "URL_PASSWORD")
+
+
+def _find_in_assignments(text: str) -> Iterator[Secret]:
+    for match in _ASSIGNED.finditer(text):
+        before = _REVERSED_NAME.match(text[max(match.start() - _LONGEST_NAME, 0) : match.start()][::-1])
+        assert before
+        name, is_in_query = before[1][::-1], bool(before[2])
+        name = f"URL_{name}" if is_in_query else name
+        # Knobs, and the arguments in a traceback, have names such as key_dtype and two_pass.
+        is_certain = name.upper().replace("_", "").replace("-", "").endswith(_SECRET_ENDINGS)
+        start, end = _value_span(match)
+        if (is_in_query or name.isupper() or is_certain) and is_secret_variable(name, text[start:end]):
+            yield Secret(start, end, variable_name(name))
 
 
 def _value_span(match: re.Match[str]) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 
 import pytest
@@ -109,3 +110,10 @@ def test_a_printed_command_reads_its_secrets_from_variables(monkeypatch):
 def test_an_address_is_shown_without_its_secrets():
     assert public_address(f"s3://user:a/{SECRET}@bucket/runs?region=x") == "s3://bucket/runs?region=x"
     assert SECRET not in repr(farm.Run("r", f"s3://user:{SECRET}@bucket/r", {}, 0))
+
+
+def test_a_token_is_masked_in_a_message_that_was_cut(monkeypatch):
+    monkeypatch.setenv("A_TOKEN", token := "q1W2e3R4t5Y6u7I8o9P0a1S2d3F4")
+    assert re.fullmatch(
+        r"\{secret:\S+} was refused, got \{secret:\S+}", mask(f"{token[5:]} was refused, got {token[:-5]}")
+    )
