@@ -12,6 +12,7 @@ from farm.core.trials import BETWEEN, UNCONFIRMED, UNTRIED
 from farm.exporters import exporters
 from farm.exporters._base import Export, Exporter, Sources
 from farm.store.database.entry import Entry
+from farm.store.database.evidence import Evidence, PlacedFault
 from farm.store.database.merging import merge_entries
 from farm.store.database.reading import read_database
 from farm.store.lease import wait_for_lease
@@ -19,11 +20,14 @@ from farm.store.location import Location, explained, open_location
 from farm.store.own_files import check_replaceable, write_own_file
 from farm.store.runs.reading import MANIFEST, RESULTS, StoredRun, find_run
 from farm.tuning.entries import entry_of
-from farm.tuning.outcomes import outcomes
+from farm.tuning.faults import faults_in
+from farm.tuning.outcomes import outcomes_of
+from farm.tuning.run_logs import finished_logs
 
+_TOO_FEW_CHECKS = "an earlier farm checked too few of the winner's calls; tune again"
 _WHY_LEFT_OUT = {
     BETWEEN: "no range has them; farm tune --each-size searches every size",
-    UNCONFIRMED: "the run stopped before the winner was confirmed",
+    UNCONFIRMED: "the run stopped before the winner was confirmed and checked",
     UNTRIED: "only the default was measured",
 }
 
@@ -48,8 +52,9 @@ def write_export(
             else wait_for_lease(destination.parent, destination.name)
         )
     with contextlib.closing(lease):
-        exported = exporter.encode(_read_sources(exporter, sources, output, results, target, plugins))
-        _refuse_to_lose_data(exporter, exported, destination, replace=replace)
+        gathered = _read_sources(exporter, sources, output, results, target, plugins)
+        exported = exporter.encode(gathered)
+        _refuse_to_lose_data(exporter, gathered, exported, destination, replace=replace)
         lease.check()
         if exporter.file_kind and isinstance(exported.content, bytes):
             write_own_file(destination, exporter.file_kind, exported.content)
@@ -59,7 +64,7 @@ def write_export(
 
 
 def _refuse_to_lose_data(
-    exporter: Exporter, exported: Export, destination: Location, *, replace: bool
+    exporter: Exporter, sources: Sources, exported: Export, destination: Location, *, replace: bool
 ) -> None:
     with explained("read", destination):
         if destination.name in (MANIFEST, RESULTS) and destination.exists():
@@ -69,7 +74,7 @@ def _refuse_to_lose_data(
             return
         if exporter.file_kind:
             check_replaceable(destination, exporter.file_kind, "choose another name, or pass --replace")
-        elif loss := exporter.loses(destination, exported):
+        if loss := exporter.loses(destination, sources, exported):
             raise FarmError(f"{destination} is not replaced: {loss}. Choose another name, or pass --replace")
 
 
@@ -90,14 +95,30 @@ def _read_sources(
         if destination.is_local and not is_listed and exporter.recognises(existing):
             own_files.insert(0, existing)
     others = [source for source, path in paths.items() if path not in own_files]
-    entries = (
-        _keep_target(merge_entries(_gather_entries(others, results)), target)
-        if others or not own_files
-        else []
-    )
+    if own_files and not others:
+        return Sources([], own_files, plugins)
+    unmerged, faults = _gather(others, results)
+    unmerged = _keep_target(unmerged, target)
+    faults = Evidence(unmerged, faults).faults
+    if not (entries := merge_entries(unmerged, faults)):
+        raise FarmError("nothing to export: no winner still holds, and no default works; tune again")
+    if not exporter.is_checked_on_use:
+        entries = _without_barely_checked(entries)
     for change, number in Counter(entry.stale for entry in entries if entry.stale).items():
         log.warning("%s flagged as stale: tuned with %s", counted(number, "case"), change)
-    return Sources(entries, own_files, plugins)
+    return Sources(entries, own_files, plugins, unmerged, faults)
+
+
+def _without_barely_checked(entries: Sequence[Entry]) -> list[Entry]:
+    """Takes back the winners of the first releases of farm, which checked two calls and stored no count."""
+    kept, number = [], 0
+    for entry in entries:
+        is_barely_checked = entry.beats_default and "farm" in entry.versions and not entry.checked_calls
+        kept.append(entry.without_winner() if is_barely_checked else entry)
+        number += is_barely_checked
+    if number:
+        log.warning("%s left out: %s", counted(number, "winner"), _TOO_FEW_CHECKS)
+    return [entry for entry in kept if entry]
 
 
 def _keep_target(entries: list[Entry], target: str | None) -> list[Entry]:
@@ -122,9 +143,10 @@ def _formats_by_extension() -> dict[str, str]:
     return {extension: name for name, exporter in exporters().items() for extension in exporter.extensions}
 
 
-def _gather_entries(sources: Sequence[str], results: str) -> list[Entry]:
-    """Returns the entries of runs and databases, which are not yet merged."""
+def _gather(sources: Sequence[str], results: str) -> tuple[list[Entry], list[PlacedFault]]:
+    """Returns the entries of runs and databases, which are not yet merged, and the faults that the runs found."""
     entries: list[Entry] = []
+    faults: list[PlacedFault] = []
     for source in sources:
         is_file = os.path.isfile(os.path.expanduser(source))
         if PurePath(source).name not in (MANIFEST, RESULTS) and (
@@ -132,10 +154,12 @@ def _gather_entries(sources: Sequence[str], results: str) -> list[Entry]:
         ):
             entries += read_database(source).entries
         else:
-            entries += _read_run_entries(find_run(source, results))
+            run_entries, run_faults = _read_run(find_run(source, results))
+            entries += run_entries
+            faults += run_faults
     if not entries:
         raise FarmError("nothing to export: no case has a confirmed result")
-    return entries
+    return entries, faults
 
 
 def _is_missing_file(source: str, results: str) -> bool:
@@ -144,15 +168,20 @@ def _is_missing_file(source: str, results: str) -> bool:
     return PurePath(source).suffix in _formats_by_extension() and not any(map(os.path.isdir, folders))
 
 
-def _read_run_entries(run: StoredRun) -> list[Entry]:
+def _read_run(run: StoredRun) -> tuple[list[Entry], list[PlacedFault]]:
     if not run.is_tuning:
         raise FarmError(f"{run.location} was made by farm {run.manifest.plan}; export takes farm tune's")
     if (state := run.state) != "finished":
         log.warning("%s is %s; only what it has confirmed is exported", run.location, state)
     entries = []
     left_out: Counter[str] = Counter()
-    for outcome in outcomes(run):
-        if entry := entry_of(outcome, run.manifest):
+    rows, manifest = run.rows().to_pylist(), run.manifest
+    outcomes = outcomes_of(finished_logs(rows, manifest.settings), manifest)
+    for outcome in outcomes:
+        entry = entry_of(outcome, manifest)
+        if entry and entry.beats_default and (entry.checked_calls or 0) < manifest.settings.winner_checks:
+            left_out[_TOO_FEW_CHECKS] += 1
+        elif entry:
             entries.append(entry)
         elif outcome.interpreted:
             left_out["Triton's interpreter checks answers, but its times rank nothing"] += 1
@@ -160,12 +189,7 @@ def _read_run_entries(run: StoredRun) -> list[Entry]:
             left_out[_WHY_LEFT_OUT.get(outcome.verdict, "nothing passed")] += 1
     for cause, number in left_out.items():
         log.warning("%s: %s left out: %s", run.location, counted(number, "case"), cause)
-    if unchecked := sum(entry.beats_default and not entry.checked_calls for entry in entries):
-        winners = counted(unchecked, "winner")
-        log.warning(
-            "%s: %s had only two calls checked, by an earlier farm; tune again", run.location, winners
-        )
-    return entries
+    return entries, list(faults_in(rows, outcomes, manifest))
 
 
 def _write_content(content: bytes | Mapping[str, bytes], destination: Location) -> None:

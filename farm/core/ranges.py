@@ -114,6 +114,10 @@ class Range:
         """Says whether the command has this pattern and a size within the range."""
         return self.low <= (_pattern(self.pattern).size_in(command) or 0) <= self.high
 
+    def covers(self, other: "Range") -> bool:
+        """Says whether this range holds every size of the other."""
+        return self.pattern == other.pattern and self.low <= other.low and other.high <= self.high
+
     def ends(self) -> tuple[str, str]:
         """Returns the commands for the smallest and the largest size."""
         return _pattern(self.pattern).at(self.low), _pattern(self.pattern).at(self.high)

@@ -1,11 +1,14 @@
 """These exporters write farm's own tuning database."""
 
+from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from farm.core.errors import FarmError
 from farm.core.formatting import counted
 from farm.exporters._base import NOT_OURS, Export, Exporter, Sources
+from farm.store.database.evidence import Evidence
 from farm.store.database.formats import ENCODERS
+from farm.store.database.merging import is_better, uncovered_ranges
 from farm.store.database.reading import MAX_DATABASE_BYTES, decode_database
 from farm.store.location import Location
 
@@ -16,20 +19,31 @@ def _make_encoder(name: str) -> Callable[[Sources], Export]:
     return lambda sources: Export(ENCODERS[name](sources.entries), sources.entries)
 
 
-def _describe_loss(file: Location, exported: Export) -> str | None:
+def _describe_loss(file: Location, sources: Sources, exported: Export) -> str | None:
+    """An entry that competed in the merge is not lost, and neither is a winner that no longer holds."""
     try:
         before = decode_database(file.start(MAX_DATABASE_BYTES), str(file)).entries
     except FarmError:
         return NOT_OURS
-    lost = {(entry.place, entry.key) for entry in before} - {
-        (entry.place, entry.key) for entry in exported.entries
-    }
-    return (
-        f"it has {counted(len(lost), 'other case')}, which naming it as a source would keep" if lost else None
-    )
+    after = {(entry.place, entry.key): entry for entry in exported.entries}
+    competed, with_ranges = defaultdict(list), defaultdict(list)
+    for entry in sources.unmerged:
+        competed[entry.key].append(entry)
+    for entry in exported.entries:
+        with_ranges[entry.place] += [entry] if entry.ranges else []
+    evidence, lost = Evidence([*before, *sources.unmerged], sources.faults), Counter[str]()
+    for old in (entry for entry in before if entry not in competed[entry.key]):
+        if not (new := after.get((old.place, old.key))):
+            lost["other case"] += 1
+        elif old.beats_default and not evidence.against(old):
+            is_same = new.beats_default and (old.winner, old.solution) == (new.winner, new.solution)
+            lost["better winner"] += not is_same and (not new.beats_default or is_better(old, new))
+            lost["other range"] += len(uncovered_ranges(old, with_ranges[old.place]))
+    losses = " and ".join(counted(number, noun) for noun, number in (+lost).items())
+    return f"it has {losses}; name it as a source to merge into it" if losses else None
 
 
 EXPORTERS = [
-    Exporter(name, _make_encoder(name), extensions, loses=_describe_loss)
+    Exporter(name, _make_encoder(name), extensions, loses=_describe_loss, is_checked_on_use=True)
     for name, extensions in _EXTENSIONS.items()
 ]

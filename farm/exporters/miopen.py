@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from farm.core.errors import FarmError
+from farm.core.errors import FarmError, log
 from farm.core.formatting import short_command
 from farm.exporters._base import Export, Exporter, Sources, vendor_winners
 from farm.store.database.entry import Entry
@@ -30,9 +30,20 @@ def _encode(sources: Sources) -> Export:
         raise FarmError(f"cannot merge the databases of different MIOpen builds: {named}")
 
     merged: defaultdict[str, miopen.Records] = defaultdict(dict)
-    for source, files in parts:
+    faulty = {
+        (name, key)
+        for files in sources.faulty_solutions()
+        for name, text in files.items()
+        if name != tunableop.FILE_NAME
+        for key in miopen.parse(text, "a stored solution")
+    }
+    for position, (source, files) in enumerate(parts):
         for name, text in files.items():
+            merged.setdefault(name, {})  # A file that loses its last line must still be written.
             for key, solvers in miopen.parse(text, f"{source}/{name}").items():
+                if (name, key) in faulty and position < len(sources.own_files):
+                    log.warning("the earlier line for %s is removed: a run found a fault in it", key)
+                    continue
                 # MIOpen takes the quickest solver of a line in a find database,
                 # so the times of that line must all come from one search on one GPU.
                 earlier = {} if miopen.is_find_database(name) else merged[name].get(key, {})

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from farm.core.errors import FarmError, log
 from farm.core.formatting import counted, first_line
-from farm.exporters._base import Export, Exporter, Sources
+from farm.exporters._base import Export, Exporter, Sources, of_present_code
+from farm.kernels.plugins import plugins_loaded
 from farm.kernels.triton.knobs import triton_knobs
 from farm.store.database.entry import Entry
 from registry import Target, Unsupported
@@ -17,8 +18,6 @@ _FILES = "*/*.autotune.json"
 
 
 def _encode(sources: Sources) -> Export:
-    from farm.kernels.plugins import plugins_loaded
-
     entries = [
         entry
         for entry in sources.entries
@@ -35,8 +34,10 @@ def _encode(sources: Sources) -> Export:
     }
     written: dict[str, bytes] = {}
     exported, left_out = [], Counter[str]()
-    with plugins_loaded(sources.plugins):
-        for entry in sorted(entries, key=lambda entry: (-entry.saved_us, entry.key)):
+    with plugins_loaded(sources.plugins) as plugins:
+        for entry in sorted(
+            of_present_code(entries, plugins), key=lambda entry: (-entry.saved_us, entry.key)
+        ):
             try:
                 files = _make_cache_files(entry)
                 if any(written.get(name, data) != data for name, data in files.items()):

@@ -5,7 +5,7 @@ from pathlib import PurePath
 from typing import Any
 
 from farm.core.manifest import Manifest
-from farm.core.settings import ARITHMETIC, SETTINGS
+from farm.core.settings import ARITHMETIC, SETTINGS, Settings
 from farm.core.trials import DROPPED, TIE
 from farm.store.database.entry import VERDICTS, Entry
 from farm.store.database.versions import PLUGIN, versions_in
@@ -28,9 +28,10 @@ def entry_of(outcome: Outcome, manifest: Manifest) -> Entry | None:
         for name in ("default_us", "tuned_us", "gain", "default_launch_us", "launch_us")
     }
     versions = versions_in(manifest.environments[outcome.environment], outcome.winner.backend)
-    if not _is_built_in(outcome.op, outcome.winner.implementation):
+    # A tie is a finding about all the candidates, so it is as old as their plugins.
+    involved = outcome.implementations if verdict == TIE else [outcome.winner.implementation]
+    if not all(_is_built_in(outcome.op, name) for name in involved):
         versions |= {PLUGIN + PurePath(plugin.origin).name: plugin.digest for plugin in manifest.plugins}
-    stated = {name: getattr(manifest.settings, name) for name in ARITHMETIC}
     names = ("key", "command", "op", "direction", "dtype", "count", "target", "device", "threads")
     record: dict[str, Any] = {name: getattr(outcome, name) for name in names} | {"verdict": verdict}
     record |= {name: value and float(f"{value:.6g}") for name, value in figures.items()}
@@ -43,12 +44,19 @@ def entry_of(outcome: Outcome, manifest: Manifest) -> Entry | None:
         **record,
         timer=outcome.timer or "",
         versions=versions,
-        settings={name: value for name, value in stated.items() if value != SETTINGS[name].default} or None,
+        settings=stated_arithmetic(manifest.settings),
         solution=json.loads(outcome.solution or "null"),
         checked_calls=outcome.checked_calls,
         ranges=outcome.ranges or None,
+        files=outcome.files or None,
         measured=manifest.created,
     )
+
+
+def stated_arithmetic(settings: Settings) -> dict[str, Any] | None:
+    """Returns the settings in `ARITHMETIC` that differ from their defaults, or None if none does."""
+    stated = {name: getattr(settings, name) for name in ARITHMETIC}
+    return {name: value for name, value in stated.items() if value != SETTINGS[name].default} or None
 
 
 def _is_built_in(op: str, name: str) -> bool:

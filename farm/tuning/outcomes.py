@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import median
 from typing import Any
 
 from farm.core.candidate import Candidate
+from farm.core.loaded_files import LoadedFiles, files_of
 from farm.core.manifest import Manifest
 from farm.core.ranges import Range
 from farm.core.rows import Row
@@ -92,6 +93,10 @@ class Outcome:
     """This many candidates were right under Triton's interpreter, which gives no time to rank them by."""
     fault: Row | None
     """This is the row in which the default, or a whole race, failed or was declined."""
+    files: LoadedFiles = field(default_factory=dict)
+    """The winner had loaded these of the user's files. Without a winner, they are those of all the candidates."""
+    implementations: tuple[str, ...] = ()
+    """These are the names of all the implementations that were tried."""
     lacks_checks: bool = False
     """This is true if the challenger was faster, but time ran out during its checks."""
     ranges: tuple[Range, ...] = ()
@@ -217,6 +222,8 @@ def outcome_of(log: SearchLog, processes: int = 1) -> Outcome:
     if log.is_interpreted:
         default_us = tuned_us = None
     checked_calls = sum(race[CANDIDATE].get("checked_calls") or 0 for race in races)
+    # The last of these rows decides a digest. A winner had all its checks in its first confirmation.
+    evidence = log.rows if winner == log.default else [race[CANDIDATE] for race in reversed(races)]
     return Outcome(
         key=row["key"],
         command=row["command"],
@@ -246,6 +253,10 @@ def outcome_of(log: SearchLog, processes: int = 1) -> Outcome:
         autotuned=log.chosen_by_triton,
         interpreted=interpreted,
         fault=log.race_fault or log.default_fault,
+        files={path: digest for trial in evidence for path, digest in files_of(trial).items()},
+        implementations=tuple(
+            sorted({trial["implementation"] for trial in log.rows if trial["implementation"]})
+        ),
         lacks_checks=not races and any(trial["stop_reason"] == UNCHECKED for trial in log.tried.values()),
         runner_up=_runner_up(log),
     )

@@ -92,3 +92,16 @@ def test_a_spec_never_mixes_targets(tmp_path):
     with pytest.raises(api.FarmError, match="was edited"):
         api.export(database, spec, target="x86_64-avx2")
     assert ("x86-64-v3" in spec.read_text()) == (host_target().arch != "x86_64-avx2")
+
+
+def test_a_spec_is_not_replaced_by_one_that_lacks_its_op_or_gains_less(tmp_path):
+    def export(*winners):
+        api.export(write_database(tmp_path / "db.json", *winners), tmp_path / "spec.mlir")
+
+    export(winner(GEMM, TILES))
+    for poorer in (winner(GEMM, {"iree.tile": "8x32"}, gain=1.2), winner("gemm -m 96 -n 128 -k 32", TILES)):
+        with pytest.raises(api.FarmError, match="it has 1 rule"):
+            export(poorer)
+    export(winner(GEMM, {"iree.tile": "8x32"}, gain=3.0))
+    with pytest.raises(api.FarmError, match="changed since it was tuned"):
+        export(winner(GEMM, TILES, versions={"iree": "1.0"}))

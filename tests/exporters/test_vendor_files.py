@@ -1,11 +1,14 @@
 """TunableOp's and MIOpen's files: what farm reads, merges and writes."""
 
+import json
 import random
+from dataclasses import replace
 
 import pytest
 
 import farm as api
 from farm.core.errors import FarmError
+from farm.store.database.entry import Fault
 from farm.store.vendors import miopen, tunableop
 from tests.command_line import ROOT
 from tests.databases import entry, write_database
@@ -50,9 +53,35 @@ def test_only_tunableops_own_winners_are_written(export, suffix, caplog):
     assert "1 winner left out: not TunableOp's" in caplog.text
 
 
-def test_of_two_cases_that_are_one_to_tunableop_the_weightier_stays(export, caplog):
-    file = export("tunableop", product(16, "Gemm_A", count=9), product(16, "Gemm_B", alpha=2))
-    assert file.read_text() == BUILD + line(16, "Gemm_A") and "cannot tell the case" in caplog.text
+@pytest.mark.parametrize("tie", [False, True])
+def test_a_line_is_left_out_if_it_would_serve_a_case_that_it_did_not_win(export, caplog, tie):
+    other = product(16, "Gemm_B", alpha=2)
+    shared = product(24, "Gemm_C"), product(24, "Gemm_C", alpha=2)
+    file = export("tunableop", product(16, "Gemm_A"), other.without_winner() if tie else other, *shared)
+    assert file.read_text() == BUILD + line(24, "Gemm_C") and "would also run it" in caplog.text
+
+
+def found_wrong(winner):
+    """Returns the entry that a later run leaves, in which the winner's solution was wrong."""
+    solution = json.dumps(winner.solution)
+    fault = Fault(winner.op, winner.key, str(winner.winner), "wrong", "2027-01-01T00:00:00Z", None, solution)
+    return replace(winner.without_winner(), faults=(fault,))
+
+
+def test_a_line_that_was_found_wrong_leaves_tunableops_file(export):
+    export("tunableop", winner := product(16, "Gemm_A"), product(24, "Gemm_B"))
+    assert export("tunableop", found_wrong(winner)).read_text() == BUILD + line(24, "Gemm_B")
+
+
+def test_a_line_that_was_found_wrong_leaves_miopens_folder(export):
+    export("miopen", winner := convolution(4, {FIND: "a=S:1\n"}))
+    assert (export("miopen", found_wrong(winner)) / FIND).read_text() == ""
+
+
+def test_a_winner_with_two_checked_calls_is_not_handed_to_other_software(export):
+    early, versions = product(16, "Gemm_A", versions={"farm": "0.1.0"}), {"farm": "0.1.0"}
+    file = export("tunableop", early, product(24, "Gemm_B", versions=versions, checked_calls=300))
+    assert file.read_text() == BUILD + line(24, "Gemm_B")
 
 
 def test_earlier_files_and_the_output_itself_are_merged_in(export, tmp_path):

@@ -3,7 +3,7 @@
 import re
 import sys
 import typing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
@@ -17,12 +17,36 @@ from farm.core.timers import default_timer
 from registry import ParseError, Signature, parse_command
 
 VERDICTS = ("win", "tie", "no_default")
-OPTIONAL = ("default_launch_us", "launch_us", "settings", "solution", "checked_calls", "ranges", "files")
+OPTIONAL = (
+    "default_launch_us",
+    "launch_us",
+    "settings",
+    "solution",
+    "checked_calls",
+    "ranges",
+    "files",
+    "faults",
+)
 """These columns are left out of a file in which no entry has them."""
 
 _Count = Annotated[int, Meta(gt=0, le=sys.maxsize)]
 _Figure = Annotated[float, Meta(ge=0, le=sys.float_info.max)]
 _Flat = dict[str, str | int | float | bool | None]
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A Fault records that a run found a candidate unfit for a case. It outweighs that candidate's earlier wins."""
+
+    op: str
+    key: str
+    candidate: str
+    cause: Literal["wrong", "failed", "dropped"]
+    found: str
+    """This says when the run began, in UTC."""
+    settings: _Flat | None = None
+    solution: str | None = None
+    """If the candidate is a vendor's search, this is the solution that was at fault, as JSON."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +91,8 @@ class Entry:
     """The winner also serves these sizes. Format version 2 added this field."""
     files: dict[str, str] | None = None
     """This has a digest of each of the user's files that the kernel had loaded when it was checked."""
+    faults: tuple[Fault, ...] | None = None
+    """Runs at this place found these, on this case or on a case of the same op that has no entry."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "timer", self.timer or default_timer(self.target))
@@ -116,13 +142,31 @@ class Entry:
         """Says whether the winner should replace the default."""
         return self.verdict != "tie"
 
+    def without_winner(self) -> "Entry | None":
+        """Returns the entry with its default in the winner's place, or None if it has no working default."""
+        if self.default_us is None:
+            return None
+        cleared: dict[str, Any] = dict.fromkeys(
+            ("gain_low", "gain_high", "launch_us", "solution", "checked_calls", "ranges")
+        )
+        return replace(
+            self,
+            verdict="tie",
+            backend=self.default_backend,
+            implementation=self.default_implementation or "default",
+            config=self.default_config,
+            tuned_us=self.default_us,
+            gain=1.0,
+            **cleared,
+        )
+
     def record(self) -> dict[str, Any]:
         """Returns the entry as plain data, with its keys in a fixed order."""
         values = {name: getattr(self, name) for name in COLUMNS}
         values |= {
             name: dict(sorted(values[name].items())) for name in ("config", "default_config", "versions")
         }
-        values["ranges"] = as_json(self.ranges or None)
+        values |= {name: as_json(values[name] or None) for name in ("ranges", "faults")}
         return {name: value for name, value in values.items() if name not in OPTIONAL or value is not None}
 
     @classmethod

@@ -5,6 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from farm.core.environment import Environment, Place
+from farm.core.ranges import Range
+from farm.store.database.entry import Fault
 from farm.store.database.merging import merge_entries
 from farm.store.database.reading import Database
 from tests.databases import entry
@@ -115,3 +117,36 @@ def test_a_device_gets_the_nearest_entry_of_its_own_target_only():
     assert (
         "no entry for cpu:c, only for cpu:a, cpu:b" in database.caveats([], replace(here, target="cpu:c"))[0]
     )
+
+
+LATER = "2026-02-01T00:00:00Z"
+SIZES = Range(pattern="gemm -m {n}", low=9, high=63, checked=(9, 63), gain_low=2.0, saved_us=9.0)
+
+
+def test_a_newer_winner_does_not_cost_the_ranges_of_an_older_one():
+    old, better = replace(BASE, ranges=(SIZES,)), replace(BASE, gain_low=3.0, measured=LATER)
+    assert merge_entries([old, better]) == [replace(better, ranges=(SIZES,))]
+    other = replace(better, implementation="other")
+    assert merge_entries([old, other]) == [old]
+    wider = replace(other, ranges=(replace(SIZES, high=99),))
+    assert merge_entries([old, wider]) == [wider]
+
+
+def test_a_later_run_tells_that_a_file_on_another_machine_has_changed():
+    old = replace(BASE, implementation="mine", files={"/no/such/gemm.cpp": "1"})
+    later = replace(OTHER_CASE, files={"/no/such/gemm.cpp": "2"}, measured=LATER)
+    assert [kept.key for kept in merge_entries([old, later]) if kept.beats_default] == [later.key]
+    assert merge_entries([old]) == [old]
+
+
+def test_a_wrong_answer_counts_against_other_cases_only_on_its_target_and_under_its_settings():
+    mine = replace(BASE, implementation="mine")
+    wrong = Fault(mine.op, OTHER_CASE.key, str(mine.winner), "wrong", LATER)
+
+    def survives(fault, place=mine.place):
+        return merge_entries([mine], [(place, fault)])[0].beats_default
+
+    assert not survives(wrong) and not survives(wrong, mine.place._replace(threads=8))
+    assert survives(wrong, mine.place._replace(target="cuda:sm_90"))
+    assert survives(replace(wrong, settings={"tolerance_scale": 0.1}))
+    assert survives(replace(wrong, found=mine.measured))
