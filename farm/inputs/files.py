@@ -17,20 +17,10 @@ from typing import Any, TextIO
 
 from farm.core.errors import FarmError
 from farm.core.manifest import STANDARD_INPUT_NAME
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
+from farm.inputs.compression import DamagedStream, unpacked
 
 STANDARD_INPUT = "-"
 
-_COMPRESSED: dict[tuple[str, bytes], Callable[[Any], Any]] = {
-    (".gz", b"\x1f\x8b"): gzip.open,
-    (".bz2", b"BZh91AY"): bz2.open,
-    (".xz", b"\xfd7zXZ"): lzma.open,
-    (".zst", b"\x28\xb5\x2f\xfd"): zstd.open,
-}
 # These byte order marks start text that is not UTF-8.
 _WIDE_MARKS = {
     "UTF-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
@@ -66,11 +56,7 @@ def open_bytes(path: str) -> Iterator[Any]:
         if not hasattr(raw, "peek"):
             raw = io.BufferedReader(raw)
             stack.callback(raw.detach)
-        for (suffix, magic), unpacking in _COMPRESSED.items():
-            if raw.peek(len(magic)).startswith(magic) or path.endswith(suffix):
-                raw = stack.enter_context(unpacking(raw))
-                break
-        yield raw
+        yield unpacked(raw, path)
 
 
 @contextlib.contextmanager
@@ -108,7 +94,7 @@ def _explained(path: str) -> Iterator[None]:
     name = display_name(path)
     try:
         yield
-    except (gzip.BadGzipFile, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
+    except DamagedStream as error:
         raise FarmError(f"{name} is not a whole compressed file: {error}") from None
     except OSError as error:
         if os.path.exists(os.path.join(path, "run.json")):

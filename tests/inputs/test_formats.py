@@ -11,7 +11,7 @@ import re
 import pytest
 
 import farm
-from farm.inputs.files import zstd
+from farm.inputs.compression import zstd
 from tests.checks import only_case
 
 LT = "hipblaslt-bench -r bf16_r --transA T -m 88 -n 36 -k 52"
