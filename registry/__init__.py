@@ -6,6 +6,7 @@ from registry.catalog import ops
 from registry.dialects import parse_command
 from registry.errors import ParseError, RegistryError, Unsupported
 from registry.flags import Flag, FlagTable
+from registry.guesses import Guess
 from registry.implementations import implementation, register_op
 from registry.op import Command, Op
 from registry.problems.declaring import problem
@@ -18,6 +19,7 @@ __all__ = [
     "Command",
     "Flag",
     "FlagTable",
+    "Guess",
     "Op",
     "ParseError",
     "RegistryError",

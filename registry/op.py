@@ -25,7 +25,10 @@ class Command:
     given: Mapping[str, Any]
     defaults: Mapping[str, Any]
     warnings: list[str] = field(default_factory=list)
-    """Messages that tell the user that the line parses, but may not mean what they think."""
+    """Messages that tell the user that the line parses, but may not mean what they think.
+
+    One that is a `Guess` also marks the rows of the line's cases.
+    """
     asked_dialect: bool = False
     """Whether the op read `dialect`. If it did not, both dialects read the line alike, so one parse is enough."""
 

@@ -135,11 +135,12 @@ def _print_cases(comparison: Comparison, everything: bool) -> None:
 
 def print_next_steps(run: farm.Run, comparison: Comparison) -> None:
     """Prints the commands that reproduce, bisect or accept what failed the gate, and where the report is."""
-    from farm.cli.summary import warn_of_other_processes
+    from farm.cli.summary import warn_of_guesses, warn_of_other_processes
     from farm.commands.ci_files import REPORT
 
     stored, failing = open_run(run), [case for case in comparison.cases if case.fails_gate]
     warn_of_other_processes(stored)
+    warn_of_guesses(stored)
     for case in [case for case in failing if case.verdict == BROKEN][:_MOST_LISTED]:
         say(f"{case.file}:{case.line}: {reproducer(asdict(case), stored.manifest)}")
     if comparison.bisect:

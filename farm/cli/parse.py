@@ -9,8 +9,9 @@ from farm.cli.options import FilesArgument, Format, FormatOption, with_settings
 from farm.cli.terminal import print_records, print_table, say
 from farm.core.formatting import counted
 from farm.core.settings import PARSING
+from registry.guesses import guessed_remark
 
-_COLUMNS = ("key", "op", "direction", "dtype", "output_shape", "count", "command", "file", "line")
+_COLUMNS = ("key", "op", "direction", "dtype", "output_shape", "count", "command", "file", "line", "guessed")
 
 
 @with_settings(*PARSING)
@@ -28,6 +29,7 @@ def parse(files: FilesArgument, form: FormatOption = Format.TABLE, **flags: Any)
             case.command,
             case.file,
             case.line,
+            case.guessed,
         )
         for case in workload.cases
         for signature in [case.signature]
@@ -35,7 +37,10 @@ def parse(files: FilesArgument, form: FormatOption = Format.TABLE, **flags: Any)
     if form is not Format.TABLE:
         print_records(_COLUMNS, (dict(zip(_COLUMNS, row, strict=True)) for row in rows), form)
     elif workload.cases:
-        readable = ((*row[:4], "x".join(map(str, row[4])) or "scalar", *row[5:7]) for row in rows)
+        readable = (
+            (*row[:4], "x".join(map(str, row[4])) or "scalar", row[5], row[6] + guessed_remark(row[9]))
+            for row in rows
+        )
         print_table(_COLUMNS[:7], readable, right=["count"])
     commands, skipped, rejected = (
         sum(getattr(file, name) for file in workload.inputs) for name in ("commands", "skipped", "rejected")

@@ -114,9 +114,10 @@ def _print_as_table(records: list[Row]) -> None:
         )
         for row in records
     )
-    kernels = [
-        "" if row["kernels"] is None else f"kernels: {list_kernels(row['kernels']) or 'none'}"
-        for row in records
-    ]
-    print_table(("status", *_TIMES, *variants, "case"), cells, right=_TIMES, notes=kernels)
+
+    def note(row: Row) -> str:
+        kernels = "" if row["kernels"] is None else f"kernels: {list_kernels(row['kernels']) or 'none'}"
+        return "; ".join(filter(None, (kernels, row["guessed"] and f"guessed: {row['guessed']}")))
+
+    print_table(("status", *_TIMES, *variants, "case"), cells, right=_TIMES, notes=list(map(note, records)))
     say()

@@ -175,9 +175,26 @@ def warn_of_other_processes(run: StoredRun) -> None:
         say(wrapped(warning), fg="yellow")
 
 
+def warn_of_guesses(run: StoredRun) -> None:
+    """Says how many cases rest on a guess, and lists the commonest guesses with their first lines."""
+    rows = run.rows(["key", "file", "line", "guessed"])
+    cases = {row["key"]: row for row in rows.filter(pc.is_valid(rows["guessed"])).to_pylist()}
+    if not cases:
+        return
+    say(
+        f"farm guessed a part of {counted(len(cases), 'case')}; the column guessed marks the rows.",
+        fg="yellow",
+    )
+    for guessed, count in Counter(row["guessed"] for row in cases.values()).most_common(_MOST_REASONS):
+        file, line = min((row["file"], row["line"]) for row in cases.values() if row["guessed"] == guessed)
+        more = f" and {count - 1:,} more" if count > 1 else ""
+        say(wrapped(f"{file}:{line}{more}: {guessed}", "  "), fg="yellow")
+
+
 def print_location(run: StoredRun) -> None:
-    """Prints where the run is stored, after any warnings about its devices and its coverage."""
+    """Prints where the run is stored, after any warnings about its devices, its guesses and its coverage."""
     warn_of_other_processes(run)
+    warn_of_guesses(run)
     for line in coverage_lines(run.manifest):
         say(line)
     for device in run.manifest.taken_out:

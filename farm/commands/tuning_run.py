@@ -112,7 +112,9 @@ def _build_workload(runners: Sequence[Runner], captures: Sequence[ModelCalls]) -
         inputs.append(file := InputFile(runner.name, size, size, coverage=capture.coverage))
         for line, (command, count) in enumerate(capture.commands.items(), 1):
             for signature in parse_command(command):
-                collector.case(signature, file, line).count += count
+                case = collector.case(signature, file, line)
+                case.count += count
+                case.mark(capture.guesses.get(command, ()))
     return collector.workload(inputs)
 
 

@@ -85,6 +85,7 @@ class CaseJob(Job):
     file: str
     line: int
     position: int
+    guessed: str | None = None
 
     candidate: Candidate
     repeat: int = 0
@@ -126,6 +127,7 @@ class CaseJob(Job):
             "count": self.count,
             "file": self.file,
             "line": self.line,
+            "guessed": self.guessed,
             "position": self.position,
             "repeat": self.repeat,
             "stage": self.stage,

@@ -19,6 +19,7 @@ class Row(TypedDict, total=False):
     count: int
     file: str
     line: int
+    guessed: str | None
     # These columns name the kernel, and its part in the run.
     target: str
     backend: str

@@ -41,6 +41,7 @@ def case_job(case: Case, position: int, variant: str, **fields: Any) -> CaseJob:
         count=case.count,
         file=case.file,
         line=case.line,
+        guessed=case.guessed,
         position=position,
         **fields,
     )

@@ -1,10 +1,13 @@
 """Gathers cases and messages into a workload: merged, counted and bounded."""
 
+from collections.abc import Iterable, Sequence
+
 from farm.core.errors import FarmError
 from farm.core.manifest import InputFile, Rejection
 from farm.inputs.limits import MAX_CASES, MAX_EXCERPT, MAX_MESSAGES
 from farm.inputs.workload import Case, Workload
 from registry.catalog import op_named
+from registry.guesses import guesses_in
 from registry.signature import Signature
 
 
@@ -43,8 +46,15 @@ class Collector:
         if len(self._rejected) < MAX_MESSAGES:
             self._rejected.append(Rejection(file.path, line, _excerpt(cause, 1_000), _excerpt(text)))
 
-    def warn(self, file: InputFile, line: int, message: str) -> None:
-        """Notes a message once per file, at its first line."""
+    def warn(self, file: InputFile, line: int, messages: Sequence[str], cases: Iterable[Case] = ()) -> None:
+        """Notes each message once per file, at its first line. One that is a `Guess` also marks the cases."""
+        for message in messages:
+            self._note(file, line, message)
+        if guesses := [_excerpt(guess, 1_000) for guess in guesses_in(messages)]:
+            for case in cases:
+                case.mark(guesses)
+
+    def _note(self, file: InputFile, line: int, message: str) -> None:
         if len(self._warnings) < MAX_MESSAGES:
             self._warnings.setdefault((file.path, message), f"{file.path}:{line}: {_excerpt(message, 1_000)}")
         elif (file.path, message) not in self._warnings:

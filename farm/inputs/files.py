@@ -1,18 +1,14 @@
 """Opens an input as text, or says why it is not text."""
 
-import bz2
 import codecs
 import contextlib
-import gzip
 import io
-import lzma
 import os
 import re
 import shlex
 import stat
 import sys
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, TextIO
 
 from farm.core.errors import FarmError

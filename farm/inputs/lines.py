@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import PurePath
 from typing import TextIO
 
@@ -34,6 +35,14 @@ _MOST_LINES_IN_CELL = 50
 _SECONDARY_PROMPT = re.compile(r"^\s*(?:>>?|More\?)(?: |$)")
 
 
+@dataclass
+class Ending:
+    """An Ending says how a file ends. It is filled in just before the last line is yielded."""
+
+    open_line: int = 0
+    """This is the number of the last line if that has no line end, and otherwise 0."""
+
+
 def is_csv_path(path: str) -> bool:
     """Says whether the path names a CSV file, which may be compressed."""
     return ".csv" in PurePath(path.lower()).suffixes[-2:]
@@ -50,7 +59,7 @@ def contains_any(text: str, parts: Iterable[str]) -> bool:
     return False
 
 
-def logical_lines(stream: TextIO, file: InputFile) -> Iterator[Line]:
+def logical_lines(stream: TextIO, file: InputFile, ending: Ending | None = None) -> Iterator[Line]:
     """Yields the number on which each line starts, and its text without trailing blanks.
 
     It counts the lines in `file.lines`. A line over the limit is cut to one character over it, so that the
@@ -60,11 +69,14 @@ def logical_lines(stream: TextIO, file: InputFile) -> Iterator[Line]:
     joined, first, continued_length, is_csv = "", 0, 0, is_csv_path(file.path)
     while text := stream.readline(MAX_LINE + 1):
         file.lines += 1
-        if len(text) > MAX_LINE and not text.endswith("\n"):
-            _discard_rest_of_line(stream, file)
-            yield first or file.lines, text
-            joined, first, continued_length = "", 0, 0
-            continue
+        if text[-1] != "\n":
+            if len(text) > MAX_LINE:
+                _discard_rest_of_line(stream, file)
+                yield first or file.lines, text
+                joined, first, continued_length = "", 0, 0
+                continue
+            if ending:
+                ending.open_line = first or file.lines
         if not text.isascii():
             text = _DASH_OF_LONG_FLAG.sub("--", text.replace("\u00a0", " ")).translate(_PLAIN)
         if "\x1b" in text:

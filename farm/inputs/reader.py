@@ -11,17 +11,19 @@ from farm.core.errors import FarmError
 from farm.core.manifest import InputFile
 from farm.inputs.capture.result import COVERAGE_LINE, TRACED_ON, TRACED_TIME
 from farm.inputs.collector import Collector
+from farm.inputs.commands.cut_lines import may_be_cut
 from farm.inputs.commands.finder import Finder, Found
-from farm.inputs.commands.interpret import dialect_warning, interpret
+from farm.inputs.commands.interpret import dialect_guess, interpret
 from farm.inputs.files import check_readable, display_name, open_text
 from farm.inputs.limits import MAX_LINE
-from farm.inputs.lines import COMMENT, Line, contains_any, logical_lines
+from farm.inputs.lines import COMMENT, Ending, Line, contains_any, logical_lines
 from farm.inputs.look_ahead import LookAhead
-from farm.inputs.readers._base import Hit, Reader
+from farm.inputs.readers._base import MAY_BE_CUT, Hit, Reader
 from farm.inputs.workload import Case, Listed, Workload
 from registry.dialects import DIALECTS
 from registry.dialects.braces import expanded
 from registry.errors import ParseError, suggestion
+from registry.guesses import GUESSED_REMARK, Guess
 
 _DIALECT_LINE = re.compile(r"""\s*"?#+\s*dialect\s*[:=]\s*([^\s,;"]*)""", re.IGNORECASE)
 _WIDE_TEXT = re.compile(r"(?:[ -~]\0){8}")
@@ -39,7 +41,7 @@ def read_workload(
 
     The path `-` is standard input.
 
-    `dialect` is for lines that name no driver; None reads them as miopen, and warns where that matters.
+    `dialect` is for lines that name no driver; None reads them as miopen, and marks the cases where that matters.
     `max_batch` shrinks larger batches. A bad line becomes a `Rejection`; a bad file raises `FarmError`.
     """
     if dialect is not None and dialect not in DIALECTS:
@@ -55,14 +57,15 @@ def read_workload(
     def keys_of(name: str, lines: list[Line]) -> Counter[str]:
         """Parses a sample of lines, and counts how many of them give each key."""
         sample = Collector(max_batch)
-        _FileReader(InputFile(name), dialect, finder, sample, uses_counts=False).read(lines)
+        _FileReader(InputFile(name), dialect, finder, sample, uses_counts=False).read(lines, Ending())
         return Counter({key: case.count for key, case in sample.cases.items()})
 
     ahead = LookAhead(collector.cases, keys_of)
     for index, (name, file) in enumerate(zip(names, inputs, strict=True), 1):
         with open_text(name) as stream:
-            lines = ahead.lines(logical_lines(stream, file), file.path, names[index:])
-            _FileReader(file, dialect, finder, collector).read(lines)
+            ending = Ending()
+            lines = ahead.lines(logical_lines(stream, file, ending), file.path, names[index:])
+            _FileReader(file, dialect, finder, collector).read(lines, ending)
     for path, entries in itertools.groupby(listed, lambda entry: entry.file):
         inputs.append(file := InputFile(path, is_from_set=True))
         _FileReader(file, dialect, finder, collector).take(entries)
@@ -94,12 +97,16 @@ class _FileReader:
         ).match
         self._notes = [reader.note for reader in self._readers if type(reader).note is not Reader.note]
         self._active_readers = self._list_active_readers()
-        self._warned_of_dialect = False
+        self._lacks_line_end = False
         self._outcomes: dict[tuple[Found, bool, bool], list[Case] | str] = {}
 
-    def read(self, lines: Iterable[Line]) -> None:
+    def read(self, lines: Iterable[Line], ending: Ending) -> None:
         """Adds the cases of each line to the collector, or rejects the line."""
         for line, text in lines:
+            if line == ending.open_line:
+                self._lacks_line_end = True
+                for reader in self._readers:
+                    reader.lacks_line_end = True
             try:
                 if not self._read_line(line, text):
                     self._file.skipped += 1
@@ -113,10 +120,8 @@ class _FileReader:
         """Adds the commands that come from a problem set."""
         for entry in entries:
             self._file.lines = entry.line
-            for warning in entry.warnings:
-                self._collector.warn(self._file, entry.line, warning)
             found = Found(entry.words, DIALECTS[0], error=entry.fault)
-            self._add(Hit((found,), 1, False, False), entry.line, " ".join(entry.words))
+            self._add(Hit((found,), warnings=entry.warnings), entry.line, " ".join(entry.words))
 
     def _read_line(self, line: int, text: str) -> bool:
         """Passes a line to the readers, and says whether it held anything like a command."""
@@ -153,10 +158,17 @@ class _FileReader:
 
     def _add(self, hit: Hit, line: int, text: str) -> None:
         commands, count, logged, in_csv, cases, warnings = hit
-        for warning in warnings:
-            self._collector.warn(self._file, line, warning)
-        for signature in cases:
-            self._collector.case(signature, self._file, line).count += count if self._uses_counts else 1
+        if "#" in text and GUESSED_REMARK in text:
+            warnings = [*warnings, Guess(TRACED_TIME.sub("", text.partition(GUESSED_REMARK)[2]))]
+        if self._lacks_line_end and commands:
+            earlier = (found for found, _, _ in self._outcomes)
+            if may_be_cut(text, commands[-1], earlier, is_logged=logged):
+                warnings = [*warnings, MAY_BE_CUT]
+        given = [self._collector.case(signature, self._file, line) for signature in cases] if cases else []
+        for case in given:
+            case.count += count if self._uses_counts else 1
+        if warnings:
+            self._collector.warn(self._file, line, warnings, given)
         self._file.commands += bool(cases)
         self._file.skipped += not (cases or commands)
         for found in self._expand_sweeps(commands, line, text) if "{" in text else commands:
@@ -169,6 +181,8 @@ class _FileReader:
                 self._collector.reject(self._file, line, outcome, text)
                 continue
             self._file.commands += 1
+            if warnings:
+                self._collector.warn(self._file, line, warnings, outcome)
             for case in outcome:
                 case.count += count if self._uses_counts else 1
                 # A case that --max-batch has shrunk is no longer the one that was traced.
@@ -192,10 +206,8 @@ class _FileReader:
             cases = [self._collector.case(signature, self._file, line) for signature in reading.signatures]
         except ParseError as error:
             return str(error)
-        for warning in reading.warnings:
-            self._collector.warn(self._file, line, warning)
-        undecided = not (found.dialect or self._dialect or self._warned_of_dialect)
-        if undecided and (doubt := dialect_warning(found, reading, in_csv=in_csv)):
-            self._collector.warn(self._file, line, doubt)
-            self._warned_of_dialect = True
+        if reading.warnings:
+            self._collector.warn(self._file, line, reading.warnings, cases)
+        if not (found.dialect or self._dialect) and (guess := dialect_guess(found, reading, in_csv=in_csv)):
+            self._collector.warn(self._file, line, [guess], cases)
         return cases

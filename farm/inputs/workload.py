@@ -1,10 +1,14 @@
 """What reading a workload gives."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from farm.core.manifest import InputFile, Rejection
 from registry.signature import Signature
+
+_MOST_GUESSED = 2_000
+"""Once the guesses of a case have this many characters, no more are added."""
 
 
 @dataclass(slots=True)
@@ -18,6 +22,16 @@ class Case:
     count: int
     file: str
     line: int
+    guessed: str | None = None
+    """This says what farm guessed on any of the case's lines. It is no part of the key."""
+
+    def mark(self, guesses: Iterable[str]) -> None:
+        """Adds each of the guesses that `guessed` does not have yet."""
+        for guess in guesses:
+            if self.guessed is None:
+                self.guessed = str(guess)
+            elif guess not in self.guessed and len(self.guessed) < _MOST_GUESSED:
+                self.guessed += f"; {guess}"
 
 
 @dataclass(slots=True)

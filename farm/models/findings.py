@@ -25,6 +25,8 @@ class ModelCalls:
     settings: dict[str, Any]
     """Under these settings, a case runs as it does in the model."""
     default_us: float
+    guesses: dict[str, list[str]] = field(default_factory=dict)
+    """This says what was guessed, for each command that may not be the call that it stands for."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -85,6 +85,7 @@ class ModelUnderTest:
         is_streamed = found.working_set["cpu"] > last_cache_bytes() // 2
         return ModelCalls(
             commands=dict(found.commands),
+            guesses=found.guesses,
             coverage=found.coverage,
             missing=found.missing(),
             settings=_gpu_arithmetic_settings()

@@ -66,6 +66,7 @@ def contents(
         "cases": table["key"].nunique(),
         "failed_cases": table.loc[table["failed"], "key"].nunique(),
         "results": len(table),
+        "guessed_cases": table.loc[table["guessed"].notna(), "key"].nunique(),
         "coverage": coverage_lines(manifest),
         "has_gpu": not table["target"].fillna("cpu").str.startswith("cpu").all(),
         "labels": table["label"].tolist(),

@@ -15,7 +15,7 @@ from farm.report.results_table import ResultsTable
 _TEXTS = (
     *("key", "command", "op", "direction", "dtype", "file", "kind", "backend", "implementation", "config"),
     *("status", "message", "timer", "cache_state", "bound", "verdict", "note", "run_with"),
-    *("label", "address", "kernels"),
+    *("label", "address", "kernels", "guessed"),
 )
 _EXACT = ("count", "line", "rows", "failed_rows", "search")
 _ROUNDED = (

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from registry.flags import Flag, one_of, positive
+from registry.guesses import Guess
 from registry.op import Command, command_name
 from registry.signature import Signature
 from registry.tensors import Shape, Tensor, dense_strides
@@ -19,6 +20,14 @@ FORW = {"fwd": "-F 1", "bwd": "-F 2"}
 def directions(command: Command) -> tuple[str, ...]:
     """Returns the directions that the command's `-F` asks for."""
     return {1: ("fwd",), 2: ("bwd",)}.get(command["forw"], ("fwd", "bwd"))
+
+
+def note_unlogged_bfloat16(command: Command) -> None:
+    """Marks a logged float32 line of an op whose bfloat16 calls MIOpen logs under the same name."""
+    if command.logged and command.dtype == "float32":
+        command.warnings.append(
+            Guess(f"MIOpen logs bfloat16 {command.name} as it logs float32, which is assumed")
+        )
 
 
 def nchw_flags(batch: int = 100) -> tuple[Flag, ...]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from registry.errors import ParseError
 from registry.flags import Flag, boolean, natural, positive, real, steering
+from registry.guesses import Guess
 from registry.op import Command
 from registry.ops._common import shrink_first_dimension
 from registry.ops._norm_math import DEFAULT_EPS, WEIGHT_VALUES
@@ -161,7 +162,9 @@ def row_fields(command: Command, *, has_axis_flag: bool = True) -> dict[str, Any
     axis = len(shape) - 1
     if has_axis_flag and logged and "normalized_dim" not in command.given:
         command.warnings.append(
-            f"MIOpen does not log which dimensions {command.name} normalizes; the last is assumed (-o {axis})"
+            Guess(
+                f"MIOpen does not log which dimensions {command.name} normalizes; the last is assumed (-o {axis})"
+            )
         )
     elif has_axis_flag:
         axis = command["normalized_dim"]

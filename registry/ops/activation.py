@@ -88,6 +88,7 @@ class Activation(Signature):
 
 def parse(command: Command) -> list[Activation]:
     """Returns the cases of an `activ` command."""
+    _common.note_unlogged_bfloat16(command)
     mode = list(MODES)[command["mode"]]
     parameters = {name: command[name] for name in MODES[mode]}
     cases = _common.nchw_cases(Activation, command, mode=mode, **parameters)

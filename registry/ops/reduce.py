@@ -8,6 +8,7 @@ from typing import Any
 from registry.dtypes import COMMON_FLOATS, HALVES
 from registry.errors import ParseError, Unsupported
 from registry.flags import Flag, FlagTable, boolean, natural, one_of, positive, real, steering
+from registry.guesses import Guess
 from registry.implementations import BUILT_IN_LEVEL, implementation
 from registry.op import Command, Op, command_name, with_suffixes
 from registry.ops import _common
@@ -109,7 +110,9 @@ def parse(command: Command) -> list[Reduce]:
     accumulates = mode not in _SELECTIONS and command.dtype in COMMON_FLOATS
     accumulator = _ACCUMULATORS[command["CompType"]]
     if accumulates and accumulator not in ("float32", "float64"):
-        command.warnings.append(f"-C {command['CompType']} ({accumulator}) is run with a float32 accumulator")
+        command.warnings.append(
+            Guess(f"-C {command['CompType']} ({accumulator}) is run with a float32 accumulator")
+        )
     reduce = Reduce(
         direction="fwd",
         dtype=command.dtype,

@@ -80,6 +80,7 @@ class Softmax(Signature):
 
 def parse(command: Command) -> list[Softmax]:
     """Returns the cases of a `softmax` command."""
+    _common.note_unlogged_bfloat16(command)
     shape = _common.nchw_shape(command)
     has_pixels = shape[2] * shape[3] > 1
     return _common.nchw_cases(

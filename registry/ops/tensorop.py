@@ -64,6 +64,7 @@ class TensorOp(Signature):
 
 def parse(command: Command) -> list[TensorOp]:
     """Returns the case of a `tensorop` command."""
+    _common.note_unlogged_bfloat16(command)
     mode = MODES[command["tensor_op"]]
     if mode == "fill" and abs(command["tensor_val"]) > _LARGEST[command.dtype]:
         raise ParseError(f"-v {command['tensor_val']} does not fit {command.dtype}")

@@ -67,8 +67,7 @@ def test_an_unstated_dialect_warns_once_per_file_and_only_where_it_matters(read)
 @pytest.mark.parametrize("prefix", ["MIOpen: Command [LogCmdConvolution] ", "miopenConvolutionForward: "])
 def test_ops_learn_that_a_line_was_logged(read, prefix):
     line = "./bin/MIOpenDriver conv -m trans -c 4 -k 2 -g 2 -F 1"
-    (warning,) = read(f"{line}\n{prefix}{line}").warnings
-    assert warning.startswith("list.txt:2: MIOpen logs -k")
+    assert [case.signature.out_channels for case in read(f"{line}\n{prefix}{line}").cases] == [2, 4]
 
 
 def test_an_op_from_a_plugin_is_found(read, monkeypatch):

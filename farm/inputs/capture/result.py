@@ -8,6 +8,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from registry.guesses import guessed_remark, guesses_in
+
 if TYPE_CHECKING:
     from registry.ops.aten.calls import Mapped
 
@@ -38,6 +40,8 @@ class Capture:
     """This counts the calls that have no command, by op and reason."""
     notes: Counter[str] = field(default_factory=Counter)
     """This counts the calls that their command does not reproduce exactly, by the kind of difference."""
+    guesses: dict[str, list[str]] = field(default_factory=dict)
+    """This says what was guessed, for each command that may not be the call that it stands for."""
     times_us: dict[str, float] = field(default_factory=dict)
     """The measured time of all calls of each command."""
     missing_us: Counter[str] = field(default_factory=Counter)
@@ -82,8 +86,7 @@ class Capture:
         for (op, reason), count in self.left_out.most_common():
             ops_by_reason.setdefault(reason, []).append(f"{op} ({count})")
         lines += [f"left out, {reason}: {', '.join(ops)}" for reason, ops in ops_by_reason.items()]
-        # Names come from the trace. They must not start a new line or send control codes to a terminal.
-        return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)
+        return "\n".join(map(_printable, lines))
 
     def __str__(self) -> str:
         comments = [f"# {line}\n" for line in self.summary().split("\n")]
@@ -96,7 +99,8 @@ class Capture:
 
     def _remark(self, command: str) -> str:
         time_us = self.times_us.get(command) if self.device and command not in self.shared else None
-        return f"  # {time_us / self.commands[command]:.2f} us" if time_us else ""
+        guessed = guessed_remark(_printable("; ".join(self.guesses.get(command, ()))))
+        return guessed + (f"  # {time_us / self.commands[command]:.2f} us" if time_us else "")
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """Writes the capture as a list of commands. It replaces only an earlier capture that nobody has edited."""
@@ -105,6 +109,11 @@ class Capture:
 
         check_replaceable(file := open_location(path), CAPTURED_LIST)
         write_own_file(file, CAPTURED_LIST, str(self).encode())
+
+
+def _printable(text: str) -> str:
+    # Names come from the trace. They must not start a new line or send control codes to a terminal.
+    return "".join(c if c.isprintable() else " " for c in text)
 
 
 def add_left_out(result: Capture, cause: tuple[str, str], calls: int, time_us: float) -> None:
@@ -127,6 +136,8 @@ def add_call(result: Capture, mapped: Mapped, count: int, time_us: float) -> Non
     for command in commands:
         result.commands[command] += count
         result.times_us[command] = result.times_us.get(command, 0.0) + time_us / len(commands)
+        if guesses := guesses_in(mapped.notes):
+            result.guesses[command] = list(dict.fromkeys([*result.guesses.get(command, ()), *guesses]))
     for note in mapped.notes:
         result.notes[note] += count
 

@@ -11,6 +11,7 @@ from farm.inputs.capture.result import Capture, add_call, add_left_out, reason
 from farm.inputs.capture.timeline import Event
 from registry import ParseError
 from registry.dtypes import COMMON_FLOATS, PROFILER_NAMES
+from registry.guesses import Guess
 from registry.ops.aten.calls import Mapped, map_recorded
 
 # Some events only group others: autograd's nodes, and names without a namespace. Compiled kernels have no
@@ -99,7 +100,9 @@ class _Walk:
             try:
                 mapped = map_recorded(event.name, dims, types, strides, concrete)
                 note = f"traces do not record the dtype of the tensors of {event.name}; it is taken from nearby ops"
-                self._outcomes[text] = replace(mapped, notes=(*mapped.notes, note)) if guessed else mapped
+                self._outcomes[text] = (
+                    replace(mapped, notes=(*mapped.notes, Guess(note))) if guessed else mapped
+                )
             except ParseError as error:
                 self._outcomes[text] = reason(event.name[:80], error)
         return self._outcomes[text]

@@ -8,11 +8,15 @@ from registry.catalog import op_for_command
 from registry.dialects import Reading, read_tokens
 from registry.dialects.boo import without_driver_flags
 from registry.errors import ParseError
+from registry.guesses import Guess
 
 # This matches a value that is followed by more CSV cells. A fraction or a word after a comma cannot be a
 # thousands separator or a decimal comma.
 _VALUE_THEN_CELLS = re.compile(r"[^,]+,.*(?:\d\.\d|[A-Za-z]{2})")
 _HOW_TO_STATE = "pass --dialect, or put '# dialect: boo' or '# dialect: miopen' above it"
+_DIALECT_GUESS = Guess(
+    f"read as MIOpenDriver would, but iree-boo-driver reads this line differently; {_HOW_TO_STATE}"
+)
 
 
 def interpret(found: Found, dialect: str | None, *, logged: bool, in_csv: bool) -> Reading:
@@ -30,14 +34,14 @@ def interpret(found: Found, dialect: str | None, *, logged: bool, in_csv: bool) 
         raise ParseError(_likely_cause(str(error), found.words, dialect)) from None
     warnings = [*reading.warnings]
     if found.dropped:
-        warnings.append(f"dropped the unexpanded shell variable {' '.join(found.dropped)[:80]}")
+        warnings.append(Guess(f"dropped the unexpanded shell variable {' '.join(found.dropped)[:80]}"))
     if len(found.words) == 1 and (op := op_for_command(found.words[0])) and not op.draw:
         warnings.append(f"{found.words[0]} has no flags, so every size is the driver's default")
     return Reading(reading.signatures, warnings, reading.may_depend_on_dialect)
 
 
-def dialect_warning(found: Found, reading: Reading, *, in_csv: bool) -> str | None:
-    """Returns a warning if iree-boo-driver would read the command differently from MIOpenDriver.
+def dialect_guess(found: Found, reading: Reading, *, in_csv: bool) -> Guess | None:
+    """Returns a guess if iree-boo-driver would read the command differently from MIOpenDriver.
 
     Call this for a command that was read as MIOpenDriver's only because no dialect was stated.
     """
@@ -48,7 +52,7 @@ def dialect_warning(found: Found, reading: Reading, *, in_csv: bool) -> str | No
             return None
     except ParseError:
         return None
-    return f"read as MIOpenDriver would, but iree-boo-driver reads this line differently; {_HOW_TO_STATE}"
+    return _DIALECT_GUESS
 
 
 def _read(words: tuple[str, ...], dialect: str, logged: bool, in_csv: bool) -> Reading:

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from farm.inputs.commands.finder import Finder, Found
 from farm.inputs.lines import is_csv_path
-from registry import ParseError, Signature
+from registry import Guess, ParseError, Signature
 from registry.blas import BlasCall
 from registry.dialects import check_size
 from registry.ops.gemm.blas import cases_of
+
+MAY_BE_CUT = Guess("the file ends in this line without a line end; the line is taken to be whole")
 
 
 class Hit(NamedTuple):
@@ -24,6 +26,7 @@ class Hit(NamedTuple):
     cases: Sequence[Signature] = ()
     """A format that has no commands gives its cases directly."""
     warnings: Sequence[str] = ()
+    """One that is a `Guess` also marks the cases."""
 
 
 class Reader:
@@ -38,6 +41,8 @@ class Reader:
     """Each line of the format contains one of these texts. This lets farm skip other lines at almost no cost."""
     start: str = ""
     """A format without marks can give a regular expression for the start of its lines."""
+    lacks_line_end = False
+    """This is true while the reader gets a last line that has no line end, and so may be cut short."""
 
     def __init__(self, path: str, finder: Finder) -> None:
         self.finder, self.is_csv = finder, is_csv_path(path)

@@ -8,7 +8,8 @@ from typing import Any
 
 from farm.inputs.commands.prefixes import read_count
 from farm.inputs.readers._base import Hit, Reader, blas_hit, entry_of
-from registry import ParseError
+from registry import Guess, ParseError
+from registry.guesses import default_taken
 from registry.ops.gemm.blas_clients import call_of, rocblas_function
 from registry.ops.gemm.blas_flags import HIPBLASLT, ROCBLAS, TABLES
 
@@ -33,7 +34,7 @@ class _Profile(Reader):
             return []
         program = ROCBLAS if "rocblas_function" in text else HIPBLASLT
         with entry_of(f"{'rocBLAS' if program == ROCBLAS else 'hipBLASLt'} YAML"):
-            pairs, warnings = _pairs(text), []
+            pairs, warnings = _pairs(text), list[str]()
             flags, tokens = {flag.name for flag in TABLES[program].flags}, []
             for key, value in pairs:
                 name = (
@@ -46,11 +47,25 @@ class _Profile(Reader):
                 elif name in flags:
                     tokens += [f"--{name}", value]
                 elif not _IRRELEVANT.fullmatch(key):
-                    warnings.append(f"the key {key[:40]} of a YAML entry is not known, and is ignored")
+                    warnings.append(Guess(f"the key {key[:40]} of a YAML entry is not known, and is ignored"))
             if missing := [size for size in "mnk" if f"--size{size}" not in tokens]:
                 raise KeyError(missing[0].upper())
+            warnings += _guessed_factors(dict(pairs), program)
             calls = read_count(dict(pairs).get("call_count", "1"))
             return [blas_hit(call_of(program, tokens, warnings, as_called=True), calls, warnings)]
+
+
+def _guessed_factors(entry: dict[str, str], program: str) -> list[Guess]:
+    """Returns a guess for alpha and for beta, where a library's profile does not keep the call's value."""
+    if "call_count" not in entry:  # A person wrote this entry for the bench client, so it means what it says.
+        return []
+    guesses = []
+    for name in ("alpha", "beta"):
+        if name not in entry:
+            guesses.append(default_taken("the profile", name))
+        elif program == ROCBLAS and re.fullmatch(r"2(?:\.0*)?", entry[name]):
+            guesses.append(Guess(f"rocBLAS writes any {name} but 0, 1 and -1 as 2, so it is taken to be 2"))
+    return guesses
 
 
 def _pairs(text: str) -> list[tuple[str, str]]:

@@ -5,14 +5,16 @@ import re
 from collections import Counter
 
 from farm.inputs.commands.finder import Finder
-from farm.inputs.readers._base import Hit, Reader, blas_hit, entry_of
+from farm.inputs.readers._base import MAY_BE_CUT, Hit, Reader, blas_hit, entry_of
 from registry import ParseError
+from registry.guesses import default_taken
 from registry.ops.gemm.blas_clients import call_of
 from registry.ops.gemm.blas_flags import HIPBLASLT
 
 _MARK = re.compile(r"\[(cublasLt|HIPBLASLT)\]\[\w+\]\[Trace\]\[\w*[Mm]atmul\]")
 _DESCRIPTOR = re.compile(r"\b(\w+?)[dD]esc=\[([^]]*)\]")
 _FACTOR = re.compile(r"\b(alpha|beta)=(\S+)")
+_WHOLE_BETA = re.compile(r"\bbeta=\S+ ")
 _POINTER = re.compile(r"=0[xX]0*[1-9a-fA-F][0-9a-fA-F]*")
 _TYPES = {
     "R_16F": "f16_r",
@@ -58,6 +60,8 @@ class _Trace(Reader):
                 hit, sizes = _hit(_POINTER.sub("=1", text[start.end() :]))
             if start[1] == "HIPBLASLT":
                 self._awaited[sizes] += 1
+            if self.lacks_line_end and not _WHOLE_BETA.search(text):
+                hit = hit._replace(warnings=[*hit.warnings, MAY_BE_CUT])
             return [hit]
         # hipBLASLt can log one call twice: as a trace, and then as a command.
         command = re.search(r"-m (\d+) +-n (\d+) +-k (\d+)", text) if HIPBLASLT in text else None
@@ -94,16 +98,16 @@ def _hit(text: str) -> tuple[Hit, str]:
     flags |= dict(zip(("sizem", "sizen", "sizek"), sizes, strict=True))
     flags |= {"batch_count": found["d"].get("batchcount", "1")} | _epilogue(compute) | _scales(compute)
     flags["compute_type"] = _known(_COMPUTE, compute["computetype"].removeprefix("COMPUTE_"))
-    factors = dict(_FACTOR.findall(text))
-    warnings = [
-        f"the trace has no value for {name}, so its default is taken"
-        for name, value in factors.items()
-        if value == "?"
-    ]
     # Where alpha is a vector on the device, it is printed as 0.
-    flags |= {
-        name: value for name, value in factors.items() if value != "?" and (name, value) != ("alpha", "0")
+    factors = {
+        name: value
+        for name, value in _FACTOR.findall(text)
+        if value != "?" and (name, value) != ("alpha", "0")
     }
+    warnings: list[str] = [
+        default_taken("the trace", name) for name in ("alpha", "beta") if name not in factors
+    ]
+    flags |= factors
     call = call_of(
         HIPBLASLT,
         [word for name, value in flags.items() for word in (f"--{name}", value)],

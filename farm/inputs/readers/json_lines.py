@@ -2,9 +2,11 @@
 
 import json
 
+from farm.inputs.commands.cut_lines import CUT_SHORT
 from farm.inputs.commands.finder import Finder
 from farm.inputs.commands.prefixes import read_count
 from farm.inputs.readers._base import Hit, Reader
+from registry import Guess, ParseError
 
 _OWN_ROW = {"key", "status"}
 
@@ -22,6 +24,8 @@ class _Objects(Reader):
         try:
             record = json.loads(text.removesuffix(","))
         except (ValueError, RecursionError):
+            if self.lacks_line_end and text.count("{") > text.count("}") and self.finder.find(text)[1]:
+                raise ParseError(CUT_SHORT) from None
             return []
         if (
             not isinstance(record, dict)
@@ -36,7 +40,8 @@ class _Objects(Reader):
             if record["command"] in self._seen:
                 return [Hit(())]
             self._seen.add(record["command"])
-        return [Hit(commands, read_count(str(record["count"])))]
+        guesses = [Guess(record["guessed"])] if record.get("guessed") else []
+        return [Hit(commands, read_count(str(record["count"])), warnings=guesses)]
 
 
 READER = _Objects

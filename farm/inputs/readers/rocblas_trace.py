@@ -2,8 +2,9 @@
 
 import re
 
-from farm.inputs.readers._base import Hit, Reader, blas_hit, entry_of
+from farm.inputs.readers._base import MAY_BE_CUT, Hit, Reader, blas_hit, entry_of
 from registry import ParseError
+from registry.guesses import default_taken
 from registry.ops.gemm.blas_clients import call_of, rocblas_function
 from registry.ops.gemm.blas_flags import ROCBLAS
 
@@ -29,7 +30,9 @@ class _Trace(Reader):
             tokens += [
                 word for name, cell in stated.items() if name not in unknown for word in (f"--{name}", cell)
             ]
-            warnings = [f"the trace has no value for {name}, so its default is taken" for name in unknown]
+            warnings: list[str] = [default_taken("the trace", name) for name in unknown]
+            if self.lacks_line_end and len(cells) == len(names):
+                warnings.append(MAY_BE_CUT)
             return [blas_hit(call_of(ROCBLAS, tokens, warnings, as_called=True), 1, warnings)]
 
 

@@ -4,24 +4,26 @@ import csv
 import re
 from dataclasses import dataclass
 
-from farm.inputs.commands.prefixes import is_logged, read_count
+from farm.inputs.commands.prefixes import as_called, is_logged, read_count
 from farm.inputs.lines import COMMENT, contains_any
-from farm.inputs.readers._base import Hit, Reader
+from farm.inputs.readers._base import MAY_BE_CUT, Hit, Reader
 from registry.errors import ParseError
+from registry.guesses import Guess
 
 _COMMAND_TITLE = re.compile(
     r"(?:\w+[ _])?(?:commands?|cmds?|arguments|args|driver|configs?|kernels?)(?:[ _]?line)?", re.IGNORECASE
 )
-_COUNT_TITLE = re.compile(
+COUNT_TITLE = re.compile(
     r"(?:(?:call|total|num|n|no\.?|number|#)[ _]?(?:of )?)?"
     r"(?:counts?|calls|occurrences|instances|freq(?:uency)?|repeats)",
     re.IGNORECASE,
 )
 _NO_COUNT = re.compile(
-    r"^#?$|\b(id|index|row|line|rank|no|[mun]?s)\b|time|_[mun]s$|flop|batch|size", re.IGNORECASE
+    r"^[#a-mo-z]?$|\b(id|index|row|line|rank|no|[mun]?s)\b|time|_[mun]s$|flop|batch|size", re.IGNORECASE
 )
 _HINTS = ("command", "cmd", "args", "argument", "driver", "config", "kernel")
-_MAX_HEADER = 2_000
+_GUESSED = "guessed"
+MAX_HEADER = 2_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +40,17 @@ class Table:
     def width(self) -> int:
         """Returns the number of columns."""
         return len(self.titles)
+
+    def may_count(self, title: str) -> bool:
+        """Says whether the numbers under this title may be counts."""
+        if self.count_column is None:
+            return not _NO_COUNT.search(title)
+        # A row of farm's own results has further numbers with such titles.
+        return "key" not in self.titles and bool(COUNT_TITLE.fullmatch(title))
+
+    def lacks_count(self, text: str) -> bool:
+        """Says whether a row ends before the column of counts."""
+        return self.count_column is not None and len(cells_of(text, self.delimiter)) <= self.count_column
 
     def row(self, text: str) -> tuple[list[str], str] | None:
         """Returns the cells of a line and the text of its count, or None if the line is not a row of this table."""
@@ -60,13 +73,13 @@ class Table:
 
 def table_under(header: str, *, fills_file: bool) -> Table | None:
     """Returns the table that this line is the header of, or None if the line is not a header."""
-    if len(header) > _MAX_HEADER or not contains_any(header.lower(), _HINTS):
+    if len(header) > MAX_HEADER or not contains_any(header.lower(), _HINTS):
         return None
     for delimiter in "\t|;,":
         if delimiter in header:
             titles = [cell.strip("*`") for cell in cells_of(header, delimiter)]
             if len(titles) > 1 and any(map(_COMMAND_TITLE.fullmatch, titles)):
-                counts = (index for index, title in enumerate(titles) if _COUNT_TITLE.fullmatch(title))
+                counts = (index for index, title in enumerate(titles) if COUNT_TITLE.fullmatch(title))
                 return Table(delimiter, tuple(titles), next(counts, None), fills_file)
     return None
 
@@ -93,14 +106,30 @@ class _Rows(Reader):
     def read(self, text: str) -> list[Hit]:
         if not self._table or not (row := self._table.row(text)):
             return []
-        found = [self.finder.find(cell) for cell in row[0] if " " in cell and not COMMENT.match(cell)]
-        doubts = [
-            f"the column {title[:40]!r} is not taken as a count; if it is one, title it count"
-            for title, cell in zip(self._table.titles, row[0], strict=True)
-            if self._table.count_column is None and cell.isdigit() and not _NO_COUNT.search(title)
+        cells = [(title, cell) for title, cell in zip(self._table.titles, row[0], strict=True) if cell]
+        found = [
+            self.finder.find(cell)
+            for title, cell in cells
+            if " " in cell and title != _GUESSED and not COMMENT.match(cell)
         ]
+        count = row[1]
+        guesses = [Guess(cell) for title, cell in cells if title == _GUESSED]
+        guesses += [
+            Guess(
+                f"the column {title[:40]!r} is not taken as a count; if it is one, make it the only one titled count"
+            )
+            for title, cell in cells
+            if cell.isdigit() and cell != count and self._table.may_count(title)
+        ]
+        if self.lacks_line_end and self._table.lacks_count(text):
+            guesses.append(MAY_BE_CUT)
         return [
-            Hit(commands, read_count(row[1]), is_logged(prefix), warnings=doubts)
+            Hit(
+                tuple(as_called(command, prefix) for command in commands),
+                read_count(count),
+                is_logged(prefix),
+                warnings=guesses,
+            )
             for prefix, commands in found
             if commands
         ]

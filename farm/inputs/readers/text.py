@@ -3,21 +3,22 @@
 import re
 
 from farm.inputs.commands.finder import Finder
-from farm.inputs.commands.prefixes import is_logged, leading_count
+from farm.inputs.commands.prefixes import as_called, is_logged, leading_count
 from farm.inputs.readers._base import Hit, Reader
+from registry import Guess
 
 _ASSIGNMENT = re.compile(
     r"""\s*(?:export\s+)?(\w+)=\S*?((?:rocblas|hipblaslt)-bench|MIOpenDriver)["'}]*\s*(?:[;#]|$)"""
 )
 _VARIABLE = re.compile(r""""?\$(?:\{(\w+)\}|(\w+))"?(?=\s)""")
 _LAST_CELL = re.compile(r'[\w"], ?\d+$')
-_NO_HEADER = (
+_NO_HEADER = Guess(
     "the number after the command is not taken as its count; if it is one, add the header command,count"
 )
 
 
 class _Text(Reader):
-    """This reader is asked last, and searches the whole line for commands."""
+    """This reader is asked after those of the other forms of commands, and searches the whole line for commands."""
 
     rank = 2
 
@@ -31,6 +32,8 @@ class _Text(Reader):
         prefix, commands = self.finder.find(text)
         if not commands:
             return []
+        if "miopen" in prefix:
+            commands = (as_called(commands[0], prefix), *commands[1:])
         in_csv = self.is_csv or prefix.endswith(",")
         doubts = [_NO_HEADER] if in_csv and not prefix[:1].isdigit() and _LAST_CELL.search(text) else []
         return [Hit(commands, leading_count(prefix), is_logged(prefix), in_csv, (), doubts)]

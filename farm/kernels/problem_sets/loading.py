@@ -12,7 +12,7 @@ from farm.kernels.problem_sets import page_tables
 from farm.kernels.problem_sets.files import SetFiles, command_name, files_under
 from farm.kernels.problem_sets.kernelbench import KernelBenchProblem
 from farm.kernels.problem_sets.trace import CUSTOM, TraceProblem
-from registry import ParseError, implementation, register_op
+from registry import Guess, ParseError, implementation, register_op
 from registry.catalog import commands
 from registry.implementations import REFERENCE
 from registry.problems.problem import Problem
@@ -148,7 +148,9 @@ def _flag_value(
         name, problem.specs("inputs", axes)
     ):
         warnings.append(
-            f"the data files of {name} in {PurePosixPath(source['path']).parent} are missing, so it is generated"
+            Guess(
+                f"the data files of {name} in {PurePosixPath(source['path']).parent} are missing, so it is generated"
+            )
         )
         return None
     return f"{source['path']}:{source['tensor_key']}"

@@ -37,6 +37,7 @@ function heading(result) {
     element("h2", {}, `${it.op} ${it.direction} ${it.dtype}`, badge(it.status), it.verdict ? badge(it.verdict) : null, close),
     note(`${kernelName(result)} on ${it.kind} · ${it.file}:${it.line} · key ${it.key}`),
     shell(reproducer(result)),
+    it.guessed ? note(`Guessed: ${it.guessed}`) : null,
     flaky && note(`It failed in ${it.failed_rows} of ${it.rows} processes.`),
     it.note && !it.message ? note(it.note) : null,
     it.message ? element("pre", {}, it.message) : null,

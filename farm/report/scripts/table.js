@@ -5,7 +5,7 @@ const FILTERS = { status: "Any status", verdict: "Any verdict", op: "Any op", di
 const SEARCHED = ["label", "command", "key", "verdict", "op", "direction", "dtype", "file", "kind", "backend", "implementation", "config", "status", "message"];
 
 const searchedText = (result) =>
-  [...SEARCHED.map((name) => columns[name]?.[result]), kernelName(result), `${columns.file[result]}:${columns.line[result]}`].join(" ").toLowerCase();
+  [...SEARCHED.map((name) => columns[name]?.[result]), kernelName(result), columns.guessed[result] && "guessed", `${columns.file[result]}:${columns.line[result]}`].join(" ").toLowerCase();
 const hasFailed = (result) => columns.failed_rows[result] > 0;
 const hasRegressed = (result) => columns.verdict?.[result] === "regressed";
 

@@ -10,6 +10,7 @@ from registry.dialects import parse_command
 from registry.dtypes import SCALAR_TYPES
 from registry.errors import ParseError
 from registry.flags import FlagTable
+from registry.guesses import Guess
 from registry.op import AtenCall, Command
 from registry.ops.aten import attention, families
 from registry.ops.aten.notation import (
@@ -62,14 +63,19 @@ def parse(command: Command) -> list[Aten]:
     case = aten_case(name, named)
     command.warnings += assumptions(name, named)
     if ("TensorList", "") in zip(lists[1], lists[3], strict=True):
-        command.warnings.append("a TensorList is read as float; give another type as its concrete value")
+        command.warnings.append(
+            Guess("a TensorList is read as float; give another type as its concrete value")
+        )
     return [case]
 
 
 def assumptions(name: str, named: Mapping[str, Any]) -> list[str]:
-    """Returns a warning for every text argument whose value is assumed, since the profiler records no text."""
+    """Returns a guess for every text argument whose value is assumed, since the profiler records no text."""
     return [
-        f"traces do not record the argument {parameter.name} of aten::{name}; it is taken to be {parameter.default}"
+        Guess(
+            f"traces do not record the argument {parameter.name} of aten::{name}; "
+            f"it is taken to be {parameter.default}"
+        )
         for parameter in bind_names(name, named)[0].parameters
         if parameter.type == "str" and named.get(parameter.name) is Unrecorded
     ]
@@ -81,7 +87,7 @@ class Mapped:
 
     cases: tuple[Signature, ...]
     notes: tuple[str, ...]
-    """How the cases differ from the call."""
+    """How the cases differ from the call. A note that is a `Guess` marks their rows."""
     line: str | None = None
     """The command of a custom op. It replaces `cases`, because the op may not be defined in this process."""
     as_called: tuple[Signature, ...] = ()
@@ -147,12 +153,12 @@ def map_call(op: str, values: Sequence[Any]) -> Mapped:
     called, _ = split_name(op)
     name, notes = _functional(called), []
     if name != called:
-        notes.append(f"in-place {op} is listed as aten::{name}")
+        notes.append(Guess(f"in-place {op} is listed as aten::{name}"))
     if name in _VENDOR_GRADIENTS or name in _BATCH_NORMS:
         name, values = _portable_batch_norm(name, values)
     elif (count := _without_out(name, values)) is not None:
         values = values[:count]
-        notes.append(f"{op} with out= is listed without it")
+        notes.append(Guess(f"{op} with out= is listed without it"))
     named = bind_positions(f"aten::{name}", values)
     notes += assumptions(name, named)
     if families.listed_family(name) is families.ATTENTION and name.startswith("_"):
@@ -166,7 +172,7 @@ def map_call(op: str, values: Sequence[Any]) -> Mapped:
         if cases := hook(claimed, arguments):
             return Mapped(tuple(cases), tuple(notes))
     if called in _VENDOR_GRADIENTS:
-        notes.append(f"{op} is listed as aten::{name}, which is not the vendor's kernel")
+        notes.append(Guess(f"{op} is listed as aten::{name}, which is not the vendor's kernel"))
     elif name != _functional(called):
         notes.append(f"{op} is listed as aten::{name}, which runs on any device")
     return Mapped((case,), tuple(notes), as_called=(as_called,) if as_called != case else ())
@@ -186,7 +192,7 @@ def _claimed(op: str, claim: Callable[[Sequence[Any]], Signature], values: Seque
         raise ParseError(f"{op} has arguments of a form that farm does not know") from None
     notes = [] if op.startswith("aten::") else [f"{op} is listed as {case.op}, which runs PyTorch's kernels"]
     if "grouped" in op:
-        notes.append(f"the groups of {op} are listed as equal in size")
+        notes.append(Guess(f"the groups of {op} are listed as equal in size"))
     return Mapped((case,), tuple(notes))
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from registry.dtypes import COMMON_FLOATS
 from registry.flags import Flag, FlagTable, boolean, natural, one_of, positive, real, steering
+from registry.guesses import Guess
 from registry.op import Command
 from registry.ops._activations import ACTIVATIONS
 from registry.ops.batchnorm.signature import NARROW_PARAMETER_COMMANDS, SHORT_FLAGS, BatchNorm
@@ -41,8 +42,7 @@ def parse(command: Command) -> list[BatchNorm]:
     size = tuple(command[flag] for flag in ("in_d", "in_h", "in_w") if command[flag])
     activation = command["activ_mode"]
     parameters = ACTIVATIONS[activation].parameters if activation else ()
-    if command.logged:
-        _warn_of_swapped_flags(command, direction)
+    saved, running = _as_called(command, direction) if command.logged else (command["save"], command["run"])
     norm = BatchNorm(
         direction=direction,
         dtype=command.dtype,
@@ -51,9 +51,9 @@ def parse(command: Command) -> list[BatchNorm]:
         size=size,
         layout=checked_layout(command["layout"], len(size) + 2, "--layout"),
         spatial=command["mode"] == 1 or command.dialect == "boo",  # BOO runs spatial whatever -m says
-        saved=command["save"] and direction != "infer",
-        running=command["run"] and direction != "bwd",
-        inverse_variance=command["inverse_variance"] and command["run"] and direction == "infer",
+        saved=saved and direction != "infer",
+        running=running and direction != "bwd",
+        inverse_variance=command["inverse_variance"] and running and direction == "infer",
         narrow_parameters=command.name in NARROW_PARAMETER_COMMANDS,
         alpha=command["alpha"],
         beta=command["beta"],
@@ -63,14 +63,16 @@ def parse(command: Command) -> list[BatchNorm]:
     return [norm]
 
 
-def _warn_of_swapped_flags(command: Command, direction: str) -> None:
-    """Warns if a logged line sets only the flag that its direction ignores, which shows that two are swapped."""
-    used, ignored = ("save", "run") if direction == "bwd" else ("run", "save")
-    if direction != "fwd" and command[ignored] and not command[used]:
-        command.warnings.append(
-            "older MIOpen logs swap -s and -r, but the line is read as the driver reads it, which computes "
-            f"the statistics again; the logged call is -{used[0]} 1"
-        )
+def _as_called(command: Command, direction: str) -> tuple[bool, bool]:
+    """Returns `-s` and `-r` of the call that a logged line records. Older versions of MIOpen swap the two."""
+    saved, running = command["save"], command["run"]
+    if direction != "fwd":
+        # These directions take only one kind of statistics, so either flag means that kind.
+        return saved or running, saved or running
+    # The versions that print -I do not swap the flags.
+    if saved != running and "inverse_variance" not in command.given:
+        command.warnings.append(Guess("older MIOpen logs swap -s and -r; they are taken as they are written"))
+    return saved, running
 
 
 def from_aten(name: str, arguments: Mapping[str, Any]) -> list[BatchNorm]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from registry.errors import ParseError
 from registry.flags import Flag, FlagTable, boolean, integer, natural, one_of, positive, steering
+from registry.guesses import Guess
 from registry.op import Command
 from registry.ops.conv.signature import AXES, Conv
 from registry.tensors import Shape, checked_layout
@@ -103,13 +104,24 @@ def parse(command: Command) -> list[Conv]:
         vector_length=_vector_length(flags),
         casts=_casts(_cast_types_of(flags)),
     )
-    if command.logged and transposed and first.groups > 1:
-        command.warnings.append(
-            "MIOpen logs -k of a grouped transposed conv divided by -g, but the line is read as the driver "
-            f"reads it; the logged layer is -k {first.out_channels * first.groups}"
-        )
+    if command.logged:
+        first = _as_called(first, command)
     _validate(first)
     return [first, *(replace(first, direction=direction, bias=bias) for direction, bias in others)]
+
+
+def _as_called(conv: Conv, command: Command) -> Conv:
+    """Returns the call that a logged line records, and notes what MIOpen's logger leaves out."""
+    if "forw" not in command.given:
+        command.warnings.append(Guess("the logged line gives no direction, so all three are timed"))
+    if not conv.transposed:
+        return conv
+    if max(conv.stride) > 1 and not any(flag.startswith("trans_output_pad") for flag in command.given):
+        command.warnings.append(
+            Guess("MIOpen does not log a transposed conv's output padding; it is taken to be 0")
+        )
+    # The logger prints the output channels of one group, where the driver takes those of all groups.
+    return replace(conv, out_channels=conv.out_channels * conv.groups)
 
 
 def _rank(command: Command, stated: int | None, layouts: tuple[str | None, ...]) -> int:

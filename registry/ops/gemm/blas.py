@@ -7,6 +7,7 @@ from registry.blas import PER_TENSOR, PER_VECTOR, BlasCall
 from registry.catalog import ops
 from registry.dtypes import BLAS_TYPES
 from registry.errors import ParseError
+from registry.guesses import Guess
 from registry.ops.gemm.signature import Gemm, compute_type
 from registry.signature import Signature
 
@@ -35,7 +36,7 @@ def cases_of(call: BlasCall, warnings: list[str]) -> Sequence[Signature]:
     if all(0 in group.sizes for group in call.groups or [call]):
         raise ParseError("a size is 0, so there is no product to time")
     if call.compute in ("f16_r", "bf16_r") and BLAS_TYPES[call.compute] == call.dtype:
-        warnings.append(f"--compute_type {call.compute} is run with sums in float32")
+        warnings.append(Guess(f"--compute_type {call.compute} is run with sums in float32"))
         call = replace(call, compute="")
     for op in ops():
         if op.from_blas and (cases := op.from_blas(call)):

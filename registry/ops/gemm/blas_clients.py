@@ -8,6 +8,7 @@ from typing import Any
 
 from registry.blas import BlasCall, Scale
 from registry.errors import ParseError
+from registry.guesses import Guess
 from registry.op import Command
 from registry.ops.gemm import blas_flags
 from registry.ops.gemm.blas import EXTRA_SWITCHES, cases_of, gemm_of
@@ -23,6 +24,7 @@ FUNCTIONS = {
 }
 _ROCBLAS_LEADING, _ROCBLAS_STRIDE = 128, 128 * 128
 _MOST_GROUPS = 1_024
+_POINTERS = Guess("the matrices of a batch of pointers are taken to lie one after another")
 _OWN_ORDER = re.compile(r"(?:-f \w+ )?-m \d+ -n \d+ -k \d+ --alpha \S+ --beta \S+ --trans(?:pose)?A . --lda ")
 
 
@@ -111,6 +113,8 @@ def _of_rocblas(given: Flags, warnings: list[str], as_called: bool) -> BlasCall:
         flags |= {f"stride_{matrix}": None for matrix in "abcd"}
     if "batched" not in function:
         flags["batch_count"] = 1
+    elif "strided" not in function and flags["batch_count"] > 1:
+        warnings.append(_POINTERS)
     if not function.endswith("_ex"):
         flags |= {f"{matrix}_type": None for matrix in ("a", "b", "c", "d", "compute")}
         flags |= {"ldd": flags["ldc"], "stride_d": flags["stride_c"]}
@@ -126,6 +130,7 @@ def _of_hipblaslt(given: Flags, warnings: list[str], as_called: bool) -> BlasCal
     flags = dict(given)
     if flags["batch_mode"]:  # The batch is an array of pointers.
         flags |= {f"stride_{matrix}": None for matrix in "abcd"}
+        warnings += [_POINTERS] if flags["batch_count"] > 1 else []
     elif flags["any_stride"] and not as_called:
         flags |= {f"stride_{matrix}": flags[f"stride_{matrix}"] or 0 for matrix in "ab"}
     call = _product(flags, flags["precision"] or "f16_r", flags["transA"] + flags["transB"])

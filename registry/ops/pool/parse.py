@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from registry.errors import ParseError
 from registry.flags import Flag, FlagTable, natural, one_of, positive, steering
+from registry.guesses import Guess
 from registry.op import Command
 from registry.ops._common import BOTH_DIRECTIONS, directions, stated_strides
 from registry.ops.pool.signature import SHORT_FLAGS, Pool, packed_like
@@ -100,6 +101,8 @@ def parse(command: Command) -> list[Pool]:
         "fwd": replace(pool, y_strides=y.strides),
         "bwd": replace(pool, direction="bwd", x_strides=dx.strides, y_strides=dy.strides),
     }
+    if command.logged and len(directions(command)) > 1:
+        command.warnings.append(Guess("the logged line does not name one direction, so both are timed"))
     return [cases[direction] for direction in directions(command)]
 
 

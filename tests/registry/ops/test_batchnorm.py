@@ -9,7 +9,6 @@ from farm.kernels.input_values import Inputs
 from farm.measure.numerics import Reference
 from registry import ParseError, Target, Unsupported, parse_command
 from registry.catalog import op_named
-from registry.dialects import read_tokens
 from registry.implementations import select
 from tests import naive
 from tests.checks import built_in, check, only_case
@@ -41,13 +40,6 @@ def test_dtype_mixes(name, scale):
 )
 def test_flags_without_effect_keep_the_key(flags, without_effect):
     assert only_case(f"bnorm {flags} {without_effect}").key == only_case(f"bnorm {flags}").key
-
-
-@pytest.mark.parametrize(("flags", "warns"), [("-b 1 -r 1", True), ("-F 2 -s 1", True), ("-b 1 -s 1", False)])
-def test_logged_line_with_swapped_flags_warns_but_reads_the_same(flags, warns):
-    reading = read_tokens(f"bnorm {flags}".split(), logged=True)
-    assert reading.signatures == parse_command(f"bnorm {flags}")
-    assert bool(reading.warnings) == warns
 
 
 @pytest.mark.parametrize(
