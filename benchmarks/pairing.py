@@ -175,7 +175,7 @@ def bisection(folder: Path, figures: Figures) -> None:
             commits.append(subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip())
         options = ("--repo", repo, "--good", commits[0], "--bad", "HEAD", "--plugin", "kernel.py")
         seconds, printed = farm(
-            "bisect", listed(folder, [product(1600, 192)]), *options, *ONE_SLOT, cwd=folder
+            "bisect", listed(folder, [product(1600, 192)]), *options, *ONE_SLOT, cwd=folder, allowed=(0, 1)
         )
         figures.note("a bisection", seconds, " s")
         return json.loads(printed)["commit"] == (culprit and commits[culprit])

@@ -166,6 +166,11 @@ def implementations(op: str, target: Target | None = None) -> list[Implementatio
     return sorted(serving, key=lambda entry: (-entry.level, entry.target == "any", ":" not in entry.target))
 
 
+def has_added_implementations() -> bool:
+    """Returns whether a plugin or a problem set has registered an implementation of any op."""
+    return any(not entry.is_built_in for entries in _table.values() for entry in entries)
+
+
 def implementations_for(case: Signature, target: Target | None = None) -> list[Implementation]:
     """Returns the implementations of the case's op, and then, as drop-ins, those that plugins gave its twins."""
     own = implementations(case.op, target)

@@ -3,6 +3,7 @@
 import math
 import random
 
+import farm
 from farm.commands.ci_files import write_ci_files
 from farm.commands.common import summarise_run
 from farm.commands.gate import Night
@@ -52,6 +53,12 @@ class Machine:
         if outputs:
             write_ci_files(run, comparison, folders)
         return Night(summarise_run(run), comparison)
+
+    def ab(self, monkeypatch, **settings):
+        """Runs `farm.ab` on this machine."""
+        self.file.write_text("".join(f"{line}\n" for line in self.lines))
+        monkeypatch.setattr("farm.engine.pool_set.on_ray", self.cluster().connect)
+        return farm.ab(self.file, results=self.results, **settings)
 
     def cluster(self, threads=1):
         return PlainCluster(

@@ -19,9 +19,10 @@ main()
 
 def heavy_imports(folder, *arguments):
     command = [sys.executable, "-P", "-c", PROGRAM, *map(str, arguments)]
-    return (
-        subprocess.check_output(command, **process_options(folder, None)).rpartition("imported:")[2].split()
-    )
+    done = subprocess.run(command, capture_output=True, **process_options(folder, None))
+    # The stored run has a wrong case, which fails a comparison.
+    assert done.returncode == (arguments[0] == "compare"), done.stderr
+    return done.stdout.rpartition("imported:")[2].split()
 
 
 def test_the_coordinator_imports_no_torch(tmp_path):

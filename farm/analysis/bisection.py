@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol, TypeVar
 
-from farm.core.status import MISMATCH, OK
+from farm.core.status import MISMATCH, NOT_THE_SAME_CASE, OK
 from farm.core.verdicts import AGAINST, INCOMPARABLE, REGRESSED, CaseVerdict, Culprit
 
 _ATTEMPTS = 2  # One misjudged step leads to a commit that is not confirmed, so the search is tried again.
@@ -43,13 +43,16 @@ def find_culprits(
 
     `commits` runs from the good commit to the bad one, and `ends` are the verdicts between those two.
     """
-    worse = [case for case in ends if case.verdict in AGAINST]
+    worse = [case for case in ends if case.verdict in AGAINST and NOT_THE_SAME_CASE not in case.note]
     culprits = _Search(history, commits, min_effect).run(worse)
     return [culprits.get(case.key) or _make_culprit(case, note=case.note) for case in ends]
 
 
 def _make_culprit(end: CaseVerdict, **more: str | float | None) -> Culprit:
-    return Culprit(key=end.key, command=end.command, verdict=end.verdict, ratio=end.ratio, **more)  # type: ignore[arg-type]
+    described = {
+        name: getattr(end, name) for name in ("key", "command", "verdict", "ratio", "implementation")
+    }
+    return Culprit(**described | more)
 
 
 class _Search:

@@ -1,7 +1,9 @@
 """Says which rows are repeats of the same case. The plan, the verdicts and the summaries all ask here."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+
+import pandas as pd
 
 from farm.core.manifest import RunSetup
 from farm.core.settings import Settings
@@ -10,41 +12,30 @@ KERNEL = ["key", "kind", "backend", "implementation", "config"]
 """Within one run, rows that agree in these columns are repeats: one case, run by one kernel on one kind of device."""
 
 
-def times_every_implementation(settings: Settings) -> bool:
-    """Returns whether a run has a job for each implementation of a case, and not only for one.
+def identity_of(*sides: pd.DataFrame) -> list[str]:
+    """Returns the columns that make a case the same from one run or night to the next, given their rows.
 
-    `--solutions` implies `--implementation all`, unless something else chooses one implementation:
-    that flag, a tuning database, or the sides of a paired run.
-    """
-    if settings.implementation:
-        return settings.implementation == "all"
-    return bool(settings.solutions) and not (settings.tuning_db or settings.base or settings.new)
-
-
-def identity_of(*runs: RunSetup) -> list[str]:
-    """Returns the columns that make a case the same from one run or night to the next.
-
-    If every run times one implementation of a case, a new implementation or config is a change to that case.
+    If every side has one implementation of each case, a new implementation or config is a change to that case.
     """
     columns = ["key", "backend", "kind"]
-    if any(times_every_implementation(run.settings) for run in runs):
+    if any((rows.groupby(columns, dropna=False)["implementation"].nunique() > 1).any() for rows in sides):
         columns.append("implementation")
     return columns
 
 
-def identity_in_comparison(*runs: RunSetup) -> list[str]:
+def identity_in_comparison(runs: Sequence[RunSetup], sides: Sequence[pd.DataFrame]) -> list[str]:
     """Returns the columns by which `farm compare` matches cases.
 
     If each run has one kind of device, the kind is left out, so that `--force` can compare two devices.
     """
     has_several_kinds = any(len(run.kinds) > 1 for run in runs)
-    return [name for name in identity_of(*runs) if name != "kind" or has_several_kinds]
+    return [name for name in identity_of(*sides) if name != "kind" or has_several_kinds]
 
 
 def identity_of_pairs(settings: Settings) -> list[str]:
     """Returns the columns that match the two sides of a paired run.
 
-    Each side times one implementation. The sides may differ in their backend, unless both have several.
+    The sides may differ in their backend, unless both have several.
     """
     columns = ["key"]
     if settings.each_kind:
@@ -74,4 +65,5 @@ def variant_columns(rows: Iterable[Mapping[str, Any]]) -> list[str]:
     """Returns the columns that a table needs beside the case's name, to tell these rows or verdicts apart."""
     listed = list(rows)
     columns = [name for name in ("kind", "backend") if len({row[name] for row in listed}) > 1]
-    return [*columns, "implementation"] if has_several_implementations(listed) else columns
+    implementations = {row["implementation"] for row in listed if row["implementation"]}
+    return [*columns, "implementation"] if len(implementations) > 1 else columns

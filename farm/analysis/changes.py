@@ -56,6 +56,11 @@ def obstacles(base: RunSetup, new: RunSetup) -> list[str]:
     return reasons + setting_differences(base.settings, new.settings, _TIMING)
 
 
+def method_change(base: RunSetup, new: RunSetup) -> str:
+    """Returns the timing methods of two runs as text."""
+    return f"the method was {base.timing_method or 'an earlier one'} and is now {new.timing_method}"
+
+
 def _join_some(values: list[str]) -> str:
     more = f" and {len(values) - _MOST_VALUES} more" if len(values) > _MOST_VALUES else ""
     return ", ".join(values[:_MOST_VALUES]) + more

@@ -8,12 +8,14 @@ import pandas as pd
 from farm.analysis import changes
 from farm.analysis.case_identity import identity_in_comparison
 from farm.analysis.judging import Judgement, gather, judge, measurements
+from farm.analysis.objections import object_to_two_sides, with_lasting_failures
 from farm.analysis.rerun_advice import command_for_more, repeats_needed
 from farm.core.errors import FarmError, check_choice
 from farm.core.formatting import counted
 from farm.core.verdicts import ADDED, INCOMPARABLE, MISSING, UNDECIDED, Comparison
 from farm.store.gate.records import case_verdicts
 from farm.store.runs.reading import StoredRun
+from registry.implementations import REFERENCE
 
 
 def compare_runs(
@@ -25,6 +27,12 @@ def compare_runs(
     timing settings differ.
     """
     old, now = _rows(base), _rows(new)
+    if base.manifest.timing_method != new.manifest.timing_method:
+        raise FarmError(
+            f"the times of {base.location} and {new.location} cannot be compared, as farm's own way of timing "
+            f"changed between them ({changes.method_change(base.manifest, new.manifest)}). "
+            "Measure both with one farm, or use farm ab"
+        )
     obstacles = changes.obstacles(base.manifest, new.manifest)
     if obstacles and not force:
         has_one_timer = base.manifest.settings.timer == new.manifest.settings.timer
@@ -36,7 +44,7 @@ def compare_runs(
     if backends:
         _check_backends(backends, pd.concat([old["backend"], now["backend"]]))
         old, now = (rows[rows["backend"].isin(backends)] for rows in (old, now))
-    identity = identity_in_comparison(base.manifest, new.manifest)
+    identity = identity_in_comparison([base.manifest, new.manifest], [old, now])
     if "kind" in identity and not set(old["kind"]) & set(now["kind"]):
         raise FarmError("the runs have several kinds of device and none in common, so cases cannot be paired")
     notes = [f"Compared on request, although {obstacle}." for obstacle in obstacles]
@@ -62,7 +70,7 @@ def compare_backends(run: StoredRun, backends: Sequence[str], min_effect: float)
             f"{run.location} has {', '.join(present)}"
         )
     base, new = backends or present
-    identity = [name for name in identity_in_comparison(run.manifest) if name != "backend"]
+    identity = [name for name in identity_in_comparison([run.manifest], [rows]) if name != "backend"]
     sides = [rows[rows["backend"] == name] for name in (base, new)]
     comparison = _compare_rows([run], sides, identity, min_effect)
     advice = f"farm ab --base backend={base} --new backend={new} measures both backends with one timer."
@@ -78,15 +86,24 @@ def _compare_rows(
     if "kind" in identity and not all(run.manifest.settings.each_kind for run in runs):
         judgement = _allow_other_kinds(judgement, [name for name in identity if name != "kind"])
     repeats = repeats_needed(judgement, min_effect)
+    table = with_lasting_failures(judgement.table)
     return Comparison(
         base=runs[0].location.name,
         new=runs[-1].location.name,
         min_effect=min_effect,
-        cases=case_verdicts(judgement.table),
+        cases=case_verdicts(table),
+        objections=object_to_two_sides(table, judgement.base_cases["status"], _beside_reference(sides[1])),
+        rejected_lines=runs[-1].rejected_lines,
         changes=changes.changes(*(changes.conditions(run.manifest) for run in (runs[0], runs[-1]))),
         notes=[note for run in runs for note in _caveats(run)],
         settle=list(dict.fromkeys(command_for_more(run, repeats) for run in runs)) if repeats else [],
     )
+
+
+def _beside_reference(rows: pd.DataFrame) -> set[str]:
+    """Returns the implementations that ran beside a problem's reference."""
+    problems = rows["key"].isin(rows.loc[rows["implementation"] == REFERENCE, "key"])
+    return set(rows.loc[problems, "implementation"].dropna()) - {REFERENCE}
 
 
 def _rows(run: StoredRun) -> pd.DataFrame:

@@ -26,6 +26,7 @@ class Cause:
     results: int
     examples: list[dict[str, Any]]
     """The smallest cases come first, as they are the easiest to debug. Each has a `reproducer`."""
+    implementations: list[str]
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,8 @@ def causes_of(table: pd.DataFrame, manifest: Manifest, most_causes: int = _MOST_
         for example in examples:
             example["reproducer"] = reproducer(example, manifest)
         first = examples[0]
+        names = sorted(grouped.get_group(group)["implementation"].dropna().unique())
         commonest.append(
-            Cause(first["status"], first["backend"], first_line(first["message"]), size, examples)
+            Cause(first["status"], first["backend"], first_line(first["message"]), size, examples, names)
         )
     return Causes(len(table), len(sizes), commonest)

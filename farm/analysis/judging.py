@@ -110,13 +110,14 @@ def judge(
     verdicts = np.select(
         [
             passed & passes & other_timer,
+            passed & passes & (old.count == 0),  # A night's baseline was dropped with its timing method.
             passed & passes,
             fails & ~failed,
             failed & passes,
             (passed | failed) & ~(passes | fails),
             passes | (in_base < 0),
         ],
-        [v.INCOMPARABLE, estimated.verdicts, v.BROKEN, v.FIXED, v.MISSING, v.ADDED],
+        [v.INCOMPARABLE, v.ADDED, estimated.verdicts, v.BROKEN, v.FIXED, v.MISSING, v.ADDED],
         v.SAME,
     )
     described = pd.concat([new.cases, base.cases.iloc[in_base[in_new < 0]]], ignore_index=True)

@@ -11,10 +11,11 @@ from farm.analysis.case_identity import identity_of_pairs
 from farm.analysis.judging import DESCRIPTION, TIMES, gather, judge
 from farm.core.environment import Environment
 from farm.core.formatting import first_line
-from farm.core.jobs import kind_suffix
+from farm.core.jobs import CaseJob, kind_suffix
 from farm.core.settings import Settings
-from farm.core.status import OK
+from farm.core.status import NOT_THE_SAME_CASE, OK
 from farm.core.trials import BASE
+from farm.core.verdicts import ADDED, FIXED, INCOMPARABLE
 from farm.stats.across_pairs import estimate_pairs, margin_of_mean
 from farm.stats.across_processes import Estimate
 from farm.store.runs.reading import StoredRun
@@ -34,6 +35,8 @@ _COLUMNS = (
     "kernels",
 )
 
+_BEFORE_SUBJECT = "#"
+
 Interval = tuple[float, float]
 
 
@@ -43,9 +46,18 @@ class PairedJudgement:
 
     table: pd.DataFrame
     """Its columns are the fields of `CaseVerdict`."""
-    base_statuses: pd.Series
+    subjects: pd.Series
+    """For each verdict, this is the implementation that the new side asked for. The empty name is its default."""
+    base_cases: pd.DataFrame
+    """For each verdict, this describes what the base side ran."""
     geomean_interval: Interval | None
     total_interval: Interval | None
+
+
+def pair_job_id(new: CaseJob, wave: str) -> str:
+    """Returns the id of a pair's job. It ends in the subject, by which the rows of both sides are matched."""
+    subject = new.candidate.implementation
+    return f"{new.key}/{new.candidate.backend}/{wave}" + (_BEFORE_SUBJECT + subject if subject else "")
 
 
 def paired_rows(run: StoredRun, jobs: Collection[str]) -> pd.DataFrame:
@@ -59,7 +71,8 @@ def paired_rows(run: StoredRun, jobs: Collection[str]) -> pd.DataFrame:
 
 def judge_pairs(rows: pd.DataFrame, settings: Settings) -> PairedJudgement:
     """Gives each case a verdict from the ratios that its pairs of processes measured."""
-    identity, is_base = identity_of_pairs(settings), (rows["stage"] == BASE).to_numpy(bool)
+    rows = rows.assign(subject=[job.partition(_BEFORE_SUBJECT)[2] for job in rows["job"]])
+    identity, is_base = [*identity_of_pairs(settings), "subject"], (rows["stage"] == BASE).to_numpy(bool)
     # If a whole job died, it has only one row, which counts for the new side.
     base, new = gather(rows[is_base], identity), gather(rows[~is_base], identity)
     # A pair counts only if both of its rows have the timer of their case.
@@ -99,9 +112,9 @@ def judge_pairs(rows: pd.DataFrame, settings: Settings) -> PairedJudgement:
         if len(logs)
         else None
     )
-    return PairedJudgement(
-        _with_base_failures(table, judgement.base_cases), judgement.base_cases["status"], geomean, total
-    )
+    before = judgement.base_cases
+    subjects = judgement.new_cases["subject"].fillna(before["subject"])
+    return PairedJudgement(_with_base_failures(table, before), subjects, before, geomean, total)
 
 
 def _by_pair(rows: pd.DataFrame, column: str, cases: pd.DataFrame, identity: list[str]) -> np.ndarray:
@@ -118,7 +131,10 @@ def _interval_around(ratio: float, margin: float | None) -> Interval | None:
 
 
 def _with_base_failures(table: pd.DataFrame, base: pd.DataFrame) -> pd.DataFrame:
-    """Adds a note where only the base side failed, since no other run holds that side's rows."""
+    """Adds a note where only the base side failed, since no other run holds that side's rows.
+
+    A base side whose problem is another one, or that lacks the problem, had no failure to fix.
+    """
     notes = [
         f"the base side: {status}: {first_line(message)}"
         if own == OK and isinstance(message, str) and status != OK
@@ -127,7 +143,18 @@ def _with_base_failures(table: pd.DataFrame, base: pd.DataFrame) -> pd.DataFrame
             table["status"], table["note"], base["status"], base["message"], strict=True
         )
     ]
-    return table.assign(note=notes)
+    messages, is_fixed = base["message"].astype(object).fillna("").map(first_line), table["verdict"] == FIXED
+    is_other_case, is_new_op = (
+        is_fixed & np.array([phrase in message for message in messages], bool)
+        for phrase in (NOT_THE_SAME_CASE, "unknown command")
+    )
+    verdicts = table["verdict"].mask(is_other_case, INCOMPARABLE).mask(is_new_op, ADDED)
+    edited = f"the base side has another reference or other inputs for this problem, {NOT_THE_SAME_CASE}"
+    return table.assign(
+        note=np.where(is_other_case, edited, np.array(notes, object)),
+        verdict=verdicts,
+        fails_gate=table["fails_gate"] | is_other_case,
+    )
 
 
 def software_of(rows: pd.DataFrame) -> tuple[dict[str, str], dict[str, str]]:

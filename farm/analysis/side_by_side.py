@@ -1,8 +1,8 @@
 """Sets the backends and implementations of one run side by side, for the terminal and the report."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import geometric_mean
 from typing import Any
 
@@ -11,8 +11,10 @@ import pandas as pd
 from farm.analysis.case_identity import has_several_backends, has_several_implementations
 from farm.analysis.results import backend_order, has_other_timer, records
 from farm.core.status import OK
-from registry.implementations import EMULATED
+from registry.implementations import EMULATED, REFERENCE
 
+_BASES = (REFERENCE, "torch")
+"""Speed-ups are over a problem's reference, or else over PyTorch's kernel."""
 _COLUMNS = [
     *("key", "kind", "backend", "implementation", "command", "count"),
     *("status", "failed", "median_us", "timer"),
@@ -106,6 +108,8 @@ class SideBySide:
     """A SideBySide compares the kernels that ran on one kind of device. Speed-ups are over the first."""
 
     kind: str
+    title: str
+    """This is the kind, with the base if the kind has several comparisons."""
     noun: str
     """This is `backend` if each backend ran one implementation of a case, and otherwise `kernel`."""
     standings: list[Standing]
@@ -131,13 +135,30 @@ def side_by_side(results: pd.DataFrame, stated_backends: Sequence[str]) -> list[
     backends = backend_order(stated_backends, set(results["backend"]))
     listed = records(results[_COLUMNS].assign(has_other_timer=has_other_timer(results, backends)))
     names_implementations = has_several_implementations(listed)
-    by_kind = defaultdict(list)
-    for result in sorted(listed, key=lambda result: backends.index(result["backend"])):
+    problems = {result["key"] for result in listed if result["implementation"] == REFERENCE}
+    groups = defaultdict(list)
+    for result in sorted(
+        listed, key=lambda result: (backends.index(result["backend"]), _place_among_bases(result))
+    ):
         name = [result["backend"]] if len(backends) > 1 else []
         if names_implementations:
             name.append(result["implementation"] or "default")
-        by_kind[result["kind"]].append(result | {"kernel": "/".join(name)})
-    return [_compare_on_kind(kind, by_kind[kind], names_implementations) for kind in sorted(by_kind)]
+        # Problems and built-in ops have different bases, so a list with both gets a comparison for each.
+        is_problem = names_implementations and result["key"] in problems
+        groups[result["kind"], not is_problem].append(result | {"kernel": "/".join(name)})
+    summaries = [_compare_on_kind(group[0], groups[group], names_implementations) for group in sorted(groups)]
+    kinds = Counter(summary.kind for summary in summaries)
+    return [
+        replace(summary, title=f"{summary.kind}, over {summary.kernels[0]}")
+        if kinds[summary.kind] > 1
+        else summary
+        for summary in summaries
+    ]
+
+
+def _place_among_bases(result: dict[str, Any]) -> int:
+    name = result["implementation"]
+    return _BASES.index(name) if name in _BASES else len(_BASES)
 
 
 def _compare_on_kind(kind: str, results: list[dict[str, Any]], names_implementations: bool) -> SideBySide:
@@ -156,7 +177,7 @@ def _compare_on_kind(kind: str, results: list[dict[str, Any]], names_implementat
         cases[result["key"]].entries.setdefault(result["kernel"], _entry_of(result, names_implementations))
     costliest = sorted(cases.values(), key=lambda case: -case.cost_us)
     standings = [_standing_of(name, kernels[0], costliest) for name in kernels]
-    return SideBySide(kind, "kernel" if names_implementations else "backend", standings, costliest)
+    return SideBySide(kind, kind, "kernel" if names_implementations else "backend", standings, costliest)
 
 
 def _entry_of(result: dict[str, Any], has_rivals: bool) -> Entry:

@@ -13,7 +13,7 @@ from farm.core.settings import PAIRING, RUNNING
 _RUNNING = [name for name in RUNNING if name not in ("repeats", "precision")]
 
 
-@with_settings(*PAIRING, "min_effect", "max_undecided", *_RUNNING)
+@with_settings(*PAIRING, "min_effect", "max_undecided", "known_failures", *_RUNNING)
 def ab(
     files: FilesArgument,
     form: FormatOption = Format.TABLE,

@@ -25,13 +25,14 @@ def bisect(
 ) -> None:
     """Find the commit that made each case slower or wrong. --min-effect is 0.02 here."""
     with progress_display() as on_progress:
-        cases = farm.bisect(files, good=good, bad=bad, on_progress=on_progress, **flags).cases
-    worse = [case for case in cases if case.verdict in AGAINST]
+        bisection = farm.bisect(files, good=good, bad=bad, on_progress=on_progress, **flags)
+    cases = bisection.cases
+    worse = [case for case in cases if case.verdict in AGAINST and case.first_bad]
     if form is not Format.TABLE:
         print_dataclasses(Culprit, cases, form)
     elif worse:
         print_table(
-            ("verdict", "ratio", "step", "first bad commit", "command"),
+            ("verdict", "ratio", "step", "first bad commit", "implementation", "command"),
             map(_format_row, worse),
             right=("ratio", "step"),
         )
@@ -39,16 +40,28 @@ def bisect(
     with summary_stream(form):
         if undecided := sum(case.verdict == UNDECIDED for case in cases):
             say(f"The ends could not be told apart for {counted(undecided, 'case')}; raise --max-pairs.")
+        for objection in bisection.objections:
+            say(f"Inconclusive: {objection}", fg="yellow")
+        if names := sorted({case.implementation for case in cases if case.implementation}):
+            say(f"Followed {', '.join(names)}.")
         named = sum(bool(case.commit) for case in worse)
         found = f"{counted(len(worse), 'case')} of {len(cases):,} got worse, and {named:,} have a commit."
         say(
             found if worse else "No case is shown to be worse at the bad end, so no commit is named.",
             bold=True,
         )
+    raise typer.Exit(0 if bisection.ok else 1)
 
 
 def _format_row(case: Culprit) -> tuple[str, ...]:
     span = f"one of {(case.last_good or '')[:12]}..{(case.first_bad or '')[:12]}"
     where = f"{case.commit[:12]} {(case.subject or '')[:50]}" if case.commit else span
     command = short_command(case.command) + (f" # {case.note}" if case.note else "")
-    return case.verdict, wording.ratio(case.ratio), wording.ratio(case.step), where, command
+    return (
+        case.verdict,
+        wording.ratio(case.ratio),
+        wording.ratio(case.step),
+        where,
+        case.implementation or "-",
+        command,
+    )

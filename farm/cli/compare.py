@@ -60,8 +60,8 @@ def compare(
 
 def print_comparison(comparison: Comparison, form: Format, *, everything: bool = False) -> None:
     """Prints the verdicts and the conclusion. A table lists only the notable cases, unless `everything` is set."""
-    if doubt := wording.doubt(comparison):
-        with summary_stream(form):
+    with summary_stream(form):
+        for doubt in wording.doubts(comparison):
             say(doubt, bold=True, fg="yellow")
     if form is not Format.TABLE:
         print_dataclasses(CaseVerdict, comparison.cases, form)
@@ -83,12 +83,12 @@ def _print_conclusion(comparison: Comparison) -> None:
         for command in comparison.settle:
             say(f"  {command}")
         say()
-    for line in filter(None, [*comparison.notes, wording.overall(comparison)]):
+    for line in filter(None, [wording.what_ran(comparison), *comparison.notes, wording.overall(comparison)]):
         say(line)
     say(
-        wording.tally(comparison),
+        wording.tally(comparison) + ("; inconclusive" if comparison.is_inconclusive else ""),
         bold=True,
-        fg="red" if not comparison.ok else "yellow" if comparison.is_inconclusive else "green",
+        fg="green" if comparison.ok else "red",
     )
 
 
@@ -142,10 +142,11 @@ def print_next_steps(run: farm.Run, comparison: Comparison) -> None:
     warn_of_other_processes(stored)
     warn_of_guesses(stored)
     for case in [case for case in failing if case.verdict == BROKEN][:_MOST_LISTED]:
-        say(f"{case.file}:{case.line}: {reproducer(asdict(case), stored.manifest)}")
+        name = f" {case.implementation}:" if case.implementation else ""
+        say(f"{case.file}:{case.line}:{name} {reproducer(asdict(case), stored.manifest)}")
     if comparison.bisect:
         say(f"To find the commit: {comparison.bisect}")
-    if failing and not stored.is_paired:
+    if (failing or comparison.objections) and not stored.is_paired:
         say(f"If this is intended: {wording.accept_command(stored.location)}")
     say(f"Report: {stored.location / REPORT}")
 
@@ -158,7 +159,7 @@ def nightly(
     output: OutputOption = None,
     **flags: Any,
 ) -> None:
-    """Run, and fail only on a confirmed regression or failure. For cron or CI."""
+    """Run, and fail on a confirmed regression or failure, or on too little evidence. For cron or CI."""
     with progress_display() as on_progress:
         night = farm.nightly(files, output=output, on_progress=on_progress, **flags)
     print_comparison(night.comparison, form, everything=everything)

@@ -18,7 +18,7 @@ def print_side_by_side(rows: pd.DataFrame, results: FoldedResults, stated_backen
     """Prints the costliest cases and the totals for each kind of device. `results` holds the folded `rows`."""
     summaries = side_by_side(results.table, stated_backends)
     for summary in summaries:
-        where = f" on {summary.kind}" if len(summaries) > 1 else ""
+        where = f" on {summary.kind}" if summaries[0].kind != summaries[-1].kind else ""
         say(f"Costliest cases{where}, with speed-ups over {summary.kernels[0]}", bold=True)
         _print_cases(summary, results.table)
         _print_totals(summary, rows.assign(result=results.result_of_row))

@@ -11,6 +11,7 @@ from farm.analysis.labels import labels
 from farm.analysis.results import FOLDED, as_frame, fold
 from farm.analysis.side_by_side import compares_kernels
 from farm.analysis.time_breakdown import TimeBreakdown, time_breakdown
+from farm.analysis.what_ran import what_ran
 from farm.cli.side_by_side import print_side_by_side
 from farm.cli.terminal import print_table, say, wrapped
 from farm.core.formatting import counted, duration, first_line
@@ -58,6 +59,7 @@ def print_summary(run: StoredRun) -> None:
     _print_doubts([row for row in rows if row["status"] == OK and row["message"]])
     print_unsupported(run, results.table)
     print_failures(run, results.table, _MOST_FAILURES)
+    say(wrapped(what_ran(results.table)))
     print_counts(run, [row["status"] for row in rows], sum(bool(row["implausible"]) for row in rows))
 
 
@@ -134,13 +136,13 @@ def print_failures(run: StoredRun, results: pd.DataFrame, most_causes: int) -> N
     causes = causes_of(results[results["failed"]], run.manifest, most_causes)
     for cause in causes.commonest:
         for example in cause.examples[:_MOST_ALIKE]:
-            say(
-                f"{example['file']}:{example['line']}: {cause.status}: {first_line(example['message'])}",
-                fg="red",
-            )
+            place, name = f"{example['file']}:{example['line']}", example["implementation"]
+            culprit = f" ({name})" if name else ""
+            say(f"{place}: {cause.status}: {first_line(example['message'])}{culprit}", fg="red")
             say(f"  {example['reproducer']}")
         if cause.results > _MOST_ALIKE:
-            say(f"  and {cause.results - _MOST_ALIKE:,} more with this cause")
+            names = f", in {', '.join(cause.implementations)}" if len(cause.implementations) > 1 else ""
+            say(f"  and {cause.results - _MOST_ALIKE:,} more with this cause{names}")
     if unlisted := causes.results - sum(cause.results for cause in causes.commonest):
         say(f"{unlisted:,} more failed; see farm show {shell_command([str(run.location)])} --status failed")
     if causes.results:

@@ -21,7 +21,7 @@ class Paired:
 
     @property
     def ok(self) -> bool:
-        """This is true if no case fails the comparison."""
+        """This is true if the comparison passes, so that `farm ab` exits with 0."""
         return self.comparison.ok
 
 
@@ -39,6 +39,7 @@ def ab(
     `base` and `new` are lists of `KEY=VALUE`, or dicts. junit.xml, summary.md and report.html go into the run's
     folder, and into the folder `output` too.
     """
+    from farm.analysis.gate.paired_gate import apply_paired_gate
     from farm.commands.ci_files import clear_output_folders, write_ci_files
     from farm.commands.two_sides.comparison import build_comparison, measure_sides, prepare_sides
     from farm.engine.pool_set import on_ray
@@ -46,8 +47,10 @@ def ab(
 
     resolved = resolve(config, settings, min_effect=PAIRED_MIN_EFFECT)
     copies, sides = clear_output_folders(output, resolved), prepare_sides(resolved)
+    known_failures = sides.known_failures()
     with measure_sides("ab", files, sides, on_progress, on_ray) as (session, measured):
-        comparison = build_comparison(session.run, sides, measured, measured.judgement.table)
-        write_verdicts(session.run.location, measured.judgement.table, comparison)
+        table = apply_paired_gate(measured.judgement.table, known_failures)
+        comparison = build_comparison(session.run, sides, measured, table)
+        write_verdicts(session.run.location, table, comparison)
     write_ci_files(session.run, comparison, copies)
     return Paired(summarise_run(session.run), comparison)

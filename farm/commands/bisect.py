@@ -1,6 +1,6 @@
 """`farm.bisect` finds the commit that made a case slower or wrong."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from farm.commands.common import Files, Path, Run, summarise_run
@@ -17,6 +17,13 @@ class Bisection:
 
     run: Run
     cases: list[Culprit]
+    objections: list[str] = field(default_factory=list)
+    """Each sentence says why the two ends could not be compared."""
+
+    @property
+    def ok(self) -> bool:
+        """This is true if the ends were compared and no line was rejected, whichever commits were found."""
+        return not (self.objections or self.run.rejected)
 
 
 @type_checked
@@ -34,5 +41,5 @@ def bisect(
     from farm.engine.pool_set import on_ray
 
     resolved = resolve(config, settings, min_effect=PAIRED_MIN_EFFECT)
-    run, culprits = run_bisection(files, good, bad, resolved, on_progress, on_ray)
-    return Bisection(summarise_run(run), culprits)
+    run, culprits, objections = run_bisection(files, good, bad, resolved, on_progress, on_ray)
+    return Bisection(summarise_run(run), culprits, objections)

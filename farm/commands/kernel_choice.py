@@ -3,10 +3,9 @@
 Both a run and `farm.load_kernel` ask it, so they choose alike.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from farm.analysis.case_identity import times_every_implementation
 from farm.core.candidate import Candidate
 from farm.core.environment import Place
 from farm.core.errors import FarmError, check_choice
@@ -16,8 +15,14 @@ from farm.kernels.backends import backend_named
 from farm.kernels.knobs import config_for, config_from_words
 from farm.store.database.reading import Database, read_database
 from farm.store.vendors import solution_text
-from registry import Signature, ops
-from registry.implementations import implementations
+from registry import RegistryError, Signature, ops
+from registry.implementations import (
+    REFERENCE,
+    Implementation,
+    has_added_implementations,
+    implementations,
+    implementations_for,
+)
 
 
 class KernelChoice(NamedTuple):
@@ -32,22 +37,19 @@ class KernelChooser:
     """A KernelChooser gives each of its cases one choice for every backend and implementation."""
 
     def __init__(
-        self, signatures: Sequence[Signature], settings: Settings, *, one_each: bool = False
+        self, signatures: Sequence[Signature], settings: Settings, *, with_own: bool = False
     ) -> None:
-        """With --solutions every implementation runs by default, unless the caller needs `one_each`."""
-        self._backends = settings.backend
+        """Unless a flag chooses, a case gets its most preferred implementation.
+
+        If `with_own` is true, it also gets every implementation that a plugin or a solution added for it.
+        """
+        self._settings, self._backends, self._with_own = settings, settings.backend, with_own
         self._database = read_database(settings.tuning_db) if settings.tuning_db else None
-        runs_all = times_every_implementation(settings) and not one_each
-        wanted = "all" if runs_all else settings.implementation
         config = config_from_words(settings.knob, signatures, settings.backend)
-        self._candidates = {
-            (op, backend): [
-                Candidate.of(backend, name, config_for(config, backend))
-                for name in _implementation_names(op, wanted)
-            ]
-            for op in {signature.op for signature in signatures}
-            for backend in settings.backend
-        }
+        self._configs = {backend: config_for(config, backend) for backend in settings.backend}
+        self._own_knobs = {knob for knob in config if "." not in knob}
+        self._candidates: dict[tuple[str, str], Candidate] = {}
+        self._has_plugins = has_added_implementations()
 
     def choices_for(self, signature: Signature) -> Iterator[KernelChoice]:
         """Yields the case's choices in the order of --backend."""
@@ -57,8 +59,36 @@ class KernelChooser:
                 place: winner if winner and self._backend_to_replace(winner) == backend else None
                 for place, winner in winners.items()
             }
-            for candidate in self._candidates[signature.op, backend]:
-                yield KernelChoice(candidate, own_winners)
+            for name in self._implementation_names(signature, backend):
+                if (backend, name) not in self._candidates:
+                    self._candidates[backend, name] = Candidate.of(backend, name, self._configs[backend])
+                yield KernelChoice(self._candidates[backend, name], own_winners)
+
+    def own_names(self, signature: Signature, backend: str) -> list[str]:
+        """Returns the user's implementations that run because no flag chooses another."""
+        if self._settings.implementation not in (None, "all") or self._database or not self._has_plugins:
+            return []
+        return _names(
+            entry
+            for entry in _registered_for(signature)
+            if not entry.is_built_in and entry.name != REFERENCE
+            if self._own_knobs <= entry.space.keys() and (backend == "eager" or not entry.drop_in)
+        )
+
+    def _implementation_names(self, signature: Signature, backend: str) -> list[str]:
+        """The empty name stands for the most preferred implementation that accepts a case."""
+        wanted = self._settings.implementation
+        if wanted not in (None, "all"):
+            return [wanted or ""]
+        own = self.own_names(signature, backend) if self._with_own else []
+        if not (own or wanted or (self._with_own and self._settings.solutions and not self._database)):
+            return [""]
+        regular = _names(entry for entry in _registered_for(signature) if not entry.drop_in)
+        if not wanted and REFERENCE not in regular and own in ([], regular[:1]):
+            return [""]  # A case that the plugin declines passes to the next implementation.
+        if not wanted and self._own_knobs:
+            return own or [""]
+        return list(dict.fromkeys([*regular, *own])) or [""]
 
     def _backend_to_replace(self, winner: Winner) -> str:
         """A winner replaces its own backend's kernel, or the first backend's if its own is not listed."""
@@ -100,9 +130,13 @@ def check_kernel_flags(
         raise FarmError("--tuning-db chooses each case's implementation and knobs; leave those flags out")
 
 
-def _implementation_names(op: str, wanted: str | None) -> list[str]:
-    """The empty name stands for the most preferred implementation that accepts a case."""
-    if wanted != "all":
-        return [wanted or ""]
-    names = (implementation.name for implementation in implementations(op) if not implementation.drop_in)
-    return list(dict.fromkeys(names)) or [""]
+def _registered_for(signature: Signature) -> list[Implementation]:
+    """The base side of a pair may lack an op that the new side adds."""
+    try:
+        return implementations_for(signature)
+    except RegistryError:
+        return []
+
+
+def _names(entries: Iterable[Implementation]) -> list[str]:
+    return list(dict.fromkeys(entry.name for entry in entries))

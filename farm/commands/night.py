@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from farm.analysis import changes
 from farm.analysis.case_identity import identity_of
 from farm.analysis.gate.case_selector import NamedCases
 from farm.analysis.gate.evaluation import GateEvaluation, with_rescaled_controls
@@ -18,17 +17,15 @@ from farm.analysis.gate.series_lookup import (
     read_baseline,
 )
 from farm.analysis.judging import measurements
-from farm.analysis.rerun_advice import repeats_needed
 from farm.commands import plan
 from farm.commands.ci_files import REPORT
 from farm.commands.common import Files, load_workload
+from farm.commands.night_record import add_to_series, record_night, recorded_verdicts
 from farm.commands.two_sides.comparison import build_comparison, measure_sides, prepare_sides
-from farm.core.command_line import command_of
 from farm.core.errors import FarmError, log
 from farm.core.formatting import counted
 from farm.core.jobs import CaseJob, kind_suffix
 from farm.core.manifest import RunSetup
-from farm.core.masking import shell_command
 from farm.core.progress import ProgressCallback
 from farm.core.settings import Settings
 from farm.core.tasks import Measure
@@ -38,19 +35,11 @@ from farm.engine.cluster import Connect
 from farm.engine.pool_set import on_ray
 from farm.engine.session import Session, open_session
 from farm.inputs.workload import Case
-from farm.stats.across_processes import CALM
-from farm.store.gate.ledger import Ledger, empty_ledger, read_ledger, verdicts_only, write_ledger
+from farm.store.gate.ledger import empty_ledger, read_ledger, verdicts_only
 from farm.store.gate.records import (
-    COLUMNS,
     VERDICTS_FILE,
-    LedgerHeader,
-    case_verdicts,
-    read_record,
-    stored_verdicts,
-    verdicts_header,
-    write_verdicts,
 )
-from farm.store.gate.series import Series, series_named
+from farm.store.gate.series import series_named
 from farm.store.location import explained, open_location
 from farm.store.runs.reading import StoredRun
 from farm.store.runs.writing import run_location
@@ -68,11 +57,10 @@ def run_night(
         raise FarmError("--new and --build need a --base to pair the night with")
     with load_workload(files, settings) as (workload, plugins):
         plan.check(workload, settings)
-        plan.point_out_idle_implementations(workload.cases, settings)
         known_failures = NamedCases(settings.known_failures, settings)
         _check_before_measuring(settings)
         with open_session("nightly", workload, settings, plugins, on_progress, connect) as session:
-            comparison = _recorded_verdicts(session.run) or _measure_and_judge(
+            comparison = recorded_verdicts(session.run) or _measure_and_judge(
                 session, workload.cases, known_failures
             )
     return session.run, comparison
@@ -82,20 +70,21 @@ def _run_paired_night(
     files: Files, settings: Settings, on_progress: ProgressCallback | None, connect: Connect
 ) -> tuple[StoredRun, Comparison]:
     """Runs a night whose baseline is the base side, so that the series only keeps the history."""
-    known_failures = NamedCases(settings.known_failures, settings)
     _check_before_measuring(settings)
     sides = prepare_sides(settings)
+    known_failures = sides.known_failures()
     with measure_sides("nightly", files, sides, on_progress, connect) as (session, measured):
         run, table = session.run, measured.judgement.table
-        if not (comparison := _recorded_verdicts(run)):
+        if not (comparison := recorded_verdicts(run)):
             table = apply_paired_gate(table, known_failures)
-            series = choose_series(run.location.parent, run.manifest, table)
+            series, _ = choose_series(run.location.parent, run.manifest, table)
             with series.lock():
                 number = series.latest()
                 previous = read_ledger(series.ledger_file(number)) if number else empty_ledger()
-                table = date_failures(table, previous.table, identity_of(run.manifest), run.location.name)
+                identity = identity_of(previous.table, table)
+                table = date_failures(table, previous.table, identity, run.location.name)
                 comparison = replace(build_comparison(run, sides, measured, table), new=run.location.name)
-                _add_to_series(run, series, comparison, verdicts_only(table))
+                add_to_series(run, series, comparison, verdicts_only(table), identity)
     return session.run, comparison
 
 
@@ -119,21 +108,6 @@ def refuse_if_over(settings: Settings) -> None:
                 )
 
 
-def _recorded_verdicts(run: StoredRun) -> Comparison | None:
-    """Returns the verdicts of a night that was added to its series before it was interrupted.
-
-    Such a night must not be added twice.
-    """
-    if (verdicts := verdicts_header(run)) is None or verdicts.series is None:
-        return None
-    series = series_named(run.location.parent, verdicts.series)
-    if verdicts.entry not in series.numbers():
-        return None
-    header = read_record(series.ledger_file(verdicts.entry), LedgerHeader)[1]
-    is_this_night = (header.night, header.created) == (run.location.name, run.manifest.created)
-    return stored_verdicts(run) if is_this_night else None
-
-
 def _measure_and_judge(session: Session, cases: Sequence[Case], known_failures: NamedCases) -> Comparison:
     settings = session.settings
     jobs = [replace(job, task=Measure(with_control=True)) for job in plan.measurements(cases, settings)]
@@ -147,10 +121,10 @@ def _measure_and_judge(session: Session, cases: Sequence[Case], known_failures: 
     for name in known_failures.absent_from(rows):
         log.warning("known_failures names no case of this run: %s", name)
 
-    series, identity = choose_series(run.location.parent, run.manifest, rows), identity_of(run.manifest)
+    series, passed_over = choose_series(run.location.parent, run.manifest, rows)
     with series.lock():
-        number, earlier = series.latest(), series.latest_header()
-        ledger = read_baseline(series, run.location.parent)
+        earlier, ledger = series.latest_header(), read_baseline(series, run.manifest)
+        identity = identity_of(ledger.table, rows)
         gate = GateEvaluation(ledger, rows, identity, settings, known_failures)
         if earlier and _control_versions(earlier.run) != _control_versions(run.manifest):
             ledger = with_rescaled_controls(ledger, gate)
@@ -161,7 +135,8 @@ def _measure_and_judge(session: Session, cases: Sequence[Case], known_failures: 
             session.execute(_plan_rechecks(doubtful, rows, identity, planned, settings))
             rows = measurements(run)
             gate = GateEvaluation(ledger, rows, identity, settings, known_failures)
-        return _record_night(run, series, number + 1, earlier, gate)
+        own = plan.own_implementations(cases, settings)
+        return record_night(run, series, gate, ledger, identity, own, passed_over)
 
 
 def _control_versions(run: RunSetup) -> set[str | None]:
@@ -202,58 +177,3 @@ def _plan_rechecks(
             ),
         )
     return list(jobs.values())
-
-
-def _record_night(
-    run: StoredRun, series: Series, number: int, before: LedgerHeader | None, gate: GateEvaluation
-) -> Comparison:
-    manifest, night, min_effect = run.manifest, run.location.name, run.manifest.settings.min_effect
-    after = gate.ledger(gate.verdicts(night))
-    repeats = repeats_needed(gate.judgement, min_effect)
-    comparison = Comparison(
-        base="its baseline",
-        new=night,
-        min_effect=min_effect,
-        max_undecided=manifest.settings.max_undecided,
-        cases=case_verdicts(after.table),
-        changes=changes.changes(
-            changes.conditions(before.run if before else manifest), changes.conditions(manifest)
-        ),
-        notes=_compose_notes(run, series, number, gate),
-        settle=[command_of("nightly", manifest, "--repeats", str(repeats))] if repeats else [],
-    )
-    _add_to_series(run, series, comparison, after)
-    return comparison
-
-
-def _add_to_series(run: StoredRun, series: Series, comparison: Comparison, after: Ledger) -> None:
-    manifest, number, before = run.manifest, series.latest() + 1, series.latest_header()
-    setup = RunSetup(**{name: getattr(manifest, name) for name in RunSetup.__dataclass_fields__})
-    header = LedgerHeader(
-        night=comparison.new, created=manifest.created, identity=identity_of(manifest), run=setup
-    )
-    previous = (before.night, before.created) if before else None
-    # The verdicts are written first. They name the ledger, so a resumed night can see that it was recorded.
-    write_verdicts(
-        run.location, after.table[COLUMNS], comparison, series=series.name, entry=number, previous=previous
-    )
-    write_ledger(series.ledger_file(number), after, header)
-
-
-def _compose_notes(run: StoredRun, series: Series, number: int, gate: GateEvaluation) -> list[str]:
-    notes = []
-    if number == 1:
-        notes.append(f"This is the first night of the series {series.name}, and sets its baseline.")
-    estimate = gate.judgement.estimate
-    machine = estimate.machine[np.isfinite(estimate.change)]
-    if len(machine) and (slowdown := np.median(machine)) > CALM:
-        notes.append(
-            f"The machine ran {np.exp(slowdown):.2f}x slower than at the baseline, "
-            "which can hide a regression. "
-            f"If that is for good: farm accept {shell_command([str(run.location)])} --all"
-        )
-    if run.rejected_lines:
-        notes.append(
-            f"{counted(run.rejected_lines, 'line')} of the input did not parse, which fails the night."
-        )
-    return notes

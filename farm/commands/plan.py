@@ -10,17 +10,16 @@ from farm.core.settings import Settings
 from farm.engine.case_jobs import case_job, estimated_seconds
 from farm.inputs.workload import Case, Workload
 from farm.store.database.reading import Database, read_database
-from registry.implementations import REFERENCE, implementations
 
 
 def measurements(
-    cases: Sequence[Case], settings: Settings, repeats: Iterable[int] | None = None, *, one_each: bool = False
+    cases: Sequence[Case], settings: Settings, repeats: Iterable[int] | None = None
 ) -> Iterator[CaseJob]:
     """Yields a job for each case, backend, implementation and repeat. Each repeat gets fresh processes.
 
     With --tuning-db a job carries the case's winners, of which `CaseJob.on` picks the one for a device.
     """
-    chooser = KernelChooser([case.signature for case in cases], settings, one_each=one_each)
+    chooser = KernelChooser([case.signature for case in cases], settings, with_own=True)
     repeats = list(range(settings.repeats) if repeats is None else repeats)
     for position, case in enumerate(cases):
         cost = estimated_seconds(case.signature)
@@ -47,17 +46,15 @@ def check(workload: Workload, settings: Settings, *, in_other_python: bool = Fal
         _warn_of_untuned_cases(read_database(settings.tuning_db), workload.cases)
 
 
-def point_out_idle_implementations(
-    cases: Sequence[Case], settings: Settings, *, one_each: bool = False
-) -> None:
-    """Warns when a problem will run only its reference, which is rarely what its author wants timed."""
-    if settings.implementation or settings.tuning_db or settings.knob:
-        return
-    for op in dict.fromkeys(case.signature.op for case in cases):
-        names = [implementation.name for implementation in implementations(op)]
-        if names[:1] == [REFERENCE] and names[1:]:
-            advice = "NAME times one of" if one_each else "all adds"
-            log.warning("%s runs its reference; --implementation %s %s", op, advice, ", ".join(names[1:]))
+def own_implementations(cases: Sequence[Case], settings: Settings) -> set[str]:
+    """Returns the names of the user's implementations that the cases get because no flag chooses another."""
+    chooser = KernelChooser([case.signature for case in cases], settings)
+    return {
+        name
+        for case in cases
+        for backend in settings.backend
+        for name in chooser.own_names(case.signature, backend)
+    }
 
 
 def _warn_of_untuned_cases(database: Database, cases: Sequence[Case]) -> None:

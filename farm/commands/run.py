@@ -26,7 +26,6 @@ def run(
     resolved = resolve(config, settings)
     with load_workload(files, resolved) as (workload, plugins):
         plan.check(workload, resolved)
-        plan.point_out_idle_implementations(workload.cases, resolved)
         with open_session("run", workload, resolved, plugins, on_progress) as session:
             jobs = list(plan.measurements(workload.cases, resolved))
             workload.cases.clear()  # A million cases take a gigabyte, which compacting the run will need.

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from farm.core.environment import Environment
 from farm.core.ranges import Range
 from farm.core.settings import Settings
+from farm.core.version import timing_method_of
 
 STANDARD_INPUT_NAME = "<stdin>"
 
@@ -102,6 +103,8 @@ class RunSetup:
     environments: dict[str, Environment]
     inputs: list[InputFile]
     plugins: list[PluginDigest] = field(default_factory=list)
+    timing_method: int | None = None
+    """This is the `TIMING_METHOD` of the farm that measured. It is None up to release 0.2."""
 
     @property
     def kinds(self) -> list[str]:
@@ -138,6 +141,9 @@ class Manifest(RunSetup):
     """Only the tuning of a model has this list. It is empty until the winners have been judged."""
     dropped: dict[str, dict[str, str]] = field(default_factory=dict)
     """This says why a winner was not kept in the model, by kind of device and then by key."""
+
+    def __post_init__(self) -> None:
+        self.timing_method = self.timing_method or timing_method_of(self.farm)
 
 
 def coverage_lines(run: RunSetup) -> list[str]:

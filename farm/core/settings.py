@@ -39,7 +39,9 @@ class Settings:
     )
     backend: tuple[str, ...] = _setting(("eager",), "What builds each case.", "NAME")
     implementation: str | None = _setting(
-        None, "One implementation, or all; by default the most preferred that accepts a case.", "NAME|all"
+        None,
+        "One implementation, or all; by default your own, or else the most preferred that accepts a case.",
+        "NAME|all",
     )
     knob: tuple[str, ...] = _setting(
         (), "Set a knob of the implementation or backend, as in a row's config.", "NAME=VALUE"
@@ -176,7 +178,11 @@ class Settings:
         10, "Measure a suspect again in at most this many fresh processes.", "N", least=3, most=100
     )
     max_undecided: float | None = _setting(
-        None, "Fail if a larger share of the timed cases is undecided.", "FRACTION", least=0, most=1
+        None,
+        "Fail if a larger share of the timed cases is undecided; 0.5 unless stated.",
+        "FRACTION",
+        least=0,
+        most=1,
     )
     known_failures: tuple[str, ...] = _setting(
         (), "A case that may fail, by key or command; BACKEND: in front narrows it.", "CASE"

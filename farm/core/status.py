@@ -19,3 +19,7 @@ def job_status(statuses: list[str]) -> str:
     `unsupported` if nothing failed.
     """
     return OK if OK in statuses else next((status for status in statuses if status in FAILURES), UNSUPPORTED)
+
+
+NOT_THE_SAME_CASE = "so it is not the same case"
+"""An `error` has this in its message if the process had other code for the problem than the coordinator."""

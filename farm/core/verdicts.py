@@ -1,10 +1,11 @@
 """What a comparison gives."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import geometric_mean
 
 from farm.core.masking import masked
+from registry.implementations import REFERENCE
 
 REGRESSED = "regressed"
 BROKEN = "broken"
@@ -18,6 +19,9 @@ SAME = "same"
 
 AGAINST = (REGRESSED, BROKEN, MISSING, INCOMPARABLE)
 VERDICTS = (*AGAINST, IMPROVED, FIXED, ADDED, UNDECIDED, SAME)
+
+MAX_UNDECIDED = 0.5
+"""Unless --max-undecided is given, a comparison fails if more than this share of its timed cases is undecided."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -70,6 +74,22 @@ class CaseVerdict:
         return bool(self.kernels_removed or self.kernels_added)
 
 
+def share_undecided(cases: list[CaseVerdict]) -> float:
+    """Returns the share of undecided cases among the cases that both sides timed.
+
+    A problem's reference does not count beside the problem's own implementations.
+    """
+    solved = {case.key for case in cases if case.implementation not in (None, REFERENCE)}
+    judged = [case for case in cases if case.implementation != REFERENCE or case.key not in solved]
+    timed = sum(case.verdict in (REGRESSED, IMPROVED, UNDECIDED) or bool(case.ratio) for case in judged)
+    return sum(case.verdict == UNDECIDED for case in judged) / max(timed, 1)
+
+
+def undecided_limit(stated: float | None) -> float:
+    """Returns the largest share of undecided cases that passes, given the value of --max-undecided."""
+    return MAX_UNDECIDED if stated is None else stated
+
+
 @dataclass(frozen=True)
 class Change:
     """A Change is a part of the environment or a setting that differs between the two sides."""
@@ -100,33 +120,39 @@ class Comparison:
     """The 95% intervals of `geomean` and `total_ratio`. Only paired measurements have them."""
     bisect: str | None = None
     """The command that finds the commit, if the sides are revisions and a case fails."""
+    objections: list[str] = field(default_factory=list)
+    """Each sentence gives a reason to fail that lies in no single case, such as that nothing was compared."""
+    rejected_lines: int = 0
+    """This many lines of the new side's input did not parse."""
 
     def __post_init__(self) -> None:
-        for name in ("base", "new", "changes", "notes"):
+        for name in ("base", "new", "changes", "notes", "objections"):
             object.__setattr__(self, name, masked(getattr(self, name)))
 
     @property
     def ok(self) -> bool:
-        """Says whether the gate passes: no case fails it, and not too many are undecided."""
-        return not (self.is_too_undecided or any(case.fails_gate for case in self.cases))
+        """Says whether the gate passes. The exit status and every output take their outcome from here."""
+        return not (self.has_failures or self.is_inconclusive)
+
+    @property
+    def has_failures(self) -> bool:
+        """Says whether a case fails the gate, or a line was rejected."""
+        return bool(self.rejected_lines) or any(case.fails_gate for case in self.cases)
 
     @property
     def undecided_share(self) -> float:
         """Returns the share of undecided cases among the cases that both sides timed."""
-        timed = sum(
-            case.verdict in (REGRESSED, IMPROVED, UNDECIDED) or bool(case.ratio) for case in self.cases
-        )
-        return self.counts.get(UNDECIDED, 0) / max(timed, 1)
+        return share_undecided(self.cases)
 
     @property
     def is_too_undecided(self) -> bool:
         """Says whether the share of undecided cases is above --max-undecided."""
-        return self.max_undecided is not None and self.undecided_share > self.max_undecided
+        return self.undecided_share > undecided_limit(self.max_undecided)
 
     @property
     def is_inconclusive(self) -> bool:
-        """Says whether so few cases were decided that a pass means little."""
-        return self.is_too_undecided or self.undecided_share >= 0.5
+        """Says whether there is too little evidence to pass."""
+        return self.is_too_undecided or bool(self.objections)
 
     @property
     def counts(self) -> dict[str, int]:
@@ -174,3 +200,5 @@ class Culprit:
     first_bad: str | None = None
     """`last_good` and `first_bad` bound the range. If `commit` is None, nothing more is known."""
     note: str = ""
+    implementation: str | None = None
+    """This is the implementation that the bad end ran."""

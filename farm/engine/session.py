@@ -14,7 +14,7 @@ from farm.core.masking import masked
 from farm.core.progress import ProgressCallback
 from farm.core.rows import Row
 from farm.core.settings import ARITHMETIC, Settings
-from farm.core.version import build
+from farm.core.version import TIMING_METHOD, build
 from farm.engine import resuming
 from farm.engine.cluster import Connect
 from farm.engine.pool_set import PoolSet, on_ray
@@ -164,6 +164,7 @@ def _describe(plan: str, workload: Workload, settings: Settings, plugins: list[P
     return Manifest(
         plan=plan,
         farm=build(),
+        timing_method=TIMING_METHOD,
         state="running",
         inputs=workload.inputs,
         cases=len(workload.cases),

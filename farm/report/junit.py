@@ -6,7 +6,7 @@ from dataclasses import asdict
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from farm.analysis.case_identity import identity_of
+from farm.analysis.case_identity import has_several_implementations
 from farm.core.command_line import reproducer
 from farm.core.formatting import duration, short_command
 from farm.core.status import FAILURES, OK
@@ -19,15 +19,20 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
 
 def junit(run: StoredRun, comparison: Comparison) -> bytes:
     """Returns the contents of junit.xml."""
-    identity = identity_of(run.manifest)
+    identity = ["key", "backend", "kind", "implementation"]
     # In a paired run the new side's row follows the base side's, so the new side's message is kept.
     rows = run.rows([*identity, "status", "message"]).to_pylist()
     messages = {tuple(row[name] for name in identity): row["message"] for row in rows if row["status"] != OK}
-    has_several_kinds = len({case.kind for case in comparison.cases}) > 1
-    naming_columns = [name for name in identity if name != "key" and (name != "kind" or has_several_kinds)]
+    verdicts = [{name: getattr(case, name) for name in identity} for case in comparison.cases]
+    naming_columns = [
+        "backend",
+        *(["kind"] if len({case.kind for case in comparison.cases}) > 1 else []),
+        *(["implementation"] if has_several_implementations(verdicts) else []),
+    ]
     suite = Element(
         "testsuite", name=f"farm {run.manifest.plan}", timestamp=run.manifest.created.removesuffix("Z")
     )
+    SubElement(SubElement(suite, "properties"), "property", name="ran", value=wording.what_ran(comparison))
     for case in comparison.cases:
         # CI systems follow a test from night to night by these two names.
         group = [case.op, *(getattr(case, name) or "" for name in naming_columns)]
@@ -37,7 +42,9 @@ def junit(run: StoredRun, comparison: Comparison) -> bytes:
             failure = SubElement(test, "failure", type=case.verdict, message=_headline(case, comparison))
             own_row = tuple(getattr(case, name) for name in identity)
             message = messages.get(own_row) if case.status in FAILURES else None
-            origin = f"{case.file}:{case.line}, key {case.key}"
+            origin = (
+                f"{case.file}:{case.line}, key {case.key}, implementation {case.implementation or 'unknown'}"
+            )
             failure.text = "\n\n".join(
                 filter(None, [message, origin, reproducer(asdict(case), run.manifest)])
             )
@@ -45,9 +52,9 @@ def junit(run: StoredRun, comparison: Comparison) -> bytes:
             SubElement(test, "skipped", message=_headline(case, comparison))
         elif case.kernels_changed:
             SubElement(test, "system-out").text = _headline(case, comparison)
-    if doubt := wording.doubt(comparison):
+    if doubts := wording.doubts(comparison):
         test = SubElement(suite, "testcase", classname="gate", name="enough cases are decided")
-        SubElement(test, "failure" if comparison.is_too_undecided else "skipped", message=doubt)
+        SubElement(test, "failure", type="inconclusive", message=" ".join(doubts))
     for line in run.manifest.rejected:
         test = SubElement(suite, "testcase", classname="input", name=f"{line.file}:{line.line}")
         SubElement(test, "failure", type="rejected", message=line.cause).text = line.text

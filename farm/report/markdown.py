@@ -22,18 +22,16 @@ def summary(run: StoredRun, comparison: Comparison) -> str:
     """Returns the contents of summary.md. If it is too long, the longest blocks are left out."""
     failing = [case for case in comparison.cases if case.fails_gate]
     others = [case for case in comparison.cases if not case.fails_gate and case.verdict not in (SAME, ADDED)]
-    is_night = run.manifest.plan == "nightly"
-    outcome = "was inconclusive" if comparison.is_inconclusive else "passed"
-    outcome = "failed" if not comparison.ok or (is_night and run.rejected_lines) else outcome
     sides = (
         f"{_code(comparison.new)} against {_code(comparison.base)}."
         if run.is_paired
         else f"Night {_code(comparison.new)}."
     )
     blocks = [
-        f"### farm {run.manifest.plan} {outcome}: {wording.tally(comparison)}",
-        *filter(None, [wording.doubt(comparison)]),
+        f"### farm {run.manifest.plan} {wording.outcome(comparison)}: {wording.tally(comparison)}",
+        *map(_escape, wording.doubts(comparison)),
         " ".join(filter(None, [sides, wording.overall(comparison)])),
+        _code(wording.what_ran(comparison)),
         *(_escape(note) for note in comparison.notes),
     ]
     if failing:
@@ -42,8 +40,8 @@ def summary(run: StoredRun, comparison: Comparison) -> str:
         blocks += [_cases(failing, comparison), "To run one again:", _code_block("\n".join(lines))]
         if comparison.bisect:
             blocks += ["To find the commit:", _code_block(comparison.bisect)]
-        if not run.is_paired:
-            blocks += ["If all this is intended:", _code_block(wording.accept_command(run.location))]
+    if (failing or comparison.objections) and not run.is_paired:
+        blocks += ["If all this is intended:", _code_block(wording.accept_command(run.location))]
     if changed := [case for case in comparison.cases if case.kernels_changed]:
         blocks.append(_kernel_changes(changed, comparison))
     if rejected := run.manifest.rejected[:_MOST_ROWS]:

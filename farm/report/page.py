@@ -16,6 +16,7 @@ from farm.analysis.failure_causes import causes_of
 from farm.analysis.results import backend_order, has_other_timer
 from farm.analysis.side_by_side import side_by_side
 from farm.analysis.time_breakdown import time_breakdown
+from farm.analysis.what_ran import what_ran
 from farm.core import formatting
 from farm.core.candidate import knob_words
 from farm.core.manifest import coverage_lines
@@ -67,6 +68,8 @@ def contents(
         "failed_cases": table.loc[table["failed"], "key"].nunique(),
         "results": len(table),
         "guessed_cases": table.loc[table["guessed"].notna(), "key"].nunique(),
+        "what_ran": what_ran(table),
+        "names_implementations": table["implementation"].nunique() > 1,
         "coverage": coverage_lines(manifest),
         "has_gpu": not table["target"].fillna("cpu").str.startswith("cpu").all(),
         "labels": table["label"].tolist(),

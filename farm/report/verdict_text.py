@@ -2,9 +2,10 @@
 
 from farm.analysis.case_identity import KERNEL, variant_columns
 from farm.analysis.kernel_names import list_kernels
+from farm.analysis.what_ran import ran_sentence
 from farm.core.formatting import counted, duration
 from farm.core.masking import shell_command
-from farm.core.verdicts import CaseVerdict, Comparison
+from farm.core.verdicts import CaseVerdict, Comparison, undecided_limit
 
 _NARROW = 0.05
 
@@ -23,15 +24,28 @@ def _digits(case: CaseVerdict) -> int:
     return 3 if case.low and case.high and case.high - case.low < _NARROW else 2
 
 
-def doubt(comparison: Comparison) -> str | None:
-    """Returns a warning if the comparison is inconclusive. Callers show it before anything else."""
-    if not comparison.is_inconclusive:
-        return None
-    limit = (
-        f" That is over --max-undecided {comparison.max_undecided:g}." if comparison.is_too_undecided else ""
-    )
-    share = comparison.undecided_share
-    return f"Inconclusive: {share:.0%} of the timed cases are undecided, and may have regressed.{limit}"
+def outcome(comparison: Comparison) -> str:
+    """Returns `passed`, or the words for a comparison that exits with 1."""
+    if comparison.ok:
+        return "passed"
+    return "failed" if comparison.has_failures else "failed as inconclusive"
+
+
+def doubts(comparison: Comparison) -> list[str]:
+    """Returns the reasons why the evidence is too little to pass. Callers show them before anything else."""
+    reasons = list(comparison.objections)
+    if comparison.is_too_undecided:
+        limit = undecided_limit(comparison.max_undecided)
+        reasons.append(
+            f"{comparison.undecided_share:.0%} of the timed cases are undecided, and may have regressed. "
+            f"That is over the limit of {limit:.0%}."
+        )
+    return [f"Inconclusive: {reason}" for reason in reasons]
+
+
+def what_ran(comparison: Comparison) -> str:
+    """Returns a sentence that names the new side's implementations."""
+    return ran_sentence((case.backend, case.implementation, case.status) for case in comparison.cases)
 
 
 def interval(case: CaseVerdict) -> str:
@@ -69,6 +83,8 @@ def dated_note(case: CaseVerdict, comparison: Comparison) -> str:
 def tally(comparison: Comparison) -> str:
     """Returns the counts of the verdicts as text."""
     verdicts = ", ".join(f"{count:,} {verdict}" for verdict, count in comparison.counts.items())
+    if comparison.rejected_lines:
+        verdicts += f", {counted(comparison.rejected_lines, 'line')} rejected"
     changed = sum(case.kernels_changed for case in comparison.cases)
     return f"{verdicts}; kernels changed in {counted(changed, 'case')}" if changed else verdicts
 

@@ -47,7 +47,7 @@ def problem(
     name: str | None = None,
     tolerance: Limits | Mapping[Any, Limits] | None = None,
 ) -> Callable[[Callable[..., Any]], Any]:
-    """Makes an op of the function below it, which is its reference and its default implementation.
+    """Makes an op of the function below it, which is its reference and the base of its speed-ups.
 
     The keywords of `inputs` are the command's flags, and it returns the function's arguments. `tolerance` replaces
     the limits on the relative error: a number, `(rms, worst)`, or a dict of those by an output's dtype.

@@ -1,15 +1,9 @@
 """Different solutions of a problem are never taken for repeats of one kernel."""
 
-import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
-import pytest
-
 import farm
-from farm.commands import night as night_command
-from farm.report.page import contents
-from farm.store.runs.reading import find_run
 from tests.simulated_nights import Machine
 from tests.synthetic_runs import row, write_run
 
@@ -75,28 +69,6 @@ def test_junit_has_a_test_for_each_solution_with_its_own_message(tmp_path):
         for failure in test.iter("failure")
     }
     assert failures == {"quick": "quick is wrong", "slow": "slow is wrong"}
-
-
-@pytest.mark.parametrize(("is_run_kept", "verdict_alone"), [(True, "same"), (False, "added")])
-def test_a_series_that_mixed_solutions_continues(tmp_path, monkeypatch, caplog, is_run_kept, verdict_alone):
-    contest = Contest(tmp_path)
-    with monkeypatch.context() as earlier_farm:
-        earlier_farm.setattr(night_command, "identity_of", lambda run: ["key", "backend", "kind"])
-        first = contest.night()
-    assert len(first.comparison.cases) == 2
-    if not is_run_kept:
-        shutil.rmtree(first.run.location)
-    second = contest.night()
-    assert second.ok and "sets a new baseline" in caplog.text
-    assert verdicts(second.comparison, "Double") == dict.fromkeys(contest.times, "added")
-    assert verdicts(second.comparison, "Alone") == {"reference": verdict_alone}
-    third = contest.night()
-    assert third.comparison.counts == {"same": 4}
-    assert len(list((contest.results / "nightly-history").iterdir())) == 1
-    assert contents(find_run(third.run.location), None, 0.05)[0]["history"]["nights"] == [
-        "night-2",
-        "night-3",
-    ]
 
 
 def write_times(folder, times, **settings):

@@ -13,7 +13,7 @@ from farm.store.gate.series import case_history
 from farm.store.runs.reading import find_run
 from registry import parse_command
 from tests.command_line import ROOT, farm
-from tests.simulated_nights import Machine, gemms, verdict_of, verdicts
+from tests.simulated_nights import Machine, gemms, verdicts
 from tests.synthetic_runs import write_run
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -123,21 +123,18 @@ def gpu_after(history, folder, monkeypatch):
     return machine
 
 
-@pytest.mark.parametrize(("history", "removed"), [("release-0.2.0/gate", None), ("gate-v2", ("fast",))])
-def test_a_gpus_series_continues(tmp_path, monkeypatch, history, removed):
-    night = gpu_after(history, tmp_path, monkeypatch).night()
-    assert verdicts(night) == {1: "regressed"}
-    assert (verdict_of(night, 1).since, verdict_of(night, 1).kernels_removed) == ("red", removed)
-    assert verdict_of(night, 2).ratio == pytest.approx(1, rel=0.05)
-    cases = api.load(night.run).drop_duplicates("key")
-    assert (case_history(find_run(night.run.location), cases, 9).median_us > 0).sum() == 3 * 3
+@pytest.mark.parametrize("history", ["release-0.2.0/gate", "gate-v2"])
+def test_an_earlier_farms_series_continues_with_a_new_baseline(tmp_path, monkeypatch, history):
+    machine = gpu_after(history, tmp_path, monkeypatch)
+    assert [case.since for case in api.accept(results=machine.results)] == ["red"]
+    first = machine.night()
+    assert not first.ok and verdicts(first) == dict.fromkeys(range(3), "added")
+    second = machine.night()
+    assert second.ok and len(list((machine.results / "nightly-history").iterdir())) == 1
+    cases = api.load(second.run).drop_duplicates("key")
+    assert case_history(find_run(second.run.location), cases, 9).nights == ["night-3", "night-4"]
 
 
-@pytest.mark.parametrize("has_last_run", [True, False])
-def test_a_timer_that_changed_since_version_1_is_noticed(tmp_path, monkeypatch, has_last_run):
-    machine = gpu_after("release-0.2.0/gate", tmp_path, monkeypatch)
-    api.accept(results=machine.results)
-    machine.columns[0]["timer"] = "device_events_with_launch"
-    if not has_last_run:
-        shutil.rmtree(machine.results / "red")
-    assert verdicts(machine.night()) == dict.fromkeys([0] if has_last_run else [0, 2], "incomparable")
+def test_runs_of_two_releases_are_not_ranked():
+    with pytest.raises(api.FarmError, match="the method was 1 and is now 2"):
+        api.compare(V1 / "finished", RELEASE / "run", force=True)

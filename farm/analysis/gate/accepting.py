@@ -55,8 +55,12 @@ def accept(series: Series, names: Sequence[str], *, everything: bool) -> list[Ca
         if absent := named.absent_from(table):
             raise FarmError(f"{header.night} has no such case: {absent[0]}")
         chosen = named.among(table) if names else table["fails_gate"].to_numpy(bool) | everything
+        if header.unaccepted and not names:  # The objection is to the baseline of every case.
+            chosen = chosen | (table["status"] == OK).to_numpy(bool)
         if chosen.any():
-            header = replace(header, accepted=int(chosen.sum()))
+            header = replace(
+                header, accepted=int(chosen.sum()), unaccepted=header.unaccepted if names else []
+            )
             write_ledger(series.ledger_file(number + 1), _with_new_baselines(ledger, chosen), header)
         return case_verdicts(table[chosen])
 

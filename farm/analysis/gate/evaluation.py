@@ -14,6 +14,7 @@ from farm.core.status import MISMATCH
 from farm.core.trials import RECHECK
 from farm.stats.across_processes import CALM, FEWEST_TO_TRIM, Processes, least
 from farm.store.gate.ledger import AT_BASELINE, Ledger
+from farm.store.gate.records import case_verdicts
 
 FIRST_BASELINE = FEWEST_TO_TRIM
 """A case is measured in this many processes on its first night."""
@@ -53,6 +54,7 @@ class GateEvaluation:
         self._has_rounds_left = (
             rows.loc[rows["stage"] == RECHECK, "repeat"].nunique() < settings.confirmations
         )
+        self._undecided_limit = v.undecided_limit(settings.max_undecided)
         self._known = known.among(judgement.table)
 
     def cases_to_recheck(self) -> pd.DataFrame:
@@ -75,7 +77,10 @@ class GateEvaluation:
         slower = (np.minimum(estimate.own, estimate.change) >= self._effect) & promising
         # An unproven gain does no harm, so it gets only a few rechecks.
         faster = (np.maximum(estimate.own, estimate.change) <= -self._effect) & unconfirmed
-        undecided = self._is(v.UNDECIDED) & (slower | faster | (self._rechecks == 0)) & self._has_rounds_left
+        # While the night would fail as inconclusive, every undecided case is worth another process.
+        is_inconclusive = v.share_undecided(case_verdicts(self.judgement.table)) > self._undecided_limit
+        is_open = slower | faster | (self._rechecks == 0) | is_inconclusive
+        undecided = self._is(v.UNDECIDED) & is_open & self._has_rounds_left
         changed = self._is(v.REGRESSED, v.IMPROVED) | self._failed_gate(v.REGRESSED)
         return self._passes & (undecided | (changed & unconfirmed) | self._is_still_slow())
 
@@ -159,12 +164,15 @@ def _baseline_of(ledger: Ledger) -> Evidence:
 
 
 def with_rescaled_controls(ledger: Ledger, gate: GateEvaluation) -> Ledger:
-    """Returns the ledger with its control times scaled to tonight's, for when the control's own code has changed.
+    """Returns the ledger with its control times raised towards tonight's, for when the control's own code has changed.
 
-    This assumes that the machine is as fast as it was at the baseline.
+    The new code gets the blame only for a slowdown of the control that the cases do not share. Any other shift may
+    be the machine's and may hide a regression, so it stays, and leaves the cases undecided.
     """
-    shifts = least(gate.judgement.new.controls) - least(gate.judgement.base.controls)
-    if not np.isfinite(shifts).any():
+    judgement = gate.judgement
+    shifts = least(judgement.new.controls) - least(judgement.base.controls)
+    if not (is_known := np.isfinite(shifts) & np.isfinite(judgement.estimate.change)).any():
         return ledger
-    controls = ledger.baseline.controls + np.nanmedian(shifts)
+    shared = max(0.0, float(np.median(judgement.estimate.change[is_known])))
+    controls = ledger.baseline.controls + max(0.0, float(np.median(shifts[is_known])) - shared)
     return replace(ledger, baseline=replace(ledger.baseline, controls=controls))

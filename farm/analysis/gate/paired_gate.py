@@ -1,22 +1,17 @@
-"""These rules say which cases fail a night that is paired with a base side."""
+"""These rules say which cases fail `farm ab`, or a night that is paired with a base side."""
 
 import pandas as pd
 
 from farm.analysis.gate.case_selector import NamedCases
-from farm.core.status import FAILURES
-from farm.core.verdicts import AGAINST, BROKEN, MISSING
+from farm.analysis.objections import with_lasting_failures
+from farm.core.verdicts import BROKEN, MISSING
 
 
 def apply_paired_gate(verdicts: pd.DataFrame, known_failures: NamedCases) -> pd.DataFrame:
-    """Returns the verdicts of the pairs, with `fails_gate` set as a night needs it.
-
-    A case that fails on both sides has not changed, but the gate must not pass it. So it counts as broken.
-    A known failure may be broken or missing.
-    """
-    verdict = verdicts["verdict"].mask(verdicts["status"].isin(FAILURES), BROKEN)
-    verdicts = verdicts.assign(verdict=verdict)
-    is_excused = known_failures.among(verdicts) & verdict.isin([BROKEN, MISSING])
-    return verdicts.assign(fails_gate=verdict.isin(AGAINST) & ~is_excused)
+    """Returns the verdicts of the pairs, in which every failure fails the gate unless it is a known one."""
+    verdicts = with_lasting_failures(verdicts)
+    is_excused = known_failures.among(verdicts) & verdicts["verdict"].isin([BROKEN, MISSING])
+    return verdicts.assign(fails_gate=verdicts["fails_gate"] & ~is_excused)
 
 
 def date_failures(
@@ -26,6 +21,6 @@ def date_failures(
 
     `previous` is the table of the latest ledger, and `identity` lists the columns that name a case.
     """
-    earlier = previous[[*identity, "since"]].astype(object)
+    earlier = previous[[*identity, "since"]].astype(object).drop_duplicates(identity)
     dated = verdicts[identity].astype(object).merge(earlier, "left", identity)
     return verdicts.assign(since=dated["since"].fillna(tonight).where(verdicts["fails_gate"], None))

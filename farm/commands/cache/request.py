@@ -225,13 +225,16 @@ def _plan_jobs(
     plan.check(Workload(ordered), settings)
     is_chosen_by_flags = settings.tuning_db or settings.knob or settings.implementation
     jobs = []
+    served: set[tuple[str, str]] = set()
     for job in plan.measurements(ordered, settings, repeats=[0]):
         earlier = [] if is_chosen_by_flags else passed_by_key.get(job.key, [])
         backend = job.candidate.backend
         known = [kernels.by_backend[backend] for kernels in earlier if backend in kernels.by_backend]
         if known:
             candidates = dict.fromkeys(candidate for passed in known for candidate in passed)
-            jobs += [replace(job, candidate=candidate) for candidate in candidates]
+            if (job.key, backend) not in served:  # A case has a job for each of its implementations.
+                jobs += [replace(job, candidate=candidate) for candidate in candidates]
+            served.add((job.key, backend))
         elif _may_compile(job) and not any(kernels.is_tuned for kernels in earlier):
             jobs.append(job)
     return jobs

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pandas as pd
 
 from farm.analysis.bisection import find_culprits
+from farm.analysis.objections import object_to_ends
 from farm.commands.common import Files
 from farm.commands.two_sides.measuring import PairRunner, SideCannotStart, open_pair_runner
 from farm.commands.two_sides.sides import SidePlan
@@ -29,7 +30,7 @@ class _GitHistory:
     """This is the `History` of a real repository. It builds a commit when that is first needed."""
 
     def __init__(self, runner: PairRunner, checkouts: Checkouts, settings: Settings) -> None:
-        self._runner, self._checkouts, self._settings = runner, checkouts, settings
+        self.runner, self._checkouts, self._settings = runner, checkouts, settings
         self._codes: dict[str, SideCode | None] = {}
 
     def is_measurable(self, commit: str) -> bool:
@@ -61,7 +62,7 @@ class _GitHistory:
         codes = [code for commit in (base, new) if (code := self._codes[commit])]
         name = f"{base[:12]}..{new[:12]}/{attempt}"
         try:
-            measured = self._runner.measure(
+            measured = self.runner.measure(
                 codes[0], codes[1], name=name, keys=thresholds, needs_more_pairs=needs_more_pairs
             )
         except SideCannotStart as error:
@@ -87,26 +88,38 @@ def run_bisection(
     settings: Settings,
     on_progress: ProgressCallback | None,
     connect: Connect,
-) -> tuple[StoredRun, list[Culprit]]:
-    """Compares the good and the bad revision, and searches between them for each case that got worse."""
+) -> tuple[StoredRun, list[Culprit], list[str]]:
+    """Compares the good and the bad revision, and searches between them for each case that got worse.
+
+    The last item holds the reasons why the ends could not be compared.
+    """
     checkouts = Checkouts(settings)
     repository = checkouts.repository
     first, last = repository.commit(good), repository.commit(bad)
     if first == last or not repository.is_ancestor(first, last):
         raise FarmError(f"--good {good} must be an earlier commit in the history of --bad {bad}")
     if len(settings.backend) > 1 or settings.each_kind or settings.implementation == "all":
-        raise FarmError("bisect follows one kernel for each case; name one backend, implementation and kind")
+        raise FarmError(
+            "bisect takes one backend and one kind, and follows your implementations unless you name one"
+        )
     settings = replace(settings, base=(f"rev={first}",), new=(f"rev={last}",))
     base, new = (
         SidePlan(role, settings, revision=commit).check_out(checkouts)
         for role, commit in ((BASE, first), (NEW, last))
     )
     with open_pair_runner("bisect", files, settings, base, new, on_progress, connect) as runner:
-        ends = case_verdicts(runner.measure(base.code(), new.code(), name="ends").judgement.table)
+        ends = runner.measure(base.code(), new.code(), name="ends").judgement
         commits = [first, *repository.first_parent_commits(first, last)]
-        culprits = find_culprits(_GitHistory(runner, checkouts, settings), commits, ends, settings.min_effect)
+        history, culprits = _GitHistory(runner, checkouts, settings), []
+        for subject, table in ends.table.groupby(ends.subjects, sort=False):
+            history.runner = runner.for_subject(subject)
+            culprits += find_culprits(history, commits, case_verdicts(table), settings.min_effect)
     checkouts.remove_new()
-    return runner.session.run, [
-        replace(culprit, subject=repository.subject(culprit.commit)) if culprit.commit else culprit
-        for culprit in culprits
-    ]
+    return (
+        runner.session.run,
+        [
+            replace(culprit, subject=repository.subject(culprit.commit)) if culprit.commit else culprit
+            for culprit in culprits
+        ],
+        object_to_ends(ends.table, ends.base_cases["status"], runner.own),
+    )

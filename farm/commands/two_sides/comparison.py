@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from farm.analysis import changes
+from farm.analysis.gate.case_selector import NamedCases
+from farm.analysis.objections import object_to_two_sides
 from farm.analysis.pairing import software_of
 from farm.commands.common import Files
 from farm.commands.two_sides.measuring import PairedResults, open_pair_runner
@@ -17,7 +19,7 @@ from farm.core.formatting import counted
 from farm.core.masking import mask_variable, masked
 from farm.core.progress import ProgressCallback
 from farm.core.settings import Settings
-from farm.core.status import FAILURES
+from farm.core.status import FAILURES, UNSUPPORTED
 from farm.core.trials import BASE, NEW
 from farm.core.verdicts import UNDECIDED, Comparison
 from farm.engine.cluster import Connect
@@ -37,6 +39,11 @@ class BothSides:
     new: SidePlan
     commits: tuple[str, str] | None = None
     """These are the good and the bad commit, if one could bisect between the sides."""
+
+    def known_failures(self) -> NamedCases:
+        """Returns the cases that may fail. Their commands may name ops that the new side's plugins add."""
+        with self.new.load_plugins() if self.settings.known_failures else contextlib.nullcontext():
+            return NamedCases(self.settings.known_failures, self.settings)
 
 
 def prepare_sides(settings: Settings) -> BothSides:
@@ -81,20 +88,21 @@ def build_comparison(
 ) -> Comparison:
     """Returns the comparison to show to the user.
 
-    `table` holds the measured verdicts, to which a night has applied the rules of its gate.
+    `table` holds the measured verdicts, after `apply_paired_gate`.
     """
     settings, judgement = sides.settings, measured.judgement
     before, after = (
         software | _describe_side(side)
         for software, side in zip(software_of(measured.rows), (sides.base, sides.new), strict=True)
     )
-    notes = []
-    if failing := (table["status"].isin(FAILURES) & judgement.base_statuses.isin(FAILURES)).sum():
+    notes, base_statuses = [], judgement.base_cases["status"]
+    base_names = set(judgement.base_cases["implementation"][base_statuses != UNSUPPORTED].dropna())
+    if base_names and base_names != set(table["implementation"][table["status"] != UNSUPPORTED].dropna()):
+        notes.append(f"The base side ran {', '.join(sorted(base_names))}.")
+    if failing := (table["status"].isin(FAILURES) & base_statuses.isin(FAILURES)).sum():
         notes.append(f"{counted(failing, 'case')} failed on both sides, and could not be compared.")
     if before == after:
         notes.append("The two sides are alike, so this measures only noise.")
-    if run.rejected_lines:
-        notes.append(f"{counted(run.rejected_lines, 'line')} of the input did not parse.")
     with_more_pairs = replace(
         run.manifest, settings=replace(settings, max_pairs=min(1000, 3 * settings.max_pairs))
     )
@@ -106,6 +114,8 @@ def build_comparison(
         cases=case_verdicts(table),
         changes=changes.changes(before, after),
         notes=notes,
+        objections=object_to_two_sides(table, base_statuses, measured.own),
+        rejected_lines=run.rejected_lines,
         settle=[command_of("ab", with_more_pairs)] if (table["verdict"] == UNDECIDED).any() else [],
         geomean_interval=judgement.geomean_interval,
         total_interval=judgement.total_interval,

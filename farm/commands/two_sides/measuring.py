@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from farm.analysis.pairing import PairedJudgement, judge_pairs, paired_rows
+from farm.analysis.pairing import PairedJudgement, judge_pairs, pair_job_id, paired_rows
 from farm.commands import plan
 from farm.commands.common import Files, check_paths, read_input
+from farm.commands.two_sides.matching import JobPair, SideJobs, match_sides, plan_side
 from farm.commands.two_sides.sides import SidePlan
 from farm.core.errors import FarmError, log
 from farm.core.formatting import counted
@@ -43,6 +44,8 @@ class PairedResults:
 
     judgement: PairedJudgement
     rows: pd.DataFrame
+    own: Collection[str] = ()
+    """These are the user's implementations that the new side should have run."""
 
 
 def _is_undecided(table: pd.DataFrame) -> pd.Series:
@@ -52,9 +55,14 @@ def _is_undecided(table: pd.DataFrame) -> pd.Series:
 class PairRunner:
     """A PairRunner measures a session's cases on two sides. It can do so many times, with different code."""
 
-    def __init__(self, session: Session, job_pairs: Sequence[tuple[CaseJob, CaseJob]]) -> None:
-        """Takes each case's plain job on the base side, and on the new."""
-        self.session, self._job_pairs = session, job_pairs
+    def __init__(self, session: Session, job_pairs: Sequence[JobPair], own: Collection[str] = ()) -> None:
+        """Takes each kernel's plain job on the base side and on the new, and the user's implementations."""
+        self.session, self._job_pairs, self.own = session, job_pairs, own
+
+    def for_subject(self, subject: str) -> "PairRunner":
+        """Returns a runner of the pairs whose new side asks for this implementation, so one for each case."""
+        pairs = [(base, new) for base, new in self._job_pairs if new.candidate.implementation == subject]
+        return PairRunner(self.session, pairs, self.own)
 
     def measure(
         self,
@@ -99,7 +107,7 @@ class PairRunner:
                 break
             if keys is None and pairs_wanted < settings.max_pairs:
                 log.info("%s still open after %d pairs", counted(len(job_pairs), "case"), pairs_wanted)
-        return PairedResults(judgement, rows)
+        return PairedResults(judgement, rows, self.own)
 
 
 def _was_timed(table: pd.DataFrame) -> pd.Series:
@@ -110,13 +118,15 @@ def _select_cases(
     job_pairs: Sequence[tuple[CaseJob, CaseJob]], judgement: PairedJudgement, wanted: VerdictFilter
 ) -> list[tuple[CaseJob, CaseJob]]:
     """Returns the job pairs of the cases whose verdicts pass the filter."""
-    table = judgement.table[wanted(judgement.table)]
-    backends = {new.candidate.backend for _, new in job_pairs}
-    kept = set(zip(table["key"], table["backend"], strict=True))
+    table = judgement.table.assign(subject=judgement.subjects)[wanted(judgement.table)]
     # A winner from a database may have another backend than its job.
-    keys = set(table["key"]) if len(backends) == 1 else set()
+    has_one_backend = len({new.candidate.backend for _, new in job_pairs}) == 1
+    backends = [""] * len(table) if has_one_backend else table["backend"]
+    kept = set(zip(table["key"], table["subject"], backends, strict=True))
     return [
-        (base, new) for base, new in job_pairs if new.key in keys or (new.key, new.candidate.backend) in kept
+        (base, new)
+        for base, new in job_pairs
+        if (new.key, new.candidate.implementation, "" if has_one_backend else new.candidate.backend) in kept
     ]
 
 
@@ -130,7 +140,7 @@ def _make_pair_job(
     )
     return replace(
         new,
-        id=f"{new.key}/{new.candidate.backend}/{wave}",
+        id=pair_job_id(new, wave),
         task=task,
         repeat=pair,
         role=NEW,
@@ -170,15 +180,14 @@ def open_pair_runner(
         plugins_loaded(()) as installed,
         open_session(command, workload, settings, installed, on_progress, connect, digests) as session,
     ):
-        yield PairRunner(session, list(zip(base_jobs, new_jobs, strict=True)))
+        own = {name for jobs in new_jobs for name in jobs.own or ()}
+        yield PairRunner(session, match_sides(base_jobs, new_jobs), own)
 
 
-def _plan_side(workload: Workload, side: SidePlan, has_plugins: bool) -> list[CaseJob]:
+def _plan_side(workload: Workload, side: SidePlan, has_plugins: bool) -> list[SideJobs]:
     try:
         if has_plugins or not workload.cases:
             plan.check(workload, side.settings, in_other_python=bool(side.python))
-        if side.role == NEW:
-            plan.point_out_idle_implementations(workload.cases, side.settings, one_each=True)
-        return list(plan.measurements(workload.cases, side.settings, [0], one_each=True))
+        return plan_side(workload.cases, side.settings, has_plugins=has_plugins)
     except (FarmError, RegistryError) as error:
         raise FarmError(f"the {side.role} side: {error}" if workload.cases else str(error)) from None

@@ -133,7 +133,7 @@ def parse_side(role: str, words: Sequence[str], shared: Settings) -> SidePlan:
         tuning_db=first_values.get("tuning_db", shared.tuning_db),
     )
     if settings.implementation == "all":
-        raise FarmError("a side runs one implementation; name it, in place of all")
+        raise FarmError("a side takes one implementation; leave the flag out to compare each of your own")
     if "backend" in stated and len(shared.backend) > 1:
         raise FarmError(f"--{role} names a backend, so --backend can name only one")
     variables = tuple(

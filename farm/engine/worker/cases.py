@@ -2,6 +2,7 @@
 
 from farm.core.errors import FarmError
 from farm.core.jobs import CaseJob
+from farm.core.status import NOT_THE_SAME_CASE
 from registry import Signature, parse_command
 from registry.problems.case import ProblemCase
 
@@ -10,9 +11,7 @@ def parse_case(command: str, key: str) -> Signature:
     """Returns the case. Raises `FarmError` if a problem's code here is not what the coordinator has."""
     (signature,) = parse_command(command)
     if isinstance(signature, ProblemCase) and signature.key != key:
-        raise FarmError(
-            f"{signature.op} has another reference or other inputs here, so it is not the same case"
-        )
+        raise FarmError(f"{signature.op} has another reference or other inputs here, {NOT_THE_SAME_CASE}")
     return signature
 
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ _TYPES = {
     **dict.fromkeys(("base_processes", "new_processes", "count", "line"), pa.int64()),
     "fails_gate": pa.bool_(),
 }
-COLUMNS = [field.name for field in fields(CaseVerdict)]
+COLUMNS = [column.name for column in fields(CaseVerdict)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +43,8 @@ class LedgerHeader:
     run: RunSetup
     accepted: int | None = None
     """If `farm accept` wrote the ledger, this is the number of cases that it accepted."""
+    unaccepted: list[str] = field(default_factory=list)
+    """These objections to the baseline fail every night until `farm accept`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +61,7 @@ class _Summary:
     geomean_interval: tuple[float, float] | None = None
     total_interval: tuple[float, float] | None = None
     bisect: str | None = None
+    objections: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +87,9 @@ def as_arrow(table: pd.DataFrame) -> dict[str, pa.Array]:
 
 def write_record(file: Location, columns: dict[str, pa.Array], header: LedgerHeader | VerdictsHeader) -> None:
     """Writes the columns as a Parquet file, with the header in its metadata."""
-    stated = {name: value for name, value in as_json(header).items() if name != "accepted" or value}
+    stated = {
+        name: value for name, value in as_json(header).items() if name != "accepted" or value is not None
+    }
     metadata = {_HEADER: json.dumps({"format_version": FORMAT_VERSION, **stated})}
     with explained("write", file), file.writing() as stream:
         pq.write_table(pa.table(columns, metadata=metadata), stream, compression="zstd")
@@ -114,7 +119,7 @@ def read_record(
 
 def write_verdicts(run: Location, table: pd.DataFrame, comparison: Comparison, **header: Any) -> None:
     """Writes the verdicts of a comparison into the run's folder."""
-    summary = _Summary(**{name: value for name, value in vars(comparison).items() if name != "cases"})
+    summary = _Summary(**{part.name: getattr(comparison, part.name) for part in fields(_Summary)})
     write_record(run / VERDICTS_FILE, as_arrow(table), VerdictsHeader(comparison=summary, **header))
 
 
@@ -133,7 +138,8 @@ def stored_verdicts(run: StoredRun) -> Comparison | None:
     if verdicts_header(run) is None:
         return None
     table, header = read_record(run.location / VERDICTS_FILE, VerdictsHeader, COLUMNS)
-    return Comparison(**vars(header.comparison), cases=case_verdicts(table.to_pandas()))
+    cases = case_verdicts(table.to_pandas())
+    return Comparison(**vars(header.comparison), cases=cases, rejected_lines=run.rejected_lines)
 
 
 def case_verdicts(table: pd.DataFrame) -> list[CaseVerdict]:

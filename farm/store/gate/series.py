@@ -98,7 +98,7 @@ class History:
 
 
 def case_history(run: StoredRun, cases: pd.DataFrame, most_nights: int) -> History | None:
-    """Returns the latest nights up to this run.
+    """Returns the latest nights up to this run that have its timing method.
 
     It returns None if the run is not a night, or was moved away from its history.
     """
@@ -116,7 +116,6 @@ def case_history(run: StoredRun, cases: pd.DataFrame, most_nights: int) -> Histo
         "base_us",
         "verdict",
         "timer",
-        "base_timer",
     ]
     with ThreadPoolExecutor(_READERS) as readers:
         ledgers = readers.map(lambda n: read_record(series.ledger_file(n), LedgerHeader, columns), numbers)
@@ -124,19 +123,18 @@ def case_history(run: StoredRun, cases: pd.DataFrame, most_nights: int) -> Histo
     if not nights or nights[-1][1].night != header.comparison.new:
         return None
     identity = nights[-1][1].identity
-    # A night that told its cases apart by other columns has mixed the times of several solutions.
-    nights = [(table, night) for table, night in nights if night.identity == identity]
+    method = nights[-1][1].run.timing_method
+    nights = [(table, night) for table, night in nights if night.run.timing_method == method]
     wanted = _joined(pa.Table.from_pandas(cases[identity].astype(object)), identity)
-    times, baselines, verdicts, timers, base_timers = [], [], [], [], []
+    times, baselines, verdicts, timers = [], [], [], []
     for table, _ in nights:
         found = table.take(pc.index_in(wanted, _joined(table, identity)))
         times.append(found["new_us"].to_numpy())
         baselines.append(found["base_us"].to_numpy())
         timers.append(found["timer"].to_numpy())
-        base_timers.append(found["base_timer"].to_numpy())
         verdicts.append(pc.index_in(found["verdict"], pa.array(VERDICTS)).fill_null(-1).to_numpy())
     names, created = [header.night for _, header in nights], [header.created for _, header in nights]
-    has_other_timer = _nights_with_other_timer(*map(np.column_stack, (times, timers, base_timers)))
+    has_other_timer = _nights_with_other_timer(*map(np.column_stack, (times, timers)))
     median_us, baseline_us = (
         np.where(has_other_timer, np.nan, np.column_stack(columns)) for columns in (times, baselines)
     )
@@ -145,12 +143,9 @@ def case_history(run: StoredRun, cases: pd.DataFrame, most_nights: int) -> Histo
     )
 
 
-def _nights_with_other_timer(times: np.ndarray, timers: np.ndarray, base_timers: np.ndarray) -> np.ndarray:
-    """Marks the nights on which a case had another timer than its latest.
-
-    A night of format version 1 names no timer, so it takes the timer of the baseline that the next nights used.
-    """
-    known = pd.DataFrame(np.where(pd.isna(timers), pd.DataFrame(base_timers).bfill(axis=1), timers))
+def _nights_with_other_timer(times: np.ndarray, timers: np.ndarray) -> np.ndarray:
+    """Marks the nights on which a case had another timer than its latest."""
+    known = pd.DataFrame(timers)
     known = known.where(np.isfinite(times))
     return (known.notna() & known.ne(known.ffill(axis=1).iloc[:, -1], axis=0)).to_numpy(bool)
 

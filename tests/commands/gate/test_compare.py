@@ -76,7 +76,7 @@ def test_the_command_prints_a_table_json_or_csv(folder):
     assert "farm run list.txt --resume --name new --repeats 5" in table
     assert "1 regressed, 1 broken, 1 missing" in table
     records = command_line.json_lines(
-        command_line.farm("compare", "new", "new", "--format", "json", cwd=folder).stdout
+        command_line.farm("compare", "new", "new", "--format", "json", cwd=folder, expect=1).stdout
     )
     assert {"key", "backend", "ratio", "verdict"} <= records[0].keys()
     text = command_line.farm("compare", "base", "new", "--format", "csv", cwd=folder, expect=1).stdout
@@ -90,7 +90,7 @@ def test_the_command_prints_a_table_json_or_csv(folder):
         ("unsupported", "ok", "added", True),
         ("unsupported", "unsupported", "same", True),
         ("unsupported", "crash", "broken", False),
-        ("timeout", "timeout", "same", True),
+        ("timeout", "timeout", "broken", False),
         (None, "error", "broken", False),
     ],
 )

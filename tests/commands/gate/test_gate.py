@@ -54,7 +54,7 @@ def test_a_fluke_does_not_hide_a_regression(machine):
 def test_a_slow_machine_is_not_a_regression_but_slow_kernels_everywhere_are(machine):
     machine.slowness = 1.4
     night = machine.night()
-    assert night.ok and night.comparison.counts == {"undecided": 12}
+    assert not night.ok and night.comparison.counts == {"undecided": 12}
     assert "machine ran 1.40x slower" in night.comparison.notes[0]
     machine.slowness, machine.factors = 1, dict.fromkeys(range(12), 1.4)
     assert machine.night().comparison.counts == {"regressed": 12}
@@ -77,6 +77,14 @@ def test_a_new_numpy_does_not_pass_for_a_slow_machine(machine):
     assert [(change.name, change.new) for change in night.comparison.changes] == [("numpy", "2.1")]
     machine.factors[4] = 1.2
     assert verdicts(machine.night()) == {3: "regressed", 4: "regressed"}
+
+
+@pytest.mark.parametrize("slowness", [0.7, 1.4])
+def test_a_new_numpy_on_a_changed_machine_neither_hides_nor_invents_a_regression(machine, slowness):
+    machine.software["numpy"], machine.slowness = "2.1", slowness
+    machine.factors = dict.fromkeys(range(12), max(1, 1 / slowness))
+    night = machine.night()
+    assert not night.ok and night.comparison.counts == {"undecided": 12}
 
 
 def test_a_regression_stays_red_until_it_is_fixed(machine):
@@ -131,7 +139,7 @@ def test_a_failure_on_the_first_night_is_no_baseline(tmp_path):
     assert verdicts(machine.night()) == {0: "broken"}
     machine.lines[0] = "# gone"
     night = machine.night()
-    assert night.ok and len(night.comparison.cases) == 1
+    assert not night.comparison.has_failures and len(night.comparison.cases) == 1
 
 
 def test_cases_come_and_go(machine):
@@ -145,7 +153,7 @@ def test_cases_come_and_go(machine):
 def test_a_rejected_line_fails_the_night(machine):
     machine.lines.append("MIOpenDriver gemm -m nonsense")
     night = machine.night()
-    assert night.comparison.ok and not night.ok
+    assert not night.comparison.ok and not night.ok
 
 
 def test_known_failures_by_key_by_command_and_by_backend(tmp_path, caplog):

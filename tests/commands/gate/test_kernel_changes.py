@@ -58,7 +58,7 @@ def test_compare_gives_the_launches_that_only_one_side_makes(tmp_path, base, new
     ]
     comparison = farm.compare(*runs)
     assert [(case.kernels_removed, case.kernels_added) for case in comparison.cases] == [expected]
-    assert comparison.ok and comparison.cases[0].kernels_changed == any(expected)
+    assert not comparison.has_failures and comparison.cases[0].kernels_changed == any(expected)
 
 
 def test_a_night_names_other_kernels_once_if_harmless_and_while_the_case_is_red(machine):

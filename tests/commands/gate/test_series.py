@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 import farm
+from farm.core.version import TIMING_METHOD
 from farm.store.gate import records
 from farm.store.gate.series import all_series
 from farm.store.location import open_location
@@ -34,14 +35,47 @@ def test_another_workload_under_the_same_name_has_its_own_series(machine):
     assert machine.night().comparison.counts == {"same": 12}
 
 
-def test_another_device_or_way_of_timing_begins_a_series_and_says_so(machine, caplog):
-    assert is_first(machine.night(threads=2))
-    assert "list-on-test-cpu is not continued, as --threads was 1 and is now 2" in caplog.text
-    assert is_first(machine.night(implementation="all"))
-    assert not is_first(machine.night(implementation="all"))
-    assert not is_first(machine.night())
-    machine.kinds = ["Other"]
-    assert is_first(machine.night())
+@pytest.mark.parametrize(
+    ("settings", "attributes", "reason"),
+    [
+        ({"threads": 2}, {}, "--threads was 1 and is now 2"),
+        ({}, {"kinds": ["Other"]}, "the device was Test CPU"),
+        ({"backend": ["inductor"]}, {}, "it has few of these cases"),
+        ({}, {"lines": gemms(2, first=12)}, "it has few of these cases"),
+    ],
+)
+def test_a_night_that_passes_over_a_history_is_red_until_accepted(machine, settings, attributes, reason):
+    vars(machine).update(attributes, file=machine.folder / "renamed.txt")
+    first, second = machine.night(**settings), machine.night(**settings)
+    assert is_first(first) and not is_first(second)
+    for night in (first, second):
+        assert (
+            not night.ok
+            and f"list-on-test-cpu is not continued, as {reason}" in night.comparison.objections[0]
+        )
+    assert farm.accept(second.run)
+    assert machine.night(**settings).ok
+
+
+def test_a_new_series_passes_if_it_is_named_or_shares_nothing(machine):
+    assert machine.night(threads=2, series="two-threads").ok
+    machine.file, machine.lines = machine.folder / "other.txt", gemms(3, first=100)
+    assert machine.night().ok
+
+
+def test_a_new_timing_method_sets_a_new_baseline_and_says_so(machine, monkeypatch):
+    monkeypatch.setattr("farm.engine.session.TIMING_METHOD", TIMING_METHOD + 1)
+    machine.factors = dict.fromkeys(range(12), 10)
+    machine.lines.pop()
+    night = machine.night()
+    assert night.comparison.counts == {"missing": 1, "added": 11}
+    assert not night.ok and "own way of timing has changed" in night.comparison.objections[0]
+    for force in (False, True):
+        with pytest.raises(farm.FarmError, match="own way of timing"):
+            farm.compare("night-1", night.run, results=machine.results, history=False, force=force)
+    machine.lines = gemms(12)
+    night = machine.night()
+    assert night.ok and night.comparison.counts == {"added": 1, "same": 11}
 
 
 def test_a_named_series_refuses_what_it_cannot_compare(machine):
@@ -92,6 +126,8 @@ def test_version_1_is_read_and_continued(tmp_path):
     assert farm.compare("red", results=machine.results).counts == {"regressed": 1, "broken": 1, "same": 1}
     machine.factors[1] = 1.5
     night = machine.night()
-    assert verdicts(night) == {1: "regressed", 2: "fixed"}
-    assert night.comparison.cases[0].since == "red"
-    assert night.comparison.cases[0].base_us == pytest.approx(1000, rel=0.02)
+    assert verdicts(night) == {0: "added", 1: "added", 2: "fixed"}
+    night = machine.night()
+    assert not night.ok and "1 case had regressed" in night.comparison.objections[0]
+    farm.accept(night.run)
+    assert machine.night().ok

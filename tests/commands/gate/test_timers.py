@@ -128,11 +128,12 @@ def test_one_process_with_another_timer_is_outvoted(machine):
     assert night.ok and verdict_of(night, 0).ratio == pytest.approx(1, rel=0.05)
 
 
-def test_another_setting_does_not_continue_a_series(machine, caplog):
+def test_another_setting_does_not_continue_a_series(machine):
     with pytest.raises(farm.FarmError, match="--timer was events and is now graph"):
         machine.night(timer="graph", series="list-on-test-cpu")
-    assert machine.night(timer="graph").comparison.counts == {"added": 12}
-    assert "--timer was events and is now graph" in caplog.text
+    comparison = machine.night(timer="graph").comparison
+    assert comparison.counts == {"added": 12}
+    assert "--timer was events and is now graph" in comparison.objections[0]
 
 
 def test_a_pair_counts_only_if_its_sides_share_a_timer(tmp_path):

@@ -1,0 +1,74 @@
+"""This module says which kernel of the base side each kernel of the new side is measured against."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from farm.commands import plan
+from farm.commands.kernel_choice import KernelChooser
+from farm.core.jobs import CaseJob
+from farm.core.settings import Settings
+from farm.inputs.workload import Case
+
+JobPair = tuple[CaseJob, CaseJob]
+
+
+@dataclass(frozen=True)
+class SideJobs:
+    """SideJobs holds what one side runs for one case on one backend."""
+
+    settings: Settings
+    default: CaseJob
+    """This runs the implementation that a flag names, or else the most preferred one that accepts the case."""
+    own: list[str] | None
+    """These are the user's implementations. It is None if only the side's own process can load its plugins."""
+    is_default_own: bool
+    """This is true if the user has one implementation, and `default` prefers it."""
+
+    def job(self, implementation: str) -> CaseJob:
+        """Returns the job for that implementation, or the default job for the empty name."""
+        if not implementation or (self.is_default_own and self.own == [implementation]):
+            return self.default
+        return replace(self.default, candidate=replace(self.default.candidate, implementation=implementation))
+
+
+def plan_side(cases: Sequence[Case], settings: Settings, *, has_plugins: bool) -> list[SideJobs]:
+    """Returns the side's jobs for each case and backend, from the implementations that are registered now."""
+    chooser = KernelChooser([case.signature for case in cases], settings)
+    jobs = {(job.position, job.candidate.backend): job for job in plan.measurements(cases, settings, [0])}
+    return [
+        SideJobs(
+            settings,
+            replace(job, candidate=replace(job.candidate, implementation=settings.implementation or "")),
+            chooser.own_names(cases[position].signature, backend) if has_plugins else None,
+            is_default_own=not job.candidate.implementation,
+        )
+        for (position, backend), job in jobs.items()
+    ]
+
+
+def match_sides(base: Sequence[SideJobs], new: Sequence[SideJobs]) -> list[JobPair]:
+    """Returns the pairs of jobs to measure. The pairs of one case differ in their new side's implementation."""
+    return [
+        (base_jobs.job(base_name), new_jobs.job(new_name))
+        for base_jobs, new_jobs in zip(base, new, strict=True)
+        for new_name, base_name in _match_names(base_jobs, new_jobs).items()
+    ]
+
+
+def _match_names(base: SideJobs, new: SideJobs) -> dict[str, str]:
+    """Returns the base side's implementation for each of the new side's. The empty name is a side's default."""
+    if new.settings.implementation or new.settings.tuning_db:
+        return {"": ""}
+    old = (new.own or []) if base.own is None else base.own
+    now = old if new.own is None else new.own
+    if base.settings.implementation or base.settings.tuning_db or not old:
+        return dict.fromkeys(now or [""], "")
+    # A knob leaves out the implementations that lack it, but they have not gone.
+    gone = [name for name in old if name not in now and not (new.settings.knob and now)]
+    added = [name for name in now if name not in old]
+    kept = {name: name for name in now if name in old}
+    if len(gone) == len(added) == 1:  # One implementation was renamed or replaced.
+        return kept | {added[0]: gone[0]}
+    if not now and len(gone) == 1:
+        return {"": gone[0]}
+    return kept | {name: name for name in (*added, *gone)}
