@@ -186,10 +186,16 @@ def _places_of(value: str, text: str) -> Iterator[tuple[int, int]]:
     if len(value) > _SHORTEST_PART and (head in text or tail in text) and looks_random(value):
         for match in re.finditer(re.escape(head), text):
             start = match.start()
-            yield start, start + len(os.path.commonprefix([value, text[start : start + len(value)]]))
+            yield start, start + _common_length(value, text[start : start + len(value)])
         for match in re.finditer(re.escape(tail), text):
             before = text[max(match.end() - len(value), 0) : match.end()]
-            yield match.end() - len(os.path.commonprefix([value[::-1], before[::-1]])), match.end()
+            yield match.end() - _common_length(value[::-1], before[::-1]), match.end()
+
+
+def _common_length(first: str, second: str) -> int:
+    """Returns the length of the start that two texts share."""
+    shorter = min(len(first), len(second))
+    return next((index for index in range(shorter) if first[index] != second[index]), shorter)
 
 
 def _placeholder(name: str, value: str) -> str:

@@ -114,6 +114,5 @@ def test_an_address_is_shown_without_its_secrets():
 
 def test_a_token_is_masked_in_a_message_that_was_cut(monkeypatch):
     monkeypatch.setenv("A_TOKEN", token := "q1W2e3R4t5Y6u7I8o9P0a1S2d3F4")
-    assert re.fullmatch(
-        r"\{secret:\S+} was refused, got \{secret:\S+}", mask(f"{token[5:]} was refused, got {token[:-5]}")
-    )
+    text = mask(f"{token[5:]} was refused, got {token[:-5]}")
+    assert re.fullmatch(r"\{secret:\S+} was refused, got \{secret:\S+}", text)
