@@ -52,7 +52,7 @@ def _make_culprit(end: CaseVerdict, **more: str | float | None) -> Culprit:
     described = {
         name: getattr(end, name) for name in ("key", "command", "verdict", "ratio", "implementation")
     }
-    return Culprit(**described | more)
+    return Culprit(**described | more)  # type: ignore[arg-type]
 
 
 class _Search:

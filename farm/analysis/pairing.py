@@ -112,9 +112,9 @@ def judge_pairs(rows: pd.DataFrame, settings: Settings) -> PairedJudgement:
         if len(logs)
         else None
     )
-    before = judgement.base_cases
-    subjects = judgement.new_cases["subject"].fillna(before["subject"])
-    return PairedJudgement(_with_base_failures(table, before), subjects, before, geomean, total)
+    base_cases = judgement.base_cases
+    subjects = judgement.new_cases["subject"].fillna(base_cases["subject"])
+    return PairedJudgement(_with_base_failures(table, base_cases), subjects, base_cases, geomean, total)
 
 
 def _by_pair(rows: pd.DataFrame, column: str, cases: pd.DataFrame, identity: list[str]) -> np.ndarray:

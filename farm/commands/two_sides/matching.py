@@ -1,13 +1,19 @@
 """This module says which kernel of the base side each kernel of the new side is measured against."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
+import pandas as pd
+
+from farm.analysis.pairing import PairedJudgement
 from farm.commands import plan
 from farm.commands.kernel_choice import KernelChooser
 from farm.core.jobs import CaseJob
 from farm.core.settings import Settings
+from farm.core.status import OK
 from farm.inputs.workload import Case
+
+_NO_SUCH_KERNEL = " has no implementation "  # `registry.implementations.select` words it so.
 
 JobPair = tuple[CaseJob, CaseJob]
 
@@ -61,8 +67,10 @@ def _match_names(base: SideJobs, new: SideJobs) -> dict[str, str]:
         return {"": ""}
     old = (new.own or []) if base.own is None else base.own
     now = old if new.own is None else new.own
-    if base.settings.implementation or base.settings.tuning_db or not old:
+    if base.settings.implementation or base.settings.tuning_db or not (old or now):
         return dict.fromkeys(now or [""], "")
+    if not old and new.is_default_own:
+        return {"": ""}
     # A knob leaves out the implementations that lack it, but they have not gone.
     gone = [name for name in old if name not in now and not (new.settings.knob and now)]
     added = [name for name in now if name not in old]
@@ -72,3 +80,19 @@ def _match_names(base: SideJobs, new: SideJobs) -> dict[str, str]:
     if not now and len(gone) == 1:
         return {"": gone[0]}
     return kept | {name: name for name in (*added, *gone)}
+
+
+def without_counterpart(first: PairedJudgement, own: Collection[str]) -> Callable[[pd.DataFrame], pd.Series]:
+    """Returns a filter for the user's implementations of the cases for which the base side has none of them.
+
+    These are then measured against the base side's default. Only the first pair can show which they are, since
+    this process may have imported another version of the user's package than the base side does.
+    """
+    lacks_it = first.base_cases["message"].astype(object).fillna("").map(lambda text: _NO_SUCH_KERNEL in text)
+    lacks_all = lacks_it.astype(bool).groupby(first.table["key"]).transform("all")
+    return lambda table: lacks_all & first.subjects.isin(list(own)) & (table["status"] == OK)
+
+
+def with_default(job: CaseJob) -> CaseJob:
+    """Returns the job with the most preferred implementation, in place of the one that it names."""
+    return replace(job, candidate=replace(job.candidate, implementation=""))

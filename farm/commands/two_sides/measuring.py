@@ -9,7 +9,14 @@ import pandas as pd
 from farm.analysis.pairing import PairedJudgement, judge_pairs, pair_job_id, paired_rows
 from farm.commands import plan
 from farm.commands.common import Files, check_paths, read_input
-from farm.commands.two_sides.matching import JobPair, SideJobs, match_sides, plan_side
+from farm.commands.two_sides.matching import (
+    JobPair,
+    SideJobs,
+    match_sides,
+    plan_side,
+    with_default,
+    without_counterpart,
+)
 from farm.commands.two_sides.sides import SidePlan
 from farm.core.errors import FarmError, log
 from farm.core.formatting import counted
@@ -95,9 +102,13 @@ class PairRunner:
                     jobs.remove(quickest)
                 session.execute(jobs)
                 if pair == 0:
-                    job_pairs = _select_cases(
-                        job_pairs, judge_pairs(paired_rows(session.run, planned), settings), _was_timed
-                    )
+                    first = judge_pairs(paired_rows(session.run, planned), settings)
+                    job_pairs = _select_cases(job_pairs, first, _was_timed) + [
+                        (with_default(base_job), new_job)
+                        for base_job, new_job in _select_cases(
+                            job_pairs, first, without_counterpart(first, self.own)
+                        )
+                    ]
             rows, pairs_done = paired_rows(session.run, planned), pairs_wanted
             judgement = judge_pairs(rows, settings)
             job_pairs = _select_cases(

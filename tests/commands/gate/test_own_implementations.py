@@ -77,6 +77,9 @@ class Author(Machine):
         text, name = Path(plugin).read_text(), name or "reference"
         stated = text.partition(f"# {name}: ")[2].split()[:1]
         status = stated[0] if stated else "ok" if name == "reference" or repr(name) in text else "unsupported"
+        self.message = (
+            f"double has no implementation {name} for cpu" if status == "unsupported" else "planted"
+        )
         self.factors = {} if status == "ok" else {0: status}
         return self.row(job, kind) | {"implementation": name}
 
@@ -116,6 +119,16 @@ def test_ab_judges_each_implementation_against_its_own_past(
     }
     paired = author.ab(monkeypatch, **sides)
     assert (verdicts(paired.comparison.cases), paired.ok) == (expected, passes)
+
+
+def test_ab_finds_the_base_sides_kernel_although_this_process_cannot_see_it(tmp_path, monkeypatch):
+    author = Author(tmp_path)
+    sides = {
+        "base": {"plugin": author.plugin("old.py", "# Only the side's own process registers 'a'.")},
+        "new": {"plugin": author.plugin("new.py", of_double("a"))},
+    }
+    rows = farm.load(author.ab(monkeypatch, **sides).run)
+    assert set(rows["implementation"]) == {"a"}
 
 
 def test_a_night_follows_implementations_as_they_are_added_and_names_them(tmp_path):
