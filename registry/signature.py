@@ -71,6 +71,11 @@ class Signature(ABC):
         """False if `flops` and `bytes` are only guesses for planning, which no row may show."""
         return True
 
+    @property
+    def unchecked(self) -> str | None:
+        """A sentence on what a check of this case cannot show, for its `ok` rows. It is None for most cases."""
+        return None
+
     def is_plainly_small(self) -> bool:
         """Returns True if the case is so clearly small that parsing can skip the size check of its tensors."""
         return False

@@ -46,6 +46,8 @@ class TensorSpec:
     """Outputs: the command does not ask for a layout, so strides are not checked."""
     partial_sums: int = 1
     """Outputs: accepted kernels may split the sum into this many parts, and add those in the output's dtype."""
+    has_own_memory: bool = False
+    """Outputs: it may be neither a view of an input nor a broadcast."""
 
     def __post_init__(self) -> None:
         if not self.strides:

@@ -23,6 +23,8 @@ class CheckOptions:
     """If this is true, the whole output is compared, and never a projection of it."""
     could_allow_tf32: bool = False
     """This is true if `--tf32 all` would loosen the limits. A mismatch of that size then suggests the flag."""
+    margin: float = 1.0
+    """An output is refused only if its errors are over this multiple of their limits."""
 
 
 DEFAULT_OPTIONS = CheckOptions()

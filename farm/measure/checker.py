@@ -11,7 +11,7 @@ from farm.measure.placement import WHOLE, Placement
 from farm.measure.projection import Projection, slices_to_project
 from registry.catalog import op_named
 
-FULL, PROJECTION = "full", "projection"
+FULL, PROJECTION, PARTIAL = "full", "projection", "partial"
 
 
 class Acceptance(NamedTuple):

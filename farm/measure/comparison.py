@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 
 from farm.core.checks import Figures, Mismatch, Tolerance
+from farm.measure.bands import Band
 from registry import TensorSpec
 
 # The temporaries of the smallest chunk stay in a CPU's cache. A GPU waits once per chunk, so it takes larger ones.
 _SMALLEST_CHUNK, _LARGEST_CHUNK, _CHUNKS_ON_A_GPU = 1 << 16, 1 << 24, 8
 _ALIKE_ROUNDOFFS = 16
+_LARGEST_SQUARED = 1e140  # The squares of larger values could add up to infinity.
 
 Locate = Callable[[int], list[int]]
 """This turns a flat index within a part into the index within the whole output."""
@@ -20,9 +22,11 @@ Locate = Callable[[int], list[int]]
 class Comparison:
     """A comparison gathers the errors of one output, from any number of its parts."""
 
-    def __init__(self, spec: TensorSpec, typical: float | None, *, fits_bias: bool = False) -> None:
-        """`typical` is the RMS of the whole expected output. It is None if the output must be exact."""
-        self._spec, self._typical, self._fits_bias = spec, typical, fits_bias
+    def __init__(self, spec: TensorSpec, band: Band, *, fits_bias: bool = False) -> None:
+        """Only the elements in the band are compared."""
+        self._spec, self._band, self._typical, self._fits_bias = spec, band, band.typical, fits_bias
+        self.elements = spec.elements if band.is_whole else 0
+        """This is the number of elements in the band."""
         self._squares = self._largest = self._expected_squares = self._products = 0.0
         self._smallest_normal = 0.0
         self._wrong_count, self._first_wrong = 0, ""
@@ -50,7 +54,7 @@ class Comparison:
 
     def figures(self, limits: Tolerance) -> Figures:
         """Raises `Mismatch` if an exact output differs, or if another disagrees on NaN or infinity."""
-        name, count, elements = self._spec.name, self._wrong_count, self._spec.elements
+        name, count, elements = self._spec.name, self._wrong_count, self.elements
         if count and self._typical is None:
             raise Mismatch(f"{name} is wrong in {count} of {elements} elements, first {self._first_wrong}")
         if count:
@@ -68,8 +72,9 @@ class Comparison:
     @property
     def bias(self) -> float:
         """This is the factor that best fits the output to the expected one, less 1. It needs `fits_bias`."""
-        # Below the smallest normal number, precision runs out.
-        if self._expected_squares <= self._spec.elements * self._smallest_normal**2:
+        # Below the smallest normal number, precision runs out. A band of negligible elements may be all zeros.
+        least = max(self._smallest_normal, 0.0 if self._band.is_whole else (self._typical or 0.0) / 8)
+        if self._expected_squares <= self.elements * least**2:
             return 0.0
         return self._products / self._expected_squares - 1
 
@@ -78,6 +83,10 @@ class Comparison:
     ) -> None:
         assert self._typical is not None
         wide, expected = output.double(), expected.double()
+        if not self._band.is_whole:
+            inside = expected.abs() < self._band.ceiling
+            self.elements += int(inside.sum())
+            wide, expected = wide.where(inside, 0.0), expected.where(inside, 0.0)
         errors = (wide - expected).abs_()
         if not math.isfinite(errors.sum()):
             agreed = (wide.isnan() & expected.isnan()) | (
@@ -107,13 +116,14 @@ def sum_of_squares(expected: Tensor, dtype: torch.dtype) -> float:
     """Sums the squares of the elements, but not of those that are NaN or infinite in that dtype."""
     if dtype.is_floating_point and expected.is_floating_point():
         norm = float(torch.linalg.vector_norm(expected))
-        if norm <= torch.finfo(dtype).max:
+        if norm <= min(torch.finfo(dtype).max, _LARGEST_SQUARED):
             return norm * norm
     flat, total = expected.reshape(-1), 0.0
     for chunk in _chunks(flat):
         values = flat[chunk].double()
         rounded = values.to(dtype).double() if dtype.is_floating_point else values
         finite = values.masked_fill(~(rounded.isfinite() & values.isfinite()), 0.0)
+        finite.clamp_(-_LARGEST_SQUARED, _LARGEST_SQUARED)
         total += float(finite.dot(finite))
     return total
 

@@ -19,6 +19,7 @@ from registry import Signature
 
 _MOST_ACCEPTED_CHECKSUMS = 64
 _SHARED_AUDIT_DRAWS = 2
+_MARGIN_ON_NEW_VALUES = 2.0  # A kernel's rounding errors vary by less than this from one draw to the next.
 _ROOM_FOR_SNAPSHOTS = 4  # Snapshots are kept if the device has this many times the memory of one check.
 
 
@@ -35,6 +36,8 @@ class Draw:
     snapshot: list[Tensor] | None = None
     """This is a copy of the values, which is faster to load than drawing them again."""
     checker: Checker | None = None
+    is_new_each_run: bool = False
+    """If this is true, the next run has other values, so a small miss on these must not decide the row."""
 
 
 class Draws:
@@ -118,6 +121,8 @@ class Draws:
         draw = self.current
         self.check_inputs()
         options = replace(self._options, full=True) if draw is self.first else self._options
+        if draw.is_new_each_run:
+            options = replace(options, margin=_MARGIN_ON_NEW_VALUES)
         with self._extending_time_limit(is_slow=self.placement is not WHOLE):
             draw.checker = draw.checker or Checker(self.inputs, draw.seed, options, self.placement)
             draw.has_reference = True
@@ -139,4 +144,4 @@ class Draws:
 
 
 def _unpredictable_draw() -> Draw:
-    return Draw(int.from_bytes(os.urandom(4)))
+    return Draw(int.from_bytes(os.urandom(4)), is_new_each_run=True)

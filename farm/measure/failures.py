@@ -21,9 +21,7 @@ from registry.errors import is_out_of_memory
 MAX_MESSAGE_CHARACTERS = 4000
 _TRACE_FRAMES = 6
 _NEAR_MISS = 1.5
-_MAY_BE_ROUNDING = (
-    "; so near the limit, it may be rounding that passes on other values (see --tolerance-scale)"
-)
+_MAY_BE_ROUNDING = "; so near the limit, it may be rounding and no bug (see --tolerance-scale)"
 
 _NO_KERNEL_FOR_DTYPE = re.compile(r"\"[^\"]+\" not implemented for '\w+'")
 _DEVICE_ERROR = re.compile(r"(CUDA|HIP|cuDNN|MIOpen|CUBLAS)[ _](error|status)", re.IGNORECASE)

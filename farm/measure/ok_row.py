@@ -5,6 +5,7 @@ from farm.core.rows import Row
 from farm.core.trials import INTERPRETER
 from farm.kernels.device import Device
 from farm.measure.ceilings import implausibility
+from farm.measure.checker import PARTIAL
 from farm.measure.fallbacks import describe_fallback
 from farm.measure.sampler import Sampler
 from farm.stats.rounds import SampleSet
@@ -22,7 +23,15 @@ def work_columns(signature: Signature) -> Row:
 
 
 def ok_columns(sampler: Sampler, sample_set: SampleSet, device: Device) -> Row:
-    """Returns the columns of an `ok` row. An emulation gets no rates, which would be read as the hardware's."""
+    """Returns the columns of an `ok` row, which say so if the check could not cover the whole answer."""
+    row = _measured_columns(sampler, sample_set, device)
+    if unchecked := sampler.checked.draws.inputs.signature.unchecked:
+        row |= {"check": PARTIAL, "message": "; ".join(filter(None, (row["message"], unchecked)))}
+    return row
+
+
+def _measured_columns(sampler: Sampler, sample_set: SampleSet, device: Device) -> Row:
+    """An emulation gets no rates, which would be read as the hardware's."""
     kernel, signature = sampler.checked.kernel, sampler.checked.draws.inputs.signature
     row = sampler.columns(sample_set) | {"status": status.OK}
     if kernel.is_interpreted:

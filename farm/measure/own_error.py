@@ -6,6 +6,7 @@ docs/problems.md gives the reasons.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import NoReturn
 
@@ -14,6 +15,7 @@ from torch import Tensor
 
 from farm.core.checks import DEFAULT_OPTIONS, CheckOptions, Figures, Mismatch, Tolerance
 from farm.kernels.input_values import Inputs, torch_dtype
+from farm.measure.bands import LARGE, Band
 from farm.measure.comparison import Comparison, are_alike
 from farm.measure.memory import is_discrete
 from farm.measure.numerics import Reference
@@ -27,6 +29,8 @@ from registry.dtypes import DTYPES, HALVES, UNIT_ROUNDOFF
 _RULES = {2: (4, 2.5, 10), 4: (8, 256, 2048), 8: (8, 4096, 32768)}
 _BIAS_UNITS = 2
 _LOOSEST_WORST = 0.5
+_CANCELLING_UNITS = 8
+_RANDOM_SHARE = 0.05
 _SMALL_SCALE = 1.01
 _OTHER_DRAWS = 3
 _TIE_UNITS, _TIE_DRAWS = 4, 4
@@ -88,14 +92,16 @@ class OwnErrorReference(Reference):
     ) -> None:
         self._is_all_zeros = True
         super().__init__(inputs, options, placement)
-        vetted_key = self._signature.key, options
+        vetted_key = self._signature.key, replace(options, margin=1.0)
         self._random_output: str | None = None
         self._own = self._compare(ReferencePart.native if vetted_key in _vetted else self._native_twice)
-        limits = [self._limits(index, options) for index in range(len(self._specs))]
+        if cancelling := [index for index in range(len(self._bands)) if self._has_cancelled_terms(index)]:
+            self._own = self._compare(ReferencePart.native, lenient=cancelling)
+        limits = [self._limits(index, options) for index in range(len(self._bands))]
         if self._random_output:
             _refuse(f"it is random: two runs on the same inputs give another {self._random_output}")
-        for index, spec in enumerate(self._specs):
-            if not is_discrete(spec) and not self._stated_limits(spec):
+        for index in range(len(self._bands)):
+            if not is_discrete(spec := self._spec_of(index)) and not self._stated_limits(spec):
                 self._refuse_if_loose(index, limits[index])
         if self._is_all_zeros:
             _refuse("its output is constant, or nearly: all zeros would pass")
@@ -114,12 +120,22 @@ class OwnErrorReference(Reference):
     def _is_exact(self, spec: TensorSpec) -> bool:
         return is_discrete(spec) and not self._stated_limits(spec)
 
+    def _may_hide_elements(self, spec: TensorSpec, squares: float) -> bool:
+        return not is_discrete(spec)
+
+    def _has_cancelled_terms(self, index: int) -> bool:
+        """Says whether some of a band's elements are small only by chance, and have the errors of large ones."""
+        if self._bands[index].is_whole:
+            return False
+        limit = _CANCELLING_UNITS * UNIT_ROUNDOFF[self._spec_of(index).dtype]
+        return not self._own[index].passes(Tolerance(limit, limit))
+
     def _new_comparison(self, index: int) -> Comparison:
-        spec = self._specs[index]
-        return Comparison(spec, self._typical_sizes[index], fits_bias=spec.dtype in HALVES)
+        spec = self._spec_of(index)
+        return Comparison(spec, self._bands[index], fits_bias=spec.dtype in HALVES)
 
     def _limits(self, index: int, options: CheckOptions) -> Tolerance:
-        spec, scale = self._specs[index], options.scale
+        spec, scale = self._spec_of(index), options.scale
         if stated := self._stated_limits(spec):
             return Tolerance(scale * stated[0], scale * stated[1])
         if is_discrete(spec):
@@ -134,7 +150,8 @@ class OwnErrorReference(Reference):
         rms = max(factor * errors.rms_error, floors[0] * UNIT_ROUNDOFF[rule_dtype])
         worst = max(factor * errors.max_error, floors[1] * UNIT_ROUNDOFF[rule_dtype])
         # A few elements do not average out, so one of them may be at the worst bound by itself.
-        return Tolerance(scale * math.sqrt(rms**2 + max(0, worst**2 - rms**2) / spec.elements), scale * worst)
+        elements = max(self._own[index].elements, 1)
+        return Tolerance(scale * math.sqrt(rms**2 + max(0, worst**2 - rms**2) / elements), scale * worst)
 
     def _settle_ties(self, part: ReferencePart, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
         """Returns the expected outputs, with the kernel's value wherever that is equally right.
@@ -153,23 +170,35 @@ class OwnErrorReference(Reference):
 
     def _accept(self, index: int, comparison: Comparison, figures: Figures) -> Figures:
         super()._accept(index, comparison, figures)
-        spec = self._specs[index]
-        if spec.dtype in HALVES and not self._stated_limits(spec):
+        spec, elements = self._spec_of(index), comparison.elements
+        if spec.dtype in HALVES and elements > 16 and not self._stated_limits(spec):
             # Rounding errors have both signs, so a small common factor is a bug even if each error is allowed.
             least = max(4 * abs(self._own[index].bias), _BIAS_UNITS * UNIT_ROUNDOFF[spec.dtype])
-            limit = self._options.scale * least + 2 * figures.limits.rms / math.sqrt(spec.elements)
-            if abs(comparison.bias) > limit and spec.elements > 16:
+            limit = self._options.scale * least + 2 * figures.limits.rms / math.sqrt(elements)
+            if abs(comparison.bias) > self._options.margin * limit:
                 message = f"{spec.name} is wrong by a factor of {1 + comparison.bias:.4f} (limit {limit:.2e})"
                 raise Mismatch(message, figures)
         return figures
 
     def _native_twice(self, part: ReferencePart) -> list[Tensor]:
         """Returns the part in the case's own dtypes, and notes an output that differs on a second run."""
-        first = part.native()
-        for spec, one, other in zip(self._specs, first, part.native(), strict=True):
-            if not are_alike(one, other):
-                self._random_output = self._random_output or spec.name
-        return _refuse_if_misshapen(part, first)
+        first, second = (_refuse_if_misshapen(part, part.native()) for _ in range(2))
+        for band in self._bands:
+            one, other = first[band.output], second[band.output]
+            if band.is_whole:
+                is_repeated = are_alike(one, other)
+            else:
+                inside = part.expected[band.output].abs() < band.ceiling
+                is_repeated = not self._is_answer(band) or are_alike(
+                    one[inside], other[inside], _RANDOM_SHARE
+                )
+            if not is_repeated:
+                self._random_output = self._random_output or self._specs[band.output].name
+        return first
+
+    def _is_answer(self, band: Band) -> bool:
+        """Small elements may be mere noise beside ordinary ones, but ordinary ones beside large ones are not."""
+        return (self._bands[band.output].typical or 0) >= LARGE and band.ceiling >= 1 / LARGE
 
     def _passes_for_other_inputs(self, seed: int, limits: list[Tolerance]) -> bool:
         assert self._op.draw
@@ -178,7 +207,12 @@ class OwnErrorReference(Reference):
         return all(map(Comparison.passes, comparisons, limits))
 
     def _refuse_if_loose(self, index: int, limits: Tolerance) -> None:
-        spec, scale = self._specs[index], self._options.scale
+        spec, band = self._spec_of(index), self._bands[index]
+        scale = self._options.scale * self._options.margin
+        if not band.is_whole:
+            if self._is_answer(band) and limits.rms > _LOOSEST_WORST * scale:
+                _refuse(f"beside its large elements, {spec.name} is rounding noise in {spec.dtype}")
+            return
         is_precise = DTYPES[spec.dtype].bytes >= 4 and not self._options.tf32 and scale == 1
         if limits.worst > _LOOSEST_WORST * scale:
             _refuse(
@@ -192,7 +226,7 @@ class OwnErrorReference(Reference):
             return outputs
 
         may_pass = is_precise and limits.worst > (_SMALL_SCALE - 1) / 2 and spec.elements > 16
-        if may_pass and self._typical_sizes[index] and self._compare(scaled)[index].passes(limits):
+        if may_pass and band.typical and self._compare(scaled)[index].passes(limits):
             _refuse(f"the reference's own error in {spec.name} is so large that one of 1% would pass")
 
 

@@ -1,5 +1,6 @@
 """Computes the reference for one part of a case: all of it, or one slice."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -15,6 +16,7 @@ from registry.tensors import Shape
 
 _PERTURBATION = 2.0**-30
 _SENSITIVITY_DRAWS = 6
+_WIDE_PERTURBATION, _WIDE_DRAWS = 2.0**-6, 4
 
 
 class ReferencePart:
@@ -74,14 +76,19 @@ class ReferencePart:
             index[self._slicing.output_axis] += self._rows.start
         return index
 
-    def perturbed(self, size: float, generator: torch.Generator) -> tuple[Tensor, ...]:
-        """Returns the answer for inputs that each differ by about this fraction."""
+    def perturbed(
+        self, size: float, generator: torch.Generator, *, keeps_whole_numbers: bool = False
+    ) -> tuple[Tensor, ...]:
+        """Returns the answer for inputs that each differ by about this fraction.
+
+        With `keeps_whole_numbers`, an input that holds nothing else, such as a mask of 0 and 1, stays as it is.
+        """
         moved = self.exact_inputs()
         if self._slicing and self._slicing.is_declared:
             pairs = zip(moved, self._slicing.input_axes, strict=True)
             moved = [copy_as_float64(tensor) if axis is None else tensor for tensor, axis in pairs]
         for tensor in moved:
-            if tensor.dtype == torch.float64:
+            if tensor.dtype == torch.float64 and not (keeps_whole_numbers and tensor.equal(tensor.round())):
                 tensor *= torch.empty_like(tensor).normal_(generator=generator).mul_(size).add_(1.0)
         return self._evaluate(moved)
 
@@ -98,6 +105,20 @@ class ReferencePart:
         for _ in range(_SENSITIVITY_DRAWS):
             self._add_squared_changes(squares, self.perturbed(_PERTURBATION, generator))
         return [total.div_(_SENSITIVITY_DRAWS).sqrt_().div_(2 * _PERTURBATION) for total in squares]
+
+    @cached_property
+    def wide_sensitivity(self) -> list[Tensor]:
+        """This is like `sensitivity`, but for changes that are larger than any rounding, in both directions.
+
+        It tells a small element from one whose large terms cancel, even where a ReLU has made that one 0.
+        """
+        largest = [torch.zeros_like(right, dtype=torch.float64) for right in self.expected]
+        for seed, sign in itertools.product(range(_WIDE_DRAWS), (1, -1)):
+            generator = torch.Generator(self.place).manual_seed(seed)
+            moved = self.perturbed(sign * _WIDE_PERTURBATION, generator, keeps_whole_numbers=True)
+            for change, before, after in zip(largest, self.expected, moved, strict=True):
+                change.clamp_(min=(after.double() - before.double()).nan_to_num_(0.0, 0.0, 0.0).abs_())
+        return [change.div_(2 * _WIDE_PERTURBATION) for change in largest]
 
     def _add_squared_changes(self, squares: list[Tensor], moved: tuple[Tensor, ...]) -> None:
         for total, before, after in zip(squares, self.expected, moved, strict=True):

@@ -27,6 +27,14 @@ class CustomCase(ProblemCase):
     def command(self) -> str:
         return f"{self.op} {write_lists(_arguments(self.values))}"
 
+    @property
+    def unchecked(self) -> str | None:
+        if self.code:
+            return None
+        return (
+            "only the rounding is checked: the op is its own reference, until a problem is made its reference"
+        )
+
 
 def _arguments(values: Values) -> list[Any]:
     return read_lists(*(literal(text, what) for text, what in zip(values["lists"], LISTS, strict=True)))

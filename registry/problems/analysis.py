@@ -1,5 +1,6 @@
 """Finds a problem's tensors and amount of work by running it, on meta tensors if it needs no values."""
 
+import itertools
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from registry.dtypes import DTYPES
 from registry.errors import ParseError
 from registry.problems.arguments import flattened, leaves, split
 from registry.problems.calling import Convention
+from registry.problems.results import is_plain_sequence, structure_of
 from registry.tensors import Tensor, TensorSpec
 
 MOST_REAL_BYTES = 1 << 30
@@ -67,6 +69,7 @@ def _analyse_run(reference: Callable[..., Any], made: Any, backward: bool) -> An
     import torch
     from torch.utils.flop_counter import FlopCounterMode
 
+    from registry.problems.layouts import Layouts
     from registry.problems.tally import Tally, storage_of
 
     template, named = split(made, reference)
@@ -76,15 +79,17 @@ def _analyse_run(reference: Callable[..., Any], made: Any, backward: bool) -> An
     # An input that shares its memory with another would seem to be updated along with it.
     tensors = [_copy_storage(tensor) for tensor in tensors]
     convention = Convention(template, len(tensors))
-    with torch.no_grad(), FlopCounterMode(display=False) as counter, Tally() as tally:
+    layouts = Layouts(tensors)
+    with torch.no_grad(), FlopCounterMode(display=False) as counter, Tally() as tally, layouts.watching():
         result = template.applied(reference, {})(*tensors)
-    results = [_spec(f"output{path}", leaf) for path, leaf in leaves(result)]
+    results = [layouts.required(_spec(f"output{path}", leaf), leaf) for path, leaf in leaves(result)]
     updated = tuple(at for at, tensor in enumerate(tensors) if tally.written[storage_of(tensor)])
+    _refuse_shared_updates(named, updated)
     is_flat = isinstance(result, torch.Tensor) or (
-        isinstance(result, tuple | list) and all(isinstance(item, torch.Tensor) for item in result)
+        is_plain_sequence(result) and all(isinstance(item, torch.Tensor) for item in result)
     )
-    convention = replace(convention, is_flat=is_flat, updated=updated)
-    outputs = [*results, *(inputs[at] for at in updated)]
+    convention = replace(convention, is_flat=is_flat, updated=updated, structure=structure_of(result))
+    outputs = [*results, *(_in_any_layout(inputs[at]) for at in updated)]
     inputs = [replace(spec, mutated=at in updated) for at, spec in enumerate(inputs)]
     if not outputs:
         raise ParseError("the reference returns no tensor, and updates none")
@@ -94,7 +99,10 @@ def _analyse_run(reference: Callable[..., Any], made: Any, backward: bool) -> An
             torch.empty_like(flattened(result)[at], memory_format=torch.contiguous_format)
             for at in convention.graded
         ]
-        outputs += [replace(inputs[at], name=f"grad_{inputs[at].name}") for at in convention.differentiated]
+        outputs += [
+            _in_any_layout(replace(inputs[at], name=f"grad_{inputs[at].name}"))
+            for at in convention.differentiated
+        ]
         inputs += [
             _spec(f"grad_{results[at].name}", gradient)
             for at, gradient in zip(convention.graded, given, strict=True)
@@ -105,7 +113,7 @@ def _analyse_run(reference: Callable[..., Any], made: Any, backward: bool) -> An
     return Analysis(
         convention,
         tuple(inputs),
-        tuple(TensorSpec(spec.name, spec.shape, spec.dtype, any_layout=True) for spec in outputs),
+        tuple(outputs),
         flops=counter.get_total_flops() or tally.elementwise,
         bytes=tally.moved_bytes()
         + sum(tensor.nbytes for tensor in flattened(result) if storage_of(tensor) not in own),
@@ -113,6 +121,26 @@ def _analyse_run(reference: Callable[..., Any], made: Any, backward: bool) -> An
         convolves=any("convolution" in str(op) for op in counter.get_flop_counts().get("Global", ())),
         scratch_bytes=8 * _LIVE_TEMPORARIES * tally.largest_elements,
     )
+
+
+def _in_any_layout(spec: TensorSpec) -> TensorSpec:
+    return TensorSpec(spec.name, spec.shape, spec.dtype, any_layout=True)
+
+
+def _refuse_shared_updates(named: dict[str, Tensor], updated: Sequence[int]) -> None:
+    """Each input gets memory of its own, so an update of one view would not show in another."""
+    from registry.problems.tally import storage_of
+
+    names = list(named)
+    for name, other in itertools.product([names[at] for at in updated], names):
+        if name != other and storage_of(named[name]) is storage_of(named[other]):
+            first, second = sorted((named[name], named[other]), key=lambda tensor: tensor.storage_offset())
+            distance, spec = second.storage_offset() - first.storage_offset(), _spec(name, first)
+            if distance == 0 or distance < spec.extent == spec.elements:
+                raise ParseError(
+                    f"the reference updates {name}, which overlaps {other}; pass one tensor, and take the views "
+                    "inside the reference"
+                )
 
 
 def _copy_storage(tensor: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from registry.problems.declaring import FunctionProblem
 from registry.problems.keywords import DtypeReader
 from registry.problems.problem import Values
 from registry.target import Target
-from registry.tensors import Tensor
+from registry.tensors import Tensor, TensorSpec
 
 Size = Annotated[int, positive]
 Count = Annotated[int, natural]
@@ -64,6 +64,9 @@ class BuiltIn(FunctionProblem):
     def _analysis(self, items: tuple[tuple[str, Any], ...], backward: bool) -> Analysis:  # type: ignore[override]
         require(self._has_backward or not backward, f"{self.name} has no backward pass")
         found = super()._analysis(items, backward)
+        # The reference only states the values. PyTorch's own kernels choose their layouts by device.
+        outputs = (TensorSpec(spec.name, spec.shape, spec.dtype, any_layout=True) for spec in found.outputs)
+        found = replace(found, outputs=tuple(outputs))
         return (
             replace(found, flops=(3 if backward else 1) * self._flops(dict(items))) if self._flops else found
         )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from registry.problems.arguments import Template, flattened
+from registry.problems.results import Structure, WrongStructure
 
 
 @dataclass(frozen=True)
@@ -24,17 +25,36 @@ class Convention:
     """The positions of the inputs whose gradients are computed."""
     graded: tuple[int, ...] = ()
     """The positions of the results that receive an incoming gradient."""
+    structure: Structure | None = None
+    """How the reference nests and names its results, if that is known."""
 
     def adapted(
         self, function: Callable[..., Any], knobs: dict[str, Any] | None = None
     ) -> Callable[..., Any]:
         """Returns the function in a form that takes and returns flat tensors, with the knobs passed as keywords."""
         call, updated = self.template.applied(function, knobs or {}), self.updated
-        if self.differentiated:
-            return _with_gradients(call, self.count, self.differentiated, self.graded)
-        if self.is_flat and not updated:
+        if self.is_flat and not updated and not self.differentiated:
             return call
-        return lambda *tensors: (*flattened(call(*tensors)), *[tensors[at] for at in updated])
+        flatten = self.structure.flattened if self.structure else flattened
+
+        def flat_call(*tensors: Any) -> tuple[Any, ...]:
+            return *flatten(call(*tensors)), *[tensors[at] for at in updated]
+
+        if self.differentiated:
+            return _returning_faults(_with_gradients(flat_call, self.count, self.differentiated, self.graded))
+        return _returning_faults(flat_call)
+
+
+def _returning_faults(call: Callable[..., Any]) -> Callable[..., Any]:
+    """A wrong structure is a wrong answer and no crash, so it goes to the check in the place of the outputs."""
+
+    def answer(*tensors: Any) -> Any:
+        try:
+            return call(*tensors)
+        except WrongStructure as fault:
+            return (fault.with_traceback(None),)
+
+    return answer
 
 
 def _with_gradients(
@@ -47,7 +67,7 @@ def _with_gradients(
             own = list(tensors[:count])
             for at, variable in zip(differentiated, variables, strict=True):
                 own[at] = variable
-            results = flattened(call(*own))
+            results = list(call(*own))
             return [results[at] for at in graded], results
 
         variables, given = [tensors[at] for at in differentiated], list(tensors[count:])

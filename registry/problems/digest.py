@@ -2,20 +2,25 @@
 
 Unlike the cache's fingerprint, it must be the same on every machine and Python, and must survive an edit to
 a comment or to a kernel in the same file. So it covers syntax trees, and only what the functions reach.
+
+Stored results are found by the digest, so whatever is added here must leave that of other functions as it is.
 """
 
 import ast
+import contextlib
 import ctypes
 import functools
 import hashlib
+import importlib.util
 import inspect
 import linecache
 import sys
-from collections.abc import Iterator
-from types import CodeType, FunctionType, MethodType, ModuleType
+from collections.abc import Iterator, Mapping
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 _LIBRARIES = {"torch", "numpy", "triton", "registry", *sys.stdlib_module_names}
+_INSTALL_FOLDERS = ("site-packages", "dist-packages")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
@@ -44,50 +49,140 @@ def _describe(value: Any, met: dict[int, Any]) -> Any:
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         flat = value.detach().cpu().contiguous()
         return str(flat.dtype), list(flat.shape), digest(ctypes.string_at(flat.data_ptr(), flat.nbytes))
-    if hasattr(value, "tobytes") and not isinstance(value, type):
+    if hasattr(type(value), "tobytes"):
         return digest(value.tobytes())
-    return _describe(_contents(value), met)
+    return _describe(_contents(value, met), met)
 
 
-def _contents(value: Any) -> Any:
+def _contents(value: Any, met: dict[int, Any]) -> Any:
     if isinstance(value, functools.partial):
         return value.func, value.args, value.keywords
     if isinstance(value, MethodType):
         return value.__func__, value.__self__
     if isinstance(value, ModuleType):
-        return value.__name__ if _is_library(value.__name__) else None
+        return _module(value, met)
+    is_own_function = isinstance(value, FunctionType) and _is_own(value.__globals__)
     if callable(value) and (inner := getattr(value, "__wrapped__", None)):
-        return inner
+        if is_own_function:  # A decorator's own code counts too.
+            return _function(value, met), inner
+        if _is_own_class(type(value)):
+            return type(value), {name: item for name, item in vars(value).items() if name[:2] != "__"}, inner
+        return (inner, casts) if (casts := _autocasts(value)) else inner
     if isinstance(value, FunctionType):
-        return value.__qualname__ if _is_library(value.__module__) else _function(value)
+        return value.__qualname__ if _is_library(value.__module__) else _function(value, met)
     if isinstance(value, type):
         members = [
-            member
-            for member in vars(value).items()
-            if member[0] in ("__init__", "__call__") or member[0][:2] != "__"
+            (name, member)
+            for name, member in vars(value).items()
+            if name in ("__init__", "__call__") or name[:2] != "__" or _is_written_by_user(member)
         ]
         return value.__qualname__ if _is_library(value.__module__) else (value.__bases__, members)
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.nn.Module):
-        own = {name: attribute for name, attribute in vars(value).items() if not name.startswith("_")}
-        return type(value), own, dict(value.named_children()), value.state_dict()
+        torchs = vars(torch.nn.Module())
+        own = {
+            name: attribute
+            for name, attribute in vars(value).items()
+            if not name.startswith("_")
+            or (name not in torchs and _is_own_class(type(value)))
+            or (name in ("_forward_hooks", "_forward_pre_hooks") and attribute)
+        }
+        own |= {name: list(own[name].values()) for name in own if name.endswith("_hooks") and name in torchs}
+        state = value.state_dict()
+        state |= {name: buffer for name, buffer in value.named_buffers(recurse=False) if name not in state}
+        return type(value), own, dict(value.named_children()), state
     if _is_library(type(value).__module__):
-        return getattr(value, "__name__", None) or (str(value) if " at 0x" not in str(value) else type(value))
-    return type(value), getattr(value, "__dict__", None)
+        return _library_object(value)
+    slots = [getattr(value, name, None) for name in getattr(type(value), "__slots__", ())]
+    return type(value), getattr(value, "__dict__", None), *slots
 
 
-def _function(function: FunctionType) -> Any:
+def _library_object(value: Any) -> Any:
+    if isinstance(value, SimpleNamespace) and any(map(callable, vars(value).values())):
+        return vars(value)
+    if type(value).__name__ == "ScriptFunction":
+        return value.code
+    # Class methods, properties, Triton's kernels and custom ops keep the user's function in these attributes.
+    held = (getattr(value, name, None) for name in ("__func__", "fget", "func", "fn", "_init_fn"))
+    if functions := list(filter(_is_written_by_user, held)):
+        return functions
+    return getattr(value, "__name__", None) or (str(value) if " at 0x" not in str(value) else type(value))
+
+
+def _autocasts(wrapper: Any) -> list[Any]:
+    """Returns the settings of `torch.autocast`, if that is the decorator that made the wrapper."""
+    held = _cells(wrapper).values() if isinstance(wrapper, FunctionType) else ()
+    return [(cast.device, cast.fast_dtype) for cast in held if type(cast).__name__ == "autocast"]
+
+
+def _module(module: ModuleType, met: dict[int, Any]) -> Any:
+    """A module that is passed around as a value could be asked for anything, so all of its code counts."""
+    if _is_library(module.__name__):
+        return module.__name__
+    if -id(module) in met or not _is_own(vars(module)):
+        return None
+    source = "".join(linecache.getlines(getattr(module, "__file__", None) or ""))
+    return source_digest(source), [item for item in vars(module).values() if _is_written_by_user(item)]
+
+
+def _function(function: FunctionType, met: dict[int, Any]) -> Any:
     code, namespace = function.__code__, function.__globals__
     names = sorted(set(_names(code)))
-    used = {name: namespace[name] for name in names if name in namespace}
-    cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
-    used |= {name: cell.cell_contents for name, cell in cells}
-    for owner in [
-        target for target in used.values() if inspect.ismodule(target) and not _is_library(target.__name__)
-    ]:
-        used |= {f".{name}": vars(owner)[name] for name in names if name in vars(owner)}
+    used = {name: namespace[name] for name in names if name in namespace} | _cells(function)
     trees = _definitions("".join(linecache.getlines(code.co_filename))).get(code.co_firstlineno)
+    if trees and _is_own(namespace):
+        used |= {f"import {module.__name__}": module for module in _imported_inside(trees, namespace)}
+    owners = [
+        target for target in used.values() if inspect.ismodule(target) and not _is_library(target.__name__)
+    ]
+    for owner in owners:
+        used |= {f".{name}": vars(owner)[name] for name in names if name in vars(owner)}
+    for owner in owners:  # The list grows in the loop, to reach `package.module.name`.
+        for name in [name for name in names if name in vars(owner)]:
+            attribute = vars(owner)[name]
+            met[-id(owner)] = owner  # This marks a module of which only the named attributes count.
+            if f".{name}" not in used or used[f".{name}"] is not attribute:
+                used[f"{owner.__name__}.{name}"] = attribute
+            if inspect.ismodule(attribute) and _is_own(vars(attribute)) and attribute not in owners:
+                owners.append(attribute)
     body = [_outline([tree.args, tree.body]) for tree in trees] if trees else code.co_code
     return body, used, function.__defaults__, function.__kwdefaults__
+
+
+def _cells(function: FunctionType) -> dict[str, Any]:
+    values = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # The variable was never assigned.
+            values[name] = cell.cell_contents
+    return values
+
+
+def _imported_inside(trees: list[Any], namespace: dict[str, Any]) -> Iterator[ModuleType]:
+    """Imports and yields the user's modules that a function imports when it runs."""
+    for node in (node for tree in trees for node in ast.walk(tree)):
+        names = []
+        if isinstance(node, ast.Import):
+            names = [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            base = "." * node.level + (node.module or "")
+            names = [base, *(f"{base}{'.' if node.module else ''}{alias.name}" for alias in node.names)]
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("import_module", "__import__")):
+            names = [str(argument.value) for argument in node.args[:1] if isinstance(argument, ast.Constant)]
+        for name in names:
+            if module := _own_module(name, namespace.get("__package__")):
+                yield module
+
+
+def _own_module(name: str, package: str | None) -> ModuleType | None:
+    """An installed package is left out, since only some machines may have it, or may be able to import it."""
+    try:
+        name = importlib.util.resolve_name(name, package)
+        top = name.partition(".")[0]
+        spec = None if _is_library(top) else importlib.util.find_spec(top)
+        if spec and _is_own({"__name__": top, "__file__": spec.origin}):
+            return importlib.import_module(name)
+    except Exception:  # The name may be no module. Any other fault shows when the function runs.
+        pass
+    return None
 
 
 def _names(code: CodeType) -> Iterator[str]:
@@ -132,3 +227,26 @@ def _is_docstring(node: Any) -> bool:
 
 def _is_library(module: str | None) -> bool:
     return (module or "").partition(".")[0] in _LIBRARIES
+
+
+def _is_own(namespace: Mapping[str, Any]) -> bool:
+    """Says whether these are the globals of a module that is neither a library's nor installed."""
+    file = namespace.get("__file__") or ""
+    return not _is_library(namespace.get("__name__")) and not any(
+        folder in file for folder in _INSTALL_FOLDERS
+    )
+
+
+def _is_own_class(cls: type) -> bool:
+    module = sys.modules.get(cls.__module__)
+    return _is_own(vars(module) if module else {"__name__": cls.__module__})
+
+
+def _is_written_by_user(value: Any) -> bool:
+    """The methods that a dataclass generates have no source, and do not count."""
+    return (
+        isinstance(value, FunctionType)
+        and _is_own(value.__globals__)
+        and bool(linecache.getlines(value.__code__.co_filename))
+        and value.__name__ != "__annotate__"
+    )

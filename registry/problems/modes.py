@@ -14,6 +14,7 @@ from registry.errors import Unsupported
 from registry.problems.arguments import flattened
 
 _NARROW = (torch.float16, torch.bfloat16, torch.float32)
+_NEAR_LARGEST = 1e304
 _CASTS = (Tensor.half, Tensor.bfloat16, Tensor.float)
 
 
@@ -82,6 +83,17 @@ def in_float64(function: Callable[..., Any], *inputs: Tensor) -> Any:
         raise Unsupported(f"cannot be judged: the reference does not run in float64: {error}") from None
     finally:
         torch.set_default_dtype(default)
+
+
+def with_extremes_of(dtype: str, result: Tensor) -> Tensor:
+    """Returns a float64 result in which a fill such as `torch.finfo(x.dtype).min` is that of the given dtype."""
+    narrow, largest = getattr(torch, dtype), torch.finfo(torch.float64).max
+    if narrow not in _NARROW or not result.numel():
+        return result
+    low, high = result.aminmax()
+    if low > -_NEAR_LARGEST and high < _NEAR_LARGEST:
+        return result
+    return torch.where(result.abs() < _NEAR_LARGEST, result, result / largest * torch.finfo(narrow).max)
 
 
 class _Widening(TorchFunctionMode):

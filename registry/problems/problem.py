@@ -151,7 +151,7 @@ class Problem:
     def _exact(self, case: ProblemCase, *inputs: Tensor) -> tuple[Tensor, ...]:
         import torch
 
-        from registry.problems.modes import in_float64
+        from registry.problems.modes import in_float64, with_extremes_of
 
         # An 8-bit input stays as it is, since the reference may treat it by its type.
         given = [
@@ -160,7 +160,10 @@ class Problem:
         ]
         call = case.analysis.convention.adapted(self.reference_for(case.values, inputs[0].device))
         results = flattened(in_float64(call, *given))
-        return tuple(result.double() if result.is_floating_point() else result for result in results)
+        return tuple(
+            with_extremes_of(spec.dtype, result.double()) if result.is_floating_point() else result
+            for result, spec in zip(results, case.outputs(), strict=True)
+        )
 
     def _stated_limits(self, case: ProblemCase, spec: TensorSpec) -> tuple[float, float] | None:
         stated = self.tolerance

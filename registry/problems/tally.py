@@ -36,7 +36,7 @@ class Tally(TorchDispatchMode):
         given = dict(zip((argument.name for argument in schema.arguments), args, strict=False)) | (
             kwargs or {}
         )
-        results, operands = _tensors(result), _tensors(given)
+        results, operands = tensors_in(result), tensors_in(given)
         self._made |= set(map(storage_of, results)) - set(map(storage_of, operands))
         if func.is_view or not operands:
             return result
@@ -50,12 +50,12 @@ class Tally(TorchDispatchMode):
             # Batch norm's schema does not say that training updates the running statistics.
             writes = argument.alias_info and argument.alias_info.is_write
             writes = writes or (argument.name.startswith("running_") and given.get("training"))
-            for tensor in _tensors(given.get(argument.name)):
+            for tensor in tensors_in(given.get(argument.name)):
                 elements, is_overwritten = tensor.numel(), at == 0 and schema.name == "aten::copy_"
                 if at == 0 and _GATHERS.fullmatch(schema.name):
                     elements = largest
                 elif at == 0 and _SCATTERS.fullmatch(schema.name):
-                    elements, is_overwritten = max(operand.numel() for operand in _tensors(args[1:])), True
+                    elements, is_overwritten = max(operand.numel() for operand in tensors_in(args[1:])), True
                 if (storage := storage_of(tensor)) not in self._made:
                     size = elements * tensor.element_size()
                     self.read[storage] += 0 if is_overwritten else size
@@ -71,5 +71,6 @@ class Tally(TorchDispatchMode):
         )
 
 
-def _tensors(value: Any) -> list[Tensor]:
+def tensors_in(value: Any) -> list[Tensor]:
+    """Returns the dense tensors in a nested value."""
     return [leaf for leaf in flattened(value) if isinstance(leaf, Tensor) and leaf.layout == torch.strided]

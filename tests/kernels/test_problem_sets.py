@@ -86,7 +86,8 @@ def sets(tmp_path, monkeypatch):
         "bench/helpers.py": "raise SystemExit",
         "right/7_Tanh.py": ANSWER,
         "wrong/7_Tanh.py": ANSWER.replace("* factor", "* factor * 1.001"),
-        "native/7_Tanh.py": "from torch.utils.cpp_extension import load_inline\n" + ANSWER,
+        "native/7_Tanh.py": "from torch.utils.cpp_extension import load_inline\nload_inline('k', '')\n"
+        + ANSWER,
         "trace/definitions/a/paged.json": PAGED,
         "trace/workloads/a/paged.jsonl": f"{workload()}\n\n{workload(k_cache=True)}\n{{broken\n",
         "answers/a.json": solution("into", "def run(k, p, i, f, out): out.copy_(plain(k, p, i, f))"),
@@ -119,13 +120,6 @@ def test_an_axis_is_arithmetic_and_never_code(sets, tmp_path):
     write(tmp_path, {"trace/definitions/a/paged.json": PAGED | {"axes": axes}})
     assert "not arithmetic" in farm.parse(problems="trace").rejected[0].cause
     assert not (tmp_path / "made").exists()
-
-
-def test_a_model_is_judged_in_evaluation_mode_unless_asked(sets):
-    with plugins_loaded(Settings(problems=("bench",))):
-        check(only_case("7_Tanh"))
-        with pytest.raises(Unsupported, match="random"):
-            check(only_case("7_Tanh --training"))
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,9 @@
 Each is a file with a module `Model`, and functions that return its arguments and inputs.
 """
 
+import ast
 import functools
+import re
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -16,12 +18,15 @@ from registry.problems.keywords import keyword_flag, truth
 from registry.problems.problem import Problem, Values
 from registry.source_modules import module_from
 
+_DEPENDS_ON_MODE = re.compile(r"BatchNorm|batch_norm|running_|\.training")
+_DROPS = re.compile(r"[dD]ropout|Transformer(En|De)coder|nn\.Transformer")
+
 
 class KernelBenchProblem(Problem):
     """A KernelBenchProblem is the problem in one KernelBench file."""
 
     def __init__(self, name: str, source: str, path: str) -> None:
-        super().__init__(name, [keyword_flag("training", False, truth)], "A KernelBench problem")
+        super().__init__(name, [keyword_flag("training", True, truth)], "A KernelBench problem")
         self._source, self._path = source, path
 
     @property
@@ -30,12 +35,18 @@ class KernelBenchProblem(Problem):
 
     def code(self) -> str:
         try:
-            return source_digest(self._source)
+            code = source_digest(self._source)
         except (SyntaxError, ValueError) as error:
             raise ParseError(f"the file is not Python: {error}") from None
+        # Older results without a flag are of evaluation mode. They keep their key only where that is the same work.
+        return digest(code, "training") if self._mentions(_DEPENDS_ON_MODE) else code
+
+    def _mentions(self, pattern: re.Pattern[str]) -> bool:
+        """Says whether a name in the problem's code matches. Comments and docstrings do not count."""
+        return bool(pattern.search(_names_in(self._source)))
 
     def reference_for(self, values: Values, device: Any) -> Callable[..., Any]:
-        return _model(self._module.Model, self._module, values["training"], str(device))
+        return _reference(self._module, values["training"], self._mentions(_DROPS), str(device))[0]
 
     def make_inputs(self, keywords: Values, device: Any) -> Any:
         return self._module.get_inputs()
@@ -44,10 +55,16 @@ class KernelBenchProblem(Problem):
         """Returns the builder of an implementation that runs the solution in `source`."""
 
         def build(case: ProblemCase, target: Target) -> Callable[..., Any]:
-            check_runnable(source, target)
+            from farm.kernels.problem_sets.model_state import copy_weights
+
+            check_runnable([source], target)
             answer = _load_module(source, path)
             cls = getattr(answer, "ModelNew", None) or answer.Model
-            model = _model.__wrapped__(cls, self._module, case.training, target.torch_device)
+            reference, varied = _reference(
+                self._module, case.training, self._mentions(_DROPS), target.torch_device
+            )
+            model = _model(cls, self._module, target.torch_device).train(reference.training)
+            copy_weights(varied, model)
             return case.analysis.convention.adapted(model)
 
         return build
@@ -58,14 +75,35 @@ def _load_module(source: str, path: str) -> ModuleType:
     return module_from(source, f"farm_problem_{digest(source, path)}", path)
 
 
+@functools.cache
+def _names_in(source: str) -> str:
+    nodes = ast.walk(ast.parse(source))
+    return " ".join(ast.unparse(node) for node in nodes if isinstance(node, ast.Name | ast.Attribute))
+
+
 @functools.lru_cache(maxsize=1)
-def _model(cls: Any, problem: ModuleType, training: bool, device: str) -> Any:
+def _reference(problem: ModuleType, training: bool, drops: bool, device: str) -> tuple[Any, list[Any]]:
+    """Returns the problem's model, and those of its weights that were given other values.
+
+    A random answer cannot be judged. In a model without statistics, training mode only turns dropout on, and
+    evaluation mode is the surest way to turn it off, however a solution has written it.
+    """
+    from farm.kernels.problem_sets.model_state import vary_weights
+
+    model = _model(problem.Model, problem, device)
+    has_statistics = any(buffer.is_floating_point() for buffer in model.buffers())
+    return model.train(training and (has_statistics or not drops)), vary_weights(model)
+
+
+def _model(cls: Any, problem: ModuleType, device: str) -> Any:
     """Builds the model under a fixed seed. As in KernelBench, that gives a solution the problem's weights.
 
     Where there is a GPU, a tensor that asks for it must get it: `to` moves only parameters and buffers.
     """
+    from farm.kernels.problem_sets.model_state import turn_off_dropout
     from registry.problems.modes import drawing, seeded
 
     with (seeded if device.startswith("cuda") else drawing)(0, device):
         model = cls(*getattr(problem, "get_init_inputs", list)())
-    return model.to(device).train(training).requires_grad_(False)
+    turn_off_dropout(model)
+    return model.to(device).requires_grad_(False)

@@ -5,6 +5,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -185,7 +186,7 @@ class TraceProblem(Problem):
         file, _, entry = spec["entry_point"].partition("::")
 
         def build(case: ProblemCase, target: Target) -> Callable[..., Any]:
-            check_runnable("\n".join(sources.values()), target, languages)
+            check_runnable(sources.values(), target, languages)
             neighbours = Neighbours()
             neighbours.add(
                 Path(path),
@@ -195,11 +196,13 @@ class TraceProblem(Problem):
                 module = module_from(sources[file], f"farm_solution_{digest(sources)}", f"{path}/{file}")
             function = getattr(module, entry)
             takes_more = len(inspect.signature(function).parameters) > len(self.definition["inputs"])
+            convention = case.analysis.convention
             if spec.get("destination_passing_style", takes_more):
                 function = _with_output_buffers(
                     function, self.declared_outputs(case.values), target.torch_device
                 )
-            return case.analysis.convention.adapted(function)
+                convention = replace(convention, structure=None)
+            return convention.adapted(function)
 
         return build
 

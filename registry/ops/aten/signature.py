@@ -16,6 +16,10 @@ from registry.ops.aten.schemas import Overload, bind_names, respelled
 from registry.signature import Signature
 from registry.tensors import TensorSpec
 
+_SAVES_STATISTICS = re.compile(
+    r"aten::(native_(layer|batch|group)_norm|_fused_rms_norm|_scaled_dot_product_\w+_attention(_for_cpu)?)"
+)
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Aten(Signature):
@@ -47,6 +51,12 @@ class Aten(Signature):
     @property
     def multiplies(self) -> bool:
         return self.motif is not None or is_attention(self.analysis.overload)
+
+    @property
+    def unchecked(self) -> str | None:
+        if not _SAVES_STATISTICS.fullmatch(self.op) or self.analysis.arguments.get("training") is False:
+            return None
+        return "the statistics that it saves for the backward pass are not checked"
 
     def command(self) -> str:
         return f"{self.op} {write_lists(list(self.bound()[1].values()))}"
