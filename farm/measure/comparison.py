@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from farm.core.checks import Figures, Mismatch, Tolerance
-from farm.measure.bands import Band
 from registry import TensorSpec
 
 # The temporaries of the smallest chunk stay in a CPU's cache. A GPU waits once per chunk, so it takes larger ones.
@@ -22,11 +21,17 @@ Locate = Callable[[int], list[int]]
 class Comparison:
     """A comparison gathers the errors of one output, from any number of its parts."""
 
-    def __init__(self, spec: TensorSpec, band: Band, *, fits_bias: bool = False) -> None:
-        """Only the elements in the band are compared."""
-        self._spec, self._band, self._typical, self._fits_bias = spec, band, band.typical, fits_bias
-        self.elements = spec.elements if band.is_whole else 0
-        """This is the number of elements in the band."""
+    def __init__(
+        self, spec: TensorSpec, typical: float | None, ceiling: float = math.inf, *, fits_bias: bool = False
+    ) -> None:
+        """Only elements whose expected size is under `ceiling` are compared.
+
+        `typical` is the RMS of those. It is None if the output must be exact.
+        """
+        self._spec, self._typical, self._fits_bias = spec, typical, fits_bias
+        self._ceiling, self._is_whole = ceiling, ceiling == math.inf
+        self.elements = spec.elements if self._is_whole else 0
+        """This is the number of elements that are compared."""
         self._squares = self._largest = self._expected_squares = self._products = 0.0
         self._smallest_normal = 0.0
         self._wrong_count, self._first_wrong = 0, ""
@@ -73,7 +78,7 @@ class Comparison:
     def bias(self) -> float:
         """This is the factor that best fits the output to the expected one, less 1. It needs `fits_bias`."""
         # Below the smallest normal number, precision runs out. A band of negligible elements may be all zeros.
-        least = max(self._smallest_normal, 0.0 if self._band.is_whole else (self._typical or 0.0) / 8)
+        least = max(self._smallest_normal, 0.0 if self._is_whole else (self._typical or 0.0) / 8)
         if self._expected_squares <= self.elements * least**2:
             return 0.0
         return self._products / self._expected_squares - 1
@@ -83,8 +88,8 @@ class Comparison:
     ) -> None:
         assert self._typical is not None
         wide, expected = output.double(), expected.double()
-        if not self._band.is_whole:
-            inside = expected.abs() < self._band.ceiling
+        if not self._is_whole:
+            inside = expected.abs() < self._ceiling
             self.elements += int(inside.sum())
             wide, expected = wide.where(inside, 0.0), expected.where(inside, 0.0)
         errors = (wide - expected).abs_()

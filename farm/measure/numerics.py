@@ -111,7 +111,8 @@ class Reference:
         return limits if self._bands[index].is_whole else Tolerance(limits.worst, limits.worst)
 
     def _new_comparison(self, index: int) -> Comparison:
-        return Comparison(self._spec_of(index), self._bands[index])
+        band = self._bands[index]
+        return Comparison(self._spec_of(index), band.typical, band.ceiling)
 
     def _compare(
         self,

@@ -131,8 +131,8 @@ class OwnErrorReference(Reference):
         return not self._own[index].passes(Tolerance(limit, limit))
 
     def _new_comparison(self, index: int) -> Comparison:
-        spec = self._spec_of(index)
-        return Comparison(spec, self._bands[index], fits_bias=spec.dtype in HALVES)
+        spec, band = self._spec_of(index), self._bands[index]
+        return Comparison(spec, band.typical, band.ceiling, fits_bias=spec.dtype in HALVES)
 
     def _limits(self, index: int, options: CheckOptions) -> Tolerance:
         spec, scale = self._spec_of(index), options.scale

@@ -217,3 +217,16 @@ def test_a_capture_lists_quantized_and_grouped_products_and_the_caches_update():
     ]
     for case in cases:
         check(case)
+
+
+def test_a_case_says_what_its_check_cannot_show(tmp_path):
+    write(tmp_path, {"alone.py": LIBRARY, "judged.py": LIBRARY + REFERENCE})
+    line = """ours::shift "[[4], []]" "['float', 'Scalar']" "[[1], []]" "['', '0.5']" """
+    with plugins_loaded([str(tmp_path / "alone.py")]):
+        assert "its own reference" in only_case(line).unchecked
+    with plugins_loaded([str(tmp_path / "judged.py")]):
+        assert only_case(line).unchecked is None
+    lists = """ "[[4, 8], [], [], [], []]" "['float', 'ScalarList', '', '', 'Scalar']" "[[8, 1], [], [], [], []]" """
+    lists += """ "['', '[8]', '', '', '1e-05']" """
+    assert "statistics" in only_case(f"aten::native_layer_norm {lists}").unchecked
+    assert only_case(f"aten::layer_norm {lists}").unchecked is None
