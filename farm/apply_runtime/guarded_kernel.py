@@ -55,14 +55,15 @@ class GuardedKernel:
         self,
         parts: Sequence[Part],
         default: Callable[..., Any] | None,
+        tensor_count: int,
         results: int,
         on_failure: Callable[[str], None],
         *,
         is_thread_safe: bool = False,
     ) -> None:
-        """`default` takes the call's tensors, and `results` counts what it returns. `on_failure` gets the reason."""
+        """`default` takes `tensor_count` tensors, and returns `results` of them. `on_failure` gets the reason."""
         self._parts, self._default, self._results, self._on_failure = parts, default, results, on_failure
-        self._lock = contextlib.nullcontext() if is_thread_safe else _one_at_a_time
+        self._lock = None if is_thread_safe else _one_at_a_time
         self._ops = ops()
         self._updated = [
             position
@@ -75,6 +76,9 @@ class GuardedKernel:
             for part in parts
             for position, spec in zip(part.outputs, part.case.outputs(), strict=True)
         }
+        (first, *others), self._only_function = parts, None
+        if not (others or self._updated) and results == 1 and list(first.inputs) == list(range(tensor_count)):
+            self._only_function = first.function
         self._calls_to_compare = _MOST_COMPARED_CALLS
         self._has_passed_random_values = False
         self.failure: str | None = None
@@ -82,7 +86,12 @@ class GuardedKernel:
 
     def __call__(self, *tensors: Tensor) -> Any:
         """Returns the call's result, which is a tuple if there are several."""
-        return call_unhooked(self._serve, tensors)
+        if any_requires_grad(*tensors):  # The kernel was checked with plain tensors.
+            tensors = tuple(map(Tensor.detach, tensors))
+        if self._lock is None:
+            return call_unhooked(self._serve, (tensors,))
+        with self._lock:
+            return call_unhooked(self._serve, (tensors,))
 
     def check_on_random_values(self, device: torch.device, tensors: Sequence[Tensor] = ()) -> None:
         """Checks the kernel on values like those of a run. `tensors` supplies the arguments that no part reads."""
@@ -93,16 +102,18 @@ class GuardedKernel:
         call_unhooked(self._expected, (tensors,))
         self._calls_to_compare = 0
 
-    def _serve(self, *tensors: Tensor) -> Any:
-        if any_requires_grad(*tensors):  # The kernel was checked with plain tensors.
-            tensors = tuple(map(Tensor.detach, tensors))
-        with self._lock:
-            if self._calls_to_compare and not is_capturing_graph():
-                outputs = self._run_and_compare(tensors)
-            elif self.failure or (self._calls_to_compare and not self._has_passed_random_values):
-                outputs = None
-            else:
-                outputs = self._run(self._parts, tensors)
+    def _serve(self, tensors: tuple[Tensor, ...]) -> Any:
+        if self._only_function and not (self._calls_to_compare or self.failure):
+            # Nearly every call takes this path, which does what `_run` does in half the time.
+            output = self._only_function(*tensors)
+            output = (output if type(output) is Tensor else as_tuple(output)[0]).data
+            return handed_over(output, self._strides[0])
+        if self._calls_to_compare and not is_capturing_graph():
+            outputs = self._run_and_compare(tensors)
+        elif self.failure or (self._calls_to_compare and not self._has_passed_random_values):
+            outputs = None
+        else:
+            outputs = self._run(self._parts, tensors)
         if outputs is not None:
             return outputs[0] if self._results == 1 else tuple(outputs)
         if self._default is None:
@@ -141,7 +152,7 @@ class GuardedKernel:
     def _check_on_random_values(self, device: torch.device, tensors: Sequence[Tensor]) -> None:
         if self._has_passed_random_values or self.failure:
             return
-        with self._lock, self._catching_failure("random values"):
+        with self._lock or contextlib.nullcontext(), self._catching_failure("random values"):
             for part in self._parts:
                 inputs = Inputs(part.case, device, seed=0)
                 by_position = dict(enumerate(tensors)) | dict(zip(part.inputs, inputs.tensors, strict=True))

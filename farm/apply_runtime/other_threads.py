@@ -5,19 +5,21 @@ A thread needs the GIL to begin a call. So it is enough to see that no call is u
 
 import contextlib
 import dis
+import functools
 import sys
 import threading
 import time
 import traceback
 from collections.abc import Iterator
-from types import FrameType
+from types import CodeType, FrameType
 
 import psutil
 
 _WATCH_SECONDS = 0.02
 _SECONDS_WITH_THE_GIL = 0.25
-_WAITING_MODULES = ("threading", "queue", "selectors", "socket", "multiprocessing.connection")
-_WAITING_FUNCTIONS = ("wait", "join", "_wait_for_tstate_lock", "get", "select", "accept", "readinto", "_recv")
+_WAITING_CALLS = frozenset(
+    ("acquire", "sleep", "get", "poll", "select", "_accept", "recv", "recv_into", "read", "readline", "input")
+)
 
 
 @contextlib.contextmanager
@@ -81,7 +83,25 @@ def _is_within_a_call(frame: FrameType) -> bool:
 
 
 def _is_waiting(frame: FrameType) -> bool:
-    return _module_of(frame) in _WAITING_MODULES and frame.f_code.co_name in _WAITING_FUNCTIONS
+    """Says whether a thread's innermost frame is calling a native function that waits, such as `time.sleep`."""
+    return _name_called_at(frame.f_code, frame.f_lasti) in _WAITING_CALLS
+
+
+@functools.lru_cache(maxsize=256)
+def _name_called_at(code: CodeType, offset: int) -> str | None:
+    """Returns the last name of the function that this instruction calls, or None if it calls none by name."""
+    done = [step for step in dis.get_instructions(code) if step.offset <= offset and step.positions]
+    if not done or done[-1].opname not in ("PRECALL", "CALL", "CALL_KW"):
+        return None
+    call = done[-1].positions
+    assert call
+    # The expression that gives the function starts where the call does, and its arguments start later.
+    for step in reversed(done):
+        assert step.positions
+        is_at_start = (step.positions.lineno, step.positions.col_offset) == (call.lineno, call.col_offset)
+        if is_at_start and step.positions != call:
+            return str(step.argval) if step.opname.startswith("LOAD_") else None
+    return None
 
 
 def _is_between_calls(frame: FrameType) -> bool:

@@ -184,6 +184,7 @@ class Router:
         substitute = GuardedKernel(
             parts,
             default,
+            len(tensor_positions),
             self.results,
             functools.partial(_record_failure, served),
             is_thread_safe=all(offer.winner.recipe.is_plain_pytorch for offer in taken),

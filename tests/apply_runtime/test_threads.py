@@ -38,7 +38,7 @@ def thread_running(work):
 
 
 def wait_inside_pytorch(started, stop):
-    """Stays within one call of the op, so that no timing decides where the thread is."""
+    """Stays within one backward pass, so that no timing decides where the thread is."""
 
     def wait(gradient):
         started.set()
@@ -86,7 +86,14 @@ def wait_for_an_event(started, stop):
 def sleep(started, stop):
     started.set()
     while not stop.is_set():
-        time.sleep(1)
+        time.sleep(0.001)
+
+
+def wait_in_unknown_native_code(started, stop):
+    started.set()
+    rest = time.sleep
+    while not stop.is_set():
+        rest(1)
 
 
 def spin_in_python(started, stop):
@@ -95,7 +102,7 @@ def spin_in_python(started, stop):
         pass
 
 
-@pytest.mark.parametrize("work", [wait_for_an_event, sleep, spin_in_python])
+@pytest.mark.parametrize("work", [wait_for_an_event, sleep, wait_in_unknown_native_code, spin_in_python])
 def test_a_thread_outside_pytorch_is_no_obstacle(applied, work):
     with thread_running(work), applied:
         SMALL @ SMALL

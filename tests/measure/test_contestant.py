@@ -9,6 +9,8 @@ from farm.core.candidate import Candidate
 from farm.core.settings import Settings
 from farm.host import replies
 from farm.kernels.devices.cpu.device import Cpu
+from farm.kernels.failed_checks import earlier_failure
+from farm.kernels.plugins import plugins_loaded
 from farm.measure.case_inputs import CaseInputs
 from farm.measure.contestant import ContestantSpec, Finish, Prepare, Rivals
 from farm.measure.global_settings import SettingMoved
@@ -22,6 +24,7 @@ from farm.store.cache.folder import Cache
 from registry import implementation
 from registry.implementations import temporary_registrations
 from tests.checks import only_case
+from tests.command_line import ROOT
 
 SETTINGS = Settings(threads=torch.get_num_threads(), min_time=0, max_time=0)
 
@@ -98,3 +101,16 @@ def test_a_workers_message_arrives_as_it_was_sent(message):
 def test_a_sample_survives_the_way_from_another_process():
     sample = Sample(us=1.5, ended=2.0, launch_us=3.0, is_throttled=True)
     assert Sample(**replies.decode(replies.encode(replies.StepResult(sample))).value) == sample
+
+
+def test_a_mismatch_is_kept_with_the_cached_kernel(tmp_path, monkeypatch):
+    monkeypatch.setenv("FAULT_FOLDER", str(tmp_path))
+    workspace = Workspace(device=Cpu(SETTINGS, 8 << 30), settings=SETTINGS, cache=Cache(tmp_path))
+    with plugins_loaded([str(ROOT / "tests" / "plugins" / "toy_backend.py")]):
+        implementation("gemm", name="wrong", level=0)(lambda *_: lambda a, b: a @ b + 1)
+        case = CaseInputs(only_case("gemm -m 8 -n 8 -k 8"), workspace, seed=0)
+        contestant = LocalContestant(case, ContestantSpec(candidate=Candidate("toy", "wrong")), workspace)
+        contestant.perform(Prepare())
+        assert "y is wrong" in earlier_failure(contestant.recipe, workspace.cache, tolerance_scale=1.0)
+    workspace.device.pin_settings()
+    torch.set_grad_enabled(True)

@@ -74,7 +74,9 @@ def load_kernel(command: str, settings: Settings, *, names_backend: bool = False
     @functools.cache
     def kernel_on(device: torch.device) -> GuardedKernel:
         with ops_in_view(known_ops):
-            return GuardedKernel([part], default, len(outputs), report, is_thread_safe=is_thread_safe)
+            return GuardedKernel(
+                [part], default, len(inputs), len(outputs), report, is_thread_safe=is_thread_safe
+            )
 
     here = torch.device("cpu") if target.kind == "cpu" else torch.device("cuda", torch.cuda.current_device())
     with torch.no_grad():
