@@ -3,9 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
+from farm.core.environment import Place
 from farm.core.errors import FarmError
 from farm.core.formatting import counted
 from farm.exporters._base import NOT_OURS, Export, Exporter, Sources
+from farm.store.database.entry import Entry
 from farm.store.database.evidence import Evidence
 from farm.store.database.formats import ENCODERS
 from farm.store.database.merging import is_better, uncovered_ranges
@@ -26,7 +28,8 @@ def _describe_loss(file: Location, sources: Sources, exported: Export) -> str | 
     except FarmError:
         return NOT_OURS
     after = {(entry.place, entry.key): entry for entry in exported.entries}
-    competed, with_ranges = defaultdict(list), defaultdict(list)
+    competed: defaultdict[str, list[Entry]] = defaultdict(list)
+    with_ranges: defaultdict[Place, list[Entry]] = defaultdict(list)
     for entry in sources.unmerged:
         competed[entry.key].append(entry)
     for entry in exported.entries:
@@ -40,7 +43,7 @@ def _describe_loss(file: Location, sources: Sources, exported: Export) -> str | 
             lost["better winner"] += not is_same and (not new.beats_default or is_better(old, new))
             lost["other range"] += len(uncovered_ranges(old, with_ranges[old.place]))
     losses = " and ".join(counted(number, noun) for noun, number in (+lost).items())
-    return f"it has {losses}; name it as a source to merge into it" if losses else None
+    return f"it has {losses}, which naming it as a source would keep" if losses else None
 
 
 EXPORTERS = [

@@ -162,7 +162,9 @@ def test_a_race_with_two_timers_has_no_winner(tmp_path, stage):
 def test_a_winner_has_the_times_of_one_timer_and_its_entry_names_it(tmp_path):
     rows = tuned(lambda trial: EVENTS)
     again = tuning_rows("case", default_us=90.0, searched_us=60.0, confirmed_us=60.0, timer=BLOCKING)[-3:]
-    run = write_run(tmp_path / "run", rows + [trial | {"race": 3} for trial in again], plan="tune")
+    run = write_run(
+        tmp_path / "run", rows + [trial | {"race": 3, "checked_calls": 300} for trial in again], plan="tune"
+    )
     farm.export(run, tmp_path / "tuning.json")
     (written,) = json.loads((tmp_path / "tuning.json").read_text())["entries"]
     assert [written[name] for name in ("verdict", "timer", "default_us", "tuned_us")] == [
