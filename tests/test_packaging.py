@@ -29,7 +29,9 @@ def test_an_installed_wheel_runs_a_case_and_writes_its_report(site, tmp_path):
     }
 
     (tmp_path / "list.txt").write_text("MIOpenDriver gemm -m 4 -n 4 -k 4")
-    (tmp_path / "where.py").write_text(f"import farm\nassert farm.__file__.startswith({str(site)!r})\n")
+    (tmp_path / "where.py").write_text(
+        f"import farm, os\nassert os.path.realpath(farm.__file__).startswith({str(site)!r})\n"
+    )
     options = process_options(tmp_path, {"PYTHONPATH": str(site)})
     run = ("run", "list.txt", "--plugin", "where.py", "--name", "r", "--device", "cpu", *QUICK)
     assert "1 ok" in subprocess.check_output([site / "bin" / "farm", *run], **options)

@@ -144,8 +144,9 @@ def prune(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be removed.")] = False,
     **flags: Any,
 ) -> None:
-    """Remove damaged entries, and those that the options name."""
+    """Remove damaged entries, checkouts that are not in use, and the entries that the options name."""
     from farm.commands.cache import inventory
+    from farm.store.checkouts import remove_idle_checkouts
 
     cache = _open_cache(settings_from(flags | {"cache": folder}))
     removed = inventory.prune(
@@ -157,10 +158,13 @@ def prune(
     )
     for item, reason in removed:
         say(f"{reason}: {_name_kernel(item)}: {short_command(item.command or item.file)}")
-    say(
-        f"{'Would remove' if dry_run else 'Removed'} {_format_total([item for item, _ in removed])}",
-        bold=True,
-    )
+    checkouts = remove_idle_checkouts(cache, dry_run=dry_run)
+    for checkout in checkouts:
+        say(f"checkout not in use: {checkout}")
+    total = _format_total([item for item, _ in removed])
+    if checkouts:
+        total += f", and {counted(len(checkouts), 'checkout')}"
+    say(f"{'Would remove' if dry_run else 'Removed'} {total}", bold=True)
 
 
 @app.command()

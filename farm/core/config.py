@@ -107,6 +107,8 @@ def _check_value(value: Any, name: str, label: str) -> Any:
         raise FarmError(f"{label} must be {_TYPE_WORDS[value_type]}, not {value!r}")
     if value == "":
         raise FarmError(f"{label} is empty")
+    if isinstance(value, str) and "\0" in value:
+        raise FarmError(f"{label} holds a NUL character")
     if value not in (choices := rules.get("choices", (value,))):
         from registry.errors import suggestion
 

@@ -7,6 +7,7 @@ from typing import Any
 from farm.core.environment import Environment
 from farm.core.jobs import Job
 from farm.core.settings import Settings
+from farm.host.side_tree import SideTree
 from farm.kernels.plugins import Plugin
 
 
@@ -37,8 +38,8 @@ class SlotSetup:
     """The device had this much memory free when the slot started."""
     device_memory_limit: int | None = None
     uses_device: bool = True
-    import_paths: tuple[str, ...] = ()
-    """These go to the front of a worker's import path, after torch has been imported."""
+    tree: SideTree | None = None
+    """A side of a pair takes the repository's code from here."""
     is_plain: bool = False
     """See `Launch`."""
 

@@ -8,10 +8,13 @@ from farm.core.candidate import Candidate
 from farm.core.environment import Place
 from farm.core.jobs import CaseJob, Launch, Winner
 from farm.core.tasks import Task
+from farm.host.side_tree import SideTree
 from farm.kernels.plugins import Plugin
 
 CANNOT_START = "cannot start"
 """A row's message begins with this if the fault is in the side and not in the case."""
+WRONG_CODE = "it would not measure its own code"
+"""A row's message holds this if the side is refused for what it has loaded. No verdict may then be given."""
 
 
 @dataclass(frozen=True)
@@ -20,8 +23,8 @@ class SideCode:
 
     launch: Launch
     plugins: tuple[Plugin, ...]
-    paths: tuple[str, ...] = ()
-    """These go to the front of the import path, after torch is imported."""
+    tree: SideTree | None = None
+    """If the sides are revisions, the repository's code must come from here."""
 
 
 @dataclass(frozen=True)

@@ -12,15 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from farm.host.replies import Phase, Reply, encode
+from farm.host.tether import END_MARKED
 
-# Whatever a child starts inherits a variable that marks it, even if it leaves the child's session.
-END_MARKED = (
-    'for file in $(grep -lsF "$1=" /proc/[0-9]*/environ); do '
-    'file=${file#/proc/}; kill -9 "${file%/environ}" 2>/dev/null; done'
-)
 # The parent holds the other end of our standard input, so `read` returns when it dies in any way.
 # This process leads its own session, so `kill 0` ends it and its compilers, and nothing else.
-_CLEANUP_SCRIPT = f'read _; rm -rf -- "$2"; {END_MARKED}; kill -9 0'
+# The processes end first, or they could write to the folder while it is being removed.
+_CLEANUP_SCRIPT = f'read _; {END_MARKED}; rm -rf -- "$2"; kill -9 0'
 
 
 class Parent:

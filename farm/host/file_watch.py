@@ -56,9 +56,11 @@ class FileWatch:
     def __init__(self, own_folders: Iterable[str | Path] = ()) -> None:
         """`own_folders` hold files that farm itself has made, such as unpacked kernels."""
         self._files: LoadedFiles = {}
+        self.sources_root = "/"
+        """A library's sources are sought only beside the modules below this folder."""
         self._seen: set[str] = set()
         self._header_folders: set[Path] = set()
-        self._mapped_before = _mapped_files()
+        self._mapped_before = mapped_files()
         packages = [sys.modules.get(name) for name in ("farm", "registry", "torch")]
         folders = [*own_folders, sysconfig.get_path("stdlib"), sysconfig.get_path("scripts")]
         folders += [folder for package in packages for folder in getattr(package, "__path__", ())]
@@ -66,7 +68,7 @@ class FileWatch:
 
     def files(self) -> LoadedFiles:
         """Returns the record, with what native code has loaded since the last call."""
-        for path in _mapped_files() - self._mapped_before:
+        for path in mapped_files() - self._mapped_before:
             self._mapped_before.add(path)
             if not installed_package_of(path) and not _is_compilers_output(path):
                 self.add(path)
@@ -98,7 +100,8 @@ class FileWatch:
             self._add_all(included_files(Path(path), self._header_folders))
         elif is_shared_library(path):
             modules = {Path(file).parent for file in self._files if file.endswith(".py")}
-            self._add_all(sources_of_library(Path(path), modules))
+            near = {folder for folder in modules if folder.is_relative_to(self.sources_root)}
+            self._add_all(sources_of_library(Path(path), near))
 
     def notice(self, event: str, arguments: tuple[Any, ...]) -> None:
         """Takes one of Python's audit events. An event that is not understood must never fail the user's call."""
@@ -177,7 +180,8 @@ class FileWatch:
             self._files[path] = digest
 
 
-def _mapped_files() -> set[str]:
+def mapped_files() -> set[str]:
+    """Returns the files that this process has mapped into its memory, such as its native libraries."""
     try:
         return set(_MAPPED_FILE.findall(os.fsdecode(Path("/proc/self/maps").read_bytes())))
     except OSError:

@@ -4,7 +4,6 @@ import contextlib
 import math
 import os
 import pickle
-import secrets
 import select
 import shutil
 import signal
@@ -22,9 +21,9 @@ import psutil
 
 from farm.core import status
 from farm.core.version import SOURCE_ROOT
-from farm.host.child import END_MARKED
 from farm.host.memory import GIB, gibibytes
 from farm.host.replies import Done, Phase, Reply, decode
+from farm.host.tether import END_MARKED, new_mark
 
 _WATCH_SECONDS = 0.05
 _DESCENDANT_WATCH_SECONDS = 1.0  # Finding the descendants reads all of /proc, so it is done rarely.
@@ -51,8 +50,13 @@ class _ChildDied(Exception):
         )
 
 
-def _lent_packages(scratch: str) -> str:
-    """Makes a folder with only the packages that another interpreter needs. farm's folder may hold our torch."""
+def _folder_with_farm(scratch: str, python: str | None) -> str:
+    """Returns a folder from which a child imports farm, and which comes first on its import path.
+
+    An installed farm lies beside other packages, which must not hide a side's own. So it is lent through links.
+    """
+    if not python and not any(SOURCE_ROOT.glob("*.dist-info")):
+        return str(SOURCE_ROOT)
     os.mkdir(folder := f"{scratch}/lent")
     for package in (SOURCE_ROOT / "farm", SOURCE_ROOT / "registry", Path(psutil.__file__).parent):
         os.symlink(package, f"{folder}/{package.name}")
@@ -77,11 +81,11 @@ class ChildProcess:
         If this process dies, the child removes its scratch folder, or all of `folder` if it `owns_folder`.
         """
         self._memory_limit = memory_limit
-        self._mark = f"FARM_PROCESS_{secrets.token_hex(8)}"
+        self._mark = new_mark()
         self.scratch = tempfile.mkdtemp(prefix="farm-", dir=folder)
         owned = folder if folder and owns_folder else self.scratch
         inherited = [entry for entry in variables.get("PYTHONPATH", "").split(os.pathsep) if entry]
-        path = os.pathsep.join([_lent_packages(self.scratch) if python else str(SOURCE_ROOT), *inherited])
+        path = os.pathsep.join([_folder_with_farm(self.scratch, python), *inherited])
         self._output = os.open(f"{self.scratch}/output", os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
         ours, theirs = socket.socketpair()
         with theirs:

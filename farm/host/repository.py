@@ -1,31 +1,41 @@
-"""Asks a git repository about its commits, and changes nothing in it."""
+"""Asks a git repository about its commits."""
 
 import os
 import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from farm.core.errors import FarmError
+from farm.host.tether import run_tethered
+
+# These may wait for a remote or walk the whole history, so they could outlive farm. The others answer at once.
+_SLOW_COMMANDS = ("checkout", "diff", "rev-list", "submodule")
 
 
-def git(folder: Path, *words: str) -> str:
-    """Runs git in a folder and returns its output. It raises `FarmError` if git fails."""
-    # A hook or a CI job may have pointed these at another repository.
-    variables = {
-        name: value
-        for name, value in os.environ.items()
-        if name not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
-    }
+def variables_for_git() -> dict[str, str]:
+    """Returns our variables, without those by which a hook or a CI job points git at one repository."""
+    pointing = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+    return {name: value for name, value in os.environ.items() if name not in pointing}
+
+
+def git(folder: Path, *words: str, text_in: str = "", settings: Sequence[tuple[str, str]] = ()) -> str:
+    """Runs git in a folder and returns its output. It raises `FarmError` if git fails.
+
+    `settings` are added to git's configuration. They go in variables, as they may hold a password.
+    """
+    variables = variables_for_git()
+    for index, (name, value) in enumerate(settings, int(variables.get("GIT_CONFIG_COUNT") or 0)):
+        variables |= {f"GIT_CONFIG_KEY_{index}": name, f"GIT_CONFIG_VALUE_{index}": value}
+        variables["GIT_CONFIG_COUNT"] = str(index + 1)
+    command = ["git", "-C", str(folder), *words]
     try:
-        done = subprocess.run(
-            ["git", "-C", folder, *words],
-            capture_output=True,
-            env=variables,
-            stdin=subprocess.DEVNULL,
-            encoding="utf-8",
-            errors="replace",
-            check=False,
-        )
+        if words[0] in _SLOW_COMMANDS:
+            done = run_tethered(command, variables=variables, text_in=text_in)
+        else:
+            done = subprocess.run(
+                command, capture_output=True, env=variables, input=text_in, encoding="utf-8", errors="replace"
+            )
     except FileNotFoundError:
         raise FarmError("revisions need git, which is not installed") from None
     if done.returncode:
@@ -71,17 +81,25 @@ class Repository:
         """Returns the commits on the first-parent path to `end` that `start` lacks, oldest first."""
         return git(self.root, "rev-list", "--first-parent", "--reverse", end, f"^{start}").split()
 
-    def find_tracked(self, path: str) -> Path | None:
-        """Returns a file's path relative to the root.
+    def is_shallow(self) -> bool:
+        """Says whether the repository was cloned without its older commits."""
+        return git(self.root, "rev-parse", "--is-shallow-repository") == "true"
 
-        `path` may be relative to the current folder or to the root. The result is None for a file that is not
-        part of the repository, such as a harness that serves every revision.
+    def relative_paths(self, path: str | Path) -> list[Path]:
+        """Returns the places in the repository that a path may mean, relative to the root.
 
+        `path` may be relative to the current folder or to the root, and may be a link into the repository.
         """
-        for spelling in (Path(path).expanduser().absolute(), self.root / path):
-            place = spelling.parent.resolve() / spelling.name
-            if place.is_relative_to(self.root):
-                relative = place.relative_to(self.root)
-                if git(self.root, "rev-list", "-1", "--all", "--", f":(literal){relative}"):
-                    return relative
-        return None
+        here = Path(path).expanduser().absolute()
+        spellings = [here] if here.exists() else [here, self.root / path]
+        places = [spelling.parent.resolve() / spelling.name for spelling in spellings]
+        places = [Path(os.path.normpath(place)) for place in (*places, os.path.realpath(here))]
+        inside = (place.relative_to(self.root) for place in places if place.is_relative_to(self.root))
+        return list(dict.fromkeys(inside))
+
+    def is_tracked(self, relative: Path) -> bool:
+        """Says whether any commit has this file or folder. A harness that serves every revision is in none."""
+        for parent in relative.parents[:-1]:
+            if (self.root / parent / ".git").exists() and self.is_tracked(parent):  # It is a submodule.
+                return Repository(self.root / parent).is_tracked(relative.relative_to(parent))
+        return bool(git(self.root, "rev-list", "-1", "--all", "--", f":(literal){relative}"))

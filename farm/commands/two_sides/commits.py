@@ -93,28 +93,32 @@ def run_bisection(
 
     The last item holds the reasons why the ends could not be compared.
     """
-    checkouts = Checkouts(settings)
+    checkouts = Checkouts(settings, are_temporary=True)
     repository = checkouts.repository
     first, last = repository.commit(good), repository.commit(bad)
     if first == last or not repository.is_ancestor(first, last):
-        raise FarmError(f"--good {good} must be an earlier commit in the history of --bad {bad}")
+        advice = "; this clone is shallow, so run git fetch --unshallow" if repository.is_shallow() else ""
+        raise FarmError(f"--good {good} must be an earlier commit in the history of --bad {bad}{advice}")
     if len(settings.backend) > 1 or settings.each_kind or settings.implementation == "all":
         raise FarmError(
             "bisect takes one backend and one kind, and follows your implementations unless you name one"
         )
     settings = replace(settings, base=(f"rev={first}",), new=(f"rev={last}",))
-    base, new = (
-        SidePlan(role, settings, revision=commit).check_out(checkouts)
-        for role, commit in ((BASE, first), (NEW, last))
-    )
-    with open_pair_runner("bisect", files, settings, base, new, on_progress, connect) as runner:
-        ends = runner.measure(base.code(), new.code(), name="ends").judgement
-        commits = [first, *repository.first_parent_commits(first, last)]
-        history, culprits = _GitHistory(runner, checkouts, settings), []
-        for subject, table in ends.table.groupby(ends.subjects, sort=False):
-            history.runner = runner.for_subject(subject)
-            culprits += find_culprits(history, commits, case_verdicts(table), settings.min_effect)
-    checkouts.remove_new()
+    try:
+        base, new = (
+            SidePlan(role, settings, revision=commit).check_out(checkouts)
+            for role, commit in ((BASE, first), (NEW, last))
+        )
+        with open_pair_runner("bisect", files, settings, base, new, on_progress, connect) as runner:
+            ends = runner.measure(base.code(), new.code(), name="ends").judgement
+            commits = [first, *repository.first_parent_commits(first, last)]
+            history, culprits = _GitHistory(runner, checkouts, settings), []
+            for subject, table in ends.table.groupby(ends.subjects, sort=False):
+                history.runner = runner.for_subject(subject)
+                culprits += find_culprits(history, commits, case_verdicts(table), settings.min_effect)
+    finally:
+        checkouts.release()
+    checkouts.remove_temporary()  # After an interruption they stay, for --resume.
     return (
         runner.session.run,
         [

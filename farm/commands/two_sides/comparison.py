@@ -12,7 +12,7 @@ from farm.analysis.objections import object_to_two_sides
 from farm.analysis.pairing import software_of
 from farm.commands.common import Files
 from farm.commands.two_sides.measuring import PairedResults, open_pair_runner
-from farm.commands.two_sides.sides import SidePlan, parse_side
+from farm.commands.two_sides.sides import SidePlan, parse_side, pin_revision
 from farm.core.command_line import bisect_command, command_of
 from farm.core.errors import FarmError
 from farm.core.formatting import counted
@@ -39,6 +39,8 @@ class BothSides:
     new: SidePlan
     commits: tuple[str, str] | None = None
     """These are the good and the bad commit, if one could bisect between the sides."""
+    checkouts: Checkouts | None = None
+    """This keeps the sides' checkouts from being deleted, until they have been measured."""
 
     def known_failures(self) -> NamedCases:
         """Returns the cases that may fail. Their commands may name ops that the new side's plugins add."""
@@ -58,17 +60,20 @@ def prepare_sides(settings: Settings) -> BothSides:
     base, new = (
         replace(side, revision=side.revision and repository.commit(side.revision)) for side in (base, new)
     )
-    pinned = {
-        side.role: tuple(
-            f"rev={side.revision}" if word.startswith("rev=") else word
-            for word in getattr(settings, side.role)
-        )
-        for side in (base, new)
-    }
     good, bad = (side.revision or repository.commit("HEAD") for side in (base, new))
-    settings = replace(settings, base=pinned[BASE], new=pinned[NEW])
+    settings = replace(
+        settings,
+        base=pin_revision(settings.base, base.revision),
+        new=pin_revision(settings.new, new.revision),
+    )
     ends = (good, bad) if good != bad and repository.is_ancestor(good, bad) else None
-    return BothSides(settings, base.check_out(checkouts), new.check_out(checkouts), ends)
+    try:
+        base, new = base.check_out(checkouts), new.check_out(checkouts)
+    except BaseException:
+        checkouts.release()
+        raise
+    checkouts.prune()
+    return BothSides(settings, base, new, ends, checkouts)
 
 
 @contextlib.contextmanager
@@ -76,11 +81,15 @@ def measure_sides(
     command: str, files: Files, sides: BothSides, on_progress: ProgressCallback | None, connect: Connect
 ) -> Iterator[tuple[Session, PairedResults]]:
     """Measures every case on both sides, and keeps the session open for the block."""
-    codes = sides.base.code(), sides.new.code()
-    with open_pair_runner(
-        command, files, sides.settings, sides.base, sides.new, on_progress, connect
-    ) as runner:
-        yield runner.session, runner.measure(*codes)
+    try:
+        codes = sides.base.code(), sides.new.code()
+        with open_pair_runner(
+            command, files, sides.settings, sides.base, sides.new, on_progress, connect
+        ) as runner:
+            yield runner.session, runner.measure(*codes)
+    finally:
+        if sides.checkouts:
+            sides.checkouts.release()
 
 
 def build_comparison(

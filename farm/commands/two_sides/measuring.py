@@ -26,7 +26,7 @@ from farm.core.settings import Settings
 from farm.core.trials import BASE, NEW
 from farm.core.verdicts import UNDECIDED
 from farm.engine.cluster import Connect
-from farm.engine.pairs import CANNOT_START, Pair, SideCode, SideKernel
+from farm.engine.pairs import CANNOT_START, WRONG_CODE, Pair, SideCode, SideKernel
 from farm.engine.session import Session, open_session
 from farm.inputs.workload import Workload
 from farm.kernels.plugins import given_plugins, plugins_loaded
@@ -88,6 +88,11 @@ class PairRunner:
         job_pairs = [jobs for jobs in self._job_pairs if keys is None or jobs[0].key in keys]
         planned: set[str] = set()
         pairs_done = 0
+
+        def read_rows() -> pd.DataFrame:
+            _check_own_code(rows := paired_rows(session.run, planned))
+            return rows
+
         for pairs_wanted in looks(settings.max_pairs):
             for pair in range(pairs_done, pairs_wanted):
                 jobs = [
@@ -98,18 +103,18 @@ class PairRunner:
                 if pair == 0:
                     # A side that cannot start should cost one job, and not one for each case.
                     session.execute([quickest := min(jobs, key=lambda job: job.cost)])
-                    _check_started(paired_rows(session.run, planned))
+                    _check_started(read_rows())
                     jobs.remove(quickest)
                 session.execute(jobs)
                 if pair == 0:
-                    first = judge_pairs(paired_rows(session.run, planned), settings)
+                    first = judge_pairs(read_rows(), settings)
                     job_pairs = _select_cases(job_pairs, first, _was_timed) + [
                         (with_default(base_job), new_job)
                         for base_job, new_job in _select_cases(
                             job_pairs, first, without_counterpart(first, self.own)
                         )
                     ]
-            rows, pairs_done = paired_rows(session.run, planned), pairs_wanted
+            rows, pairs_done = read_rows(), pairs_wanted
             judgement = judge_pairs(rows, settings)
             job_pairs = _select_cases(
                 job_pairs, judgement, lambda table: _was_timed(table) & needs_more_pairs(table)
@@ -164,6 +169,16 @@ def _check_started(rows: pd.DataFrame) -> None:
     for stage, message in zip(rows["stage"], rows["message"].fillna(""), strict=True):
         if message.startswith(CANNOT_START):
             raise SideCannotStart(message, BASE if stage == BASE else NEW)
+
+
+def _check_own_code(rows: pd.DataFrame) -> None:
+    """One refused row ends the comparison, because as a failure of the base side it would read as a fix."""
+    for stage, message in zip(rows["stage"], rows["message"].fillna(""), strict=True):
+        if WRONG_CODE in message:
+            role = BASE if stage == BASE else NEW
+            raise SideCannotStart(
+                f"the {role} side is refused, as {message[message.index(WRONG_CODE) :]}", role
+            )
 
 
 @contextlib.contextmanager

@@ -7,22 +7,24 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import asdict, dataclass, replace
 
+from farm.commands.two_sides.tree_plugins import for_tree, locate_in_tree, read_tree
 from farm.core.errors import FarmError, check_choice
 from farm.core.jobs import Launch
 from farm.core.manifest import PluginDigest
 from farm.core.settings import Settings
 from farm.engine.pairs import SideCode
-from farm.kernels.plugins import given_plugins, installed_plugins, plugins_loaded
-from farm.store.checkouts import Checkouts, Unbuildable
+from farm.host.side_tree import EARLY_TREE_VARIABLE, SideTree
+from farm.host.tether import run_tethered
+from farm.kernels.plugins import Plugin, given_plugins, installed_plugins, plugins_loaded
+from farm.store.checkouts import Checkouts
 from farm.store.database.reading import read_database
 
 _REPEATABLE = ("plugin", "solutions", "knob")
 _KEYS = (*_REPEATABLE, "implementation", "backend", "tuning_db", "python", "rev", "env.NAME")
 # These are imported before a worker is forked, so a checkout of one needs a process of its own.
-_IMPORTED_EARLY = ("torch", "numpy", "sympy", "triton")
+_IMPORTED_EARLY = ("torch", "numpy", "sympy", "triton", "mpmath", "torchgen", "typing_extensions", "tqdm")
 _OLDEST_PYTHON = (3, 11)
 _PROBE = (
     "import sys, json, importlib.util as u; "
@@ -40,8 +42,10 @@ class SidePlan:
     python: str | None = None
     variables: tuple[tuple[str, str], ...] = ()
     revision: str | None = None
-    tree: Path | None = None
-    """The side's code is imported from this folder, if the sides are revisions."""
+    tree: SideTree | None = None
+    """If the sides are revisions, this says where the side's code lies."""
+    plugins: tuple[Plugin, ...] = ()
+    """These are the given plugins as they were read for that tree."""
 
     @property
     def has_own_environment(self) -> bool:
@@ -54,39 +58,41 @@ class SidePlan:
         A side without a revision uses the repository's own files, as they are.
         """
         repository = checkouts.repository
-        tree = checkouts.build(self.revision, dict(self.variables)) if self.revision else repository.root
+        root = checkouts.build(self.revision, dict(self.variables)) if self.revision else repository.root
 
-        def locate_in_tree(path: str) -> str:
-            if relative := repository.find_tracked(path):
-                if not (tree / relative).exists():
-                    raise Unbuildable(f"{(self.revision or str(tree))[:12]} has no {relative}")
-                return str(tree / relative)
-            return str(tree / path) if (tree / path).exists() else path  # The build may have made it.
+        def locate(path: str) -> str:
+            return locate_in_tree(path, root, repository, self.revision)
 
-        database = self.settings.tuning_db and locate_in_tree(self.settings.tuning_db)
+        own = self.settings
         settings = replace(
-            self.settings, plugin=tuple(map(locate_in_tree, self.settings.plugin)), tuning_db=database
+            own,
+            plugin=tuple(map(locate, own.plugin)),
+            problems=tuple(map(locate, own.problems)),
+            solutions=tuple(map(locate, own.solutions)),
+            tuning_db=own.tuning_db and locate(own.tuning_db),
         )
-        return replace(self, settings=settings, tree=tree, python=self.python and locate_in_tree(self.python))
+        tree, plugins = read_tree(root, repository, given_plugins(settings))
+        python = self.python and locate(self.python)
+        return replace(self, settings=settings, tree=tree, plugins=tuple(plugins), python=python)
 
     def code(self) -> SideCode:
         """Returns what a worker needs to start a process with this side's code."""
-        folders = (
-            [folder for folder in (self.tree, self.tree / "src") if folder.is_dir()] if self.tree else []
-        )
-        paths, variables = tuple(map(str, folders)), self.variables
-        if any((folder / name).is_dir() for folder in folders for name in _IMPORTED_EARLY):
-            paths, variables = (), (("PYTHONPATH", os.pathsep.join(paths)), *variables)
+        tree, variables = self.tree, self.variables
         python = self.python and _find_interpreter(self.python, self.settings, dict(variables))
-        return SideCode(
-            Launch(python, variables), (*installed_plugins(), *given_plugins(self.settings)), paths
-        )
+        installed = installed_plugins()
+        if tree:
+            installed = [for_tree(plugin, tree) for plugin in installed]
+            variables += _variables_for_early_imports(tree, has_other_python=bool(python))
+        return SideCode(Launch(python, variables), (*installed, *self._given_plugins()), tree)
 
     def digests(self) -> list[PluginDigest]:
         """Returns the digests of the side's plugins and of its tuning database."""
-        digests = [PluginDigest(plugin.origin, plugin.digest) for plugin in given_plugins(self.settings)]
+        digests = [PluginDigest(plugin.origin, plugin.digest) for plugin in self._given_plugins()]
         database = self.settings.tuning_db
         return digests + ([PluginDigest(database, read_database(database).digest)] if database else [])
+
+    def _given_plugins(self) -> Sequence[Plugin]:
+        return self.plugins if self.tree else given_plugins(self.settings)
 
     @contextlib.contextmanager
     def load_plugins(self) -> Iterator[bool]:
@@ -100,6 +106,23 @@ class SidePlan:
                     raise
                 is_loaded = False  # If the side's own process cannot load them either, it reports that.
             yield is_loaded
+
+
+def _variables_for_early_imports(tree: SideTree, *, has_other_python: bool) -> tuple[tuple[str, str], ...]:
+    """Returns the variable that makes a template process import torch and its like from the tree, if it has them."""
+    modules, others = (
+        {name: folders[name] for name in _IMPORTED_EARLY if name in folders}
+        for folders in (tree.modules, tree.other_packages if has_other_python else {})
+    )
+    if not (modules or others):
+        return ()
+    early = replace(tree, paths=(), modules=modules, other_packages=others, libraries={})
+    return ((EARLY_TREE_VARIABLE, json.dumps(asdict(early))),)
+
+
+def pin_revision(words: Sequence[str], commit: str | None) -> tuple[str, ...]:
+    """Returns a side's words with the commit in place of the revision's name, which may move."""
+    return tuple(f"rev={commit}" if word.partition("=")[0].strip() == "rev" else word for word in words)
 
 
 def parse_side(role: str, words: Sequence[str], shared: Settings) -> SidePlan:
@@ -154,14 +177,7 @@ def _find_interpreter(stated: str, settings: Settings, variables: dict[str, str]
     if not program:
         raise FarmError(f"python={stated} is neither a program nor a Python environment")
     try:
-        probe = subprocess.run(
-            [program, "-c", _PROBE],
-            capture_output=True,
-            env=os.environ | variables,
-            stdin=subprocess.DEVNULL,
-            timeout=60,
-            check=True,
-        )
+        probe = run_tethered([program, "-c", _PROBE], variables=os.environ | variables, seconds=60)
         version, has_torch = json.loads(probe.stdout.splitlines()[-1])
     except (OSError, subprocess.SubprocessError, ValueError, IndexError):
         raise FarmError(f"python={stated} does not run Python") from None

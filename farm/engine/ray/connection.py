@@ -21,6 +21,7 @@ from farm.core.errors import FarmError
 from farm.engine.ray import ray_internals
 from farm.engine.ray.actors import RayCluster
 from farm.host.gpus import set_variables, visibility_for_ray
+from farm.host.tether import tethered_folder
 
 _CONNECT_SECONDS = 3.0
 _LONGEST_TEMP_DIR = 43  # A socket path holds 107 bytes, and Ray appends up to 64.
@@ -28,7 +29,7 @@ _HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + b"\0\0\0\x04\0\0\0\0\0"
 _HTTP2_SETTINGS_FRAME = b"\x04"
 
 # If the coordinator is killed, this script ends Ray's workers and removes the temporary folder.
-_CLEANUP_SCRIPT = 'trap "" INT TERM; read _; folder=$1; shift; kill -9 "$@" 2>/dev/null; rm -rf -- "$folder"'
+_CLEANUP_SCRIPT = 'read _; folder=$1; shift; kill -9 "$@" 2>/dev/null; rm -rf -- "$folder"'
 
 
 @contextlib.contextmanager
@@ -68,11 +69,7 @@ def _start_private_cluster() -> Iterator[None]:
         **dict.fromkeys(("RAY_ADDRESS", "RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_RUNTIME_ENV_HOOK")),
     }
     with contextlib.ExitStack() as stack:
-        folder = stack.enter_context(
-            tempfile.TemporaryDirectory(
-                prefix="farm-", dir=None if short_enough else "/tmp", ignore_cleanup_errors=True
-            )
-        )
+        folder = stack.enter_context(tethered_folder("farm-", None if short_enough else "/tmp"))
         stack.enter_context(set_variables(private))
         stack.enter_context(ray_internals.contacting_nobody())
         stack.enter_context(ray_internals.without_agents())
@@ -94,7 +91,11 @@ def _cleanup_process(folder: str) -> Iterator[None]:
     raylet = ray_internals.embedded_raylet()
     arguments = ["sh", "-c", _CLEANUP_SCRIPT, "sh", folder, *(str(child.pid) for child in raylet.children())]
     with subprocess.Popen(
-        arguments, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        arguments,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,  # A signal to our process group or terminal must not end it first.
     ) as sh:
         try:
             yield

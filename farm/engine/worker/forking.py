@@ -4,6 +4,7 @@ import contextlib
 import faulthandler
 import gc
 import importlib
+import json
 import mmap
 import os
 import random
@@ -14,8 +15,10 @@ from pathlib import Path
 from typing import NoReturn
 
 from farm.engine.worker.requests import Fork
+from farm.engine.worker.side_imports import import_from
 from farm.host.child import Parent
 from farm.host.replies import Refused, Retired
+from farm.host.side_tree import EARLY_TREE_VARIABLE, SideTree
 
 # What a worker imported from these packages is preloaded for the next. No kernel's time depends on their state.
 _SHARED_PACKAGES = ("torch", "farm", "registry", "sympy")
@@ -26,6 +29,11 @@ def main() -> None:
     parent = Parent()
     # A worker that retires in good order lists its modules in this file. Without the file, it has died.
     modules_file = parent.scratch / "imported"
+    if early_tree := os.environ.get(EARLY_TREE_VARIABLE):
+        import_from(tree := SideTree(**json.loads(early_tree)))
+        # torch's compilers run in processes of their own, which must import the same packages.
+        folders = [os.environ["PYTHONPATH"].partition(os.pathsep)[0], *tree.modules.values()]
+        os.environ["PYTHONPATH"] = os.pathsep.join([*folders, os.environ["PYTHONPATH"]])
     gc.disable()  # Collecting would take a third of torch's import.
     try:
         import torch  # noqa: F401 - It comes first, so that a missing torch is what the error names.
@@ -59,7 +67,8 @@ def _run_worker(parent: Parent, request: Fork, modules_file: Path) -> NoReturn:
         faulthandler.unregister(signal.SIGUSR1)
         faulthandler.register(signal.SIGUSR1)  # With this signal, the parent asks where the worker hangs.
         gc.enable()
-        sys.path[:0] = request.setup.import_paths
+        if request.setup.tree:
+            import_from(request.setup.tree)
         # A fork inherits its parent's memory layout, which biases its times. These two allocations move the heap,
         # and the libraries that the worker will load, by a random distance.
         _reserved = mmap.mmap(-1, mmap.PAGESIZE * random.SystemRandom().randrange(1, 1 << 14))

@@ -19,6 +19,7 @@ from farm.engine.worker.context import Context, PhaseReporter
 from farm.engine.worker.helpers import stop_kept_helpers
 from farm.engine.worker.remote_contestant import ServeContestant
 from farm.engine.worker.requests import Retire
+from farm.engine.worker.side_guard import SideGuard
 from farm.engine.worker.tasks import (
     ceilings,
     compile,
@@ -30,6 +31,7 @@ from farm.engine.worker.tasks import (
     wall_clock,
 )
 from farm.host.child import Parent
+from farm.host.file_watch import start_watching
 from farm.host.replies import Done, Hello, Refused
 from farm.kernels.backends import backend_versions
 from farm.kernels.device import Device
@@ -45,7 +47,12 @@ from farm.store.cache.folder import Cache
 def serve(setup: SlotSetup, parent: Parent) -> None:
     """Opens the device and loads the plugins, and then runs jobs until it is asked to retire."""
     try:
-        context = _start(setup, parent)
+        guard = SideGuard(setup.tree, setup.plugins, setup.cache) if setup.tree else None
+        try:
+            context = _start(setup, parent)
+        finally:
+            if guard:  # The wrong code may also be the reason why a plugin has failed to load.
+                guard.check()
     except FarmError as error:
         parent.send(Refused(str(error)))
         return
@@ -53,8 +60,18 @@ def serve(setup: SlotSetup, parent: Parent) -> None:
     parent.send(Hello(os.getpid(), _describe_environment(context.device), registrations(), free_bytes))
     while not isinstance(request := parent.receive(), Retire):
         context.phases.start_job()
-        parent.send(run_job(request, context))
+        done = run_job(request, context)
+        parent.send(_refuse_wrong_code(done, guard) if guard else done)
     stop_kept_helpers()
+
+
+def _refuse_wrong_code(done: Done, guard: SideGuard) -> Done:
+    """A kernel may import or open a file at any call, so a side is checked after each job."""
+    try:
+        guard.check()
+    except FarmError as error:
+        return Done([Row(status=status.ERROR, message=str(error))])
+    return done
 
 
 def run_job(job: Job, context: Context) -> Done:
@@ -135,6 +152,8 @@ def _start(setup: SlotSetup, parent: Parent) -> Context:
         folder=Path(setup.folder) if setup.folder else None,
     )
     device = device_type(setup.device).open(setup.settings, share)
+    if setup.tree and setup.tree.is_revision:
+        start_watching([parent.scratch]).sources_root = setup.tree.root
     load_shipped(setup.plugins, parent.scratch / "plugins")
     if not setup.is_plain:
         device.prepare_for_cases()

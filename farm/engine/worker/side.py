@@ -41,7 +41,7 @@ class SideProcess:
         own_setup = replace(
             setup,
             plugins=code.plugins,
-            import_paths=code.paths,
+            tree=code.tree,
             cache=str(context.cache.root),
             memory_limit=setup.memory_limit // 2,
             device_memory_limit=setup.free_device_bytes // 2,

@@ -3,10 +3,9 @@
 import hashlib
 import os
 import socket
-import tempfile
 import time
 from collections import defaultdict
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,6 +24,7 @@ from farm.host import numa
 from farm.host.cores import CoreClaim
 from farm.host.memory import GIB, slot_share
 from farm.host.replies import Done, Hello, Phase
+from farm.host.tether import tethered_folder
 from farm.kernels.devices import device_type, uncounted_accelerators
 from farm.store.cache.folder import Cache
 
@@ -66,7 +66,7 @@ class Supervisor:
         self._worker: Worker | None = None
         self._generation: int | None = None
         self._cores: CoreClaim | None = None
-        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self._cleanup = ExitStack()
         self._cache = SlotCache()
 
     def start(self, setup: SlotSetup) -> SlotReady | SlotRefused:
@@ -81,13 +81,13 @@ class Supervisor:
         claims_later = device.is_accelerator and numa.has_several_nodes()
         self._cores = None if claims_later else CoreClaim(setup.cores)
         try:
-            self._folder = tempfile.TemporaryDirectory(prefix="farm-slot-", ignore_cleanup_errors=True)
-            self._variables = device.variables(Path(self._folder.name), os.environ)
+            folder = self._cleanup.enter_context(tethered_folder("farm-slot-"))
+            self._variables = device.variables(Path(folder), os.environ)
             self._setup = replace(
                 setup,
                 cpus=self._cores.cpus if self._cores else (),
                 memory_limit=int(stated_limit * GIB) if stated_limit else slot_share(setup.slots_on_node),
-                folder=self._folder.name,
+                folder=folder,
                 stated_variables={name: os.environ.get(name) for name in self._variables},
             )
             worker = self._start_template(Launch())
@@ -147,8 +147,7 @@ class Supervisor:
         self._stop_worker()
         if self._cores:
             self._cores.release()
-        if self._folder:
-            self._folder.cleanup()
+        self._cleanup.close()
 
     def _describe_environment(self, hello: Hello) -> Environment:
         recorded = device_type(self._setup.device).recorded

@@ -93,3 +93,16 @@ def test_a_red_night_prints_the_bisection_that_finds_its_commits_even_if_interru
         and len(project.git("worktree", "list").splitlines()) == 1
     )
     farm("cache", "list", cwd=tmp_path)
+
+
+def test_a_base_side_whose_kernel_reads_the_working_files_is_refused_and_not_called_fixed(project, tmp_path):
+    project.cases(2)
+    project.commit("tiles.txt", {1: "old"})
+    project.commit("tiles.txt", {1: "new"})
+    project.kernel("k.py", {})
+    reading = (
+        (tmp_path / "k.py").read_text().replace('fault == "crash"', "case.m == 2 and not open('tiles.txt')")
+    )
+    (tmp_path / "k.py").write_text(reading)
+    done = farm("ab", *BRIEFLY, "--plugin", "k.py", "--base", "rev=HEAD~", cwd=tmp_path, expect=2)
+    assert "the base side is refused" in done.stderr and "tiles.txt" in done.stderr

@@ -30,6 +30,7 @@ def test_a_sides_words_go_on_top_of_the_shared_settings():
         ({"new": {"python": "false"}}, "does not run Python"),
         ({"new": {"rev": "main"}}, "git"),
         ({"build": "make"}, "no side has a rev"),
+        ({"new": {"rev": "a\0b"}}, "NUL"),
     ],
 )
 def test_a_mistake_is_named_before_anything_runs(settings, cause, tmp_path, monkeypatch):

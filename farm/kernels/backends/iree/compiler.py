@@ -1,6 +1,7 @@
 """Runs `iree-compile`, in a process of its own since it can crash or stall."""
 
 import functools
+import os
 import re
 import signal
 import subprocess
@@ -8,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from farm.core import status
+from farm.host.tether import is_marked, run_tethered
 from farm.kernels.backend import CompileError
 from registry import Target, Unsupported
 
@@ -87,6 +89,8 @@ def _run(mlir: str, flags: Sequence[str], folder: Path | None = None) -> Finishe
 
     # The source goes through a pipe, so that no path finds its way into the binary.
     command = [find_tool("iree-compile"), "-", "--mlir-disable-threading", *flags]
+    if not is_marked():  # An export compiles in the coordinator, where nothing else would end the compiler.
+        return run_tethered(command, variables=os.environ, text_in=mlir, cwd=folder)
     return subprocess.run(command, input=mlir, cwd=folder, capture_output=True, text=True, errors="replace")
 
 

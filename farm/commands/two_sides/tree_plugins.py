@@ -1,0 +1,82 @@
+"""Takes the plugins and other files that a side names from that side's tree, if they are the repository's."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from farm.commands.two_sides.tree_layout import describe_tree, installed_file
+from farm.core.errors import FarmError
+from farm.core.version import SOURCE_ROOT
+from farm.host.repository import Repository
+from farm.host.side_tree import SideTree
+from farm.kernels.plugins import Plugin, installed_plugins
+from farm.store.checkouts import Unbuildable
+
+
+def read_tree(root: Path, repository: Repository, given: Sequence[Plugin]) -> tuple[SideTree, list[Plugin]]:
+    """Returns the layout of a side's tree, and its given plugins as they must travel to its processes."""
+    is_revision, installed = root != repository.root, installed_plugins()
+    if is_revision and repository.root == SOURCE_ROOT and not (given or installed):
+        raise FarmError(
+            "rev= cannot change farm itself, so both sides would run the same built-in kernels; "
+            "give the kernels to compare as a --plugin"
+        )
+    plugins, folders = [], []
+    for plugin in given:
+        if is_revision and plugin.is_file and not Path(plugin.origin).is_relative_to(root):
+            folders += [place.parent for place in repository.relative_paths(plugin.origin)]
+            plugin, taken = _without_repositorys_modules(plugin, root, repository)
+            folders += taken
+        plugins.append(plugin)
+    names = {_top_module(plugin.origin) for plugin in installed}
+    return describe_tree(root, repository.root, folders, names), plugins
+
+
+def for_tree(installed: Plugin, tree: SideTree) -> Plugin:
+    """Returns an installed plugin without its text if it is the repository's, as the text would replace the tree's."""
+    name = _top_module(installed.origin)
+    is_repositorys = name in tree.modules or tree.working_path(installed_file(name) or "/")
+    return replace(installed, sources={}) if is_repositorys else installed
+
+
+def locate_in_tree(path: str, root: Path, repository: Repository, revision: str | None) -> str:
+    """Returns the tree's version of a file or folder that the user has named, if it is the repository's."""
+    if not revision and os.path.exists(path):
+        return path
+    places = repository.relative_paths(path)
+    for relative in places:
+        own = root / relative
+        # A link with an absolute target leads back to the working files, and a later place follows it.
+        leads_back = (
+            own.is_symlink()
+            and own.resolve().is_relative_to(repository.root)
+            and not own.resolve().is_relative_to(root)
+        )
+        if own.exists() and not leads_back:
+            return str(own)
+    if tracked := next(filter(repository.is_tracked, places), None):
+        raise Unbuildable(f"{(revision or str(root))[:12]} has no {tracked}")
+    return path
+
+
+def _without_repositorys_modules(
+    plugin: Plugin, root: Path, repository: Repository
+) -> tuple[Plugin, list[Path]]:
+    """Returns a harness without the neighbours that belong to the repository, and the folders that hold those.
+
+    The neighbours were read from the working files, but the side must import them from its checkout.
+    """
+    own_file, *neighbours = plugin.sources
+    taken = {}
+    for top in {Path(name).parts[0] for name in neighbours}:
+        for relative in repository.relative_paths(Path(plugin.origin).parent / top):
+            if (root / relative).exists() or repository.is_tracked(relative):
+                taken[top] = relative.parent
+    kept = [own_file, *(name for name in neighbours if Path(name).parts[0] not in taken)]
+    return replace(plugin, sources={name: plugin.sources[name] for name in kept}), sorted(taken.values())
+
+
+def _top_module(entry_point: str) -> str:
+    return re.split(r"[.:\s]", entry_point)[0]

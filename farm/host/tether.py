@@ -1,0 +1,94 @@
+"""Ties a command or a folder to this process, so that it goes when this process ends, even by SIGKILL."""
+
+import contextlib
+import os
+import secrets
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+_MARK_PREFIX = "FARM_PROCESS_"
+# Whatever a child starts inherits a variable that marks it, even if it leaves the child's session.
+END_MARKED = (
+    'for file in $(grep -lsF "$1=" /proc/[0-9]*/environ); do '
+    'file=${file#/proc/}; kill -9 "${file%/environ}" 2>/dev/null; done'
+)
+# This process holds the other end of a script's standard input, so its last `read` returns when we die.
+_END_COMMAND = f'read group; read _; [ -n "$group" ] && kill -s KILL -- "-$group"; {END_MARKED}'
+_REMOVE_FOLDER = 'read _; rm -rf -- "$1"'
+
+
+def new_mark() -> str:
+    """Returns the name of a variable that marks one child and everything that it starts."""
+    return _MARK_PREFIX + secrets.token_hex(8)
+
+
+def is_marked() -> bool:
+    """Says whether farm has started this process, so that all its children end with it anyway."""
+    return any(name.startswith(_MARK_PREFIX) for name in os.environ)
+
+
+def run_tethered(
+    command: Sequence[str],
+    *,
+    variables: Mapping[str, str],
+    seconds: float | None = None,
+    text_in: str = "",
+    **options: Any,
+) -> subprocess.CompletedProcess[str]:
+    """Runs a command as `subprocess.run` does, and captures its output unless `options` send that elsewhere.
+
+    The command and all that it started end when this call does, or when this process does.
+    """
+    mark = new_mark()
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+    with (
+        _start_watcher(_END_COMMAND, mark) as watcher,
+        subprocess.Popen(
+            command,
+            env={**variables, mark: "1"},
+            stdin=subprocess.PIPE,
+            encoding="utf-8",
+            errors="replace",
+            start_new_session=True,
+            **options,
+        ) as process,
+    ):
+        assert watcher.stdin
+        try:
+            os.write(watcher.stdin.fileno(), f"{process.pid}\n".encode())
+            output, errors = process.communicate(text_in, seconds)
+        finally:
+            _trigger(watcher)
+    return subprocess.CompletedProcess(command, process.returncode, output, errors)
+
+
+@contextlib.contextmanager
+def tethered_folder(prefix: str, parent: str | None = None) -> Iterator[str]:
+    """Yields a temporary folder, which is removed when the block or this process ends."""
+    with (
+        tempfile.TemporaryDirectory(prefix=prefix, dir=parent, ignore_cleanup_errors=True) as folder,
+        _start_watcher(_REMOVE_FOLDER, folder) as watcher,
+    ):
+        try:
+            yield folder
+        finally:
+            watcher.kill()
+
+
+def _start_watcher(script: str, argument: str) -> subprocess.Popen[bytes]:
+    """A watcher has its own session, so that a signal to our process group or terminal does not end it first."""
+    return subprocess.Popen(
+        ["/bin/sh", "-c", script, "sh", argument],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+
+
+def _trigger(watcher: subprocess.Popen[bytes]) -> None:
+    """Makes the watcher act now. Closing its input is not enough if a fork of this process holds that open."""
+    with contextlib.suppress(OSError):
+        watcher.communicate(b"\n\n")
