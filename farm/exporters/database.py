@@ -9,7 +9,7 @@ from farm.core.formatting import counted
 from farm.exporters._base import NOT_OURS, Export, Exporter, Sources
 from farm.store.database.entry import Entry
 from farm.store.database.evidence import Evidence
-from farm.store.database.formats import ENCODERS
+from farm.store.database.formats import ENCODERS, added_fields
 from farm.store.database.merging import is_better, uncovered_ranges
 from farm.store.database.reading import MAX_DATABASE_BYTES, decode_database
 from farm.store.location import Location
@@ -24,9 +24,11 @@ def _make_encoder(name: str) -> Callable[[Sources], Export]:
 def _describe_loss(file: Location, sources: Sources, exported: Export) -> str | None:
     """An entry that competed in the merge is not lost, and neither is a winner that no longer holds."""
     try:
-        before = decode_database(file.start(MAX_DATABASE_BYTES), str(file)).entries
+        before = decode_database(data := file.start(MAX_DATABASE_BYTES), str(file)).entries
     except FarmError:
         return NOT_OURS
+    if added := added_fields(data, str(file)):
+        return f"it has the field {added[0]!r}, which farm would not write again"
     after = {(entry.place, entry.key): entry for entry in exported.entries}
     competed: defaultdict[str, list[Entry]] = defaultdict(list)
     with_ranges: defaultdict[Place, list[Entry]] = defaultdict(list)

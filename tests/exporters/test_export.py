@@ -175,6 +175,14 @@ def test_nothing_is_lost_unasked(run, tmp_path, name, cause):
     assert len(read_database(file).entries) == 3
 
 
+def test_a_database_with_the_users_notes_is_not_replaced(run, tmp_path):
+    api.export(run, file := tmp_path / "db.json")
+    file.write_text(edited := file.read_text().replace('"key":', '"my_note": "ask first", "key":', 1))
+    with pytest.raises(api.FarmError, match="it has the field 'my_note'"):
+        api.export([file, run], file)
+    assert file.read_text() == edited
+
+
 def test_a_link_stays_a_link_and_a_private_file_private(run, tmp_path):
     (real := tmp_path / "real.json").touch(0o600)
     (link := tmp_path / "link.json").symlink_to(real)

@@ -92,6 +92,14 @@ def test_earlier_files_and_the_output_itself_are_merged_in(export, tmp_path):
     assert file.read_text() == BUILD + line(16, "Gemm_Won") + line(8, "Gemm_Quick", 0.2)
 
 
+def test_an_output_that_is_named_by_a_uri_is_merged_in_too(tmp_path):
+    (file := tmp_path / "out").write_text(BUILD + line(8, "Gemm_Mine"))
+    api.export(
+        write_database(tmp_path / "db.json", product(16, "Gemm_Won")), file.as_uri(), format="tunableop"
+    )
+    assert file.read_text() == BUILD + line(16, "Gemm_Won") + line(8, "Gemm_Mine")
+
+
 def test_builds_of_tunableop_are_never_mixed(export, tmp_path):
     with pytest.raises(FarmError, match=r"HIPBLASLT_VERSION is 1000-\w+ against 1000-\w+"):
         export("tunableop", product(16, "Gemm_A"), product(24, "Gemm_B", BUILD.replace("b4e5", "ffff")))

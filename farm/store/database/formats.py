@@ -79,21 +79,30 @@ def decode(data: bytes, file: str) -> list[Entry]:
 
     The format is recognised from the content, and not from the file's name.
     """
-    if data.startswith(b"PAR1"):
-        records = _parquet_records(data, file)
-    else:
-        try:
-            if "\0" in (text := data.decode("utf-8-sig").lstrip()):
-                raise UnicodeError
-        except UnicodeError:
-            raise FarmError(f"{file} is neither UTF-8 text nor Parquet; save it as UTF-8") from None
-        records = _json_records(text, file) if text.startswith(("{", "[")) else _csv_records(text, file)
     entries: dict[tuple[Any, ...], Entry] = {}
-    for where, record in records:
+    for where, record in _records(data, file):
         entry = Entry.from_record(record, where)
         if entries.setdefault((entry.key, entry.place), entry) != entry:
             raise FarmError(f"{where}: an earlier entry has the same key, target, device and threads")
     return list(entries.values())
+
+
+def added_fields(data: bytes, file: str) -> list[str]:
+    """Returns the names of the filled fields that farm does not read, such as a column of the user's notes."""
+    records = (record for _, record in _records(data, file))
+    filled = {name for record in records for name, value in record.items() if value not in (None, "")}
+    return sorted(filled - _COLUMNS.keys())
+
+
+def _records(data: bytes, file: str) -> Located:
+    if data.startswith(b"PAR1"):
+        return _parquet_records(data, file)
+    try:
+        if "\0" in (text := data.decode("utf-8-sig").lstrip()):
+            raise UnicodeError
+    except UnicodeError:
+        raise FarmError(f"{file} is neither UTF-8 text nor Parquet; save it as UTF-8") from None
+    return _json_records(text, file) if text.startswith(("{", "[")) else _csv_records(text, file)
 
 
 def _json_records(text: str, file: str) -> Located:
