@@ -3,12 +3,14 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 
 import pytest
 
 from tests.command_line import QUICK, ROOT, farm, process_options
+from tests.commands.two_sides.conftest import Project
 
 pytestmark = pytest.mark.slow
 
@@ -58,3 +60,22 @@ def test_no_pattern_has_a_possessive_group():
     sources = [path for package in ("farm", "registry") for path in (ROOT / package).rglob("*.py")]
     assert sources
     assert [path for path in sources if re.search(r"[)}][*+?]\+", path.read_text())] == []
+
+
+def test_a_checkout_of_a_package_that_torch_imports_beats_the_one_beside_an_installed_farm(site, tmp_path):
+    shutil.copytree(site, beside := tmp_path / "site-packages")
+    (tmp_path / "repo").mkdir()
+    project = Project(tmp_path / "repo")
+    project.cases(1)
+    project.kernel("k.py", {})
+    harness = project.folder / "k.py"
+    harness.write_text("import tqdm\n" + harness.read_text().replace('fault == "wrong"', "tqdm.ERROR"))
+    for folder, error in ((beside, 0), (project.folder / "python", 1), (project.folder / "python", 0)):
+        (folder / "tqdm").mkdir(parents=True, exist_ok=True)
+        (folder / "tqdm/__init__.py").write_text(f"ERROR = {error}\n")
+        project.git("add", "--all", ":!k.py")
+        project.git("commit", "-qm", "Change the package")
+    flags = ("--plugin", "k.py", "--base", "rev=HEAD~", "--device", "cpu", "--workers", 1, "--format", "json")
+    command = [beside / "bin/farm", "ab", "list.txt", *map(str, (*flags, *QUICK[:4]))]
+    options = process_options(project.folder, {"PYTHONPATH": str(beside)})
+    assert '"fixed"' in subprocess.run(command, stdout=subprocess.PIPE, check=False, **options).stdout

@@ -9,7 +9,7 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 
-from farm.commands.two_sides.tree_plugins import for_tree, locate_in_tree, read_tree
+from farm.commands.two_sides.tree_plugins import choose_problems, for_tree, locate_in_tree, read_tree
 from farm.core.errors import FarmError, check_choice
 from farm.core.jobs import Launch
 from farm.core.manifest import PluginDigest
@@ -67,7 +67,7 @@ class SidePlan:
         settings = replace(
             own,
             plugin=tuple(map(locate, own.plugin)),
-            problems=tuple(map(locate, own.problems)),
+            problems=tuple(choose_problems(path, locate(path)) for path in own.problems),
             solutions=tuple(map(locate, own.solutions)),
             tuning_db=own.tuning_db and locate(own.tuning_db),
         )

@@ -1,5 +1,6 @@
 """Takes the plugins and other files that a side names from that side's tree, if they are the repository's."""
 
+import contextlib
 import os
 import re
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from farm.core.version import SOURCE_ROOT
 from farm.host.repository import Repository
 from farm.host.side_tree import SideTree
 from farm.kernels.plugins import Plugin, installed_plugins
+from farm.kernels.problem_sets.files import files_under, read_set
 from farm.store.checkouts import Unbuildable
 
 
@@ -59,6 +61,24 @@ def locate_in_tree(path: str, root: Path, repository: Repository, revision: str 
     if tracked := next(filter(repository.is_tracked, places), None):
         raise Unbuildable(f"{(revision or str(root))[:12]} has no {tracked}")
     return path
+
+
+def choose_problems(stated: str, located: str) -> str:
+    """Returns the folder that the user has named if it has the tree's definitions, and else the tree's folder.
+
+    Definitions in JSON have data files, which may be too large to commit and so are not in a checkout.
+    """
+    with contextlib.suppress(FarmError):
+        if stated != located:
+            working, own = (read_set(path, are_solutions=False) for path in (stated, located))
+            if working.texts == own.texts and not own.python() and _lacks_data(own.root, working.root):
+                return stated
+    return located
+
+
+def _lacks_data(folder: str, working_folder: str) -> bool:
+    files = files_under(Path(working_folder), ".safetensors")
+    return any(not Path(folder, file.relative_to(working_folder)).exists() for file in files)
 
 
 def _without_repositorys_modules(

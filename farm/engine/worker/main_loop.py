@@ -32,7 +32,7 @@ from farm.engine.worker.tasks import (
 )
 from farm.host.child import Parent
 from farm.host.file_watch import start_watching
-from farm.host.replies import Done, Hello, Refused
+from farm.host.replies import Done, Hello, Phase, Refused
 from farm.kernels.backends import backend_versions
 from farm.kernels.device import Device
 from farm.kernels.devices import device_type
@@ -49,7 +49,7 @@ def serve(setup: SlotSetup, parent: Parent) -> None:
     try:
         guard = SideGuard(setup.tree, setup.plugins, setup.cache) if setup.tree else None
         try:
-            context = _start(setup, parent)
+            context = _start(setup, parent, guard)
         finally:
             if guard:  # The wrong code may also be the reason why a plugin has failed to load.
                 guard.check()
@@ -142,7 +142,7 @@ def _run_task(job: Job, context: Context) -> tuple[list[Row], Any]:
     raise TypeError(f"a worker cannot run {job.task} in a {type(job).__name__}")
 
 
-def _start(setup: SlotSetup, parent: Parent) -> Context:
+def _start(setup: SlotSetup, parent: Parent, guard: SideGuard | None) -> Context:
     if setup.cpus:
         os.sched_setaffinity(0, setup.cpus)  # This comes before torch makes its threads, which inherit it.
     share = Share(
@@ -159,12 +159,18 @@ def _start(setup: SlotSetup, parent: Parent) -> Context:
         device.prepare_for_cases()
     gc.freeze()  # Later collections then need not walk through torch's million objects.
     phases = PhaseReporter(parent)
+
+    def report(phase: Phase) -> None:
+        if guard and "loaded_files" in phase.columns:  # The wrong code may crash before the job is checked.
+            guard.check()
+        phases.report(phase)
+
     return Context(
         device=device,
         settings=setup.settings,
         cache=Cache(Path(setup.cache or parent.scratch)),
         scratch=parent.scratch,
-        report=phases.report,
+        report=report,
         setup=setup,
         parent=parent,
         phases=phases,

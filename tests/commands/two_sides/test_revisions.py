@@ -197,3 +197,12 @@ def test_the_stored_settings_name_the_commit_so_that_a_moved_branch_is_not_resum
     commit_two(repo, "mylib.py")
     sides = prepare_sides(Settings(base=(word,), cache=str(tmp_path / "cache")))
     assert sides.settings.base == (f"rev={repo.git('rev-parse', 'old')}",)
+
+
+def test_a_problem_set_keeps_the_data_that_is_not_committed(repo):
+    write(repo.folder / "set/sum.json", '{"reference": ""}')
+    repo.git("add", "set")
+    commit_two(repo, "mylib.py")
+    assert sides_of(repo, problems=("set",)).base.settings.problems != ("set",)
+    write(repo.folder / "set/blob/x.safetensors", "")
+    assert sides_of(repo, problems=("set",)).base.settings.problems == ("set",)
