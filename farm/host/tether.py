@@ -29,6 +29,11 @@ def is_marked() -> bool:
     return any(name.startswith(_MARK_PREFIX) for name in os.environ)
 
 
+def is_watcher(command: Sequence[str]) -> bool:
+    """Says whether the command is a script that cleans up after another process, and then ends by itself."""
+    return any(word.startswith("read _; ") for word in command[2:3])
+
+
 def run_tethered(
     command: Sequence[str],
     *,

@@ -21,7 +21,7 @@ from farm.core.errors import FarmError
 from farm.engine.ray import ray_internals
 from farm.engine.ray.actors import RayCluster
 from farm.host.gpus import set_variables, visibility_for_ray
-from farm.host.tether import tethered_folder
+from farm.host.tether import is_watcher, tethered_folder
 
 _CONNECT_SECONDS = 3.0
 _LONGEST_TEMP_DIR = 43  # A socket path holds 107 bytes, and Ray appends up to 64.
@@ -104,8 +104,9 @@ def _cleanup_process(folder: str) -> Iterator[None]:
             ray.shutdown()
             sh.kill()
             for helper in helpers:
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    helper.kill()
+                with contextlib.suppress(psutil.Error):
+                    if not is_watcher(helper.cmdline()):  # It may still be removing a slot's folder.
+                        helper.kill()
 
 
 @contextlib.contextmanager
