@@ -86,3 +86,7 @@ def test_a_solution_that_compiles_is_declined(judge):
         judge(
             LAYER_NORM, LAYER_NORM, top="from torch.utils.cpp_extension import load as build\nbuild('k', [])"
         )
+
+
+def test_a_call_leaves_the_running_statistics_as_they_are(judge):
+    judge(BATCH_NORM, (BATCH_NORM[0], "self.norm(x) + self.norm.num_batches_tracked"))

@@ -100,10 +100,11 @@ def _model(cls: Any, problem: ModuleType, device: str) -> Any:
 
     Where there is a GPU, a tensor that asks for it must get it: `to` moves only parameters and buffers.
     """
-    from farm.kernels.problem_sets.model_state import turn_off_dropout
+    from farm.kernels.problem_sets.model_state import freeze_statistics, turn_off_dropout
     from registry.problems.modes import drawing, seeded
 
     with (seeded if device.startswith("cuda") else drawing)(0, device):
         model = cls(*getattr(problem, "get_init_inputs", list)())
     turn_off_dropout(model)
+    freeze_statistics(model)
     return model.to(device).requires_grad_(False)

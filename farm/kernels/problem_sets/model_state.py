@@ -70,6 +70,13 @@ def turn_off_dropout(model: nn.Module) -> None:
                 setattr(module, name, 0.0)
 
 
+def freeze_statistics(model: nn.Module) -> None:
+    """Stops batch norms from updating their running statistics, which are no output, and which IREE cannot export."""
+    for module in model.modules():
+        if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d):
+            module.track_running_stats = False
+
+
 def _neutral_tensors(model: nn.Module) -> list[Neutral]:
     attributes = [
         (f"{path}.{name}", value)
