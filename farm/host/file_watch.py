@@ -44,8 +44,6 @@ _SYSTEM_FOLDERS = (
 )
 # What these open is their own output, which follows from the code that they compile.
 _COMPILERS = ("triton.", "iree.", "torch._inductor.", "torch._dynamo.", "torch._functorch.")
-# These parts of farm open the user's data on behalf of a problem.
-_READERS_FOR_THE_USER = ("farm.kernels.problem_sets.",)
 _EVENTS = frozenset({"open", "import", "ctypes.dlopen", "subprocess.Popen", "os.system"})
 _MAPPED_FILE = re.compile(r" (/.*)$", re.MULTILINE)
 
@@ -53,8 +51,12 @@ _MAPPED_FILE = re.compile(r" (/.*)$", re.MULTILINE)
 class FileWatch:
     """A FileWatch keeps the digest that each of the user's files had when this process first loaded it."""
 
-    def __init__(self, own_folders: Iterable[str | Path] = ()) -> None:
-        """`own_folders` hold files that farm itself has made, such as unpacked kernels."""
+    def __init__(self, own_folders: Iterable[str | Path], readers: Iterable[str]) -> None:
+        """`own_folders` hold files that farm itself has made, such as unpacked kernels.
+
+        `readers` name the packages of farm that open the user's data on behalf of a problem.
+        """
+        self._readers = tuple(f"{package}." for package in readers)
         self._files: LoadedFiles = {}
         self.sources_root = "/"
         """A library's sources are sought only beside the modules below this folder."""
@@ -145,7 +147,7 @@ class FileWatch:
         while frame:
             module, file = f"{frame.f_globals.get('__name__')}.", frame.f_code.co_filename
             top, package = module.partition(".")[0], installed_package_of(file)
-            if module.startswith(_READERS_FOR_THE_USER):
+            if module.startswith(self._readers):
                 return True
             if module.startswith(_COMPILERS) or is_farms_own(top):
                 return False
@@ -201,11 +203,11 @@ def _is_extension_build(path: str) -> bool:
 _watch: FileWatch | None = None
 
 
-def start_watching(own_folders: Iterable[str | Path] = ()) -> FileWatch:
+def start_watching(own_folders: Iterable[str | Path] = (), readers: Iterable[str] = ()) -> FileWatch:
     """Starts the record of this process. Python cannot remove an audit hook, so it lasts until the process ends."""
     global _watch
     if _watch is None:
-        _watch = FileWatch(own_folders)
+        _watch = FileWatch(own_folders, readers)
         sys.addaudithook(_watch.notice)
     return _watch
 

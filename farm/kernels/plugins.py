@@ -18,6 +18,7 @@ from farm.core.code_owners import is_installed
 from farm.core.errors import FarmError
 from farm.core.settings import Settings
 from farm.host.file_watch import start_watching
+from farm.kernels import problem_sets
 from farm.kernels.backends import temporary_backends
 from farm.kernels.devices import device_types
 from farm.kernels.neighbours import Neighbours, with_neighbours
@@ -130,7 +131,7 @@ def load_shipped(plugins: Sequence[Plugin], scratch: Path) -> None:
 
 def _watch_files(plugins: Sequence[Plugin], own_folder: Path) -> None:
     """Starts the record of loaded files with the plugins themselves, which farm and not the user's code loads."""
-    watch = start_watching([own_folder])
+    watch = start_watching([own_folder], readers=[problem_sets.__name__])
     for plugin in plugins:
         if plugin.is_file:
             for name, text in plugin.sources.items():
