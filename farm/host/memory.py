@@ -6,6 +6,8 @@ from pathlib import Path
 import psutil
 
 GIB = 1 << 30
+PRIVATE_CACHE_BYTES = 2 << 20
+"""Up to about this much data stays in a core's own caches, which other cores cannot disturb."""
 
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _SHARE_FOR_SLOTS = 0.8

@@ -83,14 +83,16 @@ class CheckedCall:
             self._verify(outputs, checksum)
         self._poison(outputs, checksum)
 
-    def time(self, draw: Draw, loops: int = 1, *, warms_caches: bool = False) -> Timing:
+    def time(self, draw: Draw, loops: int = 1, *, warms_caches: bool = False, lead_in: int = 0) -> Timing:
         """Times `loops` calls on these values, and checks the output of the last one.
 
-        With `warms_caches`, one untimed call comes first.
+        With `warms_caches`, one untimed call comes first. With `lead_in`, that many do, and no pause follows them.
         """
         self._load(draw)
         modes = active_modes()
-        if warms_caches:
+        if lead_in:
+            self._lead_in(lead_in)
+        elif warms_caches:
             self._call_untimed(poisons=loops == 1)
         timed = self._time_one_by_one(loops) if self._updates_inputs else self.timer.time(self._call, loops)
         threads_seconds = self._other_threads_seconds()
@@ -160,6 +162,14 @@ class CheckedCall:
         result = self._call()
         if poisons:
             Outputs(self.kernel.outputs(result)).poison(self.draws.inputs.tensors, self._poison_offset)
+
+    def _lead_in(self, calls: int) -> None:
+        """The last output is poisoned, or the timed call could pass without writing it."""
+        for _ in range(calls):
+            result = None  # This frees the previous output before the next one is allocated.
+            self._restore_updated_inputs()
+            result = self._call()
+        Outputs(self.kernel.outputs(result)).poison_lightly(self.draws.inputs.tensors, self._poison_offset)
 
     def _time_one_by_one(self, loops: int) -> Timed:
         """An op that updates its inputs gets them back before each call, or its right answer would be unknown."""

@@ -2,7 +2,7 @@
 
 import ctypes
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from farm.kernels.input_values import WORDS_PER_ROW
 Checksum = tuple[Any, ...]
 
 _MOST_POISONED_ELEMENTS = 1 << 17
+_MOST_LIGHTLY_POISONED_ELEMENTS = 1 << 9
 _INTEGER_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -42,14 +43,25 @@ class Outputs:
         which allows a kernel to write the zeros of its own buffer only once. In a large output only every n-th
         element is poisoned, from `offset` on. An output that shares an input's memory is left alone.
         """
-        untouchable = {tensor.untyped_storage().data_ptr() for tensor in inputs}
         with torch.inference_mode():  # A tensor that was made in this mode cannot be written outside it.
-            for tensor in self._tensors:
-                flat, address = _flat_view(tensor), tensor.untyped_storage().data_ptr()
-                if flat is not None and address not in untouchable:
-                    step = 1 + len(flat) // _MOST_POISONED_ELEMENTS
-                    flat[offset % step :: step].view(_INTEGER_OF_SIZE[min(8, tensor.element_size())]).neg_()
-                    untouchable.add(address)  # Another view of this memory would negate it back.
+            for elements in self._spread_elements(inputs, offset, _MOST_POISONED_ELEMENTS):
+                elements.neg_()
+
+    def poison_lightly(self, inputs: Sequence[Tensor], offset: int) -> None:
+        """Makes a few hundred values wrong, which is too quick to cool the caches. It never undoes `poison`."""
+        with torch.inference_mode():
+            for elements in self._spread_elements(inputs, offset, _MOST_LIGHTLY_POISONED_ELEMENTS):
+                elements.mul_(3)
+
+    def _spread_elements(self, inputs: Sequence[Tensor], offset: int, most: int) -> Iterator[Tensor]:
+        """Yields a view of up to `most` evenly spaced elements of each output, as integers."""
+        untouchable = {tensor.untyped_storage().data_ptr() for tensor in inputs}
+        for tensor in self._tensors:
+            flat, address = _flat_view(tensor), tensor.untyped_storage().data_ptr()
+            if flat is not None and address not in untouchable:
+                step = 1 + len(flat) // most
+                yield flat[offset % step :: step].view(_INTEGER_OF_SIZE[min(8, tensor.element_size())])
+                untouchable.add(address)  # Another view of this memory would negate it back.
 
     def has_nonzero_bits(self) -> bool:
         """Says whether any output has a bit set."""

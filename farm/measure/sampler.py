@@ -13,6 +13,7 @@ from farm.measure.audit import Audit
 from farm.measure.checked_call import CheckedCall, Timing
 from farm.measure.draws import Draw
 from farm.measure.failures import figure_columns
+from farm.measure.lead_in import LeadIn
 from farm.measure.timer_choice import TimerChoice
 from farm.stats.rounds import SampleSet
 from farm.stats.samples import Sample, loops_per_sample, spread, times_of, uncertainty
@@ -29,6 +30,8 @@ _SHORT_CALL_SECONDS = 0.003
 _SECONDS_PER_DRAW = 0.002
 _LOAD_TIMES_PER_DRAW = 10  # Loading large inputs slows down the next six calls, which must stay a minority.
 _MOST_THROTTLED_SHARE = 0.25
+# Lead-ins take time from the checks. That time is made up, until this many calls have been checked.
+_ENOUGH_CHECKED_CALLS = 60
 _ON_NEW_VALUES = "timed on new values for every call, since it is faster on values that it has seen"
 
 
@@ -57,7 +60,8 @@ class Sampler:
         self._random = random.Random()
         self._throttled_samples = self._failed_audits = 0
         self._is_calibrated = False
-        self._seconds_on_draw = 0.0
+        self._seconds_on_draw = self._seconds_on_lead_ins = 0.0
+        self._lead_in = LeadIn(checked.draws.inputs.signature)
         self.loops = 1
         """A sample has about this many calls."""
         first = self._audit.time_first_call_on(checked.draws.main)
@@ -113,6 +117,7 @@ class Sampler:
         if self._notice_new_timer():
             return False
         is_confirmed = self._uses_new_values or self._audit.confirms(seconds)
+        self._make_up_for_lead_ins()
         self.checked.check_inputs()
         if not is_confirmed:
             self._failed_audits += 1
@@ -188,10 +193,23 @@ class Sampler:
         loops = self._choose_loops()
         # The check of the previous sample has disturbed the caches, which a very short call would notice.
         warms_caches = self.loops > 1 or (checked.last_was_compared and not is_long)
-        timing = checked.time(draw, loops, warms_caches=warms_caches)
+        lead_in = self._choose_lead_in()
+        timing = checked.time(draw, loops, warms_caches=warms_caches, lead_in=lead_in)
         self._seconds_on_draw += timing.seconds * loops
+        self._seconds_on_lead_ins += timing.seconds * max(lead_in - warms_caches, 0)
         self._shortest_seconds = min(self._shortest_seconds, timing.seconds)
         return self._make_sample(timing)
+
+    def _choose_lead_in(self) -> int:
+        """The number varies, so that a fault which comes at regular intervals cannot always miss the checked call."""
+        calls = self._lead_in.calls(self._shortest_seconds, self.checked.timer)
+        return calls and calls + self._random.getrandbits(1)
+
+    def _make_up_for_lead_ins(self) -> None:
+        """Checks further calls for as long as the lead-ins took, so that they do not help a rare fault to pass."""
+        deadline, self._seconds_on_lead_ins = perf_counter() + self._seconds_on_lead_ins, 0.0
+        while self.checked.checked_calls < _ENOUGH_CHECKED_CALLS and perf_counter() < deadline:
+            self._seconds_on_draw += self.checked.time(self._choose_draw()).seconds
 
     def _choose_draw(self) -> Draw:
         draws = self.checked.draws
