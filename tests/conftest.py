@@ -17,6 +17,14 @@ def no_earlier_secrets():
     forget_secrets()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def shared_cores():
+    """Lets tests run side by side, where one run would wait for the cores of another."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FARM_SHARE_CORES", "1")
+        yield
+
+
 def pytest_collection_modifyitems(items):
     # The slow files go first, so that no worker is left with them at the end.
     slow = {item.path for item in items if item.get_closest_marker("slow")}

@@ -113,9 +113,9 @@ def _measure_and_judge(session: Session, cases: Sequence[Case], known_failures: 
     jobs = [replace(job, task=Measure(with_control=True)) for job in plan.measurements(cases, settings)]
     session.execute(jobs)
     run, rows = session.run, measurements(session.run)
-    if len(kinds := sorted(rows["kind"].unique())) > 1 and not settings.each_kind:
+    if len(kinds := sorted({*rows["kind"], *session.kinds_left_out})) > 1 and not settings.each_kind:
         raise FarmError(
-            f"cases were shared between {' and '.join(kinds)}, so no two nights would be alike; "
+            f"the cluster has {' and '.join(kinds)}, so no two nights would be alike; "
             "use --kind or --each-kind"
         )
     for name in known_failures.absent_from(rows):

@@ -86,6 +86,8 @@ class CaseJob(Job):
     line: int
     position: int
     guessed: str | None = None
+    is_memory_bound: bool = False
+    """If this is true, the case's time on a CPU depends on the memory and the cache that all cores share."""
 
     candidate: Candidate
     repeat: int = 0

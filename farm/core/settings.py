@@ -108,7 +108,12 @@ class Settings:
     kind: tuple[str, ...] = _setting((), "Use only devices whose kind or target contains this.", "TEXT")
     each_kind: bool = _setting(False, "Run every case once on each kind of device.", measurement=True)
     wait: float = _setting(0.0, "Wait this long for a matching device.", "SECONDS", least=0)
-    workers: int | None = _setting(None, "Use at most this many slots; all by default.", "N", least=1)
+    workers: int | None = _setting(
+        None,
+        "Use at most this many slots, even if CPU slots then disturb each other; all by default.",
+        "N",
+        least=1,
+    )
     threads: int = _setting(1, "Threads per slot.", "N", least=1, most=4096, measurement=True)
 
     # Limits per case

@@ -5,6 +5,7 @@ from typing import Any
 
 from farm.core.jobs import CaseJob
 from farm.core.settings import Settings
+from farm.host.memory import PRIVATE_CACHE_BYTES
 from farm.inputs.workload import Case
 from farm.kernels.knobs import config_from_words
 from registry import Signature
@@ -14,6 +15,7 @@ _FLOPS_PER_SECOND = 5e10
 _BYTES_PER_SECOND = 2e9
 _CALLS_PER_CASE = 12
 _SECONDS_PER_CASE = 0.08
+_MEMORY_BOUND_FLOPS_PER_BYTE = 8  # Below this, a core waits longer for memory than it computes.
 
 
 def call_seconds(signature: Signature) -> float:
@@ -24,6 +26,11 @@ def call_seconds(signature: Signature) -> float:
 def estimated_seconds(signature: Signature) -> float:
     """Returns a rough estimate of the time to check and measure the case."""
     return _SECONDS_PER_CASE + _CALLS_PER_CASE * call_seconds(signature)
+
+
+def _is_memory_bound(signature: Signature) -> bool:
+    size = signature.bytes()
+    return size > PRIVATE_CACHE_BYTES and signature.flops() < _MEMORY_BOUND_FLOPS_PER_BYTE * size
 
 
 def case_job(case: Case, position: int, variant: str, **fields: Any) -> CaseJob:
@@ -43,6 +50,7 @@ def case_job(case: Case, position: int, variant: str, **fields: Any) -> CaseJob:
         line=case.line,
         guessed=case.guessed,
         position=position,
+        is_memory_bound=_is_memory_bound(signature),
         **fields,
     )
 

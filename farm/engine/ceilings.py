@@ -41,6 +41,11 @@ class Ceilings:
             job = Job(id="ceilings", task=MeasureCeilings(dtypes=tuple(missing)))
             self._pending[self._cluster.call(slot.actor, "probe", job)] = slot
 
+    def probing_slots(self) -> list[Slot]:
+        """Returns the slots that have still to answer."""
+        self.collect(0.0)
+        return list(self._pending.values())
+
     def collect(self, timeout: float = _COLLECT_TIMEOUT_SECONDS) -> None:
         """Waits up to `timeout` seconds for the answers, and writes them to the manifest."""
         if not self._pending:

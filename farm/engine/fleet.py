@@ -1,5 +1,6 @@
 """Decides which nodes of a cluster a run may use, and how many slots each node can hold."""
 
+import os
 import time
 
 from farm.core.errors import FarmError, log
@@ -47,6 +48,16 @@ class Fleet:
         self.slot_resources = {self.device.resource: 1 if self.device.is_accelerator else settings.threads}
         is_local_cpu = self.embedded and not self.device.is_accelerator
         self.workers = self._local_cpu_workers() if is_local_cpu else settings.workers
+        self.isolates_slots = not self.device.is_accelerator and beside is None and settings.workers is None
+        """If this is true, CPU slots give up throughput so as not to disturb each other. --workers turns it off."""
+
+    def needs_whole_cores(self, node: Node) -> bool:
+        """Says whether a slot that measures on this node must wait until it can have whole cores to itself.
+
+        Nodes that share a host may offer the same cores, so one of them would wait for the whole run.
+        """
+        hosts = [other.host for other in self.nodes.values() if self.slots_of(other)]
+        return self.isolates_slots and hosts.count(node.host) == 1 and not os.environ.get("FARM_SHARE_CORES")
 
     def _local_cpu_workers(self) -> int:
         """Returns the number of CPU slots.

@@ -28,6 +28,8 @@ class SlotSetup:
     kind: str | None = None
     slots_on_node: int = 1
     cores: int = 1
+    needs_whole_cores: bool = False
+    """If this is true, the slot does not start on a core that another slot uses, even as its second hyperthread."""
     # The supervisor sets the remaining fields.
     cpus: Sequence[int] = ()
     memory_limit: int = 0
@@ -59,6 +61,8 @@ class SlotRefused:
 
     reason: str
     stops_run: bool = False
+    may_retry: bool = False
+    """This is true if the slot can start once other work has ended."""
 
 
 @dataclass(frozen=True, kw_only=True)

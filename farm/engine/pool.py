@@ -36,6 +36,8 @@ class Stage(Enum):
 
     PLACING = auto()
     STARTING = auto()
+    WAITING = auto()
+    """A waiting slot has found no free core, and keeps trying."""
     READY = auto()
     PARKED = auto()
     """A parked slot is unusable. It still holds its device, so that Ray does not offer the device again."""
@@ -123,7 +125,7 @@ class SlotPool:
         With `grow`, it asks for more, which an autoscaler sees as demand.
         """
         self.fleet.refresh()
-        active = self.in_stage(Stage.PLACING, Stage.STARTING, Stage.READY)
+        active = self.in_stage(Stage.PLACING, Stage.STARTING, Stage.WAITING, Stage.READY)
         wanted = self.fleet.capacity - len(self.in_stage(Stage.PARKED))
         if grow and not self.fleet.embedded:
             wanted += max(1, len(self.in_stage(Stage.READY)))
@@ -145,7 +147,9 @@ class SlotPool:
 
         The news is the reply to a slot's oldest batch, or the loss of the slot.
         """
-        waiting = {slot.setup_call: slot for slot in self.in_stage(Stage.PLACING, Stage.STARTING)}
+        waiting = {
+            slot.setup_call: slot for slot in self.in_stage(Stage.PLACING, Stage.STARTING, Stage.WAITING)
+        }
         waiting |= {slot.batches[0][1]: slot for slot in self.in_stage(Stage.READY) if slot.batches}
         if not waiting:
             time.sleep(timeout)
@@ -163,7 +167,7 @@ class SlotPool:
                 continue
             if slot.stage is Stage.PLACING:
                 self._on_placed(slot, *value)
-            elif slot.stage is Stage.STARTING:
+            elif slot.stage in (Stage.STARTING, Stage.WAITING):
                 self._on_started(slot, value)
             else:
                 yield slot, value
@@ -207,11 +211,26 @@ class SlotPool:
             reason = f"its farm is {farm}, but the coordinator's is {build()}; install the same on both"
             self.park(slot, reason, whole_node=True)
         else:
-            sharing = min(fleet.slots_of(node), fleet.workers or fleet.slots_of(node))
-            setup = replace(
-                self._setup, kind=node.kind, slots_on_node=sharing, cores=fleet.cores_per_slot(node)
-            )
-            slot.stage, slot.setup_call = Stage.STARTING, self.cluster.call(slot.actor, "start", setup)
+            slot.stage = Stage.STARTING
+            self._start(slot)
+
+    def _start(self, slot: Slot) -> None:
+        fleet, node = self.fleet, slot.node
+        assert node is not None
+        setup = replace(
+            self._setup,
+            kind=node.kind,
+            slots_on_node=min(fleet.slots_of(node), fleet.workers or fleet.slots_of(node)),
+            cores=fleet.cores_per_slot(node),
+            needs_whole_cores=self._setup.run is not None and fleet.needs_whole_cores(node),
+        )
+        slot.setup_call = self.cluster.call(slot.actor, "start", setup)
+
+    def _wait_for_cores(self, slot: Slot) -> None:
+        was_starting, slot.stage = slot.stage is Stage.STARTING, Stage.WAITING
+        if was_starting and not self.in_stage(Stage.STARTING, Stage.READY):
+            log.warning("%s: waiting, as other runs of farm hold every core; --workers N does not wait", slot)
+        self._start(slot)
 
     def _on_started(self, slot: Slot, reply: SlotReady | SlotRefused) -> None:
         # All CPU slots of a node are the same, so one refusal excludes the node. Its GPUs may differ.
@@ -219,6 +238,8 @@ class SlotPool:
         if isinstance(reply, SlotRefused):
             if reply.stops_run:
                 raise FarmError(f"{slot} {reply.reason}")
+            if reply.may_retry:
+                return self._wait_for_cores(slot)
             return self.park(slot, reply.reason, whole_node=is_cpu)
         slot.identity, slot.environment = reply.identity, reply.environment
         kind, target = slot.environment.kind, slot.environment.target

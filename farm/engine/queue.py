@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from farm.core.jobs import Job
 from farm.core.progress import Progress
@@ -16,14 +16,25 @@ MAX_LOSSES = 3
 class JobQueue:
     """A JobQueue hands out the longest jobs first, so that no long job is left for the end."""
 
-    def __init__(self, jobs: Iterable[Job]) -> None:
-        self._waiting = deque(sorted(jobs, key=lambda job: (job.generation, -job.cost)))
+    def __init__(self, jobs: Iterable[Job], runs_alone: Callable[[Job], bool] = lambda job: False) -> None:
+        """The jobs for which `runs_alone` is true come last in their generation, in batches of their own."""
+        self._runs_alone = runs_alone
+        self._waiting = deque(sorted(jobs, key=lambda job: (*self._group_of(job), -job.cost)))
         self._losses: Counter[str] = Counter()
         self._seconds_per_cost = 1.0
         self._first_batch = True
 
     def __len__(self) -> int:
         return len(self._waiting)
+
+    @property
+    def next_job(self) -> Job | None:
+        """Returns a job of the group from which the next batch comes, or None if no job is waiting."""
+        return self._waiting[0] if self._waiting else None
+
+    def _group_of(self, job: Job) -> tuple[int, bool]:
+        """The jobs of a batch all belong to one group."""
+        return job.generation, self._runs_alone(job)
 
     def take(self, slots: int) -> list[Job]:
         """Returns the next batch, which is about a second of work.
@@ -39,7 +50,7 @@ class JobQueue:
         # A job that was running when a slot died runs alone, so that it cannot stop other jobs again.
         while len(batch) < most and batch[0].id not in self._losses:
             job = self._waiting[0]
-            if job.cost > budget or job.generation != batch[0].generation or job.id in self._losses:
+            if job.cost > budget or self._group_of(job) != self._group_of(batch[0]) or job.id in self._losses:
                 break
             budget -= job.cost
             batch.append(self._waiting.popleft())
@@ -47,8 +58,8 @@ class JobQueue:
 
     def _take_quickest(self) -> Job:
         """Returns the quickest job. An early result shows that the setup works before a long job starts."""
-        generation = self._waiting[0].generation
-        costs = [job.cost for job in self._waiting if job.generation == generation]
+        group = self._group_of(self._waiting[0])
+        costs = [job.cost for job in self._waiting if self._group_of(job) == group]
         index = costs.index(min(costs))
         job = self._waiting[index]
         del self._waiting[index]

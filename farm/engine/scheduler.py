@@ -20,6 +20,7 @@ from farm.engine.cluster import SlotLost
 from farm.engine.messages import Batch, BatchReply
 from farm.engine.pool import Slot, SlotPool, Stage
 from farm.engine.queue import BATCH_SECONDS, MAX_LOSSES, JobQueue, ProgressCounter
+from farm.engine.quiet_machine import MachineUse, must_run_alone
 from farm.store.runs.schema import encode_part
 from farm.store.runs.writing import RunWriter
 
@@ -121,7 +122,7 @@ class Scheduler:
             missing = [job for job in jobs if job.id + suffix not in self._earlier]
             done = [self._earlier[job.id + suffix] for job in jobs if job.id + suffix in self._earlier]
             self._counter.expect(missing, done)
-            self._lanes[kind] = _Lane(suffix, JobQueue(missing))
+            self._lanes[kind] = _Lane(suffix, JobQueue(missing, lambda job: must_run_alone(job, self._pool)))
         return self._lanes[kind]
 
     def _lane_of(self, slot: Slot) -> _Lane:
@@ -137,10 +138,13 @@ class Scheduler:
     def _dispatch(self) -> None:
         ready = self._pool.in_stage(Stage.READY)
         slots = len(self._pool.in_stage(Stage.READY, Stage.STARTING))
+        machines = MachineUse(self._pool, self._ceilings.probing_slots() if self._ceilings else ())
         for depth in range(_BATCHES_IN_FLIGHT):
             for slot in ready:
                 lane = self._lane_of(slot)
                 if len(slot.batches) != depth or (slot.batches and slot.batches[0][0].number is None):
+                    continue
+                if not machines.allows(slot, lane.queue.next_job):
                     continue
                 if lane.canary and self._is_suspect(slot, lane):
                     if not slot.batches:
@@ -150,6 +154,8 @@ class Scheduler:
                 # Near the end, a job queued behind a busy slot would keep an idle one waiting.
                 elif len(lane.queue) > depth * slots:
                     self._send(slot, lane.queue.take(slots), self._sink.next_batch())
+                if slot.batches:
+                    machines.note_work(slot)
 
     def _is_suspect(self, slot: Slot, lane: _Lane) -> bool:
         """Says whether the slot should be tested with the canary before it gets more jobs."""
@@ -252,7 +258,8 @@ class Scheduler:
         embedded = self._pool.fleet.embedded
         device_may_return = self._pool.has_free_capacity or (lane.was_served and not embedded)
         wait_seconds = max(
-            0.0 if embedded else self._settings.wait, _DEVICE_WAIT_SECONDS if device_may_return else 0.0
+            self._settings.wait if device_may_return or not embedded else 0.0,
+            _DEVICE_WAIT_SECONDS if device_may_return else 0.0,
         )
         if time.monotonic() - lane.starved_since >= wait_seconds:
             cause = f"no device of kind {kind} is left" if kind else self._pool.fleet.why_nothing_fits()

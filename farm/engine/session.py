@@ -18,6 +18,8 @@ from farm.core.version import TIMING_METHOD, build
 from farm.engine import resuming
 from farm.engine.cluster import Connect
 from farm.engine.pool_set import PoolSet, on_ray
+from farm.engine.precompiling import precompile
+from farm.engine.quiet_machine import must_run_alone
 from farm.engine.scheduler import Scheduler
 from farm.inputs.workload import Workload
 from farm.kernels.plugins import Plugin
@@ -36,6 +38,8 @@ class Session:
         self._on_progress = on_progress
         self._earlier_environments = list(writer.manifest.environments.values())
         pools.admit = self._admit
+        self.kinds_left_out: set[str] = set()
+        """The cluster also has these kinds of device, but the run keeps to the kind that was ready first."""
         self._planned = 0
         self._read_batch: int | None = None
         self._keys: set[str] = set()
@@ -59,10 +63,20 @@ class Session:
             self._planned += len(jobs)
             return
         pool = self.pools.devices()
+        self._compile_ahead([job for job in jobs if must_run_alone(job, pool) and job.id not in earlier])
         self._planned += Scheduler(
             jobs, earlier, kinds, pool=pool, sink=self.writer, on_progress=self._on_progress
         ).run()
         self.writer.update(planned=self._planned)
+
+    def _compile_ahead(self, lone_jobs: Sequence[CaseJob]) -> None:
+        """Compiles on all slots the kernels that are timed alone, so that no slot is idle during a compilation."""
+        compiled = {
+            (job.key, repr(job.candidate)): job for job in lone_jobs if job.candidate.backend != "eager"
+        }
+        if len(compiled) > 1 and self.pools.devices().fleet.capacity > 1:
+            log.info("compiling %d kernels before they are timed", len(compiled))
+            precompile(self.pools, list(compiled.values()))
 
     @functools.cached_property
     def _finished_jobs(self) -> dict[str, str]:
@@ -99,14 +113,10 @@ class Session:
         difference = resuming.environment_difference(
             environment, self._earlier_environments, new_kinds_allowed=new_kinds_allowed
         )
+        difference = difference or self._refuse_unlike_device(environment)
         database = read_database(settings.tuning_db) if settings.tuning_db else None
         difference = difference or (database.refusal(self._keys, environment) if database else None)
         if difference is None and identity not in known:
-            if kinds and environment.kind not in kinds and not settings.each_kind:
-                log.warning(
-                    "cases are being shared between %s; use --kind or --each-kind for comparable times",
-                    " and ".join(sorted({*kinds, environment.kind})),
-                )
             if database and environment.kind not in kinds:
                 stated = {name: getattr(settings, name) for name in ARITHMETIC}
                 for caveat in database.caveats(
@@ -115,6 +125,25 @@ class Session:
                     log.warning("%s", caveat)
             self.writer.update(environments=known | {identity: environment})
         return difference
+
+    def _refuse_unlike_device(self, environment: Environment) -> str | None:
+        """Returns why the slot's times could not be added to those of the slots that the run has, or None."""
+        manifest = self.writer.manifest
+        if manifest.kinds and environment.kind not in manifest.kinds and not self.settings.each_kind:
+            self.kinds_left_out.add(environment.kind)
+            return (
+                f"its kind is {environment.kind}, and this run measures on {' and '.join(sorted(manifest.kinds))}; "
+                "use --kind or --each-kind to choose"
+            )
+        alike = (known for known in manifest.environments.values() if known.kind == environment.kind)
+        first = next(alike, environment)
+        for name in ("device", "target", "torch"):
+            if (own := getattr(environment, name)) != (expected := getattr(first, name)):
+                return (
+                    f"its {name} is {own}, but the other slots of kind {environment.kind} have {expected}; "
+                    "give its node another label with ray start --labels farm/kind=NAME"
+                )
+        return None
 
 
 @contextlib.contextmanager

@@ -29,20 +29,29 @@ class CoreClaim:
     that FARM_CORE_LOCKS names.
     """
 
-    def __init__(self, count: int, preferred: Collection[int] = ()) -> None:
-        """Takes the `preferred` CPUs first, and others only if too few of those are free."""
+    def __init__(self, count: int, preferred: Collection[int] = (), *, whole_cores: bool = False) -> None:
+        """Takes the `preferred` CPUs first, and others only if too few of those are free.
+
+        With `whole_cores`, it takes no second hyperthread, unless the machine has fewer than `count` cores.
+        """
         self._held: dict[int, contextlib.ExitStack] = {}
+        self.is_blocked = False
+        """This is true if the machine has enough CPUs, but other claims hold them."""
         if not hasattr(os, "sched_setaffinity"):
             return
+        cores = physical_cores()
+        if whole_cores and count <= len(cores):
+            cores = [group[:1] for group in cores]
         # Prefer whole cores to second hyperthreads. Core 0 handles most interrupts, so it comes last.
         ranked = sorted(
-            (cpu not in preferred, rank, -cpu) for group in physical_cores() for rank, cpu in enumerate(group)
+            (cpu not in preferred, rank, -cpu) for group in cores for rank, cpu in enumerate(group)
         )
         for _, _, negated in ranked:
             self._try(-negated)
             if len(self._held) == count:
                 return
         self.release()
+        self.is_blocked = count <= len(ranked)
 
     @property
     def cpus(self) -> list[int]:

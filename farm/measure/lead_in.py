@@ -26,7 +26,9 @@ class LeadIn:
         size = signature.bytes()
         depends_on_last_cache = PRIVATE_CACHE_BYTES < size <= 2 * last_cache_bytes()
         self._seconds = _REFILLS * size / _BYTES_PER_SECOND if depends_on_last_cache else 0.0
-        updated_bytes = sum(spec.extent * DTYPES[spec.dtype].bytes for spec in signature.inputs() if spec.mutated)
+        updated_bytes = sum(
+            spec.extent * DTYPES[spec.dtype].bytes for spec in signature.inputs() if spec.mutated
+        )
         self._restoring_seconds = updated_bytes / _BYTES_PER_SECOND
 
     def calls(self, call_seconds: float, timer: Timer) -> int:

@@ -29,6 +29,7 @@ from farm.kernels.devices import device_type, uncounted_accelerators
 from farm.store.cache.folder import Cache
 
 _PROBE_SECONDS = 30.0
+_CORE_RETRY_SECONDS = 0.5
 # The forks of one template share the addresses of torch's libraries, which biases their times alike.
 # So a template serves only this many, and a long measurement uses several templates.
 _MOST_FORKS = 3
@@ -79,7 +80,10 @@ class Supervisor:
             return SlotRefused(cause, stops_run=True)
         # Only a worker can tell which GPU this is. Cores that were claimed before then would be in other slots' way.
         claims_later = device.is_accelerator and numa.has_several_nodes()
-        self._cores = None if claims_later else CoreClaim(setup.cores)
+        self._cores = None if claims_later else CoreClaim(setup.cores, whole_cores=setup.needs_whole_cores)
+        if setup.needs_whole_cores and self._cores and self._cores.is_blocked:
+            time.sleep(_CORE_RETRY_SECONDS)  # The pool asks again at once.
+            return SlotRefused("other slots hold every core", may_retry=True)
         try:
             folder = self._cleanup.enter_context(tethered_folder("farm-slot-"))
             self._variables = device.variables(Path(folder), os.environ)

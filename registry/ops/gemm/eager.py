@@ -9,7 +9,7 @@ from registry.implementations import BUILT_IN_LEVEL, implementation
 from registry.ops._common import cpu_int8_product
 from registry.ops.gemm.signature import Gemm
 from registry.target import Target
-from registry.tensors import Tensor
+from registry.tensors import Tensor, dense_strides
 
 
 @implementation("gemm", name="torch", level=BUILT_IN_LEVEL)
@@ -21,6 +21,12 @@ def build(gemm: Gemm, target: Target) -> Callable[..., Tensor]:
         return lambda dy, b: arrange(product(dy, b.mT))
     if gemm.direction == "wrw":
         return lambda dy, a: arrange(product(a.mT, dy))
+    if _is_plain(gemm):
+        import torch
+
+        # Each further Python function would add several percent to the time of a small product.
+        multiply = torch.mm if gemm.batch == 1 else torch.bmm
+        return lambda a, b: multiply(a, b)
     if not gemm.bias_dtype and not gemm.activation:
         return lambda a, b, c=None: arrange(product(a, b, c, gemm.beta))
 
@@ -34,6 +40,13 @@ def build(gemm: Gemm, target: Target) -> Callable[..., Tensor]:
         return activate(y.add_(addends[-1][:, None]) if gemm.bias_dtype else y)
 
     return lambda *inputs: arrange(with_epilogue(*inputs))
+
+
+def _is_plain(gemm: Gemm) -> bool:
+    """Says whether the case is just `a @ b`, with the layout that PyTorch gives the result."""
+    output = gemm.outputs()[0]
+    has_extras = gemm.bias_dtype or gemm.activation or gemm.out_dtype or gemm.beta or gemm.alpha != 1
+    return not has_extras and output.has_strides(dense_strides(output.shape))
 
 
 def _activation(name: str) -> Callable[[Tensor], Tensor]:

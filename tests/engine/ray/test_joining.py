@@ -138,7 +138,7 @@ except farm.FarmError as error:
 still_there = ray.get(ray.remote(lambda: 7).remote())
 print(json.dumps([run.ok, run.counts, len(farm.load(run)), still_there, refusal]))
 """
-    env = {"PATH": "/usr/bin:/bin", "PYTHONPATH": str(ROOT), **cluster.env}
+    env = {"PATH": "/usr/bin:/bin", "PYTHONPATH": str(ROOT), "FARM_SHARE_CORES": "1", **cluster.env}
     output = subprocess.check_output([sys.executable, "-P", "-c", program], cwd=tmp_path, env=env, text=True)
     *outcome, refusal = json.loads(output.splitlines()[-1])
     assert outcome == [True, {"ok": 2}, 2, 7]
