@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from farm.core.checks import Mismatch
 from farm.kernels.clocks import perf_counter
-from farm.kernels.kernel import Kernel
+from farm.kernels.kernel import Kernel, as_tuple
 from farm.kernels.timer import Timed, Timer
 from farm.measure.checker import Acceptance
 from farm.measure.draws import Draw, Draws
 from farm.measure.global_settings import active_modes, check_modes
-from farm.measure.outputs import Checksum, Outputs
+from farm.measure.outputs import Checksum, Outputs, poison_lightly
 
 # Up to this size another reference costs only a millisecond or two, so the untimed first call is checked too.
 _CHEAP_FLOPS = 20_000_000
@@ -165,11 +165,12 @@ class CheckedCall:
 
     def _lead_in(self, calls: int) -> None:
         """The last output is poisoned, or the timed call could pass without writing it."""
+        input_addresses = {tensor.untyped_storage().data_ptr() for tensor in self.draws.inputs.tensors}
         for _ in range(calls):
             result = None  # This frees the previous output before the next one is allocated.
             self._restore_updated_inputs()
             result = self._call()
-        Outputs(self.kernel.outputs(result)).poison_lightly(self.draws.inputs.tensors, self._poison_offset)
+        poison_lightly(as_tuple(result), input_addresses, self._random)
 
     def _time_one_by_one(self, loops: int) -> Timed:
         """An op that updates its inputs gets them back before each call, or its right answer would be unknown."""

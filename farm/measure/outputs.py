@@ -1,8 +1,9 @@
 """Takes the checksum of a sample's outputs, and poisons them. Both are cheap enough to leave the caches warm."""
 
 import ctypes
+import random
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
@@ -14,8 +15,14 @@ from farm.kernels.input_values import WORDS_PER_ROW
 Checksum = tuple[Any, ...]
 
 _MOST_POISONED_ELEMENTS = 1 << 17
-_MOST_LIGHTLY_POISONED_ELEMENTS = 1 << 9
 _INTEGER_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_LIGHTLY_POISONED_ELEMENTS = 8
+_C_INTEGER_OF_SIZE: dict[int, Any] = {
+    1: ctypes.c_uint8,
+    2: ctypes.c_uint16,
+    4: ctypes.c_uint32,
+    8: ctypes.c_uint64,
+}
 
 
 class Outputs:
@@ -43,29 +50,44 @@ class Outputs:
         which allows a kernel to write the zeros of its own buffer only once. In a large output only every n-th
         element is poisoned, from `offset` on. An output that shares an input's memory is left alone.
         """
-        with torch.inference_mode():  # A tensor that was made in this mode cannot be written outside it.
-            for elements in self._spread_elements(inputs, offset, _MOST_POISONED_ELEMENTS):
-                elements.neg_()
-
-    def poison_lightly(self, inputs: Sequence[Tensor], offset: int) -> None:
-        """Makes a few hundred values wrong, which is too quick to cool the caches. It never undoes `poison`."""
-        with torch.inference_mode():
-            for elements in self._spread_elements(inputs, offset, _MOST_LIGHTLY_POISONED_ELEMENTS):
-                elements.mul_(3)
-
-    def _spread_elements(self, inputs: Sequence[Tensor], offset: int, most: int) -> Iterator[Tensor]:
-        """Yields a view of up to `most` evenly spaced elements of each output, as integers."""
         untouchable = {tensor.untyped_storage().data_ptr() for tensor in inputs}
-        for tensor in self._tensors:
-            flat, address = _flat_view(tensor), tensor.untyped_storage().data_ptr()
-            if flat is not None and address not in untouchable:
-                step = 1 + len(flat) // most
-                yield flat[offset % step :: step].view(_INTEGER_OF_SIZE[min(8, tensor.element_size())])
-                untouchable.add(address)  # Another view of this memory would negate it back.
+        with torch.inference_mode():  # A tensor that was made in this mode cannot be written outside it.
+            for tensor in self._tensors:
+                flat, address = _flat_view(tensor), tensor.untyped_storage().data_ptr()
+                if flat is not None and address not in untouchable:
+                    step = 1 + len(flat) // _MOST_POISONED_ELEMENTS
+                    flat[offset % step :: step].view(_INTEGER_OF_SIZE[min(8, tensor.element_size())]).neg_()
+                    untouchable.add(address)  # Another view of this memory would negate it back.
 
     def has_nonzero_bits(self) -> bool:
         """Says whether any output has a bit set."""
         return any(bool(_bytes_of(tensor).any()) for tensor in self._tensors)
+
+
+def poison_lightly(values: Sequence[Any], input_addresses: Collection[int], chance: random.Random) -> None:
+    """Makes a few random elements of each CPU output wrong, so that the next call must write them again.
+
+    It calls none of torch's ops, which would take long enough to cool the caches. It triples the bits of an element,
+    so zeros stay, and it does not undo `Outputs.poison`. `input_addresses` are those of the inputs' storages.
+    """
+    for tensor in values:
+        if (
+            type(tensor) not in (Tensor, torch.nn.Parameter)
+            or not tensor.is_cpu
+            or tensor.layout != torch.strided
+        ):
+            continue
+        axes = [axis for axis in zip(tensor.shape, Tensor.stride(tensor), strict=True) if axis[0] != 1]
+        is_input = Tensor.untyped_storage(tensor).data_ptr() in input_addresses
+        if is_input or not all(size and stride for size, stride in axes):
+            continue
+        start, element_bytes = Tensor.data_ptr(tensor), tensor.itemsize
+        for _ in range(_LIGHTLY_POISONED_ELEMENTS):
+            bits, offset = chance.getrandbits(60), 0
+            for size, stride in axes:
+                bits, index = divmod(bits, size)
+                offset += index * stride
+            _C_INTEGER_OF_SIZE[min(8, element_bytes)].from_address(start + offset * element_bytes).value *= 3
 
 
 def _require_plain(value: Any) -> Any:
