@@ -31,6 +31,8 @@ class Command:
     """
     asked_dialect: bool = False
     """Whether the op read `dialect`. If it did not, both dialects read the line alike, so one parse is enough."""
+    dialects_differ: bool = False
+    """An op sets this where it knows that the other dialect gives other cases, which saves a second parse."""
 
     @property
     def dialect(self) -> str:

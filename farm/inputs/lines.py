@@ -12,9 +12,11 @@ from farm.inputs.limits import MAX_DISCARDED, MAX_LINE
 
 Line = tuple[int, str]
 
-# Two things that start with # are not comments: `#12 0.4 MIOpen...` in the log of a container build, and the
-# table header `#<tab>command`.
-COMMENT = re.compile(r"""\s*+"?(?:#(?!\d+ \d+\.\d)|//(?!\w+/)|REM\s|<!--|$)""")
+# Three things that start with # are not comments: `#12 0.4 MIOpen...` in the log of a container build, the
+# table header `#<tab>command`, and a spreadsheet's error in a first cell, such as `#N/A,`.
+COMMENT = re.compile(
+    r"""\s*+"?(?:#(?!\d+ \d+\.\d|(?:N/A|[A-Z/0]{3,6}[!?])"?[,;\t])|//(?!\w+/)|REM\s|<!--|$)"""
+)
 # This table undoes the replacements that chat tools, word processors and web pages make.
 _PLAIN = str.maketrans(
     dict.fromkeys("\u00a0\u2002\u2003\u2007\u2009\u200a\u202f\u3000", " ")

@@ -26,6 +26,8 @@ class Reading(NamedTuple):
     signatures: tuple[Signature, ...]
     warnings: Sequence[str]
     may_depend_on_dialect: bool
+    depends_on_dialect: bool
+    """This is true if the op knows that it does. Otherwise only a second parse can tell."""
 
 
 def read_tokens(tokens: Sequence[str], dialect: str = "miopen", *, logged: bool = False) -> Reading:
@@ -43,7 +45,7 @@ def read_tokens(tokens: Sequence[str], dialect: str = "miopen", *, logged: bool 
     for signature in signatures:
         if not signature.is_plainly_small():
             check_size(signature)
-    return Reading(signatures, command.warnings, command.asked_dialect)
+    return Reading(signatures, command.warnings, command.asked_dialect, command.dialects_differ)
 
 
 def parse_command(line: str, dialect: str = "miopen") -> tuple[Signature, ...]:

@@ -58,7 +58,7 @@ SAMPLES = {
     "logged twice.log": (f"{HIPBLAS}\n{LT}\n{HIPBLAS}\n{LT}\n{LT}", [(LT, 3)]),
     "tunableop.csv": (
         "Validator,PT_VERSION,2.11.0\nGemmTunableOp_BFloat16_TN,tn_88_36_52,Default,inf\n"
-        "GemmAndBiasTunableOp_BFloat16_TN,tn_88_36_52_ld_52_52_88\n"
+        "GemmAndBiasTunableOp_BFloat16_TN ,tn_88_36_52_ld_52_52_88\n"
         "GemmStridedBatchedTunableOp_Half_NN,nn_28_22_20_B_5_ld_28_20_28,Gemm_Rocblas_-12,0.02\n"
         "ScaledGemmTunableOp_Float8_e4m3fn_Float8_e4m3fn_BFloat16_TN,tn_48_16_32_ld_32_32_48_rw_1_bias_BFloat16",
         [

@@ -11,7 +11,7 @@ from farm.engine.case_jobs import case_job
 from farm.inputs.capture.result import Capture, add_call
 from registry import parse_command
 from registry.ops.aten.calls import map_recorded
-from tests.inputs.test_formats import CUBLAS, HIPBLAS
+from tests.inputs.test_formats import AITER, CUBLAS, HIPBLAS
 from tests.synthetic_runs import row, write_run
 
 LOGGER = "MIOpen(HIP): Command [LogCmd] ./bin/MIOpenDriver"
@@ -43,6 +43,8 @@ GELU = """aten::gelu "[[4], []]" "['float', '']" "[[1], []]" "['', '']\""""
         ("GemmTunableOp_float_TN,tn_8_8_8_ld_8_8_8", "alpha and beta"),
         ("[aiter] shape is M:4, N:32, K:32, not found in a8w8_tuned_gemm.csv", "8-bit"),
         ("[aiter] shape is M:4, N:32, K:32 dtype='torch.bfloat16' bpreshuffle=True", "plain layout"),
+        (f"{AITER.format(0)}\n{AITER.format(1)} bpreshuffle=True", "plain layout"),
+        (CONV, "iree-boo-driver reads this line differently"),
         (GELU, "approximate"),
         (f"command,hits\n{CONV} -F 1,12", "'hits'"),
         (f"command,count,calls\n{CONV} -F 1,3,12", "'calls'"),

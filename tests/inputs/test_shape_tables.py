@@ -43,6 +43,7 @@ def test_sizes_batches_and_counts_are_read_as_spreadsheets_write_them(read, text
         ("M,N,K\n1.536,8,8", "M is '1.536'"),
         ("M,N,K\nnan,nan,nan", "M is 'nan'"),
         ("M,N,K\n-1,-1,-1", "M is '-1'"),
+        ("M,N,K\n#N/A,8,8", "M is '#N/A'"),
         ("M,N,K\n7,8", "has no k"),
         ("M,N,K\n1,536,8,8", "4 cells"),
         ("B,M,N,K\n0,7,8,8", "B is '0'"),

@@ -102,6 +102,7 @@ def test_a_trace_gives_a_case_for_each_workload_and_names_what_is_missing(sets):
     assert found.cases[0].command == "paged-sum --rows 3 --pages 20 --used 11 --factor 0.5"
     assert [(each.file, each.line) for each in found.rejected] == [("trace/workloads/a/paged.jsonl", 4)]
     assert "kv_indptr in blob are missing" in found.warnings[0]
+    assert any("is generated" in (case.guessed or "") for case in found.cases)
     with plugins_loaded(Settings(problems=("trace",), solutions=("answers",))):
         case, lacking = (only_case(each.command) for each in found.cases)
         assert not case.is_counted

@@ -37,7 +37,7 @@ def interpret(found: Found, dialect: str | None, *, logged: bool, in_csv: bool) 
         warnings.append(Guess(f"dropped the unexpanded shell variable {' '.join(found.dropped)[:80]}"))
     if len(found.words) == 1 and (op := op_for_command(found.words[0])) and not op.draw:
         warnings.append(f"{found.words[0]} has no flags, so every size is the driver's default")
-    return Reading(reading.signatures, warnings, reading.may_depend_on_dialect)
+    return reading._replace(warnings=warnings) if warnings else reading
 
 
 def dialect_guess(found: Found, reading: Reading, *, in_csv: bool) -> Guess | None:
@@ -45,6 +45,8 @@ def dialect_guess(found: Found, reading: Reading, *, in_csv: bool) -> Guess | No
 
     Call this for a command that was read as MIOpenDriver's only because no dialect was stated.
     """
+    if reading.depends_on_dialect:
+        return _DIALECT_GUESS
     if not reading.may_depend_on_dialect:
         return None
     try:

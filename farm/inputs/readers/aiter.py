@@ -34,7 +34,9 @@ class _Shapes(Reader):
         # Each worker logs a shape once, however often it is called.
         is_new = hit.cases[0].key not in self._logged
         self._logged.add(hit.cases[0].key)
-        return [hit if is_new else Hit(())]
+        if is_new:
+            return [hit]
+        return [hit._replace(calls=0) if hit.warnings else Hit(())]
 
 
 def product_hit(fields: Mapping[str, str], table: str, calls: int = 1, warnings: Sequence[str] = ()) -> Hit:

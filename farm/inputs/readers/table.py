@@ -19,7 +19,8 @@ COUNT_TITLE = re.compile(
     re.IGNORECASE,
 )
 _NO_COUNT = re.compile(
-    r"^[#a-mo-z]?$|\b(id|index|row|line|rank|no|[mun]?s)\b|time|_[mun]s$|flop|batch|size", re.IGNORECASE
+    r"^[#a-mo-z]?$|\b(id|index|row|line|rank|no|[mun]?s)\b|time|_[mun]s$|flop|batch|size|dispatch",
+    re.IGNORECASE,
 )
 _HINTS = ("command", "cmd", "args", "argument", "driver", "config", "kernel")
 _GUESSED = "guessed"
@@ -115,9 +116,7 @@ class _Rows(Reader):
         count = row[1]
         guesses = [Guess(cell) for title, cell in cells if title == _GUESSED]
         guesses += [
-            Guess(
-                f"the column {title[:40]!r} is not taken as a count; if it is one, make it the only one titled count"
-            )
+            Guess(f"the column {title[:40]!r} is not taken as a count; if it is one, title only it count")
             for title, cell in cells
             if cell.isdigit() and cell != count and self._table.may_count(title)
         ]

@@ -9,7 +9,7 @@ from registry.blas import PER_TENSOR, PER_VECTOR, BlasCall
 from registry.dtypes import PROFILER_NAMES
 from registry.flags import natural
 
-_MARK = re.compile(r'\b(\w+)TunableOp_(\w+)_([NT]{2})"?[,;\t]\s*"?(\w*)')
+_MARK = re.compile(r'\b(\w+)TunableOp_(\w+)_([NT]{2}) *"?[,;\t]\s*"?(\w*)')
 _TYPES = {name.removeprefix("c10::"): dtype for dtype, name in PROFILER_NAMES.items()} | {"tf32": "float32"}
 _TYPE = re.compile(r"Float\d_[a-z0-9]+(?:_x2)?|[^_]+")
 _SIZES = re.compile(

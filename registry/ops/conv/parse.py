@@ -81,6 +81,7 @@ def parse(command: Command) -> list[Conv]:
         padding = tuple(same) if flags["pad_mode"] == "same" else (0,) * rank
     in_layout, filter_layout, out_layout = _checked_layouts(layouts, rank)
     boo = (flags["forw"] in (None, 7) or flags["bias"]) and command.dialect == "boo"
+    command.dialects_differ = flags["forw"] in (None, 7)
     (direction, bias), *others = _directions(flags["forw"], flags["bias"], boo)
     first = Conv(
         direction=direction,

@@ -1,7 +1,5 @@
 """Reads the gemm command of MIOpenDriver and BOO."""
 
-from dataclasses import replace
-
 from registry.flags import Flag, FlagTable, boolean, one_of, positive, real
 from registry.op import Command
 from registry.ops.gemm.signature import Gemm, packed_strides
@@ -23,7 +21,8 @@ FLAGS = FlagTable(
 def parse(command: Command) -> Gemm:
     """Returns the case of a `gemm` command."""
     boo = command.dialect == "boo"
-    command = replace(command, given=FLAGS.read(command.tokens, abbreviations=boo), defaults=FLAGS.defaults)
+    command.given, command.defaults = FLAGS.read(command.tokens, abbreviations=boo), FLAGS.defaults
+    command.dialects_differ = command["a_w"] != command["a_h"]
     m, k = (command["a_w"], command["a_h"]) if boo else (command["a_h"], command["a_w"])
     n, column_major = command["b_w"], command["isColMajor"]
     direction = {2: "bwd", 3: "wrw" if boo else "fwd"}.get(command["forw"], "fwd")
