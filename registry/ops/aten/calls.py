@@ -151,7 +151,7 @@ def map_call(op: str, values: Sequence[Any]) -> Mapped:
             raise ParseError("takes no tensor")
         return Mapped((), (f"{op} needs the --plugin that defines it",), f"{op} {write_lists(values)}")
     called, _ = split_name(op)
-    name, notes = _functional(called), []
+    name, notes = _functional(called), list[str]()
     if name != called:
         notes.append(Guess(f"in-place {op} is listed as aten::{name}"))
     if name in _VENDOR_GRADIENTS or name in _BATCH_NORMS:
