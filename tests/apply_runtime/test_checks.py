@@ -333,3 +333,17 @@ def test_a_run_is_told_that_a_winners_code_has_changed(project):
     edit(project / "kernel.cpp")
     (caveat,) = database.caveats([winner.key], here, code=CodeHere([]))
     assert "stale" in caveat and "kernel.cpp has changed" in caveat
+
+
+def test_a_compiled_program_calls_a_loaded_kernel_with_its_checks(tmp_path):
+    database, plugin = write_winner(tmp_path, "lambda a, b: a.clamp(-2, 2) @ b")
+    product, graphs = farm.load_kernel(PRODUCT, tuning_db=database, plugin=plugin, device="cpu"), []
+    program = torch.compile(
+        torch.no_grad()(lambda a, b: product(a, b) + 1),
+        backend=lambda graph, _: graphs.append(graph) or graph,
+    )
+    a, b = operands(10)
+    assert_close(program(a, b), a @ b + 1)
+    assert [node.name for graph in graphs for node in graph.graph.nodes if node.op == "call_function"] == [
+        "add"
+    ]

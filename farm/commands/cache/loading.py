@@ -205,5 +205,9 @@ def _with_input_checks(
                 given.copy_(used)
         return outputs[0] if len(outputs) == 1 else outputs
 
-    hide_from_dynamo(function)
-    return function
+    def untraced(*inputs: Tensor) -> Any:
+        """Keeps `torch.compile` from tracing the checks. Disabling it always would import the compiler."""
+        return (torch.compiler.disable(function) if torch.compiler.is_compiling() else function)(*inputs)
+
+    hide_from_dynamo(untraced)
+    return untraced
