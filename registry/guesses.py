@@ -14,6 +14,9 @@ class Guess(str):
 
     __slots__ = ()
 
+    def __new__(cls, text: str) -> "Guess":
+        return super().__new__(cls, text)
+
 
 def guesses_in(warnings: Iterable[str]) -> list[str]:
     """Returns those of the warnings that are guesses."""

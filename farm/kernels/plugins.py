@@ -17,7 +17,7 @@ from pathlib import Path
 from farm.core.code_owners import is_installed
 from farm.core.errors import FarmError
 from farm.core.settings import Settings
-from farm.host.file_watch import start_watching
+from farm.host.file_watch import FileWatch, start_watching
 from farm.kernels import problem_sets
 from farm.kernels.backends import temporary_backends
 from farm.kernels.devices import device_types
@@ -129,9 +129,14 @@ def load_shipped(plugins: Sequence[Plugin], scratch: Path) -> None:
         _load(plugin, neighbours)
 
 
+def watch_users_files(own_folder: Path) -> FileWatch:
+    """Starts this process's record of loaded files, in which the data of a problem set counts as the user's."""
+    return start_watching([own_folder], readers=[problem_sets.__name__])
+
+
 def _watch_files(plugins: Sequence[Plugin], own_folder: Path) -> None:
     """Starts the record of loaded files with the plugins themselves, which farm and not the user's code loads."""
-    watch = start_watching([own_folder], readers=[problem_sets.__name__])
+    watch = watch_users_files(own_folder)
     for plugin in plugins:
         if plugin.is_file:
             for name, text in plugin.sources.items():

@@ -31,14 +31,13 @@ from farm.engine.worker.tasks import (
     wall_clock,
 )
 from farm.host.child import Parent
-from farm.host.file_watch import start_watching
 from farm.host.replies import Done, Hello, Phase, Refused
 from farm.kernels.backends import backend_versions
 from farm.kernels.device import Device
 from farm.kernels.devices import device_type
 from farm.kernels.devices._type import Share
 from farm.kernels.outdated_files import outdated_files
-from farm.kernels.plugins import load_shipped, registrations
+from farm.kernels.plugins import load_shipped, registrations, watch_users_files
 from farm.measure.failures import damages_process, failure_columns
 from farm.measure.memory import TooLarge
 from farm.store.cache.folder import Cache
@@ -153,7 +152,7 @@ def _start(setup: SlotSetup, parent: Parent, guard: SideGuard | None) -> Context
     )
     device = device_type(setup.device).open(setup.settings, share)
     if setup.tree and setup.tree.is_revision:
-        start_watching([parent.scratch]).sources_root = setup.tree.root
+        watch_users_files(parent.scratch).sources_root = setup.tree.root
     load_shipped(setup.plugins, parent.scratch / "plugins")
     if not setup.is_plain:
         device.prepare_for_cases()
