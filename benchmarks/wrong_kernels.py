@@ -4,6 +4,7 @@ import json
 import math
 import statistics
 import time
+import timeit
 from pathlib import Path
 
 from harness import ROOT, Figures, afresh, farm, listed, rows_of, run_parts
@@ -79,9 +80,8 @@ def exported(folder: Path, figures: Figures) -> None:
     figures.at_most(f"wrong on 1 call in 50: exported, of {len(entries)} cases", wrong, 0)
 
 
-def shifts(files: list[Path]) -> list[tuple]:
-    """Per case: its command and time, and the log ratios of checked, paused and bare samples to bare ones."""
-    import farm as api
+def _samplers(cases):
+    """Yields each case with a sampler of its default kernel."""
     from farm.core.settings import Settings
     from farm.kernels.devices.cpu.device import Cpu
     from farm.kernels.kernel import Kernel
@@ -90,17 +90,28 @@ def shifts(files: list[Path]) -> list[tuple]:
     from farm.measure.sampler import Sampler
     from registry.implementations import select
 
-    device, found = Cpu(Settings(), 2**33), []
+    device = Cpu(Settings(), 2**33)
     device.prepare_for_cases()
-    for case in api.parse(files).cases:
+    for case in cases:
         signature, timer = case.signature, device.timer("warm")
         kernel = Kernel(select(signature, device.target)[1])
         draws = Draws(signature, device.torch_device, 0, device.pin_settings(signature))
         checked = CheckedCall(kernel, draws, timer)
         checked.make_first_call()
-        sampler = Sampler(checked)
+        yield case, Sampler(checked)
 
-        rounds = [_blocks(sampler, kernel.bind(draws.inputs.tensors)) for _ in range(ROUNDS)]
+
+def _bare_call(sampler):
+    return sampler.checked.kernel.bind(sampler.checked.draws.inputs.tensors)
+
+
+def shifts(files: list[Path]) -> list[tuple]:
+    """Per case: its command and time, and the log ratios of checked, paused and bare samples to bare ones."""
+    import farm as api
+
+    found = []
+    for case, sampler in _samplers(api.parse(files).cases):
+        rounds = [_blocks(sampler, _bare_call(sampler)) for _ in range(ROUNDS)]
         ratios = (statistics.median(math.log(each[i] / each[0]) for each in rounds) for i in (1, 2, 3))
         found.append((case.command, statistics.median(each[0] for each in rounds), *ratios))
     return found
@@ -140,5 +151,32 @@ def honest_medians(folder: Path, figures: Figures) -> None:
         figures.note(f"{name} samples, largest shift", max(map(abs, shifted)), "%")
 
 
+def ratios_to_tight_loop(files: list[Path]) -> dict[str, float]:
+    """Returns each memory-bound case's checked median over that of `timeit`, which torch.utils.benchmark uses."""
+    import farm as api
+    from farm.engine.case_jobs import is_memory_bound
+
+    ratios = {}
+    for case, sampler in _samplers(
+        case for case in api.parse(files).cases if is_memory_bound(case.signature)
+    ):
+        rounds = []
+        for _ in range(ROUNDS):
+            checked_us = statistics.median(sampler.sample().us for _ in range(5))
+            seconds = timeit.repeat(_bare_call(sampler), number=sampler.loops, repeat=13)[-5:]
+            rounds.append(checked_us / (1e6 * statistics.median(seconds) / sampler.loops))
+        ratios[case.command] = statistics.median(rounds)
+    return ratios
+
+
+def memory_bound(folder: Path, figures: Figures) -> None:
+    """Checked samples of the memory-bound cases take turns, in one process, with a tight loop."""
+    ratios = afresh(ratios_to_tight_loop, sorted((ROOT / "workloads").glob("*.txt")))
+    for command, ratio in sorted(ratios.items(), key=lambda item: item[1]):
+        print(f"  {ratio:.2f}x: {command[:70]}")
+    figures.note(f"{len(ratios)} cases over a tight loop, median", statistics.median(ratios.values()), "x")
+    figures.at_most("the largest", max(ratios.values()), 1.1, "x")
+
+
 if __name__ == "__main__":
-    run_parts(__doc__, cheats, flaky, exported, honest_medians)
+    run_parts(__doc__, cheats, flaky, exported, honest_medians, memory_bound)

@@ -28,7 +28,8 @@ def estimated_seconds(signature: Signature) -> float:
     return _SECONDS_PER_CASE + _CALLS_PER_CASE * call_seconds(signature)
 
 
-def _is_memory_bound(signature: Signature) -> bool:
+def is_memory_bound(signature: Signature) -> bool:
+    """Says whether the case's time on a CPU depends on the memory and the cache that all cores share."""
     size = signature.bytes()
     return size > PRIVATE_CACHE_BYTES and signature.flops() < _MEMORY_BOUND_FLOPS_PER_BYTE * size
 
@@ -50,7 +51,7 @@ def case_job(case: Case, position: int, variant: str, **fields: Any) -> CaseJob:
         line=case.line,
         guessed=case.guessed,
         position=position,
-        is_memory_bound=_is_memory_bound(signature),
+        is_memory_bound=is_memory_bound(signature),
         **fields,
     )
 
