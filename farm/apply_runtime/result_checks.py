@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,8 +10,9 @@ from torch import Tensor
 
 from farm.core.checks import CheckOptions, Mismatch
 from farm.kernels.input_values import Inputs
+from farm.measure.bands import Band, bands_of
 from farm.measure.checker import Checker
-from farm.measure.comparison import Comparison, sum_of_squares
+from farm.measure.comparison import Comparison
 from farm.measure.numerics import check_forms
 from farm.measure.tolerance import tolerance
 from registry import Signature, TensorSpec, Unsupported
@@ -45,8 +47,10 @@ def check_outputs(
         return
     given = Inputs(case, inputs[0].device, seed=0)
     given.load([_flat(spec, tensor) for spec, tensor in zip(case.inputs(), inputs, strict=True)])
+    floats = [tensor for tensor in expected or outputs if tensor.is_floating_point()]
+    has_fill = any(len(bands_of(tensor)) > 1 for tensor in floats)
     try:
-        Checker(given, 0, options)(tuple(outputs))
+        Checker(given, 0, replace(options, has_fill=has_fill))(tuple(outputs))
     except Unsupported:
         # A problem's reference declines values for which its answer is constant.
         if not agrees_with_default(exactly=False):
@@ -70,12 +74,14 @@ def _agree(
     case: Signature, spec: TensorSpec, output: Tensor, wanted: Tensor, options: CheckOptions | None
 ) -> bool:
     """Says whether one output is within the limits of the default's. Without options, it must be equal to it."""
-    typical = None
-    if options and output.is_floating_point():
-        typical = math.sqrt(sum_of_squares(wanted.double(), output.dtype) / max(spec.elements, 1))
-    comparison = Comparison(spec, typical)
-    comparison.add(output, wanted.double() if wanted.is_floating_point() else wanted, lambda index: [index])
-    return comparison.passes(tolerance(case, spec, options or CheckOptions()))
+    is_float = output.is_floating_point()
+    limits = tolerance(case, spec, options or CheckOptions())
+    for band in bands_of(wanted) if options and is_float else [Band(0, None)]:
+        comparison = Comparison(spec, band.typical, band.ceiling)
+        comparison.add(output, wanted.double() if is_float else wanted, lambda index: [index])
+        if not comparison.passes(band.limits(limits)):
+            return False
+    return True
 
 
 def _arranged(spec: TensorSpec, output: Any) -> Any:

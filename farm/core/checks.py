@@ -21,6 +21,8 @@ class CheckOptions:
     scale: float = 1.0
     full: bool = False
     """If this is true, the whole output is compared, and never a projection of it."""
+    has_fill: bool = False
+    """This is true if a program's own inputs give the output large elements, such as a mask's, beside small ones."""
     could_allow_tf32: bool = False
     """This is true if `--tf32 all` would loosen the limits. A mismatch of that size then suggests the flag."""
     margin: float = 1.0

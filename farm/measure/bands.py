@@ -10,6 +10,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from farm.core.checks import Tolerance
+from farm.measure.comparison import sum_of_squares
+
 _MOST_SAMPLED = 1 << 18
 _MOST_BANDS = 6
 # Sizes are counted by octave: octave n holds those from 2 ** (n - 1) up to 2 ** n.
@@ -18,6 +21,8 @@ _VALLEY_DEPTH, _FEWEST_IN_A_PEAK = 8, 32
 # By chance, n elements lie g octaves under all others in one output of 2 ** (n * g).
 _UNLIKELY_GAP = 12
 _HIDING_FACTOR = 4
+LEAST_HIDING = 2.0
+"""An output of a smaller typical size is taken to hold only ordinary numbers."""
 LARGE = 16.0
 """From this typical size on, an element of the ordinary size 1 could be hidden."""
 # A right kernel may give 0 for what is this small beside both 1 and the typical element, as for exp(-30).
@@ -37,6 +42,10 @@ class Band:
     def is_whole(self) -> bool:
         """Whether the band is all of its output."""
         return self.ceiling == math.inf
+
+    def limits(self, whole: Tolerance) -> Tolerance:
+        """Returns the band's limits from its output's. It may have too few elements for their errors to average out."""
+        return whole if self.is_whole else Tolerance(whole.worst, whole.worst)
 
 
 class Sizes:
@@ -77,6 +86,15 @@ class Sizes:
                 Band(output, 1.0, 1.0)
             )  # Only zeros lie beside a fill value, as in an additive mask.
         return bands if len(bands) <= _MOST_BANDS else [*bands[: _MOST_BANDS - 1], bands[-1]]
+
+
+def bands_of(expected: Tensor) -> list[Band]:
+    """Returns the band that is all of one floating-point tensor, and then those that its large elements hide."""
+    typical = math.sqrt(sum_of_squares(expected.double(), expected.dtype) / max(expected.numel(), 1))
+    if typical <= LEAST_HIDING:
+        return [Band(0, typical)]
+    (sizes := Sizes()).add(expected)
+    return [Band(0, typical), *sizes.hidden_bands(0, typical)]
 
 
 def _top_of_hidden(counts: dict[int, int], typical: float) -> int | None:

@@ -31,7 +31,7 @@ class Checker:
         self, inputs: Inputs, seed: int, options: CheckOptions = DEFAULT_OPTIONS, placement: Placement = WHOLE
     ) -> None:
         self._inputs, self._options, self._placement = inputs, options, placement
-        may_project = placement.has_room_to_project and not options.full
+        may_project = placement.has_room_to_project and not (options.full or options.has_fill)
         slices = slices_to_project(inputs.signature) if may_project else None
         self._projection = Projection(inputs, slices, seed, options) if slices else None
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from farm.core.checks import DEFAULT_OPTIONS, CheckOptions, Figures, Mismatch, Tolerance
 from farm.kernels.input_values import Inputs, torch_dtype
 from farm.kernels.kernel import as_tuple
-from farm.measure.bands import Band, Sizes
+from farm.measure.bands import LEAST_HIDING, Band, Sizes
 from farm.measure.comparison import Comparison, sum_of_squares
 from farm.measure.placement import HOST, WHOLE, Placement
 from farm.measure.reference_parts import ReferencePart, even_ranges
@@ -21,7 +21,6 @@ from registry import TensorSpec
 from registry.catalog import op_named
 from registry.problems.results import WrongStructure
 
-_LEAST_HIDING_SQUARE = 4.0
 _MAY_BE_TF32 = (
     "; the error is of TF32's size, which Triton's tl.dot uses by default, and --tf32 all allows it"
 )
@@ -99,16 +98,15 @@ class Reference:
 
     def _may_hide_elements(self, spec: TensorSpec, squares: float) -> bool:
         """A built-in op's inputs are about 1 in size, so only a large number in its command can hide elements."""
-        return not self._signature.multiplies and squares > _LEAST_HIDING_SQUARE * spec.elements
+        may_have_fill = self._options.has_fill or not self._signature.multiplies
+        return may_have_fill and squares > LEAST_HIDING**2 * spec.elements
 
     def _spec_of(self, index: int) -> TensorSpec:
         """Returns the output that the band with this index belongs to."""
         return self._specs[self._bands[index].output]
 
     def _limits(self, index: int, options: CheckOptions) -> Tolerance:
-        limits = tolerance(self._signature, self._spec_of(index), options)
-        # A band may have too few elements for its errors to average out.
-        return limits if self._bands[index].is_whole else Tolerance(limits.worst, limits.worst)
+        return self._bands[index].limits(tolerance(self._signature, self._spec_of(index), options))
 
     def _new_comparison(self, index: int) -> Comparison:
         band = self._bands[index]

@@ -1,6 +1,7 @@
 """Compares a model's results with and without winners, allowing for rounding."""
 
 import dataclasses
+import math
 import numbers
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 from farm.core import torch_internals
+from farm.measure.bands import bands_of
 
 # These limit the relative RMS difference of one op's call and of a whole model, by the dtype of the computation. A
 # model's limits are wider, because rounding errors add up over its layers.
@@ -18,8 +20,8 @@ CALL_LIMITS = {"float64": 1e-9, "float32": 1e-3, "float16": 5e-3, "bfloat16": 3e
 MODEL_LIMITS = {"float64": 1e-8, "float32": 2e-3, "float16": 2e-2, "bfloat16": 1e-1}
 ROUNDING_LIMITS = {"float16": 2**-10, "bfloat16": 2**-7}
 """A call that differs by no more than this, one unit in the last place, has only rounded in another way."""
-# A value of this size that both calls share is a mask's fill. It would hide the errors of all the other values.
-_LEAST_FILL = 1e4
+# A value of this size may be a mask's fill, such as -10,000 in bfloat16. It would hide the errors of all the others.
+_LEAST_FILL = 2.0**13
 
 Output = Tensor | str
 
@@ -76,13 +78,29 @@ def _form(output: Output) -> object:
 
 
 def _relative_error(wanted: Tensor, got: Tensor, is_centred: bool) -> float:
+    """Returns the error's norm over the output's. The values beside a fill are also judged by themselves.
+
+    A `Comparison` weighs all elements alike, so its RMS would miss an error in the one large probability of a row.
+    """
     finite = wanted.isfinite()
-    if not (torch.equal(finite, got.isfinite()) and torch.equal(wanted.isnan(), got.isnan())):
-        return float("inf")
+    if not (finite & got.isfinite() | (wanted == got) | wanted.isnan() & got.isnan()).all():
+        return math.inf
     if not finite.any():
         return 0.0
     sizes = wanted.where(finite, 0).abs()
-    counts = finite & ~((wanted == got) & (sizes == sizes.max()) & (sizes >= _LEAST_FILL))
+    if sizes.max() < _LEAST_FILL:
+        return _error_among(finite, wanted, got, is_centred)
+    # Even a single fill, which makes no band, would set the spread of its row.
+    counts, error = finite & ~((wanted == got) & (sizes == sizes.max())), 0.0
+    for band in bands_of(wanted):
+        inside = sizes < band.ceiling
+        error = max(error, _error_among(counts & inside, wanted, got, is_centred))
+        if sizes.where(inside, 0).max() < _LEAST_FILL:
+            break
+    return error
+
+
+def _error_among(counts: Tensor, wanted: Tensor, got: Tensor, is_centred: bool) -> float:
     wanted, got = wanted.where(counts, 0), got.where(counts, 0)
     if is_centred and wanted.shape[-1:].numel() > 1:
         row_lengths = counts.sum(-1, keepdim=True).clamp_min(1)

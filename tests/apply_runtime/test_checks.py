@@ -133,6 +133,23 @@ def test_results_stay_as_they_were_returned(serve, tmp_path, kernel):
     assert is_served(product)
 
 
+@pytest.mark.parametrize("fill", [-1e4, -1e9, torch.finfo(torch.float32).min, -torch.inf])
+@pytest.mark.parametrize("size", [16, 400])  # The larger case could be checked by a projection.
+@pytest.mark.parametrize("is_right", [True, False])
+def test_a_masks_fill_hides_no_error_of_the_scores_beside_it(tmp_path, fill, size, is_right):
+    a, b = 3 * torch.randn(size, size), torch.randn(size, size) / size**0.5
+    mask = torch.full((size, size), fill).triu(1)
+    (command,) = farm.capture(lambda: torch.addmm(mask, a, b)).commands
+    factor = "1" if is_right else "(1.002 if a.max() > 2 else 1)"
+    kernel = f"lambda mask, a, b: (mask + {factor} * a.double() @ b.double()).float()"
+    database, plugin = write_winner(tmp_path, kernel, command)
+    with farm.apply(database, plugin=plugin) as applied:
+        result = torch.addmm(mask, a, b)
+    assert_close(result, torch.addmm(mask, a, b), rtol=1e-4, atol=1e-4)
+    assert applied.hits == is_right
+    assert is_right or "the program's values" in applied.left_out[command]
+
+
 def test_a_result_is_never_an_input(serve, tmp_path):
     product = serve(*write_winner(tmp_path, "lambda a, b: a if b.equal(torch.eye(8)) else a @ b"))
     assert is_served(product)

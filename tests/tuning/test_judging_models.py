@@ -182,6 +182,16 @@ def test_outputs_differ_in_value_in_form_and_in_what_is_not_finite():
     assert compared({"a": mask, "b": ["text", 3]}, {"a": mask, "b": ["text", 3]}) == (0, 0)
     assert compared([mask, "text", 3], [1.5 * mask, "other", 4]) == (0.5, 2)
     assert compared(mask, torch.tensor([1.0, torch.nan])).error == compared(mask, mask[:1]).error == torch.inf
+    assert compared(mask, mask.abs()).error == torch.inf
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("fills", [[-1e4], [-1e9], [-1e9, -2e9], [-1e4, -1e30]])
+def test_fills_hide_no_difference_between_the_scores_beside_them(dtype, fills):
+    scores = torch.randn(16, 64, generator=torch.Generator().manual_seed(0))
+    mask = torch.tensor([*fills, 0.0, 0.0] * 32)[:64]
+    wanted, got = ([(factor * scores + mask).to(dtype)] for factor in (1, 1.5))
+    assert difference(wanted, got).error == pytest.approx(0.5, abs=0.02)
 
 
 CHANGES = "it changes the model's outputs"
