@@ -102,6 +102,10 @@ class GuardedKernel:
         call_unhooked(self._expected, (tensors,))
         self._calls_to_compare = 0
 
+    def compare_next_call(self) -> None:
+        """Makes the next call pass the checks of a first call. If it does not, `failure` says why."""
+        self._calls_to_compare = 1
+
     def _serve(self, tensors: tuple[Tensor, ...]) -> Any:
         if self._only_function and not (self._calls_to_compare or self.failure):
             # Nearly every call takes this path, which does what `_run` does in half the time.

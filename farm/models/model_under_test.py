@@ -1,6 +1,7 @@
 """Captures a model's calls, and checks and times winners inside it. This runs in the model's own process."""
 
 import contextlib
+import math
 import random
 import statistics
 from collections import defaultdict
@@ -161,7 +162,7 @@ class ModelUnderTest:
     def _changed_choices(self, check: OutputCheck, winners: Sequence[LoadedWinner]) -> int | None:
         """Returns how many whole-number outputs the winners change by rounding, or None if they change more."""
         dtypes = {winner.entry.dtype for winner in winners}
-        limit = self._settings.tolerance_scale * max(MODEL_LIMITS.get(dtype, 0.0) for dtype in dtypes)
+        limit = self._limit_for(winners, MODEL_LIMITS)
         changed = check.changed_choices(Hooks(routers_for(winners), _run_winner), limit)
         if not changed:
             return changed
@@ -169,6 +170,10 @@ class ModelUnderTest:
         faults: dict[str, str] = {}
         self._call(Hooks(routers_for(winners), self._make_checker(faults, CALL_LIMITS | ROUNDING_LIMITS)))
         return changed if dtypes & set(HALVES) and not faults else None
+
+    def _limit_for(self, winners: Sequence[LoadedWinner], limits: Mapping[str, float]) -> float:
+        """Returns the limit of the winners' coarsest dtype, or 0 if none of their dtypes has one."""
+        return self._settings.tolerance_scale * max(limits.get(winner.entry.dtype, 0.0) for winner in winners)
 
     def _make_checker(self, faults: dict[str, str], limits: Mapping[str, float]) -> Around:
         """Returns a wrapper that compares each winner's result with the default's, and adds what it finds to
@@ -179,17 +184,18 @@ class ModelUnderTest:
 
         def check(route: Route, winner: Callable[[], Any], default: Callable[[], Any]) -> Any:
             wanted, fault = default(), None
-            limit = max(limits.get(loaded.entry.dtype, 0.0) for loaded in route.winners)
             try:
                 error = difference(outputs_of(wanted), outputs_of(winner())).error
             except Exception as cause:
                 fault = f"in the model it raised {type(cause).__name__}: {first_line(str(cause))}"
             else:
-                fault = (
-                    "it is wrong on the model's own values"
-                    if error > limit * self._settings.tolerance_scale
-                    else None
-                )
+                # In 16 bits, a right kernel may be as far from the default as a wrong one is. Only the reference
+                # can tell them apart, and `farm.apply` asks it only at a first call, so in the first layer.
+                rounding = self._limit_for(route.winners, ROUNDING_LIMITS) or math.inf
+                if error > self._limit_for(route.winners, limits) or (
+                    error > rounding and _fails_full_check(route, winner)
+                ):
+                    fault = "it is wrong on the model's own values"
             faults.update(dict.fromkeys(_keys(route.winners), fault) if fault else {})
             return wanted
 
@@ -217,6 +223,14 @@ def _seeded(seed: int) -> Iterator[None]:
 def _run_winner(route: Route, winner: Callable[[], Any], default: Callable[[], Any]) -> Any:
     """Runs the winner without the checks of `farm.apply`, which would hide its error behind the default."""
     return winner()
+
+
+def _fails_full_check(route: Route, winner: Callable[[], Any]) -> bool:
+    """Calls the winner again, and says whether it fails the check that `farm.apply` makes at a first call."""
+    assert route.substitute
+    route.substitute.compare_next_call()
+    winner()
+    return bool(route.substitute.failure)
 
 
 def _keys(winners: Sequence[LoadedWinner]) -> list[str]:

@@ -43,8 +43,14 @@ def raising(case, target):
 
 @implementation("aten::mm", name="tilted", drop_in=True)
 def tilted(case, target):
-    """Every second column is 2.5% too large, which one call's limit allows in bfloat16."""
-    return lambda a, b: product(a, b) * torch.tensor([1.0, 1.025]).repeat(b.shape[1] // 2).to(a.dtype)
+    """Every second column is 1.5% too large, which the check of one call allows in bfloat16."""
+    return lambda a, b: product(a, b) * torch.tensor([1.0, 1.015]).repeat(b.shape[1] // 2).to(a.dtype)
+
+
+@implementation("aten::mm", name="drifting", drop_in=True)
+def drifting(case, target):
+    """The result is 2.5% too large, but only for values like those of a deep layer."""
+    return lambda a, b: product(a, b) * (1.025 if a.max() > 4 else 1)
 
 
 @implementation("aten::mm", name="rounded_up", drop_in=True)

@@ -229,6 +229,12 @@ def test_rounding_may_turn_a_near_tie_and_a_coarser_error_may_not(choose):
     assert judged_in_16_bits(lambda: generate(choose), "tilted")[0] == CHANGES
 
 
+def test_a_winner_that_is_a_little_wrong_only_in_a_later_layer_is_dropped():
+    call = lambda: [(size * ROWS @ SCORES)[:, 1:].argmax(-1) for size in (1, 8)]  # noqa: E731
+    assert judged_in_16_bits(call, "drifting")[0] == "it is wrong on the model's own values"
+    assert judged_in_16_bits(call, "plain")[0] is None
+
+
 def test_rounding_may_not_decide_between_scores_that_are_all_close():
     close = (100 + SCORES / 2).bfloat16()
     assert judged_in_16_bits(lambda: (ROWS @ close).argmax(-1), "rounded_up")[0] == CHANGES
