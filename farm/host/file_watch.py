@@ -1,7 +1,8 @@
 """Records which of the user's files this process loads: modules, native libraries and their sources, and data.
 
 Python's audit events show each file that is opened and each command that is started. The call stack tells whether the
-user's code asked for it. The process's memory map adds what native code has loaded or mapped.
+user's code asked for it. The process's memory map adds what native code has loaded or mapped. What native code
+only reads is found by its name in the user's sources.
 
 The record only grows, because a module or a library that one kernel has loaded serves later kernels unseen.
 """
@@ -19,6 +20,7 @@ from typing import Any
 
 from farm.core.code_owners import VERSIONED_LIBRARIES, installed_package_of, is_farms_own
 from farm.core.loaded_files import LoadedFiles, digest_of, digest_of_text
+from farm.host.named_files import files_named_in
 from farm.host.native_sources import (
     SOURCE_SUFFIXES,
     included_files,
@@ -44,7 +46,7 @@ _SYSTEM_FOLDERS = (
 )
 # What these open is their own output, which follows from the code that they compile.
 _COMPILERS = ("triton.", "iree.", "torch._inductor.", "torch._dynamo.", "torch._functorch.")
-_EVENTS = frozenset({"open", "import", "ctypes.dlopen", "subprocess.Popen", "os.system"})
+_EVENTS = frozenset({"open", "import", "ctypes.dlopen", "sqlite3.connect", "subprocess.Popen", "os.system"})
 _MAPPED_FILE = re.compile(r" (/.*)$", re.MULTILINE)
 
 
@@ -61,6 +63,8 @@ class FileWatch:
         self.sources_root = "/"
         """A library's sources are sought only beside the modules below this folder."""
         self._seen: set[str] = set()
+        self._unless_written: dict[str, tuple[str, tuple[int, int]]] = {}
+        """These files may be input or output. Each has its digest, and a stamp that changes if it is written."""
         self._header_folders: set[Path] = set()
         self._mapped_before = mapped_files()
         packages = [sys.modules.get(name) for name in ("farm", "registry", "torch")]
@@ -74,12 +78,18 @@ class FileWatch:
             self._mapped_before.add(path)
             if not installed_package_of(path) and not _is_compilers_output(path):
                 self.add(path)
-        return dict(self._files)
+        unwritten = {
+            path: digest
+            for path, (digest, stamp) in self._unless_written.copy().items()
+            if stamp == _stamp_of(path)
+        }
+        return unwritten | self._files
 
     def add_text(self, path: str | Path, text: str) -> None:
         """Records a Python file that runs from text, because it need not exist on this machine."""
         self._seen.add(path := os.path.abspath(path))
         self._files[path] = digest_of_text(text)
+        self._add_named_files(path, text)
 
     def add(self, path: str | Path) -> None:
         """Records a file, with the headers that it includes or the sources that it was built from."""
@@ -98,6 +108,9 @@ class FileWatch:
             return
         if not _is_extension_build(path):
             self._record(path)
+        if path.endswith((".py", *SOURCE_SUFFIXES)):
+            with contextlib.suppress(OSError):
+                self._add_named_files(path, Path(path).read_text(encoding="utf-8", errors="replace"))
         if path.endswith(SOURCE_SUFFIXES):
             self._add_all(included_files(Path(path), self._header_folders))
         elif is_shared_library(path):
@@ -125,7 +138,15 @@ class FileWatch:
         if name is None or isinstance(name, int):
             return
         path = os.path.abspath(os.fsdecode(name))
-        if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
+        if event == "sqlite3.connect" or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)):
+            # NumPy's memmap and SQLite open a file for writing even if they only read it.
+            may_only_read = event != "open" or not arguments[2] & (os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+            if not may_only_read:
+                self._unless_written.pop(path, None)
+            elif (path in self._files or path not in self._seen) and self._is_for_user(
+                frame, is_import=False
+            ):
+                self._add_unless_written(path)
             # What a kernel writes is its output or its state, and differs from run to run.
             self._seen.add(path)
             self._files.pop(path, None)
@@ -173,6 +194,23 @@ class FileWatch:
         self._seen -= {path for path in map(os.path.abspath, files) if path.endswith(SOURCE_SUFFIXES)}
         self._add_all(files)
 
+    def _add_named_files(self, source: str, text: str) -> None:
+        for path in map(os.path.abspath, files_named_in(Path(source), text)):
+            if path not in self._seen and not path.endswith(SOURCE_SUFFIXES):
+                self._add_unless_written(path)
+
+    def _add_unless_written(self, path: str) -> None:
+        is_users = not (
+            path.startswith(self._ignored) or installed_package_of(path) or _is_extension_build(path)
+        )
+        if (
+            is_users
+            and path not in self._unless_written
+            and (stamp := _stamp_of(path))
+            and (digest := digest_of(path))
+        ):
+            self._unless_written[path] = (digest, stamp)
+
     def _add_all(self, paths: Iterable[Path]) -> None:
         for path in paths:
             self.add(path)
@@ -188,6 +226,14 @@ def mapped_files() -> set[str]:
         return set(_MAPPED_FILE.findall(os.fsdecode(Path("/proc/self/maps").read_bytes())))
     except OSError:
         return set()
+
+
+def _stamp_of(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_size
 
 
 def _is_compilers_output(path: str) -> bool:

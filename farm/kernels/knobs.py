@@ -5,15 +5,20 @@ from typing import Any
 
 from farm.core.candidate import knob_word
 from farm.core.errors import FarmError
+from farm.core.masking import mask
+from farm.core.secret_patterns import is_secret_variable, looks_random
 from farm.kernels.backend import Backend
 from farm.kernels.backends import backend_named
 from farm.kernels.triton.knobs import triton_knobs
-from registry import Signature, Target, Unsupported
+from registry import Signature, Target, Unsupported, ops
 from registry.errors import suggestion
-from registry.implementations import TRITON, implementations_for
+from registry.implementations import TRITON, implementations, implementations_for
 from registry.target import TARGET_KINDS
 
 Config = dict[str, Any]
+
+_SHORTEST_SECRET = 6
+_LONGEST_CHOICE = 20
 
 
 def split_config(
@@ -63,6 +68,30 @@ def config_from_words(
             raise FarmError(f"--knob {name} must be one of {', '.join(values)}, not {text!r}")
         config[name] = values[matching[0]]
     return config
+
+
+def refuse_secret_knobs(words: Sequence[str]) -> None:
+    """Raises `FarmError` if --knob or an implementation's space holds a secret.
+
+    A config cannot be masked, since a kernel is built again from the stored one.
+    """
+    knobs = [(name, text) for name, _, text in (word.partition("=") for word in words)]
+    spaces = (entry.space for op in ops() for entry in implementations(op.name))
+    knobs += [(name, value) for space in spaces for name, values in space.items() for value in values]
+    for name, value in knobs:
+        if isinstance(value, str) and _is_secret(name, value):
+            raise FarmError(
+                f"a value of the knob {name} is a secret, and results and tuning databases store each knob's "
+                "value. Let the kernel read the secret from an environment variable."
+            )
+
+
+def _is_secret(name: str, value: str) -> bool:
+    # A plain word, such as `native`, names a choice, even if a password of this machine happens to equal it.
+    if len(value) < _SHORTEST_SECRET or (value.replace("_", "").isalpha() and len(value) < _LONGEST_CHOICE):
+        return False
+    assignment = f"{name}={value}"
+    return mask(assignment) != assignment or (is_secret_variable(name, value) and looks_random(value))
 
 
 def config_for(config: Mapping[str, Any], backend: str) -> Config:

@@ -21,6 +21,7 @@ from farm.host.file_watch import FileWatch, start_watching
 from farm.kernels import problem_sets
 from farm.kernels.backends import temporary_backends
 from farm.kernels.devices import device_types
+from farm.kernels.knobs import refuse_secret_knobs
 from farm.kernels.neighbours import Neighbours, with_neighbours
 from farm.kernels.problem_sets.files import SetFiles, read_set
 from farm.kernels.problem_sets.loading import register
@@ -103,6 +104,8 @@ def plugins_loaded(files: Sequence[str] | Settings) -> Iterator[list[Plugin]]:
     with temporary_registrations(), temporary_backends(), neighbours.installed():
         for plugin in given:
             _load(plugin, neighbours)
+        if isinstance(files, Settings):
+            refuse_secret_knobs(files.knob)
         try:
             yield installed + given
         except FarmError:

@@ -100,3 +100,27 @@ def test_a_library_that_only_another_library_loads_is_recorded(tmp_path):
 def test_a_python_file_has_the_digest_of_its_text_however_it_was_saved(tmp_path):
     (path := tmp_path / "k.py").write_bytes(b"\xef\xbb\xbfx = 1\r\n")
     assert digest_of(path) == digest_of_text("x = 1\n") != digest_of_text("x = 2\n")
+
+
+def test_a_file_that_is_opened_for_writing_is_recorded_unless_it_is_written(tmp_path):
+    kernel = (
+        "import sqlite3\nopen('table', 'r+').read()\nsqlite3.connect('rows').close()\n"
+        "with open('count', 'r+') as count:\n    count.write('longer')\nopen('count').read()"
+    )
+    assert recorded(tmp_path, kernel, {"table": "1", "rows": "", "count": "1"}) == {"table", "rows"}
+
+
+def test_data_for_a_native_reader_is_found_by_its_name_but_a_native_writers_output_is_not(tmp_path):
+    module = (
+        "import os, pathlib\nroot = pathlib.Path(__file__).parents[1]\n"
+        "names = root / 'data' / 'w.safetensors', f'{root}/script.pt', 'notes.txt'\n"
+        "output = 'out.bin'\nos.system('echo longer >' + output)"
+    )
+    data = ["elsewhere/data/w.safetensors", "elsewhere/script.pt"]
+    files = dict.fromkeys([*data, "script.pt", "notes.txt", "out.bin"], "1") | {"elsewhere/ops/a.py": module}
+    assert recorded(tmp_path, "import ops.a", files) == {"elsewhere/ops/a.py", *data}
+
+
+def test_a_file_that_a_native_source_opens_is_recorded(tmp_path):
+    files = {"a.c": '#include <stdio.h>\nFILE *f(void) { return fopen("table.txt", "r"); }', "table.txt": "1"}
+    assert recorded(tmp_path, "import os\nos.system('gcc -c a.c -o a.o')", files) == {"a.c", "table.txt"}

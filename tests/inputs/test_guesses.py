@@ -137,3 +137,18 @@ def test_a_guess_reaches_the_row_and_every_view_of_the_run(read, tmp_path):
     assert "guessed a part of 1 case;" in shown and "list.txt:2: dropped" in shown
     CliRunner().invoke(app, ["report", str(tmp_path / "run"), "-o", "page.html"])
     assert "guessed a part of 1 case<" in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("call", "guess"),
+    [
+        (lambda x: x * 2.5, "it is taken to be 1.5"),
+        (lambda x: x[torch.tensor([0, 0, 1])], "which rows were picked"),
+        (lambda x: x * x, ""),
+        (lambda x: x.sum() + 1, ""),
+    ],
+)
+def test_a_call_whose_values_are_not_recorded_is_marked(call, guess):
+    result = farm.capture(call, torch.ones(4, 8), backward=False)
+    marks = " ".join(mark for guesses in result.guesses.values() for mark in guesses)
+    assert result.commands and guess in marks and bool(marks) == bool(guess)

@@ -1,5 +1,6 @@
 """A plugin and the files that it imports."""
 
+import contextlib
 import pickle
 import shutil
 import subprocess
@@ -8,6 +9,7 @@ import sys
 import pytest
 
 from farm import FarmError
+from farm.core.settings import Settings
 from farm.kernels.plugins import plugins_loaded
 from registry.implementations import select
 from tests.checks import CPU, only_case
@@ -91,3 +93,24 @@ def test_an_import_that_cannot_travel_is_refused_at_once(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(FarmError, match=r"hidden\.py would not reach the workers"), plugins_loaded([plugin]):
         pass
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "is_refused"),
+    [
+        ("api_token", "a81Kq0zzP3x7", True),
+        ("server", "https://me:a81Kq0zzP3x7@example.invalid", True),
+        ("split_token", "interleaved", False),
+        ("key_dtype", "float8_e4m3fn", False),
+        ("kernel", "Cijk_Ailk_MT128x64x16", False),
+    ],
+)
+def test_a_secret_cannot_be_a_knobs_value_because_configs_are_stored(tmp_path, name, value, is_refused):
+    (plugin := tmp_path / "knobs.py").write_text(
+        "from registry import implementation\n"
+        f"implementation('gemm', name='mine', space={{{name!r}: [{value!r}]}})(lambda case, target, **knobs: None)"
+    )
+    for settings in (Settings(plugin=(str(plugin),)), Settings(knob=(f"{name}={value}",))):
+        refusal = pytest.raises(FarmError, match=f"knob {name} is a secret")
+        with refusal if is_refused else contextlib.nullcontext(), plugins_loaded(settings):
+            pass

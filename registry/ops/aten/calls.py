@@ -13,6 +13,7 @@ from registry.flags import FlagTable
 from registry.guesses import Guess
 from registry.op import AtenCall, Command
 from registry.ops.aten import attention, families
+from registry.ops.aten.invocation import stand_in_for
 from registry.ops.aten.notation import (
     LISTS,
     Operand,
@@ -45,6 +46,12 @@ _CUSTOM = re.compile(r"\w{1,80}::\w{1,80}", re.ASCII)
 _NO_KERNELS = ("prim::", "profiler::", "c10d::", "_c10d_functional::", "symm_mem::", "inductor::")
 _BATCH_NORMS = ("native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm")
 _VENDOR_GRADIENTS = ("cudnn_batch_norm_backward", "miopen_batch_norm_backward")
+# The time of these ops depends on values inside their tensors, which no capture keeps.
+_UNRECORDED_VALUES = {
+    "paged_attention": "the length of each sequence, so all are taken to be near the longest",
+    "routed_moe": "which experts were chosen, so they are taken at random",
+    "take_rows": "which rows were picked, so they are taken at random",
+}
 
 
 def parse(command: Command) -> list[Aten]:
@@ -70,15 +77,21 @@ def parse(command: Command) -> list[Aten]:
 
 
 def assumptions(name: str, named: Mapping[str, Any]) -> list[str]:
-    """Returns a guess for every text argument whose value is assumed, since the profiler records no text."""
-    return [
+    """Returns a guess for every argument whose value is assumed: text, and the number in `x * 2.5`."""
+    overload, arguments = bind_names(name, named)
+    guesses: list[str] = [
         Guess(
             f"traces do not record the argument {parameter.name} of aten::{name}; "
             f"it is taken to be {parameter.default}"
         )
-        for parameter in bind_names(name, named)[0].parameters
+        for parameter in overload.parameters
         if parameter.type == "str" and named.get(parameter.name) is Unrecorded
     ]
+    # Arithmetic on one element, such as a step counter, takes the same time with any number.
+    has_elements = any(tensor.shape for tensor in families.tensors_in(arguments))
+    if has_elements and (number := stand_in_for(overload, arguments)):
+        guesses.append(Guess(f"the number in aten::{name} is not recorded; it is taken to be {number}"))
+    return guesses
 
 
 @dataclass(frozen=True)
@@ -193,6 +206,8 @@ def _claimed(op: str, claim: Callable[[Sequence[Any]], Signature], values: Seque
     notes = [] if op.startswith("aten::") else [f"{op} is listed as {case.op}, which runs PyTorch's kernels"]
     if "grouped" in op:
         notes.append(Guess(f"the groups of {op} are listed as equal in size"))
+    if stand_in := _UNRECORDED_VALUES.get(case.op):
+        notes.append(Guess(f"{op} does not record {stand_in}"))
     return Mapped((case,), tuple(notes))
 
 

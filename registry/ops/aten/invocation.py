@@ -15,13 +15,18 @@ _TAKES_NUMBERS = ("add", "sub", "mul", "div", "floor_divide", "true_divide")
 _STAND_INS = {"float64": 1.5, "int64": 2}
 
 
+def stand_in_for(overload: Overload, arguments: Arguments) -> float | None:
+    """Returns the number that stands for one that torch had wrapped in a tensor, or None if the call has none."""
+    other = arguments.get("other")
+    if overload.name in _TAKES_NUMBERS and isinstance(other, Operand) and not other.shape:
+        return _STAND_INS.get(other.dtype)
+    return None
+
+
 def with_numbers(overload: Overload, arguments: Arguments) -> Arguments:
     """Returns the arguments, with a Python number in the place of one that torch had wrapped in a tensor."""
-    other = arguments.get("other")
-    wrapped = overload.name in _TAKES_NUMBERS and isinstance(other, Operand) and not other.shape
-    if wrapped and other and other.dtype in _STAND_INS:
-        return {**arguments, "other": _STAND_INS[other.dtype]}
-    return arguments
+    number = stand_in_for(overload, arguments)
+    return {**arguments, "other": number} if number else arguments
 
 
 def invocation(
