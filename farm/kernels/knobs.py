@@ -21,6 +21,10 @@ _SHORTEST_SECRET = 6
 _LONGEST_CHOICE = 20
 
 
+class SecretKnobError(FarmError):
+    """A SecretKnobError says that the value of a knob is a secret, which would be stored."""
+
+
 def split_config(
     config: Mapping[str, Any], backend: Backend, signature: Signature, target: Target
 ) -> tuple[Config, Config, Config]:
@@ -71,7 +75,7 @@ def config_from_words(
 
 
 def refuse_secret_knobs(words: Sequence[str]) -> None:
-    """Raises `FarmError` if --knob or an implementation's space holds a secret.
+    """Raises `SecretKnobError` if --knob or an implementation's space holds a secret.
 
     A config cannot be masked, since a kernel is built again from the stored one.
     """
@@ -80,7 +84,7 @@ def refuse_secret_knobs(words: Sequence[str]) -> None:
     knobs += [(name, value) for space in spaces for name, values in space.items() for value in values]
     for name, value in knobs:
         if isinstance(value, str) and _is_secret(name, value):
-            raise FarmError(
+            raise SecretKnobError(
                 f"a value of the knob {name} is a secret, and results and tuning databases store each knob's "
                 "value. Let the kernel read the secret from an environment variable."
             )

@@ -9,6 +9,7 @@ import pandas as pd
 from farm.analysis.pairing import PairedJudgement, judge_pairs, pair_job_id, paired_rows
 from farm.commands import plan
 from farm.commands.common import Files, check_paths, read_input
+from farm.commands.two_sides.declared import with_declared
 from farm.commands.two_sides.matching import (
     JobPair,
     SideJobs,
@@ -201,6 +202,9 @@ def open_pair_runner(
         new_jobs = _plan_side(workload, new, is_loaded)
     with base.load_plugins() as is_loaded:
         base_jobs = _plan_side(workload, base, is_loaded)
+    if all(jobs.own is None for jobs in (*base_jobs, *new_jobs)):
+        base_jobs = with_declared(base_jobs, workload.cases, base.read_plugins())
+        new_jobs = with_declared(new_jobs, workload.cases, new.read_plugins())
     digests = list(dict.fromkeys([*base.digests(), *new.digests()]))
     with (
         plugins_loaded(()) as installed,

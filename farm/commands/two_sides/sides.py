@@ -17,6 +17,7 @@ from farm.core.settings import Settings
 from farm.engine.pairs import SideCode
 from farm.host.side_tree import EARLY_TREE_VARIABLE, SideTree
 from farm.host.tether import run_tethered
+from farm.kernels.knobs import SecretKnobError
 from farm.kernels.plugins import Plugin, given_plugins, installed_plugins, plugins_loaded
 from farm.store.checkouts import Checkouts
 from farm.store.database.reading import read_database
@@ -83,15 +84,16 @@ class SidePlan:
         if tree:
             installed = [for_tree(plugin, tree) for plugin in installed]
             variables += _variables_for_early_imports(tree, has_other_python=bool(python))
-        return SideCode(Launch(python, variables), (*installed, *self._given_plugins()), tree)
+        return SideCode(Launch(python, variables), (*installed, *self.read_plugins()), tree)
 
     def digests(self) -> list[PluginDigest]:
         """Returns the digests of the side's plugins and of its tuning database."""
-        digests = [PluginDigest(plugin.origin, plugin.digest) for plugin in self._given_plugins()]
+        digests = [PluginDigest(plugin.origin, plugin.digest) for plugin in self.read_plugins()]
         database = self.settings.tuning_db
         return digests + ([PluginDigest(database, read_database(database).digest)] if database else [])
 
-    def _given_plugins(self) -> Sequence[Plugin]:
+    def read_plugins(self) -> Sequence[Plugin]:
+        """Returns the side's plugins and problem sets, without running them."""
         return self.plugins if self.tree else given_plugins(self.settings)
 
     @contextlib.contextmanager
@@ -101,8 +103,8 @@ class SidePlan:
             try:
                 stack.enter_context(plugins_loaded(self.settings))
                 is_loaded = True
-            except FarmError:
-                if not self.has_own_environment:
+            except FarmError as error:
+                if isinstance(error, SecretKnobError) or not self.has_own_environment:
                     raise
                 is_loaded = False  # If the side's own process cannot load them either, it reports that.
             yield is_loaded
