@@ -93,7 +93,7 @@ class Repository:
         here = Path(path).expanduser().absolute()
         spellings = [here] if here.exists() else [here, self.root / path]
         places = [spelling.parent.resolve() / spelling.name for spelling in spellings]
-        places = [Path(os.path.normpath(place)) for place in (*places, os.path.realpath(here))]
+        places = [Path(os.path.normpath(place)) for place in (*places, Path(os.path.realpath(here)))]
         inside = (place.relative_to(self.root) for place in places if place.is_relative_to(self.root))
         return list(dict.fromkeys(inside))
 
