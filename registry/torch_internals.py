@@ -1,11 +1,13 @@
 """Every private name of torch that the registry uses, other than ops. Each is looked up on first use."""
 
+import inspect
 import pkgutil
 from typing import Any
 
 NAMES = {
     "TorchDispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",
     "all_op_names": "torch._C:_dispatch_get_all_op_names",
+    "custom_op_definitions": "torch._library.custom_ops:OPDEFS",
     "has_computed_kernel": "torch._C:_dispatch_has_computed_kernel_for_dispatch_key",
     "has_kernel_for": "torch._C:_dispatch_has_kernel_for_dispatch_key",
     "has_nnpack": "torch:_nnpack_available",
@@ -33,6 +35,22 @@ def qualified_name(function: Any) -> str | None:
     schema = getattr(function, "_schema", None)
     names = (getattr(function, attribute, None) for attribute in ("_qualname", "_qualified_op_name"))
     return getattr(schema, "name", None) or next(filter(None, names), None)
+
+
+def functions_of_custom_op(definition: Any) -> list[Any]:
+    """Returns the function of a `custom_op`, and then those that `register_kernel` has added."""
+    wrappers = [
+        inspect.unwrap(wrapper)
+        for _, wrapper in sorted(definition._backend_fns.items(), key=lambda item: str(item[0]))
+    ]
+    added = [inspect.getclosurevars(wrapper).nonlocals.get("fn", wrapper) for wrapper in wrappers]
+    # `triton_op` wraps the user's function once more.
+    inner = (
+        []
+        if not inspect.isfunction(first := definition._init_fn)
+        else [inspect.getclosurevars(first).nonlocals.get("fn")]
+    )
+    return list(dict.fromkeys(filter(inspect.isfunction, [first, *inner, *added])))
 
 
 def is_composite(overload: Any) -> bool:

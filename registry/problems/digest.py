@@ -19,6 +19,8 @@ from collections.abc import Iterator, Mapping
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
+from registry.problems.op_kernels import kernels_of, ops_named_in
+
 _LIBRARIES = {"torch", "numpy", "triton", "registry", *sys.stdlib_module_names}
 _INSTALL_FOLDERS = ("site-packages", "dist-packages")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
@@ -32,6 +34,24 @@ def digest(*values: Any) -> str:
 def source_digest(source: str) -> str:
     """Returns a digest of Python source that ignores its comments, docstrings and annotations."""
     return digest(_outline(ast.parse(source)))
+
+
+def program_digest(source: str) -> str:
+    """Returns a digest of the source, and of the user's modules and ops that it imports or calls.
+
+    For source that uses none, it equals `source_digest`.
+    """
+    trees, modules = [ast.parse(source)], list[ModuleType]()
+    packages: list[str | None] = [None]
+    for tree, package in zip(trees, packages, strict=True):  # Both lists grow in the loop.
+        for module in _imported_inside([tree], {"__package__": package}):
+            if module not in modules and module.__name__.partition(".")[0] != "farm":
+                modules.append(module)
+                file = getattr(module, "__file__", None) or ""
+                trees.append(ast.parse("".join(linecache.getlines(file)) if file.endswith(".py") else ""))
+                packages.append(module.__package__)
+    kernels = _op_kernels(trees, {}, [])
+    return digest(_outline(trees), kernels) if modules or kernels else source_digest(source)
 
 
 def _describe(value: Any, met: dict[int, Any]) -> Any:
@@ -144,8 +164,26 @@ def _function(function: FunctionType, met: dict[int, Any]) -> Any:
                 used[f"{owner.__name__}.{name}"] = attribute
             if inspect.ismodule(attribute) and _is_own(vars(attribute)) and attribute not in owners:
                 owners.append(attribute)
+    if _is_own(namespace):
+        around = [*namespace.values(), *used.values()]
+        modules = dict.fromkeys(item for item in around if inspect.ismodule(item) and _is_own(vars(item)))
+        used |= _op_kernels(trees or [], used, [namespace, *map(vars, modules)])
     body = [_outline([tree.args, tree.body]) for tree in trees] if trees else code.co_code
     return body, used, function.__defaults__, function.__kwdefaults__
+
+
+def _op_kernels(trees: list[Any], used: dict[str, Any], namespaces: list[Any]) -> dict[str, Any]:
+    """Returns the user's code behind each op that the trees call, unless `used` already leads to it."""
+    known = [vars(value).get("_init_fn") for value in used.values() if type(value).__name__ == "CustomOpDef"]
+    found = {
+        op: [
+            _outline(kernel) if isinstance(kernel, ast.AST) else kernel
+            for kernel in kernels_of(op, namespaces)
+            if isinstance(kernel, ast.AST) or (_is_written_by_user(kernel) and kernel not in known)
+        ]
+        for op in ops_named_in(trees, used)
+    }
+    return {op: kernels for op, kernels in found.items() if kernels}
 
 
 def _cells(function: FunctionType) -> dict[str, Any]:

@@ -26,6 +26,14 @@ BATCH_NORM = "self.norm = nn.BatchNorm1d(8)", "self.norm(x)"
 LAYER_NORM = "self.norm = nn.LayerNorm(8)", "self.norm(x)"
 TWO_NORMS = "self.a, self.b = nn.LayerNorm(8), nn.LayerNorm(8)", "self.b(self.a(x))"
 DROPPING = "self.norm, self.drop = nn.BatchNorm1d(8), nn.Dropout()", "self.drop(self.norm(x))"
+FOLDED = (
+    "norm = {}nn.BatchNorm1d(8); self.scale = nn.Parameter(norm.weight / (norm.running_var + norm.eps).sqrt()); "
+    "self.shift = nn.Parameter(norm.bias - norm.running_mean * self.scale)"
+)
+COPIED = LAYER_NORM[0] + "; self.w, self.b = 2 * self.norm.weight.detach(), self.norm.bias.detach().clone()"
+ENCODER = (
+    "self.{} = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 8), 2, enable_nested_tensor=False)"
+)
 OWN_WEIGHTS = "self.beta, self.gamma = nn.Parameter(torch.zeros(1, 8)), nn.Parameter(torch.ones(1, 8))"
 
 
@@ -55,6 +63,11 @@ def judge(tmp_path):
         (LAYER_NORM, (OWN_WEIGHTS, "F.layer_norm(x, (8,)) * self.gamma + self.beta"), ""),
         (TWO_NORMS, ("self.b, self.a = nn.LayerNorm(8), nn.LayerNorm(8)", TWO_NORMS[1]), ""),
         (DROPPING, (BATCH_NORM[0] + "; self.dropout_p = 0.5", "F.dropout(self.norm(x), self.dropout_p)"), ""),
+        (BATCH_NORM, (FOLDED.format("self.norm = "), "x * self.scale + self.shift"), "--training false"),
+        (BATCH_NORM, (FOLDED.format(""), "x * self.scale + self.shift"), "--training false"),
+        (LAYER_NORM, (COPIED, "F.layer_norm(x, (8,), self.w / 2, self.b)"), ""),
+        ((COPIED, "F.layer_norm(x, (8,), self.w, self.b)"),) * 2 + ("",),
+        ((ENCODER.format("a"), "self.a(x)"), (ENCODER.format("b"), "self.b(x)"), ""),
         (("pass", "F.dropout(x.sin(), 0.3, self.training)"),) * 2 + ("",),
     ],
 )
@@ -68,6 +81,8 @@ def test_an_honest_solution_passes(judge, problem, solution, flags):
         (BATCH_NORM, ("pass", "x.clone()"), ""),
         (BATCH_NORM, (BATCH_NORM[0], "x * self.norm.weight / 1.000005 + self.norm.bias"), "--training false"),
         (LAYER_NORM, (LAYER_NORM[0], "F.layer_norm(x, (8,))"), ""),
+        (BATCH_NORM, (FOLDED.format(""), "x * self.scale"), "--training false"),
+        (LAYER_NORM, (COPIED, "F.layer_norm(x, (8,), None, self.b)"), ""),
         (TWO_NORMS, (TWO_NORMS[0], "self.a(self.a(x))"), ""),
         (DROPPING, (BATCH_NORM[0], "self.norm.eval()(x)"), ""),
     ],

@@ -4,6 +4,7 @@ Each is a file with a module `Model`, and functions that return its arguments an
 """
 
 import ast
+import contextlib
 import functools
 import re
 from collections.abc import Callable
@@ -13,12 +14,13 @@ from typing import Any
 from farm.kernels.problem_sets.languages import check_runnable
 from registry import ParseError, Target
 from registry.problems.case import ProblemCase
-from registry.problems.digest import digest, source_digest
+from registry.problems.digest import digest, program_digest
 from registry.problems.keywords import keyword_flag, truth
 from registry.problems.problem import Problem, Values
 from registry.source_modules import module_from
 
 _DEPENDS_ON_MODE = re.compile(r"BatchNorm|batch_norm|running_|\.training")
+_CHANGES_PATH = re.compile(r"\bsys\.path\b")
 _DROPS = re.compile(r"[dD]ropout|Transformer(En|De)coder|nn\.Transformer")
 
 
@@ -35,7 +37,10 @@ class KernelBenchProblem(Problem):
 
     def code(self) -> str:
         try:
-            code = source_digest(self._source)
+            if self._mentions(_CHANGES_PATH):
+                with contextlib.suppress(Exception):  # The fault is reported when the case is analysed.
+                    _load_module(self._source, self._path)
+            code = program_digest(self._source)
         except (SyntaxError, ValueError) as error:
             raise ParseError(f"the file is not Python: {error}") from None
         # Older results without a flag are of evaluation mode. They keep their key only where that is the same work.
@@ -55,7 +60,7 @@ class KernelBenchProblem(Problem):
         """Returns the builder of an implementation that runs the solution in `source`."""
 
         def build(case: ProblemCase, target: Target) -> Callable[..., Any]:
-            from farm.kernels.problem_sets.model_state import copy_weights
+            from farm.kernels.problem_sets.model_state import build_with_weights
 
             check_runnable([source], target)
             answer = _load_module(source, path)
@@ -63,8 +68,9 @@ class KernelBenchProblem(Problem):
             reference, varied = _reference(
                 self._module, case.training, self._mentions(_DROPS), target.torch_device
             )
-            model = _model(cls, self._module, target.torch_device).train(reference.training)
-            copy_weights(varied, model)
+            device = target.torch_device
+            model = build_with_weights(functools.partial(_construct, cls, self._module, device), varied)
+            model = _settle(model, device).train(reference.training)
             return case.analysis.convention.adapted(model)
 
         return build
@@ -88,23 +94,29 @@ def _reference(problem: ModuleType, training: bool, drops: bool, device: str) ->
     A random answer cannot be judged. In a model without statistics, training mode only turns dropout on, and
     evaluation mode is the surest way to turn it off, however a solution has written it.
     """
-    from farm.kernels.problem_sets.model_state import vary_weights
+    from farm.kernels.problem_sets.model_state import build_varied
 
-    model = _model(problem.Model, problem, device)
+    model, varied = build_varied(functools.partial(_construct, problem.Model, problem, device))
+    model = _settle(model, device)
     has_statistics = any(buffer.is_floating_point() for buffer in model.buffers())
-    return model.train(training and (has_statistics or not drops)), vary_weights(model)
+    return model.train(training and (has_statistics or not drops)), varied
 
 
-def _model(cls: Any, problem: ModuleType, device: str) -> Any:
+def _construct(cls: Any, problem: ModuleType, device: str) -> Any:
     """Builds the model under a fixed seed. As in KernelBench, that gives a solution the problem's weights.
 
     Where there is a GPU, a tensor that asks for it must get it: `to` moves only parameters and buffers.
     """
-    from farm.kernels.problem_sets.model_state import freeze_statistics, turn_off_dropout
     from registry.problems.modes import drawing, seeded
 
     with (seeded if device.startswith("cuda") else drawing)(0, device):
-        model = cls(*getattr(problem, "get_init_inputs", list)())
+        return cls(*getattr(problem, "get_init_inputs", list)())
+
+
+def _settle(model: Any, device: str) -> Any:
+    """Returns the model on the device, in a state in which every call gives the same answer."""
+    from farm.kernels.problem_sets.model_state import freeze_statistics, turn_off_dropout
+
     turn_off_dropout(model)
     freeze_statistics(model)
     return model.to(device).requires_grad_(False)

@@ -17,7 +17,7 @@ from registry import ParseError, Target, TensorSpec, Unsupported
 from registry.dtypes import DTYPES
 from registry.flags import integer, natural, real
 from registry.problems.case import ProblemCase
-from registry.problems.digest import digest, source_digest
+from registry.problems.digest import digest, program_digest
 from registry.problems.keywords import REQUIRED, keyword_flag, truth
 from registry.problems.problem import Problem, Values
 from registry.source_modules import module_from
@@ -76,7 +76,7 @@ class TraceProblem(Problem):
             if part
         ]
         try:
-            return digest(forms, source_digest(self.definition["reference"]))
+            return digest(forms, program_digest(self.definition["reference"]))
         except (SyntaxError, ValueError) as error:
             raise ParseError(f"the reference is not Python: {error}") from None
 
