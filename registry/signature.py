@@ -76,6 +76,11 @@ class Signature(ABC):
         """A sentence on what a check of this case cannot show, for its `ok` rows. It is None for most cases."""
         return None
 
+    @property
+    def is_own_reference(self) -> bool:
+        """True if nothing says what the op should compute, so that a gate must compare its answers instead."""
+        return False
+
     def is_plainly_small(self) -> bool:
         """Returns True if the case is so clearly small that parsing can skip the size check of its tensors."""
         return False

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from farm.analysis.answer_changes import NOT_COMPARED, compare_answers
 from farm.analysis.kernel_names import subtract_kernels
 from farm.analysis.results import fold
 from farm.core import verdicts as v
@@ -32,7 +33,7 @@ class Evidence:
     """An Evidence holds one side of a comparison: its cases, and the times of each case's processes."""
 
     cases: pd.DataFrame
-    """Its columns are `DESCRIPTION`, `status`, `message`, `timer`, `kernels`, and those that `fold` adds."""
+    """Its columns are `DESCRIPTION`, `status`, `message`, `timer`, `kernels`, `answer`, and those that `fold` adds."""
     processes: Processes
 
 
@@ -44,7 +45,7 @@ def measurements(run: StoredRun) -> pd.DataFrame:
     if (plan := run.manifest.plan) not in _MEASURING_PLANS:
         raise FarmError(f"{run.location} was made by farm {plan}, and holds no times to compare")
     rows = run.rows(
-        [*DESCRIPTION, *TIMES, "status", "message", "stage", "job", "repeat", "timer", "kernels"]
+        [*DESCRIPTION, *TIMES, "status", "message", "stage", "job", "repeat", "timer", "kernels", "answer"]
     ).to_pandas()
     rows = rows[rows["stage"].isna() | rows["stage"].isin([BASELINE, RECHECK])]
     return rows[(rows["status"] != OK) | (rows["median_us"].notna() & (rows["timer"] != INTERPRETER))]
@@ -101,7 +102,8 @@ def judge(
     before, after = (
         side.cases.reindex(rows).reset_index(drop=True) for side, rows in ((base, in_base), (new, in_new))
     )
-    old, now = base.processes.take(in_base), new.processes.take(in_new)
+    after, other_answer, unknown_answer = compare_answers(before, after)
+    old, now = base.processes.take(in_base), new.processes.take(in_new).where(~other_answer[:, None])
     other_timer = _timers_differ(before, after)
     estimated = estimate(old.where(~other_timer[:, None]), now, min_effect)
     estimated = refine(estimated, after) if refine else estimated
@@ -109,10 +111,10 @@ def judge(
     passes, fails, _ = status_masks(after["status"])
     verdicts = np.select(
         [
-            passed & passes & other_timer,
+            (passed & passes & other_timer) | unknown_answer,
             passed & passes & (old.count == 0),  # A night's baseline was dropped with its timing method.
             passed & passes,
-            fails & ~failed,
+            (fails & ~failed) | other_answer,
             failed & passes,
             (passed | failed) & ~(passes | fails),
             passes | (in_base < 0),
@@ -132,7 +134,7 @@ def judge(
         new_processes=estimated.new_count,
         fails_gate=np.isin(verdicts, v.AGAINST),
         status=after["status"],
-        note=_notes(before, after, verdicts, estimated),
+        note=np.where(unknown_answer, NOT_COMPARED, _notes(before, after, verdicts, estimated)),
         since=None,
         timer=after["timer"].where(passes),
         kernels_removed=_kernels_only_in(before, after),

@@ -33,6 +33,7 @@ _COLUMNS = (
     "software",
     "timer",
     "kernels",
+    "answer",
 )
 
 _BEFORE_SUBJECT = "#"

@@ -60,6 +60,7 @@ class Row(TypedDict, total=False):
     rms_limit: float | None
     max_limit: float | None
     tolerance_scale: float | None
+    answer: str | None
     # These columns give its work, and say how it was built.
     flops: float | None
     bytes: float | None

@@ -3,7 +3,7 @@
 import operator
 import random
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from farm.core.checks import Mismatch
 from farm.kernels.clocks import perf_counter
@@ -21,6 +21,8 @@ _UNCOUNTED_COPIES, _COUNTED_COPIES = 1, 3
 # Other threads' work after the call is added to its time, if it exceeds both this share and these seconds.
 _LEAST_LATE_SHARE = 0.05
 _LEAST_LATE_SECONDS = 5e-6  # The two clocks cannot be read more exactly than this.
+
+Result = TypeVar("Result")
 
 
 class Timing(NamedTuple):
@@ -132,6 +134,17 @@ class CheckedCall:
         inputs.overwrite(new_values)
         self._bind()
         return self.time(draw), TimesAfterCopies(call_seconds[_UNCOUNTED_COPIES:], min(copy_seconds))
+
+    def read_outputs(self, draw: Draw, read: Callable[[tuple[Any, ...]], Result]) -> Result:
+        """Makes an untimed call on these values, checks it, and returns what `read` makes of its outputs."""
+        self._load(draw)
+        self._restore_updated_inputs()
+        outputs = Outputs(self.kernel.outputs(self._call()))
+        checksum = outputs.checksum()
+        self._verify(outputs, checksum)
+        result = read(outputs.values)
+        self._poison(outputs, checksum)
+        return result
 
     def check_inputs(self) -> None:
         """Raises `Mismatch` if a call since the last such check has modified an input."""

@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from farm.core.checks import DEFAULT_OPTIONS, CheckOptions, Figures
+from farm.core.checks import DEFAULT_OPTIONS, CheckOptions, Figures, Tolerance
 from farm.kernels.input_values import Inputs
 from farm.measure.numerics import Reference
 from farm.measure.own_error import OwnErrorReference
@@ -40,6 +40,10 @@ class Checker:
         if self._projection and (figures := self._projection.accept(outputs)):
             return Acceptance(PROJECTION, figures)
         return Acceptance(FULL, self._reference.judge(outputs))
+
+    def limits(self) -> list[Tolerance]:
+        """Returns the limits of each output as a whole."""
+        return self._reference.limits()
 
     @cached_property
     def _reference(self) -> Reference:

@@ -60,7 +60,7 @@ class Draws:
 
         Before a slow check, `allow_time` is told how many seconds it may take, and afterwards it is told 0.
         """
-        self._options, self._allow_time = options, allow_time
+        self.options, self._allow_time = options, allow_time
         self.keeps_snapshots = room is None or _ROOM_FOR_SNAPSHOTS * estimated_bytes(signature) <= room.device
         """If this is false, memory is short, and only the current values and their reference are kept."""
         self.first, self.main, self.second = (
@@ -120,7 +120,7 @@ class Draws:
         """
         draw = self.current
         self.check_inputs()
-        options = replace(self._options, full=True) if draw is self.first else self._options
+        options = replace(self.options, full=True) if draw is self.first else self.options
         if draw.is_new_each_run:
             options = replace(options, margin=_MARGIN_ON_NEW_VALUES)
         with self._extending_time_limit(is_slow=self.placement is not WHOLE):

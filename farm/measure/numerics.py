@@ -79,6 +79,10 @@ class Reference:
         ]
         return max(accepted, key=lambda figures: figures.severity)
 
+    def limits(self) -> list[Tolerance]:
+        """Returns the limits of each output as a whole."""
+        return [self._limits(index, self._options) for index in range(len(self._specs))]
+
     def _parts(self) -> Iterable[ReferencePart]:
         if not (slicing := self._placement.slicing):
             return [self._whole]

@@ -4,6 +4,7 @@ from farm.core import status
 from farm.core.rows import Row
 from farm.core.trials import INTERPRETER
 from farm.kernels.device import Device
+from farm.measure.answer_summary import summarise_answer
 from farm.measure.ceilings import implausibility
 from farm.measure.checker import PARTIAL
 from farm.measure.fallbacks import describe_fallback
@@ -25,7 +26,10 @@ def work_columns(signature: Signature) -> Row:
 def ok_columns(sampler: Sampler, sample_set: SampleSet, device: Device) -> Row:
     """Returns the columns of an `ok` row, which say so if the check could not cover the whole answer."""
     row = _measured_columns(sampler, sample_set, device)
-    if unchecked := sampler.checked.draws.inputs.signature.unchecked:
+    signature = sampler.checked.draws.inputs.signature
+    if signature.is_own_reference:
+        row["answer"] = summarise_answer(sampler.checked).as_column()
+    if unchecked := signature.unchecked:
         row |= {"check": PARTIAL, "message": "; ".join(filter(None, (row["message"], unchecked)))}
     return row
 

@@ -28,8 +28,12 @@ class CustomCase(ProblemCase):
         return f"{self.op} {write_lists(_arguments(self.values))}"
 
     @property
+    def is_own_reference(self) -> bool:
+        return not self.code
+
+    @property
     def unchecked(self) -> str | None:
-        if self.code:
+        if not self.is_own_reference:
             return None
         return (
             "only the rounding is checked: the op is its own reference, until a problem is made its reference"

@@ -70,9 +70,11 @@ def _with_new_baselines(ledger: Ledger, chosen: np.ndarray) -> Ledger:
     table = ledger.table.astype(object)
     # An accepted failure keeps its old times, against which its fix is judged.
     retimed = chosen & (table["status"] == OK).to_numpy(bool)
+    answered = chosen & table["answer"].notna().to_numpy()
     for name in AT_BASELINE:
-        renewed = retimed if name in ("timer", "kernels") else chosen
+        renewed = {"timer": retimed, "kernels": retimed, "answer": answered}.get(name, chosen)
         table[f"base_{name}"] = table[name].where(renewed, table[f"base_{name}"])
+    table.loc[answered, "base_status"] = OK  # A changed answer that is accepted is the right one from now on.
     table.loc[chosen, ["verdict", "fails_gate", "since"]] = SAME, False, None
     baseline = Processes.joined(
         ledger.baseline.where(~retimed[:, None]), ledger.night.where(retimed[:, None])

@@ -126,7 +126,9 @@ class GateEvaluation:
         # New kernels that take the same time are reported once. If they may explain a change, they stay reported.
         is_same = steady & (verdicts["verdict"] == v.SAME).to_numpy(bool)
         takes_kernels = restarts | (is_same & self._after["kernels"].notna().to_numpy())
-        renewed = {"status": self._passes, "kernels": takes_kernels}
+        # Only `farm accept` replaces an answer, so that small changes cannot add up.
+        takes_answer = self._passes & self._before["answer"].isna().to_numpy() & ~self._is(v.INCOMPARABLE)
+        renewed = {"status": self._passes, "kernels": takes_kernels, "answer": takes_answer}
         described = {
             f"base_{name}": self._after[name]
             .astype(object)
@@ -134,7 +136,7 @@ class GateEvaluation:
             for name in AT_BASELINE
         }
         ledger = Ledger(
-            verdicts.assign(kernels=self._after["kernels"], **described),
+            verdicts.assign(kernels=self._after["kernels"], answer=self._after["answer"], **described),
             baseline.last(FULL_BASELINE),
             judgement.new,
         )

@@ -11,12 +11,12 @@ from farm.stats.across_processes import Processes
 from farm.store.gate.records import COLUMNS, LedgerHeader, as_arrow, read_record, write_record
 from farm.store.location import Location
 
-AT_BASELINE = ("status", "implementation", "config", "timer", "kernels")
+AT_BASELINE = ("status", "implementation", "config", "timer", "kernels", "answer")
 """The ledger keeps these columns as `base_NAME`.
 
 `base_status` is empty for a case that has never passed, unless its failure was accepted.
 """
-_BEYOND_VERDICTS = ["kernels", *(f"base_{name}" for name in AT_BASELINE)]
+_BEYOND_VERDICTS = ["kernels", "answer", *(f"base_{name}" for name in AT_BASELINE)]
 TABLE = [*COLUMNS, *_BEYOND_VERDICTS]
 
 _SIDES = ("baseline", "night")

@@ -23,6 +23,7 @@ VERDICTS_FILE = "verdicts.parquet"
 _HEADER = b"farm.gate"
 _KERNEL_LISTS = ("kernels", "base_kernels", "kernels_removed", "kernels_added")
 _SINCE_VERSION_2 = ("timer", "base_timer", *_KERNEL_LISTS)
+_OPTIONAL = ("answer", "base_answer")
 _TYPES = {
     **dict.fromkeys(_KERNEL_LISTS, pa.list_(pa.string())),
     **dict.fromkeys(("ratio", "low", "high", "base_us", "new_us"), pa.float64()),
@@ -108,6 +109,7 @@ def read_record(
             raise FarmError(f"{file} is damaged, or is not farm's") from None
         check_version(header, FORMAT_VERSION, file)
         predated = [name for name in columns if name in _SINCE_VERSION_2 and header["format_version"] == 1]
+        predated += [name for name in columns if name in _OPTIONAL and name not in parquet.schema_arrow.names]
         stored = [name for name in columns if name not in predated]
         if missing := set(stored) - set(parquet.schema_arrow.names):
             raise FarmError(f"{file} is damaged: it has no column {min(missing)}")
