@@ -6,7 +6,7 @@ import pandas as pd
 
 from farm.core.formatting import counted, first_line
 from farm.core.status import ERROR, FAILURES, NOT_THE_SAME_CASE, OK
-from farm.core.verdicts import BROKEN, FIXED, MAX_UNDECIDED, UNDECIDED
+from farm.core.verdicts import BROKEN, FIXED
 
 
 def with_lasting_failures(verdicts: pd.DataFrame) -> pd.DataFrame:
@@ -39,8 +39,6 @@ def object_to_ends(verdicts: pd.DataFrame, base_statuses: pd.Series, own: Collec
         objections.append(
             f"The problem of {counted(edited, 'case')} was edited between the ends; choose a --good after that edit."
         )
-    if (verdicts["verdict"] == UNDECIDED).sum() > MAX_UNDECIDED * verdicts["ratio"].notna().sum():
-        objections.append("Most cases are undecided between the ends.")
     return objections
 
 

@@ -6,6 +6,8 @@ A thread needs the GIL to begin a call. So it is enough to see that no call is u
 import contextlib
 import dis
 import functools
+import itertools
+import operator
 import sys
 import threading
 import time
@@ -52,13 +54,24 @@ def _resting_threads() -> dict[int, tuple[int, int | None]]:
     """Watches the other threads for a moment. Returns the system's id and the CPU time of those that slept."""
     frames = _other_frames()
     watched = {
-        thread.ident: (thread.native_id, _cpu_nanoseconds(thread.native_id))
-        for thread in threading.enumerate()
-        if thread.ident in frames and thread.native_id and not _is_waiting(frames[thread.ident])
+        ident: (native_id, _cpu_nanoseconds(native_id))
+        for ident, native_id in _native_ids().items()
+        if ident in frames and not _is_waiting(frames[ident])
     }
     if watched:
         time.sleep(_WATCH_SECONDS)
     return {ident: seen for ident, seen in watched.items() if _is_asleep(seen[0])}
+
+
+def _native_ids() -> dict[int, int]:
+    """Returns the system's id of each thread that runs Python, also of one that `threading` did not start.
+
+    Asking for the clock of a thread that has ended crashes. So the threads are listed and asked within one call of
+    `dict`, during which no Python code runs and no thread can end.
+    """
+    idents, same = itertools.tee(itertools.chain.from_iterable(map(operator.call, [sys._current_frames])))
+    clocks = dict(zip(idents, map(time.pthread_getcpuclockid, same), strict=True))
+    return {ident: ~(clock >> 3) for ident, clock in clocks.items()}  # Linux keeps the id in these bits.
 
 
 def _is_outside(ident: int, frame: FrameType, resting: dict[int, tuple[int, int | None]]) -> bool:

@@ -40,7 +40,7 @@ _HEADER = re.compile(
 )
 # A password may hold a slash, but digits and a slash are a port and the start of a path.
 _URL_USER = re.compile(
-    r"""://(?P<user>[^\s/:@'"?]*)(?::(?!\d+[/?])(?P<password>(?:(?!://)[^\s@'"])*+(?:@[^\s@/?'"]*+){0,9}))?@"""
+    r"""://(?P<user>[^\s/:@'"?]*)(?::(?!\d+[/?])(?P<password>(?>(?:(?!://)[^\s@'"])*)(?:@[^\s@/?'"]*+){0,9}))?@"""
 )
 _HEADER_HINTS = ("authorization:", "-token:", "-key:", "bearer ")
 _GITHUB_HINTS = ("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_")

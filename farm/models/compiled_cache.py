@@ -53,7 +53,12 @@ def remove_model(cache: Cache, name: str) -> None:
     except Damaged:
         unchanged = set()
     cache.models.remove(name)
-    for file in unchanged.difference(*(other.files for other in _entries(cache))):
+    others, root = list(_entries(cache)), unpacked_folder(cache)
+    if not others:  # Inductor leaves an empty lock file for each kernel that a program has loaded.
+        unchanged |= {
+            str(lock.relative_to(root)) for lock in root.glob("locks/*.lock") if not lock.stat().st_size
+        }
+    for file in unchanged.difference(*(other.files for other in others)):
         with contextlib.suppress(OSError):
             (unpacked_folder(cache) / file).unlink()
             for folder in Path(file).parents:  # This stops at the first folder that is not empty.

@@ -1,5 +1,6 @@
 """PyTorch's dispatcher is never changed while another thread may be inside it."""
 
+import _thread
 import contextlib
 import threading
 import time
@@ -108,4 +109,15 @@ def test_a_thread_outside_pytorch_is_no_obstacle(applied, work):
         SMALL @ SMALL
     with applied:
         pass
+    assert applied.hits == 1
+
+
+def test_a_sleeping_thread_that_threading_did_not_start_is_no_obstacle(applied):
+    gate = _thread.allocate_lock()
+    gate.acquire()
+    wait_under_another_name = gate.acquire
+    _thread.start_new_thread(lambda: wait_under_another_name(), ())
+    with applied:
+        SMALL @ SMALL
+    gate.release()
     assert applied.hits == 1
