@@ -47,6 +47,8 @@ class CoolingMachine(HostClock):
 
 
 def test_the_checks_do_not_move_a_memory_bound_median(monkeypatch):
+    # On a busy machine, the real clock could end the calibration before its first call.
+    monkeypatch.setattr(sampler, "perf_counter", itertools.count(0.0, 50e-6).__next__)
     machine = CoolingMachine(monkeypatch)
     samples_of = Sampler(checked_call(CASE, machine.multiply, timer=machine))
     samples = [samples_of.sample() for _ in range(5)]
@@ -55,6 +57,7 @@ def test_the_checks_do_not_move_a_memory_bound_median(monkeypatch):
 
 
 def test_the_time_of_lead_ins_is_made_up_with_checks(monkeypatch):
+    monkeypatch.setattr(sampler, "perf_counter", itertools.count(0.0, 1e-3).__next__)
     machine = CoolingMachine(monkeypatch)
     samples_of = Sampler(checked := checked_call(CASE, machine.multiply, timer=machine))
     samples = [samples_of.sample() for _ in range(5)]
