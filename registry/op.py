@@ -94,10 +94,17 @@ class Op:
     overridable: bool = False
     """Whether a plugin may register an op under this name, which then replaces this op."""
 
+    has_plain_values: bool = False
+    """Whether its kernels are checked on ordinary values only."""
+
     prepare: Callable[..., None] | None = None
     """`(signature, *inputs)`: makes random inputs valid in place, such as the statistics a forward saved."""
     draw: Callable[..., Sequence[Any]] | None = None
     """`(signature, seed, device)` returns the inputs, which replace uniform random ones."""
+    hard_values: Callable[[Any], Mapping[str, Callable[..., None]]] | None = None
+    """`(signature)` returns further sets of hard values by name. Each function changes the inputs in place."""
+    in_domain: Callable[..., bool] | None = None
+    """`(signature, *inputs)` says whether a kernel must handle these hard values."""
     native: Callable[..., Any] | None = None
     """Runs `reference` in the case's own dtypes. Its error then sets the limits, in place of the outputs' specs."""
     stated_limits: Callable[..., tuple[float, float] | None] | None = None

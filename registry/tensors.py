@@ -105,6 +105,12 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> S
     return tuple(strides)
 
 
+def store_values(tensor: Tensor, values: Tensor) -> None:
+    """Copies values in, once for each element that broadcasting repeats."""
+    once = tuple(slice(None) if stride else slice(1) for stride in tensor.stride())
+    tensor[once].copy_(values.reshape(tensor.shape)[once])
+
+
 def logical_layout(rank: int) -> str:
     """Returns the layout name, such as NCHW, of a contiguous tensor of rank 3 to 5."""
     return _LOGICAL_LAYOUTS[rank]

@@ -10,11 +10,10 @@ from torch import Tensor
 
 from farm.core.checks import CheckOptions, Mismatch
 from farm.kernels.input_values import Inputs
-from farm.measure.bands import Band, bands_of
+from farm.measure.agreement import agrees
+from farm.measure.bands import bands_of
 from farm.measure.checker import Checker
-from farm.measure.comparison import Comparison
 from farm.measure.numerics import check_forms
-from farm.measure.tolerance import tolerance
 from registry import Signature, TensorSpec, Unsupported
 from registry.catalog import op_named
 
@@ -38,7 +37,7 @@ def check_outputs(
 
     def agrees_with_default(*, exactly: bool) -> bool:
         return expected is not None and all(
-            _agree(case, spec, output, wanted, None if exactly else options)
+            agrees(case, spec, output, wanted, None if exactly else options)
             for spec, output, wanted in zip(specs, outputs, expected, strict=True)
         )
 
@@ -68,20 +67,6 @@ def prove_little(tensors: Sequence[Tensor]) -> bool:
     return not all(
         is_varied(tensor) for tensor in tensors if tensor.is_floating_point() and tensor.numel() > 1
     )
-
-
-def _agree(
-    case: Signature, spec: TensorSpec, output: Tensor, wanted: Tensor, options: CheckOptions | None
-) -> bool:
-    """Says whether one output is within the limits of the default's. Without options, it must be equal to it."""
-    is_float = output.is_floating_point()
-    limits = tolerance(case, spec, options or CheckOptions())
-    for band in bands_of(wanted) if options and is_float else [Band(0, None)]:
-        comparison = Comparison(spec, band.typical, band.ceiling)
-        comparison.add(output, wanted.double() if is_float else wanted, lambda index: [index])
-        if not comparison.passes(band.limits(limits)):
-            return False
-    return True
 
 
 def _arranged(spec: TensorSpec, output: Any) -> Any:

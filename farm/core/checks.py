@@ -3,6 +3,9 @@
 import math
 from dataclasses import dataclass
 
+HARD, PLAIN = "hard", "plain"
+"""These are the choices of --values."""
+
 
 @dataclass(frozen=True)
 class Tolerance:
@@ -53,6 +56,9 @@ class Figures:
 
 class Mismatch(Exception):
     """A kernel gave a wrong answer."""
+
+    outputs: tuple[object, ...] = ()
+    """These are the outputs of the failing call, if it returned any."""
 
     def __init__(self, message: str, figures: Figures | None = None, seed: int | None = None) -> None:
         """Pass `seed` if the failing input values were drawn with another seed than the case's own."""

@@ -53,6 +53,7 @@ class Row(TypedDict, total=False):
     kernels: list[str] | None
     # These columns say how it was checked.
     check: str | None
+    values: str | None
     checked_calls: int | None
     implausible: bool | None
     rms_error: float | None

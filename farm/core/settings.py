@@ -158,6 +158,9 @@ class Settings:
     check: str = _setting(
         "auto", "auto screens large linear cases by projection first.", choices=("auto", "full")
     )
+    values: str = _setting(
+        "hard", "hard also checks a kernel on extreme values that models produce.", choices=("hard", "plain")
+    )
     tolerance_scale: float = _setting(
         1.0, "Multiply the error limits, for a kernel known to be less exact.", "FACTOR", above=0, most=1000
     )
@@ -224,6 +227,7 @@ MEASURING = (
     "l2",
     "cpu_cache",
     "check",
+    "values",
     "seed",
 )
 RUNNING = (

@@ -22,7 +22,16 @@ from farm.store.location import Location
 from farm.store.runs.reading import read_rows
 
 _MOST_NAMED = 5
-_SETTINGS_THAT_PICK_CASES = ("max_batch", "implementation", "knob", "tolerance_scale", "base", "new", "build")
+_SETTINGS_THAT_PICK_CASES = (
+    "max_batch",
+    "implementation",
+    "knob",
+    "tolerance_scale",
+    "values",
+    "base",
+    "new",
+    "build",
+)
 
 
 def check_same_method(run: Location, before: Manifest, now: Manifest) -> None:

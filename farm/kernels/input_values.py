@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -51,6 +52,13 @@ class Inputs:
         if op.prepare:
             op.prepare(self.signature, *(buffer.shaped(buffer.flat) for buffer in self._buffers))
         self._renew()
+
+    def change(self, update: Callable[..., None]) -> None:
+        """Lets a function update the inputs in place, and makes the result the values that checks expect."""
+        try:
+            update(*self.tensors)
+        finally:
+            self._renew()
 
     def snapshot(self) -> list[Tensor]:
         """Returns a copy of the drawn values, for `load` or `overwrite`."""

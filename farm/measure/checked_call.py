@@ -146,6 +146,13 @@ class CheckedCall:
         self._poison(outputs, checksum)
         return result
 
+    def call_on_current_values(self) -> tuple[Any, ...]:
+        """Makes an untimed call on the values that the inputs hold, and returns its outputs for the caller to judge."""
+        self._load(self.draws.current)
+        outputs = Outputs(self.kernel.outputs(self._call()))
+        self.check_inputs()
+        return outputs.values
+
     def check_inputs(self) -> None:
         """Raises `Mismatch` if a call since the last such check has modified an input."""
         if self._inputs_need_check:

@@ -108,6 +108,14 @@ class Draws:
         self.current, draw.was_loaded = draw, True
         self.load_seconds = perf_counter() - started
 
+    def load_changed_inputs(self, update: Callable[..., None]) -> None:
+        """Loads the main values, and lets a function update them. They last until other values are loaded."""
+        self.load_inputs(self.main)
+        if not self.keeps_snapshots:
+            self.main.checker = None
+        self.current = Draw(self.main.seed)
+        self.inputs.change(update)
+
     def check_inputs(self) -> None:
         """Raises `Mismatch` if an input no longer holds the current values."""
         if name := self.inputs.first_changed():

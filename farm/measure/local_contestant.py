@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from farm.core import status
-from farm.core.checks import Mismatch
+from farm.core.checks import HARD, PLAIN, Mismatch
 from farm.core.loaded_files import as_column
 from farm.core.rows import Row
 from farm.core.trials import DUPLICATE, INTERPRETER
@@ -26,6 +26,7 @@ from farm.measure.contestant import Contestant, ContestantSpec, Result, Rivals, 
 from farm.measure.control import control_for
 from farm.measure.failures import damages_process, failure_columns
 from farm.measure.first_call import FirstCall
+from farm.measure.hard_check import HardCheck
 from farm.measure.memory import TooLarge
 from farm.measure.ok_row import ok_columns
 from farm.measure.sampler import Sampler
@@ -37,7 +38,8 @@ from farm.stats.samples import Sample
 from farm.stats.steady_rule import SteadyRule
 from farm.store.cache.cached_kernel import FailedCheck
 from registry import Unsupported
-from registry.implementations import EMULATED
+from registry.catalog import op_named
+from registry.implementations import EMULATED, REFERENCE
 
 Value = TypeVar("Value")
 
@@ -59,6 +61,7 @@ class LocalContestant(Contestant):
         super().__init__()
         self._case, self._spec, self._started = case, spec, perf_counter()
         self._is_prepared = False
+        self._note: str | None = None
         self._built_recipe: Recipe | None = None
         self._timeout = spec.timeout or workspace.settings.timeout
 
@@ -138,7 +141,7 @@ class LocalContestant(Contestant):
         self._built_recipe = recipe
         kernel.is_emulated = recipe.implementation.name == EMULATED
         build_seconds = perf_counter() - self._started
-        built: Row = {"binary": kernel.digest, "build_s": build_seconds}
+        built: Row = {"binary": kernel.digest, "build_s": build_seconds, "values": PLAIN}
         workspace.enter("preparing the inputs", seconds=self._timeout, **(built | self._loaded_files()))
         if spec.is_new_candidate and kernel.digest and kernel.digest in spec.known_binaries:
             message = f"the same binary as {spec.known_binaries[kernel.digest]}"
@@ -202,11 +205,29 @@ class LocalContestant(Contestant):
                 return False
             self._workspace.enter("checking", seconds=self._timeout)  # The limit is for one call.
             checked.time(checked.draws.other())
+        self._check_hard_values()
         return True
 
     def _finish(self, sample_set: SampleSet) -> None:
         measured = ok_columns(self._sampler, sample_set, self._workspace.device)
+        # A search has many compiled candidates, so among those only the winner gets the hard values.
+        if self._spec.rivals is not Rivals.IN_THIS_PROCESS or not self.recipe.is_built_in:
+            self._check_hard_values()
+        if self._note:
+            measured["message"] = "; ".join(filter(None, (measured["message"], self._note)))
         self.row = self.columns | self._loaded_files() | measured
+
+    def _check_hard_values(self) -> None:
+        """Does so once, unless they are turned off or the kernel is PyTorch's own, which is the yardstick for them."""
+        workspace, recipe = self._workspace, self.recipe
+        is_reference = recipe.implementation.is_built_in or recipe.implementation.name == REFERENCE
+        is_pytorchs = is_reference and not recipe.backend.compiles
+        is_off = workspace.settings.values == PLAIN or op_named(self._case.signature.op).has_plain_values
+        if is_pytorchs or is_off or self.columns.get("values") == HARD:
+            return
+        enter = functools.partial(workspace.enter, seconds=self._timeout, values=HARD)
+        enter("checking")
+        self._note = HardCheck(self._sampler.checked, workspace.device.target, enter).run()
 
     def _loaded_files(self) -> Row:
         """Returns the column of the user's files, on which a built-in op's own kernel does not depend."""

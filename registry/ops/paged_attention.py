@@ -43,7 +43,19 @@ def _gathered(
     import torch
 
     k, v = (cache[table].flatten(1, 2).transpose(1, 2) for cache in (k_cache, v_cache))
-    return k, v, torch.arange(k.shape[2], device=k.device) < lengths[:, None, None, None]
+    is_used = torch.arange(k.shape[2], device=k.device) < lengths[:, None, None, None]
+    # A server does not clear unused slots, and a weight of 0 would not cancel a NaN in them.
+    return k.masked_fill_(~is_used.mT, 0), v.masked_fill_(~is_used.mT, 0), is_used
+
+
+def _poison_unused_slots(q: Tensor, k_cache: Tensor, v_cache: Tensor, table: Tensor, lengths: Tensor) -> None:
+    import torch
+
+    positions = torch.arange(table.shape[1] * k_cache.shape[1], device=table.device)
+    is_unused = torch.ones(k_cache.shape[:2], dtype=torch.bool, device=table.device)
+    is_unused[table.long()] = (positions >= lengths[:, None]).view(*table.shape, -1)
+    for cache in (k_cache, v_cache):
+        cache[is_unused] = torch.nan
 
 
 def paged_attention(
@@ -69,6 +81,7 @@ PROBLEM = BuiltIn("paged_attention", paged_attention, inputs)
 PROBLEM.emulated_by(_by_gathering)
 
 OP = PROBLEM.as_op(
+    hard_values=lambda case: {"NaN in the unused slots of the cache": _poison_unused_slots},
     from_calls={
         "_C::paged_attention_v1": lambda values: _from_vllm(values[1:]),
         "_C::paged_attention_v2": lambda values: _from_vllm(values[4:]),

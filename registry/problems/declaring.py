@@ -10,7 +10,7 @@ from registry.errors import RegistryError
 from registry.problems.case import ProblemCase
 from registry.problems.digest import digest
 from registry.problems.keywords import DEVICE, flags_of
-from registry.problems.problem import Limits, Problem, Values, limits_from
+from registry.problems.problem import Domain, Limits, Problem, Values, limits_from
 from registry.target import Target
 from registry.torch_internals import qualified_name
 
@@ -46,11 +46,14 @@ def problem(
     inputs: Callable[..., Any],
     name: str | None = None,
     tolerance: Limits | Mapping[Any, Limits] | None = None,
+    domain: Domain | None = None,
+    values: str = "hard",
 ) -> Callable[[Callable[..., Any]], Any]:
     """Makes an op of the function below it, which is its reference and the base of its speed-ups.
 
     The keywords of `inputs` are the command's flags, and it returns the function's arguments. `tolerance` replaces
     the limits on the relative error: a number, `(rms, worst)`, or a dict of those by an output's dtype.
+    Hard values stay within `domain`, and `values="plain"` turns them off.
     The function gains `implementation`, a decorator for other ways to compute it.
     """
 
@@ -64,7 +67,9 @@ def problem(
             if limits is not None:
                 limits_from(limits, called)
         declared = FunctionProblem(called, function, inputs)
-        declared.tolerance = tolerance
+        if values not in ("hard", "plain"):
+            raise RegistryError(f'problem {called}: values is "hard" or "plain"')
+        declared.tolerance, declared.domain, declared.values = tolerance, domain, values
         implementations.register_op(declared.as_op())
         implementations.implementation(called, name=implementations.REFERENCE, level=_REFERENCE_LEVEL)(
             _builder(function)

@@ -17,12 +17,16 @@ from registry.tensors import Tensor, TensorSpec
 
 Values = Mapping[str, Any]
 Limits = float | tuple[float, float]
+Domain = Mapping[str, tuple[float, float]] | Callable[..., Any]
+"""This is the lowest and highest value of some inputs, by name, or a test that takes the reference's arguments."""
 
 
 class Problem:
     """A Problem becomes an `Op`. A subclass says how the reference and inputs are made, and the rest follows."""
 
     tolerance: Limits | Mapping[Any, Limits] | None = None
+    values = "hard"
+    domain: Domain | None = None
     batch_flags: tuple[str, ...] = ("batch", "batch_size")
 
     def __init__(self, name: str, flags: Sequence[Flag], summary: str) -> None:
@@ -61,6 +65,8 @@ class Problem:
             "examples": (),
             "draw": self._draw,
             "native": self._native,
+            "has_plain_values": self.values == "plain",
+            "in_domain": None if self.domain is None else self._in_domain,
             "stated_limits": self._stated_limits,
             "scratch_bytes": lambda case: case.analysis.scratch_bytes,
             "shrink": self._shrink if any(flag.name in self.batch_flags for flag in self.flags) else None,
@@ -147,6 +153,20 @@ class Problem:
     def _native(self, case: ProblemCase, *inputs: Tensor) -> tuple[Tensor, ...]:
         reference = self.reference_for(case.values, inputs[0].device)
         return tuple(flattened(case.analysis.convention.adapted(reference)(*inputs)))
+
+    def _in_domain(self, case: ProblemCase, *inputs: Tensor) -> bool:
+        convention, domain = case.analysis.convention, self.domain
+        if callable(domain):
+            return bool(convention.template.applied(domain, {})(*inputs[: convention.count]))
+        named = {spec.name: tensor for spec, tensor in zip(case.inputs(), inputs, strict=True)}
+        if unknown := (domain or {}).keys() - named.keys():
+            raise RegistryError(
+                f"problem {self.name}: its domain names {min(unknown)}, but its inputs are {', '.join(named)}"
+            )
+        return all(
+            bool(((low <= named[name]) & (named[name] <= high)).all())
+            for name, (low, high) in (domain or {}).items()
+        )
 
     def _exact(self, case: ProblemCase, *inputs: Tensor) -> tuple[Tensor, ...]:
         import torch

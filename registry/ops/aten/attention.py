@@ -128,12 +128,17 @@ def _scores(arguments: Arguments, keys: Tensor) -> Iterator[tuple[slice, Tensor]
         yield rows, scores
 
 
+def _weights(scores: Tensor) -> Tensor:
+    """A query that may attend to nothing gets zeros, as it does in PyTorch."""
+    return scores.softmax(-1).masked_fill_(scores.amax(-1, keepdim=True) == -math.inf, 0.0)
+
+
 def forward(arguments: Arguments) -> tuple[Tensor, Tensor]:
     """Returns the output, and the logarithm of every softmax's denominator."""
     import torch
 
     k, v = _per_query_head(arguments, "key"), _per_query_head(arguments, "value")
-    parts = [(scores.softmax(-1) @ v, scores.logsumexp(-1)) for _, scores in _scores(arguments, k)]
+    parts = [(_weights(scores) @ v, scores.logsumexp(-1)) for _, scores in _scores(arguments, k)]
     return torch.cat([out for out, _ in parts], -2), torch.cat([total for _, total in parts], -1)
 
 
@@ -146,7 +151,7 @@ def reference(arguments: Arguments) -> tuple[Tensor, ...]:
     q, k, v = arguments["query"], _per_query_head(arguments, "key"), _per_query_head(arguments, "value")
     dq, dk, dv = torch.zeros_like(q), torch.zeros_like(k), torch.zeros_like(v)
     for rows, scores in _scores(arguments, k):
-        weights, dout = scores.softmax(-1), gradient[..., rows, :]
+        weights, dout = _weights(scores), gradient[..., rows, :]
         # The saved output is an input like any other, and kernels use it as it was rounded.
         centre = (dout * arguments["out"][..., rows, :]).sum(-1, keepdim=True)
         dscores = weights * (dout @ v.mT - centre) * _scale(arguments)

@@ -5,7 +5,7 @@ import re
 from registry.ops.aten import attention
 from registry.ops.aten.families import Arguments
 from registry.ops.aten.signature import Aten
-from registry.tensors import Tensor
+from registry.tensors import Tensor, store_values
 
 _STEPPED = re.compile(
     r"eq|ne|[lg][te]|(greater|less)(_equal)?|not_equal|floor_divide|remainder|fmod|round|threshold|histc"
@@ -25,21 +25,15 @@ def prepare(case: Aten, *inputs: Tensor) -> None:
     elif name.endswith("softmax_backward_data"):
         logits = arguments["output"].double() * 4
         normalise = logits.log_softmax if "log_" in name else logits.softmax
-        _store(arguments["output"], normalise(arguments["dim"]))
+        store_values(arguments["output"], normalise(arguments["dim"]))
     elif "max_pool" in name and name.endswith("_backward"):
-        _store(arguments["indices"], _pooled_indices(name, arguments))
+        store_values(arguments["indices"], _pooled_indices(name, arguments))
     elif _STEPPED.fullmatch(name) or arguments.get("rounding_mode"):
         # Next to a jump, rounding decides the side. Odd multiples of 1/32 are exact in every format, never
         # equal a usual threshold such as 0.5, and sometimes make two tensors equal.
         for spec, tensor in zip(case.inputs(), inputs, strict=True):
             if tensor.is_floating_point() and not spec.name.startswith("grad"):
-                _store(tensor, ((tensor.double() * _STEPS_PER_UNIT).floor() + 0.5) / _STEPS_PER_UNIT)
-
-
-def _store(tensor: Tensor, values: Tensor) -> None:
-    """Copies values in, once for each element that broadcasting repeats."""
-    once = tuple(slice(None) if stride else slice(1) for stride in tensor.stride())
-    tensor[once].copy_(values.reshape(tensor.shape)[once])
+                store_values(tensor, ((tensor.double() * _STEPS_PER_UNIT).floor() + 0.5) / _STEPS_PER_UNIT)
 
 
 def _attention(arguments: Arguments) -> None:
@@ -48,8 +42,8 @@ def _attention(arguments: Arguments) -> None:
         mask[..., 0].fill_(True)  # Kernels disagree on a query that may attend to nothing.
     if "logsumexp" in arguments:
         out, logsumexp = attention.forward(arguments)
-        _store(arguments["out"], out)
-        _store(arguments["logsumexp"][:, :, : out.shape[2]], logsumexp)  # One kernel pads the length.
+        store_values(arguments["out"], out)
+        store_values(arguments["logsumexp"][:, :, : out.shape[2]], logsumexp)  # One kernel pads the length.
 
 
 def _statistics(arguments: Arguments) -> None:
@@ -61,10 +55,10 @@ def _statistics(arguments: Arguments) -> None:
         mean, rstd = arguments.get("mean"), arguments["rstd"]
         rows = x.reshape(rstd.numel(), -1)
     if mean is not None:
-        _store(mean, rows.mean(1))
+        store_values(mean, rows.mean(1))
         rows = rows - rows.mean(1, keepdim=True)
     if rstd is not None:
-        _store(rstd, (rows.square().mean(1) + arguments.get("eps", _EPSILON)).rsqrt())
+        store_values(rstd, (rows.square().mean(1) + arguments.get("eps", _EPSILON)).rsqrt())
 
 
 def _pooled_indices(name: str, arguments: Arguments) -> Tensor:
