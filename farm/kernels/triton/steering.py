@@ -84,10 +84,8 @@ def config_from(tuner: Autotuner, text: str) -> triton.Config:
     `pre_hook` that is needed.
     """
     wanted = options_in(text)
-    nearest = min(
-        tuner.configs, key=lambda listed: len(options_in(_text_of(listed)).items() ^ wanted.items())
-    )
-    if options_in(_text_of(nearest)) == wanted:
+    nearest = min(tuner.configs, key=lambda listed: len(options_in(text_of(listed)).items() ^ wanted.items()))
+    if options_in(text_of(nearest)) == wanted:
         return nearest
     known = {str(value): value for listed in tuner.configs for value in listed.all_kwargs().values()}
     config = copy.copy(nearest)
@@ -106,7 +104,8 @@ def _value_of(word: str) -> Any:
         return word
 
 
-def _text_of(config: triton.Config) -> str:
+def text_of(config: triton.Config) -> str:
+    """Returns the config as the value of a knob."""
     return format_options(
         {name: value for name, value in config.all_kwargs().items() if (name, value) != ("num_ctas", 1)}
     )
@@ -118,7 +117,8 @@ def _with_only(tuner: Autotuner, config: triton.Config) -> Autotuner:
     return only
 
 
-def _prune_configs(tuner: Autotuner, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[triton.Config]:
+def prune_configs(tuner: Autotuner, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[triton.Config]:
+    """Returns the configs that the kernel's own pruning leaves for these arguments."""
     tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
     return tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
 
@@ -131,17 +131,17 @@ def _intercept() -> None:
         chooser, seen = _chooser.get(), _seen.get()
         only = chooser(tuner) if chooser else None
         if seen and knob_of(tuner) not in seen.configs:
-            seen.configs[knob_of(tuner)] = list(map(_text_of, _prune_configs(tuner, args, kwargs)))
+            seen.configs[knob_of(tuner)] = list(map(text_of, prune_configs(tuner, args, kwargs)))
             seen.on_kernel(seen)
             if seen.stops_at_new and not only:
                 raise Expanded(f"the configs of {tuner.base_fn.__name__} are tried one by one")
         if only:
             return stock_run(only, *args, **kwargs)
         if triton.knobs.runtime.interpret:  # The interpreter cannot time configs.
-            tuner = _with_only(tuner, _prune_configs(tuner, args, kwargs)[0])
+            tuner = _with_only(tuner, prune_configs(tuner, args, kwargs)[0])
         result = stock_run(tuner, *args, **kwargs)
         if seen:
-            seen.chosen[knob_of(tuner)] = _text_of(tuner.best_config)
+            seen.chosen[knob_of(tuner)] = text_of(tuner.best_config)
         return result
 
     def interpret(function: InterpretedFunction, *args: Any, **kwargs: Any) -> Any:

@@ -6,7 +6,7 @@ Triton compiles as for the real GPU, and launches nothing.
 import contextlib
 import hashlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from farm.kernels.input_values import torch_dtype
+from farm.kernels.triton.unbacked import unbacked_tensor
 from registry import Signature, Target, TensorSpec
 
 # This is the most shared memory that one block may ask for, in KiB.
@@ -96,13 +97,11 @@ class _AsIfOnGpu(torch.Tensor):
 
 
 def stand_in_inputs(case: Signature) -> list[torch.Tensor]:
-    """Returns CPU tensors that claim to be on a GPU. Floating ones are not filled, so they use no memory.
+    """Returns stand-ins for the inputs of the case."""
+    return stand_ins(case.inputs())
 
-    Integers are zero, in case the host reads them as indices.
-    """
 
-    def stand_in(spec: TensorSpec) -> torch.Tensor:
-        flat = torch.empty(spec.extent, dtype=torch_dtype(spec.dtype))
-        return (flat if flat.is_floating_point() else flat.zero_()).as_strided(spec.shape, spec.strides)
-
-    return [stand_in(spec).as_subclass(_AsIfOnGpu) for spec in case.inputs()]
+def stand_ins(specs: Sequence[TensorSpec], claim_gpu: bool = True) -> list[torch.Tensor]:
+    """Returns CPU tensors that use no memory. They hold zeros, in case the host reads them as indices."""
+    tensors = [unbacked_tensor(spec.shape, spec.strides, torch_dtype(spec.dtype)) for spec in specs]
+    return [tensor.as_subclass(_AsIfOnGpu) for tensor in tensors] if claim_gpu else tensors
