@@ -4,6 +4,7 @@ from farm.commands.ab import Paired, ab
 from farm.commands.apply import Applied, apply
 from farm.commands.autotune import Tuning, autotune
 from farm.commands.bisect import Bisection, bisect
+from farm.commands.check import check
 from farm.commands.common import Run
 from farm.commands.export import export
 from farm.commands.gate import Night, accept, compare, nightly
@@ -12,6 +13,7 @@ from farm.commands.load_kernel import load_kernel
 from farm.commands.parse import parse
 from farm.commands.report import write_report
 from farm.commands.run import run
+from farm.core.check_result import CheckResult
 from farm.core.errors import FarmError
 from farm.core.progress import Progress
 from farm.core.verdicts import CaseVerdict, Comparison, Culprit
@@ -24,6 +26,7 @@ __all__ = [
     "Bisection",
     "Capture",
     "CaseVerdict",
+    "CheckResult",
     "Comparison",
     "Culprit",
     "FarmError",
@@ -39,6 +42,7 @@ __all__ = [
     "autotune",
     "bisect",
     "capture",
+    "check",
     "compare",
     "export",
     "load",

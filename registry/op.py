@@ -91,6 +91,8 @@ class Op:
     examples: tuple[str, ...]
     """Small commands that cover the op's modes. The contract tests parse, run and check each."""
 
+    has_given_values: bool = False
+    """Whether a caller chose the very input values. They are then checked even if their answer is a constant."""
     overridable: bool = False
     """Whether a plugin may register an op under this name, which then replaces this op."""
 

@@ -216,7 +216,9 @@ class CheckedCall:
             acceptance = acceptance or self.draws.compare_with_reference(outputs, checksum)
         except Mismatch as mismatch:
             message = self._explain(str(mismatch), outputs, checksum)
-            raise Mismatch(message, mismatch.figures, draw.seed if self.acceptance else None) from None
+            failure = Mismatch(message, mismatch.figures, draw.seed if self.acceptance else None)
+            failure.outputs = outputs.values
+            raise failure from None
         self.checked_calls += 1
         if draw is not self.last_draw:
             self.changed_calls += 1
@@ -236,6 +238,7 @@ class CheckedCall:
                 message = "stale answer: the call did not write its output, and left the previous one"
             elif checksum == self._previous_checksum:
                 message = f"stale answer: fresh inputs gave the previous output ({message})"
+            outputs.poison(self.draws.inputs.tensors, self._poison_offset)  # The caller may look at them.
         if self.acceptance:
             return f"right at first, but wrong on checked call {self.checked_calls + 1}: {message}"
         return message

@@ -84,10 +84,15 @@ def _read_precision() -> dict[str, Any]:
     }
 
 
-def _read_other_settings() -> dict[str, Any]:
+def flushes_denormals() -> bool:
+    """Says whether this thread takes denormal numbers for zero. Torch has no getter for that."""
     smallest = 5e-324
+    return smallest * 2 == 0
+
+
+def _read_other_settings() -> dict[str, Any]:
     return {
-        "flush_denormal": smallest * 2 == 0,  # torch has no getter for this.
+        "flush_denormal": flushes_denormals(),
         "autocast": torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"),
         "default dtype": torch.get_default_dtype(),
         "number of threads": torch.get_num_threads(),

@@ -57,8 +57,16 @@ class LocalContestant(Contestant):
     _sampler: Sampler
     _take_sample: Callable[[], Sample]
 
-    def __init__(self, case: CaseInputs, spec: ContestantSpec, workspace: Workspace) -> None:
+    def __init__(
+        self,
+        case: CaseInputs,
+        spec: ContestantSpec,
+        workspace: Workspace,
+        on_failure: Callable[[Exception], None] = lambda error: None,
+    ) -> None:
+        """`on_failure` gets the exception that becomes the row, while the inputs still hold the failing values."""
         super().__init__()
+        self._on_failure = on_failure
         self._case, self._spec, self._started = case, spec, perf_counter()
         self._is_prepared = False
         self._note: str | None = None
@@ -101,6 +109,7 @@ class LocalContestant(Contestant):
         except Exception as error:
             if isinstance(error, TooLarge) or damages_process(error, self._workspace.device.torch_device):
                 raise
+            self._on_failure(error)
             self.row = self.columns | self._loaded_files() | failure_columns(error)
             if isinstance(error, Mismatch) and self._built_recipe:
                 failure = FailedCheck(str(error), self._workspace.settings.tolerance_scale)

@@ -103,6 +103,8 @@ class OwnErrorReference(Reference):
         for index in range(len(self._bands)):
             if not is_discrete(spec := self._spec_of(index)) and not self._stated_limits(spec):
                 self._refuse_if_loose(index, limits[index])
+        if self._op.has_given_values:
+            return
         if self._is_all_zeros:
             _refuse("its output is constant, or nearly: all zeros would pass")
         if vetted_key not in _vetted:

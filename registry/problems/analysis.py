@@ -65,9 +65,29 @@ def analyse(setup: Setup, *, backward: bool, declared: Sequence[TensorSpec] = ()
             raise ParseError(f"the problem raised {_cause(error)}") from None
 
 
-def _analyse_run(reference: Callable[..., Any], made: Any, backward: bool) -> Analysis:
-    import torch
+def analyse_on_values(reference: Callable[..., Any], made: Any, *, backward: bool) -> Analysis:
+    """Returns the analysis of one run on real tensors, and lets the reference's exceptions through.
+
+    Its FLOPs are only a lower bound. Torch's counter and meta kernels import Dynamo, which takes seconds.
+    """
+    from registry.problems.tally import ProductTally
+
+    return _analyse_run(reference, made, backward, ProductTally)
+
+
+def _new_flop_counter() -> Any:
     from torch.utils.flop_counter import FlopCounterMode
+
+    return FlopCounterMode(display=False)
+
+
+def _analyse_run(
+    reference: Callable[..., Any],
+    made: Any,
+    backward: bool,
+    new_counter: Callable[[], Any] = _new_flop_counter,
+) -> Analysis:
+    import torch
 
     from registry.problems.layouts import Layouts
     from registry.problems.tally import Tally, storage_of
@@ -80,7 +100,7 @@ def _analyse_run(reference: Callable[..., Any], made: Any, backward: bool) -> An
     tensors = [_copy_storage(tensor) for tensor in tensors]
     convention = Convention(template, len(tensors))
     layouts = Layouts(tensors)
-    with torch.no_grad(), FlopCounterMode(display=False) as counter, Tally() as tally, layouts.watching():
+    with torch.no_grad(), new_counter() as counter, Tally() as tally, layouts.watching():
         result = template.applied(reference, {})(*tensors)
     results = [layouts.required(_spec(f"output{path}", leaf), leaf) for path, leaf in leaves(result)]
     updated = tuple(at for at, tensor in enumerate(tensors) if tally.written[storage_of(tensor)])
@@ -107,7 +127,7 @@ def _analyse_run(reference: Callable[..., Any], made: Any, backward: bool) -> An
             _spec(f"grad_{results[at].name}", gradient)
             for at, gradient in zip(convention.graded, given, strict=True)
         ]
-        with torch.no_grad(), FlopCounterMode(display=False) as counter, Tally() as tally:
+        with torch.no_grad(), new_counter() as counter, Tally() as tally:
             result = convention.adapted(reference)(*tensors, *given)
     own = set(map(storage_of, tensors))
     return Analysis(

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from registry.dispatch_mode import LightDispatchMode
 from registry.problems.tally import storage_of, tensors_in
 from registry.tensors import TensorSpec
-from registry.torch_internals import TorchDispatchMode, schema_of
+from registry.torch_internals import schema_of
 
 _COPIES = {
     f"aten::{name}"
@@ -74,7 +75,7 @@ class _Requests(TorchFunctionMode):
         return result
 
 
-class _Copies(TorchDispatchMode):
+class _Copies(LightDispatchMode):
     """This mode sees the copies that change a layout, such as the one in `reshape`, and elementwise ops."""
 
     def __init__(self, layouts: Layouts) -> None:

@@ -7,10 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from registry.dispatch_mode import LightDispatchMode
 from registry.problems.arguments import flattened
-from registry.torch_internals import TorchDispatchMode, schema_of
+from registry.torch_internals import schema_of
 
 _GATHERS = re.compile(r"aten::(index|index_select|gather|take|embedding)")
+_PRODUCTS = re.compile(r"aten::(mm|addmm|bmm|baddbmm|_scaled_mm|\w*convolution\w*|\w*attention\w*)")
 _SCATTERS = re.compile(r"aten::_?(index_(copy|put|put_impl|add)|scatter(_add)?)_")
 
 
@@ -19,7 +21,7 @@ def storage_of(tensor: Tensor) -> Any:
     return tensor.untyped_storage()
 
 
-class Tally(TorchDispatchMode):
+class Tally(LightDispatchMode):
     """A Tally is a dispatch mode that counts the bytes and the elementwise work of the calls made under it."""
 
     def __init__(self) -> None:
@@ -69,6 +71,28 @@ class Tally(TorchDispatchMode):
             for counter in (self.read, self.written)
             for storage, size in counter.items()
         )
+
+
+class ProductTally(LightDispatchMode):
+    """A ProductTally has the methods of torch's FLOP counter, but counts only one FLOP for each element of a product."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._elements: Counter[str] = Counter()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if _PRODUCTS.fullmatch(name := schema_of(func).name):
+            self._elements[name] += sum(tensor.numel() for tensor in tensors_in(result))
+        return result
+
+    def get_total_flops(self) -> int:
+        """Returns a lower bound on the FLOPs of all products."""
+        return self._elements.total()
+
+    def get_flop_counts(self) -> dict[str, Counter[str]]:
+        """Returns that bound for each op."""
+        return {"Global": self._elements}
 
 
 def tensors_in(value: Any) -> list[Tensor]:

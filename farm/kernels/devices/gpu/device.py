@@ -43,11 +43,15 @@ class Gpu(Device):
 
     has_profiler = True
 
-    def __init__(self, settings: Settings, share: Share = _WHOLE_GPU) -> None:
+    def __init__(
+        self, settings: Settings, share: Share = _WHOLE_GPU, callers_index: int | None = None
+    ) -> None:
+        """With `callers_index`, it is that GPU of the user's own program, whose libraries stay as they are set up."""
         super().__init__(settings)
         self._share = share
         self._allocator_limit: int | None = None
-        if (visible := torch.cuda.device_count()) != 1:
+        self._is_workers = callers_index is None
+        if self._is_workers and (visible := torch.cuda.device_count()) != 1:
             fix = (
                 "install the build of torch for this GPU (CUDA or ROCm) and its driver, or pass --device cpu"
                 if not visible
@@ -56,9 +60,9 @@ class Gpu(Device):
             raise FarmError(
                 f"a GPU worker must see exactly one GPU, but torch {torch.__version__} sees {visible}; {fix}"
             )
-        self.torch_device = torch.device("cuda", 0)
+        self.torch_device = torch.device("cuda", callers_index or 0)
         self._synchronize = torch.cuda.synchronize  # This is bound before a plugin can replace it.
-        self._properties = properties = torch.cuda.get_device_properties(0)
+        self._properties = properties = torch.cuda.get_device_properties(callers_index or 0)
         self.name = properties.name
         self.target = gpu_target(properties)
         self.has_tf32 = has_tf32(self.target)
@@ -67,16 +71,16 @@ class Gpu(Device):
         if ask(monitor.read):
             self.sensors = self._read_sensors
         # TunableOp must write no file, or the slot's next process would find this one's searches.
-        if not torch.cuda.tunable.is_enabled():
+        if self._is_workers and not torch.cuda.tunable.is_enabled():
             torch.cuda.tunable.set_filename(os.devnull)
-        if torch.version.hip:
+        if self._is_workers and torch.version.hip:
             allow_channels_last()
         if share.uses_device:
             self._occupy()
 
     def _occupy(self) -> None:
         """Makes this process's context on the GPU, and its buffer for flushing the cache."""
-        if torch.version.hip:
+        if self._is_workers and torch.version.hip:
             version = f"{torch.backends.cudnn.version()}-rocm{torch.version.hip}"
             self._miopen_lock = keep_compiled_kernels(cache_root(None) / "miopen", version)
         flush_bytes = max(_LEAST_FLUSH_BYTES, 2 * self._properties.L2_cache_size)

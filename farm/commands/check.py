@@ -1,0 +1,48 @@
+"""`farm.check` checks and times one kernel in the caller's process."""
+
+from collections.abc import Callable
+from typing import Any
+
+from farm.core.arguments import WrongType, type_checked
+from farm.core.check_result import CheckResult
+from farm.core.checks import HARD, PLAIN
+from farm.core.errors import FarmError
+from registry.errors import ParseError, RegistryError
+
+
+@type_checked
+def check(
+    kernel: Callable[..., Any],
+    reference: Callable[..., Any],
+    inputs: Any,
+    *,
+    values: str = HARD,
+    domain: Any = None,
+    tolerance: Any = None,
+    backward: bool = False,
+    device: Any = None,
+    **keywords: Any,
+) -> CheckResult:
+    """Checks a kernel as `farm run` does, and times it in turns with the reference. It stores and registers nothing.
+
+    `inputs` is a function that takes the `keywords` and returns the arguments, or else the arguments themselves.
+    `values`, `domain` and `tolerance` are those of `@problem`. With `backward`, the gradients are checked too.
+    A kernel that fails gives a false result. An exception of the reference or of `inputs` reaches the caller.
+    """
+    from farm.measure.in_process import check_here
+    from registry.problems.given import CallersProblem, GivenProblem
+
+    if values not in (HARD, PLAIN):
+        raise FarmError(f'farm.check: values is "{HARD}" or "{PLAIN}", not {values!r}')
+    if keywords and not callable(inputs):
+        raise WrongType(f"farm.check: {min(keywords)} is a keyword for inputs, but inputs is not a function")
+    try:
+        problem = (
+            CallersProblem(reference, inputs, keywords)
+            if callable(inputs)
+            else GivenProblem(reference, inputs)
+        )
+        problem.state_limits(tolerance, domain, values)
+        return check_here(kernel, problem, backward=backward, device=device)
+    except (ParseError, RegistryError) as error:
+        raise FarmError(f"farm.check: {error}") from None
