@@ -16,6 +16,7 @@ from farm.cli import cache
 from farm.cli.ab import ab
 from farm.cli.bisect import bisect
 from farm.cli.capture import capture
+from farm.cli.check import check
 from farm.cli.compare import accept, compare, nightly
 from farm.cli.doctor import doctor
 from farm.cli.export import export
@@ -43,6 +44,7 @@ app = typer.Typer(
 )
 for command in (
     run,
+    check,
     parse,
     show,
     compare,

@@ -21,10 +21,15 @@ from farm.core.settings import (
     Settings,
     flag,
 )
-from farm.core.status import FAILURES
+from farm.core.status import FAILURES, OUT_OF_MEMORY
 from registry.implementations import REFERENCE
 
-_FOR_ONE_CASE = ("plugin", "address", "threads", "timeout", "build_timeout", "memory_limit", "check", "seed")
+_FOR_ONE_CASE = (
+    *("plugin", "address", "threads", "timeout", "build_timeout", "memory_limit"),
+    *("check", "values", "seed"),
+)
+# These words of a message show a failure that took more calls than `farm check` makes.
+_AFTER_MANY_CALLS = ("right at first", "while timing")
 _NOT_REPEATED = ("name", "resume", "retry_failures", "repeats")
 _BEYOND_RUNNING = {
     "nightly": JUDGING,
@@ -47,7 +52,8 @@ def farm_command(row: Mapping[str, Any], run: RunSetup) -> str:
     """
     if run.settings.base or run.settings.new:
         return command_of("ab", replace(run, inputs=[InputFile(STANDARD_INPUT_NAME)]))
-    words = ["farm", "run", "-", "--device", "cpu" if row["target"].startswith("cpu") else "gpu"]
+    verb = "check" if _check_reproduces(row, run) else "run"
+    words = ["farm", verb, "-", "--device", "cpu" if row["target"].startswith("cpu") else "gpu"]
     if len(run.kinds) > 1:
         words += ["--kind", row["kind"]]
     if row["backend"] != "eager":
@@ -66,6 +72,15 @@ def farm_command(row: Mapping[str, Any], run: RunSetup) -> str:
         settings = replace(settings, problems=(row["file"],))
     sets = ("problems",) if row["implementation"] == REFERENCE else ("problems", "solutions")
     return shell_command(words + _flags(settings, (*_FOR_ONE_CASE, "timer", *sets, *ARITHMETIC)))
+
+
+def _check_reproduces(row: Mapping[str, Any], run: RunSetup) -> bool:
+    """Says whether the row failed in a way that needs no cluster, no timer and no watch on memory."""
+    settings, message = run.settings, str(row.get("message"))
+    if row.get("status") not in FAILURES or row["status"] == OUT_OF_MEMORY:
+        return False
+    is_plain = not settings.address and len(run.kinds) <= 1 and settings.timer == SETTINGS["timer"].default
+    return is_plain and not any(words in message for words in _AFTER_MANY_CALLS)
 
 
 def command_of(verb: str, run: RunSetup, *more: str) -> str:

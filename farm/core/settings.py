@@ -239,6 +239,12 @@ RUNNING = (
     *MEASURING,
     *ARITHMETIC,
 )
+CHECKING = (
+    *PARSING,
+    *("backend", "implementation", "knob", "tuning_db", "cache", "device", "threads"),
+    *("timeout", "build_timeout", "memory_limit", "check", "values", "seed"),
+    *ARITHMETIC,
+)
 SEARCHING = ("budget", "trials", "each_size", "winner_checks", "winner_check_time", "allow_partly_wrong")
 JUDGING = ("min_effect", "max_undecided", "confirmations", "known_failures", "series")
 PAIRED_MIN_EFFECT = 0.02

@@ -113,6 +113,7 @@ def test_the_summary_is_data_and_progress_is_not(run):
 
 def test_the_printed_command_reproduces_the_failure(run):
     (line,) = re.findall(r"^  (echo .*)$", run.done.stdout, re.MULTILINE)
+    assert "| farm check - " in line
     script = f'farm() {{ "{sys.executable}" -P -m farm "$@"; }}; {line} --format json'
     again = subprocess.run(["sh", "-c", script], capture_output=True, **process_options(run.folder, None))
     (row,) = json_lines(again.stdout)

@@ -30,3 +30,21 @@ def test_the_case_reaches_farm_unchanged(command):
 )
 def test_the_limit_on_a_first_call_is_reproduced(flags, ending):
     assert reproducer_of(**flags).endswith(ending)
+
+
+@pytest.mark.parametrize(
+    ("status", "message", "flags", "verb"),
+    [
+        ("mismatch", "wrong", {}, "check"),
+        ("crash", "died while checking", {}, "check"),
+        ("ok", None, {}, "run"),
+        ("out_of_memory", "too large", {}, "run"),
+        ("mismatch", "right at first, but wrong on checked call 90", {}, "run"),
+        ("mismatch", "wrong", {"address": "auto"}, "run"),
+        ("mismatch", "wrong", {"timer": "graph"}, "run"),
+    ],
+)
+def test_farm_check_is_the_reproducer_wherever_it_shows_the_failure(status, message, flags, verb):
+    row = {"command": "gemm", "target": "cpu", "backend": "eager", "implementation": None}
+    run = RunSetup(settings=resolve(None, flags), environments={}, inputs=[])
+    assert f"| farm {verb} - " in reproducer(row | {"status": status, "message": message}, run)

@@ -40,7 +40,7 @@ def test_failures_are_grouped_by_cause_with_the_smallest_first(tmp_path):
     rows = [row(f"m{n}", status="mismatch", message=f"error {n}.5 at 0x{n}f", bytes=n) for n in (3, 1, 2)]
     failures = shown_for(tmp_path, [row("c", status="crash", message="SIGSEGV"), *rows])["failures"]
     assert [(cause.status, cause.results) for cause in failures.commonest] == [("mismatch", 3), ("crash", 1)]
-    assert failures.commonest[0].examples[0]["reproducer"].startswith("echo m1 | farm run -")
+    assert failures.commonest[0].examples[0]["reproducer"].startswith("echo m1 | farm check -")
 
 
 def test_a_case_is_set_against_its_nearer_ceiling(tmp_path):

@@ -32,7 +32,7 @@ def test_version_1_opens_whole_and_its_keys_still_hold(run, file):
 def test_version_1_is_shown(tmp_path):
     shown = farm("show", V1 / "finished", cwd=tmp_path)
     assert "2 ok, 1 mismatch, 1 unsupported, 1 line rejected" in shown.stdout
-    assert "farm run - --device cpu --implementation faulty --plugin faults.py" in shown.stdout
+    assert "farm check - --device cpu --implementation faulty --plugin faults.py" in shown.stdout
     assert "list.txt:2: -n 'two'" in shown.stderr
     assert "1 ok, interrupted at 1 of 2" in farm("show", V1 / "interrupted", cwd=tmp_path).stdout
 

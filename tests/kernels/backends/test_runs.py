@@ -49,7 +49,7 @@ def test_the_summary_sets_backends_side_by_side_and_gives_reproducers(faulty):
     summary, _ = faulty
     assert re.search(r"us +mismatch +- +gemm f32 4x105 @ 105x4", summary)
     assert re.search(r"\ntoy +2/6 .* [\d.]+x", summary)
-    assert re.search(r"-k 105' \| farm run - --device cpu --backend toy .*--plugin", summary)
+    assert re.search(r"-k 105' \| farm check - --device cpu --backend toy .*--plugin", summary)
 
 
 def row(command, backend, time, count=1, **more):

@@ -1,0 +1,57 @@
+"""Watches the kernels that Triton's interpreter runs, and stops one that would take long there."""
+
+import contextlib
+import importlib.util
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+from unittest import mock
+
+# A program takes some milliseconds. Counting work, and not time, gives the same cases on every machine.
+_MOST_PROGRAMS, _MOST_LOADS = 140, 1200
+
+
+class TooSlow(BaseException):
+    """A launch has too much work for the interpreter. This is no `Exception`, so that nothing blames the kernel."""
+
+
+@dataclass
+class Launches:
+    """Launches counts what the interpreter has run."""
+
+    count: int = 0
+    loads_of_latest: int = 0
+
+
+@contextlib.contextmanager
+def watching_interpreter(launches: Launches, *, limits_work: bool) -> Iterator[None]:
+    """Raises `Mismatch` after a stray access. With `limits_work`, a long launch raises `TooSlow`."""
+    is_on = os.environ.get("TRITON_INTERPRET", "").lower() in ("1", "true", "on", "yes", "y")
+    if not is_on or not importlib.util.find_spec("triton"):
+        yield
+        return
+    from triton.runtime.interpreter import InterpreterBuilder
+
+    from farm.kernels.triton.stray_accesses import watching_accesses
+
+    with watching_accesses():
+        set_grid, load = InterpreterBuilder.set_grid_dim, InterpreterBuilder.create_masked_load
+
+        def count_launch(builder: Any, *grid: int) -> None:
+            launches.count, launches.loads_of_latest = launches.count + 1, 0
+            if limits_work and math.prod(grid) > _MOST_PROGRAMS:
+                raise TooSlow
+            set_grid(builder, *grid)
+
+        def count_load(*arguments: Any, **keywords: Any) -> Any:
+            launches.loads_of_latest += 1
+            if limits_work and launches.loads_of_latest > _MOST_LOADS:
+                raise TooSlow
+            return load(*arguments, **keywords)
+
+        with mock.patch.multiple(
+            InterpreterBuilder, set_grid_dim=count_launch, create_masked_load=count_load
+        ):
+            yield
