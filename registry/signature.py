@@ -93,6 +93,14 @@ class Signature(ABC):
         """Returns the memory traffic if every input is read once and every output is written once."""
         return _tensor_bytes(self)
 
+    def weight_positions(self) -> tuple[int, ...]:
+        """Returns the positions of the inputs that `--cpu-cache weights` evicts."""
+        return tuple(at for at, spec in enumerate(self.inputs()) if spec.is_weight)
+
+    def held_bytes(self) -> int:
+        """Returns the size of the weights that are no inputs, because a kernel holds them itself."""
+        return 0
+
     @property
     def key(self) -> str:
         """A stable digest. Fields at their default are left out, so that adding one changes no key."""

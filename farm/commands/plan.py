@@ -11,6 +11,8 @@ from farm.engine.case_jobs import case_job, estimated_seconds
 from farm.inputs.workload import Case, Workload
 from farm.store.database.reading import Database, read_database
 
+_MOST_NAMED = 8
+
 
 def measurements(
     cases: Sequence[Case], settings: Settings, repeats: Iterable[int] | None = None
@@ -37,13 +39,17 @@ def measurements(
                 )
 
 
-def check(workload: Workload, settings: Settings, *, in_other_python: bool = False) -> None:
+def check(
+    workload: Workload, settings: Settings, *, in_other_python: bool = False, is_of_models: bool = False
+) -> None:
     """Refuses an empty workload, or a mistyped backend, implementation or knob, before anything starts."""
     if not workload.cases:
         raise FarmError("nothing to run: the input has no command that parses")
     check_kernel_flags([case.signature for case in workload.cases], settings, in_other_python=in_other_python)
     if settings.tuning_db:
         _warn_of_untuned_cases(read_database(settings.tuning_db), workload.cases)
+    if settings.cpu_cache == "weights" and not is_of_models:
+        _warn_of_warm_cases(workload.cases)
 
 
 def own_implementations(cases: Sequence[Case], settings: Settings) -> set[str]:
@@ -62,4 +68,15 @@ def _warn_of_untuned_cases(database: Database, cases: Sequence[Case]) -> None:
         log.warning(
             "%s has no entry for %d of %s, which will run the default; the first is at %s:%d",
             *(database.file, len(absent), counted(len(cases), "case"), absent[0].file, absent[0].line),
+        )
+
+
+def _warn_of_warm_cases(cases: Sequence[Case]) -> None:
+    warm = [case for case in cases if not (case.signature.weight_positions() or case.signature.held_bytes())]
+    if warm:
+        names = ", ".join(f"{case.signature.op} ({case.file}:{case.line})" for case in warm[:_MOST_NAMED])
+        more = f" and {len(warm) - _MOST_NAMED:,} more" if len(warm) > _MOST_NAMED else ""
+        log.warning(
+            "--cpu-cache weights leaves %s warm, for lack of weights: %s%s; --cpu-cache cold evicts every input",
+            *(counted(len(warm), "case"), names, more),
         )

@@ -8,7 +8,7 @@ from typing import Any
 from farm.commands import plan
 from farm.commands.common import Files, load_workload
 from farm.core.errors import FarmError, log
-from farm.core.manifest import InputFile, ModelGain
+from farm.core.manifest import InputFile
 from farm.core.progress import ProgressCallback
 from farm.core.settings import Settings
 from farm.engine.case_jobs import stated_config
@@ -21,10 +21,11 @@ from farm.kernels.plugins import plugins_loaded
 from farm.models.findings import CaptureCalls, ModelCalls
 from farm.store.runs.reading import StoredRun
 from farm.tuning.budget import Budget, SearchProgress
+from farm.tuning.case_times import add_case_times
 from farm.tuning.entries import entry_of
 from farm.tuning.model_judge import Judge
 from farm.tuning.model_runners import InThisProcess, Runner
-from farm.tuning.outcomes import Outcome, outcomes_of
+from farm.tuning.outcomes import outcomes_of
 from farm.tuning.run_logs import finished_logs
 from farm.tuning.space import CONVOLUTION_SEARCH
 from farm.tuning.whole_search import search_all
@@ -66,7 +67,7 @@ def tune_models(
         # Of several sizes, the largest decides whether the weights stay cached.
         settings = resolve(**defaults | max(captures, key=lambda calls: calls.default_us).settings)
         workload = _build_workload(runners, captures)
-        plan.check(workload, settings)
+        plan.check(workload, settings, is_of_models=True)
         _refuse_convolution_search(workload.cases, settings)
         progress = SearchProgress(on_progress, budget := Budget(settings))
         with open_session(
@@ -123,32 +124,20 @@ def _judge_winners(session: Session, runners: Sequence[Runner], captures: Sequen
     manifest = replace(session.writer.manifest, model=None, dropped={})
     all_outcomes = outcomes_of(finished_logs(session.run.rows().to_pylist(), manifest.settings), manifest)
     gains, dropped = [], {}
-    for kind in dict.fromkeys(outcome.kind for outcome in all_outcomes):
+    kinds = dict.fromkeys(outcome.kind for outcome in all_outcomes)
+    for kind in kinds:
         kind_outcomes = [outcome for outcome in all_outcomes if outcome.kind == kind]
         entries = [
             entry
             for outcome in kind_outcomes
             if (entry := entry_of(outcome, manifest)) and entry.beats_default
         ]
+        times_us = {outcome.key: outcome.default_us or 0.0 for outcome in kind_outcomes}
         judge = Judge(runners, session.pools, kind, entries)
+        # The capture ran on one kind of device, and its times say nothing about another.
         gains += [
-            _add_case_times(gain, calls, kind_outcomes)
+            add_case_times(gain, calls if len(kinds) == 1 else replace(calls, times_us={}), times_us)
             for gain, calls in zip(judge.gains(), captures, strict=True)
         ]
         dropped[kind] = judge.dropped
     session.writer.update(model=gains, dropped=dropped)
-
-
-def _add_case_times(gain: ModelGain, capture: ModelCalls, outcomes: Sequence[Outcome]) -> ModelGain:
-    """Adds the total default time of the model's cases. A model that was not timed gets the capture's time."""
-    times = {outcome.key: outcome.default_us or 0.0 for outcome in outcomes}
-    cases_us = sum(
-        count * times.get(case.key, 0.0)
-        for command, count in capture.commands.items()
-        for case in parse_command(command)
-    )
-    untimed: dict[str, Any] = {
-        "default_us": capture.default_us,
-        "tuned_us": gain.speedup and capture.default_us,
-    }
-    return replace(gain, cases_us=cases_us, **{} if gain.default_us else untimed)

@@ -75,6 +75,22 @@ class TakenOut:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SlowerCase:
+    """A SlowerCase is a case whose calls take much longer inside a model than on farm's inputs."""
+
+    command: str
+    count: int
+    alone_us: float
+    in_model_us: float
+    """Both times are of one call."""
+
+    @property
+    def extra_us(self) -> float:
+        """The time that all of its calls add to one call of the model."""
+        return self.count * (self.in_model_us - self.alone_us)
+
+
+@dataclass(frozen=True, kw_only=True)
 class ModelGain:
     """A ModelGain says how much the kept winners speed up one call of a model, on one kind of device.
 
@@ -91,7 +107,9 @@ class ModelGain:
     pairs: int = 0
     winners: int = 0
     cases_us: float = 0.0
-    """This is the sum of count x untuned time over the cases. The rest of `default_us` is Python and dispatch."""
+    """This is the sum of count x untuned time over the cases."""
+    slower_cases: list[SlowerCase] = field(default_factory=list)
+    """These explain a part of the rest of `default_us`. What remains is Python and dispatch."""
     message: str | None = None
 
 

@@ -1,13 +1,16 @@
 """Streams each file through the stages: lines, readers, commands, cases."""
 
+import contextlib
 import itertools
 import os
 import re
+import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from farm.core.discovery import discover
-from farm.core.errors import FarmError
+from farm.core.errors import FarmError, log
+from farm.core.formatting import counted
 from farm.core.manifest import InputFile
 from farm.inputs.capture.result import COVERAGE_LINE, TRACED_ON, TRACED_TIME
 from farm.inputs.collector import Collector
@@ -28,6 +31,8 @@ from registry.guesses import GUESSED_REMARK, Guess
 _DIALECT_LINE = re.compile(r"""\s*"?#+\s*dialect\s*[:=]\s*([^\s,;"]*)""", re.IGNORECASE)
 _WIDE_TEXT = re.compile(r"(?:[ -~]\0){8}")
 _REMEMBERED = 16_384
+_FILES_PER_NOTE = 20
+_SECONDS_BEFORE_NOTE = 10
 
 
 def read_workload(
@@ -66,10 +71,29 @@ def read_workload(
             ending = Ending()
             lines = ahead.lines(logical_lines(stream, file, ending), file.path, names[index:])
             _FileReader(file, dialect, finder, collector).read(lines, ending)
-    for path, entries in itertools.groupby(listed, lambda entry: entry.file):
+    named = {case.signature.op for case in collector.cases.values()}
+    wanted = (entry for entry in listed if not (entry.is_default and entry.words[0] in named))
+    for done, (path, entries) in enumerate(itertools.groupby(wanted, lambda entry: entry.file)):
         inputs.append(file := InputFile(path, is_from_set=True))
-        _FileReader(file, dialect, finder, collector).take(entries)
+        if done and not done % _FILES_PER_NOTE:
+            log.info("read %s of --problems; next is %s", counted(done, "file"), path)
+        with _noting_delay(path):
+            _FileReader(file, dialect, finder, collector).take(entries)
     return collector.workload(inputs)
+
+
+@contextlib.contextmanager
+def _noting_delay(path: str) -> Iterator[None]:
+    """Names the file if the block takes long, as it does for a model with a long loop in Python."""
+    timer = threading.Timer(
+        _SECONDS_BEFORE_NOTE, log.info, ("still tracing %s for its shapes and FLOPs", path)
+    )
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
 
 
 def _unknown_dialect(name: str) -> str:

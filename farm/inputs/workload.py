@@ -53,3 +53,5 @@ class Listed(NamedTuple):
     words: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     fault: str | None = None
+    is_default: bool = False
+    """This is true for a problem's default case, which is left out if a list has a command for that problem."""

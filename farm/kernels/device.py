@@ -63,10 +63,13 @@ class Device(ABC):
         """Returns a timer for calls that queue their work where the device's usual timer cannot see it."""
         return self.timer(l2, HOST_CLOCK_WITH_LAUNCH)
 
-    def apply_cpu_cache_mode(self, timer: Timer, inputs: Inputs, *, are_copied: bool) -> Timer:
+    def apply_cpu_cache_mode(
+        self, timer: Timer, inputs: Inputs, *, are_copied: bool, function: Callable[..., Any] | None = None
+    ) -> Timer:
         """Returns the timer that --cpu-cache asks for.
 
-        `are_copied` says that the kernel reads its own copy of the inputs.
+        `are_copied` says that the kernel reads its own copy of the inputs. `function` is the kernel's, which may
+        hold weights.
         """
         return timer
 

@@ -12,6 +12,7 @@ from farm.kernels.timer import Timed, Timer
 from farm.measure.checker import Acceptance
 from farm.measure.draws import Draw, Draws
 from farm.measure.global_settings import active_modes, check_modes
+from farm.measure.memory import tensor_bytes
 from farm.measure.outputs import Checksum, Outputs, poison_lightly
 
 # Up to this size another reference costs only a millisecond or two, so the untimed first call is checked too.
@@ -81,7 +82,7 @@ class CheckedCall:
         check_modes(modes)
         outputs = Outputs(self.kernel.outputs(result))
         checksum, signature = outputs.checksum(), self.draws.inputs.signature
-        if signature.flops() <= _CHEAP_FLOPS and signature.bytes() <= _CHEAP_BYTES:
+        if signature.flops() <= _CHEAP_FLOPS and tensor_bytes(signature) <= _CHEAP_BYTES:
             self._verify(outputs, checksum)
         self._poison(outputs, checksum)
 

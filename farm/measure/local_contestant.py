@@ -175,7 +175,8 @@ class LocalContestant(Contestant):
         self.columns |= self._case.columns
         has_own_memory = type(kernel).bind is not Kernel.bind
         timer = kernel.timer(device, self._workspace.settings.l2)
-        timer = device.apply_cpu_cache_mode(timer, draws.inputs, are_copied=has_own_memory)
+        function = None if has_own_memory else kernel.function
+        timer = device.apply_cpu_cache_mode(timer, draws.inputs, are_copied=has_own_memory, function=function)
         return CheckedCall(kernel, draws, timer, device.other_threads_seconds)
 
     def _start_sampling(self, checked: CheckedCall) -> None:

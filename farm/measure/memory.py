@@ -10,6 +10,7 @@ from farm.measure.slicing import Slicing, possible_slicings
 from registry import Signature, TensorSpec
 from registry.catalog import op_named
 from registry.dtypes import DTYPES, UNIT_ROUNDOFF
+from registry.problems.case import ProblemCase
 
 _FLOAT64_BYTES = 8
 _USUAL_TEMPORARIES = 2
@@ -138,7 +139,12 @@ def too_large(signature: Signature, room: Room) -> TooLarge:
             advice.insert(0, more_host_memory)
     shrink = op_named(signature.op).shrink
     can_shrink = shrink is not None and tensor_bytes(shrink(signature, 1)) < tensor_bytes(signature)
-    advice.append("try --max-batch" if can_shrink else "make the case smaller")
+    if can_shrink:
+        advice.append("try --max-batch")
+    elif isinstance(signature, ProblemCase) and signature.code:
+        advice.append("make the case smaller, by lowering the sizes in the problem's file or in its flags")
+    else:
+        advice.append("make the case smaller")
     return TooLarge(f"{cause}; {', or '.join(advice)}")
 
 

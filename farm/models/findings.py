@@ -25,6 +25,8 @@ class ModelCalls:
     settings: dict[str, Any]
     """Under these settings, a case runs as it does in the model."""
     default_us: float
+    times_us: dict[str, float] = field(default_factory=dict)
+    """This is the time of all calls of each command inside the model, so on the model's own values."""
     guesses: dict[str, list[str]] = field(default_factory=dict)
     """This says what was guessed, for each command that may not be the call that it stands for."""
 

@@ -82,10 +82,17 @@ class ModelUnderTest:
         # The first call may do work that no later call does, so it is not captured.
         self._call()
         found = capture_call(lambda: self._call()[0], backward=False)
+        # A stall in one capture must not make an op seem slow.
+        again = capture_call(lambda: self._call()[0], backward=False)
         is_on_gpu = found.working_set["cuda"] > 0
         is_streamed = found.working_set["cpu"] > last_cache_bytes() // 2
         return ModelCalls(
             commands=dict(found.commands),
+            times_us={
+                command: min(time_us, again.times_us.get(command, 0.0))
+                for command, time_us in found.times_us.items()
+                if command not in found.shared
+            },
             guesses=found.guesses,
             coverage=found.coverage,
             missing=found.missing(),

@@ -3,6 +3,8 @@
 from farm.core.formatting import counted, duration, speed_up
 from farm.core.manifest import ModelGain
 
+_MOST_SLOWER_CASES = 5
+
 
 def model_lines(gain: ModelGain) -> list[str]:
     """Returns the lines that describe the gain. The first gives the verdict."""
@@ -17,7 +19,16 @@ def model_lines(gain: ModelGain) -> list[str]:
         ]
     else:
         lines = [f"{gain.name} stays at {duration(gain.default_us)}: no winner made it faster"]
-    rest = gain.default_us - gain.cases_us
+    extra_us = sum(case.extra_us for case in gain.slower_cases)
+    rest = gain.default_us - gain.cases_us - extra_us
+    on_own_values = f", and take {duration(extra_us)} more inside the model" if extra_us else ""
     others = f"; the other {duration(rest)} is Python, dispatch and ops without a case" if rest > 0 else ""
-    lines.append(f"Untuned, its cases add up to {duration(gain.cases_us)}{others}.")
+    lines.append(f"Untuned, its cases add up to {duration(gain.cases_us)}{on_own_values}{others}.")
+    lines += [
+        f"{duration(case.in_model_us)} a call on the model's own values, but {duration(case.alone_us)} on farm's: "
+        f"{case.command}"
+        for case in gain.slower_cases[:_MOST_SLOWER_CASES]
+    ]
+    if gain.slower_cases:
+        lines.append("On a CPU, denormal values are a common cause; try torch.set_flush_denormal(True).")
     return [*lines, f"Note: {gain.message}."] if gain.message else lines

@@ -21,6 +21,7 @@ from registry.problems.built_in import (
     require,
 )
 from registry.problems.case import ProblemCase
+from registry.problems.skew import Skew, skewed_split
 from registry.target import Target
 from registry.tensors import Tensor
 
@@ -40,8 +41,12 @@ def inputs(
     split: Literal["m", "k"] = "m",
     a_layout: Layout = "row",
     b_layout: Layout = "row",
+    skew: Skew = 0.0,
 ) -> tuple[Any, ...]:
-    """Returns a, b, the offsets at which the groups end, and the groups' sizes."""
+    """Returns a, b, the offsets at which the groups end, and the groups' sizes.
+
+    `skew` is always 0 here, because it has been turned into `sizes`.
+    """
     import torch
 
     sizes = sizes or even_split(m if split == "m" else k, groups)
@@ -102,6 +107,13 @@ def _device_kernel(case: ProblemCase, target: Target) -> Callable[..., Tensor]:
 
 
 def _canonical(values: dict[str, Any]) -> dict[str, Any]:
+    if skew := values["skew"]:
+        require(not values["sizes"], "give --skew or --sizes, not both")
+        require(values["groups"] <= _MOST_GROUPS, f"the limit is {_MOST_GROUPS:,} groups")
+        values = values | {
+            "skew": 0.0,
+            "sizes": skewed_split(values[values["split"]], values["groups"], skew),
+        }
     if sizes := values["sizes"]:
         require(min(sizes) >= 0 and sum(sizes), "--sizes are 0 or more, and not all 0")
         is_even = sizes == even_split(sum(sizes), len(sizes))
@@ -152,7 +164,7 @@ def _from_call(values: Sequence[Any]) -> ProblemCase:
     )
 
 
-PROBLEM = BuiltIn("grouped_mm", grouped_mm, inputs, canonical=_canonical)
+PROBLEM = BuiltIn("grouped_mm", grouped_mm, inputs, canonical=_canonical, weights=("b",))
 PROBLEM.built_by(_device_kernel, is_probed=True)
 PROBLEM.emulated_by(one_by_one)
 

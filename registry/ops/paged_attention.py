@@ -1,11 +1,15 @@
 """Decoding against a KV cache whose pages lie anywhere."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from registry.ops.attention import QUERY_DEVIATION, attend_with_stacked_heads, attended
+from registry.problems.analysis import Analysis
 from registry.problems.built_in import BuiltIn, Float, Size, normal, require
 from registry.problems.case import ProblemCase
+from registry.problems.problem import Values
+from registry.problems.skew import Skew
 from registry.tensors import Tensor
 
 
@@ -17,6 +21,7 @@ def inputs(
     head_dim: Size = 128,
     page_size: Size = 16,
     dtype: Float = "bfloat16",
+    skew: Skew = 0.0,
 ) -> tuple[Any, ...]:
     """Returns the queries, the two caches, a shuffled page table and the sequences' lengths."""
     import torch
@@ -28,12 +33,32 @@ def inputs(
     table = torch.randperm(pages, dtype=torch.int32)[: batch * sequence_pages].view(batch, sequence_pages)
     # Sequences end at different places in a page. The places are fixed, so that every draw has the same work.
     lengths = (kv_len - 7 * torch.arange(batch, dtype=torch.int32) % page_size).clamp(min=1)
+    if skew:
+        lengths = torch.tensor(_skewed_lengths(batch, kv_len, skew), dtype=torch.int32)
     return (
         normal(batch, heads, head_dim, dtype=dtype, deviation=QUERY_DEVIATION),
         k_cache,
         v_cache,
         table,
         lengths,
+    )
+
+
+def _skewed_lengths(batch: int, kv_len: int, skew: float) -> list[int]:
+    return [max(int(kv_len / rank**skew), 1) for rank in range(1, batch + 1)]
+
+
+def _for_true_lengths(values: Values, found: Analysis) -> Analysis:
+    """Counts only the tokens that skewed sequences have. The reference reads every page of the table."""
+    if not values["skew"] or found.bytes is None:
+        return found
+    q, k_cache, _, table, lengths = found.inputs
+    tokens = sum(_skewed_lengths(values["batch"], values["kv_len"], values["skew"]))
+    token_bytes = 2 * k_cache.bytes // (k_cache.shape[0] * values["page_size"])
+    return replace(
+        found,
+        flops=found.flops * tokens // (table.elements * values["page_size"]),
+        bytes=tokens * token_bytes + 2 * q.bytes + table.bytes + lengths.bytes,
     )
 
 
@@ -77,7 +102,7 @@ def _from_vllm(values: Sequence[Any]) -> ProblemCase:
     return PROBLEM.case(**sizes, kv_heads=kv_heads, kv_len=kv_len, page_size=page_size, dtype=q.dtype)
 
 
-PROBLEM = BuiltIn("paged_attention", paged_attention, inputs)
+PROBLEM = BuiltIn("paged_attention", paged_attention, inputs, recount=_for_true_lengths)
 PROBLEM.emulated_by(_by_gathering)
 
 OP = PROBLEM.as_op(

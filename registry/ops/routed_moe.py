@@ -1,12 +1,16 @@
 """A mixture-of-experts layer, from the router's logits to the weighted sum."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from registry.ops.grouped_mm import require_grouped_kernel
 from registry.ops.swiglu import gated
+from registry.problems.analysis import Analysis
 from registry.problems.built_in import BuiltIn, Float, Size, even_split, normal, require
 from registry.problems.case import ProblemCase
+from registry.problems.problem import Values
+from registry.problems.skew import Skew, shares
 from registry.target import Target
 from registry.tensors import Tensor
 
@@ -18,6 +22,7 @@ def inputs(
     experts: Size = 8,
     top_k: Size = 2,
     dtype: Float = "bfloat16",
+    skew: Skew = 0.0,
 ) -> tuple[Any, ...]:
     """Returns the tokens, the router's logits, the experts' two weights, and `top_k`."""
     import torch
@@ -25,8 +30,13 @@ def inputs(
     require(top_k <= experts <= 1024, "--top_k must be at most --experts, which is at most 1,024")
     gate_up = normal(experts, 2 * intermediate, hidden, dtype=dtype, deviation=hidden**-0.5)
     down = normal(experts, hidden, intermediate, dtype=dtype, deviation=intermediate**-0.5)
+    scores = torch.rand(tokens, experts)
+    if skew:
+        # The top scores are then a draw without replacement, in which the first expert is the likeliest.
+        scores = scores.log() * torch.arange(1, experts + 1) ** skew
+    ranks = scores.argsort(1).argsort(1) if skew else scores.argsort(1)
     # No two logits of a token are near each other, so no rounding decides a route.
-    logits = (torch.rand(tokens, experts).argsort(1) + torch.rand(tokens, experts) / 2) * (2 / top_k)
+    logits = (ranks + torch.rand(tokens, experts) / 2) * (2 / top_k)
     return normal(tokens, hidden, dtype=dtype), logits - logits.mean(1, keepdim=True), gate_up, down, top_k
 
 
@@ -85,7 +95,20 @@ def _from_vllm(values: Sequence[Any]) -> ProblemCase:
     return PROBLEM.case(**sizes, top_k=weights.shape[1], dtype=x.dtype)
 
 
-PROBLEM = BuiltIn("routed_moe", routed_moe, inputs)
+def _without_idle_experts(values: Values, found: Analysis) -> Analysis:
+    """Takes the weights of the experts that a skewed router is expected to leave idle out of the bytes."""
+    if not values["skew"] or found.bytes is None:
+        return found
+    experts, top_k = values["experts"], values["top_k"]
+    routes = values["tokens"] * top_k
+    busy = max(sum(1 - (1 - share) ** routes for share in shares(experts, values["skew"])), top_k)
+    expert_bytes = sum(spec.bytes for spec in found.inputs[2:]) // experts
+    return replace(found, bytes=found.bytes - round((min(routes, experts) - busy) * expert_bytes))
+
+
+PROBLEM = BuiltIn(
+    "routed_moe", routed_moe, inputs, weights=("gate_up", "down"), recount=_without_idle_experts
+)
 PROBLEM.built_by(_device_kernel, is_probed=True)
 PROBLEM.emulated_by(
     lambda x, logits, gate_up, down, top_k: _by_expert(x, logits, gate_up, down, top_k, x.dtype)

@@ -237,7 +237,7 @@ def _only(value: Any) -> Any:
     return value[0] if is_list else value
 
 
-PROBLEM = BuiltIn("scaled_mm", scaled_mm, inputs, canonical=_canonical)
+PROBLEM = BuiltIn("scaled_mm", scaled_mm, inputs, canonical=_canonical, weights=("b", "b_scale"))
 PROBLEM.built_by(_device_kernel, is_probed=True)
 PROBLEM.emulated_by(scaled_mm)
 

@@ -7,6 +7,7 @@ from registry.dtypes import COMMON_FLOATS
 from registry.problems.built_in import BuiltIn, Size, require
 from registry.problems.case import ProblemCase
 from registry.problems.keywords import DtypeReader
+from registry.problems.skew import Skew, skewed_picks
 from registry.tensors import Tensor
 
 _DTYPES = (*COMMON_FLOATS, "int32", "int64")
@@ -18,13 +19,15 @@ def inputs(
     width: Size = 1024,
     dtype: Annotated[Any, DtypeReader(*_DTYPES)] = "bfloat16",
     mode: Literal["get", "put", "add"] = "get",
+    skew: Skew = 0.0,
 ) -> tuple[Any, ...]:
     """Returns the table, the index, the values to write if there are any, and whether they are added."""
     import torch
 
     require(mode != "put" or picks <= rows, "--mode put writes each row once, so --picks is at most --rows")
+    require(mode != "put" or not skew, "--mode put writes each row once, so it takes no --skew")
     table, values = ((8 * torch.randn(count, width)).to(dtype) for count in (rows, picks))
-    index = torch.randperm(max(rows, picks))[:picks] % rows
+    index = skewed_picks(rows, picks, skew) if skew else torch.randperm(max(rows, picks))[:picks] % rows
     return table, index, None if mode == "get" else values, mode == "add"
 
 

@@ -102,7 +102,9 @@ def _from_int4(values: Sequence[Any]) -> ProblemCase:
     return PROBLEM.case(m=x.shape[0], n=scales.shape[1], k=x.shape[1], bits=4, group=group, dtype=x.dtype)
 
 
-PROBLEM = BuiltIn("weight_only_mm", weight_only_mm, inputs, canonical=_canonical)
+PROBLEM = BuiltIn(
+    "weight_only_mm", weight_only_mm, inputs, canonical=_canonical, weights=("weight", "scales", "packed")
+)
 PROBLEM.runs_as(_device_kernel, is_probed=True)
 PROBLEM.emulated_by(weight_only_mm)
 

@@ -33,6 +33,10 @@ class Analysis:
     multiplies: bool = True
     convolves: bool = False
     scratch_bytes: int = 0
+    held_bytes: int = 0
+    """The bytes that the reference reads from tensors of its own, such as a module's parameters."""
+    weights: tuple[str, ...] | None = None
+    """The names of the inputs that are a model's weights, if the problem states them."""
 
 
 def analyse(setup: Setup, *, backward: bool, declared: Sequence[TensorSpec] = ()) -> Analysis:
@@ -40,13 +44,16 @@ def analyse(setup: Setup, *, backward: bool, declared: Sequence[TensorSpec] = ()
 
     If the outputs are `declared`, a reference that needs values is not run, and its work is not counted.
     """
+    from registry.problems.recurrent import StepsAsBatch
+
     size = 0
     with warnings.catch_warnings(action="ignore"):
         try:
             reference, made = setup("meta")
             template, tensors = split(made, reference)
             size = sum(tensor.nbytes for tensor in tensors.values())
-            return _analyse_run(reference, made, backward)
+            with StepsAsBatch():
+                return _analyse_run(reference, made, backward)
         except ParseError:
             raise
         except Exception as error:
@@ -113,6 +120,7 @@ def _analyse_run(
     inputs = [replace(spec, mutated=at in updated) for at, spec in enumerate(inputs)]
     if not outputs:
         raise ParseError("the reference returns no tensor, and updates none")
+    held_bytes = tally.bytes_read_beside(tensors)
     if backward:
         convention = _add_backward(convention, list(named.values()), flattened(result))
         given = [
@@ -140,6 +148,7 @@ def _analyse_run(
         multiplies=counter.get_total_flops() > 0,
         convolves=any("convolution" in str(op) for op in counter.get_flop_counts().get("Global", ())),
         scratch_bytes=8 * _LIVE_TEMPORARIES * tally.largest_elements,
+        held_bytes=held_bytes,
     )
 
 

@@ -42,8 +42,12 @@ class BuiltIn(FunctionProblem):
         *,
         canonical: Callable[[dict[str, Any]], dict[str, Any]] = dict,
         flops: Callable[[Values], int] | None = None,
+        weights: tuple[str, ...] = ("weight",),
+        recount: Callable[[Values, Analysis], Analysis] | None = None,
     ) -> None:
+        """`recount` corrects the amount of work where it depends on values, which meta tensors do not have."""
         super().__init__(name, reference, inputs)
+        self._weights, self._recount = weights, recount
         self._canonical, self._flops = canonical, flops
 
     def code(self) -> str:
@@ -66,7 +70,8 @@ class BuiltIn(FunctionProblem):
         found = super()._analysis(items, backward)
         # The reference only states the values. PyTorch's own kernels choose their layouts by device.
         outputs = (TensorSpec(spec.name, spec.shape, spec.dtype, any_layout=True) for spec in found.outputs)
-        found = replace(found, outputs=tuple(outputs))
+        found = replace(found, outputs=tuple(outputs), weights=self._weights, held_bytes=0)
+        found = self._recount(dict(items), found) if self._recount else found
         return (
             replace(found, flops=(3 if backward else 1) * self._flops(dict(items))) if self._flops else found
         )

@@ -1,5 +1,6 @@
 """One case of a problem."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +10,9 @@ from registry.signature import Signature, key_of
 from registry.tensors import TensorSpec
 
 BOTH_PASSES = "fwd+bwd"
+
+_WEIGHT_NAME = re.compile(r"w[\dqkvo]?|w_\w+|\w+_w|\w*weight\w*|mat2", re.IGNORECASE)
+_LEAST_HELD_BYTES = 256  # Anything smaller is a constant in the code, and no weight.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -49,6 +53,19 @@ class ProblemCase(Signature):
 
     def bytes(self) -> int:
         return Signature.bytes(self) if self.analysis.bytes is None else self.analysis.bytes
+
+    def weight_positions(self) -> tuple[int, ...]:
+        """If nothing tells which factor of a product is the weight, this returns all matrices."""
+        specs, stated = self.inputs()[: self.analysis.convention.count], self.analysis.weights
+        if stated is not None:
+            return tuple(at for at, spec in enumerate(specs) if spec.name in stated)
+        named = tuple(at for at, spec in enumerate(specs) if _WEIGHT_NAME.fullmatch(spec.name))
+        if named or self.held_bytes() or not self.multiplies:
+            return named
+        return tuple(at for at, spec in enumerate(specs) if len(spec.shape) > 1)
+
+    def held_bytes(self) -> int:
+        return self.analysis.held_bytes if self.analysis.held_bytes >= _LEAST_HELD_BYTES else 0
 
     @property
     def is_counted(self) -> bool:

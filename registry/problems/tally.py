@@ -13,6 +13,8 @@ from registry.torch_internals import schema_of
 
 _GATHERS = re.compile(r"aten::(index|index_select|gather|take|embedding)")
 _PRODUCTS = re.compile(r"aten::(mm|addmm|bmm|baddbmm|_scaled_mm|\w*convolution\w*|\w*attention\w*)")
+_BAGS = re.compile(r"aten::_embedding_bag(_forward_only)?")
+_LOSSES = re.compile(r"aten::nll_loss(2d)?_forward")
 _SCATTERS = re.compile(r"aten::_?(index_(copy|put|put_impl|add)|scatter(_add)?)_")
 
 
@@ -56,6 +58,10 @@ class Tally(LightDispatchMode):
                 elements, is_overwritten = tensor.numel(), at == 0 and schema.name == "aten::copy_"
                 if at == 0 and _GATHERS.fullmatch(schema.name):
                     elements = largest
+                elif at == 0 and _BAGS.fullmatch(schema.name):
+                    elements = given["indices"].numel() * tensor.shape[-1]
+                elif at == 0 and _LOSSES.fullmatch(schema.name):
+                    elements = given["target"].numel()
                 elif at == 0 and _SCATTERS.fullmatch(schema.name):
                     elements, is_overwritten = max(operand.numel() for operand in tensors_in(args[1:])), True
                 if (storage := storage_of(tensor)) not in self._made:
@@ -63,6 +69,11 @@ class Tally(LightDispatchMode):
                     self.read[storage] += 0 if is_overwritten else size
                     self.written[storage] += size if writes else 0
         return result
+
+    def bytes_read_beside(self, inputs: list[Tensor]) -> int:
+        """Returns the bytes that were read from other tensors than these."""
+        given = set(map(storage_of, inputs))
+        return sum(min(size, storage.nbytes()) for storage, size in self.read.items() if storage not in given)
 
     def moved_bytes(self) -> int:
         """Returns the bytes read plus the bytes written. A byte counts once, however often it was used."""

@@ -8,6 +8,7 @@ import contextlib
 import functools
 import re
 from collections.abc import Callable
+from pathlib import PurePath
 from types import ModuleType
 from typing import Any
 
@@ -30,6 +31,11 @@ class KernelBenchProblem(Problem):
     def __init__(self, name: str, source: str, path: str) -> None:
         super().__init__(name, [keyword_flag("training", True, truth)], "A KernelBench problem")
         self._source, self._path = source, path
+
+    @property
+    def folder(self) -> str:
+        """The name of the folder that holds the problem's file, such as `level1`."""
+        return PurePath(self._path).parent.name
 
     @property
     def _module(self) -> ModuleType:

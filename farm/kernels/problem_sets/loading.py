@@ -9,6 +9,7 @@ from farm.core.errors import FarmError, log
 from farm.core.formatting import counted
 from farm.inputs.workload import Listed
 from farm.kernels.problem_sets import page_tables
+from farm.kernels.problem_sets.answer_names import targets_of
 from farm.kernels.problem_sets.files import SetFiles, command_name, files_under
 from farm.kernels.problem_sets.kernelbench import KernelBenchProblem
 from farm.kernels.problem_sets.trace import CUSTOM, TraceProblem
@@ -56,10 +57,13 @@ def _add_problems(files: SetFiles) -> None:
 
 def _add_solutions(files: SetFiles) -> None:
     answers: list[tuple[Any, ...]] = []
-    for name, text in files.python().items():
-        path = Path(files.root, name)
-        # A solution is named after its folder, so that one author's answers to many problems are one implementation.
-        answers.append((name, path.stem, KernelBenchProblem, path.parent.name, text))
+    problems = [
+        problem for name in commands() if isinstance(problem := _problem_named(name), KernelBenchProblem)
+    ]
+    texts = files.python()
+    targets = targets_of([Path(files.root, name) for name in texts], problems)
+    for (name, text), (problem_name, solution_name) in zip(texts.items(), targets, strict=True):
+        answers.append((name, problem_name, KernelBenchProblem, solution_name, text))
     for name, record in files.records().items():
         answers.append((name, record.get("definition"), TraceProblem, record.get("name"), record))
     absent = []
@@ -76,7 +80,8 @@ def _add_solutions(files: SetFiles) -> None:
         implementation(problem.name, name=solution_name)(builder)
     if len(absent) == len(answers):
         raise FarmError(
-            f"--solutions {files.origin} answers none of --problems; an answer has its problem's name"
+            f"--solutions {files.origin} answers none of --problems; an answer has its problem's name, "
+            "or KernelBench's, such as level_1_problem_19_sample_0_kernel.py for level1/19_ReLU.py"
         )
     if absent:
         log.warning(
@@ -91,7 +96,7 @@ def listed_in(files: SetFiles) -> Iterator[Listed]:
     from farm.inputs.files import open_text  # It needs packages that a pair's side may lack.
 
     for name in files.python():
-        yield Listed(files.display_path(name), 1, (command_name(PurePosixPath(name).stem),))
+        yield Listed(files.display_path(name), 1, (command_name(PurePosixPath(name).stem),), is_default=True)
     names = {name: command_name(record["name"]) for name, record in files.records().items()}
     beside = {Path(files.root, name).parent: problem for name, problem in names.items()}
     without_workload, is_folder = set(names.values()), Path(files.origin).expanduser().is_dir()

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from registry.dtypes import DTYPES
 from registry.errors import ParseError
 from registry.ops.aten import families
 from registry.ops.aten.analysis import Analysis, analyse
@@ -13,9 +14,14 @@ from registry.ops.aten.attention import is_attention
 from registry.ops.aten.families import Arguments, listed_family, tensors_in
 from registry.ops.aten.notation import constant, operand, operands_of, write_lists
 from registry.ops.aten.schemas import Overload, bind_names, respelled
-from registry.signature import Signature
+from registry.signature import PRODUCT, Signature
 from registry.tensors import TensorSpec
 
+# These read one element of their first tensor for each element of their result.
+_GATHERS = re.compile(r"aten::(embedding|index_select|gather|_?upsample_nearest(_exact)?[123]d)(\.\w+)?")
+_READS_AT_LABELS = re.compile(r"aten::nll_loss(2d|_nd)?(_forward)?")
+# A first factor that is this many times the size of the second is a weight too, as in `w @ x`.
+_WEIGHT_RATIO = 8
 _SAVES_STATISTICS = re.compile(
     r"aten::(native_(layer|batch|group)_norm|_fused_rms_norm|_scaled_dot_product_\w+_attention(_for_cpu)?)"
 )
@@ -69,6 +75,24 @@ class Aten(Signature):
 
     def flops(self) -> int:
         return self.analysis.flops
+
+    def bytes(self) -> int:
+        """Counts only those elements of a table that an index can reach."""
+        if _GATHERS.fullmatch(self.op):
+            picked = self.outputs()[0].elements
+        elif _READS_AT_LABELS.fullmatch(self.op):
+            picked = self.inputs()[1].elements
+        else:
+            return Signature.bytes(self)
+        table = self.inputs()[0]
+        return Signature.bytes(self) - max(table.bytes - picked * DTYPES[table.dtype].bytes, 0)
+
+    def weight_positions(self) -> tuple[int, ...]:
+        if self.motif != PRODUCT or self.op == "aten::linear":
+            return Signature.weight_positions(self)
+        *addends, left, right = self.inputs()
+        first = len(addends)
+        return (first, first + 1) if left.bytes >= _WEIGHT_RATIO * right.bytes else (first + 1,)
 
 
 @functools.lru_cache(maxsize=16_384)

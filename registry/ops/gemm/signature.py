@@ -125,6 +125,10 @@ class Gemm(Signature):
         operand, terms = ("a", self.n) if self.direction == "bwd" else ("b", self.m)
         return (replace(self.matrix(operand), name=f"d{operand}", reduction=terms),)
 
+    def weight_positions(self) -> tuple[int, ...]:
+        """Returns both factors, because a BLAS call does not say which of them is the weight."""
+        return tuple(at for at, spec in enumerate(self.inputs()) if spec.name in ("a", "b"))
+
     def flops(self) -> int:
         """Counts only the product, as the BLAS benchmarks do."""
         return 2 * self.k * math.prod(self.shape("y"))

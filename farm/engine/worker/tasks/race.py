@@ -24,7 +24,7 @@ from farm.measure.contestant import (
     Step,
     WarmUp,
 )
-from farm.measure.memory import estimated_bytes
+from farm.measure.memory import estimated_bytes, tensor_bytes
 from farm.measure.turns import take_turns
 from farm.stats.gain import RaceTimes, confirmed_gain
 from farm.stats.race_rule import RaceRule
@@ -88,7 +88,7 @@ class _Race:
         self._case = CaseInputs(signature, context, self._seed)
         self._case.refuse_if_too_large()
         spare_bytes = max(context.device.memory_bytes() - estimated_bytes(signature), 0)
-        self._entrants_that_still_fit = 1 + spare_bytes // max(signature.bytes(), 1)
+        self._entrants_that_still_fit = 1 + spare_bytes // max(tensor_bytes(signature), 1)
         self._case.draws_for(job.candidate)  # A failure to make the inputs is the job's, and no entrant's.
         self._binaries = dict(task.binaries)
 

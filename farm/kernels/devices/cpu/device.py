@@ -15,12 +15,15 @@ from farm.core.settings import Settings
 from farm.kernels.clocks import perf_counter, process_time, thread_time
 from farm.kernels.device import Device
 from farm.kernels.devices.cpu.eviction import evict, evict_everything
+from farm.kernels.devices.cpu.held_tensors import held_tensors
 from farm.kernels.input_values import Inputs
 from farm.kernels.timer import Timed, Timer, call_repeatedly
 from registry import Target
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _MOST_KEPT_BYTES = 1 << 30
+# A kernel may keep its weights in a narrower dtype. If even less is found, they are out of reach.
+_LEAST_FOUND_SHARE = 0.25
 
 
 class HostClock:
@@ -78,14 +81,20 @@ class Cpu(Device):
     def timer(self, l2: str, name: str | None = None) -> Timer:
         return HostClock()
 
-    def apply_cpu_cache_mode(self, timer: Timer, inputs: Inputs, *, are_copied: bool) -> Timer:
-        mode = self._settings.cpu_cache
-        indices = [index for index, spec in enumerate(inputs.specs) if mode == "cold" or spec.is_weight]
-        if mode == "warm" or not indices:
+    def apply_cpu_cache_mode(
+        self, timer: Timer, inputs: Inputs, *, are_copied: bool, function: Callable[..., Any] | None = None
+    ) -> Timer:
+        if (mode := self._settings.cpu_cache) == "warm":
             return timer
-        if are_copied:
+        indices = range(len(inputs.specs)) if mode == "cold" else inputs.signature.weight_positions()
+        held_bytes = inputs.signature.held_bytes()
+        if not indices and not held_bytes:
+            return timer
+        held = held_tensors(function) if held_bytes and function else []
+        found_bytes = sum(tensor.untyped_storage().nbytes() for tensor in held)
+        if are_copied or found_bytes < _LEAST_FOUND_SHARE * held_bytes:
             return ColdHostClock(evict_everything, "cold")
-        return ColdHostClock(lambda: evict([inputs.tensors[index] for index in indices]), mode)
+        return ColdHostClock(lambda: evict([*(inputs.tensors[index] for index in indices), *held]), mode)
 
     def memory_bytes(self) -> int:
         return max(self._memory_limit - self._idle_bytes, 0)
