@@ -59,13 +59,11 @@ def load_workload(files: Files, settings: Settings) -> Iterator[tuple[Workload, 
 
 
 def check_paths(files: Files, settings: Settings) -> list[Path]:
-    """Returns the files as a list. Refuses anything that is not a path, and an empty input."""
+    """Returns the files as a list. Refuses anything but paths and strings, and an empty input."""
     paths = list(files) if isinstance(files, Iterable) and not isinstance(files, str) else [files]
     for path in paths:
         if not isinstance(path, str | os.PathLike):
-            raise TypeError(
-                f"files must be paths, not {type(path).__name__}; write the commands to a file first"
-            )
+            raise TypeError(f"files must be paths or commands as strings, not {type(path).__name__}")
     if not paths and not settings.problems:
         raise FarmError("no files were given; name some command lists, or --problems")
     return paths

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from farm.core.candidate import Candidate, knob_words
 from farm.core.config import default_first_call_timeout
-from farm.core.manifest import STANDARD_INPUT_NAME, InputFile, RunSetup
+from farm.core.manifest import COMMAND_TEXT_NAME, STANDARD_INPUT_NAME, InputFile, RunSetup
 from farm.core.masking import shell_command
 from farm.core.rows import Row
 from farm.core.seeds import kernel_seed
@@ -86,7 +86,9 @@ def _check_reproduces(row: Mapping[str, Any], run: RunSetup) -> bool:
 def command_of(verb: str, run: RunSetup, *more: str) -> str:
     """Returns `farm VERB` with the run's input files, and with those of its settings that the verb takes."""
     files = (
-        "-" if file.path == STANDARD_INPUT_NAME else file.path for file in run.inputs if not file.is_from_set
+        "-" if file.path in (STANDARD_INPUT_NAME, COMMAND_TEXT_NAME) else file.path
+        for file in run.inputs
+        if not file.is_from_set
     )
     names = (name for name in (*RUNNING, *_BEYOND_RUNNING.get(verb, ())) if name not in _NOT_REPEATED)
     return shell_command(["farm", verb, *files, *_flags(run.settings, names, verb), *more])

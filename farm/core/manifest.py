@@ -9,6 +9,8 @@ from farm.core.settings import Settings
 from farm.core.version import timing_method_of
 
 STANDARD_INPUT_NAME = "<stdin>"
+COMMAND_TEXT_NAME = "<commands>"
+"""This takes the place of a file's name for commands that were passed as strings."""
 
 
 @dataclass(frozen=True, slots=True)

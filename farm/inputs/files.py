@@ -12,7 +12,8 @@ from collections.abc import Iterator
 from typing import Any, TextIO
 
 from farm.core.errors import FarmError
-from farm.core.manifest import STANDARD_INPUT_NAME
+from farm.core.manifest import COMMAND_TEXT_NAME, STANDARD_INPUT_NAME
+from farm.inputs.command_text import CommandText
 from farm.inputs.compression import DamagedStream, unpacked
 
 STANDARD_INPUT = "-"
@@ -33,11 +34,15 @@ _OTHER_INPUTS = {
 
 def display_name(path: str) -> str:
     """Returns the path as messages and results show it. The result is valid text, whatever bytes the name has."""
+    if isinstance(path, CommandText):
+        return COMMAND_TEXT_NAME
     return STANDARD_INPUT_NAME if path == STANDARD_INPUT else os.fsencode(path).decode(errors="replace")
 
 
 def check_readable(path: str) -> None:
     """Raises the error that opening the file would raise. It does not open a pipe, which can be read only once."""
+    if isinstance(path, CommandText):
+        return
     with _explained(path):
         if path != STANDARD_INPUT and stat.S_IFMT(os.stat(path).st_mode) in (stat.S_IFREG, stat.S_IFDIR):
             with open_text(path):
@@ -47,6 +52,9 @@ def check_readable(path: str) -> None:
 @contextlib.contextmanager
 def open_bytes(path: str) -> Iterator[Any]:
     """Opens a file as bytes, and decompresses it if it is compressed."""
+    if isinstance(path, CommandText):
+        yield io.BufferedReader(io.BytesIO(path.encode(errors="replace")))
+        return
     with _explained(path), contextlib.ExitStack() as stack:
         raw: Any = sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(open(path, "rb"))
         if not hasattr(raw, "peek"):

@@ -14,6 +14,7 @@ from farm.core.formatting import counted
 from farm.core.manifest import InputFile
 from farm.inputs.capture.result import COVERAGE_LINE, TRACED_ON, TRACED_TIME
 from farm.inputs.collector import Collector
+from farm.inputs.command_text import name_sources
 from farm.inputs.commands.cut_lines import may_be_cut
 from farm.inputs.commands.finder import Finder, Found
 from farm.inputs.commands.interpret import dialect_guess, interpret
@@ -44,7 +45,7 @@ def read_workload(
 ) -> Workload:
     """Reads the distinct cases of some files.
 
-    The path `-` is standard input.
+    The path `-` is standard input. A string that holds commands is read as a file with those lines.
 
     `dialect` is for lines that name no driver; None reads them as miopen, and marks the cases where that matters.
     `max_batch` shrinks larger batches. A bad line becomes a `Rejection`; a bad file raises `FarmError`.
@@ -53,7 +54,7 @@ def read_workload(
         raise FarmError(_unknown_dialect(dialect))
     if max_batch is not None and max_batch < 1:
         raise FarmError(f"--max-batch must be 1 or more, not {max_batch}")
-    names = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    names = name_sources([paths] if isinstance(paths, str | os.PathLike) else paths)
     for name in names:
         check_readable(name)
     finder, collector = Finder(), Collector(max_batch)

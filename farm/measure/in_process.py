@@ -24,6 +24,7 @@ from farm.kernels.device import Device
 from farm.kernels.devices.cpu.device import Cpu
 from farm.measure.caller_state import keeping_callers_state
 from farm.measure.case_inputs import CaseInputs
+from farm.measure.comparison import are_alike
 from farm.measure.contestant import ContestantSpec, Finish, Prepare, Rivals
 from farm.measure.failures import failure_columns
 from farm.measure.local_contestant import LocalContestant
@@ -142,11 +143,9 @@ class _Check:
         except Exception as error:
             return type(error) is type(self._error)
         outputs = list(result) if isinstance(result, tuple | list) else [result]
-        try:
-            torch.testing.assert_close(outputs, self._failing_outputs, equal_nan=True)
-        except (AssertionError, TypeError):
-            return False
-        return True
+        return len(outputs) == len(self._failing_outputs) and all(
+            map(_are_same, outputs, self._failing_outputs)
+        )
 
     def _make_contestant(self, name: str, on_failure: Callable[[Exception], None]) -> LocalContestant:
         spec = ContestantSpec(
@@ -195,6 +194,11 @@ class _Check:
             actual=_one_or_all(self._failing_outputs),
             expected=_one_or_all(expected) if isinstance(expected, tuple | list) else expected,
         )
+
+
+def _are_same(one: Any, other: Any) -> bool:
+    are_tensors = isinstance(one, Tensor) and isinstance(other, Tensor)
+    return are_tensors and one.shape == other.shape and are_alike(one, other)
 
 
 def _one_or_all(outputs: Sequence[Any]) -> Any:

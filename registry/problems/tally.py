@@ -85,7 +85,7 @@ class Tally(LightDispatchMode):
 
 
 class ProductTally(LightDispatchMode):
-    """A ProductTally has the methods of torch's FLOP counter, but counts only one FLOP for each element of a product."""
+    """A ProductTally has the methods of torch's FLOP counter, but counts one FLOP per element of a product."""
 
     def __init__(self) -> None:
         super().__init__()
