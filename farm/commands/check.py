@@ -1,12 +1,13 @@
 """`farm.check` checks and times one kernel in the caller's process."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
 from farm.core.arguments import WrongType, type_checked
 from farm.core.check_result import CheckResult
 from farm.core.checks import HARD, PLAIN
-from farm.core.errors import FarmError
+from farm.core.errors import FarmError, log
 from registry.errors import ParseError, RegistryError
 
 
@@ -21,6 +22,7 @@ def check(
     tolerance: Any = None,
     backward: bool = False,
     device: Any = None,
+    threads: int = 1,
     **keywords: Any,
 ) -> CheckResult:
     """Checks a kernel as `farm run` does, and times it in turns with the reference. It stores and registers nothing.
@@ -43,6 +45,11 @@ def check(
             else GivenProblem(reference, inputs)
         )
         problem.state_limits(tolerance, domain, values)
-        return check_here(kernel, problem, backward=backward, device=device)
+        result = check_here(kernel, problem, backward=backward, device=device, threads=threads)
     except (ParseError, RegistryError) as error:
-        raise FarmError(f"farm.check: {error}") from None
+        raise FarmError(f"farm.check: {str(error).removeprefix('problem farm.check: ')}") from None
+    if not result and "PYTEST_CURRENT_TEST" in os.environ:
+        log.warning(
+            "%r", result
+        )  # pytest's assert cuts a long repr short, but a failed test shows its whole log.
+    return result

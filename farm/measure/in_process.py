@@ -17,6 +17,7 @@ from farm.core import status
 from farm.core.candidate import Candidate
 from farm.core.check_result import CheckResult
 from farm.core.checks import HARD, PLAIN, Mismatch
+from farm.core.config import resolve
 from farm.core.errors import FarmError
 from farm.core.settings import Settings
 from farm.core.trials import INTERPRETER
@@ -47,16 +48,21 @@ _ON_A_VARIATION = (
     'if only the given values are valid, pass values="plain"'
 )
 _ONLY_AS_GIVEN = "checked only on the given values, since it fails on a variation of them"
+_ADVICE = {
+    "give the problem a domain= or pass": "pass domain= or",
+    "--values plain": 'values="plain"',
+    "--tolerance-scale": "tolerance=",
+}
 _ONE_AT_A_TIME = threading.RLock()  # The registry and torch's settings belong to the whole process.
 
 
 def check_here(
-    kernel: Callable[..., Any], problem: CallersProblem, *, backward: bool, device: Any
+    kernel: Callable[..., Any], problem: CallersProblem, *, backward: bool, device: Any, threads: int
 ) -> CheckResult:
     """Returns the kernel's verdict, and leaves the process as it was."""
     problem.device = place = _choose_place(device, problem.own_device())
     with _ONE_AT_A_TIME, keeping_callers_state(place, (kernel, problem.reference)), temporary_registrations():
-        settings = Settings(threads=torch.get_num_threads())
+        settings = resolve(None, {"threads": threads})
         # An eager kernel has no artifact, so the cache is never opened.
         workspace = Workspace(device=_open_device(place, settings), settings=settings, cache=Cache(Path()))
         workspace.device.pin_settings()
@@ -96,10 +102,17 @@ def _choose_place(stated: Any, own: torch.device | None) -> torch.device:
 def _open_device(place: torch.device, settings: Settings) -> Device:
     """It does not call `prepare_for_cases`, which changes the allocator for good."""
     if place.type == "cpu":
-        return Cpu(settings, psutil.Process().memory_info().rss + psutil.virtual_memory().available)
+        return _CallersCpu(settings, psutil.Process().memory_info().rss + psutil.virtual_memory().available)
     from farm.kernels.devices.gpu.device import Gpu
 
     return Gpu(settings, callers_index=place.index)
+
+
+class _CallersCpu(Cpu):
+    """The caller's program may have threads of its own, whose work must not be added to the kernel's time."""
+
+    def other_threads_seconds(self) -> float:
+        return 0.0
 
 
 class _Check:
@@ -130,9 +143,11 @@ class _Check:
             _let_debugger_quit(error)
             self._error, row = error, failure_columns(error)
         assert row
-        message = (row.get("message") or "").replace("--values plain", 'values="plain"')
+        message = row.get("message") or ""
+        for for_a_run, for_a_call in _ADVICE.items():
+            message = message.replace(for_a_run, for_a_call)
         if row["status"] != status.OK:
-            return self._describe_failure(row["status"], message.replace("--tolerance-scale", "tolerance="))
+            return self._describe_failure(row["status"], message)
         median_us = None if row.get("timer") == INTERPRETER else row.get("median_us")
         return CheckResult(status=status.OK, message=message, median_us=median_us, speedup=speedup)
 
@@ -197,8 +212,7 @@ class _Check:
 
 
 def _are_same(one: Any, other: Any) -> bool:
-    are_tensors = isinstance(one, Tensor) and isinstance(other, Tensor)
-    return are_tensors and one.shape == other.shape and are_alike(one, other)
+    return isinstance(one, Tensor) and isinstance(other, Tensor) and are_alike(one, other)
 
 
 def _one_or_all(outputs: Sequence[Any]) -> Any:

@@ -11,6 +11,7 @@ import pytest
 import torch
 
 import farm
+from farm.core.errors import log
 from registry.catalog import ops
 from tests.command_line import process_options
 
@@ -36,14 +37,6 @@ def naive_softmax(x):
     return x.exp() / x.exp().sum(-1, keepdim=True)
 
 
-@pytest.fixture(autouse=True)
-def one_thread():
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
-
-
 def test_a_right_kernel_passes_and_is_timed_on_the_keywords():
     shapes = set()
 
@@ -57,11 +50,13 @@ def test_a_right_kernel_passes_and_is_timed_on_the_keywords():
     assert shapes == {(5, 33, torch.float64)}
 
 
-def test_a_mismatch_has_the_failing_calls_tensors():
+def test_a_mismatch_has_the_failing_calls_tensors(caplog, monkeypatch):
+    monkeypatch.setattr(log, "propagate", True)  # A test of the command line may have turned it off.
     result = farm.check(lambda x: softmax(x) + 0.5, softmax, inputs)
     assert not result and result.status == "mismatch" and result.message in repr(result)
     assert torch.equal(result.expected, softmax(*result.inputs))
     assert torch.equal(result.actual, result.expected + 0.5)
+    assert result.message in caplog.text
 
 
 def test_hard_values_are_kept_and_can_be_turned_off():
@@ -207,10 +202,11 @@ def test_a_wrong_argument_is_explained(given, keywords, message):
 def test_a_program_without_source_imports_nothing_slow_and_writes_no_file(tmp_path):
     program = """
 import sys, torch, farm
-torch.set_num_threads(1)
+torch.set_num_threads(3)
 torch.set_float32_matmul_precision("medium")
 assert farm.check(lambda x: x + x, lambda x: 2 * x, lambda: torch.randn(4, 9))
 assert farm.check(lambda x: x + x, lambda x: 2 * x, (torch.arange(9.0),))
+assert torch.get_num_threads() == 3
 print(torch.get_float32_matmul_precision(), {"ray", "pandas", "torch._dynamo", "sympy"} & set(sys.modules))
 """
     output = subprocess.check_output([sys.executable, "-c", program], **process_options(tmp_path, None))
