@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 from registry.dtypes import DTYPES
@@ -48,6 +48,9 @@ class TensorSpec:
     """Outputs: accepted kernels may split the sum into this many parts, and add those in the output's dtype."""
     has_own_memory: bool = False
     """Outputs: it may be neither a view of an input nor a broadcast."""
+
+    offset: int = field(default=0, compare=False, repr=False)
+    """Inputs: the storage offset in elements, which decides the alignment. It is no part of a key."""
 
     def __post_init__(self) -> None:
         if not self.strides:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from farm.kernels.guard_zones import VARIANTS, GuardedMemory, Poison, count_elements
 from registry import Signature, TensorSpec
 from registry.catalog import op_named
 from registry.dtypes import DTYPES, UNIT_ROUNDOFF
@@ -15,6 +16,7 @@ WORDS_PER_ROW = 509  # This is a prime, so that a tensor's rows do not line up w
 # A CPU draws random numbers ten times slower than it copies them, so large inputs are cut from a pool.
 _POOL_ELEMENTS = 1 << 21
 _TILE_ELEMENTS = 65_521
+_LARGEST_OFFSET = 1 << 22  # A larger storage offset is reduced modulo this, which keeps the alignment.
 MOST_DRAWN_AT_ONCE = 1 << 26
 """Narrow values are drawn in float32, this many at a time."""
 
@@ -27,14 +29,15 @@ def torch_dtype(name: str) -> torch.dtype:
 class Inputs:
     """This holds a case's input tensors.
 
-    Each is a view of a flat buffer, since strides may leave gaps or overlap.
+    Each is a view of a flat buffer, since strides may leave gaps or overlap. The gaps, and a guard zone on each side,
+    hold poison.
     """
 
     def __init__(self, signature: Signature, device: torch.device, seed: int) -> None:
         self.signature, self.device = signature, device
         self.specs = signature.inputs()
         self._generator = torch.Generator(device)
-        self._buffers = [_Buffer(spec, device) for spec in self.specs]
+        self._buffers = [_Buffer(spec, device, position) for position, spec in enumerate(self.specs)]
         self.draw(seed)
 
     def draw(self, seed: int) -> None:
@@ -51,6 +54,8 @@ class Inputs:
                 _fill(buffer.flat, buffer.spec, self._generator)
         if op.prepare:
             op.prepare(self.signature, *(buffer.shaped(buffer.flat) for buffer in self._buffers))
+        for buffer in self._buffers:
+            buffer.poison_gaps()
         self._renew()
 
     def change(self, update: Callable[..., None]) -> None:
@@ -59,6 +64,18 @@ class Inputs:
             update(*self.tensors)
         finally:
             self._renew()
+
+    def poison(self, poison: Poison) -> None:
+        """Fills the guard zones and gaps anew, and makes the present values the ones that checks expect."""
+        for buffer in self._buffers:
+            buffer.poison = poison
+            buffer.memory.poison_zones(poison)
+            buffer.poison_gaps()
+        self._renew()
+
+    def describe_stray_write(self) -> str | None:
+        """Returns a message if a guard zone or a gap has been written, and otherwise None."""
+        return next(filter(None, (buffer.describe_stray_write() for buffer in self._buffers)), None)
 
     def snapshot(self) -> list[Tensor]:
         """Returns a copy of the drawn values, for `load` or `overwrite`."""
@@ -124,11 +141,51 @@ class _Buffer:
     It detects changes with a fingerprint, because a copy would double a case's memory.
     """
 
-    def __init__(self, spec: TensorSpec, device: torch.device) -> None:
-        self.spec = spec
-        rows = math.ceil(spec.extent * DTYPES[spec.dtype].bytes / (8 * WORDS_PER_ROW))
-        self._words = torch.empty(rows, WORDS_PER_ROW, dtype=torch.int64, device=device)
-        self.drawn = self.flat = self._words.view(-1).view(torch_dtype(spec.dtype))[: spec.extent]
+    def __init__(self, spec: TensorSpec, device: torch.device, position: int) -> None:
+        self.spec, self.poison = spec, Poison.FINITE
+        offset, variant = spec.offset % _LARGEST_OFFSET, position % (VARIANTS // 2)
+        self.memory = GuardedMemory(spec.extent, torch_dtype(spec.dtype), device, variant, offset)
+        self.memory.poison_zones(self.poison)
+        self.drawn = self.flat = self.memory.new_tensor()[offset:]
+        # The words begin at a multiple of 8 bytes and fill whole rows, so they reach a little into the zones.
+        start, lead = divmod(offset * DTYPES[spec.dtype].bytes, 8)
+        rows = math.ceil((lead + self.flat.nbytes) / (8 * WORDS_PER_ROW))
+        words = self.memory.from_storage_on[8 * start : 8 * (start + rows * WORDS_PER_ROW)]
+        self._words = words.view(torch.int64).view(rows, WORDS_PER_ROW)
+        self._distinct_shape = [
+            size if step else 1 for size, step in zip(spec.shape, spec.strides, strict=True)
+        ]
+        self._has_gaps = math.prod(self._distinct_shape) < spec.extent
+
+    def poison_gaps(self) -> None:
+        """Fills the memory between the input's elements."""
+        if self._has_gaps:
+            values = self._elements_of(self.memory.inside).clone()
+            self.memory.fill(self.memory.inside, self.poison)
+            self._elements_of(self.memory.inside).copy_(values)
+
+    def describe_stray_write(self) -> str | None:
+        """Returns a message if a guard zone or a gap has been written, and otherwise None."""
+        name, bits = f"input {self.spec.name}", self.memory.inside
+        if (message := self.memory.describe_stray_write(name)) or not self._has_gaps:
+            return message
+        if self.spec.mutated:
+            expected = self.drawn.view(bits.dtype)
+        elif self.was_overwritten():
+            self.memory.fill(expected := torch.empty_like(bits), self.poison)
+        else:
+            return None
+        changed = bits != expected
+        self._elements_of(changed).fill_(False)
+        if not (count := int(changed.count_nonzero())):
+            return None
+        return (
+            f"wrote {count_elements(count)} into the gaps of {name}, which has shape {list(self.spec.shape)} and "
+            f"strides {self.spec.strides}; the first lies {int(changed.byte().argmax()):,} after its start"
+        )
+
+    def _elements_of(self, flat: Tensor) -> Tensor:
+        return flat.as_strided(self._distinct_shape, self.spec.strides)
 
     def shaped(self, flat: Tensor) -> Tensor:
         """Returns a view of `flat` with the input's shape and strides."""

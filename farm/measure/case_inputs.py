@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from farm.core.candidate import Candidate
 from farm.core.rows import Row
+from farm.kernels.guard_zones import Poison
 from farm.measure.draws import Draws
 from farm.measure.global_settings import PinnedSettings
 from farm.measure.memory import refuse_if_too_large, room_on
@@ -64,3 +65,4 @@ class CaseInputs:
         """Undoes whatever a failed contestant did to the inputs."""
         if self._draws:
             self._draws.load_inputs(self._draws.current)
+            self._draws.inputs.poison(Poison.FINITE)

@@ -3,12 +3,15 @@
 import operator
 import random
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from farm.core.checks import Mismatch
 from farm.kernels.clocks import perf_counter
+from farm.kernels.guard_zones import Poison
 from farm.kernels.kernel import Kernel, as_tuple
 from farm.kernels.timer import Timed, Timer
+from farm.measure.allocations import GuardedAllocations
 from farm.measure.checker import Acceptance
 from farm.measure.draws import Draw, Draws
 from farm.measure.global_settings import active_modes, check_modes
@@ -18,6 +21,7 @@ from farm.measure.outputs import Checksum, Outputs, poison_lightly
 # Up to this size another reference costs only a millisecond or two, so the untimed first call is checked too.
 _CHEAP_FLOPS = 20_000_000
 _CHEAP_BYTES = 1 << 20
+_CANNOT_RESIZE = "not resizable"
 _UNCOUNTED_COPIES, _COUNTED_COPIES = 1, 3
 # Other threads' work after the call is added to its time, if it exceeds both this share and these seconds.
 _LEAST_LATE_SHARE = 0.05
@@ -63,6 +67,8 @@ class CheckedCall:
         self._random = random.Random()  # A kernel could seed the shared generator, and so predict it.
         self._previous_checksum: Checksum = ()
         self._poison_offset = 0
+        self.guards_allocations = False
+        """If this is true, the tensors that the kernel allocates in `call_guarded` get guard zones too."""
         self.last_draw = draws.first
         """The latest checked call had these values."""
         self.checked_calls = 0
@@ -76,14 +82,41 @@ class CheckedCall:
     def make_first_call(self, make: Callable[[Callable[[], Any]], Any] = operator.call) -> None:
         """Makes an untimed call, in which the kernel may search or compile. `make` is given the call to make."""
         self._load(self.draws.first)
-        self._restore_updated_inputs()
-        modes = active_modes()
-        result = make(self._call)
-        check_modes(modes)
-        outputs = Outputs(self.kernel.outputs(result))
+        outputs = self.call_guarded(make=make)
         checksum, signature = outputs.checksum(), self.draws.inputs.signature
         if signature.flops() <= _CHEAP_FLOPS and tensor_bytes(signature) <= _CHEAP_BYTES:
             self._verify(outputs, checksum)
+        self._poison(outputs, checksum)
+
+    def call_guarded(
+        self, poison: Poison = Poison.FINITE, make: Callable[[Callable[[], Any]], Any] = operator.call
+    ) -> Outputs:
+        """Makes an untimed call on the values that the inputs hold, and checks what it did to memory.
+
+        The caller must judge the outputs. `poison` is for the tensors that the kernel allocates.
+        """
+        self._load(self.draws.current)
+        self._restore_updated_inputs()
+        modes, allocations = active_modes(), GuardedAllocations(poison)
+        try:
+            result = make(partial(allocations.run, self._call) if self.guards_allocations else self._call)
+        except RuntimeError as error:
+            if not (self.guards_allocations and _CANNOT_RESIZE in str(error)):
+                raise
+            self.guards_allocations = (
+                False  # The kernel grows a tensor, which it cannot do between guard zones.
+            )
+            return self.call_guarded(poison, make)
+        check_modes(modes)
+        outputs = Outputs(self.kernel.outputs(result))
+        allocations.check(self.draws.inputs.signature.outputs(), outputs.values)
+        self.check_inputs()
+        return outputs
+
+    def verify_and_poison(self, outputs: Outputs) -> None:
+        """Judges the outputs of `call_guarded` like those of a sample."""
+        checksum = outputs.checksum()
+        self._verify(outputs, checksum)
         self._poison(outputs, checksum)
 
     def time(self, draw: Draw, loops: int = 1, *, warms_caches: bool = False, lead_in: int = 0) -> Timing:
@@ -147,23 +180,16 @@ class CheckedCall:
         self._poison(outputs, checksum)
         return result
 
-    def call_on_current_values(self) -> tuple[Any, ...]:
-        """Makes an untimed call on the values that the inputs hold, and returns its outputs for the caller to judge."""
-        self._load(self.draws.current)
-        outputs = Outputs(self.kernel.outputs(self._call()))
-        self.check_inputs()
-        return outputs.values
-
-    def check_inputs(self) -> None:
-        """Raises `Mismatch` if a call since the last such check has modified an input."""
+    def check_inputs(self, *, reads_zones: bool = True) -> None:
+        """Raises `Mismatch` if a call since the last such check has modified an input, or the memory beside one."""
         if self._inputs_need_check:
             self._inputs_need_check = False
-            self.draws.check_inputs()
+            self.draws.check_inputs(reads_zones=reads_zones)
 
     def _load(self, draw: Draw) -> None:
         """Makes sure that the inputs hold the draw's values, and that the call is bound to them."""
         if draw is not self.draws.current:
-            self.check_inputs()  # Loading other values would erase the evidence.
+            self.check_inputs(reads_zones=False)  # Loading other values would erase the evidence.
             self.draws.load_inputs(draw)
         if self._bound_tensors is not self.draws.inputs.tensors:
             self._bind()

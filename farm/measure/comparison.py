@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from farm.core.checks import Figures, Mismatch, Tolerance
+from farm.measure.extent import Extent
 from registry import TensorSpec
 
 # The temporaries of the smallest chunk stay in a CPU's cache. A GPU waits once per chunk, so it takes larger ones.
@@ -14,8 +16,9 @@ _SMALLEST_CHUNK, _LARGEST_CHUNK, _CHUNKS_ON_A_GPU = 1 << 16, 1 << 24, 8
 _ALIKE_ROUNDOFFS = 16
 _LARGEST_SQUARED = 1e140  # The squares of larger values could add up to infinity.
 
-Locate = Callable[[int], list[int]]
-"""This turns a flat index within a part into the index within the whole output."""
+Locate = Callable[[Any], list[Any]]
+"""This turns a flat index within a part into the index within the whole output. It also takes a tensor of them."""
+_Mark = Callable[[Extent, Tensor], None]
 
 
 class Comparison:
@@ -34,9 +37,25 @@ class Comparison:
         """This is the number of elements that are compared."""
         self._squares = self._largest = self._expected_squares = self._products = 0.0
         self._smallest_normal = 0.0
-        self._wrong_count, self._first_wrong = 0, ""
+        self._first_wrong = ""
         self.worst = ""
         """This describes the element with the largest error."""
+        self._wrong = Extent(spec.shape)
+        self._over_limits: list[tuple[float, Extent]] = []
+
+    def locate_errors_over(self, limits: Tolerance) -> None:
+        """Makes `add` note where the errors exceed these limits, for `extent`."""
+        self._over_limits = [(limit, Extent(self._spec.shape)) for limit in (limits.worst, limits.rms)]
+
+    @property
+    def extent(self) -> str:
+        """This is the clause of a message that says how many elements are wrong, and where."""
+        labels = ("wrong elements", "wrong elements", "elements over the RMS limit")
+        extents = [self._wrong, *(extent for _, extent in self._over_limits)]
+        found = (
+            f"; {label}: {extent}" for label, extent in zip(labels, extents, strict=False) if extent.count
+        )
+        return next(found, "")
 
     def add(
         self, output: Tensor, expected: Tensor, locate: Locate, sensitivity: Tensor | None = None
@@ -51,28 +70,31 @@ class Comparison:
                 got, wanted = output[start + index].item(), expected[start + index].item()
                 return f"at {locate(start + index)}: got {got:.8g}, expected {wanted:.8g}"
 
+            def mark(extent: Extent, wrong: Tensor, start: int = chunk.start) -> None:
+                if len(indices := wrong.nonzero()[:, 0]):
+                    extent.add(len(indices), locate(indices + start))
+
             if self._typical is None:
-                self._count_wrong(_differences(output[chunk], expected[chunk]), describe)
+                self._count_wrong(_differences(output[chunk], expected[chunk]), describe, mark)
             else:
                 slopes = None if sensitivity is None else sensitivity.reshape(-1)[chunk]
-                self._add_errors(output[chunk], expected[chunk], slopes, describe)
+                self._add_errors(output[chunk], expected[chunk], slopes, describe, mark)
 
     def figures(self, limits: Tolerance) -> Figures:
         """Raises `Mismatch` if an exact output differs, or if another disagrees on NaN or infinity."""
-        name, count, elements = self._spec.name, self._wrong_count, self.elements
+        name, count, elements = self._spec.name, self._wrong.count, self.elements
+        first = f"first {self._first_wrong}{self.extent}"
         if count and self._typical is None:
-            raise Mismatch(f"{name} is wrong in {count} of {elements} elements, first {self._first_wrong}")
+            raise Mismatch(f"{name} is wrong in {count} of {elements} elements, {first}")
         if count:
-            raise Mismatch(
-                f"{name} disagrees on NaN or infinity in {count} elements, first {self._first_wrong}"
-            )
+            raise Mismatch(f"{name} disagrees on NaN or infinity in {count} elements, {first}")
         if self._typical is None:
             return Figures(0.0, 0.0, Tolerance(0.0, 0.0))
         return Figures(math.sqrt(self._squares / max(elements, 1)), self._largest, limits)
 
     def passes(self, limits: Tolerance) -> bool:
         """Says whether the output is within the limits."""
-        return not self._wrong_count and self.figures(limits).severity <= 1
+        return not self._wrong.count and self.figures(limits).severity <= 1
 
     @property
     def bias(self) -> float:
@@ -84,7 +106,12 @@ class Comparison:
         return self._products / self._expected_squares - 1
 
     def _add_errors(
-        self, output: Tensor, expected: Tensor, sensitivity: Tensor | None, describe: Callable[[int], str]
+        self,
+        output: Tensor,
+        expected: Tensor,
+        sensitivity: Tensor | None,
+        describe: Callable[[int], str],
+        mark: _Mark,
     ) -> None:
         assert self._typical is not None
         wide, expected = output.double(), expected.double()
@@ -98,7 +125,7 @@ class Comparison:
                 wide.isinf() & (wide == expected.to(output.dtype).double())
             )
             special = ~(wide.isfinite() & expected.isfinite())
-            self._count_wrong(special & ~agreed, describe)
+            self._count_wrong(special & ~agreed, describe, mark)
             wide, expected = wide.masked_fill(special, 0.0), expected.masked_fill(special, 0.0)
             errors.masked_fill_(special, 0.0)
         floor = max(self._typical, self._smallest_normal, torch.finfo(torch.float64).smallest_normal)
@@ -107,14 +134,18 @@ class Comparison:
         self._squares += float(errors.dot(errors))
         if (peak := float(errors.max())) > self._largest:
             self._largest, self.worst = peak, describe(int(errors.argmax()))
+        for limit, extent in self._over_limits:
+            if peak > limit:
+                mark(extent, errors > limit)
+                break  # Errors over the RMS limit are reported only if none is over the worst limit.
         if self._fits_bias:
             self._expected_squares += float(expected.dot(expected))
             self._products += float(wide.dot(expected))
 
-    def _count_wrong(self, wrong: Tensor, describe: Callable[[int], str]) -> None:
-        if count := int(wrong.sum()):
+    def _count_wrong(self, wrong: Tensor, describe: Callable[[int], str], mark: _Mark) -> None:
+        if int(wrong.sum()):
             self._first_wrong = self._first_wrong or describe(int(wrong.byte().argmax()))
-            self._wrong_count += count
+            mark(self._wrong, wrong)
 
 
 def sum_of_squares(expected: Tensor, dtype: torch.dtype) -> float:

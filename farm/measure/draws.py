@@ -116,9 +116,15 @@ class Draws:
         self.current = Draw(self.main.seed)
         self.inputs.change(update)
 
-    def check_inputs(self) -> None:
-        """Raises `Mismatch` if an input no longer holds the current values."""
-        if name := self.inputs.first_changed():
+    def check_inputs(self, *, reads_zones: bool = True) -> None:
+        """Raises `Mismatch` if an input no longer holds the current values, or the memory beside it was written.
+
+        Reading the guard zones would cool the caches between samples, and they keep their evidence until later.
+        """
+        name = self.inputs.first_changed()
+        if (name or reads_zones) and (message := self.inputs.describe_stray_write()):
+            raise Mismatch(message)
+        if name:
             raise Mismatch(f"input {name} was modified")
 
     def compare_with_reference(self, outputs: Outputs, checksum: Checksum) -> Acceptance:

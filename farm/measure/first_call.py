@@ -41,14 +41,14 @@ class FirstCall:
     def make(self, checked: CheckedCall, pinned: PinnedSettings, timeout: float) -> None:
         """Makes the call. Afterwards, the time limit is `timeout` again."""
 
-        def make_once(watch: contextlib.AbstractContextManager[None]) -> None:
-            checked.make_first_call(lambda call: self._call(call, checked.kernel, watch, timeout))
+        def make_once(watch: Callable[[], contextlib.AbstractContextManager[None]]) -> None:
+            checked.make_first_call(lambda call: self._call(call, checked.kernel, watch(), timeout))
 
         graphs = count_compiled_graphs()
-        make_once(pinned.watching_ops() if self._is_users_code else contextlib.nullcontext())
+        make_once(pinned.watching_ops if self._is_users_code else contextlib.nullcontext)
         if self._is_users_code and count_compiled_graphs() > graphs:
             # torch.compile will compile again when nothing watches it, and that must not happen in a sample.
-            make_once(contextlib.nullcontext())
+            make_once(contextlib.nullcontext)
 
     def _call(
         self,

@@ -50,7 +50,7 @@ class HardCheck:
         self._checked, self._draws, self._enter = checked, checked.draws, enter
         self._inputs = checked.draws.inputs
         self._case, self._op = self._inputs.signature, op_named(self._inputs.signature.op)
-        self._pytorch = _pytorchs_own(self._case, target)
+        self._pytorch = pytorchs_own(self._case, target)
         self._not_finite_anyway = 0
         """This many elements are infinite for ordinary values too, such as scores that the op itself masks."""
 
@@ -81,7 +81,7 @@ class HardCheck:
             return
         outputs: Sequence[Any] = ()
         try:
-            outputs = self._checked.call_on_current_values()
+            outputs = self._checked.call_guarded().values
             self._judge(outputs, expected)
         except Unsupported:
             return  # A kernel that declines such values has given no wrong answer.
@@ -141,7 +141,7 @@ class HardCheck:
         if expected is None or not any(map(_has_nan, expected)):
             return None
         try:
-            outputs = self._checked.call_on_current_values()
+            outputs = self._checked.call_guarded().values
         except (Unsupported, AssertionError, ValueError):  # A kernel that refuses a NaN does not hide it.
             return None
         return None if any(map(_has_nan, outputs)) else _HIDES_NAN.format(name)
@@ -187,7 +187,7 @@ class HardCheck:
         return self._inputs.specs[position].name
 
 
-def _pytorchs_own(case: Signature, target: Target) -> Callable[..., Sequence[Tensor]]:
+def pytorchs_own(case: Signature, target: Target) -> Callable[..., Sequence[Tensor]]:
     """Returns the op as PyTorch computes it. For a plugin's op that has no such kernel, it rounds the reference."""
     op = op_named(case.op)
     if op.native:

@@ -29,6 +29,7 @@ from farm.measure.first_call import FirstCall
 from farm.measure.hard_check import HardCheck
 from farm.measure.memory import TooLarge
 from farm.measure.ok_row import ok_columns
+from farm.measure.poison_check import check_beside_nan
 from farm.measure.sampler import Sampler
 from farm.measure.timer_choice import TimerChoice
 from farm.measure.turns import garbage_collection_paused
@@ -68,7 +69,7 @@ class LocalContestant(Contestant):
         super().__init__()
         self._on_failure = on_failure
         self._case, self._spec, self._started = case, spec, perf_counter()
-        self._is_prepared = False
+        self._is_prepared = self._was_checked_further = False
         self._note: str | None = None
         self._built_recipe: Recipe | None = None
         self._timeout = spec.timeout or workspace.settings.timeout
@@ -177,7 +178,10 @@ class LocalContestant(Contestant):
         timer = kernel.timer(device, self._workspace.settings.l2)
         function = None if has_own_memory else kernel.function
         timer = device.apply_cpu_cache_mode(timer, draws.inputs, are_copied=has_own_memory, function=function)
-        return CheckedCall(kernel, draws, timer, device.other_threads_seconds)
+        checked = CheckedCall(kernel, draws, timer, device.other_threads_seconds)
+        # A compiled kernel does not allocate through torch's ops.
+        checked.guards_allocations = not (self._is_pytorchs() or self.recipe.backend.compiles)
+        return checked
 
     def _start_sampling(self, checked: CheckedCall) -> None:
         spec, device, settings = self._spec, self._workspace.device, self._workspace.settings
@@ -215,25 +219,32 @@ class LocalContestant(Contestant):
                 return False
             self._workspace.enter("checking", seconds=self._timeout)  # The limit is for one call.
             checked.time(checked.draws.other())
-        self._check_hard_values()
+        self._check_further()
         return True
 
     def _finish(self, sample_set: SampleSet) -> None:
         measured = ok_columns(self._sampler, sample_set, self._workspace.device)
         # A search has many compiled candidates, so among those only the winner gets the hard values.
         if self._spec.rivals is not Rivals.IN_THIS_PROCESS or not self.recipe.is_built_in:
-            self._check_hard_values()
+            self._check_further()
         if self._note:
             measured["message"] = "; ".join(filter(None, (measured["message"], self._note)))
         self.row = self.columns | self._loaded_files() | measured
 
-    def _check_hard_values(self) -> None:
-        """Does so once, unless they are turned off or the kernel is PyTorch's own, which is the yardstick for them."""
-        workspace, recipe = self._workspace, self.recipe
-        is_reference = recipe.implementation.is_built_in or recipe.implementation.name == REFERENCE
-        is_pytorchs = is_reference and not recipe.backend.compiles
+    def _is_pytorchs(self) -> bool:
+        implementation = self.recipe.implementation
+        is_reference = implementation.is_built_in or implementation.name == REFERENCE
+        return is_reference and not self.recipe.backend.compiles
+
+    def _check_further(self) -> None:
+        """Checks the kernel beside NaN and on hard values, once. PyTorch's own kernel is the yardstick for both."""
+        if self._is_pytorchs() or self._was_checked_further:
+            return
+        workspace, self._was_checked_further = self._workspace, True
+        workspace.enter("checking", seconds=self._timeout)
+        check_beside_nan(self._sampler.checked, workspace.device.target)
         is_off = workspace.settings.values == PLAIN or op_named(self._case.signature.op).has_plain_values
-        if is_pytorchs or is_off or self.columns.get("values") == HARD:
+        if is_off:
             return
         enter = functools.partial(workspace.enter, seconds=self._timeout, values=HARD)
         enter("checking")

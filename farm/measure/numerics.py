@@ -72,7 +72,7 @@ class Reference:
             index for index, found in enumerate(comparisons) if found.figures(limits[index]).severity > 1
         ]
         if suspects:
-            comparisons = compare(lenient=suspects)
+            comparisons = compare(lenient=suspects, limits=limits)
         accepted = [
             self._accept(index, found, found.figures(limits[index]))
             for index, found in enumerate(comparisons)
@@ -122,12 +122,16 @@ class Reference:
         *,
         settles_ties: bool = False,
         lenient: Collection[int] = (),
+        limits: Sequence[Tolerance] = (),
     ) -> list[Comparison]:
         """Makes one pass over all parts, and returns a comparison for each band.
 
-        In the `lenient` bands, an element's scale is at least its sensitivity to the inputs.
+        In the `lenient` bands, an element's scale is at least its sensitivity to the inputs. With the
+        `limits` of each band, the comparisons also note where the errors exceed them.
         """
         comparisons = [self._new_comparison(index) for index in range(len(self._bands))]
+        for comparison, band_limits in zip(comparisons, limits, strict=False):
+            comparison.locate_errors_over(band_limits)
 
         # This is a function so that each slice is freed before the next one is computed.
         def add(part: ReferencePart) -> None:
@@ -157,7 +161,7 @@ class Reference:
         spec, limits = self._spec_of(index), figures.limits
         message = (
             f"{spec.name} is wrong: RMS error {figures.rms_error:.2e} (limit {limits.rms:.2e}), "
-            f"worst {figures.max_error:.2e} (limit {limits.worst:.2e}) {comparison.worst}"
+            f"worst {figures.max_error:.2e} (limit {limits.worst:.2e}) {comparison.worst}{comparison.extent}"
         )
         if self._options.could_allow_tf32 and comparison.passes(
             self._limits(index, replace(self._options, tf32=True))

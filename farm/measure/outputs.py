@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from farm.core.checks import Mismatch
+from farm.kernels.guard_zones import INTEGER_OF_SIZE
 from farm.kernels.input_values import WORDS_PER_ROW
 
 Checksum = tuple[Any, ...]
 
 _MOST_POISONED_ELEMENTS = 1 << 17
-_INTEGER_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _LIGHTLY_POISONED_ELEMENTS = 8
 _C_INTEGER_OF_SIZE: dict[int, Any] = {
     1: ctypes.c_uint8,
@@ -56,7 +56,7 @@ class Outputs:
                 flat, address = _flat_view(tensor), tensor.untyped_storage().data_ptr()
                 if flat is not None and address not in untouchable:
                     step = 1 + len(flat) // _MOST_POISONED_ELEMENTS
-                    flat[offset % step :: step].view(_INTEGER_OF_SIZE[min(8, tensor.element_size())]).neg_()
+                    flat[offset % step :: step].view(INTEGER_OF_SIZE[min(8, tensor.element_size())]).neg_()
                     untouchable.add(address)  # Another view of this memory would negate it back.
 
     def has_nonzero_bits(self) -> bool:

@@ -179,7 +179,9 @@ class OwnErrorReference(Reference):
             limit = self._options.scale * least + 2 * figures.limits.rms / math.sqrt(elements)
             if abs(comparison.bias) > self._options.margin * limit:
                 message = f"{spec.name} is wrong by a factor of {1 + comparison.bias:.4f} (limit {limit:.2e})"
-                raise Mismatch(message, figures)
+                raise Mismatch(
+                    f"{message}; the factor is fitted to {elements:,} of {spec.elements:,} elements", figures
+                )
         return figures
 
     def _native_twice(self, part: ReferencePart) -> list[Tensor]:

@@ -58,7 +58,7 @@ def analyse(setup: Setup, *, backward: bool, declared: Sequence[TensorSpec] = ()
             raise
         except Exception as error:
             if declared and size and not backward:
-                inputs = tuple(_spec(*item) for item in tensors.items())
+                inputs = tuple(_input_spec(*item) for item in tensors.items())
                 return Analysis(Convention(template, len(inputs)), inputs, tuple(declared))
             if size > MOST_REAL_BYTES:
                 raise ParseError(
@@ -102,7 +102,10 @@ def _analyse_run(
     template, named = split(made, reference)
     if not named:
         raise ParseError("the inputs function returns no tensor")
-    inputs, tensors = [_spec(*item) for item in named.items()], [tensor.detach() for tensor in named.values()]
+    inputs, tensors = (
+        [_input_spec(*item) for item in named.items()],
+        [tensor.detach() for tensor in named.values()],
+    )
     # An input that shares its memory with another would seem to be updated along with it.
     tensors = [_copy_storage(tensor) for tensor in tensors]
     convention = Convention(template, len(tensors))
@@ -191,6 +194,10 @@ def _add_backward(convention: Convention, inputs: list[Tensor], results: list[Te
     if not (differentiated and floating(results)):
         raise ParseError("--backward needs a floating input and a floating result")
     return replace(convention, differentiated=differentiated, graded=floating(results))
+
+
+def _input_spec(name: str, tensor: Any) -> TensorSpec:
+    return replace(_spec(name, tensor), offset=tensor.storage_offset())
 
 
 def _spec(name: str, tensor: Any) -> TensorSpec:

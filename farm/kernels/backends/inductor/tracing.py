@@ -20,7 +20,7 @@ from farm.core.torch_internals import (
 from farm.kernels.backend import CompileError, Program
 from farm.kernels.input_values import torch_dtype
 from farm.kernels.kernel import as_tuple
-from registry import Unsupported
+from registry import TensorSpec, Unsupported
 
 
 @dataclass
@@ -42,12 +42,15 @@ class Traced:
     """
 
 
+def _example_input(spec: TensorSpec, device: torch.device) -> torch.Tensor:
+    """It has the input's storage offset, or Inductor would assume that a GPU can load it in aligned vectors."""
+    flat = torch.empty(spec.offset + spec.extent, dtype=torch_dtype(spec.dtype), device=device)
+    return flat.as_strided(spec.shape, spec.strides, spec.offset).detach()
+
+
 def trace(program: Program, device: torch.device, options: Mapping[str, Any]) -> Traced:
     """Compiles the program into one Inductor graph, without running the graph."""
-    inputs = [
-        torch.empty_strided(spec.shape, spec.strides, dtype=torch_dtype(spec.dtype), device=device)
-        for spec in program.signature.inputs()
-    ]
+    inputs = [_example_input(spec, device) for spec in program.signature.inputs()]
     recorder = _Recorder(inputs)
     torch.compiler.reset()  # Otherwise, earlier cases would count towards Dynamo's limit on recompiling.
     try:
