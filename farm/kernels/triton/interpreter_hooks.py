@@ -23,7 +23,7 @@ from farm.kernels.triton.addresses import Access, Argument
 _ARGUMENT, _EXACT = "farm.argument", "farm.exact"
 _REARRANGEMENTS = ("expand_dims", "broadcast", "reshape", "trans", "splat", "unsplat")
 _OFFSET_ARITHMETIC = (np.add, np.subtract, np.multiply, np.left_shift)
-_OWN_FOLDERS = (str(Path(triton.__file__).parent), str(Path(__file__).parent))
+_OWN_FOLDERS = (f"{Path(triton.__file__).parent}/", f"{Path(__file__).parents[2]}/")
 
 
 class Observer:
