@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import triton
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.interpreter import InterpretedFunction
@@ -152,6 +153,7 @@ def _intercept() -> None:
                 for argument in (*args, *kwargs.values())
             ):
                 raise Unsupported("Triton's interpreter computes bfloat16 wrongly; check float16 or float32")
-        return stock_interpreter(function, *args, **kwargs)
+        with np.errstate(all="ignore"):  # A GPU gives inf and NaN silently, and right kernels rely on that.
+            return stock_interpreter(function, *args, **kwargs)
 
     Autotuner.run, InterpretedFunction.run = run, interpret
