@@ -10,31 +10,44 @@ from harness import ROOT, Figures, farm, listed
 
 PLUGIN = ROOT / "benchmarks" / "plugins" / "liger_problems.py"
 PROBLEMS = re.findall(r"^def (liger_\w+)", PLUGIN.read_text(), re.MULTILINE)
+# These kernels are truly wrong, as docs/triton.md shows. A message must have the words given here.
+KNOWN_FAULTS = {
+    "liger_rms_norm": "32-bit offset",
+    "liger_softmax": "32-bit offset",
+    "liger_sparsemax": "32-bit offset",
+    "liger_group_norm": "large mean",
+}
+
+
+def is_known_fault(row: dict) -> bool:
+    """Says whether the row reports the fault that its kernel is known to have."""
+    words = KNOWN_FAULTS.get(row["command"].split()[0])
+    return words is not None and words in row["message"]
 
 
 def main() -> None:
-    """Checks each problem, and prints every row that is not a plain pass."""
+    """Checks each problem, and prints every row that does not pass."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkout", type=Path, help="a checkout of linkedin/Liger-Kernel")
     parser.add_argument("--only", nargs="+", choices=PROBLEMS, default=PROBLEMS, metavar="PROBLEM")
-    parser.add_argument("--dtype", choices=("float32", "float16"), default="float32")
     options = parser.parse_args()
     source = options.checkout.resolve() / "src"
     if not (source / "liger_kernel").is_dir():
         parser.error(f"{source} has no liger_kernel")
     with tempfile.TemporaryDirectory() as scratch, Figures() as figures:
-        file = listed(Path(scratch), [f"{name} --dtype {options.dtype}" for name in options.only])
+        file = listed(Path(scratch), options.only)
         flags = ("--plugin", PLUGIN, "--implementation", "liger", "--device", "cpu", "--format", "json")
         variables = {"TRITON_INTERPRET": "1", "LIGER_SOURCE": str(source)}
         seconds, output = farm("check", file, *flags, cwd=Path(scratch), allowed=(0, 1), **variables)
         rows = json.loads(output)
-        for row in rows:
-            if row["status"] != "ok" or row["message"]:
-                print(f"  {row['status']}: {row['command']}: {row['message']}")
+        refused = [row for row in rows if row["status"] != "ok"]
+        for row in refused:
+            print(f"  {row['status']}: {row['command']}: {row['message']}")
         figures.at_least("kernels checked", len(rows), len(options.only))
         figures.note("sizes and layouts checked", sum(row["checked_cases"] or 0 for row in rows))
         figures.note("time", seconds, " s")
-        figures.note("kernels refused", sum(row["status"] != "ok" for row in rows))
+        figures.note("refused for a known fault", known := sum(map(is_known_fault, refused)))
+        figures.at_most("refused for another reason", len(refused) - known, 0)
 
 
 if __name__ == "__main__":

@@ -158,7 +158,8 @@ def liger_cross_entropy(logits, target):
 
 @liger_cross_entropy.implementation(name="liger")
 def _(logits, target):
-    return ops.LigerCrossEntropyFunction.apply(logits, target, None)[0]
+    # Liger keeps the gradient in the logits, and zeroes their ignored rows even if no gradient is needed.
+    return ops.LigerCrossEntropyFunction.apply(logits.clone(), target, None)[0]
 
 
 @problem(inputs=kl_inputs, domain={"log_q": LOG_PROBABILITY, "p": PROBABILITY})

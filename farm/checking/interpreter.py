@@ -2,12 +2,9 @@
 
 import contextlib
 import importlib.util
-import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
-from unittest import mock
 
 # A program takes some milliseconds. Counting work, and not time, gives the same cases on every machine.
 _MOST_PROGRAMS, _MOST_LOADS = 140, 1200
@@ -32,26 +29,18 @@ def watching_interpreter(launches: Launches, *, limits_work: bool) -> Iterator[N
     if not is_on or not importlib.util.find_spec("triton"):
         yield
         return
-    from triton.runtime.interpreter import InterpreterBuilder
-
+    from farm.kernels.triton.interpreter_hooks import counting_work
     from farm.kernels.triton.stray_accesses import watching_accesses
 
-    with watching_accesses():
-        set_grid, load = InterpreterBuilder.set_grid_dim, InterpreterBuilder.create_masked_load
+    def count_launch(programs: int) -> None:
+        launches.count, launches.loads_of_latest = launches.count + 1, 0
+        if limits_work and programs > _MOST_PROGRAMS:
+            raise TooSlow
 
-        def count_launch(builder: Any, *grid: int) -> None:
-            launches.count, launches.loads_of_latest = launches.count + 1, 0
-            if limits_work and math.prod(grid) > _MOST_PROGRAMS:
-                raise TooSlow
-            set_grid(builder, *grid)
+    def count_load() -> None:
+        launches.loads_of_latest += 1
+        if limits_work and launches.loads_of_latest > _MOST_LOADS:
+            raise TooSlow
 
-        def count_load(*arguments: Any, **keywords: Any) -> Any:
-            launches.loads_of_latest += 1
-            if limits_work and launches.loads_of_latest > _MOST_LOADS:
-                raise TooSlow
-            return load(*arguments, **keywords)
-
-        with mock.patch.multiple(
-            InterpreterBuilder, set_grid_dim=count_launch, create_masked_load=count_load
-        ):
-            yield
+    with watching_accesses(), counting_work(count_launch, count_load):
+        yield

@@ -23,6 +23,7 @@ FAULTS = {
     "narrow": "at offset -2,147,483,648 instead of 2,147,483,648",
     "late cast": "at offset -2,147,483,648 instead of 2,147,483,648",
     "divided": "at offset -2,147,483,648",
+    "custom op": "a 32-bit offset overflows",
     "zeroed": "a 32-bit offset overflows: copy_rows (triton_faults.py:",
 }
 NO_FAULTS = (

@@ -99,6 +99,12 @@ def copy(how, rows=2**21 + 1, allocate=torch.empty_like):
     check_offsets(call, [TensorSpec("x", (rows, 1024), "float32")], "cpu")
 
 
+@torch.library.custom_op("triton_faults::copy", mutates_args=())
+def copy_op(x: torch.Tensor) -> torch.Tensor:
+    copy_rows[(len(x),)](x, out := torch.zeros_like(x), x.stride(0), len(x), "narrow")
+    return out
+
+
 def launch_all(x):
     square[(1,)](x)
     deep_product[(1,)](x, 8, num_stages=9)
@@ -126,6 +132,7 @@ def main():
         "largest that fits": message_of(copy, "narrow", 2**21),
         "zeroed": message_of(copy, "narrow", 2**21 + 1, lambda x: torch.zeros_like(x).add_(x) * 2),
         "reads values": message_of(copy, "narrow", 2**21 + 1, lambda x: x.nonzero()),
+        "custom op": message_of(check_offsets, copy_op, [TensorSpec("x", (2**21 + 1, 1024), "float32")]),
         "grown KiB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - memory,
         "configs": configs_that_cannot_launch(
             launch_all, [TensorSpec("x", (1024, 64), "float16")], Target("cuda", "sm_86")

@@ -4,6 +4,7 @@ Triton has no public hooks for this, so the interpreter's private names are all 
 """
 
 import contextlib
+import math
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -189,6 +190,22 @@ def running_corners_only() -> Iterator[None]:
         _wrapping(GridExecutor, __call__=launch),
         _wrapping(InterpreterBuilder, set_grid_dim=set_sizes, set_grid_idx=set_program),
     ):
+        yield
+
+
+@contextlib.contextmanager
+def counting_work(on_launch: Callable[[int], None], on_load: Callable[[], None]) -> Iterator[None]:
+    """Calls `on_launch` with the number of programs before each launch, and `on_load` before each load."""
+
+    def set_sizes(stock: Any, builder: Any, *sizes: int) -> None:
+        on_launch(math.prod(sizes))
+        stock(builder, *sizes)
+
+    def load(stock: Any, *args: Any) -> Any:
+        on_load()
+        return stock(*args)
+
+    with _wrapping(InterpreterBuilder, set_grid_dim=set_sizes, create_masked_load=load):
         yield
 
 

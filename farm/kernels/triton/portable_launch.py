@@ -17,6 +17,7 @@ from typing import Any
 import torch
 import triton
 import triton.language as tl
+from triton.language.extra import libdevice
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import ConstexprFunction, JITFunction
 
@@ -45,6 +46,10 @@ class _LaunchPickler(pickle.Pickler):
         function = value.fn if is_kernel else value
         if not isinstance(function, types.FunctionType):
             return NotImplemented
+        # The interpreter has no libdevice, so users replace its functions. The compiler needs the real ones.
+        for name, replacement in vars(libdevice).items():
+            if replacement is value:
+                return _look_up, (libdevice.__name__, name)
         if function.__module__.startswith("triton."):
             return _look_up, (function.__module__, function.__name__)
         if not is_kernel:

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
+
+from registry.dispatch_mode import LightDispatchMode
 
 LARGE = 1 << 22
 """A tensor with more elements than this is never read or written."""
@@ -24,15 +25,11 @@ def unbacked_tensor(shape: Sequence[int], strides: Sequence[int], dtype: torch.d
     return torch.empty(0, dtype=dtype, device="cpu").set_(storage, 0, tuple(shape), tuple(strides))
 
 
-class SkippingLargeOps(TorchDispatchMode):
+class SkippingLargeOps(LightDispatchMode):
     """In this mode, a PyTorch op that reads or makes a large tensor does no work, and returns zeros.
 
     An op whose result has a shape that depends on large values raises an error.
     """
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Otherwise, the first op spends seconds on importing Dynamo.
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
