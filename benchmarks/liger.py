@@ -39,7 +39,7 @@ def main() -> None:
         flags = ("--plugin", PLUGIN, "--implementation", "liger", "--device", "cpu", "--format", "json")
         variables = {"TRITON_INTERPRET": "1", "LIGER_SOURCE": str(source)}
         seconds, output = farm("check", file, *flags, cwd=Path(scratch), allowed=(0, 1), **variables)
-        rows = json.loads(output)
+        rows = [json.loads(line) for line in output.splitlines()]
         refused = [row for row in rows if row["status"] != "ok"]
         for row in refused:
             print(f"  {row['status']}: {row['command']}: {row['message']}")

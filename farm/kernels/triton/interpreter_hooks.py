@@ -215,9 +215,8 @@ def _wrapping(owner: Any, **wrappers: Callable[..., Any]) -> Any:
     def bind(wrapper: Callable[..., Any], stock: Any) -> Callable[..., Any]:
         return lambda *args, **kwargs: wrapper(stock, *args, **kwargs)
 
-    return mock.patch.multiple(
-        owner, **{name: bind(wrapper, getattr(owner, name)) for name, wrapper in wrappers.items()}
-    )
+    bound: dict[str, Any] = {name: bind(wrapper, getattr(owner, name)) for name, wrapper in wrappers.items()}
+    return mock.patch.multiple(owner, **bound)
 
 
 def _first_handle(args: tuple[Any, ...]) -> Any:
