@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from farm.core.checks import Mismatch
-from farm.core.torch_internals import FrameAction, FrameStrategy, set_frame_strategy, tree_leaves
+from farm.core.torch_internals import tree_leaves
 from farm.kernels.guard_zones import VARIANTS, GuardedMemory, Poison
 from registry import TensorSpec
-from registry.torch_internals import TorchDispatchMode, has_computed_kernel, schema_of
+from registry.dispatch_mode import LightDispatchMode
+from registry.torch_internals import has_computed_kernel, schema_of
 
 _UNWRITTEN = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 _WRITTEN = {"clone", "_to_copy"} | {
@@ -44,7 +45,7 @@ class _Allocation(NamedTuple):
     storage: weakref.ref[Any]
 
 
-class GuardedAllocations(TorchDispatchMode):
+class GuardedAllocations(LightDispatchMode):
     """This mode moves each new tensor between guard zones, and poisons those that start without values.
 
     A dispatch mode also sees what a C++ extension or a backward pass allocates, which a function mode does not.
@@ -62,11 +63,6 @@ class GuardedAllocations(TorchDispatchMode):
     def ignore_compile_internals(cls) -> bool:
         """Lets a kernel's own `torch.compile` work as it does without the mode."""
         return True
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        """Torch's own way to hide the mode from Dynamo would import it, which takes seconds."""
-        return False
 
     def run(self, call: Callable[[], Any]) -> Any:
         """Makes the call with the mode active, and returns its result."""
@@ -99,11 +95,10 @@ class GuardedAllocations(TorchDispatchMode):
             return self._run_custom_op(func, args, kwargs)
         if name == "resize_":
             _make_room(args[0], math.prod(args[1]))
-        result = func(*args, **kwargs)
         is_new = (name in _UNWRITTEN or name in _WRITTEN) and "out" not in kwargs
-        if is_new and self._count < _MOST_GUARDED and _can_move(result, kwargs):
-            return self._move(result, name)
-        return result
+        if is_new and self._count < _MOST_GUARDED:
+            return self._allocate(name, func, args, kwargs)
+        return func(*args, **kwargs)
 
     def _run_custom_op(self, func: Any, args: Any, kwargs: Any) -> Any:
         """Keeps the mode active inside the op, since that is where a kernel that is wrapped as an op allocates."""
@@ -114,15 +109,19 @@ class GuardedAllocations(TorchDispatchMode):
         with self:
             return func.redispatch(torch.DispatchKeySet(getattr(torch.DispatchKey, key)), *args, **kwargs)
 
-    def _move(self, tensor: Tensor, op: str) -> Tensor:
-        dtype, shape, strides = tensor.dtype, tensor.shape, tensor.stride()
+    def _allocate(self, op: str, func: Any, args: Any, kwargs: Any) -> Tensor:
+        """Runs the op, and returns a tensor like its result that lies between guard zones."""
+        tensor: Tensor = func(*args, **kwargs)
+        if not _can_move(tensor, kwargs):
+            return tensor
+        dtype, shape, strides, device = tensor.dtype, tensor.shape, tensor.stride(), tensor.device
         elements = tensor.untyped_storage().nbytes() // dtype.itemsize
         if op in _UNWRITTEN:
-            tensor.set_()  # This frees its memory before the new memory is allocated.
+            del tensor  # This frees its memory before the new memory is allocated.
         self._sweep(elements * dtype.itemsize)
         # The inputs have the first half of the variants.
         variant = VARIANTS // 2 + self._count % (VARIANTS // 2)
-        memory = GuardedMemory(elements, dtype, tensor.device, variant)
+        memory = GuardedMemory(elements, dtype, device, variant)
         memory.poison_zones(self._poison)
         moved = memory.new_tensor()
         if op in _WRITTEN:
@@ -152,11 +151,6 @@ class GuardedAllocations(TorchDispatchMode):
         for device in {allocation.memory.inside.device for allocation in self._allocations}:
             if device.type == "cuda":
                 torch.cuda.synchronize(device)
-
-
-set_frame_strategy(
-    GuardedAllocations.__torch_dispatch__.__code__, FrameStrategy(FrameAction.SKIP, FrameAction.SKIP)
-)
 
 
 def _make_room(tensor: Tensor, elements: int) -> None:
