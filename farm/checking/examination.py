@@ -44,7 +44,7 @@ class Examination:
         self._recipe: Recipe | None = None
         self._launches = Launches()
         self._outcomes: dict[tuple[Sizes, bool], Row | None] = {}
-        self._deadline = 0.0
+        self._deadline, self._has_stopped_early = 0.0, False
         self.checked_cases = 1
         self.has_damaged_process = False
 
@@ -62,7 +62,7 @@ class Examination:
         resizer = Resizer(self._case)
         if failure := self._try_sizes(resizer) or self._try_layouts():
             return failure
-        if time.monotonic() > self._deadline:
+        if self._has_stopped_early:
             listed["message"] = "; ".join(filter(None, (listed.get("message"), _STOPPED_EARLY)))
         self._settle(listed)
         return self._try_huge_case(resizer, listed) or listed
@@ -118,6 +118,7 @@ class Examination:
         return self._outcomes[sizes, is_hard]
 
     def _try_layouts(self) -> Row | None:
+        self._deadline = time.monotonic() + self._workspace.settings.timeout
         for description, case in strided_cases(self._case):
             row = self._judge(case, layout=description) if self._may_go_on() else None
             if row and row["status"] != status.OK:
@@ -143,7 +144,9 @@ class Examination:
         return None
 
     def _may_go_on(self) -> bool:
-        return time.monotonic() <= self._deadline and not self.has_damaged_process
+        is_late = time.monotonic() > self._deadline
+        self._has_stopped_early |= is_late
+        return not is_late and not self.has_damaged_process
 
     def _judge(self, case: Signature, *, is_hard: bool = False, layout: str = "") -> Row | None:
         """Returns the row of a case that was not listed, or None if the case says nothing about the kernel."""
