@@ -50,7 +50,8 @@ class Examination:
 
     def run(self) -> Row:
         """Returns the row of a failing case if there is one, and otherwise that of the listed case."""
-        listed = self._check(self._case, is_listed=True, is_hard=True) | {"command": self._job.command}
+        listed = self._check(self._case, is_listed=True, is_hard=True)
+        listed |= {"command": self._job.command, "key": self._job.key}
         if listed["status"] not in (status.OK, status.MISMATCH) or not self._is_users_kernel():
             return listed
         self._deadline = time.monotonic() + self._workspace.settings.timeout
