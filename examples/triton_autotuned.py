@@ -35,6 +35,7 @@ def scaled_tanh(x, weight):
 
 @scaled_tanh.implementation
 def fused(x, weight):
+    x, weight = x.contiguous(), weight.contiguous()
     y, elements = torch.empty_like(x), x.numel()
     scaled_tanh_kernel[lambda config: (triton.cdiv(elements, config["BLOCK"]),)](
         x, weight, y, elements, len(weight)

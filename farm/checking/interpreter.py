@@ -29,6 +29,8 @@ def watching_interpreter(launches: Launches, *, limits_work: bool) -> Iterator[N
     if not is_on or not importlib.util.find_spec("triton"):
         yield
         return
+    import numpy as np
+
     from farm.kernels.triton.interpreter_hooks import counting_work
     from farm.kernels.triton.stray_accesses import watching_accesses
 
@@ -42,5 +44,6 @@ def watching_interpreter(launches: Launches, *, limits_work: bool) -> Iterator[N
         if limits_work and launches.loads_of_latest > _MOST_LOADS:
             raise TooSlow
 
-    with watching_accesses(), counting_work(count_launch, count_load):
+    # On a GPU, an overflow on hard values or in a masked lane gives no warning either.
+    with watching_accesses(), counting_work(count_launch, count_load), np.errstate(all="ignore"):
         yield
