@@ -21,7 +21,7 @@ def name_sources(sources: Iterable[str | os.PathLike[str]]) -> list[str]:
     """Returns each file's name, and one `CommandText` for each run of strings that are commands."""
     names: list[str] = []
     for are_commands, group in itertools.groupby(sources, _is_commands):
-        texts = list(map(os.fspath, group))
+        texts = [os.fspath(source) for source in group]
         # Each line gets its end, since a last line without one may have been cut off.
         names += (
             [CommandText("".join(text.removesuffix("\n") + "\n" for text in texts))]
