@@ -10,5 +10,6 @@ To follow one sample, read the files in this order:
 | `checked_call.py` | Times the calls, and checks the output of the last |
 | `outputs.py` | Takes an output's checksum, and poisons the output afterwards |
 | `draws.py`, `checker.py` | Keep the sets of input values, and compare a new output with their reference |
+| `hard_check.py` | Checks the kernel on hard values, once it has been timed |
 | `audit.py` | Tests whether the kernel is as fast on values that it has never seen |
 """

@@ -39,7 +39,7 @@ _HIDES_NAN = (
     "a NaN in {} does not reach the output, as it does in PyTorch, so a diverged model may look healthy"
 )
 
-Change = Callable[..., None]
+Update = Callable[..., None]
 
 
 class HardCheck:
@@ -75,7 +75,7 @@ class HardCheck:
             self._check(name, change)
         return self._look_for_hidden_nan() if may_take_nan else None
 
-    def _check(self, name: str, change: Change) -> None:
+    def _check(self, name: str, change: Update) -> None:
         expected = self._load(name, change)
         if expected is None or _count_not_finite(expected) > self._not_finite_anyway:
             return
@@ -146,7 +146,7 @@ class HardCheck:
             return None
         return None if any(map(_has_nan, outputs)) else _HIDES_NAN.format(name)
 
-    def _load(self, name: str, change: Change) -> Sequence[Tensor] | None:
+    def _load(self, name: str, change: Update) -> Sequence[Tensor] | None:
         """Puts the values into the inputs, and returns PyTorch's outputs. It returns None if there are none."""
         self._enter(f"checking on {name}")
         try:
@@ -175,7 +175,7 @@ class HardCheck:
         pairs = zip(self._inputs.specs, self._inputs.drawn(), strict=True)
         return [copy_with_strides(tensor) if spec.mutated else tensor for spec, tensor in pairs]
 
-    def _change_for(self, values: HardValues) -> Change:
+    def _change_for(self, values: HardValues) -> Update:
         def change(*inputs: Tensor) -> None:
             store_values(inputs[values.position], values.change(inputs[values.position]))
             if values.is_prepared_again and self._op.prepare:
