@@ -40,6 +40,10 @@ NAMES = {
     "storage_address": "torch._C:_storage_address",
     "storage_users": "torch._C:_storage_Use_Count",
     "tree_leaves": "torch.utils._pytree:tree_leaves",
+    "DispatchKey": "torch._C:DispatchKey",
+    "DispatchKeySet": "torch._C:DispatchKeySet",
+    "tree_map_only": "torch.utils._pytree:tree_map_only",
+    "disable_current_modes": "torch.utils._python_dispatch:_disable_current_modes",
     "vector_isas": "torch._inductor.cpu_vec_isa:valid_vec_isa_list",
 }
 REFERENCE_DECOMPOSITIONS = "torch._refs"

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 import triton
-from torch.utils._python_dispatch import _disable_current_modes
 
 from farm.core.checks import Mismatch
+from farm.core.torch_internals import disable_current_modes
 from farm.kernels.triton.addresses import Access
 from farm.kernels.triton.interpreter_hooks import (
     Observer,
@@ -41,7 +41,7 @@ class _WrappedOffsets(Observer):
 
     def launch(self, run: Callable[[], None]) -> None:
         self._launches, self._accesses, self._has_wrapped = self._launches + 1, 0, False
-        with contextlib.suppress(_Stop), _disable_current_modes():
+        with contextlib.suppress(_Stop), disable_current_modes():
             run()
         if self.found or self._launches >= _MOST_LAUNCHES:
             raise _Stop

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
 
+from farm.core.torch_internals import DispatchKey, DispatchKeySet, tree_leaves, tree_map_only
 from registry.dispatch_mode import LightDispatchMode
+from registry.torch_internals import schema_of
 
 LARGE = 1 << 22
 """A tensor with more elements than this is never read or written."""
@@ -35,15 +36,15 @@ class SkippingLargeOps(LightDispatchMode):
         kwargs = kwargs or {}
         if op.namespace != "aten":  # A custom op may hold the launch, and ops of its own.
             with self:
-                return op.redispatch(torch._C.DispatchKeySet(torch._C.DispatchKey.CPU), *args, **kwargs)
+                return op.redispatch(DispatchKeySet(DispatchKey.CPU), *args, **kwargs)
         if op.is_view or torch.Tag.inplace_view in op.tags or op.overloadpacket is torch.ops.aten.set_:
             return op(*args, **kwargs)
         reads_large = _any_large((args, kwargs))
-        if reads_large and op._schema.is_mutable:
+        if reads_large and schema_of(op).is_mutable:
             return kwargs.get("out", args[0])
         try:
             meta_args, meta_kwargs = tree_map_only(torch.Tensor, _without_data, (args, kwargs))
-            if any(argument.name == "device" for argument in op._schema.arguments):
+            if any(argument.name == "device" for argument in schema_of(op).arguments):
                 meta_kwargs["device"] = torch.device("meta")
             shapes = op(*meta_args, **meta_kwargs)
         except Exception:
