@@ -140,7 +140,9 @@ class Device(ABC):
         matmul.allow_fp16_accumulation = False
         could_allow_tf32 = self.has_tf32 and case is not None and not tf32 and uses_tf32(case, "all")
         is_full = settings.check == "full"
-        return CheckOptions(tf32, reduced_sums, settings.tolerance_scale, is_full, could_allow_tf32)
+        return CheckOptions(
+            tf32, reduced_sums, settings.tolerance_scale, is_full, could_allow_tf32=could_allow_tf32
+        )
 
     def uses_tf32(self, case: Signature) -> bool:
         """Says whether any of the case's arithmetic may be in TF32 on this device."""
