@@ -1,5 +1,7 @@
 import inspect
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, get_origin
 
 import pytest
 
@@ -14,7 +16,7 @@ PARAMETERS = [
     for name, each in inspect.signature(function).parameters.items()
     if function is not farm.capture
     and each.kind != each.VAR_KEYWORD
-    and each.annotation not in (bool, "bool")
+    and each.annotation not in (bool, "bool", Any)
 ]
 
 
@@ -22,7 +24,7 @@ PARAMETERS = [
 @pytest.mark.parametrize(("function", "name"), PARAMETERS, ids=lambda each: getattr(each, "__name__", each))
 def test_a_wrong_type_is_named(function, name, wrong):
     required = {
-        each.name: "x"
+        each.name: abs if get_origin(each.annotation) is Callable else "x"
         for each in inspect.signature(function).parameters.values()
         if each.default is each.empty and each.kind != each.VAR_KEYWORD
     }
