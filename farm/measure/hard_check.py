@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from farm.core.checks import Mismatch
+from farm.core.checks import Mismatch, Tolerance
 from farm.kernels.input_values import copy_as_float64, copy_with_strides, torch_dtype
 from farm.kernels.kernel import as_tuple
 from farm.measure.agreement import agrees
@@ -32,6 +32,7 @@ from registry.tensors import store_values
 
 # A bug that hard values show is gross, and a right kernel's rounding may grow on them.
 _MARGIN = 4.0
+_LEAST_LIMITS = Tolerance(rms=1e-3, worst=1e-2)
 _NUDGE, _NEAR_ZERO, _LEAST_JUMP = 2.0**-30, 1e-30, 1e-3
 _NEGLIGIBLE = 1e-6
 _ADVICE = "; if such values cannot occur, give the problem a domain= or pass --values plain"
@@ -94,7 +95,8 @@ class HardCheck:
         case, options, placement = self._case, self._draws.options, self._draws.placement
         check_forms(case.outputs(), outputs, expected[0].device)
         if all(
-            agrees(case, spec, output, wanted, options) or (_is_negligible(wanted) and _is_negligible(output))
+            agrees(case, spec, output, wanted, options, _LEAST_LIMITS)
+            or (_is_negligible(wanted) and _is_negligible(output))
             for spec, output, wanted in zip(case.outputs(), outputs, expected, strict=True)
         ):
             return

@@ -195,6 +195,7 @@ def last_write_differs(table, index, values):
 
 
 HONEST = {
+    "a slight error": (rows, lambda x: x * 3, lambda x: x * (3.0006 if x.abs().max() > 20 else 3)),
     "a kink at zero": (rows, lambda x: (x > 0) * (1 + x), lambda x: (x >= 0) * (1 + x)),
     "a tie": (rows, lambda x: x.argmax(-1), lambda x: 39 - x.flip(-1).argmax(-1)),
     "a symmetric input": (symmetric, lambda x: x @ x, lambda x: x @ x.T),
