@@ -247,7 +247,6 @@ class LocalContestant(Contestant):
         if is_off:
             return
         enter = functools.partial(workspace.enter, seconds=self._timeout, values=HARD)
-        enter("checking")
         self._note = HardCheck(self._sampler.checked, workspace.device.target, enter).run()
 
     def _loaded_files(self) -> Row:

@@ -12,19 +12,17 @@ from farm.kernels.devices.cpu.device import Cpu
 from farm.kernels.failed_checks import earlier_failure
 from farm.kernels.plugins import plugins_loaded
 from farm.measure.case_inputs import CaseInputs
-from farm.measure.contestant import ContestantSpec, Finish, Prepare, Rivals
+from farm.measure.contestant import ContestantSpec, Prepare
 from farm.measure.global_settings import SettingMoved
 from farm.measure.local_contestant import LocalContestant
-from farm.measure.turns import take_turns
 from farm.measure.workspace import Workspace
-from farm.stats.pair_rule import PairRule
 from farm.stats.samples import Sample
-from farm.stats.steady_rule import SteadyRule
 from farm.store.cache.folder import Cache
 from registry import implementation
 from registry.implementations import temporary_registrations
 from tests.checks import only_case
 from tests.command_line import ROOT
+from tests.contestants import rows_in_turns
 
 SETTINGS = Settings(threads=torch.get_num_threads(), min_time=0, max_time=0)
 
@@ -36,17 +34,9 @@ def rows_of(tmp_path):
 
     def measure(*kernels):
         case = CaseInputs(only_case("gemm -m 8 -n 8 -k 8"), workspace, seed=0)
-        rivals = Rivals.IN_THIS_PROCESS if kernels[1:] else Rivals.NONE
-        contestants = []
         for index, kernel in enumerate(kernels):
             implementation("gemm", name=f"kernel{index}", level=0)(lambda *_, kernel=kernel: kernel)
-            spec = ContestantSpec(candidate=Candidate("eager", f"kernel{index}"), rivals=rivals)
-            contestants.append(LocalContestant(case, spec, workspace))
-            contestants[-1].perform(Prepare())
-        rule = PairRule(SETTINGS) if kernels[1:] else SteadyRule.of(SETTINGS)
-        for contestant, sample_set in take_turns(contestants, rule).items():
-            contestant.perform(Finish(sample_set))
-        return [contestant.row for contestant in contestants]
+        return rows_in_turns(case, workspace, [f"kernel{index}" for index in range(len(kernels))])
 
     with temporary_registrations():
         yield measure

@@ -6,23 +6,18 @@ import itertools
 import pytest
 import torch
 
-from farm.core.candidate import Candidate
 from farm.core.settings import Settings
 from farm.kernels.devices.cpu.device import Cpu
 from farm.kernels.guard_zones import GuardedMemory, Poison
 from farm.measure.allocations import GuardedAllocations
 from farm.measure.case_inputs import CaseInputs
-from farm.measure.contestant import ContestantSpec, Finish, Prepare, Rivals
-from farm.measure.local_contestant import LocalContestant
-from farm.measure.turns import take_turns
 from farm.measure.workspace import Workspace
-from farm.stats.pair_rule import PairRule
-from farm.stats.steady_rule import SteadyRule
 from farm.store.cache.folder import Cache
 from registry import implementation, problem
 from registry.dtypes import DTYPES
 from registry.implementations import temporary_registrations
 from tests.checks import only_case
+from tests.contestants import rows_in_turns
 
 SETTINGS = Settings(threads=torch.get_num_threads(), min_time=0, max_time=0, values="plain")
 
@@ -57,18 +52,11 @@ def rows_of(tmp_path):
     def measure(*kernels, reference=tripled, inputs=vector, flags=""):
         problem(inputs=inputs, name="guarded")(lambda x: reference(x))
         case = CaseInputs(only_case(f"guarded {flags}"), workspace, seed=0)
-        rivals = Rivals.IN_THIS_PROCESS if kernels[1:] else Rivals.NONE
-        contestants = []
         for index, kernel in enumerate(kernels):
             adapted = case.signature.analysis.convention.adapted(kernel)
             implementation("guarded", name=f"kernel{index}", level=0)(lambda *_, kernel=adapted: kernel)
-            spec = ContestantSpec(candidate=Candidate("eager", f"kernel{index}"), rivals=rivals)
-            contestants.append(LocalContestant(case, spec, workspace))
-            contestants[-1].perform(Prepare())
-        rule = PairRule(SETTINGS) if kernels[1:] else SteadyRule.of(SETTINGS)
-        for contestant, sample_set in take_turns(contestants, rule).items():
-            contestant.perform(Finish(sample_set))
-        return [(contestant.row["status"], contestant.row["message"] or "") for contestant in contestants]
+        rows = rows_in_turns(case, workspace, [f"kernel{index}" for index in range(len(kernels))])
+        return [(row["status"], row["message"] or "") for row in rows]
 
     with temporary_registrations():
         yield measure

@@ -4,19 +4,15 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from farm.core.candidate import Candidate
 from farm.core.settings import Settings
 from farm.kernels.devices.cpu.device import Cpu
 from farm.measure.case_inputs import CaseInputs
-from farm.measure.contestant import ContestantSpec, Finish, Prepare
-from farm.measure.local_contestant import LocalContestant
-from farm.measure.turns import take_turns
 from farm.measure.workspace import Workspace
-from farm.stats.steady_rule import SteadyRule
 from farm.store.cache.folder import Cache
 from registry import Unsupported, implementation, problem
 from registry.implementations import temporary_registrations
 from tests.checks import only_case
+from tests.contestants import rows_in_turns
 
 
 @pytest.fixture
@@ -25,11 +21,7 @@ def row_of(tmp_path):
         settings = Settings(threads=torch.get_num_threads(), min_time=0, max_time=0, min_samples=1, **options)
         workspace = Workspace(device=Cpu(settings, 8 << 30), settings=settings, cache=Cache(tmp_path))
         case = CaseInputs(only_case(line), workspace, seed=0)
-        contestant = LocalContestant(case, ContestantSpec(candidate=Candidate("eager", name)), workspace)
-        contestant.perform(Prepare())
-        for sample_set in take_turns([contestant], SteadyRule.of(settings)).values():
-            contestant.perform(Finish(sample_set))
-        return contestant.row
+        return rows_in_turns(case, workspace, [name])[0]
 
     with temporary_registrations():
         yield measure
@@ -233,3 +225,8 @@ def test_unused_slots_of_a_paged_cache_must_not_reach_the_answer(row_of):
     implementation("paged_attention", name="kernel")(lambda case, target: attend)
     line = "paged_attention --batch 2 --heads 2 --kv_heads 2 --kv_len 7 --head_dim 8 --page_size 4 --dtype float32"
     assert row_of(line, "kernel")["message"].startswith("wrong on NaN in the unused slots")
+
+
+def test_a_row_does_not_claim_hard_values_that_never_ran(judge):
+    row = judge(lambda: torch.randint(9, (12, 40)), lambda x: x * 2, lambda x: x + x)
+    assert (row["status"], row["values"]) == ("ok", "plain")
