@@ -46,10 +46,11 @@ def watched_page(browser, file, **options):
             assert not trouble, trouble
 
 
-def load(page, file):
+def load(page, file, charts=True):
     page.goto(file.as_uri())
     page.wait_for_selector("body[data-ready]", state="attached")
-    wait_for_charts(page)
+    if charts:
+        wait_for_charts(page)
 
 
 def wait_for_charts(page):

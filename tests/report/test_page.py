@@ -1,37 +1,19 @@
 """The page in headless Chromium. Any request, console message or exception fails a test."""
 
-import contextlib
 import shlex
 import subprocess
 
 import pytest
 from playwright.sync_api import expect
 
-from farm.commands.report import write_report
-from tests.browser import CHROMIUM, chromium, load, wait_for_charts, watched_page
+from tests.browser import wait_for_charts
 from tests.command_line import farm_argv, process_options
 from tests.simulated_nights import Machine, gemms
 from tests.synthetic_runs import row, tuning_rows, write_run
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")]
+pytestmark = pytest.mark.slow
 
 HOSTILE = "</script><img src=//a.example onerror=alert(1)><a href='//a.example'>x</a> {{ 7*7 }} &amp; $(id)"
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def opened(tmp_path_factory):
-    @contextlib.contextmanager
-    def opened(run, *, base=None, **options):
-        file = tmp_path_factory.mktemp("page") / "report.html"
-        write_report(run, file, base=base)
-        with watched_page(browser, file, **options) as page:
-            load(page, file)
-            yield page
-
-    with chromium() as browser:
-        yield opened
 
 
 def listed(page):
