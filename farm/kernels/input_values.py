@@ -13,8 +13,10 @@ from registry.catalog import op_named
 from registry.dtypes import DTYPES, UNIT_ROUNDOFF
 
 WORDS_PER_ROW = 509  # This is a prime, so that a tensor's rows do not line up with the fingerprint's rows.
+_ROWS_PER_BLOCK = 31  # This is odd, because an even number of changed signs would cancel in a sum.
+_FEWEST_FOLDED_ROWS = 256
 # A CPU draws random numbers ten times slower than it copies them, so large inputs are cut from a pool.
-_POOL_ELEMENTS = 1 << 21
+_POOL_ELEMENTS, _MOST_POOLS = 1 << 21, 4
 _TILE_ELEMENTS = 65_521
 _LARGEST_OFFSET = 1 << 22  # A larger storage offset is reduced modulo this, which keeps the alignment.
 MOST_DRAWN_AT_ONCE = 1 << 26
@@ -100,12 +102,11 @@ class Inputs:
             buffer.remember()
         self.tensors = [buffer.shaped(buffer.flat) for buffer in self._buffers]
 
-    def restore(self) -> bool:
-        """Undoes the updates that the op is allowed to make, and says whether it has any."""
+    def restore(self) -> None:
+        """Undoes the updates that the op is allowed to make."""
         for buffer in self._buffers:
             if buffer.spec.mutated:
                 buffer.flat.copy_(buffer.drawn)
-        return any(spec.mutated for spec in self.specs)
 
     def first_changed(self) -> str | None:
         """Returns the name of an input that was changed although the op may not change it, or None."""
@@ -222,11 +223,23 @@ class _Buffer:
         return not self.spec.mutated and not torch.equal(self._fingerprint(), self._remembered)
 
     def _fingerprint(self) -> Tensor:
-        """Returns the sums of the 64-bit words along rows and along columns.
+        """Returns the sums of the 64-bit words along columns, and along rows or blocks of rows.
 
-        Changing one word changes two sums, and so does moving a word.
+        Changing one word changes two sums, and so does moving a word to another block.
         """
-        return torch.cat([self._words.sum(0), self._words.sum(1)])
+        table = folded_rows(self._words)
+        return torch.cat([table.sum(0), table.sum(1)])
+
+
+def folded_rows(table: Tensor) -> Tensor:
+    """Adds up each block of a table's rows, which keeps the sums of its columns.
+
+    On a CPU that reads the memory in order, which is over twice as fast as summing whole columns.
+    """
+    in_blocks = len(table) - len(table) % _ROWS_PER_BLOCK
+    if not table.is_cpu or in_blocks < _FEWEST_FOLDED_ROWS:
+        return table
+    return torch.cat([table[:in_blocks].view(-1, _ROWS_PER_BLOCK, table.shape[1]).sum(1), table[in_blocks:]])
 
 
 def _fill(buffer: Tensor, spec: TensorSpec, generator: torch.Generator) -> None:
@@ -238,9 +251,9 @@ def _fill(buffer: Tensor, spec: TensorSpec, generator: torch.Generator) -> None:
     elif buffer.is_cpu and buffer.element_size() <= 4 and len(buffer) > _TILE_ELEMENTS:
         tiles = buffer.split(_TILE_ELEMENTS)
         starts = torch.randint(_POOL_ELEMENTS - _TILE_ELEMENTS, (len(tiles),), generator=generator)
+        pool = _pool(low, high, buffer.dtype)
         for tile, start in zip(tiles, starts.tolist(), strict=True):
-            values = tile if tile.dtype == torch.float32 else torch.empty(len(tile), dtype=torch.float32)
-            tile.copy_(torch.mul(_pool()[start : start + len(tile)], high - low, out=values).add_(low))
+            tile.copy_(pool[start : start + len(tile)])
     elif buffer.element_size() >= 4:
         buffer.uniform_(low, high, generator=generator)
     else:
@@ -249,6 +262,11 @@ def _fill(buffer: Tensor, spec: TensorSpec, generator: torch.Generator) -> None:
             tile.copy_(torch.empty_like(tile, dtype=torch.float32).uniform_(low, high, generator=generator))
 
 
+@functools.lru_cache(maxsize=_MOST_POOLS)
+def _pool(low: float, high: float, dtype: torch.dtype) -> Tensor:
+    return _unit_pool().mul(high - low).add_(low).to(dtype)
+
+
 @functools.cache
-def _pool() -> Tensor:
+def _unit_pool() -> Tensor:
     return torch.rand(_POOL_ELEMENTS, dtype=torch.float32, generator=torch.Generator().manual_seed(0))

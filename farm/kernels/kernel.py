@@ -21,6 +21,11 @@ class Kernel:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
 
+    @property
+    def has_own_memory(self) -> bool:
+        """A backend that overrides `bind` copies the inputs to its own runtime."""
+        return type(self).bind is not Kernel.bind
+
     def bind(self, inputs: Sequence[Tensor]) -> Callable[[], Any]:
         """Returns the call that is checked and timed, on the values that the inputs hold now."""
         return partial(self.function, *inputs)

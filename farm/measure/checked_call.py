@@ -212,8 +212,10 @@ class CheckedCall:
         self._call = self.kernel.bind(tensors)
 
     def _restore_updated_inputs(self) -> None:
-        if self.draws.inputs.restore():
-            self._bind()
+        if self._updates_inputs:
+            self.draws.inputs.restore()
+            if self.kernel.has_own_memory:
+                self._bind()
 
     def _call_untimed(self, *, poisons: bool) -> None:
         """With `poisons`, the output is poisoned. Otherwise a single timed call could pass without writing it."""
@@ -229,7 +231,8 @@ class CheckedCall:
             result = None  # This frees the previous output before the next one is allocated.
             self._restore_updated_inputs()
             result = self._call()
-        poison_lightly(as_tuple(result), input_addresses, self._random)
+        outputs = as_tuple(result) if self.kernel.has_own_memory else self.kernel.outputs(result)
+        poison_lightly(outputs, input_addresses, self._random)
 
     def _time_calls(self, loops: int) -> tuple[Timed, float]:
         """Also returns the seconds for which the calls certainly waited for their core."""
@@ -263,7 +266,11 @@ class CheckedCall:
         acceptance = draw.accepted.get(checksum)
         self.last_was_compared = acceptance is None
         try:
-            acceptance = acceptance or self.draws.compare_with_reference(outputs, checksum)
+            if acceptance is None:
+                # The reference must be computed from the values that were drawn.
+                self._inputs_need_check = False
+                self.draws.check_inputs()
+                acceptance = self.draws.compare_with_reference(outputs, checksum)
         except Mismatch as mismatch:
             message = self._explain(str(mismatch), outputs, checksum)
             failure = Mismatch(message, mismatch.figures, draw.seed if self.acceptance else None)

@@ -134,10 +134,10 @@ class Draws:
     def compare_with_reference(self, outputs: Outputs, checksum: Checksum) -> Acceptance:
         """Compares outputs for the current values with the reference, and remembers their checksum if they pass.
 
-        The reference is computed only now, after the call, so the kernel cannot have found it in memory.
+        The reference is computed only now, after the call, so the kernel cannot have found it in memory. The caller
+        must have checked the inputs since that call.
         """
         draw = self.current
-        self.check_inputs()
         options = replace(self.options, full=True) if draw is self.first else self.options
         if draw.is_new_each_run:
             options = replace(options, margin=_MARGIN_ON_NEW_VALUES)

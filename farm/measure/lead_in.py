@@ -17,6 +17,8 @@ _BYTES_PER_SECOND = 10e9  # One core reads main memory at about this rate.
 # The lead-in may last as long as reading the case's tensors this many times. A call that takes longer hardly
 # notices where they were.
 _REFILLS = 4
+# A lead-in of one call changes a time very little, so it is left out for a call that takes longer than this.
+_COSTLY_SECONDS = 0.005
 # After a pause, a core may run wide vector instructions at a third of its speed for up to this long.
 _WAKING_SECONDS = 500e-6
 _LONGEST_CALL_TO_WAKE_SECONDS = 0.003
@@ -43,4 +45,5 @@ class LeadIn:
         seconds = max(call_seconds + self._restoring_seconds, 1e-9)
         wakes_core = self._wakes_core and seconds < _LONGEST_CALL_TO_WAKE_SECONDS
         to_wake = min(timer.most_loops, math.ceil(_WAKING_SECONDS / seconds)) if wakes_core else 0
-        return max(to_wake, min(_MOST_CALLS, math.floor(self._seconds / seconds)))
+        to_refill = min(_MOST_CALLS, math.floor(self._seconds / seconds))
+        return max(to_wake, 0 if to_refill == 1 and seconds > _COSTLY_SECONDS else to_refill)

@@ -26,6 +26,7 @@ from farm.measure.checked_call import CheckedCall
 from farm.measure.contestant import Contestant, ContestantSpec, Part, Result, Rivals, Step
 from farm.measure.control import control_for
 from farm.measure.core_waits import CoreWaits
+from farm.measure.direct_call import called_directly
 from farm.measure.failures import damages_process, failure_columns
 from farm.measure.first_call import FirstCall
 from farm.measure.further_checks import check_on_changing_values, check_on_unusual_values
@@ -167,6 +168,7 @@ class LocalContestant(Contestant):
         kernel = build(recipe, workspace.cache, workspace.scratch, workspace.enter_building)
         self._built_recipe = recipe
         kernel.is_emulated = recipe.implementation.name == EMULATED
+        kernel = called_directly(kernel)
         build_seconds = perf_counter() - self._started
         built: Row = {"binary": kernel.digest, "build_s": build_seconds, "values": PLAIN}
         workspace.enter("preparing the inputs", seconds=self._timeout, **(built | self._code_columns()))
@@ -196,7 +198,7 @@ class LocalContestant(Contestant):
     def _bind_to_inputs(self, kernel: Kernel) -> CheckedCall:
         device, draws = self._workspace.device, self._case.draws_for(self.recipe.candidate)
         self.columns |= self._case.columns
-        has_own_memory = type(kernel).bind is not Kernel.bind
+        has_own_memory = kernel.has_own_memory
         timer = kernel.timer(device, self._workspace.settings.l2)
         function = None if has_own_memory else kernel.function
         timer = device.apply_cpu_cache_mode(timer, draws.inputs, are_copied=has_own_memory, function=function)

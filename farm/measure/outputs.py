@@ -11,7 +11,7 @@ from torch import Tensor
 
 from farm.core.checks import Mismatch
 from farm.kernels.guard_zones import INTEGER_OF_SIZE
-from farm.kernels.input_values import WORDS_PER_ROW
+from farm.kernels.input_values import WORDS_PER_ROW, folded_rows
 
 Checksum = tuple[Any, ...]
 
@@ -128,7 +128,7 @@ def _digest(tensor: Tensor) -> int:
     if in_whole_rows:
         # If 64-bit elements were summed as 64-bit words, an even number of wrong signs would cancel.
         words = data[:in_whole_rows].view(torch.int32 if tensor.element_size() >= 8 else torch.int64)
-        digest = zlib.crc32(_copy_to_host(words.view(-1, WORDS_PER_ROW).sum(0)), digest)
+        digest = zlib.crc32(_copy_to_host(folded_rows(words.view(-1, WORDS_PER_ROW)).sum(0)), digest)
     return digest
 
 

@@ -37,10 +37,14 @@ class Template:
     positional: tuple[Any, ...]
     named: dict[str, Any]
 
+    def filled(self, tensors: Sequence[Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Returns the positional and the named arguments, with these tensors in them."""
+        return _filled(self.positional, tensors), _filled(self.named, tensors)
+
     def applied(self, function: Callable[..., Any], knobs: dict[str, Any]) -> Callable[..., Any]:
         """Returns a function that takes only the tensors.
 
-        That function is timed, so the common forms add almost no overhead.
+        `farm.apply` runs that function, so the common forms add almost no overhead.
         """
         positional, named = self.positional, self.named | knobs
         count = next(

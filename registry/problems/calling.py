@@ -1,7 +1,9 @@
 """Calls a problem's functions with flat input tensors, and flattens their outputs."""
 
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any
 
 from registry.problems.arguments import Template, flattened
@@ -32,17 +34,52 @@ class Convention:
         self, function: Callable[..., Any], knobs: dict[str, Any] | None = None
     ) -> Callable[..., Any]:
         """Returns the function in a form that takes and returns flat tensors, with the knobs passed as keywords."""
-        call, updated = self.template.applied(function, knobs or {}), self.updated
-        if self.is_flat and not updated and not self.differentiated:
-            return call
-        flatten = self.structure.flattened if self.structure else flattened
-
-        def flat_call(*tensors: Any) -> tuple[Any, ...]:
-            return *flatten(call(*tensors)), *[tensors[at] for at in updated]
-
+        call = self.template.applied(function, knobs or {})
         if self.differentiated:
-            return _returning_faults(_with_gradients(flat_call, self.count, self.differentiated, self.graded))
-        return _returning_faults(flat_call)
+            flat_call = _with_gradients(self._flat(call), self.count, self.differentiated, self.graded)
+            return _returning_faults(flat_call)
+        if self.updated or not self.is_flat:
+            call = _returning_faults(self._flat(call))
+        if call is not function:
+            _USERS_CALLS[call] = UsersCall(self, function, knobs or {})
+        return call
+
+    def flat_outputs(self, result: Any, tensors: Sequence[Any]) -> tuple[Any, ...]:
+        """Returns the result's tensors, and then the updated inputs. It may raise `WrongStructure`."""
+        flatten = self.structure.flattened if self.structure else flattened
+        return *flatten(result), *[tensors[at] for at in self.updated]
+
+    def _flat(self, call: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *tensors: self.flat_outputs(call(*tensors), tensors)
+
+
+@dataclass(frozen=True)
+class UsersCall:
+    """A UsersCall gives the three steps of an adapted function apart, so that only the middle one need be timed."""
+
+    convention: Convention
+    function: Callable[..., Any]
+    knobs: dict[str, Any]
+
+    def arguments(self, tensors: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Returns the function's positional and named arguments, in new containers."""
+        positional, named = self.convention.template.filled(tensors)
+        return positional, named | self.knobs
+
+    def outputs(self, result: Any, tensors: Sequence[Any]) -> Any:
+        """Returns what the adapted function would return for this result."""
+        if self.convention.is_flat and not self.convention.updated:
+            return result
+        return _returning_faults(self.convention.flat_outputs)(result, tensors)
+
+
+# This is no attribute of the adapted function, because `functools.wraps` would copy it to a wrapper that does more.
+_USERS_CALLS: weakref.WeakKeyDictionary[Callable[..., Any], UsersCall] = weakref.WeakKeyDictionary()
+
+
+def users_call_of(function: Callable[..., Any]) -> UsersCall | None:
+    """Returns the steps of a function that `Convention.adapted` has wrapped. A backward pass has none."""
+    return _USERS_CALLS.get(function) if type(function) is FunctionType else None
 
 
 def _returning_faults(call: Callable[..., Any]) -> Callable[..., Any]:

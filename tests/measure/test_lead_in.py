@@ -91,3 +91,8 @@ def test_a_timed_call_cannot_return_an_earlier_output(rows, writes_in_lead_in):
 )
 def test_a_case_that_gains_nothing_has_no_lead_in(line, call_seconds, timer):
     assert LeadIn(only_case(line)).calls(call_seconds, timer) == 0
+
+
+def test_a_long_call_gets_no_lead_in_that_would_be_a_single_call():
+    large = LeadIn(only_case("gemm -m 4096 -n 1 -k 2048"))  # Its tensors take 32 MiB.
+    assert [large.calls(seconds, HostClock()) for seconds in (0.003, 0.006, 0.01)] == [4, 2, 0]

@@ -17,7 +17,7 @@ from farm.kernels.device import Device
 from farm.kernels.devices.cpu.eviction import can_evict_tensors, evict, evict_everything
 from farm.kernels.devices.cpu.held_tensors import held_tensors
 from farm.kernels.input_values import Inputs
-from farm.kernels.timer import Timed, Timer, call_repeatedly
+from farm.kernels.timer import Timed, Timer
 from registry import Target
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
@@ -34,8 +34,11 @@ class HostClock:
     most_loops = 1000
 
     def time(self, call: Callable[[], Any], loops: int) -> Timed:
+        earlier_calls = range(loops - 1)  # A helper function would add a tenth to one short call.
         started = perf_counter()
-        result = call_repeatedly(call, loops)
+        for _ in earlier_calls:
+            call()
+        result = call()
         return Timed(perf_counter() - started, result)
 
 
