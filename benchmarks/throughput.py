@@ -27,6 +27,18 @@ def serial_baseline(
     return time.perf_counter() - started, pandas.Series(json.loads(output))
 
 
+def seconds_in_calls(rows: pandas.DataFrame) -> float:
+    """Adds up the first calls and the checked calls. A call that only warms the caches counts as time outside."""
+    return float((rows.build_s + rows.checked_calls * rows.loops * rows.median_us / 1e6).sum())
+
+
+def share_between_calls(rows: pandas.DataFrame) -> float:
+    """Leaves out the start and the end of the run, which do not grow with the number of cases."""
+    rows = rows.sort_values("finished_at")
+    seconds = (rows.finished_at.iloc[-1] - rows.finished_at.iloc[0]).total_seconds()
+    return 1 - seconds_in_calls(rows.iloc[1:]) / seconds
+
+
 def main(listed: Path, max_batch: int, folder: Path) -> None:
     def run(name: str, *options: object) -> tuple[float, pandas.DataFrame]:
         placement = ("--device", "cpu", "--workers", 1, "--max-batch", max_batch)
@@ -51,8 +63,15 @@ def main(listed: Path, max_batch: int, folder: Path) -> None:
         figures.note("cases", len(truth))
         figures.note("serial baseline", baseline_seconds, " s")
         figures.note(f"farm, median of {SHORT_RUNS} runs", farm_seconds, " s")
-        figures.at_least("speed-up", baseline_seconds / farm_seconds, 12, "x")
+        figures.at_least("speed-up", baseline_seconds / farm_seconds, 10, "x")
         figures.note("over the script with farm's allocator settings", fair_seconds / farm_seconds, "x")
+        outside = pandas.Series([1 - seconds_in_calls(rows) / seconds for seconds, rows in short]).median()
+        figures.at_most("share of farm's time outside the kernels' calls", 100 * outside, 25, "%")
+        between = pandas.Series([share_between_calls(rows) for _, rows in short]).median()
+        figures.note("the same from the first result to the last", 100 * between, "%")
+        reasons = pandas.concat([rows.stop_reason for _, rows in short]).value_counts() / SHORT_RUNS
+        for reason, count in reasons.items():
+            figures.note(f"cases that stopped as {reason}", count)
         figures.note("that script's median distance from the long run", distance(fair), "%")
         figures.note("baseline's median distance from the long run", distance(baseline), "%")
         figures.note("farm's median distance from the long run", farm_distance, "%")

@@ -1,5 +1,6 @@
 """Runs a list of jobs to the end on a pool of slots."""
 
+import importlib
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -92,6 +93,9 @@ class Scheduler:
                     self._ceilings.collect()
                 return
             self._check_for_starvation()
+            if self._pool.in_stage(Stage.STARTING):
+                # Summing up a run needs pandas, and the coordinator has nothing to do while a slot imports torch.
+                importlib.import_module("pandas")
             outcomes = self._poll()
             self._sink.write_parts(_parts_in(outcomes))
             for slot, outcome in outcomes:

@@ -32,6 +32,8 @@ class SteadyRule:
     """This is the control's best time so far. A sample beside a much slower control does not count."""
     max_time_factor: float = 1.0
     """The rule waits this many times `max_time` for enough samples that count."""
+    stops_when_noisy: bool = True
+    """If this is true, sampling ends early once the rest of `max_time` cannot bring the median to `precision`."""
 
     @classmethod
     def of(cls, settings: Settings) -> "SteadyRule":
@@ -69,7 +71,7 @@ class SteadyRule:
         return {player: result} if result else {}
 
     def stop_reason(self, times: Sequence[float], elapsed: float) -> str | None:
-        """Returns `converged`, `max_time` or `max_samples`, or None if sampling should go on."""
+        """Returns `converged`, `noisy`, `max_time` or `max_samples`, or None if sampling should go on."""
         if len(times) < self.min_samples:
             return None
         limit = "max_samples" if len(times) >= self.max_samples else None
@@ -78,7 +80,19 @@ class SteadyRule:
             precision = uncertainty(times)
             if precision is not None and precision <= self.precision:
                 return "converged"
+            if precision is not None and not limit and self._is_out_of_reach(precision, len(times), elapsed):
+                return "noisy"
         return limit
+
+    def _is_out_of_reach(self, precision: float, count: int, elapsed: float) -> bool:
+        """Says whether all the samples that the limits still allow would leave the interval too wide.
+
+        At best the interval narrows with the square root of their number. A precision of 0 asks for all of them.
+        """
+        if not (self.stops_when_noisy and self.precision) or elapsed < _STEADY_SHARE * self.max_time:
+            return False
+        share_taken = max(elapsed / self.max_time, count / self.max_samples)
+        return precision * math.sqrt(share_taken) > self.precision
 
     def _judge(self, samples: list[Sample], elapsed: float) -> SampleSet | None:
         """Takes the samples since the end of warm-up. If they are still falling, it moves that end."""

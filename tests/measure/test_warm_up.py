@@ -62,6 +62,26 @@ def test_steady_times_cost_no_more_than_the_usual_budget(noise):
     assert statistics.mean(seconds for _, seconds in runs) < 0.25
 
 
+@pytest.mark.parametrize("call_us", [2000, 10_000])
+def test_sampling_stops_early_only_if_the_rest_of_the_budget_cannot_reach_the_precision(call_us):
+    patient = replace(RULE, stops_when_noisy=False)
+    stopped_early = lost = 0
+    for seed in range(200):
+        noise = random.Random(seed).uniform(0.01, 0.3)
+        (early, seconds), (late, all_seconds) = (
+            collected(lambda now: call_us, rule, noise=noise, seed=seed) for rule in (RULE, patient)
+        )
+        if early.stop_reason == "noisy":
+            stopped_early += seconds < 0.8 * all_seconds
+            lost += late.stop_reason == "converged"
+    assert stopped_early > 100 and lost <= 10
+
+
+def test_a_precision_of_zero_uses_the_whole_budget():
+    found, seconds = collected(lambda now: 2000, replace(RULE, precision=0.0), noise=0.1)
+    assert found.stop_reason == "max_time" and seconds >= RULE.max_time
+
+
 @pytest.mark.parametrize("us_at", [lambda now: 5000 * 0.4**now, lambda now: 1000 * (1 + 4 * now)])
 def test_times_that_never_settle_end_in_time_and_say_so(us_at):
     found, seconds = collected(us_at)

@@ -45,6 +45,8 @@ def private_node(token: str, own_address: str | None = None) -> Iterator[str]:
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": token,
         "RAY_worker_niceness": "0",  # At Ray's 15, any other process would take a kernel's core.
+        # Only a dashboard would read these events, and sending the last ones delays the end of every command.
+        "RAY_task_events_report_interval_ms": "0",
         # These are meant for another cluster.
         **dict.fromkeys(("RAY_ADDRESS", "RAY_REDIS_ADDRESS", "RAY_GCS_SERVER_PORT")),
         # These would ask for a runtime environment.

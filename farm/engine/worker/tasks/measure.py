@@ -40,4 +40,7 @@ def _make_rule(task: Measure, context: Context) -> SteadyRule:
     if not task.with_control:
         return rule
     quiet_us = min(control_for(context.device).fastest_us, task.quiet_control_us)
-    return replace(rule, quiet_control_us=quiet_us, max_time_factor=task.max_time_factor)
+    # A gate has no fixed precision to reach. Every further sample helps it to decide.
+    return replace(
+        rule, quiet_control_us=quiet_us, max_time_factor=task.max_time_factor, stops_when_noisy=False
+    )
