@@ -1,7 +1,10 @@
-"""Makes the values that real models produce and that mild random ones lack. docs/measuring.md lists them.
+"""Makes the values that real models produce and that mild random ones lack.
 
 Each set changes one input of an ordinary draw. Most map a value to a value and leave zeros alone, so a structure that a
 kernel may rely on survives, such as symmetry, a triangle, or the two equal halves of a table of cosines.
+
+What an input is for is learned by watching one call of PyTorch's kernel. Any other input of one sign, whole numbers,
+unit vectors and 8-bit floats stay as they are.
 """
 
 import math

@@ -1,4 +1,11 @@
-"""Checks a large linear case cheaply, through weighted means of its slices. docs/measuring.md explains why."""
+"""Checks a large linear case cheaply, through weighted means of its slices.
+
+A convolution or a matrix product is linear in an input. So a weighted mean of the output's slices equals the op applied
+to that mean of the input's slices, and the reference runs on that one slice. The weights all differ and are at least 1
+in size, so every element is covered, and the error of one wrong element comes through whole.
+
+Integer cases, fused activations, a backward pass with a bias gradient and grouped weight gradients are not projected.
+"""
 
 import math
 import random

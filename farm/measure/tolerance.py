@@ -1,4 +1,12 @@
-"""Bounds how far a correct output may lie from the float64 reference. docs/measuring.md derives the bounds."""
+"""Bounds how far a correct output may lie from the float64 reference.
+
+With `u` the unit roundoff of the output's dtype, `a` that of the accumulator, and `K` the number of terms in an
+element, the RMS limit is `2.5 u + (32 slack + 2 sqrt(K)) a`. `slack` is 16 for convolutions, whose Winograd and FFT
+kernels lose a digit. There is a worst limit too, because one wholly wrong element in a million barely moves the RMS.
+
+Some vendors' kernels need more, and get it on every device alike. MIOpen's convolutions add partial sums in 16 bits:
+up to 128 of them for a weight gradient, and 16 otherwise. Tensor cores truncate a 16-bit product into float32.
+"""
 
 import math
 
