@@ -1,4 +1,9 @@
-"""Decides where a case's reference is computed: whole on the device, in slices, or on the host."""
+"""Decides where a case's reference is computed: whole on the device, in slices, or on the host.
+
+A whole float64 reference takes several times the memory of the case. Slices are sound if each slice of the outputs
+depends only on the same slice of some inputs, which the op declares or a trial shows. Otherwise, as for a batch norm,
+a GPU's reference goes to the host. Either way, every element is compared against the same limits.
+"""
 
 from dataclasses import dataclass
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Sequence
 
 from farm.core.rows import Row
+from farm.core.timers import HOST_CLOCK
 from farm.kernels.clocks import perf_counter
 from farm.kernels.device import Sensors, no_sensors
 from farm.kernels.timer import CallProfile
@@ -71,7 +72,7 @@ class Sampler:
         first = self._audit.time_first_call_on(checked.draws.main)
         self._shortest_seconds = first.seconds
         # A long call is too costly to waste, so it also serves as the first sample.
-        self._first_sample = self._make_sample(first) if first.seconds >= _LONG_CALL_SECONDS else None
+        self._first_sample = self._make_sample(first) if self._is_indifferent_to_checks() else None
         self._timer_of_samples = checked.timer.name
         if timer_choice:
             timer_choice.choose(checked)
@@ -209,12 +210,20 @@ class Sampler:
             )
         loops = self._choose_loops()
         # The check of the previous sample has disturbed the caches, which a very short call would notice.
-        warms_caches = self.loops > 1 or (checked.last_was_compared and not is_long)
+        warms_caches = self.loops > 1 or (checked.last_was_compared and not self._is_indifferent_to_checks())
         timing = checked.time(draw, loops, warms_caches=warms_caches, lead_in=lead_in)
         self._seconds_on_draw += timing.seconds * loops
         self._seconds_on_lead_ins += timing.seconds * max(lead_in - warms_caches, 0)
         self._shortest_seconds = min(self._shortest_seconds, timing.seconds)
         return self._make_sample(timing)
+
+    def _is_indifferent_to_checks(self) -> bool:
+        """Says whether a call takes as long right after a comparison with the reference as at any other time."""
+        seconds = self._shortest_seconds
+        is_compute_bound = seconds >= CALIBRATION_SECONDS and not self._lead_in.calls(
+            seconds, self.checked.timer
+        )
+        return seconds >= _LONG_CALL_SECONDS or (is_compute_bound and self.checked.timer.name == HOST_CLOCK)
 
     def _choose_lead_in(self) -> int:
         """The number varies, so that a fault which comes at regular intervals cannot always miss the checked call."""

@@ -2,6 +2,8 @@
 
 The call runs between two spinning kernels, the markers. They show that the profiler recorded the whole call, since
 it can lose its records without an error. They also show which stream is current, and where events on it would lie.
+
+NVIDIA's profiler stays attached afterwards, which may raise `launch_us` and the timers that count launches.
 """
 
 import re
