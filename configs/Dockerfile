@@ -1,4 +1,5 @@
-# One image for the head and the workers. From the repository's root:
+# One image for the head and the workers of rayjob.yaml.
+# Build it in the root of a checkout of farm:
 #   docker build -f configs/Dockerfile -t farm .
 # Its torch is PyPI's build for CUDA 13, which needs NVIDIA's driver 580 or later on the hosts.
 # Not tried: this image has never been built or run.
@@ -12,6 +13,7 @@ WORKDIR /farm
 COPY pyproject.toml constraints.txt README.md ./
 COPY farm farm
 COPY registry registry
+COPY configs configs
 RUN pip install --no-cache-dir --constraint constraints.txt '.[iree]' 'ray[default]'
 WORKDIR /job
 COPY configs configs

@@ -1,7 +1,8 @@
 #!/bin/bash
-# Runs a farm command on all nodes of a Slurm job, and continues it after preemption or the time limit:
-#   sbatch configs/farm.sbatch run lists/*.txt
-# Options before the script's name replace those below, as in: sbatch --nodes=4 --gpus-per-node=8 ...
+# A Slurm job that runs a farm command on all its nodes.
+# The command continues after preemption or the time limit. Activate farm's environment, and submit it:
+#   sbatch farm.sbatch run lists/*.txt
+# Edit the options below, or replace them before the script's name, as in: sbatch --nodes=4 --gpus-per-node=8 ...
 #SBATCH --job-name=farm
 #SBATCH --nodes=2
 #SBATCH --gpus-per-node=1

@@ -1,5 +1,6 @@
-# A nightly gate for the kernels in your repository. Copy this file to .github/workflows/nightly.yml, copy
-# nightly.toml to bench/, and name your own lists and plugin in the step Gate.
+# A GitHub workflow that runs the nightly gate.
+# Save it as .github/workflows/nightly.yml, save the template nightly.toml in bench/, and name your own lists and
+# plugin in the step Gate.
 #
 # Times need the same machine every night. Give the label farm-nightly to one runner of your own, and prepare it
 # once, as the runner's user and with Python 3.11 or later:

@@ -1,4 +1,5 @@
-# A KubeRay job whose GPU workers scale from zero. Start it with: kubectl create -f configs/rayjob.yaml
+# A KubeRay job whose GPU workers scale from zero.
+# Start it with: kubectl create -f rayjob.yaml
 # It needs KubeRay 1.6 or later, which gives every pod the token that Ray asks for. Before you start it:
 #  - Set IMAGE (see Dockerfile) to a tag that does not move, since a run cannot be resumed by another build of farm.
 #  - Set BUCKET and REGION, and put AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY in the secret farm-storage.

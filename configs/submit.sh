@@ -1,6 +1,7 @@
 #!/bin/sh
-# Runs any farm command as a Ray job, which finds its cluster by itself. Needs ray[default] here and on the head.
-#   configs/submit.sh http://head:8265 run lists/*.txt --results s3://bucket/farm --name "$(date +%F)" --resume
+# A script that runs a farm command through `ray job submit`.
+# The job finds its cluster by itself. The script needs ray[default] here and on the head.
+#   sh submit.sh http://head:8265 run lists/*.txt --results s3://bucket/farm --name "$(date +%F)" --resume
 #
 # The job runs in an uploaded copy of the working directory, so:
 #  - The copy may hold at most 100 MiB.

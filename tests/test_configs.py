@@ -14,7 +14,10 @@ import typer.main
 import yaml
 
 from farm.cli import app
-from tests.command_line import ROOT
+from farm.cli.template import template
+from farm.core.errors import FarmError
+from farm.core.masking import mask
+from tests.command_line import ROOT, farm
 
 CONFIGS = ROOT / "configs"
 RAYJOB = yaml.safe_load((CONFIGS / "rayjob.yaml").read_text())
@@ -134,9 +137,30 @@ def test_the_workflow_accepts_and_gates_one_series_and_fails_on_a_runner_that_is
     assert accept["series"] == gate["series"] == "main"
 
 
-def test_the_workflow_passes_actionlint(tmp_path):
+def test_the_pull_requests_workflow_gates_against_the_target_and_shows_what_the_gate_wrote(programs):
+    workflow = yaml.safe_load((CONFIGS / "github-pull-request.yml").read_text())
+    steps = {step.get("name"): step.get("run") for step in workflow["jobs"]["gate"]["steps"]}
+    gate = farms_flags(shell(steps["Gate"], programs))
+    assert list(gate["base"]) == ["rev=HEAD^1"]
+    assert f"{gate['output']}/summary.md" in steps["Summary"]
+
+
+def test_farm_template_lists_every_file_and_prints_each_unchanged(tmp_path, capsys):
+    listed = dict(line.split(maxsplit=1) for line in farm("template", cwd=tmp_path).stdout.splitlines()[1:-2])
+    assert set(listed) == {path.name for path in CONFIGS.iterdir()}
+    assert [purpose for purpose in listed.values() if not purpose.endswith(".")] == []
+    for name in listed:
+        template(name)
+        # The command masks secrets in all that it prints, which must not change a template.
+        assert mask(capsys.readouterr().out) == (CONFIGS / name).read_text()
+    with pytest.raises(FarmError, match=r"did you mean farm\.sbatch"):
+        template("farm.batch")
+
+
+@pytest.mark.parametrize("workflow", sorted(CONFIGS.glob("github-*.yml")), ids=lambda path: path.name)
+def test_the_workflow_passes_actionlint(workflow, tmp_path):
     (config := tmp_path / "actionlint.yaml").write_text("self-hosted-runner: {labels: [farm-nightly]}")
-    subprocess.run([installed("actionlint"), "-config-file", config, WORKFLOW], cwd=tmp_path, check=True)
+    subprocess.run([installed("actionlint"), "-config-file", config, workflow], cwd=tmp_path, check=True)
 
 
 def test_the_scripts_pass_shellcheck():

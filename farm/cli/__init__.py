@@ -25,6 +25,7 @@ from farm.cli.parse import parse
 from farm.cli.report import report
 from farm.cli.run import run
 from farm.cli.show import show
+from farm.cli.template import template
 from farm.cli.terminal import Diagnostics, MaskedStream
 from farm.cli.tune import tune
 from farm.core.errors import FarmError, log
@@ -58,6 +59,7 @@ for command in (
     capture,
     ops,
     doctor,
+    template,
 ):
     app.command()(command)
 app.add_typer(cache.app, name="cache")
