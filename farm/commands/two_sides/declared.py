@@ -1,4 +1,8 @@
-"""This module reads the implementations from the source of plugins that only a side's own process can load."""
+"""This module reads the implementations from the source of plugins that only a side's own process can load.
+
+It misses an implementation whose op or name is computed, or that an installed package registers. A case with a --knob
+gets only its default. The user must name the others with --implementation.
+"""
 
 import ast
 import contextlib

@@ -20,6 +20,7 @@ class PartWriter:
     """A PartWriter writes each batch's rows as one Parquet file, which is called a part of the run.
 
     It never waits out an outage, because its device would be idle. The coordinator writes for it meanwhile.
+    On S3 a part costs six requests: one to write it, and the coordinator's two to read it and three to delete it.
     """
 
     def __init__(self, run: str | None, token: str | None) -> None:

@@ -1,4 +1,8 @@
-"""Refuses a side whose process has loaded the repository's files from anywhere but that side's tree."""
+"""Refuses a side whose process has loaded the repository's files from anywhere but that side's tree.
+
+It cannot see which copy of a file native code reads by itself, or which one another process opens without having it on
+its command line. Data that is not committed may be read from anywhere.
+"""
 
 import filecmp
 import os

@@ -31,6 +31,7 @@ def _with_tree_here(code: SideCode, tree: SideTree, files: TreeFiles) -> SideCod
             asdict(_moved_tree(SideTree(**json.loads(early)), copies))
         )
     # The loader goes on to this variable when it does not find the folders of a library's RPATH.
+    # The sides then differ in their variables, so each wave needs new templates, which takes seconds.
     folders = [_moved(folder, copies) for folder in files.library_folders]
     if folders := [
         folder for folder in folders if folder not in files.library_folders and os.path.isdir(folder)
