@@ -4,7 +4,7 @@ import functools
 import hashlib
 from pathlib import Path
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 TIMING_METHOD = 3
 """This numbers farm's own way of timing. Times are ranked only if they have the same method.
