@@ -170,6 +170,7 @@ def _members_asked_about(frame: FrameType) -> Collection[Any] | None:
                 "LOAD_GLOBAL": frame.f_globals,
                 "LOAD_DEREF": frame.f_locals,
                 "LOAD_FAST": frame.f_locals,
+                "LOAD_FAST_BORROW": frame.f_locals,  # Python 3.14 loads most variables with this.
             }
             is_literal = before.opname == "LOAD_CONST"
             found: Any = before.argval if is_literal else scopes.get(before.opname, {}).get(before.argval)
