@@ -37,6 +37,7 @@ _PAGES = {
     "registry.": ("extending",),
     "farm.backend.": ("backends",),
     "farm.Applied": ("tuning-database",),
+    "farm.CheckResult": ("checking",),
     "farm.Judge": ("judge",),
     "farm.Verdict": ("judge",),
     "farm.Capture": ("capture",),

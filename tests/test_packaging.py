@@ -39,6 +39,8 @@ def test_an_installed_wheel_runs_a_case_and_writes_its_report(site, tmp_path):
     assert "1 ok" in subprocess.check_output([site / "bin" / "farm", *run], **options)
     subprocess.check_call([site / "bin" / "farm", "report", "r", "-o", "r.html"], **options)
     assert "gemm" in (tmp_path / "r.html").read_text()
+    printed = subprocess.check_output([site / "bin" / "farm", "template", "farm.sbatch"], **options)
+    assert printed == (ROOT / "configs/farm.sbatch").read_text()
 
 
 def test_its_self_test_passes_on_a_cpu_whatever_the_config_says_and_leaves_nothing(site, tmp_path):

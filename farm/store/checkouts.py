@@ -21,6 +21,9 @@ from farm.host.repository import Repository, variables_for_git
 from farm.host.tether import run_tethered
 from farm.store.cache.folder import Cache
 
+FORMAT_VERSION = 2
+"""This is part of each folder's name, so a checkout with another layout is never used, and is pruned in time."""
+
 _SECTION = "checkouts"
 _FOLDER_NAME = re.compile(r"[0-9a-f]{12}-[0-9a-f]{12}")
 _IN_USE = "lock"  # Each command that uses a checkout holds a shared lock on this file.
@@ -92,7 +95,8 @@ class Checkouts:
                 _remove_if_idle(folder)
 
     def _recipe(self, variables: Mapping[str, str]) -> str:
-        recipe = repr([str(self.repository.root), self._build_command, sorted(variables.items())])
+        root = str(self.repository.root)
+        recipe = repr([FORMAT_VERSION, root, self._build_command, sorted(variables.items())])
         return hashlib.sha256(os.fsencode(recipe)).hexdigest()[:12]
 
     def _make(self, commit: str, folder: Path, tree: Path, variables: Mapping[str, str]) -> None:

@@ -18,10 +18,12 @@ from dataclasses import dataclass
 import psutil
 
 from farm.core.errors import FarmError, log
-from farm.core.records import as_record
+from farm.core.records import as_record, check_version
 from farm.store.location import Location
 from farm.store.patience import single_attempts
 
+FORMAT_VERSION = 1
+"""Up to release 0.2, a claim had the same fields and stated no version."""
 RENEW_SECONDS = 10.0
 EXPIRY_SECONDS = 60.0
 _POLL_SECONDS = 2.0
@@ -114,7 +116,8 @@ class Lease:
     def _post(self) -> None:
         writer = {"host": socket.gethostname(), "machine": _machine(), "pid": os.getpid()}
         # Only earlier releases read `at`. Without it, they would take the claim for a damaged one.
-        self._claim.write(json.dumps(writer | {"started": _started(os.getpid()), "at": time.time()}).encode())
+        times = {"started": _started(os.getpid()), "at": time.time()}
+        self._claim.write(json.dumps({"format_version": FORMAT_VERSION} | writer | times).encode())
 
     def _others(self) -> tuple[list[_Claim], float]:
         """Returns the other claims, and the time on the store's clock at which this writer posted its own."""
@@ -166,8 +169,11 @@ class Lease:
         self._post()
         # After an outage, another writer may have removed the claim between the two steps above.
         if time.monotonic() - last_renewed > EXPIRY_SECONDS - RENEW_SECONDS:
-            others, now = self._others()
-            self._lost |= any(claim.is_live(now) for claim in others)
+            try:
+                others, now = self._others()
+                self._lost |= any(claim.is_live(now) for claim in others)
+            except FarmError:  # A newer farm has posted a claim.
+                self._lost = True
 
 
 def wait_for_lease(folder: Location, file: str) -> Lease:
@@ -222,15 +228,27 @@ def _claims(run: Location, prefix: str) -> list[_Claim]:
     found = []
     for file in (run / name for name in run.names() if is_claim(name, prefix)):
         try:
-            writer: _Writer | None = as_record(_Writer, json.loads(file.read()), file)
+            writer = _writer_of(file)
         except FileNotFoundError:
             continue
-        except (ValueError, FarmError):
-            writer = None
         # The time is read second, because opening the file makes an NFS client refresh it.
         if (renewed := file.modified()) is not None:
             found.append(_Claim(file, writer, renewed))
     return found
+
+
+def _writer_of(claim: Location) -> _Writer | None:
+    """Returns None for a damaged claim. A newer farm's claim is an error, because its writer may be alive."""
+    try:
+        fields = json.loads(claim.read())
+    except ValueError:
+        return None
+    if isinstance(fields, dict) and "format_version" in fields:
+        check_version(fields, FORMAT_VERSION, claim)
+    try:
+        return as_record(_Writer, fields, claim)
+    except FarmError:
+        return None
 
 
 def _machine() -> str:

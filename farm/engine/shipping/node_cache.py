@@ -31,6 +31,7 @@ from farm.engine.shipping.listing import (
 )
 from farm.engine.shipping.source import FileSource
 
+FORMAT_VERSION = 1
 FOLDER_VARIABLE = "FARM_FILES_DIR"
 _MOST_ENTRIES = 1000
 _ENTRY = re.compile(r"bundle-[0-9a-f]{32}")
@@ -170,14 +171,17 @@ def _has_content(listing: Listing, folder: str, record: Path) -> bool:
 
 
 def _write_record(record: Path, listing: Listing, stamps: dict[str, Stamp | None]) -> None:
-    record.write_text(json.dumps({"size": listing.tree.size, "digests": listing.digests, "stamps": stamps}))
+    fields = {"size": listing.tree.size, "digests": listing.digests, "stamps": stamps}
+    record.write_text(json.dumps({"format_version": FORMAT_VERSION} | fields))
 
 
 def _read_record(record: Path) -> dict[str, Any]:
+    """Returns nothing for a record that is missing, damaged or of another version. The files are then compared."""
     try:
-        return json.loads(record.read_text())
-    except (OSError, ValueError):  # Without a record, the files are compared again.
+        fields = json.loads(record.read_text())
+    except (OSError, ValueError):
         return {}
+    return fields if isinstance(fields, dict) and fields.get("format_version") == FORMAT_VERSION else {}
 
 
 def _is_in_use(entry: Path) -> bool:
