@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 # .ci/run installs programs for the tests here. The folder comes last, so that it hides no other program.
 export PATH := $(PATH):$(abspath $(VENV))/tools/bin
 
-BENCHMARKS := startup parsing capturing slots coordinator chaos parity storage wrong_kernels cache iree_tuning tuning busy_tuning applying models gate pairing judging report
+BENCHMARKS := startup parsing capturing timing slots coordinator chaos parity storage wrong_kernels cache iree_tuning tuning busy_tuning applying models gate pairing judging report
 
 .PHONY: run logic quick test serving lint benchmarks install bytecode
 
