@@ -9,7 +9,7 @@ from farm.core.config_table import Value
 
 _KEYWORDS = """
 alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t class co_await
-co_return co_yield compl concept const const_cast consteval constexpr constinit continue decltype default delete do
+co_return co_yield compl concept const const_cast consteval constexpr constinit continue decltype default defined delete do
 double dynamic_cast else enum explicit export extern false float for friend goto if inline int long mutable namespace
 new noexcept not not_eq nullptr operator or or_eq private protected public register reinterpret_cast requires restrict
 return short signed sizeof static static_assert static_cast struct switch template this thread_local throw true try
@@ -21,6 +21,7 @@ _RESERVED = frozenset(f"{_KEYWORDS} {_MACROS}".split())
 _LONG_LONG = 2**63
 
 TEXT, LONG, DOUBLE = "const char *", "long long ", "double "
+NOT_FINITE = {"inf": "(1.0 / 0.0)", "-inf": "(-1.0 / 0.0)", "nan": "(0.0 / 0.0)"}
 
 
 def is_reserved(name: str) -> bool:
@@ -60,7 +61,7 @@ class CType:
         if self.name != DOUBLE:
             return str(int(value))
         if not math.isfinite(value):
-            return {"inf": "(1.0 / 0.0)", "-inf": "(-1.0 / 0.0)", "nan": "(0.0 / 0.0)"}[str(value)]
+            return NOT_FINITE[str(value)]
         return repr(float(value))
 
 

@@ -2,6 +2,7 @@
 
 import ast
 import copy
+import dataclasses
 import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +12,7 @@ from farm.core.conditions import as_c, flags_in
 from farm.core.conditions.grammar import parse
 from farm.core.config_table import Value
 from farm.exporters._base import Export, Exporter, Sources
-from farm.exporters._c_text import LONG, TEXT, CType, inside_comment, is_reserved
+from farm.exporters._c_text import LONG, NOT_FINITE, TEXT, CType, inside_comment, is_reserved
 from farm.exporters._rule_text import (
     INDENT,
     Branch,
@@ -23,6 +24,7 @@ from farm.exporters._rule_text import (
     tests_in,
 )
 from farm.exporters._rules import ShippedRule, shipped_rules
+from farm.kernels.native.binding.macros import macros_of
 from farm.store.own_files import C_RULE
 
 _COMPARE = """/* This is strcmp, which would need an include. A null pointer comes before every text. */
@@ -31,6 +33,8 @@ static inline int {name}(const char *a, const char *b) {{
     for (; *a && *a == *b; a++) b++;
     return (unsigned char)*a - (unsigned char)*b;
 }}"""
+# Any other text could end the macro's line or open a comment.
+_MACRO_TEXT = re.compile(r"[\w:<>(), .+-]*", re.ASCII)
 
 
 class _Struct:
@@ -68,18 +72,66 @@ def _encode(sources: Sources) -> Export:
     rules, stem = shipped_rules(sources), PurePath(sources.output_name).stem
     wanted = {rule.name: stem if stem == rule.name else f"{stem}_{rule.name}" for rule in rules}
     prefixes = identifiers(wanted.values(), lambda word: word.startswith("_"))
-    code = [line for rule in rules for line in _definitions(rule, prefixes[wanted[rule.name]])]
+    named = [(rule, prefixes[wanted[rule.name]]) for rule in rules]
+    definitions = [line for rule, prefix in named for line in _definitions(rule, prefix)]
+    code = [
+        *_without_knob_macros(definitions, rules),
+        *(line for rule, prefix in named for line in _macros_of_one_config(rule, prefix)),
+    ]
     # Another export with the same names must be an error of the compiler's, and not be skipped by the guard.
     guard = "FARM_RULE_" + hashlib.sha256("\n".join(code).encode()).hexdigest()[:12].upper()
     first, *rest = map(inside_comment, comment_lines(rules))
     comment = [f"/* {first}", *(f" * {line}" for line in rest), " */"]
-    return as_export([*comment, f"#ifndef {guard}", f"#define {guard}", *code, "", "#endif"], rules)
+    exported = as_export([*comment, f"#ifndef {guard}", f"#define {guard}", *code, "", "#endif"], rules)
+    return dataclasses.replace(exported, advice=f"{exported.advice}\n{_usage(*named[0])}")
+
+
+def _knobs_of(shipped: ShippedRule) -> _Struct:
+    names = dict.fromkeys(knob for config in shipped.configs for knob in config)
+    return _Struct({knob: [config.get(knob) for config in shipped.configs] for knob in names})
+
+
+def _usage(shipped: ShippedRule, prefix: str) -> str:
+    """The names depend on the file's and the op's, so the user could not guess them."""
+    required = ", ".join(flag for flag in shipped.flags if flag not in shipped.rule.flag_defaults)
+    knobs = ", ".join(f"config.{field}" for field in _knobs_of(shipped).fields.values())
+    return (
+        "To use it in C++:\n"
+        f"  auto flags = {prefix}_defaults({required});  // Then set your sizes.\n"
+        f"  {prefix}_dispatch(flags, [&](auto config) {{ /* Use {knobs}. */ }});"
+    )
+
+
+def _without_knob_macros(lines: Sequence[str], rules: Sequence[ShippedRule]) -> Iterator[str]:
+    """A native kernel's knobs are macros. If its source is included first, they would replace the fields' names."""
+    fields = sorted({field for rule in rules for field in _knobs_of(rule).fields.values()})
+    yield ""
+    for field in fields:
+        yield from (f'#pragma push_macro("{field}")', f"#undef {field}")
+    yield from (*lines, "")
+    yield from (f'#pragma pop_macro("{field}")' for field in fields)
+
+
+def _macros_of_one_config(shipped: ShippedRule, prefix: str) -> Iterator[str]:
+    """Lets a kernel that is no template be compiled once for each config, with the macros that tuning gave it."""
+    if any(name != field for name, field in _knobs_of(shipped).fields.items()):
+        return
+    configs = [macros_of(config) for config in shipped.configs]
+    if not all(_MACRO_TEXT.fullmatch(text) for macros in configs for text in macros.values()):
+        return
+    yield from (
+        "",
+        f"/* With -D{prefix}_build=INDEX, that config's knobs are macros, as they were in tuning. */",
+    )
+    yield f"#ifndef {prefix}_build"
+    for index, macros in enumerate(configs):
+        yield f"#elif {prefix}_build == {index}"
+        yield from (f"#define {name} {text}" for name, text in macros.items())
+    yield from ("#else", f'#error "{prefix}_build must be from 0 to {len(configs) - 1}"', "#endif")
 
 
 def _definitions(shipped: ShippedRule, prefix: str) -> Iterator[str]:
-    names = dict.fromkeys(knob for config in shipped.configs for knob in config)
-    knobs = _Struct({knob: [config.get(knob) for config in shipped.configs] for knob in names})
-    flags = _Struct(_flag_values(shipped), is_wide=True)
+    knobs, flags = _knobs_of(shipped), _Struct(_flag_values(shipped), is_wide=True)
     rows = [", ".join(knobs.literals(config).values()) for config in shipped.configs]
     yield from ("", *flags.declaration(f"{prefix}_flags"), "", *knobs.declaration(f"{prefix}_config"), "")
     yield f"/* This calls X(index, {', '.join(knobs.literals({}))}) for each config, as to instantiate a template. */"
@@ -95,6 +147,29 @@ def _definitions(shipped: ShippedRule, prefix: str) -> Iterator[str]:
     yield f"static inline const {prefix}_config *{prefix}_choose({prefix}_flags flags) {{"
     yield f"{INDENT}const int index = {prefix}_index(flags);"
     yield from (f"{INDENT}return index < 0 ? 0 : &{prefix}_configs[index];", "}")
+    yield from ("", *_dispatch_function(shipped, knobs, prefix))
+
+
+def _dispatch_function(shipped: ShippedRule, knobs: _Struct, prefix: str) -> Iterator[str]:
+    """This gives the knobs by name. With `each_config`, knobs in the wrong order would run an unchecked config."""
+    types = {field: knobs.types[name].name for name, field in knobs.fields.items()}
+    yield from ("#ifdef __cplusplus", 'extern "C++" {')
+    for index, config in enumerate(shipped.configs):
+        yield f"struct {prefix}_config_{index} {{"
+        for field, literal in knobs.literals(config).items():
+            if literal not in NOT_FINITE.values():  # C++ does not take those as constants.
+                yield f"{INDENT}static constexpr {types.get(field, 'int ')}{field} = {literal};"
+        yield "};"
+    yield from (
+        "",
+        "/* Calls launch(config), whose knobs are constants. Returns false if no config is allowed. */",
+    )
+    yield "template <class Launch>"
+    yield f"static inline bool {prefix}_dispatch({prefix}_flags flags, Launch &&launch) {{"
+    yield f"{INDENT}switch ({prefix}_index(flags)) {{"
+    for index in range(len(shipped.configs)):
+        yield f"{INDENT * 2}case {index}: launch({prefix}_config_{index}()); return true;"
+    yield from (f"{INDENT * 2}default: return false;", f"{INDENT}}}", "}", "}", "#endif")
 
 
 def _flag_values(shipped: ShippedRule) -> dict[str, list[Value]]:

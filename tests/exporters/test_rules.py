@@ -120,6 +120,45 @@ def test_c_picks_what_python_and_the_rule_pick_and_none_breaks_where(tmp_path, t
     assert {int(pick.split()[0]) for pick in picks} == {0, *WHERE}
 
 
+def test_cpp_gets_the_chosen_knobs_as_constants_by_name(tmp_path, table):
+    exported(database(tmp_path, table), tmp_path / "all.h")
+    rule, cases = fit(table), [flags for flags in sizes(2, 300, 12) if flags["n"] > 1]
+    program = """
+    template <int Tile> void kernel() { printf("%d\\n", Tile); }
+    int main() {
+        char dtype[8];
+        auto flags = all_mm_defaults(1);
+        flags.dtype = dtype;
+        while (scanf("%lld %lld %7s", &flags.m, &flags.n, dtype) == 3)
+            if (!all_mm_dispatch(flags, [](auto config) { kernel<config.TILE>(); })) puts("none");
+    }
+    """
+    lines = "".join("{m} {n} {dtype}\n".format(**flags) for flags in cases) + "1 1 float\n"
+    *picks, last = run_program(("g++", "-std=c++14", "-xc++"), tmp_path, program, lines)
+
+    assert picks == [str(rule.choose(flags)["TILE"]) for flags in cases] and len(set(picks)) > 1
+    assert last == "none"
+
+
+@COMPILERS
+def test_a_kernel_keeps_its_own_macros_or_takes_those_of_one_config(tmp_path, compiler):
+    configs = [{"TILE": 1, "SUM": "char", "PAD": None}, {"TILE": 8, "SUM": "long long", "PAD": True}]
+    cases = [{"m": 1, "n": 1}, {"m": 999, "n": 999}]
+    exported(database(tmp_path, table := table_of(configs, ["True"] * 2, cases, time_us)), tmp_path / "k.h")
+    program = """
+    #ifndef PAD
+    #define PAD 0
+    #endif
+    int main(void) { printf("%d %d %d\\n", TILE, (int)sizeof(SUM), PAD); return 0; }
+    """
+    assert run_program((*compiler, "-DTILE=5", "-DSUM=short"), tmp_path, program) == ["5 2 0"]
+    for index, config in enumerate(fit(table).configs):
+        expected = {1: "1 1 0", 8: "8 8 1"}[config["TILE"]]
+        assert run_program((*compiler, f"-Dk_mm_build={index}"), tmp_path, program) == [expected]
+    with pytest.raises(subprocess.CalledProcessError):
+        run_program((*compiler, "-Dk_mm_build=2"), tmp_path, "int main(void) { return 0; }")
+
+
 def test_the_module_stands_alone_and_says_what_is_known(tmp_path, table):
     function = exported(source := database(tmp_path, table), file := tmp_path / "rule.py")["mm"]
     text = file.read_text()
