@@ -1,4 +1,8 @@
-"""Finds cases of different ops that do the same work on the same memory, such as a gemm line and `aten::mm`."""
+"""Finds cases of different ops that do the same work on the same memory, such as a gemm line and `aten::mm`.
+
+Each keeps its own key, but they share winners and a plugin's implementations. Dtypes, sizes, strides, alpha and beta
+must agree. A line with `--beta 1` adds a whole matrix, so only one with `--bias_vector` matches a `linear` with a bias.
+"""
 
 from collections.abc import Callable
 from typing import Any

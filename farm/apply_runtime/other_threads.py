@@ -1,6 +1,7 @@
 """Finds a moment at which no other thread is inside PyTorch. Only then may its dispatcher, which has no lock, change.
 
 A thread needs the GIL to begin a call. So it is enough to see that no call is under way, and to keep the GIL.
+Threads that C++ code starts by itself, and that run no Python, cannot be seen.
 """
 
 import contextlib

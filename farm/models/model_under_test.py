@@ -85,6 +85,7 @@ class ModelUnderTest:
         # A stall in one capture must not make an op seem slow.
         again = capture_call(lambda: self._call()[0], backward=False)
         is_on_gpu = found.working_set["cuda"] > 0
+        # Such a model's weights leave the cache between two calls of an op, so its cases are timed that way too.
         is_streamed = found.working_set["cpu"] > last_cache_bytes() // 2
         return ModelCalls(
             commands=dict(found.commands),

@@ -1,4 +1,13 @@
-"""Other ways for eager PyTorch to compute a convolution: another kernel, memory format or arithmetic type."""
+"""Other ways for eager PyTorch to compute a convolution: another kernel, memory format or arithmetic type.
+
+The knob `kernel` chooses among these:
+
+- `gemm` computes a 1x1 convolution as a matrix product.
+- `onednn` calls oneDNN, where PyTorch might use its BLAS.
+- `nnpack` is NNPACK's Winograd kernel, for 3x3 filters of stride 1.
+- `native` is PyTorch's own kernel, without oneDNN, cuDNN or MIOpen.
+- `search` is cuDNN's or MIOpen's search.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -62,7 +62,8 @@ def native(
     The kernel is named after the first file.
     Paths start at the folder of the calling file, also those in `flags`. Each knob becomes a macro, and `macros` are
     fixed ones. `function` names the function to call, if the sources export several. As a decorator, the result
-    passes the built function to a wrapper, as its first argument.
+    passes the built function to a wrapper, as its first argument. That function takes a strided tensor only as its
+    `data_ptr()`.
     """
     folder = _callers_folder()
     paths = tuple(
