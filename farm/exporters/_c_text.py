@@ -9,14 +9,14 @@ from farm.core.config_table import Value
 
 _KEYWORDS = """
 alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t class co_await
-co_return co_yield compl concept const const_cast consteval constexpr constinit continue decltype default defined delete do
+co_return co_yield compl concept const const_cast consteval constexpr constinit continue decltype default delete do
 double dynamic_cast else enum explicit export extern false float for friend goto if inline int long mutable namespace
 new noexcept not not_eq nullptr operator or or_eq private protected public register reinterpret_cast requires restrict
 return short signed sizeof static static_assert static_cast struct switch template this thread_local throw true try
 typedef typeid typename typeof typeof_unqual union unsigned using virtual void volatile wchar_t while xor xor_eq
 """
 # The compiler or a standard header that the program includes may have made these into macros.
-_MACROS = "EOF I INFINITY NAN NULL complex errno i386 linux stderr stdin stdout unix"
+_MACROS = "EOF I INFINITY NAN NULL complex defined errno i386 linux stderr stdin stdout unix"
 _RESERVED = frozenset(f"{_KEYWORDS} {_MACROS}".split())
 _LONG_LONG = 2**63
 
