@@ -49,6 +49,19 @@ def row(command, time_us=None, **columns):
     return known | columns
 
 
+def sweep_rows(times, sizes=(1, 16, 40, 128, 256), hidden=512, op="norm", **columns):
+    """A sweep over `--rows`. `times` gives each implementation a time or a status for each size."""
+    rows = []
+    for name, ends in times.items():
+        for size, end in zip(sizes, ends, strict=False):
+            outcome = (
+                {"status": end, "message": f"planted at {size}"} if isinstance(end, str) else {"time_us": end}
+            )
+            known = {"op": op, "implementation": name, "bytes": 4.0 * size * hidden}
+            rows.append(row(f"{op} --rows {size} --hidden {hidden}", **known | outcome | columns))
+    return rows
+
+
 def tuning_rows(command, *, default_us, searched_us, confirmed_us, **columns):
     """A search that tried one candidate, and then confirmed it."""
     races = [

@@ -13,6 +13,7 @@ from farm.analysis.case_identity import KERNEL
 from farm.core.status import FAILURES, MISMATCH, OK
 from farm.core.timers import FROM_NARROW_TO_WIDE
 from farm.core.trials import INTERPRETER, RECHECK
+from registry.implementations import REFERENCE
 
 FOLDED = (*KERNEL, "status", "median_us", "stage", "timer")
 """Folding reads these columns."""
@@ -26,6 +27,8 @@ PAIRED = {
 }
 """These columns compare an answer with its reference. The values say how its repeats are folded."""
 
+_BASES = (REFERENCE, "torch")
+"""Speed-ups are over a problem's reference, or else over PyTorch's kernel."""
 _TIMER_WIDTHS = {timer: width for width, timer in enumerate(FROM_NARROW_TO_WIDE)}
 
 
@@ -37,7 +40,8 @@ class FoldedResults:
     """The results are numbered from 0, in the order of the rows. Each is a copy of the row that decides its status.
 
     Its `median_us` is the median of its counted repeats, and is missing if it `failed` or was interpreted.
-    The columns `rows`, `failed_rows` and `rechecks` count its repeats.
+    The columns `rows`, `failed_rows` and `rechecks` count its repeats. If the rows have an `uncertainty`, `noise` is
+    the largest of those, or half the range of the repeats' times if that is more. Both are fractions of the time.
     """
     result_of_row: np.ndarray
     is_counted: np.ndarray
@@ -80,6 +84,12 @@ def fold(rows: pd.DataFrame, identity: Sequence[str] = KERNEL) -> FoldedResults:
             values = rows[name].astype(float).where(is_counted)
             is_complete = counts(is_counted & values.isna().to_numpy()) == 0
             table[name] = values.groupby(result).agg(statistic).where(is_complete & (table["status"] == OK))
+    if "uncertainty" in rows:
+        repeats = rows.loc[is_counted, ["median_us", "uncertainty"]].astype(float).groupby(result[is_counted])
+        scatter = (
+            (repeats["median_us"].max() - repeats["median_us"].min()) / 2 / repeats["median_us"].median()
+        )
+        table["noise"] = np.fmax(scatter, repeats["uncertainty"].max())
     if "kernels" in rows:
         has_final_status = table["status"].to_numpy(object)[result] == status.to_numpy(object)
         table["kernels"] = _commonest_kernels(rows["kernels"], result, has_final_status, size)
@@ -113,12 +123,24 @@ def _commonest_kernels(kernels: pd.Series, result: np.ndarray, votes: np.ndarray
 def has_other_timer(results: pd.DataFrame, backends: Sequence[str]) -> pd.Series:
     """Marks the times that cannot be ranked, because their timer is not that of their case's first time.
 
-    The first time is that of the first of `backends` that has one.
+    The first time is that of the first of `backends` that has one, and of its base if that has one.
     """
     timed = results[results["median_us"].notna()].fillna({"timer": ""})
+    timed = timed.sort_values("implementation", key=lambda names: names.map(place_among_bases), kind="stable")
     timed = timed.sort_values("backend", key=lambda names: names.map(backends.index), kind="stable")
     first = timed.groupby(["key", "kind"], dropna=False)["timer"].transform("first")
     return (timed["timer"] != first).reindex(results.index, fill_value=False)
+
+
+def is_ever_wrong(results: pd.DataFrame) -> pd.Series:
+    """Marks the results of each kernel that gave a wrong answer for some case of the same op."""
+    kernel_of_op = [results[name] for name in ("op", "kind", "backend", "implementation")]
+    return (results["status"] == MISMATCH).groupby(kernel_of_op, dropna=False).transform("any")
+
+
+def place_among_bases(implementation: str | None) -> int:
+    """Returns a number that sorts the implementation which speed-ups are over before the others."""
+    return _BASES.index(implementation) if implementation in _BASES else len(_BASES)
 
 
 def as_frame(rows: pa.Table) -> pd.DataFrame:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from farm.analysis.case_identity import has_several_backends
-from farm.analysis.results import has_other_timer, records
+from farm.analysis.results import has_other_timer, is_ever_wrong, records
 
 _MOST_OF_THE_TIME = 0.8
 _COSTLIEST = 10
@@ -56,7 +56,9 @@ def time_breakdown(results: pd.DataFrame) -> list[TimeBreakdown]:
 
     With a tuning database, each case has one backend but not all have the same. They then make one pass together.
     """
-    results = results.assign(total_us=results["count"] * results["median_us"])
+    results = results.assign(
+        total_us=results["count"] * results["median_us"], is_ever_wrong=is_ever_wrong(results)
+    )
     backends_compete = has_several_backends(records(results[["key", "kind", "backend"]]))
     columns = ["kind", "backend"] if backends_compete else ["kind"]
     varying = [name for name in columns if results[name].nunique() > 1]
@@ -71,7 +73,9 @@ def _break_down(label: str, group: pd.DataFrame) -> TimeBreakdown:
     timed = group.dropna(subset="total_us")
     # The fastest implementation of a case is chosen only among those with the timer of its first.
     ranked = timed[~has_other_timer(timed, list(timed["backend"].unique()))]
-    cases = ranked.sort_values("total_us", kind="stable").drop_duplicates("key").iloc[::-1]
+    # One that is wrong on another case counts only if the case has no other.
+    chosen = ranked.sort_values(["is_ever_wrong", "total_us"], kind="stable").drop_duplicates("key")
+    cases = chosen.sort_values("total_us", kind="stable").iloc[::-1]
     total = cases["total_us"].sum()
     cases = cases.assign(share=cases["total_us"] / total)
     running_share = cases["share"].cumsum().to_numpy()

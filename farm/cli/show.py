@@ -82,12 +82,11 @@ def show(
     if not (stored.is_tuning or stored.is_paired or stored.manifest.plan == JUDGE) and compares_kernels(
         results
     ):
-        # A filter may leave out the repeat that failed.
-        shown = everything.filter(
-            pc.field("key").isin(rows["key"]) & pc.field("backend").isin(rows["backend"])
+        # A filter may leave out the repeat that failed, or the case that shows a kernel to be wrong.
+        table = as_frame(
+            everything.filter(pc.field("backend").isin(rows["backend"])).drop_columns("samples_us")
         )
-        table = shown.drop_columns("samples_us").to_pandas()
-        print_side_by_side(table, fold(table), stored.manifest.settings.backend)
+        print_side_by_side(table, fold(table), stored.manifest.settings, set(results["key"]))
     print_failures(stored, results, most_causes=len(results))
     for rejection in stored.manifest.rejected:
         say(str(rejection), err=True)

@@ -1,38 +1,138 @@
-"""Prints the backends and implementations of a run side by side."""
+"""Prints the backends and implementations of a run side by side, with one row for each size or case."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import pandas as pd
 
+from farm.analysis.compared_case import ComparedCase
 from farm.analysis.labels import labels
 from farm.analysis.results import FoldedResults, records
-from farm.analysis.side_by_side import ComparedCase, SideBySide, side_by_side
-from farm.cli.terminal import print_table, say, wrapped
+from farm.analysis.side_by_side import SideBySide, side_by_side
+from farm.analysis.sweeps import Sweeps, sweeps_of
+from farm.cli.terminal import print_table, say, terminal_width, wrapped
 from farm.core.formatting import counted, duration, speed_up
+from farm.core.settings import Settings
 from registry.implementations import REFERENCE
 
 _COSTLIEST = 20
-_MOST_COLUMNS = 3
+_MOST_SWEEPS = 8
+_MOST_SIZES = 32
+_ALWAYS_IN_COLUMNS = 4
+"""More kernels than this get a column each only if the terminal is wide enough."""
 
 
-def print_side_by_side(rows: pd.DataFrame, results: FoldedResults, stated_backends: Sequence[str]) -> None:
-    """Prints the costliest cases and the totals for each kind of device. `results` holds the folded `rows`."""
-    summaries = side_by_side(results.table, stated_backends)
+def print_side_by_side(
+    rows: pd.DataFrame, results: FoldedResults, settings: Settings, keys: Collection[str] | None = None
+) -> None:
+    """Prints the sweeps, the costliest other cases, and the totals. `results` holds the folded `rows`.
+
+    With `keys`, it prints only those cases, and shortens no sweep.
+    """
+    most_sweeps, most_sizes = (_MOST_SWEEPS, _MOST_SIZES) if keys is None else (None, None)
+    sweeps = sweeps_of(
+        results.table, settings.backend, most_sweeps=most_sweeps, most_sizes=most_sizes, keys=keys
+    )
+    _print_sweeps(sweeps, settings.min_effect)
+    summaries = side_by_side(results.table, settings.backend, keys)
     for summary in summaries:
         where = f" on {summary.kind}" if summaries[0].kind != summaries[-1].kind else ""
-        entries = [entry for case in summary.cases for entry in case.entries.values()]
-        if not _has_only_answers(summary):
-            say(f"Costliest cases{where}, with speed-ups over {summary.kernels[0]}", bold=True)
-            _print_cases(summary, results.table)
+        others = [case for case in summary.cases if (summary.kind, case.key) not in sweeps.covered]
+        if others and not _has_only_answers(summary):
+            which = "cases" if len(others) == len(summary.cases) else "other cases"
+            say(f"Costliest {which}{where}, with speed-ups over {summary.kernels[0]}", bold=True)
+            _print_cases(summary.kernels, others, results.table, settings.min_effect)
         elif len(summary.cases) > 1:
             say(f"Totals{where}, with speed-ups over {summary.kernels[0]}", bold=True)
         else:
             continue
         _print_totals(summary, rows.assign(result=results.result_of_row))
-        if timers := [entry.other_timer for entry in entries if entry.other_timer and not entry.is_answer]:
-            names = ", ".join(sorted(set(timers)))
-            cause = f"No speed-up counts {counted(len(timers), 'time')} by another timer ({names})."
-            say(wrapped(f"{cause} farm ab measures two kernels with one timer.") + "\n", fg="yellow")
+        _print_remarks(summary)
+
+
+def print_lone_sweeps(results: pd.DataFrame, settings: Settings) -> bool:
+    """Prints a run with one kernel for each case, if it is only a few short sweeps. Returns whether it is.
+
+    A list with counts is a model's, and its reader asks first where the time goes.
+    """
+    if len(results) > _MOST_SWEEPS * _MOST_SIZES or (results["count"] > 1).any():
+        return False
+    sweeps = sweeps_of(results, settings.backend, most_sweeps=_MOST_SWEEPS)
+    if sweeps.uncovered or any(len(sweep.kernels) > 1 or sweep.sizes > _MOST_SIZES for sweep in sweeps.shown):
+        return False
+    _print_sweeps(sweeps, settings.min_effect)
+    return bool(sweeps.shown)
+
+
+def _print_sweeps(sweeps: Sweeps, min_effect: float) -> None:
+    for sweep in sweeps.shown:
+        over = f", with speed-ups over {sweep.kernels[0]}" if len(sweep.kernels) > 1 else ""
+        say(wrapped(sweep.title + over), bold=True)
+        cases = [case for _, case in sweep.points]
+        titles, lines = _kernel_columns(sweep.kernels, cases, min_effect, terminal_width() - len(sweep.axis))
+        lines = [[str(size), *line] for (size, _), line in zip(sweep.points, lines, strict=True)]
+        print_table((sweep.axis, *titles), lines, right={sweep.axis, *titles} - {"fastest", "best other"})
+        if len(lines) < sweep.sizes:
+            say(f"These are {len(lines):,} of {sweep.sizes:,} sizes; farm show lists all")
+        say()
+    if sweeps.unshown:
+        say(f"and {counted(sweeps.unshown, 'more sweep')}, which farm show lists\n")
+
+
+def _print_cases(
+    kernels: Sequence[str], cases: Sequence[ComparedCase], results: pd.DataFrame, min_effect: float
+) -> None:
+    costliest = cases[:_COSTLIEST]
+    names = labels(records(results[results["key"].isin([case.key for case in costliest])]))
+    titles, lines = _kernel_columns(kernels, costliest, min_effect, terminal_width() - 30)
+    lines = [[str(case.count), *line, names[case.key]] for case, line in zip(costliest, lines, strict=True)]
+    print_table(("count", *titles, "case"), lines, right={"count", *titles} - {"fastest", "best other"})
+    if len(cases) > _COSTLIEST:
+        say(f"and {len(cases) - _COSTLIEST:,} more")
+    say()
+
+
+def _kernel_columns(
+    kernels: Sequence[str], cases: Sequence[ComparedCase], min_effect: float, room: int
+) -> tuple[list[str], list[list[str]]]:
+    """Returns the titles, and each case's cells. If the kernels need more than `room`, only the best are shown."""
+    base, *others = kernels
+    lines = [_cells(case, base, base)[:1] for case in cases]
+    if not others:
+        return [base], lines
+    # A kernel takes its name or a time, and then a speed-up and two gaps.
+    if len(kernels) <= _ALWAYS_IN_COLUMNS or sum(max(len(name), 8) + 9 for name in kernels) + 8 <= room:
+        titles = [title for kernel in others for title in (kernel, "")]
+        for case, line in zip(cases, lines, strict=True):
+            line += [cell for kernel in others for cell in _cells(case, kernel, base)]
+    else:
+        titles = ["best other", "time", "", "failed"]
+        for case, line in zip(cases, lines, strict=True):
+            best = next((name for name in case.eligible_times if name != base), "-")
+            line += [best, *_cells(case, best, base), f"{case.failures} of {len(case.entries)}"]
+    winners = [case.winner_text(min_effect) for case in cases]
+    return [base, *titles, "fastest"], [[*line, winner] for line, winner in zip(lines, winners, strict=True)]
+
+
+def _cells(case: ComparedCase, kernel: str, base: str) -> list[str]:
+    """Returns the kernel's time or else its status, and its speed-up."""
+    entry = case.entries.get(kernel)
+    if entry is None or entry.time_us is None:
+        return [entry.status if entry else "-", ""]
+    if ratio := case.speed_up(kernel, base):
+        return [duration(entry.time_us), speed_up(ratio)]
+    return [duration(entry.time_us), "other timer" if entry.has_other_timer else ""]
+
+
+def _print_remarks(summary: SideBySide) -> None:
+    """Says which times win nothing, and why."""
+    entries = [(name, entry) for case in summary.cases for name, entry in case.entries.items()]
+    if wrong := sorted({name for name, entry in entries if entry.is_wrong_elsewhere}):
+        names = ", ".join(wrong[:_COSTLIEST] + ["..."] * (len(wrong) > _COSTLIEST))
+        say(wrapped(f"A kernel that is wrong on one case of an op is the fastest on none: {names}") + "\n")
+    if timers := [entry.timer for _, entry in entries if entry.has_other_timer and not entry.is_answer]:
+        names = ", ".join(sorted(set(timers)))
+        cause = f"No speed-up counts {counted(len(timers), 'time')} by another timer ({names})."
+        say(wrapped(f"{cause} farm ab measures two kernels with one timer.") + "\n", fg="yellow")
 
 
 def _has_only_answers(summary: SideBySide) -> bool:
@@ -40,42 +140,6 @@ def _has_only_answers(summary: SideBySide) -> bool:
     rivals = [entry for case in summary.cases for name, entry in case.entries.items() if name != REFERENCE]
     timed = [entry for entry in rivals if entry.time_us]
     return bool(timed) and all(entry.is_answer for entry in timed)
-
-
-def _print_cases(summary: SideBySide, results: pd.DataFrame) -> None:
-    (base, *others), costliest = summary.kernels, summary.cases[:_COSTLIEST]
-    names = labels(records(results[results["key"].isin([case.key for case in costliest])]))
-    if len(summary.kernels) > _MOST_COLUMNS:
-        figures = ["count", "median", "speed-up"]
-        lines = [
-            (case.count, *_cells(case, kernel, base), kernel, names[case.key])
-            for case in costliest
-            for kernel in case.entries
-        ]
-        print_table((*figures, "kernel", "case"), lines, right=figures)
-    else:
-        figures = ["count", base, *(title for kernel in others for title in (kernel, "speed-up"))]
-        lines = [
-            (
-                *(case.count, _cells(case, base, base)[0]),
-                *(cell for kernel in others for cell in _cells(case, kernel, base)),
-                names[case.key],
-            )
-            for case in costliest
-        ]
-        print_table((*figures, "case"), lines, right=figures)
-    if len(summary.cases) > _COSTLIEST:
-        say(f"and {len(summary.cases) - _COSTLIEST:,} more")
-    say()
-
-
-def _cells(case: ComparedCase, kernel: str, base: str) -> list[str]:
-    """Returns the kernel's time or else its status, and its speed-up."""
-    entry = case.entries.get(kernel)
-    time = entry.status if entry and entry.time_us is None else duration(entry.time_us if entry else None)
-    has_other_timer = any(case.entries[name].other_timer for name in (kernel, base) if name in case.entries)
-    ratio = case.speed_up(kernel, base)
-    return [time, "other timer" if has_other_timer and not ratio else speed_up(ratio)]
 
 
 def _print_totals(summary: SideBySide, rows: pd.DataFrame) -> None:

@@ -14,7 +14,7 @@ from farm.analysis.side_by_side import compares_kernels
 from farm.analysis.time_breakdown import TimeBreakdown, time_breakdown
 from farm.analysis.what_ran import what_ran
 from farm.cli.answers import print_answers, print_fast_p
-from farm.cli.side_by_side import print_side_by_side
+from farm.cli.side_by_side import print_lone_sweeps, print_side_by_side
 from farm.cli.terminal import print_table, say, wrapped
 from farm.core.author_message import last_place
 from farm.core.formatting import counted, duration, first_line
@@ -33,6 +33,7 @@ _UNSTEADY_SPREAD = 0.25
 _COLUMNS = (
     *("command", "op", "direction", "dtype", "count", "file", "line", "device", "target", "message"),
     *("spread", "steady", "tuned", "cache", "build_s", "implausible", "bytes", "seed"),
+    *("flops", "uncertainty"),
 )
 
 
@@ -45,14 +46,15 @@ def print_summary(run: StoredRun) -> None:
     print_answers(run, results.table, _MOST_ANSWERS)
     if compares_kernels(results.table):
         if run.manifest.plan != JUDGE:
-            print_side_by_side(table, results, run.manifest.settings.backend)
+            print_side_by_side(table, results, run.manifest.settings)
     else:
         inputs = run.manifest.inputs
         traced = {
             (file.traced_on, key): time_us for file in inputs for key, time_us in file.traced_us.items()
         }
-        for breakdown in time_breakdown(results.table):
-            _print_time_breakdown(breakdown, traced)
+        if traced or not print_lone_sweeps(results.table, run.manifest.settings):
+            for breakdown in time_breakdown(results.table):
+                _print_time_breakdown(breakdown, traced)
         _print_building([row for row in rows if row["cache"]])
     if database := run.manifest.settings.tuning_db:
         tuned = sum(bool(row["tuned"]) and row["status"] != UNSUPPORTED for row in rows)

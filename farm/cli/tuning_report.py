@@ -15,15 +15,16 @@ from farm.core.manifest import ModelGain
 from farm.core.masking import shell_command
 from farm.core.trials import BETWEEN, DROPPED, NO_DEFAULT, TIE, UNCONFIRMED, UNRANKED, UNTRIED, WIN
 from farm.report.model_text import model_lines
+from farm.report.tuned_cases import HOW_TO_ADD_CANDIDATES, TunedCase, tuned_cases
 from farm.store.runs.reading import StoredRun
 from farm.tuning.outcomes import Outcome
 from farm.tuning.outcomes import outcomes as read_outcomes
 from farm.tuning.totals import TuningTotals, best_configs_by_implementation, totals_by_kind
 
-_NUMBERS = ("gain", "interval", "default", "best other", "count", "saved")
+_NUMBERS = ("speed-up", "interval", "default", "best other", "count", "saved")
 _VERDICTS = {
     WIN: "faster",
-    TIE: "tied with the default",
+    TIE: "where the default stays",
     UNRANKED: "only checked",
     DROPPED: "whose winner was dropped",
     BETWEEN: "left to ranges",
@@ -39,9 +40,8 @@ def print_tuning_report(run: StoredRun) -> None:
     """Prints what `farm tune` shows when it ends."""
     outcomes = read_outcomes(run)
     for totals in totals_by_kind(outcomes):
-        _print_kind(
-            totals, is_cut_short=bool(run.manifest.cut_short), is_a_pass=not run.manifest.config_files
-        )
+        is_cut_short = bool(run.manifest.cut_short) or run.state != "finished"
+        _print_kind(totals, is_cut_short=is_cut_short, is_a_pass=not run.manifest.config_files)
     _print_unmeasured(run, outcomes)
     if faults := [outcome.fault for outcome in outcomes if outcome.fault]:
         results = fold(as_frame(pa.Table.from_pylist(faults))).table
@@ -103,7 +103,8 @@ def _print_export_commands(run: StoredRun) -> None:
     if names:
         say("To write a rule that picks a config for any size, as Python or as a C header:")
     for name in sorted(names):
-        say(f"  farm export {shell_command([str(run.location), '--implementation', name])} -o configs.py")
+        choice = ["--implementation", name] if len(names) > 1 else []
+        say(f"  farm export {shell_command([str(run.location), *choice])} -o configs.py   # or configs.h")
 
 
 def _print_model(gain: ModelGain) -> None:
@@ -122,19 +123,17 @@ def _print_interpreted(outcomes: Sequence[Outcome]) -> None:
 def _print_kind(totals: TuningTotals, *, is_cut_short: bool, is_a_pass: bool) -> None:
     outcomes = totals.outcomes
     say(f"{totals.kind} ({outcomes[0].target}, {counted(outcomes[0].threads, 'thread')})", bold=True)
-    searched = [outcome for outcome in outcomes if outcome.verdict not in (UNTRIED, BETWEEN)]
-    ordered = sorted(
-        searched, key=lambda outcome: (-outcome.saved_us, -outcome.count * (outcome.default_us or 0.0))
-    )
-    if ordered:
-        names = labels(map(vars, ordered))
-        rows = [(*_cells(outcome), names[outcome.key]) for outcome in ordered]
-        print_table((*_NUMBERS, "case"), rows, right=_NUMBERS, notes=list(map(_choice, ordered)))
+    if cases := tuned_cases(outcome for outcome in outcomes if outcome.verdict not in (UNTRIED, BETWEEN)):
+        names = labels(vars(case.outcome) for case in cases)
+        rows = [(case.result, *_cells(case), names[case.outcome.key]) for case in cases]
+        print_table(("result", *_NUMBERS, "case"), rows, right=_NUMBERS, notes=list(map(_choice, cases)))
     if untried := totals.verdicts[UNTRIED]:
         cause = "for want of candidates or of budget" if is_cut_short else "as it has no other candidate"
         say(
             f"Only the default ran for {counted(untried, 'case')}, {cause}: {duration(totals.untried_us)} per pass"
         )
+        if not (totals.trials or is_cut_short):
+            say(wrapped(f"There was nothing to tune. {HOW_TO_ADD_CANDIDATES}"), fg="yellow")
     if between := [outcome for outcome in outcomes if outcome.verdict == BETWEEN]:
         served = sum(outcome.winner != outcome.default for outcome in between)
         advice = "; --each-size searches them all" if served < len(between) else ""
@@ -158,51 +157,34 @@ def _print_best_configs(outcomes: Sequence[Outcome]) -> None:
     for title, found in best_configs_by_implementation(outcomes).items():
         names = labels(vars(outcome) for outcome, _ in found)
         say(f"\nBest config of {title}", bold=True)
-        rows = [
-            (
-                duration(best.time_us),
-                speed_up(1 / best.over_default) if best.over_default else "",
-                best.config_words,
-                names[outcome.key],
-            )
-            for outcome, best in found
-        ]
+        rows = []
+        for outcome, best in found:
+            time_us = TunedCase.of(outcome).time_of(best)
+            ratio = speed_up(outcome.default_us / time_us) if outcome.default_us and time_us else ""
+            rows.append((duration(time_us), ratio, best.config_words, names[outcome.key]))
         print_table(("time", "speed-up", "config", "case"), rows, right=("time", "speed-up"))
 
 
-def _cells(outcome: Outcome) -> tuple[object, ...]:
-    """Returns a case's figures. A challenger that lost is shown with its own time, so that slower never looks equal."""
-    confirmation = outcome.confirmation
-    is_slower = confirmation is not None and confirmation.high < 1
+def _cells(case: TunedCase) -> tuple[object, ...]:
+    outcome, confirmation = case.outcome, case.outcome.confirmation
     return (
-        speed_up(confirmation.ratio)
-        if confirmation and (outcome.is_win or is_slower)
-        else outcome.verdict.replace("_", " "),
+        speed_up(case.speed_up),
         "-".join(map(three_digits, (confirmation.low, confirmation.high))) if confirmation else "",
         duration(outcome.default_us),
-        duration(_best_other_us(outcome)),
+        duration(case.other_us),
         outcome.count,
         duration(outcome.saved_us) if outcome.is_win else "",
     )
 
 
-def _best_other_us(outcome: Outcome) -> float | None:
-    if outcome.confirmation:
-        return outcome.confirmation.challenger_us
-    if outcome.runner_up and outcome.default_us:
-        return outcome.runner_up[1] * outcome.default_us
-    return outcome.tuned_us if outcome.winner != outcome.default else None
-
-
-def _choice(outcome: Outcome) -> str:
+def _choice(case: TunedCase) -> str:
     """Returns the note below a case's line, which names the winner or the best other candidate."""
+    outcome = case.outcome
     if outcome.winner != outcome.default:
         sizes = ", ".join(f"{size_range.low}-{size_range.high}" for size_range in outcome.ranges)
         ranges = f"; also at {sizes}" if sizes else ""
         return f"winner of {outcome.trials.total:,}: {outcome.winner or 'none'}{ranges}"
-    if (confirmation := outcome.confirmation) and confirmation.high < 1:
-        return f"the default stays; slower: {outcome.challenger}"
-    return f"the default stays; best other: {outcome.runner_up[0]}" if outcome.runner_up else ""
+    return f"the default, {outcome.default}, stays; best other: {case.other}" if case.other else ""
 
 
 def _print_trials(run: StoredRun, outcomes: Sequence[Outcome]) -> None:

@@ -32,12 +32,13 @@ from farm.report.model_text import model_lines
 from farm.report.payload import payload
 from farm.report.results_table import results_table, with_names
 from farm.report.roofline import rooflines, with_roofs
+from farm.report.sweeps import SweepsSection
 from farm.report.tuning import TuningSection
 from farm.store.runs.reading import StoredRun
 
 _SCRIPTS = (
     *("elements", "numbers", "data", "charts"),
-    *("overview", "comparisons", "history", "detail", "table", "start"),
+    *("overview", "comparisons", "sweeps", "trials", "history", "detail", "table", "start"),
 )
 
 
@@ -59,6 +60,8 @@ def contents(
     untuned = table[table["role"] != CANDIDATE] if tuning else table
     backends = backend_order(manifest.settings.backend, set(table["backend"]))
     table = table.assign(has_other_timer=has_other_timer(table, backends))
+    compares = not (tuning or manifest.plan == JUDGE)
+    sweeps = SweepsSection(table if compares else table.iloc[:0], backends)
 
     shown: dict[str, Any] = {
         "run": run,
@@ -84,9 +87,10 @@ def contents(
         "changes": changes,
         "history": history,
         "scores": fast_p(table, run),
-        "sides": []
-        if tuning or manifest.plan == JUDGE
-        else backends_panels(side_by_side(table, backends), min_effect),
+        "sweeps": sweeps,
+        "sides": backends_panels(side_by_side(table, backends), min_effect, sweeps.found.covered)
+        if compares
+        else [],
         "other_timers": int(table["has_other_timer"].sum()),
         "time_breakdown": time_breakdown(untuned),
         "gains": tuning.gains(table) if tuning else [],
@@ -106,9 +110,8 @@ def contents(
             for breakdown in shown["time_breakdown"]
         ],
         "rooflines": [asdict(roofline) | {"furthest": None} for roofline in shown["rooflines"]],
-        "winners": [
-            [result for result, outcome in gains.best[:12] if outcome.is_win] for gains in shown["gains"]
-        ],
+        "sweeps": sweeps.charts() + [chart for gains in shown["gains"] for chart in gains.sweep_charts()],
+        "winners": [gains.winners for gains in shown["gains"]],
         "searches": tuning.searches() if tuning else [],
     }
     return shown, data, {"samples": samples, "history": nights}
@@ -165,6 +168,7 @@ def _templates() -> jinja2.Environment:
         "duration": lambda time: (
             formatting.duration(time).replace("us", "µs").replace(" ", "\N{NO-BREAK SPACE}")
         ),
+        "times": lambda ratio: formatting.speed_up(ratio).replace("x", "\N{MULTIPLICATION SIGN}"),
         "digits": formatting.three_digits,
         "counted": formatting.counted,
         "short": formatting.short_command,

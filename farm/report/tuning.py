@@ -7,31 +7,71 @@ import pandas as pd
 import pyarrow as pa
 
 from farm.analysis.failure_causes import Causes, causes_of
+from farm.analysis.results import records
+from farm.analysis.swept_sizes import SWEPT_COLUMNS, SweptSize, swept_sizes
 from farm.core.candidate import Candidate
-from farm.core.formatting import first_line
 from farm.core.manifest import Manifest
 from farm.core.rows import Row
 from farm.core.status import FAILURES
-from farm.core.trials import CANDIDATE, DEFAULT, NO_DEFAULT
-from farm.report.results_table import result_numbers, results_table
+from farm.core.trials import BETWEEN, CANDIDATE, DEFAULT, NO_DEFAULT, TIE
+from farm.report.results_table import result_numbers, results_table, with_names
+from farm.report.sweeps import MOST_SWEEPS, tab_labels, tuned_chart
+from farm.report.trials import describe_search
+from farm.report.tuned_cases import HOW_TO_ADD_CANDIDATES, TunedCase, tuned_cases
 from farm.store.database.implementation_results import BestConfig
 from farm.tuning.outcomes import Outcome, outcomes_of
 from farm.tuning.run_logs import finished_logs
 from farm.tuning.search_log import SearchLog
 from farm.tuning.totals import TuningTotals, best_configs_by_implementation, totals_by_kind
 
-_MOST_LISTED = 25
-_MOST_TRIALS = 20
+_MOST_LISTED = 200
+_MOST_BARS = 12
+_MOST_TRIALS = 10_000
+"""The searches of a run share this many trials, but each may list at least 20."""
 
 
 @dataclass(frozen=True)
 class Gains(TuningTotals):
-    """A Gains adds the winners that the page lists to the totals of one kind of device."""
+    """A Gains adds what the page lists to the totals of one kind of device."""
 
-    best: list[tuple[int, Outcome]]
-    """These are the winners with their result numbers. The one that saves the most time comes first."""
-    best_configs: dict[str, list[tuple[int, Outcome, BestConfig]]]
-    """For each of the user's implementations, these are its best configs, with the result numbers of their cases."""
+    listed: list[TunedCase]
+    """The case that saves the most time comes first."""
+    results: dict[str, int]
+    """By key, this is the result that a case's link opens: that of its winner, or else that of its default."""
+    searches: dict[str, int]
+    """By key, this numbers each case's item of `TuningSection.searches`."""
+    best_configs: dict[str, list[tuple[TunedCase, BestConfig]]]
+    """For each of the user's implementations, these are its best configs."""
+    sweeps: list[SweptSize]
+    """These are the sweeps among the listed cases in which a candidate was timed."""
+    how_to_add_candidates: str = HOW_TO_ADD_CANDIDATES
+
+    @property
+    def winners(self) -> list[int]:
+        """Returns the results of the winners that save the most time."""
+        return [self.results[case.outcome.key] for case in self.listed if case.outcome.is_win][:_MOST_BARS]
+
+    def sweep_labels(self) -> list[str]:
+        """Returns a label for each sweep."""
+        return tab_labels(self.sweeps)
+
+    def sweep_charts(self) -> list[dict[str, Any]]:
+        """Returns what the page's scripts draw of each sweep."""
+        cases = {case.outcome.key: case for case in self.listed}
+        return [tuned_chart(sweep, cases, self.results) for sweep in self.sweeps]
+
+    @property
+    def defaults(self) -> list[str]:
+        """Returns the names of the defaults."""
+        return list(dict.fromkeys(str(outcome.default) for outcome in self.outcomes))
+
+    @property
+    def nearest(self) -> TunedCase | None:
+        """Returns the case in which a candidate came nearest to a default that stays."""
+        ties = [TunedCase.of(outcome) for outcome in self.outcomes if outcome.verdict == TIE]
+        return max(
+            (case for case in ties if case.speed_up), key=lambda case: case.speed_up or 0, default=None
+        )
 
 
 class TuningSection:
@@ -45,23 +85,38 @@ class TuningSection:
         self.rows = _as_table(stored, [row for pair in pairs for row in _representative_rows(*pair)])
         """These rows time each default and each winner. The search's own rows are partly luck, and are left out."""
         failed = [row for log in self._logs for row in log.tried.values() if row["status"] in FAILURES]
-        self.failed_candidates: Causes = causes_of(results_table(_as_table(stored, failed)).table, manifest)
+        table = with_names(results_table(_as_table(stored, failed)).table)
+        self.failed_candidates: Causes = causes_of(table, manifest)
 
     def gains(self, table: pd.DataFrame) -> list[Gains]:
-        """Returns the totals and the listed winners for each kind of device."""
+        """Returns the totals and the listed cases for each kind of device."""
         numbers = result_numbers(table)
         first_numbers = {identity[:2]: number for identity, number in reversed(numbers.items())}
+
+        def result(outcome: Outcome) -> int:
+            first = first_numbers[outcome.key, outcome.kind]
+            return numbers[_identity(outcome, outcome.winner)] if _has_new_winner(outcome) else first
+
         gains = []
         for totals in totals_by_kind(self._outcomes):
-            winners = sorted(filter(_has_new_winner, totals.outcomes), key=lambda outcome: -outcome.saved_us)
-            best = [
-                (numbers[_identity(outcome, outcome.winner)], outcome) for outcome in winners[:_MOST_LISTED]
-            ]
+            listed = tuned_cases(totals.outcomes)[:_MOST_LISTED]
+            results = {outcome.key: result(outcome) for outcome in totals.outcomes}
             best_configs = {
-                title: [(first_numbers[outcome.key, outcome.kind], outcome, own) for outcome, own in found]
+                title: [(TunedCase.of(outcome), best) for outcome, best in found]
                 for title, found in best_configs_by_implementation(totals.outcomes).items()
             }
-            gains.append(Gains(**vars(totals), best=best, best_configs=best_configs))
+            gains.append(
+                Gains(
+                    **vars(totals),
+                    listed=listed,
+                    results=results,
+                    searches={
+                        one.key: at for at, one in enumerate(self._outcomes) if one.kind == totals.kind
+                    },
+                    best_configs=best_configs,
+                    sweeps=_tuned_sweeps(listed, table, results),
+                )
+            )
         return gains
 
     def with_gains(self, table: pd.DataFrame) -> pd.DataFrame:
@@ -78,7 +133,16 @@ class TuningSection:
 
     def searches(self) -> list[dict[str, Any]]:
         """Returns what the page's scripts show of each case's search."""
-        return [_search(*pair) for pair in zip(self._logs, self._outcomes, strict=True)]
+        most_trials = max(20, _MOST_TRIALS // max(len(self._logs), 1))
+        return [describe_search(*pair, most_trials) for pair in zip(self._logs, self._outcomes, strict=True)]
+
+
+def _tuned_sweeps(cases: list[TunedCase], table: pd.DataFrame, results: dict[str, int]) -> list[SweptSize]:
+    """A size that was left to a range has only an estimate of its time, so it is not drawn."""
+    numbers = sorted(results[case.outcome.key] for case in cases if case.outcome.verdict != BETWEEN)
+    compared = {case.outcome.key for case in cases if case.speed_up}
+    sweeps = swept_sizes(records(table.loc[numbers, list(SWEPT_COLUMNS)]))
+    return [sweep for sweep in sweeps if compared & sweep.sizes.keys()][:MOST_SWEEPS]
 
 
 def _has_new_winner(outcome: Outcome) -> bool:
@@ -102,24 +166,3 @@ def _as_table(stored: pa.Table, rows: list[Row]) -> pa.Table:
 def _identity(outcome: Outcome, candidate: Candidate | None) -> tuple[str, ...]:
     assert candidate is not None
     return (outcome.key, outcome.kind, candidate.backend, candidate.implementation, candidate.config_text)
-
-
-def _search(log: SearchLog, outcome: Outcome) -> dict[str, Any]:
-    """Describes a search. It lists the fastest candidates and the default, and then those that have no time."""
-    times, notes = log.times, {outcome.winner: "winner", log.default: "default"}
-    ranked = sorted(times, key=times.__getitem__)
-    shown = [
-        candidate for place, candidate in enumerate(ranked) if place < _MOST_TRIALS or candidate in notes
-    ]
-    untimed = [
-        [str(candidate), None, f"{row['status']}: {first_line(row['message'] or row['stop_reason'])}"]
-        for candidate, row in log.tried.items()
-        if candidate not in times
-    ]
-    return {
-        "verdict": outcome.verdict,
-        "tried": outcome.trials.total,
-        "interval": outcome.gain_interval,
-        "trials": [[str(candidate), times[candidate], notes.get(candidate, "")] for candidate in shown]
-        + untimed[:_MOST_TRIALS],
-    }

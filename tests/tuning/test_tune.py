@@ -103,7 +103,7 @@ def test_a_wrong_default_is_a_failure_and_gets_a_replacement_without_a_gain(case
 def test_show_prints_the_report_again(folder, done):
     report = farm("show", "t", cwd=folder).stdout
     assert report in done.stderr
-    assert "4 cases: 1 faster, 2 tied with the default, 1 without a working default" in report
+    assert "4 cases: 1 faster, 2 where the default stays, 1 without a working default" in report
     assert "Per pass, as estimated" in report
 
 

@@ -139,15 +139,3 @@ function otherKernels(result) {
   };
   return [element("h3", {}, "This case with each kernel"), smallTable([["Median"], ["Device"], ["Kernel", "fill"]], same.map(line))];
 }
-
-function trials(result) {
-  const search = report.searches[columns.search?.[result]];
-  if (!search?.trials.length) return null;
-  const slowest = largest(search.trials.map(([, time]) => time));
-  const line = ([name, time, remark]) => [time == null ? NOTHING : meter(time / slowest, duration(time)), name, remark];
-  return [
-    element("h3", {}, `The search, of ${counted(search.tried, "candidate")} `, badge(search.verdict)),
-    smallTable([["Time in the search"], ["Candidate", "wrap"], ["", "wrap"]], search.trials.map(line)),
-    note("The best of many is partly luck, so a gain is judged by fresh measurements and not by these."),
-  ];
-}

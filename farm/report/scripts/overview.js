@@ -66,12 +66,12 @@ const CHARTS = {
       layout: {
         barmode: "stack",
         bargap: 0.35,
-        height: 100 + 28 * winners.length,
+        height: 100 + (innerWidth > 900 ? 28 : 44) * winners.length,
         annotations: winners.map(label),
         xaxis: { title: { text: "count × median" }, ticksuffix: ` ${unit}`, fixedrange: true },
         yaxis: {
           tickvals: range(0, winners.length),
-          ticktext: winners.map((result) => `${literal(clipped(columns.label[result], 56))} `),
+          ticktext: shortNames(winners),
           tickfont: { family: themed("mono") },
           autorange: "reversed",
           showgrid: false,

@@ -10,6 +10,7 @@ async function start() {
     if (link) table.showOnly(link.dataset.filter, link.dataset.value);
   });
   connectDetail();
+  document.querySelectorAll("select.searches").forEach(connectSearches);
   for (const node of document.querySelectorAll("[data-chart]")) {
     drawWhenSeen(node, () => CHARTS[node.dataset.chart](Number(node.dataset.index)));
   }

@@ -10,6 +10,7 @@ import farm as api
 from farm.analysis.results import fold
 from farm.analysis.side_by_side import compares_kernels
 from farm.cli.side_by_side import print_side_by_side
+from farm.core.settings import Settings
 from farm.kernels import backends
 from farm.store.runs.schema import SCHEMA
 from registry import RegistryError
@@ -47,7 +48,7 @@ def test_building_has_its_own_column_and_does_not_use_up_the_timeout(faulty):
 
 def test_the_summary_sets_backends_side_by_side_and_gives_reproducers(faulty):
     summary, _ = faulty
-    assert re.search(r"us +mismatch +- +gemm f32 4x105 @ 105x4", summary)
+    assert re.search(r"us +mismatch +only eager +gemm f32 4x105 @ 105x4", summary)
     assert re.search(r"\ntoy +2/6 .* [\d.]+x", summary)
     assert re.search(r"-k 105' \| farm check - --device cpu --backend toy .*--plugin", summary)
 
@@ -79,9 +80,13 @@ def test_speed_ups_count_only_what_both_backends_passed(capsys):
         *(row("c", "eager", 900.0), row("c", "fast", None)),
     ]
     table = pyarrow.Table.from_pylist(rows, SCHEMA).to_pandas()
-    print_side_by_side(table, fold(table), ["fast", "eager"])
+    print_side_by_side(table, fold(table), Settings(backend=("fast", "eager")))
     lines = [" ".join(line.replace("mine #", "").split()) for line in capsys.readouterr().out.splitlines()]
-    assert lines[2:5] == ["1 900 us error - c", "10 40.0 us 10.0 us 4.00x a", "1 100 us 100 us 1.00x b"]
+    assert lines[2:5] == [
+        "1 900 us error only eager c",
+        "10 40.0 us 10.0 us 4.00x fast a",
+        "1 100 us 100 us 1.00x tie: eager, fast b",
+    ]
     assert lines[-2].startswith("fast 2/3 200 us 2.50x 2.00x")
 
 
