@@ -14,7 +14,7 @@ from farm.store.database.entry import VERDICTS, Entry
 from farm.store.database.implementation_results import TunedTable
 from farm.store.database.versions import PLUGIN, versions_in
 from farm.tuning.best_configs import files_by_implementation, rounded
-from farm.tuning.outcomes import Outcome
+from farm.tuning.case_outcome import Outcome
 from registry import RegistryError
 from registry.implementations import implementations
 

@@ -10,8 +10,8 @@ from farm.core.rows import Row
 from farm.core.status import CRASH, ERROR, MISMATCH
 from farm.store.database.entry import Fault
 from farm.store.database.evidence import PlacedFault
+from farm.tuning.case_outcome import Outcome
 from farm.tuning.entries import stated_arithmetic
-from farm.tuning.outcomes import Outcome
 
 
 def faults_in(rows: Iterable[Row], outcomes: Iterable[Outcome], manifest: Manifest) -> Iterator[PlacedFault]:

@@ -1,16 +1,14 @@
 """Works out the result of a tuning run for each case. This module imports neither torch nor Ray."""
 
-import json
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from statistics import median
 from typing import Any
 
 from farm.core.candidate import Candidate
-from farm.core.loaded_files import LoadedFiles, files_of
+from farm.core.loaded_files import files_of
 from farm.core.manifest import Manifest
-from farm.core.ranges import Range
 from farm.core.rows import Row
 from farm.core.status import FAILURES, OK, UNSUPPORTED
 from farm.core.trials import (
@@ -30,136 +28,12 @@ from farm.core.trials import (
     UNTRIED,
     WIN,
 )
-from farm.stats.gain import Gain
-from farm.store.database.implementation_results import BestConfig
 from farm.store.runs.reading import StoredRun
 from farm.tuning.best_configs import best_configs, files_by_implementation
+from farm.tuning.case_outcome import Outcome, TrialCounts
 from farm.tuning.race_rows import mixes_timers, with_latest_timer
 from farm.tuning.run_logs import as_recorded, finished_logs
 from farm.tuning.search_log import SearchLog
-
-
-@dataclass(frozen=True)
-class TrialCounts:
-    """TrialCounts says how a case's distinct candidates ended. The default is not counted."""
-
-    total: int
-    ok: int
-    failed: int
-    unsupported: int
-    duplicates: int
-
-
-@dataclass(frozen=True, kw_only=True)
-class Outcome:
-    """An Outcome is the result of tuning one case on one kind of device."""
-
-    key: str
-    command: str
-    op: str
-    direction: str
-    dtype: str
-    count: int
-    target: str
-    device: str
-    kind: str
-    threads: int
-    environment: str
-    """This is the environment's name in the manifest."""
-
-    verdict: str
-    default: Candidate
-    winner: Candidate | None
-    """This is the default unless a candidate won. It is None if nothing passed."""
-    default_us: float | None
-    tuned_us: float | None
-    """This is the winner's time. Neither time comes from the samples that chose the winner."""
-    timer: str | None
-    """This is the timer of both times."""
-    default_launch_us: float | None
-    launch_us: float | None
-    """On a GPU, these two are the host's times to queue the default and the winner."""
-    solution: str | None
-    """This is the winner's solution, if a vendor's search found one."""
-    checked_calls: int | None
-    """This many of the winner's calls were checked while it was confirmed."""
-    set_aside: tuple[Candidate, ...]
-    """These candidates were right on this case, but may not win because they were wrong on another."""
-    challenger: Candidate | None
-    """This is the candidate that the search chose, whether or not it then won."""
-    confirmation: Gain | None
-    """This is the challenger's gain over the default."""
-    trials: TrialCounts
-    autotuned: Mapping[str, str]
-    """These are the knobs that Triton's own tuner chose for the default."""
-    interpreted: int
-    """This many candidates were right under Triton's interpreter, which gives no time to rank them by."""
-    fault: Row | None
-    """This is the row in which the default, or a whole race, failed or was declined."""
-    files: LoadedFiles = field(default_factory=dict)
-    """The winner had loaded these of the user's files. Without a winner, they are those of all the candidates."""
-    implementations: tuple[str, ...] = ()
-    """These are the names of all the implementations that were tried."""
-    lacks_checks: bool = False
-    """This is true if the challenger was faster, but time ran out during its checks."""
-    ranges: tuple[Range, ...] = ()
-    why_dropped: str | None = None
-    best_configs: tuple[BestConfig, ...] = ()
-    runner_up: tuple[Candidate, float] | None = None
-    """If there is no challenger, this is the search's best candidate, with its time divided by the default's."""
-
-    @property
-    def is_win(self) -> bool:
-        """Returns whether a candidate was confirmed to beat the default."""
-        return self.verdict == WIN
-
-    @property
-    def gain(self) -> float | None:
-        """Returns the default's time divided by the winner's, which is 1 if the default stays."""
-        return self.default_us / self.tuned_us if self.default_us and self.tuned_us else None
-
-    @property
-    def gain_interval(self) -> tuple[float, float] | None:
-        """Returns the bounds of a win's gain, with a confidence of at least 95%. Other verdicts have none."""
-        return (self.confirmation.low, self.confirmation.high) if self.confirmation and self.is_win else None
-
-    @property
-    def saved_us(self) -> float:
-        """Returns the time that the winner saves in one pass over the workload."""
-        return self.count * (self.default_us - self.tuned_us) if self.default_us and self.tuned_us else 0.0
-
-    @property
-    def failed(self) -> bool:
-        """Returns whether the default, or a whole race, has failed."""
-        return self.fault is not None and self.fault["status"] in FAILURES
-
-    @property
-    def own_best_configs(self) -> list[BestConfig]:
-        """Returns the best configs of the user's implementations, which are those that have loaded a user's file."""
-        return [best for best in self.best_configs if best.files]
-
-    def record(self) -> dict[str, Any]:
-        """Returns a flat record for JSON and CSV. Its backend, implementation and config are the winner's."""
-        names = ("key", "op", "direction", "dtype", "command", "count", "target", "kind", "verdict")
-        low, high = self.gain_interval or (None, None)
-        return {
-            **{name: getattr(self, name) for name in names},
-            "status": self.fault["status"] if self.fault else OK,
-            **(self.winner.columns() if self.winner else dict.fromkeys(self.default.columns())),
-            **{name: getattr(self, name) for name in ("default_us", "tuned_us", "gain")},
-            "gain_low": low,
-            "gain_high": high,
-            "saved_us": self.saved_us,
-            "checked_calls": self.checked_calls,
-            "trials": self.trials.total,
-            "failed_trials": self.trials.failed,
-            "timer": self.timer,
-            "best_configs": json.dumps([_summary_of(best) for best in self.best_configs]),
-        }
-
-
-def _summary_of(best: BestConfig) -> dict[str, Any]:
-    return {name: value for name, value in vars(best).items() if name not in ("files", "runners_up")}
 
 
 def outcomes(run: StoredRun) -> list[Outcome]:
@@ -310,21 +184,3 @@ def _count_trials(log: SearchLog) -> TrialCounts:
     )
     failed = sum(ends[status] for status in FAILURES)
     return TrialCounts(ends.total(), ends[OK], failed, ends[UNSUPPORTED], ends[DUPLICATE])
-
-
-def estimated_gain(found: Sequence[Outcome]) -> tuple[float, float]:
-    """Returns the lower and upper bound of the speed-up of one pass over the workload.
-
-    They assume that every winner is at the low end of its interval, or that every winner is at the high end.
-    """
-
-    def speedup(end: int) -> float:
-        before_us = after_us = 0.0
-        for outcome in found:
-            time_us = outcome.count * (outcome.default_us or 0.0)
-            gain = outcome.gain_interval[end] if outcome.gain_interval else outcome.gain or 1.0
-            before_us += time_us
-            after_us += time_us / gain
-        return before_us / after_us
-
-    return speedup(0), speedup(1)

@@ -20,7 +20,7 @@ from farm.engine.case_jobs import case_job
 from farm.engine.session import Session
 from farm.inputs.workload import Case
 from farm.stats.gain import Gain, RaceTimes, confirmed_gain
-from farm.tuning.outcomes import Outcome
+from farm.tuning.case_outcome import Outcome
 from farm.tuning.race_rows import samples_of
 from farm.tuning.sweeps import Sweep, sizes_to_check
 from registry import ParseError, parse_command

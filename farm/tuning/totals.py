@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from farm.core.trials import UNTRIED
 from farm.store.database.implementation_results import BestConfig
-from farm.tuning.outcomes import Outcome, estimated_gain
+from farm.tuning.case_outcome import Outcome
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def _add_up(kind: str, outcomes: list[Outcome]) -> TuningTotals:
         outcomes=outcomes,
         default_us=_default_us(outcomes),
         saved_us=saved_us,
-        interval=estimated_gain(outcomes) if saved_us else None,
+        interval=_estimated_gain(outcomes) if saved_us else None,
         untried_us=_default_us(outcome for outcome in outcomes if outcome.verdict == UNTRIED),
         verdicts=Counter(outcome.verdict for outcome in outcomes),
         trials=sum(outcome.trials.total for outcome in outcomes),
@@ -64,3 +64,21 @@ def best_configs_by_implementation(
             backend = "" if best.backend == "eager" else f" under {best.backend}"
             found.setdefault(f"{outcome.op}/{best.implementation}{backend}", []).append((outcome, best))
     return found
+
+
+def _estimated_gain(outcomes: Sequence[Outcome]) -> tuple[float, float]:
+    """Returns the lower and upper bound of the speed-up of one pass over the workload.
+
+    They assume that every winner is at the low end of its interval, or that every winner is at the high end.
+    """
+
+    def speedup(end: int) -> float:
+        before_us = after_us = 0.0
+        for outcome in outcomes:
+            time_us = outcome.count * (outcome.default_us or 0.0)
+            gain = outcome.gain_interval[end] if outcome.gain_interval else outcome.gain or 1.0
+            before_us += time_us
+            after_us += time_us / gain
+        return before_us / after_us
+
+    return speedup(0), speedup(1)

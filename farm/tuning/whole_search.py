@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from farm.engine.session import Session
 from farm.inputs.workload import Case
 from farm.tuning.budget import Budget, SearchProgress
-from farm.tuning.outcomes import Outcome, outcome_of
+from farm.tuning.case_outcome import Outcome
+from farm.tuning.outcomes import outcome_of
 from farm.tuning.ranges import beyond_ranges, check_ranges
 from farm.tuning.search import Search
 from farm.tuning.sweeps import sweeps_in

@@ -10,7 +10,7 @@ from farm.core.rows import Row
 from farm.core.settings import Settings
 from farm.core.status import MISMATCH, OK
 from farm.core.trials import RANGE
-from farm.tuning.outcomes import Outcome
+from farm.tuning.case_outcome import Outcome
 from farm.tuning.tables.measuring import what_happened
 
 Ranges = dict[str, dict[str, list[Range]]]
