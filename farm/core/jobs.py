@@ -44,7 +44,7 @@ class Winner:
 
 
 class JobPlugin(Protocol):
-    """A JobPlugin is a `farm.kernels.plugins.Plugin`, which this layer cannot import."""
+    """A JobPlugin is a `farm.kernels.plugin_sources.Plugin`, which this layer cannot import."""
 
     @property
     def bundles(self) -> tuple[Bundle, ...]:

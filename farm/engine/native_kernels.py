@@ -11,7 +11,7 @@ from farm.core.tasks import Compile, Race
 from farm.engine.pairs import CompileSide, Pair, SideCode, SideKernel
 from farm.kernels.native.description import LANGUAGES
 from farm.kernels.native.hints import mentions_native_code
-from farm.kernels.plugins import Plugin
+from farm.kernels.plugin_sources import Plugin
 from farm.kernels.problem_sets.loading import solution_sources
 from registry.implementations import REFERENCE, implementations
 

@@ -14,7 +14,7 @@ from farm.core.settings import Settings
 from farm.core.tasks import Compile, Task
 from farm.core.trials import BASE, NEW
 from farm.host.side_tree import SideTree
-from farm.kernels.plugins import Plugin
+from farm.kernels.plugin_sources import Plugin
 
 CANNOT_START = "cannot start"
 """A row's message begins with this if the fault is in the side and not in the case."""

@@ -19,7 +19,7 @@ from farm.engine.pool import SlotPool
 from farm.engine.unstored_jobs import collect_value
 from farm.inputs.workload import Case
 from farm.kernels.outdated_files import bundle_of_loaded, outdated_files
-from farm.kernels.plugins import Plugin
+from farm.kernels.plugin_sources import Plugin
 from farm.store.location import Location
 from farm.store.runs.writing import RunWriter
 

@@ -12,7 +12,7 @@ from farm.core.loaded_files import LoadedFiles, digest_of, digest_of_text
 from farm.host.native_sources import is_cached_build, is_shared_library
 from farm.host.nearby_files import is_users_own
 from farm.host.node_paths import as_on_coordinator, on_this_node
-from farm.kernels.plugins import Plugin
+from farm.kernels.plugin_sources import Plugin
 
 
 def bundle_of_loaded(files: LoadedFiles, plugins: Sequence[Plugin]) -> Bundle:

@@ -17,7 +17,8 @@ from farm.host.side_tree import SideTree
 from farm.kernels import problem_sets
 from farm.kernels.native.extensions.hooks import intercept_extensions
 from farm.kernels.needs import OWN_IMPORTS_VARIABLE, RootFinder
-from farm.kernels.plugins import Plugin, has_same_source, load_plugin, neighbours_of, top_module_of
+from farm.kernels.plugin_sources import Plugin, has_same_source, top_module_of
+from farm.kernels.plugins import load_plugin, neighbours_of
 
 
 def load_shipped(

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from farm.core.errors import FarmError
 from farm.core.tasks import Task
-from farm.kernels.plugins import Plugin
+from farm.kernels.plugin_sources import Plugin
 from farm.store.database.entry import Entry
 
 Finding = TypeVar("Finding")

@@ -11,7 +11,7 @@ from farm.core.bundles import Bundle
 from farm.host.nearby_files import is_users_own
 from farm.inputs.models import Model
 from farm.kernels.mentions import mentions_in
-from farm.kernels.plugins import Plugin, plugin_files
+from farm.kernels.plugin_sources import Plugin, plugin_files
 
 _WEIGHTS = (".safetensors", ".pt", ".pth", ".bin", ".gguf", ".ckpt", ".npz")
 

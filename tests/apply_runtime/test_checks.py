@@ -14,7 +14,8 @@ from farm.core.ranges import Range
 from farm.kernels.building import fill_cache, recipe_for
 from farm.kernels.devices.cpu.device import host_target
 from farm.kernels.failed_checks import record_failed_check
-from farm.kernels.plugins import plugin_files, plugins_loaded
+from farm.kernels.plugin_sources import plugin_files
+from farm.kernels.plugins import plugins_loaded
 from farm.store.cache.cached_kernel import FailedCheck
 from farm.store.cache.folder import Cache
 from farm.store.database.changed_code import CodeHere

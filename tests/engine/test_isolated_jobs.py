@@ -20,7 +20,7 @@ from farm.core.tasks import JudgeAnswer, StartSlot
 from farm.engine.messages import Batch, SlotReady, SlotSetup
 from farm.engine.worker.handle import Worker
 from farm.engine.worker.supervisor import Supervisor
-from farm.kernels.plugins import Plugin
+from farm.kernels.plugin_sources import Plugin
 from farm.kernels.problem_sets.files import SetFiles
 
 pytestmark = pytest.mark.slow

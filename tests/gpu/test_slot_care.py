@@ -19,7 +19,7 @@ from farm.engine.pairs import Pair, SideCode, SideKernel
 from farm.engine.worker.supervisor import Supervisor
 from farm.host import numa
 from farm.host.cores import CoreClaim
-from farm.kernels.plugins import plugin_files
+from farm.kernels.plugin_sources import plugin_files
 from registry.implementations import temporary_registrations
 from tests import rehearsal
 from tests.checks import only_case

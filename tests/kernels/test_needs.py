@@ -10,7 +10,8 @@ import pytest
 from farm.core.settings import PRIVATE_RAY_VARIABLE, Settings
 from farm.engine.shipping.source import LocalFiles
 from farm.engine.slot_setup import common_setup
-from farm.kernels.plugins import plugin_files, plugins_loaded
+from farm.kernels.plugin_sources import plugin_files
+from farm.kernels.plugins import plugins_loaded
 
 PLUGIN = '''
 """See notes.txt."""

@@ -27,7 +27,8 @@ from farm.kernels.failed_checks import earlier_failure
 from farm.kernels.input_values import torch_dtype
 from farm.kernels.kernel import as_tuple
 from farm.kernels.native.context import building_for
-from farm.kernels.plugins import Plugin, plugins_loaded
+from farm.kernels.plugin_sources import Plugin
+from farm.kernels.plugins import plugins_loaded
 from farm.kernels.recipe import Recipe
 from farm.kernels.vendor_searches import prepare_replay
 from farm.store.cache.cached_kernel import backend_of

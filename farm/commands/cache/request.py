@@ -25,7 +25,8 @@ from farm.inputs.models import Model
 from farm.inputs.workload import Case, Workload
 from farm.kernels.backends import backend_named, backend_names
 from farm.kernels.native.hints import mentions_native_code
-from farm.kernels.plugins import Plugin, plugins_loaded
+from farm.kernels.plugin_sources import Plugin
+from farm.kernels.plugins import plugins_loaded
 from farm.store.database.reading import read_database
 from registry import ParseError, parse_command
 

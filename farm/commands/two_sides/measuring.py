@@ -33,7 +33,8 @@ from farm.engine.cluster import Connect
 from farm.engine.pairs import CANNOT_START, WRONG_CODE, Pair, SideCode, SideKernel
 from farm.engine.session import Session, open_session
 from farm.inputs.workload import Workload
-from farm.kernels.plugins import given_plugins, plugins_loaded
+from farm.kernels.plugin_sources import given_plugins
+from farm.kernels.plugins import plugins_loaded
 from farm.stats.across_pairs import looks
 from farm.store.runs.schema import SCHEMA
 from registry import RegistryError

@@ -20,7 +20,8 @@ from farm.host.side_tree import EARLY_TREE_VARIABLE, SideTree
 from farm.host.tether import run_tethered
 from farm.kernels.knobs import SecretKnobError
 from farm.kernels.needs import Needs
-from farm.kernels.plugins import Plugin, given_plugins, installed_plugins, plugins_loaded
+from farm.kernels.plugin_sources import Plugin, given_plugins, installed_plugins
+from farm.kernels.plugins import plugins_loaded
 from farm.store.checkouts import Checkouts
 from farm.store.database.reading import read_database
 

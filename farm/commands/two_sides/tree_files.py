@@ -14,7 +14,7 @@ from farm.core.settings import Settings
 from farm.engine.pairs import TreeFiles
 from farm.host.library_paths import linked_paths
 from farm.host.side_tree import SideTree, is_native_library, is_within
-from farm.kernels.plugins import Plugin, plugin_files
+from farm.kernels.plugin_sources import Plugin, plugin_files
 from farm.kernels.sources import imported_names, is_library
 from farm.store.cache.folder import cache_root
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +12,7 @@ from farm.core.version import SOURCE_ROOT
 from farm.host.cloning import is_lfs_pointer
 from farm.host.repository import Repository
 from farm.host.side_tree import SideTree
-from farm.kernels.plugins import Plugin, installed_plugins
+from farm.kernels.plugin_sources import Plugin, installed_plugins, top_name_of
 from farm.kernels.problem_sets.files import files_under, read_set
 from farm.store.checkouts import Unbuildable
 
@@ -33,13 +32,13 @@ def read_tree(root: Path, repository: Repository, given: Sequence[Plugin]) -> tu
             plugin, taken = _without_repositorys_modules(plugin, root, repository)
             folders += taken
         plugins.append(plugin)
-    names = {_top_module(plugin.origin) for plugin in installed}
+    names = {top_name_of(plugin.origin) for plugin in installed}
     return describe_tree(root, repository.root, folders, names), plugins
 
 
 def for_tree(installed: Plugin, tree: SideTree) -> Plugin:
     """Returns an installed plugin without its text if it is the repository's, as the text would replace the tree's."""
-    name = _top_module(installed.origin)
+    name = top_name_of(installed.origin)
     is_repositorys = name in tree.modules or tree.working_path(installed_file(name) or "/")
     return replace(installed, sources={}) if is_repositorys else installed
 
@@ -98,7 +97,3 @@ def _without_repositorys_modules(
                 taken[top] = relative.parent
     kept = [own_file, *(name for name in neighbours if Path(name).parts[0] not in taken)]
     return replace(plugin, sources={name: plugin.sources[name] for name in kept}), sorted(taken.values())
-
-
-def _top_module(entry_point: str) -> str:
-    return re.split(r"[.:\s]", entry_point)[0]

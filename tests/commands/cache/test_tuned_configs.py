@@ -7,7 +7,8 @@ import pytest
 import torch
 
 import farm
-from farm.kernels.plugins import plugin_files, plugins_loaded
+from farm.kernels.plugin_sources import plugin_files
+from farm.kernels.plugins import plugins_loaded
 from farm.store.database.implementation_results import BestConfig
 from tests import command_line
 from tests.apply_runtime import serving

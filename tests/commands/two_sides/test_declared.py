@@ -6,7 +6,7 @@ from farm.commands.two_sides.declared import with_declared
 from farm.commands.two_sides.matching import match_sides, plan_side
 from farm.core.settings import Settings
 from farm.inputs.reader import read_workload
-from farm.kernels.plugins import Plugin
+from farm.kernels.plugin_sources import Plugin
 
 
 @pytest.mark.parametrize(

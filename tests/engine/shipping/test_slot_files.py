@@ -24,7 +24,7 @@ from farm.engine.shipping.variables import (
 )
 from farm.host import nearby_files
 from farm.kernels.devices.gpu.vendor_files import private_files
-from farm.kernels.plugins import plugin_files
+from farm.kernels.plugin_sources import plugin_files
 
 
 @pytest.fixture(autouse=True)
