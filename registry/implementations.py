@@ -1,134 +1,34 @@
-"""The table of implementations, per op and target."""
+"""Registers the implementations of each op and target, and selects the one that runs a case."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from registry.catalog import add_op, op_named, temporary_ops
 from registry.errors import RegistryError, Unsupported, suggestion
 from registry.identity import adapted, twins
+from registry.implementation_record import REFERENCE as REFERENCE
+from registry.implementation_record import Config, Implementation, Narrowing, Space, is_built_in_builder
 from registry.op import Op
 from registry.signature import Signature
 from registry.target import TARGET_KINDS, Target
-from registry.where import Where, spelled_values
+from registry.where import Where
 
 BUILT_IN_LEVEL = 10
 PLUGIN_LEVEL = 20
-REFERENCE = "reference"
-"""The name of a problem's own function, as an implementation."""
 TRITON = "triton."
-"""The prefix of a knob that belongs to an autotuned Triton kernel. Such a knob never reaches a builder."""
+"""A knob with this prefix belongs to an autotuned Triton kernel. Such a knob never reaches a builder."""
 EMULATED = "emulated"
-"""The name of an implementation that only imitates a format, so that its time is not the hardware's."""
+"""An implementation with this name only imitates a format, so its time is not the hardware's."""
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])
-Config = Mapping[str, Any]
-Space = Mapping[str, Sequence[Any]]
-Narrowing = Callable[[Any, Target], Space | None]
-
-
-@dataclass(frozen=True)
-class Implementation:
-    """An Implementation is one registered way to compute an op on a target: a builder and its knobs."""
-
-    op: str
-    name: str
-    target: str
-    level: int
-    space: Space
-    builder: Callable[..., Any]
-    narrow: Narrowing | None = None
-    drop_in: bool = False
-    wider: Space = field(default_factory=dict)
-    """More values for the options of its Triton kernels."""
-    where: Where | None = None
-
-    @property
-    def default_config(self) -> dict[str, Any]:
-        """The first value of each knob. `config_for` gives the config that runs on a case."""
-        return {knob: values[0] for knob, values in self.space.items()}
-
-    @property
-    def is_built_in(self) -> bool:
-        return _is_built_in(self.builder)
-
-    def serves(self, target: Target) -> bool:
-        return self.target in ("any", target.kind, str(target))
-
-    def space_for(self, signature: Signature, target: Target) -> Space | None:
-        """Returns the part of the space that is worth searching for a case, or None if no part is."""
-        kept = self.narrow(signature, target) if self.narrow else {}
-        if kept is None:
-            return None
-        return {
-            knob: tuple(value for value in values if value in kept.get(knob, values))
-            for knob, values in self.space.items()
-        }
-
-    def allows(self, signature: Signature, config: Config) -> bool:
-        """Says whether `where` allows the config on the case, with some values for the knobs that it leaves out.
-
-        The knobs of backends and of Triton kernels are ignored.
-        """
-        return self._first_allowed(signature, self.space, config) is not None
-
-    def config_for(
-        self, signature: Signature, target: Target, config: Config | None = None
-    ) -> dict[str, Any]:
-        """Returns the whole config that runs on the case: the first allowed one that has the given values.
-
-        Raises `Unsupported` if there is none.
-        """
-        given = config or {}
-        if unknown := given.keys() - self.space.keys():
-            raise Unsupported(f"it has no knob {min(unknown)}")
-        if (space := self.space_for(signature, target) if self.narrow else self.space) is None:
-            raise Unsupported("it does not take this case")
-        if (chosen := self._first_allowed(signature, space, given)) is None:
-            raise Unsupported(self.why_forbidden(signature, given))
-        whole = {**self.default_config, **chosen, **given}
-        for knob, value in whole.items() if self.narrow else ():
-            if value not in space[knob]:
-                raise Unsupported(f"it offers no {knob}={value} for this case")
-        return whole
-
-    def _first_allowed(self, signature: Signature, space: Space, given: Config) -> dict[str, Any] | None:
-        """Returns values for the knobs that `where` takes, or None if it allows none."""
-        if not self.where:
-            return {}
-        left = {knob: (given[knob],) if knob in given else space[knob] for knob in self.where.knobs}
-        if (point := self.where.subspace(signature, left).first) is None:
-            return None
-        return {knob: left[knob][index] for knob, index in zip(left, point, strict=True)}
-
-    def why_forbidden(self, signature: Signature, given: Config) -> str:
-        """Returns the reason for a config that `allows` refuses."""
-        assert self.where
-        knobs = {knob: given[knob] for knob in self.where.knobs if knob in given}
-        flags = self.where.flag_arguments(signature)
-        refusal = f"forbids {spelled_values(knobs)}" if knobs else "allows no config"
-        return f"its where= {refusal} for {spelled_values(flags) if flags else 'any case'}"
-
-    def build(self, signature: Signature, target: Target, config: Config | None = None) -> Callable[..., Any]:
-        """Returns the function from input tensors to outputs.
-
-        Raises `Unsupported` if `where` forbids the config, or the builder declines.
-        """
-        config = self.config_for(signature, target, config)
-        function = self.builder(signature, target, **config)
-        if not callable(function):
-            raise RegistryError(
-                f"implementation {self.name} of {self.op} for target {self.target} returned "
-                f"{type(function).__name__}; a builder returns a function of the input tensors"
-            )
-        return function
 
 
 _table: dict[str, list[Implementation]] = {}
 _on_request: list[Callable[[], Iterable[Implementation]]] = []
 custom_references: dict[str, Any] = {}
-"""Maps the name of a `torch.library` op to the problem that it implements."""
+"""This maps the name of a `torch.library` op to the problem that it implements."""
 
 
 def implementation(
@@ -171,7 +71,7 @@ def implementation(
 
     def register(builder: Builder) -> Builder:
         # A built-in registers while the scan is still importing its op.
-        if not _is_built_in(builder):
+        if not is_built_in_builder(builder):
             op_named(op)
         entries = _table.setdefault(op, [])
         rivals = [old for old in entries if old.target == target]
@@ -193,10 +93,6 @@ def register_op(op: Op) -> Op:
     add_op(op)
     _table.pop(op.name, None)  # These belong to the built-in op that was overridden.
     return op
-
-
-def _is_built_in(builder: Callable[..., Any]) -> bool:
-    return getattr(builder, "__module__", "").startswith("registry.ops.")
 
 
 def _knob_values(what: str, knob: str, values: Sequence[Any]) -> tuple[Any, ...]:

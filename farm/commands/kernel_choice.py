@@ -17,9 +17,8 @@ from farm.kernels.wheres import check_wheres, is_allowed
 from farm.store.database.reading import Database, read_database
 from farm.store.vendors import solution_text
 from registry import RegistryError, Signature, ops
+from registry.implementation_record import REFERENCE, Implementation
 from registry.implementations import (
-    REFERENCE,
-    Implementation,
     has_added_implementations,
     implementations,
     implementations_for,
@@ -73,7 +72,7 @@ class KernelChooser:
         return _names(
             entry
             for entry in _registered_for(signature)
-            if not entry.is_built_in and entry.name != REFERENCE
+            if entry.is_users_own
             if self._own_knobs <= entry.space.keys() and (backend == "eager" or not entry.drop_in)
         )
 

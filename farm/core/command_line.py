@@ -22,7 +22,7 @@ from farm.core.settings import (
     flag,
 )
 from farm.core.status import FAILURES, OUT_OF_MEMORY
-from registry.implementations import REFERENCE
+from registry.implementation_record import REFERENCE
 
 _FOR_ONE_CASE = (
     *("plugin", "address", "threads", "timeout", "build_timeout", "memory_limit"),

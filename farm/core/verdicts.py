@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from statistics import geometric_mean
 
 from farm.core.masking import masked
-from registry.implementations import REFERENCE
+from registry.implementation_record import REFERENCE
 
 REGRESSED = "regressed"
 BROKEN = "broken"

@@ -13,7 +13,8 @@ from farm.kernels.native.description import LANGUAGES
 from farm.kernels.native.hints import mentions_native_code
 from farm.kernels.plugin_sources import Plugin
 from farm.kernels.problem_sets.loading import solution_sources
-from registry.implementations import REFERENCE, implementations
+from registry.implementation_record import REFERENCE
+from registry.implementations import implementations
 
 
 def build_job(job: CaseJob, target: str | None, *, is_untrusted: bool = True) -> CaseJob:

@@ -22,7 +22,8 @@ from farm.store.cache.cached_kernel import encode, entry_name
 from farm.store.cache.folder import Cache
 from farm.store.cache.lookup import find
 from registry import Signature, Target, Unsupported
-from registry.implementations import Implementation, select
+from registry.implementation_record import Implementation
+from registry.implementations import select
 
 
 class Report(Protocol):

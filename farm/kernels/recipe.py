@@ -10,7 +10,7 @@ from farm.kernels.backend import Backend, Pipeline, Program
 from farm.kernels.dry_run import dry_run
 from farm.kernels.fingerprint import fingerprint
 from farm.kernels.serving import ServingImplementation
-from registry.implementations import Implementation
+from registry.implementation_record import Implementation
 from registry.ops.custom import CustomCase
 
 

@@ -11,7 +11,8 @@ from farm.core.candidate import Candidate
 from farm.core.errors import FarmError
 from farm.core.formatting import counted
 from registry import RegistryError, Signature
-from registry.implementations import Implementation, has_where, implementations_for
+from registry.implementation_record import Implementation
+from registry.implementations import has_where, implementations_for
 from registry.subspace import MOST_LISTED
 
 log = logging.getLogger(__name__)

@@ -17,7 +17,8 @@ from farm.kernels.serving import ServingImplementation
 from farm.kernels.wheres import reported_as_user_error
 from farm.tuning.kernel_axes import KernelAxes, kernel_axes
 from registry import Signature, Target
-from registry.implementations import EMULATED, Implementation, implementations_for
+from registry.implementation_record import Implementation
+from registry.implementations import EMULATED, implementations_for
 from registry.ops.conv.drop_in import SEARCH
 from registry.signature import CONVOLUTION
 from registry.subspace import Point as Point

@@ -12,7 +12,8 @@ from registry import torch_internals
 from registry.blas import BlasCall
 from registry.dtypes import HALVES
 from registry.errors import Unsupported
-from registry.implementations import Narrowing, Space, implementation
+from registry.implementation_record import Narrowing, Space
+from registry.implementations import implementation
 from registry.target import Target
 from registry.tensors import Tensor, TensorSpec
 from registry.vendor_search import TUNABLEOP, VendorSearch

@@ -41,7 +41,7 @@ from farm.store.database.reading import read_database
 from registry import ParseError, Signature, Target, TensorSpec, Unsupported, parse_command
 from registry.catalog import ops, ops_in_view
 from registry.identity import adapted
-from registry.implementations import REFERENCE, implementations, implementations_for
+from registry.implementations import implementations, implementations_for
 
 Function = Callable[..., Any]
 
@@ -174,7 +174,7 @@ def _entry_of(winner: Winner, choice: KernelChoice, here: Place, settings: Setti
 def _default_function(signature: Signature, target: Target) -> Function | None:
     """Returns PyTorch's own kernel for the case, or a problem's reference. No plugin's level changes this choice."""
     for known in implementations(signature.op, target):
-        if (known.is_built_in or known.name == REFERENCE) and not known.drop_in:
+        if not known.is_users_own and not known.drop_in:
             try:
                 return known.build(signature, target)
             except Unsupported:

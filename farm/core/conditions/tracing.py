@@ -12,7 +12,7 @@ from farm.core.conditions.symbols import DtypeSymbol, Inexpressible, Path, Symbo
 from farm.core.errors import FarmError
 from registry import RegistryError, Signature, flag_defaults
 from registry.dtypes import DTYPES
-from registry.implementations import Implementation
+from registry.implementation_record import Implementation
 from registry.where import spelled_values
 
 _MOST_PATHS = 20_000

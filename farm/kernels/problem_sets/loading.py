@@ -18,7 +18,8 @@ from farm.kernels.problem_sets.kernelbench import KernelBenchProblem
 from farm.kernels.problem_sets.trace import CUSTOM, TraceProblem
 from registry import Guess, ParseError, implementation, register_op
 from registry.catalog import commands
-from registry.implementations import REFERENCE, implementations
+from registry.implementation_record import REFERENCE
+from registry.implementations import implementations
 from registry.problems.problem import Problem
 
 _MALFORMED = (KeyError, TypeError, AttributeError)

@@ -16,7 +16,7 @@ from farm.host.gpus import CUDA_VISIBLE
 from farm.kernels.serving._calling import launched_knobs
 from farm.kernels.serving._spaces import TILES
 from registry import Target, Unsupported
-from registry.implementations import Config, Space
+from registry.implementation_record import Config, Space
 from registry.problems.case import ProblemCase
 
 MOE, PRODUCT = "routed_moe", "scaled_mm"

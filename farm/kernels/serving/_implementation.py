@@ -8,7 +8,7 @@ from typing import Any
 from farm.kernels.serving._adapter import MOE, PRODUCT, Adapter
 from farm.kernels.serving._spaces import SCALE_BLOCK
 from registry import Signature, Target, Unsupported
-from registry.implementations import Config, Implementation, Space
+from registry.implementation_record import Config, Implementation, Space
 from registry.problems.case import ProblemCase
 
 

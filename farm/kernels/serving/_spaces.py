@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from registry.implementations import Space
+from registry.implementation_record import Space
 
 TILES = ("BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K", "GROUP_SIZE_M")
 SCALE_BLOCK = 128

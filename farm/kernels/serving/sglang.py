@@ -19,7 +19,7 @@ from farm.kernels.serving._sglang_process import (
 )
 from farm.kernels.serving._spaces import AMD, AMD_ONLY, NVIDIA, SCALE_BLOCK, TILES, within_scale_block
 from registry import Target, Unsupported
-from registry.implementations import Config, Space
+from registry.implementation_record import Config, Space
 from registry.problems.case import ProblemCase
 from registry.tensors import Tensor
 

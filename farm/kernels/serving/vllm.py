@@ -20,7 +20,7 @@ from farm.kernels.serving._calling import (
 )
 from farm.kernels.serving._spaces import AMD, AMD_ONLY, NVIDIA, within_scale_block
 from registry import Target, Unsupported
-from registry.implementations import Config, Space
+from registry.implementation_record import Config, Space
 from registry.problems.case import ProblemCase
 from registry.tensors import Tensor
 

@@ -15,14 +15,8 @@ from farm.tuning.search_log import SearchLog
 from farm.tuning.space import Family, default_backend, families
 from registry import RegistryError, Signature, Target
 from registry.identity import twins
-from registry.implementations import (
-    EMULATED,
-    REFERENCE,
-    Implementation,
-    has_added_implementations,
-    implementations,
-    implementations_for,
-)
+from registry.implementation_record import Implementation
+from registry.implementations import EMULATED, has_added_implementations, implementations, implementations_for
 
 _SAMPLED_CONFIGS = 24
 
@@ -139,7 +133,7 @@ class Subject:
     def control(self) -> Candidate | None:
         """Returns the op's own kernel. If even that fails on a case, the fault lies with the case."""
         for own in implementations(self.op, self.target):
-            if not _is_users(own) and not own.drop_in and own.name != EMULATED:
+            if not own.is_users_own and not own.drop_in and own.name != EMULATED:
                 return Candidate.of("eager", own.name, own.default_config)
         return None
 
@@ -150,13 +144,13 @@ def _users_implementations(
     """Returns the implementations of a case that the user wrote, and that the run searches."""
     found: dict[str, Implementation] = {}
     for offered in implementations_for(signature, target):
-        if _is_users(offered) and settings.implementation in (None, "all", offered.name):
+        if offered.is_users_own and settings.implementation in (None, "all", offered.name):
             found.setdefault(offered.name, offered)
     if not any(offered.drop_in for offered in found.values()):
         return list(found.values())
     # What a twin op lends has a builder of the registry's, so only the lender tells who wrote it.
     ops = {signature.op, *(twin.op for twin in twins(signature))}
-    written = {own.name for op in ops for own in implementations(op, target) if _is_users(own)}
+    written = {own.name for op in ops for own in implementations(op, target) if own.is_users_own}
     return [offered for name, offered in found.items() if name in written]
 
 
@@ -195,7 +189,3 @@ def _has_a_choice(subject: Subject) -> bool:
     return bool(own.wider and subject.autotuners[own.name]) or any(
         len(values) > 1 and knob not in subject.pinned for knob, values in knobs.items()
     )
-
-
-def _is_users(implementation: Implementation) -> bool:
-    return not implementation.is_built_in and implementation.name != REFERENCE

@@ -7,7 +7,8 @@ from typing import Any
 from registry import torch_internals
 from registry.dtypes import COMMON_FLOATS
 from registry.errors import Unsupported
-from registry.implementations import BUILT_IN_LEVEL, Space, implementation
+from registry.implementation_record import Space
+from registry.implementations import BUILT_IN_LEVEL, implementation
 from registry.ops import _drop_in as shared
 from registry.ops._drop_in import AUTO, CHANNELS_FIRST, CHANNELS_LAST, GIVEN, ONEDNN
 from registry.ops.aten.invocation import invocation

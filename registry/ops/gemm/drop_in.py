@@ -6,7 +6,7 @@ from typing import Any
 
 from registry.blas import BlasCall
 from registry.dtypes import BLAS_FLOATS, COMMON_FLOATS
-from registry.implementations import Space
+from registry.implementation_record import Space
 from registry.ops import _drop_in as shared
 from registry.ops._drop_in import AUTO, GIVEN, ONEDNN
 from registry.ops.gemm import eager

@@ -11,7 +11,7 @@ from farm.measure.case_inputs import CaseInputs
 from farm.measure.contestant import ContestantSpec, Prepare
 from farm.measure.local_contestant import LocalContestant
 from registry import ParseError, parse_command
-from registry.implementations import REFERENCE
+from registry.implementation_record import REFERENCE
 
 
 def run(task: ExamineProblem, context: Context) -> tuple[list[Row], dict[str, str] | None]:
