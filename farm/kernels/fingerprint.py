@@ -21,6 +21,7 @@ import torch
 from farm.core.code_owners import is_farms_own, is_installed
 from farm.host.node_paths import as_on_coordinator
 from farm.kernels.sources import is_library, source_digests
+from registry.problems.syntax import names_used_by
 
 _ADDRESS = re.compile(r"0x[0-9a-f]+")
 _MOST_NESTING = 20
@@ -104,7 +105,7 @@ class _Walk:
         held = [list(_cell_values(function)), function.__defaults__, function.__kwdefaults__]
         if not self._add_source(function.__globals__):
             return function.__qualname__, held
-        names = list(dict.fromkeys(_names(function.__code__)))
+        names = list(dict.fromkeys(names_used_by(function.__code__)))
         used = [function.__globals__[name] for name in names if name in function.__globals__]
         modules = [
             candidate for candidate in (*used, *_cell_values(function)) if isinstance(candidate, ModuleType)
@@ -143,13 +144,6 @@ class _Walk:
         if functions := [inner for inner in wrapped if callable(inner) and hasattr(inner, "__name__")]:
             return cls, functions, getattr(value, "configs", None)
         return cls, _ADDRESS.sub("", str(value))
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
 
 
 def _cell_values(function: FunctionType) -> Iterator[Any]:

@@ -13,18 +13,17 @@ import functools
 import hashlib
 import importlib.util
 import inspect
-import itertools
 import linecache
 import sys
 from collections.abc import Iterator, Mapping
-from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from registry.problems.op_kernels import kernels_of, ops_named_in
+from registry.problems.syntax import definitions_by_line, names_used_by, outline
 
 _LIBRARIES = {"torch", "numpy", "triton", "registry", *sys.stdlib_module_names}
 _INSTALL_FOLDERS = ("site-packages", "dist-packages")
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
 def digest(*values: Any) -> str:
@@ -34,7 +33,7 @@ def digest(*values: Any) -> str:
 
 def source_digest(source: str) -> str:
     """Returns a digest of Python source that ignores its comments, docstrings and annotations."""
-    return digest(_outline(ast.parse(source)))
+    return digest(outline(ast.parse(source)))
 
 
 def program_digest(source: str) -> str:
@@ -52,7 +51,7 @@ def program_digest(source: str) -> str:
                 trees.append(ast.parse("".join(linecache.getlines(file)) if file.endswith(".py") else ""))
                 packages.append(module.__package__)
     kernels = _op_kernels(trees, {}, [])
-    return digest(_outline(trees), kernels) if modules or kernels else source_digest(source)
+    return digest(outline(trees), kernels) if modules or kernels else source_digest(source)
 
 
 def _describe(value: Any, met: dict[int, Any]) -> Any:
@@ -147,9 +146,9 @@ def _module(module: ModuleType, met: dict[int, Any]) -> Any:
 
 def _function(function: FunctionType, met: dict[int, Any]) -> Any:
     code, namespace = function.__code__, function.__globals__
-    names = sorted(set(_names(code)))
+    names = sorted(set(names_used_by(code)))
     used = {name: namespace[name] for name in names if name in namespace} | _cells(function)
-    trees = _definitions("".join(linecache.getlines(code.co_filename))).get(code.co_firstlineno)
+    trees = definitions_by_line("".join(linecache.getlines(code.co_filename))).get(code.co_firstlineno)
     if trees and _is_own(namespace):
         used |= {f"import {module.__name__}": module for module in _imported_inside(trees, namespace)}
     owners = [
@@ -169,7 +168,7 @@ def _function(function: FunctionType, met: dict[int, Any]) -> Any:
         around = [*namespace.values(), *used.values()]
         modules = dict.fromkeys(item for item in around if inspect.ismodule(item) and _is_own(vars(item)))
         used |= _op_kernels(trees or [], used, [namespace, *map(vars, modules)])
-    body = [_outline([tree.args, tree.body]) for tree in trees] if trees else code.co_code
+    body = [outline([tree.args, tree.body]) for tree in trees] if trees else code.co_code
     return body, used, function.__defaults__, function.__kwdefaults__
 
 
@@ -178,7 +177,7 @@ def _op_kernels(trees: list[Any], used: dict[str, Any], namespaces: list[Any]) -
     known = [vars(value).get("_init_fn") for value in used.values() if type(value).__name__ == "CustomOpDef"]
     found = {
         op: [
-            _outline(kernel) if isinstance(kernel, ast.AST) else kernel
+            outline(kernel) if isinstance(kernel, ast.AST) else kernel
             for kernel in kernels_of(op, namespaces)
             if isinstance(kernel, ast.AST) or (_is_written_by_user(kernel) and kernel not in known)
         ]
@@ -212,7 +211,7 @@ def _imported_inside(trees: list[Any], namespace: dict[str, Any]) -> Iterator[Mo
 
 
 def _own_module(name: str, package: str | None) -> ModuleType | None:
-    """An installed package is left out, since only some machines may have it, or may be able to import it."""
+    """Imports the module if it is the user's. An installed package is left out, since only some machines have it."""
     try:
         name = importlib.util.resolve_name(name, package)
         top = name.partition(".")[0]
@@ -222,62 +221,6 @@ def _own_module(name: str, package: str | None) -> ModuleType | None:
     except Exception:  # The name may be no module. Any other fault shows when the function runs.
         pass
     return None
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
-
-
-@functools.lru_cache(maxsize=16)
-def _definitions(source: str) -> dict[int, list[Any]]:
-    """Returns the function definitions by their first line, which is that of a decorator if there is one."""
-    found: dict[int, list[Any]] = {}
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, _DEFINITIONS):
-            first: Any = (getattr(node, "decorator_list", None) or [node])[0]
-            found.setdefault(first.lineno, []).append(node)
-    return found
-
-
-def _outline(node: Any) -> Any:
-    """Returns a syntax tree as nested lists, without docstrings and annotations.
-
-    Empty fields are left out too, because every new Python adds some.
-    """
-    if isinstance(node, list):
-        return [_outline(child) for child in node if not _is_docstring(child)]
-    if not isinstance(node, ast.AST):
-        return repr(node)
-    if isinstance(node, ast.JoinedStr):
-        node = ast.JoinedStr(_joined_texts(node.values))
-    fields = [
-        field for field in ast.iter_fields(node) if field[0] not in ("annotation", "returns", "ctx", "kind")
-    ]
-    return [
-        type(node).__name__,
-        *([name, _outline(value)] for name, value in fields if value not in (None, [])),
-    ]
-
-
-def _joined_texts(parts: list[Any]) -> list[Any]:
-    """Returns an f-string's parts with one text between two fields, and no empty text, as Python 3.11 has them.
-
-    Some later versions leave an empty text after a nested format, or cut a text in two.
-    """
-    joined: list[Any] = []
-    for is_text, run in itertools.groupby(parts, lambda part: isinstance(part, ast.Constant)):
-        if not is_text:
-            joined += run
-        elif text := "".join(part.value for part in run):
-            joined.append(ast.Constant(text))
-    return joined
-
-
-def _is_docstring(node: Any) -> bool:
-    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
 
 def _is_library(module: str | None) -> bool:
@@ -298,7 +241,7 @@ def _is_own_class(cls: type) -> bool:
 
 
 def _is_written_by_user(value: Any) -> bool:
-    """The methods that a dataclass generates have no source, and do not count."""
+    """Says whether the value is a function in the user's source, which a dataclass's generated method is not."""
     return (
         isinstance(value, FunctionType)
         and _is_own(value.__globals__)
