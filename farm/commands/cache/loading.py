@@ -6,11 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from farm.apply_runtime.gpu_settings import check_options_here
 from farm.apply_runtime.guarded_kernel import GuardedKernel, Part
-from farm.apply_runtime.kernels import hide_from_dynamo
+from farm.apply_runtime.input_checks import with_input_checks
 from farm.commands.cache.tuned_configs import TunedConfig, config_of, config_of_nearest_winner
 from farm.commands.kernel_choice import KernelChoice, KernelChooser, check_kernel_flags
 from farm.core.candidate import Candidate
@@ -24,8 +23,6 @@ from farm.kernels.backend import CompileError
 from farm.kernels.building import cached_kernel, recipe_for
 from farm.kernels.devices import device_here
 from farm.kernels.failed_checks import earlier_failure
-from farm.kernels.input_values import torch_dtype
-from farm.kernels.kernel import as_tuple
 from farm.kernels.native.context import building_for
 from farm.kernels.plugin_sources import Plugin
 from farm.kernels.plugins import plugins_loaded
@@ -38,7 +35,7 @@ from farm.store.database.changed_code import CodeHere
 from farm.store.database.entry import Entry
 from farm.store.database.implementation_results import TunedTable
 from farm.store.database.reading import read_database
-from registry import ParseError, Signature, Target, TensorSpec, Unsupported, parse_command
+from registry import ParseError, Signature, Target, Unsupported, parse_command
 from registry.catalog import ops, ops_in_view
 from registry.identity import adapted
 from registry.implementations import implementations, implementations_for
@@ -106,7 +103,7 @@ def _checked_kernel(
     with torch.no_grad():
         kernel_on(here).check_on_random_values(here)
     is_loading = False
-    return _with_input_checks(kernel_on, signature, here.type)
+    return with_input_checks(kernel_on, signature, here.type)
 
 
 def _tuned_config(
@@ -203,7 +200,7 @@ def _only_case(command: str, dialect: str) -> Signature:
 
 
 def _names_native_code(signature: Signature, settings: Settings, plugins: Sequence[Plugin]) -> bool:
-    """Such an implementation runs under eager, whatever else the cache has for the case."""
+    """Says whether the named implementation is native code, which runs under eager whatever the cache has."""
     name = settings.implementation
     return bool(name and NativeHints(plugins).may_build(signature.op, Candidate.of("eager", name, {})))
 
@@ -227,44 +224,3 @@ def _only_backend(cache: Cache, signature: Signature) -> str:
     if len(backends) > 1:
         raise FarmError(f"{cache.root} has kernels of {' and '.join(backends)} for this case; pass backend=")
     return backends[0]
-
-
-def _with_input_checks(
-    kernel_on: Callable[[torch.device], GuardedKernel], signature: Signature, device: str
-) -> Function:
-    """Returns a function that runs the kernel on its inputs' device, and refuses tensors that it was not built for.
-
-    Compiled code reads raw memory, so other tensors would give nonsense or a crash.
-    """
-    specs = signature.inputs()
-    expected = [(spec, torch_dtype(spec.dtype)) for spec in specs]
-
-    @torch.no_grad()
-    def function(*inputs: Tensor) -> Any:
-        if len(inputs) != len(specs):
-            raise TypeError(
-                f"the kernel takes ({', '.join(spec.name for spec in specs)}), not {len(inputs)} tensors"
-            )
-        for tensor, (spec, dtype) in zip(inputs, expected, strict=True):
-            actual = (tensor.shape, tensor.dtype, tensor.device.type) if isinstance(tensor, Tensor) else None
-            if actual != (spec.shape, dtype, device):
-                raise ValueError(
-                    f"{spec.name} must be a {spec.dtype} tensor of shape {spec.shape} on the {device}"
-                )
-        if len(devices := {tensor.device for tensor in inputs}) > 1:
-            raise ValueError(
-                f"the inputs must be on one device, not on {' and '.join(sorted(map(str, devices)))}"
-            )
-        arranged = list(map(TensorSpec.arrange, specs, inputs))
-        outputs = as_tuple(kernel_on(inputs[0].device)(*arranged))
-        for spec, given, used in zip(specs, inputs, arranged, strict=True):
-            if spec.mutated and used is not given:
-                given.copy_(used)
-        return outputs[0] if len(outputs) == 1 else outputs
-
-    def untraced(*inputs: Tensor) -> Any:
-        """Keeps `torch.compile` from tracing the checks. Disabling it always would import the compiler."""
-        return (torch.compiler.disable(function) if torch.compiler.is_compiling() else function)(*inputs)
-
-    hide_from_dynamo(untraced)
-    return untraced
