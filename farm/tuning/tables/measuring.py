@@ -1,6 +1,5 @@
 """Races a shortlist of each user's implementation on every case, and makes the tables that rules are fitted to."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -8,16 +7,15 @@ from farm.core.candidate import Candidate
 from farm.core.conditions import condition_of, holds
 from farm.core.config_table import ConfigTable, TimedCase
 from farm.core.errors import FarmError, log
-from farm.core.formatting import counted
 from farm.core.jobs import CaseJob
 from farm.core.rows import Row
-from farm.core.status import MISMATCH, OK, UNSUPPORTED
 from farm.core.trials import INTERPRETER
 from farm.engine.session import Session
 from farm.inputs.workload import Case
 from farm.tuning.budget import Budget
 from farm.tuning.search_log import SearchLog
 from farm.tuning.tables.evidence import COLUMNS, Evidence
+from farm.tuning.tables.fault_text import warn_of_faults, why_none_is_left
 from farm.tuning.tables.jobs import CHECKING, CONTROL, PROBE, TIMING, purpose_of, table_job
 from farm.tuning.tables.shortlist import MOST_CONFIGS, best_config, shortlist
 from farm.tuning.tables.sizes import untuned_cases
@@ -28,7 +26,6 @@ from registry import flag_defaults
 _EFFORTS = ((MOST_CONFIGS, 0.2), (MOST_CONFIGS, 0.0), (8, 0.0), (4, 0.0), (2, 0.0))
 # Configs that fail are replaced this many times. After that the shortlist only shrinks.
 _MOST_REPLACEMENTS = 4
-_MOST_WARNINGS = 5
 _NOT_SEARCHED = "the search timed none of its configs; if the budget ended first, --resume makes it"
 
 
@@ -62,7 +59,7 @@ def measure_tables(
             findings.tables.setdefault(subject.kind, []).append(table)
         faults = measurement.faults_of_raced()
         findings.faults += faults.values()
-        _warn_of_faults(subject, faults)
+        warn_of_faults(subject, faults)
         if cause:
             log.warning("%s has no table of configs, so no rule can be exported for it: %s", subject, cause)
     return findings
@@ -93,7 +90,9 @@ class _Measurement:
         """Returns the table, or raises `_NoTable`."""
         subject = self._subject
         if not subject.slowdowns:
-            raise _NoTable(self._why_none_is_left() if self._evidence.faults else _NOT_SEARCHED)
+            raise _NoTable(
+                why_none_is_left(self._evidence.faults) if self._evidence.faults else _NOT_SEARCHED
+            )
         if self._budget.left > 0:
             self._run_controls()
         configs: list[Candidate] = []
@@ -169,7 +168,7 @@ class _Measurement:
                 shortlist(self._subject, self._cases, self._evidence.faults, count) if only is None else only
             )
             if not configs:
-                raise _NoTable(self._why_none_is_left())
+                raise _NoTable(why_none_is_left(self._evidence.faults))
             jobs = [*self._checking_jobs(configs), *self._timing_jobs(configs, share)]
             if sum(job.cost for job in jobs) <= seconds * (
                 1 if effort == _EFFORTS[-1] else self._share_of_budget
@@ -251,7 +250,7 @@ class _Measurement:
             advice = "a rule gives a config there too, unless where= forbids it"
             log.warning("%s declines some cases with any config, such as %s; %s", subject, example, advice)
         if not timed:
-            raise _NoTable(self._why_none_is_left())
+            raise _NoTable(why_none_is_left(self._evidence.faults))
         first = subject.cases[0].signature
         try:
             conditions = tuple(
@@ -272,37 +271,6 @@ class _Measurement:
             flag_defaults=dict(flag_defaults(first)),
             cases=tuple(timed),
         )
-
-    def _why_none_is_left(self) -> str:
-        faults = self._evidence.faults
-        if not faults:
-            return "none of its cases could be run"
-        config, row = next(iter(faults.items()))
-        cause = f"no config passed every case. For example, {config} {what_happened(row)}"
-        if any(fault["status"] == UNSUPPORTED for fault in faults.values()):
-            cause += ". If a config suits only some cases, say which with where=, so that the rule can avoid the others"
-        return cause
-
-
-def what_happened(row: Row) -> str:
-    """Describes a config's fault, as the end of a sentence that starts with the config."""
-    verbs = {MISMATCH: "was wrong on", UNSUPPORTED: "declined", OK: "had an implausible time on"}
-    first_line = (row["message"] or row["status"]).partition("\n")[0]
-    return f"{verbs.get(row['status'], 'failed on')} {row['command']} ({first_line})"
-
-
-def _warn_of_faults(subject: Subject, faults: Mapping[Candidate, Row]) -> None:
-    by_case = defaultdict(list)
-    for config, row in faults.items():
-        by_case[row["command"], row["status"]].append(config)
-    for first, *others in list(by_case.values())[:_MOST_WARNINGS]:
-        also = f", as did {counted(len(others), 'other config')}" if others else ""
-        log.warning(
-            "left out of the table of %s: %s %s%s", subject, first, what_happened(faults[first]), also
-        )
-    if len(by_case) > _MOST_WARNINGS:
-        more = counted(len(by_case) - _MOST_WARNINGS, "more case")
-        log.warning("configs of %s were left out for %s; farm show RUN --trials lists them", subject, more)
 
 
 def _rounded(time_us: float) -> float:

@@ -11,7 +11,7 @@ from farm.core.settings import Settings
 from farm.core.status import MISMATCH, OK
 from farm.core.trials import RANGE
 from farm.tuning.case_outcome import Outcome
-from farm.tuning.tables.measuring import what_happened
+from farm.tuning.tables.fault_text import what_happened
 
 Ranges = dict[str, dict[str, list[Range]]]
 
