@@ -38,6 +38,8 @@ class Adapter(abc.ABC):
     """For each attribute of `modules`, this has the module's name, and the names that it must have."""
     product_kernel: str
     """This names the Triton kernel in `modules.product`."""
+    moe_loader: str
+    """This names the attribute of `modules` whose folder has the shipped files of the MoE."""
     variables: Mapping[str, str] = {}
     """These environment variables are set before the serving engine is imported."""
 
@@ -50,10 +52,6 @@ class Adapter(abc.ABC):
     @abc.abstractmethod
     def device_name(self) -> str:
         """Returns this process's device, as the names of the serving engine's files spell it."""
-
-    @abc.abstractmethod
-    def shipped_folders(self) -> dict[str, Path]:
-        """Returns the folder of the shipped files of each kernel, `moe` and `block_fp8`."""
 
     @abc.abstractmethod
     def present_config(self, case: ProblemCase) -> dict[str, Any]:
@@ -74,6 +72,13 @@ class Adapter(abc.ABC):
     def is_whole(self, case: ProblemCase, config: Config) -> bool:
         """Says whether the config has every key that a file must have."""
         return config.keys() >= {*TILES}
+
+    def shipped_folders(self) -> dict[str, Path]:
+        """Returns the folder of the shipped files of each kernel, `moe` and `block_fp8`."""
+        modules = {"moe": getattr(self.modules, self.moe_loader), "block_fp8": self.modules.product}
+        return {
+            kernel: Path(module.__file__).resolve().parent / "configs" for kernel, module in modules.items()
+        }
 
     def version(self) -> str | None:
         """Returns the installed version, or None if there is none. It does not import the serving engine."""

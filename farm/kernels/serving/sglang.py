@@ -4,7 +4,6 @@ import contextlib
 import inspect
 import os
 from collections.abc import Callable
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -32,6 +31,7 @@ class Sglang(Adapter):
 
     name, title, tested_versions = "sglang", "SGLang", ("1.0.1",)
     private_names, product_kernel = PRIVATE_NAMES, "_w8a8_block_fp8_matmul"
+    moe_loader = "loader"
     variables = {"SGLANG_MOE_PADDING": "0"}  # The experts of a case have no padding.  # noqa: RUF012
 
     def load(self) -> SimpleNamespace:
@@ -74,12 +74,6 @@ class Sglang(Adapter):
 
     def device_name(self) -> str:
         return self.modules.loader.get_device_name().replace(" ", "_")
-
-    def shipped_folders(self) -> dict[str, Path]:
-        modules = {"moe": self.modules.loader, "block_fp8": self.modules.product}
-        return {
-            kernel: Path(module.__file__).resolve().parent / "configs" for kernel, module in modules.items()
-        }
 
     def present_config(self, case: ProblemCase) -> dict[str, Any]:
         if case.op == MOE:

@@ -3,7 +3,6 @@
 import contextlib
 import inspect
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -32,7 +31,7 @@ class Vllm(Adapter):
     """This adapter forces a config for the length of each call. The default is forced too, so it pays the same."""
 
     name, title, tested_versions = "vllm", "vLLM", ("0.36.0",)
-    product_kernel = _PRODUCT_KERNEL
+    product_kernel, moe_loader = _PRODUCT_KERNEL, "moe"
     private_names = {  # noqa: RUF012
         "moe_package": (f"{_LAYERS}.fused_moe", ("override_config",)),
         "moe": (
@@ -64,9 +63,8 @@ class Vllm(Adapter):
         return within_scale_block(space, case.group_size) if case.quantization == "fp8_block" else space
 
     def is_whole(self, case: ProblemCase, config: Config) -> bool:
-        if (
-            case.op == MOE and case.quantization == "int4"
-        ):  # vLLM chooses the other tiles if they are left out.
+        # vLLM chooses the other tiles of int4 experts if they are left out.
+        if case.op == MOE and case.quantization == "int4":
             return config.keys() >= {"BLOCK_SIZE_M", "GROUP_SIZE_M", "SPLIT_K"}
         return super().is_whole(case, config)
 
@@ -77,12 +75,6 @@ class Vllm(Adapter):
     def device_name(self) -> str:
         with self._naming_device():
             return self.modules.product.get_device_name_as_file_name()
-
-    def shipped_folders(self) -> dict[str, Path]:
-        modules = {"moe": self.modules.moe, "block_fp8": self.modules.product}
-        return {
-            kernel: Path(module.__file__).resolve().parent / "configs" for kernel, module in modules.items()
-        }
 
     def present_config(self, case: ProblemCase) -> dict[str, Any]:
         with self._naming_device():
