@@ -14,7 +14,7 @@ from farm.core.trials import BASELINE, DEFAULT, SEARCH
 from farm.engine.case_jobs import case_job, stated_config
 from farm.inputs.workload import Case
 from farm.tuning.proposing import Proposer, Proposing
-from farm.tuning.run_logs import bar_partly_wrong, search_logs
+from farm.tuning.run_logs import exclude_partly_wrong, search_logs
 from farm.tuning.search_log import SearchLog
 from farm.tuning.space import Family, default_backend, families
 from farm.tuning.starts import EarlierResults, Shape
@@ -169,4 +169,4 @@ class CaseSearches:
 
     def _bar_wrong(self) -> None:
         if not self._settings.allow_partly_wrong:
-            bar_partly_wrong([search.log for search in self.by_case.values()])
+            exclude_partly_wrong([search.log for search in self.by_case.values()])

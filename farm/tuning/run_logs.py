@@ -27,7 +27,7 @@ def search_logs(rows: Iterable[Row], *, retry_before_batch: int = 0) -> dict[tup
     return found
 
 
-def bar_partly_wrong(logs: Collection[SearchLog]) -> None:
+def exclude_partly_wrong(logs: Collection[SearchLog]) -> None:
     """Stops a candidate that was wrong on one case from winning any case of the same op.
 
     The reason is that a data race in a kernel shows on some cases and stays hidden on others.
@@ -36,14 +36,14 @@ def bar_partly_wrong(logs: Collection[SearchLog]) -> None:
     for log in logs:
         wrong[log.baseline["op"]] |= log.wrong
     for log in logs:
-        log.bar(wrong[log.baseline["op"]])
+        log.exclude(wrong[log.baseline["op"]])
 
 
 def finished_logs(rows: Iterable[Row], settings: Settings) -> list[SearchLog]:
     """Returns the logs of a finished run, as the search with these settings saw them."""
     logs = list(search_logs(rows).values())
     if not settings.allow_partly_wrong:
-        bar_partly_wrong(logs)
+        exclude_partly_wrong(logs)
     return logs
 
 

@@ -72,7 +72,7 @@ class SearchLog:
             if row["status"] == MISMATCH and not row.get("solution")
         }
 
-    def bar(self, candidates: set[Candidate]) -> None:
+    def exclude(self, candidates: set[Candidate]) -> None:
         """Stops these candidates from winning this case, even though they passed it."""
         passing = {
             candidate for candidate in self.tried.keys() & candidates if self.tried[candidate]["status"] == OK

@@ -87,7 +87,7 @@ class _FileSearch(Search):
                 log.info("%s so far, which Ctrl-C keeps for an export", counted(won, "confirmed winner"))
 
     def _tell_outlook(self) -> None:
-        """That estimate adds up the cases' times, but a server runs only one token count at a time."""
+        """Prints nothing, since the outlook adds up all cases, but a server runs only one token count at a time."""
 
     def _settle(self, *, with_present: bool) -> None:
         """Checks each count's choice at its ends. If one fails there, the next best is confirmed and checked."""

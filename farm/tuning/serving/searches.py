@@ -168,6 +168,8 @@ class LayerSearches(CaseSearches):
         ]
         for evidence in self.evidence:
             for count, log in evidence.logs.items():
-                log.bar(log.set_aside | {tried for tried in log.tried if evidence.why_unfit(count, tried)})
+                log.exclude(
+                    log.set_aside | {tried for tried in log.tried if evidence.why_unfit(count, tried)}
+                )
                 if why := evidence.why_present_is_unfit(count):
                     log.rule_out_default(f"the present choice cannot stay: {why}")

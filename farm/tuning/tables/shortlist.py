@@ -14,35 +14,37 @@ _ALL_ROUNDERS = 4
 
 
 def shortlist(
-    subject: Subject, cases: Sequence[Case], barred: Collection[Candidate], count: int
+    subject: Subject, cases: Sequence[Case], excluded: Collection[Candidate], count: int
 ) -> list[Candidate]:
     """Returns at most `count` fast configs, and further ones if a case would otherwise have none.
 
     The fast ones are those that serve the searched cases best together, then each case's best, then all-rounders.
     """
-    pool = sorted({config for own in subject.slowdowns.values() for config in own} - set(barred))
+    pool = sorted({config for own in subject.slowdowns.values() for config in own} - set(excluded))
     ranked: list[Candidate] = []
     chosen: list[Candidate] = []
     if pool:
         slowdowns = _estimated_slowdowns(subject, pool)
         ranked = [pool[index] for index in np.argsort(np.log(slowdowns).mean(axis=0), kind="stable")]
         together = [pool[index] for index in choose_configs(slowdowns, min(DEFAULT_MAX_CONFIGS, len(pool)))]
-        bests = filter(None, (best_config(subject, key, barred) for key in subject.slowdowns))
+        bests = filter(None, (best_config(subject, key, excluded) for key in subject.slowdowns))
         chosen = list(dict.fromkeys([*together, *ranked[:_ALL_ROUNDERS], *bests]))
         chosen += [config for config in ranked if config not in chosen][
             : max(DEFAULT_MAX_CONFIGS - len(chosen), 0)
         ]
     for fast in range(min(count, len(chosen)), -1, -1):
-        completed = _serving_all(subject, cases, chosen[:fast], ranked, barred)
+        completed = _serving_all(subject, cases, chosen[:fast], ranked, excluded)
         if len(completed) <= count or fast <= count // 2:
             break
     return sorted(completed)
 
 
-def best_config(subject: Subject, key: str, barred: Collection[Candidate]) -> Candidate | None:
+def best_config(subject: Subject, key: str, excluded: Collection[Candidate]) -> Candidate | None:
     """Returns the fastest config in a case's search, or None if the case was not searched."""
     own = subject.slowdowns.get(key, {})
-    return min((config for config in sorted(own) if config not in barred), key=own.__getitem__, default=None)
+    return min(
+        (config for config in sorted(own) if config not in excluded), key=own.__getitem__, default=None
+    )
 
 
 def _estimated_slowdowns(subject: Subject, pool: Sequence[Candidate]) -> np.ndarray:
@@ -64,7 +66,7 @@ def _serving_all(
     cases: Sequence[Case],
     chosen: Sequence[Candidate],
     ranked: Sequence[Candidate],
-    barred: Collection[Candidate],
+    excluded: Collection[Candidate],
 ) -> list[Candidate]:
     """Adds configs until every case has one that it allows. Those that most of the cases allow are taken first."""
     completed = list(chosen)
@@ -74,7 +76,7 @@ def _serving_all(
         offered = [
             config
             for config in dict.fromkeys([*ranked, *subject.some_configs(case.signature)])
-            if config not in barred and subject.allows(case.signature, config)
+            if config not in excluded and subject.allows(case.signature, config)
         ]
         if offered:
             completed.append(

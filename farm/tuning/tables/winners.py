@@ -21,18 +21,18 @@ def dropped_winners(
 ) -> dict[str, dict[str, str]]:
     """Returns why winners are taken back, by kind of device and key, and warns of faulty ones that stay.
 
-    As in the search, a wrong answer on a listed case bars a config from every case. A config that failed only at
-    another size keeps the cases that it won, since it was right there.
+    As in the search, a wrong answer on a listed case excludes a config from every case. A config that failed only
+    at another size keeps the cases that it won, since it was right there.
     """
     dropped: dict[str, dict[str, str]] = {}
     for row in (fault for fault in faults if fault["stage"] == RANGE):
         config, staying = Candidate.in_row(row), 0
-        is_barred = row["status"] == MISMATCH and bool(row["count"]) and not settings.allow_partly_wrong
+        is_excluded = row["status"] == MISMATCH and bool(row["count"]) and not settings.allow_partly_wrong
         for outcome in outcomes:
             if (outcome.op, outcome.winner) != (row["op"], config):
                 continue
             has_failed_here = (outcome.key, outcome.kind) == (row["key"], row["kind"]) and row["status"] != OK
-            if (is_barred or has_failed_here) and config != outcome.default:
+            if (is_excluded or has_failed_here) and config != outcome.default:
                 dropped.setdefault(outcome.kind, {})[outcome.key] = f"{config} {what_happened(row)}"
             else:
                 staying += 1
