@@ -1,11 +1,11 @@
 """`farm check` on solutions in C++ and CUDA, and `--target` without a GPU."""
 
-import json
 import shutil
 
 import pytest
 
 from tests.command_line import farm, json_lines
+from tests.files import write
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")]
 
@@ -48,12 +48,6 @@ HUGE, SMALL = 1 << 20, 8
 
 def answer(top="", init="", call="return x * self.weight", size=HUGE, build=BUILD):
     return build + MODEL.format(top=top, init=init, call=call, size=size)
-
-
-def write(folder, files):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text if isinstance(text, str) else json.dumps(text))
 
 
 def check(folder, *flags, expect):

@@ -8,6 +8,7 @@ import farm as api
 from farm.core.loaded_files import digest_of, files_of
 from farm.kernels.outdated_files import outdated_files
 from tests.command_line import QUICK, ROOT, farm
+from tests.files import write
 
 FILES = {
     "list.txt": "gemm -m 8 -n 8 -k 8\n",
@@ -34,12 +35,6 @@ def build(signature, target):
 }
 LOADED = [name for name in FILES if name not in ("list.txt", "plugin.py")]
 RUN = ("run", "list.txt", "--plugin", "plugin.py", "--name", "r", "--resume", "--workers", 1, *QUICK)
-
-
-def write(folder, files):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
 
 
 def resume(folder, expect, modules="far"):

@@ -14,6 +14,7 @@ from registry.implementations import select
 from tests.checks import CPU, check, only_case
 from tests.command_line import QUICK, ROOT, json_lines
 from tests.command_line import farm as command
+from tests.files import write
 
 MODEL = """
 import torch
@@ -51,12 +52,6 @@ def run(k_cache, kv_indptr, kv_indices, factor):
     return torch.stack([k_cache[each].float().sum(0) * factor for each in parts]).to(torch.bfloat16)
 """,
 }
-
-
-def write(folder, files):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(content if isinstance(content, str) else json.dumps(content))
 
 
 def workload(**sources):

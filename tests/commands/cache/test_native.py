@@ -18,7 +18,8 @@ from farm.store.cache.findings import Finding
 from farm.store.cache.folder import Cache
 from registry import Unsupported
 from tests.checks import only_case
-from tests.kernels.native.builds import needs_gcc, write
+from tests.files import write
+from tests.kernels.native.builds import needs_gcc
 
 pytestmark = needs_gcc
 

@@ -10,6 +10,7 @@ from farm.core.loaded_files import digest_of
 from farm.store.location import open_location
 from farm.store.runs.reading import read_rows
 from tests.command_line import farm
+from tests.files import write
 
 pytestmark = pytest.mark.slow
 
@@ -57,12 +58,6 @@ PROJECT = {
     "kernels/value.h": "#define VALUE 42\n",
     "kernels/outer.c": "int inner(void);\nint outer(void) { return inner(); }\n",
 }
-
-
-def write(folder, files):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
 
 
 def rows_of(run):

@@ -8,6 +8,7 @@ import pytest
 
 from tests.command_line import QUICK, json_lines
 from tests.commands.two_sides.conftest import Project
+from tests.files import write
 
 pytestmark = pytest.mark.slow
 
@@ -30,12 +31,6 @@ BUILD = (
     "mkdir -p build && cc -shared -fPIC dep.c -o build/libdep.so && "
     'cc -shared -fPIC k.c -o src/mypkg/libk.so -Lbuild -ldep "-Wl,-rpath,$PWD/build"'
 )
-
-
-def write(folder, files):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")

@@ -20,7 +20,8 @@ from farm.kernels.native.compiling.headers import read_dependencies
 from farm.kernels.native.context import building_for
 from farm.store.cache.lookup import Miss
 from registry import Target, Unsupported
-from tests.kernels.native.builds import CPU, cache, needs_gcc, of_folder, of_text, outcome, script, write
+from tests.files import write
+from tests.kernels.native.builds import CPU, cache, needs_gcc, of_folder, of_text, outcome, script
 
 __all__ = ["cache"]
 pytestmark = [needs_gcc, pytest.mark.usefixtures("cache")]

@@ -17,7 +17,8 @@ from farm.kernels.native.compiling.layout import Layout
 from farm.kernels.native.context import building_for
 from farm.kernels.native.description import KernelResources, NativeBuild, SourceText
 from registry import Target, Unsupported
-from tests.kernels.native.builds import cache, needs_gcc, of_folder, of_text, script, write
+from tests.files import write
+from tests.kernels.native.builds import cache, needs_gcc, of_folder, of_text, script
 
 __all__ = ["cache"]
 pytestmark = [needs_gcc, pytest.mark.usefixtures("cache")]
