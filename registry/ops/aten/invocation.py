@@ -55,7 +55,8 @@ def invocation(
             else:
                 result = function(*values)
         except NotImplementedError as error:
-            raise Unsupported(f"{label}: {str(error).splitlines()[0][:200]}") from None
+            cause = str(error).partition("\n")[0][:200] or "torch does not implement this call"
+            raise Unsupported(f"{label}: {cause}") from None
         if kept is None or (single and not updated):
             return result
         outputs = [result] if single else [result[index] for index in kept]

@@ -4,6 +4,8 @@ import contextlib
 import random
 import subprocess
 import sys
+from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from farm.kernels.input_values import Inputs
 from farm.kernels.kernel import as_tuple
 from registry import ParseError, Unsupported, parse_command
 from registry.ops.aten import OP, _line, _tensor
+from registry.ops.aten.invocation import invocation
 from registry.ops.aten.notation import Operand
 from tests.checks import built_in, check, only_case
 from tests.registry.ops.aten_samples import PROGRAMS, captured, cases_in
@@ -160,3 +163,11 @@ def test_compilers_can_trace_the_implementation(line):
 def test_the_record_loads_without_torch():
     code = "import sys, registry.ops.aten, farm.inputs.capture.trace; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_call_that_torch_refuses_without_a_message_is_unsupported():
+    (case,) = parse_command('aten::relu "[[4]]" "[\'float\']" "[[1]]" "[\'\']"')
+    overload, arguments = case.bound()
+    refusing = mock.Mock(side_effect=NotImplementedError, _schema=overload.function._schema)
+    with pytest.raises(Unsupported, match="aten::relu: torch does not implement this call"):
+        invocation(replace(overload, function=refusing), arguments, None)(torch.ones(4))
