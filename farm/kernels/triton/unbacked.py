@@ -9,6 +9,7 @@ import torch
 
 from farm.core.torch_internals import DispatchKey, DispatchKeySet, tree_leaves, tree_map_only
 from registry.dispatch_mode import LightDispatchMode
+from registry.tensors import TensorSpec
 from registry.torch_internals import schema_of
 
 LARGE = 1 << 22
@@ -20,7 +21,7 @@ _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" e
 
 def unbacked_tensor(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     """Returns a CPU tensor of zeros, whose pages only exist once they are written."""
-    size = max(1, _extent(shape, strides)) * dtype.itemsize
+    size = max(1, TensorSpec("", tuple(shape), "", tuple(strides)).extent) * dtype.itemsize
     pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
     storage = torch.frombuffer(pages, dtype=torch.uint8).untyped_storage()
     return torch.empty(0, dtype=dtype, device="cpu").set_(storage, 0, tuple(shape), tuple(strides))
@@ -56,10 +57,6 @@ class SkippingLargeOps(LightDispatchMode):
         return tree_map_only(
             torch.Tensor, lambda like: unbacked_tensor(like.shape, like.stride(), like.dtype), shapes
         )
-
-
-def _extent(shape: Sequence[int], strides: Sequence[int]) -> int:
-    return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
 
 
 def _any_large(values: Any) -> bool:
