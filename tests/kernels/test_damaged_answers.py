@@ -1,5 +1,7 @@
 """A damaged answer costs one row: it neither vanishes nor ends the run."""
 
+import textwrap
+
 import pytest
 
 from farm.core.author_message import for_author
@@ -19,6 +21,8 @@ DAMAGED = {
     b"import torch\n\n# caf\xe9\nclass ModelNew: pass\n": 'not UTF-8 text\n  File "{}", line 3',
     MODEL.encode("utf-16"): "not UTF-8 text",
     b"x = 1\0": "null bytes",
+    b"Here it is:\n\n```python\nclass ModelNew(Absent): pass\n```\n": "line 4, in <module>\n    class ModelNew",
+    b"```python\nimport torch\n": "line 1\n    ```python",
 }
 
 
@@ -41,6 +45,30 @@ def test_each_damaged_answer_fails_by_itself(tmp_path):
             assert cause.format(files[sample].name) in for_author(
                 row["message"], solution_sources("1_Sine", name)
             )
+
+
+ANSWER = MODEL.replace("Model", "ModelNew")
+WRONG = "class ModelNew: ...\n"
+REPLIES = [
+    f"```python\n{ANSWER}```",
+    f"Here\u2019s one try:\n```py\n{WRONG}```\nAnd mended: ```\n{ANSWER}```\n```sh\nls\n```",
+    f"1. The code:\n   ```python\n{textwrap.indent(ANSWER, '   ')}   ```",
+    f"```python\n{ANSWER}",
+    f"{ANSWER}```\nThe class ModelNew is faster.",
+    f'{ANSWER}USAGE = """\n```\n{WRONG}```\n"""',
+]
+
+
+def test_a_reply_in_markdown_is_judged_by_its_code(tmp_path):
+    (tmp_path / "1_Sine.py").write_text(MODEL)
+    (folder := tmp_path / "llm").mkdir()
+    for sample, reply in enumerate(REPLIES, 1):
+        (folder / f"level_1_problem_1_sample_{sample}_kernel.py").write_text(
+            reply, encoding="utf-8", newline="\r\n"
+        )
+    with plugins_loaded(Settings(problems=(str(tmp_path / "1_Sine.py"),), solutions=(str(folder),))):
+        for sample in range(1, len(REPLIES) + 1):
+            check(case := only_case("1_Sine"), select(case, CPU, f"llm_sample_{sample}")[1])
 
 
 def test_a_file_with_a_problems_name_is_an_answer_and_a_helper_is_not(tmp_path, caplog):

@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from farm.core.errors import FarmError
+from farm.kernels.problem_sets.replies import program_in
 from farm.kernels.problem_sets.requirements import check_triton_can_run, device_for, loading_solution
 from registry import ParseError, Target
 from registry.problems.case import ProblemCase
@@ -94,7 +95,7 @@ def _load_module(source: str, path: str) -> ModuleType:
 def _load_answer(source: str, path: str, device: str) -> ModuleType:
     """An answer keeps what it has built at import, so each device gets a module of its own."""
     with loading_solution():
-        return module_from(source, f"farm_problem_{digest(source, path)}", path)
+        return module_from(program_in(source), f"farm_problem_{digest(source, path)}", path)
 
 
 @functools.cache
