@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from farm.kernels.triton.installed import is_interpreter_on
 
 # A program takes some milliseconds. Counting work, and not time, gives the same cases on every machine.
 _MOST_PROGRAMS, _MOST_LOADS = 140, 1200
+_ONE_AT_A_TIME = threading.RLock()  # The hooks replace functions of Triton for the whole process.
 
 
 class TooSlow(BaseException):
@@ -45,5 +47,10 @@ def watching_interpreter(launches: Launches, *, limits_work: bool) -> Iterator[N
             raise TooSlow
 
     # On a GPU, an overflow on hard values or in a masked lane gives no warning either.
-    with watching_accesses(), counting_work(count_launch, count_load), np.errstate(all="ignore"):
+    with (
+        _ONE_AT_A_TIME,
+        watching_accesses(),
+        counting_work(count_launch, count_load),
+        np.errstate(all="ignore"),
+    ):
         yield

@@ -21,6 +21,7 @@ from farm.engine.worker.cases import case_to_build, parse_case
 from farm.kernels.native.description import BuiltLibrary
 from farm.kernels.native.discovery import Discovery, compile_without_device
 from farm.kernels.native.extensions import hooks
+from farm.kernels.triton.installed import is_interpreter_on
 from farm.measure.failures import failure_columns
 from farm.measure.workspace import Workspace
 from registry import Signature, Target, Unsupported
@@ -159,7 +160,7 @@ def _nothing_compiled(results: Sequence[TargetResult]) -> str:
 
 def is_too_large(job: CaseJob, here: Target) -> bool:
     """Says whether a problem that is sized for a GPU would keep this machine busy for long."""
-    if here.kind != "cpu" or os.environ.get("TRITON_INTERPRET"):
+    if here.kind != "cpu" or is_interpreter_on():
         return False
     case = parse_case(*case_to_build(job))
     if not isinstance(case, ProblemCase):

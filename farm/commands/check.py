@@ -2,12 +2,16 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from farm.checking.interpreter import Launches, watching_interpreter
 from farm.core.arguments import WrongType, type_checked
 from farm.core.check_result import CheckResult
-from farm.core.checks import HARD, PLAIN
+from farm.core.checks import HARD, PLAIN, Mismatch
 from farm.core.errors import FarmError, log
+from farm.core.status import MISMATCH
 from registry.errors import ParseError, RegistryError
 
 
@@ -45,11 +49,25 @@ def check(
             else GivenProblem(reference, inputs)
         )
         problem.state_limits(tolerance, domain, values)
-        result = check_here(kernel, problem, backward=backward, device=device, threads=threads)
+        result = _with_stray_accesses(
+            partial(check_here, kernel, problem, backward=backward, device=device, threads=threads)
+        )
     except (ParseError, RegistryError) as error:
         raise FarmError(f"farm.check: {str(error).removeprefix('problem farm.check: ')}") from None
     if not result and "PYTEST_CURRENT_TEST" in os.environ:
-        log.warning(
-            "%r", result
-        )  # pytest's assert cuts a long repr short, but a failed test shows its whole log.
+        # pytest's assert cuts a long repr short, but a failed test shows its whole log.
+        log.warning("%r", result)
+    return result
+
+
+def _with_stray_accesses(run_check: Callable[[], CheckResult]) -> CheckResult:
+    """Runs the check, and fails it if an interpreted Triton kernel has reached outside a tensor."""
+    result = CheckResult(status=MISMATCH)
+    try:
+        with watching_interpreter(Launches(), limits_work=False):
+            result = run_check()
+    except Mismatch as stray:
+        # The result already tells of the stray access, unless the code around the launch has caught it.
+        if str(stray) not in result.message:
+            return replace(result, status=MISMATCH, message=str(stray), median_us=None, speedup=None)
     return result

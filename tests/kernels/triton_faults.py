@@ -1,5 +1,6 @@
 """Runs faulty and honest Triton kernels under the interpreter, and prints what farm says of each, as JSON."""
 
+import contextlib
 import json
 import resource
 
@@ -7,6 +8,7 @@ import torch
 import triton
 import triton.language as tl
 
+import farm
 from farm.core.checks import Mismatch
 from farm.kernels.triton.launch_limits import configs_that_cannot_launch
 from farm.kernels.triton.overflow import check_offsets
@@ -79,6 +81,24 @@ def deep_product(x, steps):
     tl.store(pointers, total)
 
 
+@triton.jit
+def add_one(x, out, size, MASKS_LOAD: tl.constexpr, MASKS_STORE: tl.constexpr):
+    at = tl.arange(0, 8)
+    values = tl.load(x + at, mask=at < (size if MASKS_LOAD else 8))
+    tl.store(out + at, values + 1, mask=at < (size if MASKS_STORE else 8))
+
+
+def check_in_process(*masks, ignoring=()):
+    def kernel(x):
+        out = torch.empty_like(x)
+        with contextlib.suppress(*ignoring):
+            add_one[(1,)](x, out, len(x), *masks)
+        return out
+
+    result = farm.check(kernel, lambda x: x + 1, (torch.randn(7),), device="cpu")
+    return "" if result else f"{result}; {result.inputs and result.inputs[0].shape}"
+
+
 def message_of(function, *args):
     try:
         function(*args)
@@ -116,6 +136,10 @@ def main():
     x = storage[8:16]
     said = {how: message_of(watch, x, 8, how) for how in ("load", "store", "add", "swap")}
     said |= {
+        "farm.check load": check_in_process(False, True),
+        "farm.check store": check_in_process(True, False),
+        "farm.check caught": check_in_process(False, True, ignoring=[Exception]),
+        "farm.check masked": check_in_process(True, True),
         "written": int(storage.sum()),
         "before": message_of(watch, x, -1, "load"),
         "gaps": message_of(watch, storage.view(8, 4)[:, :3], 0, "load"),

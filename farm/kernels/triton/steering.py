@@ -11,13 +11,18 @@ from typing import Any
 import numpy as np
 import triton
 from triton.runtime.autotuner import Autotuner
+from triton.runtime.errors import InterpreterError
 from triton.runtime.interpreter import InterpretedFunction
 
+from farm.core.errors import FarmError
 from farm.kernels.triton.knobs import Expanded, format_options, options_in, value_of
 from registry import Unsupported
 from registry.implementations import TRITON
 
 _LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
+_NO_GPU = "0 active drivers"
+# An interpreted kernel gets this from a function, such as `tl.sum`, that was defined while the interpreter was off.
+_NOT_INTERPRETED = "Cannot call @triton.jit'd outside of the scope of a kernel"
 
 
 @dataclass
@@ -73,8 +78,20 @@ def watch_kernels(seen: SeenKernels) -> Iterator[None]:
     token = _seen.set(seen)
     try:
         yield
+    except (RuntimeError, InterpreterError) as error:
+        if advice := _advice_on_interpreter(error):
+            raise FarmError(advice) from error
+        raise
     finally:
         _seen.reset(token)
+
+
+def _advice_on_interpreter(error: Exception) -> str | None:
+    if str(error).startswith(_NO_GPU):
+        return "Triton finds no GPU. To check answers on the CPU, set TRITON_INTERPRET=1 before Triton is imported"
+    if isinstance(error, InterpreterError) and _NOT_INTERPRETED in str(error):
+        return "TRITON_INTERPRET=1 was set too late. Set it before Triton is imported"
+    return None
 
 
 def config_from(tuner: Autotuner, text: str) -> triton.Config:

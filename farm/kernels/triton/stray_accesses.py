@@ -16,12 +16,16 @@ class StrayAccesses(Observer):
     """This masks off the stray lanes of each access, and describes the first ones of each line of source."""
 
     def __init__(self) -> None:
-        self.launches = 0
         self.found: dict[tuple[str, str], str] = {}
 
     def launch(self, run: Callable[[], None]) -> None:
-        self.launches += 1
         run()
+        self.raise_if_found()
+
+    def raise_if_found(self) -> None:
+        """Raises `Mismatch` if any access was stray."""
+        if self.found:
+            raise Mismatch("; ".join(list(self.found.values())[:_MOST_LISTED]))
 
     def allow(self, access: Access) -> np.ndarray:
         stray = access.stray_lanes()
@@ -32,9 +36,11 @@ class StrayAccesses(Observer):
 
 @contextlib.contextmanager
 def watching_accesses() -> Iterator[StrayAccesses]:
-    """Raises Mismatch at the end of the block if an interpreted kernel reached outside a tensor.
+    """Raises Mismatch after an interpreted launch that has reached outside a tensor, even if no value was used.
 
-    Such lanes are masked off, so they cannot corrupt the process. Compiled kernels are not watched.
+    The end of the block raises it again, since the code around the launch may catch it. Stray lanes are masked off,
+    so they cannot corrupt the process. Compiled kernels are not watched, and neither are pointers that come from an
+    integer, a `tl.where` or a tensor descriptor.
     """
     strays = StrayAccesses()
     try:
@@ -43,8 +49,7 @@ def watching_accesses() -> Iterator[StrayAccesses]:
     except Exception:
         if not strays.found:  # Otherwise, the stray access is the likely cause, and says more.
             raise
-    if strays.found:
-        raise Mismatch("; ".join(list(strays.found.values())[:_MOST_LISTED]))
+    strays.raise_if_found()
 
 
 def _describe(access: Access, stray: np.ndarray) -> str:
