@@ -10,7 +10,10 @@ from harness import ROOT, Figures, farm, listed
 
 PLUGIN = ROOT / "benchmarks" / "plugins" / "liger_problems.py"
 PROBLEMS = re.findall(r"^def (liger_\w+)", PLUGIN.read_text(), re.MULTILINE)
-# These kernels are truly wrong, as docs/triton.md shows. A message must have the words given here.
+# These kernels are truly wrong. A message must have the words given here.
+# GroupNorm takes the variance as E[x^2] - E[x]^2 in float32. On `randn(2, 6, 1025) + 1000` in 2 groups, its worst error
+# against float64 is 0.25, and PyTorch's is 6e-5. The others multiply `tl.program_id(0)` by the row stride in 32 bits.
+# With 22,369,623 rows of 96, the last row starts at 2,147,483,712, which is over 2^31 - 1.
 KNOWN_FAULTS = {
     "liger_rms_norm": "32-bit offset",
     "liger_softmax": "32-bit offset",
