@@ -1,4 +1,8 @@
-"""Elementwise activation functions."""
+"""Elementwise activation functions.
+
+The modes are MIOpen's 0 to 10. Of `-A`, `-B` and `-G`, only those that the mode reads are in the key. No input of a
+backward pass lies on a kink, so a kernel may take either slope there.
+"""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,8 @@
-"""Layer normalization of the sum of two tensors."""
+"""Layer normalization of the sum of two tensors.
+
+It has layernorm's flags for the shape, and no backward pass. `-m 3` adds a weight and a bias. PyTorch runs the sum
+as a separate kernel.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,11 @@
-"""Attention as an LLM uses it: causal, grouped-query, in a sliding window, or decoding against a cache."""
+"""Attention as an LLM uses it: causal, grouped-query, in a sliding window, or decoding against a cache.
+
+The queries are the last tokens, so `--q_len 1` decodes. `--cache_len` makes k and v views of a longer cache.
+
+On a GPU, a causal case with more keys than queries calls the flash kernel directly. A window needs a mask, which
+only the first call builds. With a mask or in float32, farm regroups the heads for the memory-efficient kernel, and
+those copies are timed. A case that no fused kernel takes is emulated.
+"""
 
 import warnings
 from collections.abc import Callable

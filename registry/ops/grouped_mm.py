@@ -1,4 +1,12 @@
-"""One product for each group of rows, as the experts of a mixture compute."""
+"""One product for each group of rows, as the experts of a mixture compute.
+
+`--sizes 7,0,12` gives each group's rows, and `--skew` is short for it. `--split k` gives the weights' gradients. A
+layout is `row` or `column`.
+
+By PyTorch's source, an H100 emulates any dtype but bfloat16, and groups that cut a contiguous axis at no multiple of
+8. An MI300X always emulates, unless `ROCM_ALLOW_GROUP_GEMM_CK=1` is set and torch was built with CK. A CPU emulates
+rows that are no multiple of 16 bytes.
+"""
 
 import os
 import re

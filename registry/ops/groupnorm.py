@@ -1,4 +1,8 @@
-"""Group normalization."""
+"""Group normalization.
+
+It has no backward pass. `-m 1` adds a weight and a bias. A zero drops a dimension. On a logged line, or with the
+logger's names `groupnormfp32` and `groupnormfp64`, an absent dimension is dropped too.
+"""
 
 import math
 from collections.abc import Callable

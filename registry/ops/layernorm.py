@@ -1,4 +1,17 @@
-"""Layer normalization over the trailing dimensions."""
+"""Layer normalization over the trailing dimensions.
+
+It normalizes `shape[o:]`, and `-m 1` adds a weight and a bias. The shape is `--input AxBxC[,layout or packed
+strides]`, `-n -c -D -H -W` or `-N -C -D -H -W`, where a zero drops a dimension. `-L` and `--input-permutation` also
+set the layout, which all full-size tensors share.
+
+`-F` is 1 for `fwd`, 2 for `bwd`, 4 for `wrw` and 8 for `bias`, and `-F 14` gives the last three. `-F 0` gives `fwd`
+and `bwd`, and is the default of the form with `-N -C`. With `-m 1`, `bwd` returns all three gradients in the MIOpen
+dialect, and only `dx` in BOO's. `-e` has no effect on a backward case, which receives the statistics.
+
+A logged line has only the dimensions that it states. MIOpen does not log `-o`, so farm takes the last dimension and
+marks the case. On a CPU, 16-bit cases that return `dweight` widen `dy` and `x` to float32 inside the timed call,
+because PyTorch would otherwise sum the rows in 16 bits.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

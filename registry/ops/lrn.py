@@ -1,4 +1,10 @@
-"""Local response normalisation."""
+"""Local response normalisation.
+
+It computes `y = x / scale**B`, with `scale = K + A * mean(x**2)` over a window `within` a channel or `cross`
+channels. As in MIOpen, the mean counts zeros beyond the edges, and an even window reaches one further forward than
+back. `torch.nn.functional.local_response_norm` does the reverse. PyTorch has no such kernel, so its implementation
+is average pooling and elementwise ops.
+"""
 
 import math
 from collections.abc import Callable

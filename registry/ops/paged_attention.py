@@ -1,4 +1,8 @@
-"""Decoding against a KV cache whose pages lie anywhere."""
+"""Decoding against a KV cache whose pages lie anywhere.
+
+The pages are shuffled, and the lengths are up to a page short of `--kv_len`. With `--skew`, the longest sequence has
+`--kv_len`, and only real tokens are counted. PyTorch has no such kernel, so the op is always emulated.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

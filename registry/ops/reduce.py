@@ -1,4 +1,13 @@
-"""Reductions over any set of dimensions."""
+"""Reductions over any set of dimensions.
+
+It gives `alpha * result + beta * old`, and keeps the reduced dimensions with size 1. With `-I 1`, min, max and max
+of abs also return indices, which count in row-major order over the reduced dimensions. Any tied index passes. `-C 6`
+accumulates in float64, and an accumulator that is narrower than float32 runs as float32.
+
+A product or an index over dimensions that are not adjacent includes a timed copy. On a CPU, a norm of over 2^17
+terms is an elementwise step and a sum. 8-bit floats are unsupported, and integers have only the unscaled min, max
+and max of abs.
+"""
 
 import math
 from collections.abc import Callable, Sequence

@@ -1,4 +1,24 @@
-"""A mixture-of-experts layer, from the router's logits to the weighted sum."""
+"""A mixture-of-experts layer, from the router's logits to the weighted sum.
+
+With `--local_experts`, tokens are routed over all `--experts`, but only the first experts have weights and add to
+the output. They get their share of the routes in every draw, and at least one. A token without a local expert gets
+zeros.
+
+Quantized weights lie as vLLM and SGLang store them. For weights of `[experts, n, k]` and a `--group_size` of g (128
+by default), the scales are `[experts]` for `fp8`, `[experts, n, 1]` for `fp8_channel`, `[experts, n / g, k / g]`
+rounded up for `fp8_block`, and `[experts, n, k / g]` for `int4`. int4 weights lie two to a byte with the low half
+first, and mean `(q - 8) * scale`.
+
+The fp8 forms round the inputs of both products to fp8. `fp8` uses the fixed `x_scale` and `gated_scale`,
+`fp8_channel` has a scale for each row, and `fp8_block` has one for every g elements. The largest element of a row or
+group becomes 448, or 224 with `--fp8_dtype e4m3fnuz`. With `fp8_block`, the limit on the RMS error is 3% for many
+tokens and up to 12% for one. The other fp8 forms add the allowance of `scaled_mm --fast_accum`.
+
+`--skew 0.5` gives the loads of 256 experts a Gini coefficient near 0.3. Five real models gave 0.1 to 0.4 in
+https://arxiv.org/abs/2605.20982. With a skew, `bytes` leaves out the experts that are expected to be idle.
+
+The op is emulated wherever `grouped_mm` is, and always with `--quantization` or `--local_experts`.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

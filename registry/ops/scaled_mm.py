@@ -1,4 +1,18 @@
-"""Products of 8-bit and 4-bit floats with scales."""
+"""Products of 8-bit and 4-bit floats with scales.
+
+`--dtype` is `e4m3fn` or `e5m2` (OCP), `e4m3fnuz` or `e5m2fnuz` (MI300), or `fp4`, which has two values in a `uint8`
+with the low half first. `--scale` is `tensor`, `row`, `group` (1x128), `block` (1x128 for a and 128x128 for b) or
+`mx` (an e8m0 scale for every 32). `--b_dtype` and `--b_scale` give b its own. A layout is `row` or `column`.
+
+The scales lie as cuBLAS reads them. 1x128 scales are column-major. Each row of 128x128 scales is padded to a
+multiple of 4, with values that a kernel must ignore.
+
+`--fast_accum` is PyTorch's `use_fast_accum`. NVIDIA's kernel then keeps about 14 bits of the sum, so the limit on
+the RMS error grows with `k`, to about 2% at 4,096.
+
+By PyTorch's source, an H100 emulates the `fnuz` formats and MX scales. An MI300X emulates the default format, and
+group, block and MX scales. A CPU emulates group, block and MX scales.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal

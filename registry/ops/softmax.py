@@ -1,4 +1,8 @@
-"""Softmax and log-softmax."""
+"""Softmax and log-softmax.
+
+Both directions give `alpha * result + beta * old`. `-a 0` and `-a 1` are the same case, and `-a 2` is log-softmax.
+`-m 1` runs over the channels, and `-m 0` over each whole image.
+"""
 
 import math
 from collections.abc import Callable

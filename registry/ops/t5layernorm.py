@@ -1,4 +1,8 @@
-"""RMS normalization over the last dimension, which MIOpen names after T5."""
+"""RMS normalization over the last dimension, which MIOpen names after T5.
+
+It has layernorm's flags for the shape. `-m 5` has a weight, and `-m 4` has none. PyTorch has fused kernels for it
+only on GPUs, so a CPU runs several elementwise kernels.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,7 @@
-"""Indexing along the first dimension, as routing tokens to experts does."""
+"""Indexing along the first dimension, as routing tokens to experts does.
+
+`--mode` is `get`, `put` or `add`. In the modes `get` and `add`, `--skew` spreads the picks unevenly over the rows.
+"""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal

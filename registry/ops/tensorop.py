@@ -1,4 +1,8 @@
-"""Elementwise arithmetic on tensors of one shape."""
+"""Elementwise arithmetic on tensors of one shape.
+
+Fill and scale take one tensor. Add, mul, min and max give `op(A * a, B * b) + G * c`. Each returns a new tensor,
+although MIOpen works in place.
+"""
 
 import math
 from collections.abc import Callable

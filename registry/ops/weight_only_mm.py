@@ -1,4 +1,8 @@
-"""Products of 16-bit or 32-bit activations and weights of 8 or 4 bits."""
+"""Products of 16-bit or 32-bit activations and weights of 8 or 4 bits.
+
+int8 weights have a scale for each row. int4 weights lie two to a byte with the high half first, and mean `(q - 8) *
+scale + zero`, with `scales` as `[k / group, n, 2]`. `packed` holds them in the order of the device's kernel.
+"""
 
 from collections.abc import Sequence
 from typing import Any, Literal

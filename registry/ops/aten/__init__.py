@@ -1,4 +1,21 @@
-"""Any functional ATen op, written as torch.profiler records it."""
+"""Any functional ATen op, written as torch.profiler records it.
+
+A line gives four lists with an entry for each argument: dims, types, strides and concrete values. Trailing defaults
+may be left out. Each list is a Python literal of at most 16,384 characters, nested at most 3 deep.
+
+A tensor has a type such as `float`, `c10::Half` or `long int`, and the concrete value `''`. A list of tensors has
+the type `TensorList`, lists of dims and of strides, and its tensors' type as the concrete value, where `''` is
+`float`. A number, word or list has the type `Scalar` or `ScalarList`, and a value such as `'1'`, `'tanh'` or `'[2,
+2]'`. An absent argument has the type `''`.
+
+A line may call an op that neither changes nor aliases an argument, and is not random. The op must be elementwise, a
+reduction, a product, a convolution, a norm, softmax, pooling, attention without dropout, resizing, a loss, sorting,
+an embedding or data movement.
+
+Among equal elements, any index is accepted. Where torch sums in 16 bits, the tolerance allows for it. Products,
+convolutions and attention count their multiply-adds, and other arithmetic counts one FLOP for each element.
+`--max-batch` shrinks only convolution, attention, `bmm`, pooling, and batch, instance and group norm.
+"""
 
 from registry.op import Op
 from registry.ops.aten import eager, products  # noqa: F401 (eager registers the implementations)

@@ -1,4 +1,20 @@
-"""Batch normalization: training, inference and backward, spatial or per activation."""
+"""Batch normalization: training, inference and backward, spatial or per activation.
+
+`-F 1` trains (`fwd`), `-F 2` infers (`infer`), and `-F 0 -b 1` is the backward pass. eps is 1e-5, and the momentum
+is 0.1. Scale and bias are float32, except with `bnormfp16fp32` and `bnormbfp16fp32`, whose 16-bit parameters are
+widened inside the timed call. Statistics and the parameters' gradients are always float32.
+
+`-r 1` adds the running statistics, which `fwd` updates in place with the unbiased variance. `-s 1` adds `mean` and
+`rstd`. Without these flags, `infer` and `bwd` compute the batch's statistics in the timed call. With `-I 1`, `infer`
+receives `running_rstd` in place of the variance.
+
+`-m 1` has a parameter for each channel. `-m 0` has one for each activation, laid out as one image. The BOO dialect
+runs `-m 1` whatever the line says. `-f` applies an activation, and then `-A` and `-B` blend the main output with the
+input `old`. PyTorch runs those two steps as separate kernels.
+
+On a GPU, the kernel is the one that `F.batch_norm` picks. The tolerance grows by one float32 rounding for every 64
+values that are summed, because PyTorch's channels-last CPU kernel keeps one running total on each thread.
+"""
 
 from registry.op import Op
 from registry.ops.batchnorm import eager  # noqa: F401 (registers the implementation)

@@ -1,4 +1,18 @@
-"""Convolution: 1D to 3D, grouped, dilated and transposed."""
+"""Convolution: 1D to 3D, grouped, dilated and transposed.
+
+`-F` is a bit mask of the directions `fwd` (1), `bwd` (2) and `wrw` (4), and its default 0 asks for all three. `-F 8`
+to `-F 10`, or `-F 7` in the BOO dialect, give the direction `bias`. With `-b 1` in the MIOpen dialect, `bwd` and
+`wrw` also return the bias gradient.
+
+`-m trans` transposes the convolution. `-I`, `-f` and `-O` give each tensor its own layout. A 1D case uses the height
+flags. `-M 0` allows TF32.
+
+int8 gives exact int32 results. PyTorch has no such convolution, so its implementation gathers patches and
+multiplies. If oneDNN lacks a 16-bit dtype on a CPU, backward and transposed cases go through float32 inside the
+timed call, because PyTorch would otherwise sum in 16 bits.
+
+Vectorised channels (`-Z 1`), cast types, 8-bit floats and the backward passes of int8 are unsupported.
+"""
 
 from dataclasses import replace
 

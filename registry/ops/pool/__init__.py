@@ -1,4 +1,17 @@
-"""Max and average pooling, in 2D and 3D."""
+"""Max and average pooling, in 2D and 3D.
+
+The modes are `max`, `avg` and `avg_in`, which counts the padding. The shape is `--input 8x64x56x56[,strides or
+layout]` or the old `-n -c -H -W`, but not a mix of the two. `-v` is the stride of the height, and `-u` that of the
+width. `y` has the dimension order of `x`, unless `--output` says otherwise. The indices of max pooling count within
+one flattened channel.
+
+`-z same` gives `ceil(size / stride)` results, and puts any odd element of padding behind. Padding that is uneven, or
+over half the window, is a separate step inside the timed call. An empty output, overlapping strides, and padding as
+large as the window are rejected.
+
+On a CPU, two kinds of 16-bit case are converted to float32 inside the timed call. A 3D average has no 16-bit kernel.
+A backward pass in which more than 4 windows overlap would round after each window.
+"""
 
 from registry.op import Op
 from registry.ops.pool import eager  # noqa: F401 (registers the implementation)
