@@ -74,11 +74,6 @@ class FileCheck:
     ) -> None:
         """`on_row` is given each row as soon as it is known. It has the keys in `COLUMNS`."""
         self._paths, self._targets, self._on_row = check_paths(files, settings), _gpus_in(targets), on_row
-        if targets and settings.implementation in SERVING_ENGINES:
-            raise FarmError(
-                "farm check cannot compile a serving engine's kernels for another GPU; leave --target out. "
-                "farm tune compiles each config for the GPU that it runs on"
-            )
         self._settings = replace(settings, repeats=1)
         self._jobs: deque[CaseJob] = deque()
         self._is_planned = False
@@ -144,6 +139,11 @@ class FileCheck:
         plan.check(workload, settings)
         here = Place(str(device.target), device.name, settings.threads)
         jobs = [job.on(here) for job in plan.measurements(workload.cases, settings)]
+        if self._targets and any(job.candidate.implementation in SERVING_ENGINES for job in jobs):
+            raise FarmError(
+                "farm check cannot compile a serving engine's kernels for another GPU; leave --target out. "
+                "farm tune compiles each config for the GPU that it runs on"
+            )
         if compiles_solutions and settings.implementation != REFERENCE:
             jobs = [
                 job

@@ -103,6 +103,10 @@ def read_input(paths: Sequence[Path], settings: Settings, plugins: Sequence[Plug
         log.error("%d more lines were rejected", unlisted)
     for warning in workload.warnings:
         log.warning("%s", warning)
+    if workload.config_files:
+        from farm.commands.serving_run import fit_to_interpreter
+
+        fit_to_interpreter(workload)
     return workload
 
 

@@ -35,6 +35,7 @@ def write_serving_files(
     with explained("write", destination):
         if folder.exists() and not folder.is_dir():
             raise FarmError(f"{destination} is a file, and --format {engine} writes a folder")
+        layers = _worth_writing(layers, folder)
         # The lease is a file in the folder, so this check comes before it.
         refuse_package(folder, [layer.tuned_file(layer.asked[0].kernel) for layer in layers])
         with contextlib.closing(wait_for_lease(destination, "export")) as lease:
@@ -47,6 +48,23 @@ def write_serving_files(
                 (destination / str(file.path)).write(content[str(file.path)])
             has_links = _keep_shipped_files_in_sight(folder, tuned)
     return Export(content, [], advice_for(folder, tuned, has_links=has_links))
+
+
+def _worth_writing(layers: Sequence[TunedLayer], folder: Path) -> list[TunedLayer]:
+    """Leaves out the layers without a winner. Such a file would end the server's warning, and gain nothing.
+
+    A file that is in the folder already is written all the same, because it may hold a config that was found wrong.
+    """
+    kept = []
+    for layer in layers:
+        files = [layer.tuned_file(file.kernel) for file in layer.asked]
+        if any(file.winners or own_file_at(folder, file) for file in files):
+            kept.append(layer)
+        else:
+            log.warning("%s is left out: it has no winner at any token count", files[0].file.name)
+    if not kept:
+        raise FarmError("nothing to export: no config is known to beat the serving engine's present choices")
+    return kept
 
 
 def _files_of(layer: TunedLayer, folder: Path) -> list[TunedFile]:

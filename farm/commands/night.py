@@ -17,7 +17,7 @@ from farm.analysis.gate.series_lookup import (
     read_baseline,
 )
 from farm.analysis.judging import measurements
-from farm.commands import plan
+from farm.commands import plan, serving_run
 from farm.commands.ci_files import REPORT
 from farm.commands.common import Files, load_workload
 from farm.commands.night_record import add_to_series, record_night, recorded_verdicts
@@ -60,6 +60,7 @@ def run_night(
         known_failures = NamedCases(settings.known_failures, settings)
         _check_before_measuring(settings)
         with open_session("nightly", workload, settings, plugins, on_progress, connect) as session:
+            serving_run.refuse_unfit_slots(workload, session.pools)
             comparison = recorded_verdicts(session.run) or _measure_and_judge(
                 session, workload.cases, known_failures
             )

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from farm.commands.kernel_choice import KernelChooser, check_kernel_flags, find_winners
+from farm.commands.kernel_choice import KernelChoice, KernelChooser, check_kernel_flags, find_winners
 from farm.core.errors import FarmError, log
 from farm.core.formatting import counted
 from farm.core.jobs import CaseJob
@@ -28,7 +28,7 @@ def measurements(
     repeats = list(range(settings.repeats) if repeats is None else repeats)
     for position, case in enumerate(cases):
         cost = estimated_seconds(case.signature)
-        for candidate, winners in chooser.choices_for(case.signature):
+        for candidate, winners in _choices_for(case, chooser, settings):
             for repeat in repeats:
                 yield case_job(
                     case,
@@ -40,6 +40,21 @@ def measurements(
                     generation=repeat,
                     winners=winners or None,
                 )
+
+
+def serving_engine_of(case: Case, settings: Settings) -> str | None:
+    """Returns the serving engine whose log asked for the case, unless a flag chooses other code."""
+    return None if settings.tuning_db or settings.implementation not in (None, "all") else case.engine
+
+
+def _choices_for(case: Case, chooser: KernelChooser, settings: Settings) -> Iterable[KernelChoice]:
+    """A serving engine's kernel replaces eager's. Other kernels run beside it only if the user has named them."""
+    if not (engine := serving_engine_of(case, settings)):
+        return chooser.choices_for(case.signature)
+    choices = list(chooser.choices_for(case.signature))
+    eager = [choice for choice in choices if choice.candidate.backend == "eager"]
+    own = [KernelChoice(replace(choice.candidate, implementation=engine), {}) for choice in eager[:1]]
+    return own + [choice for choice in choices if choice not in eager or settings.implementation == "all"]
 
 
 def isolating_answers(jobs: Iterable[CaseJob], settings: Settings, *, judged: bool = False) -> list[CaseJob]:

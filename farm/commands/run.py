@@ -27,11 +27,10 @@ def run(
     with load_workload(files, resolved) as (workload, plugins):
         if workload.config_files:
             resolved = resolve(config, settings, **serving_run.DEFAULTS)
-            serving_run.fit_to_interpreter(workload)
         plan.check(workload, resolved)
         with open_session("run", workload, resolved, plugins, on_progress) as session:
             jobs = plan.isolating_answers(plan.measurements(workload.cases, resolved), resolved, judged=True)
-            jobs = serving_run.in_serving_engine(jobs, workload, session.pools)
+            serving_run.refuse_unfit_slots(workload, session.pools)
             workload.cases.clear()  # A million cases take a gigabyte, which compacting the run will need.
             session.execute(jobs)
             del jobs

@@ -1,9 +1,8 @@
-"""Fits the settings of `farm run` and `farm tune` to a workload that a serving engine's log asked for."""
+"""This module fits a command to a workload that a serving engine's log asked for."""
 
 from dataclasses import replace
 
 from farm.core.errors import FarmError, log
-from farm.core.jobs import CaseJob
 from farm.core.serving import SERVING_ENGINES
 from farm.core.settings import Settings
 from farm.engine.pool_set import PoolSet
@@ -34,32 +33,11 @@ def fit_to_interpreter(workload: Workload) -> None:
         ]
 
 
-def in_serving_engine(jobs: list[CaseJob], workload: Workload, pools: PoolSet) -> list[CaseJob]:
-    """Gives the cases of requested files to their serving engine, unless a flag chooses other code.
-
-    It raises `FarmError` if the slots lack that engine, or have another GPU than the files name.
-    """
+def refuse_unfit_slots(workload: Workload, pools: PoolSet) -> None:
+    """Raises `FarmError` if the slots lack the serving engine that is to run, or are not the GPU of its files."""
     settings, files = pools.settings, workload.config_files
-    if not files or settings.tuning_db or settings.implementation not in (None, "all", files[0].engine):
-        return jobs
-    survey(pools, workload)
-    engine, keys = files[0].engine, {key for file in files for key in file.keys.values()}
-    own = [
-        replace(
-            job,
-            id=f"{job.key}/eager/{engine}/{job.repeat}",
-            candidate=replace(job.candidate, implementation=engine),
-        )
-        for job in jobs
-        if job.key in keys and job.candidate.backend == "eager"
-    ]
-    # Other implementations and backends run beside it only if the user has named them.
-    others = (
-        job
-        for job in jobs
-        if job.key not in keys or job.candidate.backend != "eager" or settings.implementation == "all"
-    )
-    return list({job.id: job for job in (*own, *others)}.values())
+    if files and not settings.tuning_db and settings.implementation in (None, "all", files[0].engine):
+        survey(pools, workload)
 
 
 def refuse_unfit_search(workload: Workload, settings: Settings) -> None:

@@ -34,7 +34,10 @@ from farm.tuning.serving.search import search_files
 from farm.tuning.space import CONVOLUTION_SEARCH
 from farm.tuning.whole_search import search_all
 from registry import parse_command
+from registry.implementations import has_added_implementations
+from registry.ops.conv.drop_in import SEARCH
 from registry.signature import CONVOLUTION
+from registry.vendor_search import TUNABLEOP
 
 Resolve = Callable[..., Settings]
 """This returns the settings, given defaults that the user's own settings override."""
@@ -49,15 +52,26 @@ def tune_lists(
     with load_workload(files, settings) as (workload, plugins):
         if workload.config_files:
             settings = resolve(**serving_run.DEFAULTS)
-            serving_run.fit_to_interpreter(workload)
             serving_run.refuse_unfit_search(workload, settings)
         plan.check(workload, settings)
         with open_session("tune", workload, settings, plugins, progress, connect) as session:
             if workload.config_files:
                 search_files(session, workload, budget, progress)
             else:
+                _refuse_vendor_search_on_cpus(session, workload.cases)
                 search_all(session, workload.cases, budget, progress)
     return session.run
+
+
+def _refuse_vendor_search_on_cpus(session: Session, cases: Sequence[Case]) -> None:
+    """A plugin may have a knob of the same name and value, which a CPU can run."""
+    kernel = stated_config(cases, session.settings).get("kernel")
+    is_vendors = kernel in (TUNABLEOP, SEARCH) and not has_added_implementations()
+    if is_vendors and not session.pools.devices().fleet.device.is_accelerator:
+        raise FarmError(
+            f"kernel={kernel} is a vendor's search, which needs a GPU, and this run has only CPUs. "
+            "Run it on the kind of GPU that the log is from; farm parse and farm run need none"
+        )
 
 
 def tune_models(

@@ -56,8 +56,6 @@ def survey(pools: PoolSet, workload: Workload, starts: int = 0) -> Surveyed:
         raise FarmError(f"cannot use {title} on {row['kind']} ({row['status']}): {row['message']}")
     if (found := msgspec.convert(value, Survey)).refusal:
         raise FarmError(found.refusal)
-    if row["target"] == _FNUZ_TARGET and any(_lacks_fnuz(file, commands) for file in files):
-        raise FarmError("these fp8 cases have NVIDIA's format, which this GPU lacks; add --kind gfx942")
     surveyed = Surveyed(row["kind"], row["target"], [], {})
     if is_interpreter_on() and not surveyed.is_interpreted:
         raise FarmError("with TRITON_INTERPRET set, a GPU tunes nothing; unset it, or add --device cpu")
@@ -67,13 +65,15 @@ def survey(pools: PoolSet, workload: Workload, starts: int = 0) -> Surveyed:
         surveyed.files.append(replace(named, installation=facts.installation, present=present))
         for key, configs in zip(file.keys.values(), facts.starts, strict=True):
             surveyed.starts[file.kernel, key] = configs
+    if row["target"] == _FNUZ_TARGET and any(_lacks_fnuz(file, commands) for file in files):
+        raise FarmError("these fp8 cases have NVIDIA's format, which this GPU lacks; add --kind gfx942")
     return surveyed
 
 
 def _lacks_fnuz(file: RequestedFile, commands: dict[str, str]) -> bool:
-    """Without a log, the cases were made before the GPU was known."""
-    is_guessed = not file.device_name and (file.dtype or "").startswith("fp8")
-    return is_guessed and not all("fnuz" in commands[key] for key in file.keys.values())
+    """The cases were made before the GPU was known, and a log's name for it may not show that it is an MI300."""
+    is_fp8 = (file.dtype or "").startswith("fp8")
+    return is_fp8 and not all("fnuz" in commands[key] for key in file.keys.values())
 
 
 def _for_device(file: RequestedFile, device_name: str) -> RequestedFile:

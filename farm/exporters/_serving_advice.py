@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from farm.core.serving import SERVING_ENGINES
+from farm.core.formatting import counted
+from farm.core.serving import SERVING_ENGINES, TOKEN_COUNTS
 from farm.exporters._serving_folder import TunedFile, shipped_here
 
 
@@ -16,6 +17,11 @@ def advice_for(folder: Path, tuned: Sequence[TunedFile], *, has_links: bool) -> 
     lines = [
         f"  {file.path}: a winner at {file.winners} of {len(file.entries)} token counts" for file in tuned
     ]
+    if (last := min(max(file.entries) for file in tuned)) < TOKEN_COUNTS[-1]:
+        lines.append(
+            f"The entry for {counted(last, 'token')} also serves every larger batch, where it may be slower than "
+            "no file. Tune without --tokens to cover them."
+        )
     moe = [file for file in tuned if file.file.kernel != "block_fp8"]
     products = [file for file in tuned if file not in moe]
     variable = "VLLM_TUNED_CONFIG_FOLDER" if engine == "vllm" else "SGLANG_MOE_CONFIG_DIR"

@@ -25,6 +25,8 @@ class Case:
     line: int
     guessed: str | None = None
     """This says what farm guessed on any of the case's lines. It is no part of the key."""
+    engine: str | None = None
+    """This serving engine lacks a config file for the case, so its kernel runs unless a flag chooses another."""
 
     def mark(self, guesses: Iterable[str]) -> None:
         """Adds each of the guesses that `guessed` does not have yet."""

@@ -112,6 +112,7 @@ def test_the_files_hold_the_winners_in_order_and_the_printed_commands_work(vllm)
         name: [("1", PRESENT), ("8", FAST), ("64", PRESENT)] for name in (MOE, PRODUCT)
     }
     assert vllm.shipped() == before and "a winner at 1 of 3 token counts" in advice
+    assert "The entry for 64 tokens also serves every larger batch" in advice
     assert run_commands(advice, "printenv VLLM_TUNED_CONFIG_FOLDER") == f"{vllm.out}\n"
     assert vllm.shipped().keys() - before.keys() == {vllm.package / "gemm/configs" / PRODUCT}
 
@@ -128,7 +129,17 @@ def test_the_files_hold_the_winners_in_order_and_the_printed_commands_work(vllm)
     ids=str,
 )
 def test_a_winner_without_all_its_evidence_gives_way_to_the_present_choice(vllm, changes):
-    vllm.export(vllm.tune([MOE], {8: FAST}, **changes))
+    vllm.export(vllm.tune([MOE], {1: FASTER}), vllm.tune([MOE], {8: FAST}, **changes))
+    assert vllm.written()[MOE] == {"1": FASTER, "8": PRESENT, "64": PRESENT}
+
+
+def test_a_file_without_a_winner_is_written_only_to_take_back_a_wrong_config(vllm, caplog):
+    with pytest.raises(FarmError, match="no config is known to beat"):
+        vllm.export(in_vain := vllm.tune([PRODUCT], {}))
+    assert not vllm.out.exists()
+    vllm.export(in_vain, earlier := vllm.tune([MOE], {8: FAST}))
+    assert list(vllm.written()) == [MOE] and f"{PRODUCT} is left out: it has no winner" in caplog.text
+    vllm.export(earlier, vllm.tune([MOE], {}, rows=[vllm.wrong_row(FAST)]))
     assert vllm.written()[MOE]["8"] == PRESENT
 
 
@@ -230,7 +241,6 @@ def test_without_sglang_the_export_gives_one_command_and_no_variable(sglang):
         (MOE, FAST, {MOE: FAST}),
         (MOE, PAIR, {MOE: FAST, DOWN: FAST | {"BLOCK_SIZE_K": 32}}),
         (DOWN, PRESENT | {"down_BLOCK_SIZE_K": 32}, {DOWN: PRESENT | {"BLOCK_SIZE_K": 32}}),
-        (DOWN, PAIR, {DOWN: PRESENT}),
     ],
 )
 def test_one_file_of_a_pair_fits_the_other_that_the_server_loads(sglang, asked, winner, expected):
@@ -238,7 +248,13 @@ def test_one_file_of_a_pair_fits_the_other_that_the_server_loads(sglang, asked, 
     assert {path.rpartition("/")[2]: entries["8"] for path, entries in sglang.written().items()} == expected
 
 
+def test_a_down_file_takes_no_winner_that_needs_another_first_file(sglang, caplog):
+    with pytest.raises(FarmError, match="nothing to export"):
+        sglang.export(sglang.tune([DOWN], {8: PAIR}))
+    assert "it needs another first file" in caplog.text
+
+
 def test_a_down_file_is_refused_beside_a_first_file_that_it_was_not_tuned_with(sglang):
     sglang.export(sglang.tune([MOE], {8: FAST}))
     with pytest.raises(FarmError, match="is not the file that"):
-        sglang.export(sglang.tune([DOWN], {}))
+        sglang.export(sglang.tune([DOWN], {8: PRESENT | {"down_BLOCK_SIZE_K": 32}}))

@@ -124,4 +124,4 @@ def test_an_override_ends_after_an_exception():
 
 def test_a_check_does_not_pass_for_a_target_that_it_cannot_compile_for():
     with pytest.raises(FarmError, match="cannot compile a serving engine's kernels for another GPU"):
-        FileCheck([PRODUCT], Settings(implementation="vllm"), ["sm_90"], print)
+        FileCheck([PRODUCT], Settings(implementation="vllm"), ["sm_90"], print).run()

@@ -10,9 +10,11 @@ import pytest
 
 import farm
 from farm.cli.tuning_report import print_tuning_report
-from farm.commands import serving_run
+from farm.commands import plan, serving_run
+from farm.commands.two_sides.matching import match_sides, plan_side
 from farm.core.errors import FarmError
 from farm.core.serving import TOKEN_COUNTS, Installation, entry_for
+from farm.core.settings import Settings
 from farm.engine import session
 from farm.store.runs.reading import find_run
 from farm.tuning.outcomes import outcomes
@@ -287,3 +289,27 @@ def test_farm_run_times_the_present_choice(tune, server_with, tmp_path):
     stored = find_run(run.location, "")
     assert set(stored.rows()["implementation"].to_pylist()) == {"vllm"}
     assert stored.manifest.settings.timer == "events"
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [({}, "vllm"), ({"implementation": "vllm"}, "vllm"), ({"implementation": "torch"}, "torch")],
+)
+def test_every_plan_takes_the_kernel_of_the_log_unless_a_flag_names_another(tune, tmp_path, flags, expected):
+    """`farm nightly` and `farm check` run the plan's jobs, and `farm ab` and `farm bisect` run those of the sides."""
+    (log := tmp_path / "server.log").write_text(f"{VLLM}\ngemm -m 8 -n 8 -k 8\n")
+    product, layer = farm.parse(log, model_config=tmp_path / "config.json", tokens=4).cases
+    settings = Settings(**flags)
+    side = plan_side([product, layer], settings, has_plugins=True)
+
+    for jobs in (plan.measurements([product, layer], settings), *zip(*match_sides(side, side), strict=True)):
+        assert [job.candidate.implementation for job in jobs] == [flags.get("implementation", ""), expected]
+
+
+def test_an_mi300_that_the_log_does_not_name_gets_its_own_fp8_by_kind(tune, server_with, tmp_path):
+    line = VLLM.replace("NVIDIA_H200", "AMD_Radeon_Graphics,dtype=fp8_w8a8")
+    with pytest.raises(FarmError, match="add --kind gfx942"):
+        tune(server_with(target="rocm:gfx942"), line, tokens=4)
+    log, model = tmp_path / "server.log", tmp_path / "config.json"
+    (case,) = farm.parse(log, model_config=model, tokens=4, kind="gfx942").cases
+    assert "e4m3fnuz" in case.command

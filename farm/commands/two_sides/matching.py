@@ -41,15 +41,19 @@ def plan_side(cases: Sequence[Case], settings: Settings, *, has_plugins: bool) -
     """Returns the side's jobs for each case and backend, from the implementations that are registered now."""
     chooser = KernelChooser([case.signature for case in cases], settings)
     jobs = {(job.position, job.candidate.backend): job for job in plan.measurements(cases, settings, [0])}
-    return [
-        SideJobs(
-            settings,
-            replace(job, candidate=replace(job.candidate, implementation=settings.implementation or "")),
-            chooser.own_names(cases[position].signature, backend) if has_plugins else None,
+
+    def side_jobs(case: Case, backend: str, job: CaseJob) -> SideJobs:
+        """A serving engine's log counts as a flag that names its kernel."""
+        engine = plan.serving_engine_of(case, settings) if backend == "eager" else None
+        stated = replace(settings, implementation=engine) if engine else settings
+        return SideJobs(
+            stated,
+            replace(job, candidate=replace(job.candidate, implementation=stated.implementation or "")),
+            chooser.own_names(case.signature, backend) if has_plugins else None,
             is_default_own=not job.candidate.implementation,
         )
-        for (position, backend), job in jobs.items()
-    ]
+
+    return [side_jobs(cases[position], backend, job) for (position, backend), job in jobs.items()]
 
 
 def match_sides(base: Sequence[SideJobs], new: Sequence[SideJobs]) -> list[JobPair]:

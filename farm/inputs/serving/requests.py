@@ -117,9 +117,8 @@ class Requests:
         usable: list[tuple[Missing, Template]] = []
         refused: list[tuple[Missing, ParseError]] = []
         for entry in missing:
-            device = entry.file.device_name or " ".join(self._settings.kind)
             try:
-                usable.append((entry, template_for(entry.file, self._model, device)))
+                usable.append((entry, template_for(entry.file, self._model, self._device_of(entry))))
             except ParseError as error:
                 refused.append((entry, error))
         for entry, cause in refused:
@@ -130,11 +129,15 @@ class Requests:
                     f"{entry.source.path}:{entry.line}: this is the log of another model: {cause}"
                 )
             if isinstance(cause, OtherModel) and is_product and not has_known_layers(self._model):
-                template = template_for(entry.file, self._model, entry.file.device_name, is_trusted=True)
+                template = template_for(entry.file, self._model, self._device_of(entry), is_trusted=True)
                 usable.append((entry, template))
             else:
                 self._reject(entry, cause)
         return usable
+
+    def _device_of(self, entry: Missing) -> str:
+        """Returns all that names the GPU. Some drivers call an MI300 `AMD Radeon Graphics`, so --kind counts too."""
+        return " ".join((entry.file.device_name, *self._settings.kind))
 
     def _add(self, entry: Missing, template: Template) -> RequestedFile | None:
         counts = sorted(self._settings.tokens) or TOKEN_COUNTS
@@ -147,7 +150,7 @@ class Requests:
         if [case.key for case in cases] != [signature.key for signature in signatures]:
             raise FarmError("--max-batch would change the token counts of a config file; use --tokens")
         for case in cases:
-            case.count = case.count or 1
+            case.count, case.engine = case.count or 1, entry.file.engine
         entry.source.commands += entry.warnings
         self._collector.warn(entry.source, entry.line, template.guesses, cases)
         keys = {tokens: case.key for tokens, case in zip(counts, cases, strict=True)}
