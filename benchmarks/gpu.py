@@ -5,6 +5,7 @@ Times are only noted, since a first run compiles many kernels. With --warm they 
 """
 
 import argparse
+import inspect
 import json
 import os
 import shutil
@@ -38,7 +39,7 @@ class Steps(Runner):
     """Each method that `STEPS` names is one step."""
 
     def self_test(self) -> None:
-        """The self-test must pass, and its block heads the output."""
+        """The self-test must pass, with a target of 2 minutes."""
         started = time.perf_counter()
         arguments = command("doctor", "--self-test", "--device", "gpu")
         done = subprocess.run(arguments, cwd=self.folder, env=environment(), timeout=HANG_SECONDS)
@@ -46,7 +47,7 @@ class Steps(Runner):
         self.hold_if_warm("time of the self-test", time.perf_counter() - started, 120, " s")
 
     def tests(self) -> None:
-        """The tests that need a GPU must pass."""
+        """The tests that need a GPU must pass. One recovers from an illegal memory access."""
         files = [path for path in ROOT.glob("tests/**/test_*.py") if "mark.gpu" in path.read_text()]
         pytest = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "-p", "no:cacheprovider", *files]
         status = subprocess.run(pytest, cwd=ROOT, env=environment(), timeout=HANG_SECONDS).returncode
@@ -69,7 +70,7 @@ class Steps(Runner):
         self.figures.note("llm: cases that were emulated", (rows.implementation == "emulated").sum())
 
     def timers(self) -> None:
-        """Each timer must time large kernels by its own method, name their kernels, and agree with the others."""
+        """Each timer must time and name large kernels by its own method, with a target of 10% between them."""
         listed, times = self.write_list(gpu_inputs.LARGE_KERNELS, (4096, 128), (64, 1)), {}
         for timer, column in TIMERS.items():
             rows = self.run_all(timer, listed, "--timer", timer, *BRIEFLY).set_index("command")
@@ -192,7 +193,7 @@ class Steps(Runner):
                 tune_from_log(self, adapter.name)
 
     def do_bench(self) -> None:
-        """This step sets farm's times beside those of Triton's `do_bench`."""
+        """Unthrottled kernels over 50 us are timed beside Triton's `do_bench`, with a target of 3%."""
         listed = self.write_list(gpu_inputs.LARGE_KERNELS, (4096, 128), (64, 1))
         rows = self.run("large", "run", listed).query("median_us > 50")
         peer = subprocess.check_output(
@@ -240,8 +241,13 @@ STEPS = (
 )
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", action="append", choices=STEPS, help="run just this step; repeatable")
+    listed = "".join(f"\n  {step:<18} {inspect.getdoc(getattr(Steps, step))}" for step in STEPS)
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog=f"steps:{listed}", formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument(
+        "--only", action="append", choices=STEPS, metavar="STEP", help="run just this step; repeatable"
+    )
     parser.add_argument("--rehearse", choices=rehearsal.VENDORS, help="on the tests' stand-in for such a GPU")
     parser.add_argument("--warm", action="store_true", help="hold times to their targets, after a first run")
     options = parser.parse_args()
