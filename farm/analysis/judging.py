@@ -15,7 +15,7 @@ from farm.core.formatting import first_line
 from farm.core.status import FAILURES, OK, UNSUPPORTED
 from farm.core.timers import HOST_CLOCK
 from farm.core.trials import BASELINE, INTERPRETER, RECHECK
-from farm.stats.across_processes import CALM, Estimate, Processes, estimate
+from farm.stats.across_processes import CALM, Estimate, Processes, Trimmed, estimate
 from farm.store.gate.records import COLUMNS
 from farm.store.runs.reading import StoredRun
 
@@ -47,20 +47,51 @@ def measurements(run: StoredRun) -> pd.DataFrame:
     rows = run.rows(
         [*DESCRIPTION, *TIMES, "status", "message", "stage", "job", "repeat", "timer", "kernels", "answer"]
     ).to_pandas()
-    rows = rows[rows["stage"].isna() | rows["stage"].isin([BASELINE, RECHECK])]
+    rows = rows[is_measurement(rows)]
     return rows[(rows["status"] != OK) | (rows["median_us"].notna() & (rows["timer"] != INTERPRETER))]
+
+
+def is_measurement(rows: pd.DataFrame) -> pd.Series:
+    """Marks the rows that measure a case by itself. The rows of a race, or of a pair's base side, do not."""
+    return rows["stage"].isna() | rows["stage"].isin([BASELINE, RECHECK])
 
 
 def gather(rows: pd.DataFrame, identity: Sequence[str]) -> Evidence:
     """Groups the rows that agree in the `identity` columns as the processes of one case."""
     results = fold(rows, identity)
-    cases, case, size = results.table, results.result_of_row, len(results.table)
+    cases, case = results.table, results.result_of_row
     timed = results.is_counted & (cases["status"] == OK).to_numpy(bool)[case]
-    column = pd.Series(case[timed]).groupby(case[timed]).cumcount().to_numpy()
+    return Evidence(cases, _processes(rows[timed], case[timed], len(cases))[0])
+
+
+def _processes(rows: pd.DataFrame, case: np.ndarray, size: int) -> tuple[Processes, np.ndarray]:
+    """Returns the times of the rows by case, and the column that each row has there."""
+    column = pd.Series(case).groupby(case).cumcount().to_numpy()
     matrices = [np.full((size, column.max(initial=0) + 1), np.nan) for _ in TIMES]
     for matrix, name in zip(matrices, TIMES, strict=True):
-        matrix[case[timed], column] = np.log(np.maximum(rows[name].to_numpy(float)[timed], _SHORTEST_US))
-    return Evidence(cases, Processes(*matrices))
+        matrix[case, column] = np.log(np.maximum(rows[name].to_numpy(float), _SHORTEST_US))
+    return Processes(*matrices), column
+
+
+def reasons_left_out(
+    rows: pd.DataFrame, case: np.ndarray, timed: np.ndarray, size: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns why a verdict leaves each of the `timed` rows out of its case's time, and the time of each case.
+
+    `case` gives each row's case, as a number below `size`. A row that counts has an empty reason.
+    """
+    processes, column = _processes(rows[timed], case[timed], size)
+    calm = processes.calm()
+    trimmed = Trimmed(calm.medians)
+    rank = calm.medians.argsort(axis=1, kind="stable").argsort(axis=1)
+    count = calm.count[:, None]
+    cut = (count - (trimmed.degrees[:, None] + 1)) / 2
+    by_case = np.select(
+        [np.isnan(calm.medians), rank < cut, rank >= count - cut], ["slow machine", "lowest", "highest"], ""
+    )
+    reasons = np.full(len(rows), "", object)
+    reasons[timed] = by_case[case[timed], column]
+    return reasons, np.exp(trimmed.mean)
 
 
 def status_masks(statuses: pd.Series) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -74,5 +74,6 @@ def _headline(case: CaseVerdict, comparison: Comparison) -> str:
         f"{wording.case_ratio(case)} ({wording.interval(case)}), "
         f"from {duration(case.base_us)} to {duration(case.new_us)}"
     )
-    details = "; ".join(filter(None, [times if case.ratio else None, wording.remark(case, comparison)]))
+    notes = [wording.explanation(case, comparison), wording.kernel_change(case)]
+    details = "; ".join(filter(None, [times if case.ratio else None, *notes]))
     return f"{case.verdict}: {details}"

@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from farm.core.command_line import reproducer
 from farm.core.formatting import counted, duration, short_command
-from farm.core.verdicts import ADDED, BROKEN, SAME, CaseVerdict, Comparison
+from farm.core.verdicts import ADDED, BROKEN, SAME, UNDECIDED, CaseVerdict, Comparison
 from farm.report import verdict_text as wording
 from farm.store.runs.reading import StoredRun
 
@@ -21,7 +21,12 @@ _LONGEST_TEXT = 300
 def summary(run: StoredRun, comparison: Comparison) -> str:
     """Returns the contents of summary.md. If it is too long, the longest blocks are left out."""
     failing = [case for case in comparison.cases if case.fails_gate]
-    others = [case for case in comparison.cases if not case.fails_gate and case.verdict not in (SAME, ADDED)]
+    undecided = wording.undecided_cases(comparison)
+    others = [
+        case
+        for case in comparison.cases
+        if wording.is_excused(case) or not (case.fails_gate or case.verdict in (SAME, ADDED, UNDECIDED))
+    ]
     sides = (
         f"{_code(comparison.new)} against {_code(comparison.base)}."
         if run.is_paired
@@ -42,6 +47,12 @@ def summary(run: StoredRun, comparison: Comparison) -> str:
             blocks += ["To find the commit:", _code_block(comparison.bisect)]
     if (failing or comparison.objections) and not run.is_paired:
         blocks += ["If all this is intended:", _code_block(wording.accept_command(run.location))]
+    if undecided:
+        table = _cases(undecided, comparison)
+        is_urgent = comparison.is_too_undecided or wording.looks_slower(undecided[0], comparison)
+        blocks.append(table if is_urgent else _folded(counted(len(undecided), "undecided case"), table))
+        if is_urgent and comparison.settle:
+            blocks += ["To settle the undecided cases:", _code_block("\n".join(comparison.settle))]
     if changed := [case for case in comparison.cases if case.kernels_changed]:
         blocks.append(_kernel_changes(changed, comparison))
     if rejected := run.manifest.rejected[:_MOST_ROWS]:
@@ -62,10 +73,14 @@ def summary(run: StoredRun, comparison: Comparison) -> str:
         )
     if others:
         title = f"{counted(len(others), 'other case')} of note"
-        blocks.append(f"<details><summary>{title}</summary>\n\n{_cases(others, comparison)}\n\n</details>")
+        blocks.append(_folded(title, _cases(others, comparison)))
     while len(text := "\n\n".join(blocks) + "\n") > MOST_CHARACTERS:
         blocks.remove(max(blocks, key=len))
     return text
+
+
+def _folded(title: str, block: str) -> str:
+    return f"<details><summary>{title}</summary>\n\n{block}\n\n</details>"
 
 
 def _cases(cases: Sequence[CaseVerdict], comparison: Comparison) -> str:
@@ -75,7 +90,7 @@ def _cases(cases: Sequence[CaseVerdict], comparison: Comparison) -> str:
             *(case.verdict, wording.case_ratio(case), wording.interval(case)),
             *(duration(case.base_us), duration(case.new_us)),
             *(_cell(getattr(case, name) or "") for name in variants),
-            *(_cell(short_command(case.command)), _cell(wording.dated_note(case, comparison))),
+            *(_cell(short_command(case.command)), _cell(wording.explanation(case, comparison))),
         ]
         for case in cases[:_MOST_ROWS]
     )

@@ -13,7 +13,7 @@ import jinja2
 from markupsafe import Markup
 
 from farm.analysis.failure_causes import causes_of
-from farm.analysis.fast_p import JUDGE, fast_p
+from farm.analysis.fast_p import JUDGE, fast_p, ran_no_solution
 from farm.analysis.results import backend_order, has_other_timer
 from farm.analysis.side_by_side import side_by_side
 from farm.analysis.time_breakdown import time_breakdown
@@ -22,22 +22,26 @@ from farm.core import formatting
 from farm.core.candidate import knob_words
 from farm.core.manifest import coverage_lines
 from farm.core.masking import shell_command
+from farm.core.settings import flag
 from farm.core.status import UNSUPPORTED
 from farm.core.trials import CANDIDATE
 from farm.core.version import __version__
+from farm.report import verdict_text
 from farm.report.backends import backends_panels
 from farm.report.changes import with_changes
 from farm.report.history import packed_history
 from farm.report.model_text import model_lines
 from farm.report.payload import payload
+from farm.report.processes import with_processes
 from farm.report.results_table import results_table, with_names
 from farm.report.roofline import rooflines, with_roofs
 from farm.report.sweeps import SweepsSection
+from farm.report.timing_warnings import with_timing_warnings
 from farm.report.tuning import TuningSection
 from farm.store.runs.reading import StoredRun
 
 _SCRIPTS = (
-    *("elements", "numbers", "data", "charts"),
+    *("elements", "numbers", "data", "charts", "standing", "search", "samples"),
     *("overview", "comparisons", "sweeps", "trials", "history", "detail", "table", "start"),
 )
 
@@ -54,6 +58,9 @@ def contents(
     results = results_table(tuning.rows if tuning else stored)
     table, changes = with_changes(run, base, results.table, min_effect)
     table = with_names(with_roofs(table, ceilings))
+    table, timing = with_timing_warnings(results, table)
+    if changes:
+        results, table = with_processes(run, base, results, table)
     history, nights = packed_history(run, table)
     if tuning:
         table = tuning.with_gains(table)
@@ -85,6 +92,9 @@ def contents(
         "unsupported": causes_of(table[table["status"] == UNSUPPORTED], manifest),
         "min_effect": min_effect,
         "changes": changes,
+        "time_name": "time" if changes else "median",
+        "timing": timing,
+        "ran_no_solution": ran_no_solution(run),
         "history": history,
         "scores": fast_p(table, run),
         "sweeps": sweeps,
@@ -99,7 +109,7 @@ def contents(
     }
     data, samples = payload(results, table, manifest)
     data |= {
-        "changes": changes and {"points": changes.points, "min_effect": changes.comparison.min_effect},
+        "changes": changes and changes.for_scripts(run),
         "history": history,
         "backend_pairs": [
             {"first": panel.summary.kernels[0], "pairs": [item for item in panel.pairs.items() if item[1]]}
@@ -129,6 +139,7 @@ def page(run: StoredRun, base: StoredRun | None, min_effect: float) -> bytes:
     html = template.render(
         **shown,
         version=__version__,
+        wide_interval=verdict_text.WIDE,
         style=Markup((own / "templates" / "style.css").read_text("utf-8")),
         script=Markup(script),
         allowed_scripts=Markup(f"{_digest(script.encode())} {library_digest}"),
@@ -172,6 +183,8 @@ def _templates() -> jinja2.Environment:
         "digits": formatting.three_digits,
         "counted": formatting.counted,
         "short": formatting.short_command,
+        "flag": flag,
+        "tally": verdict_text.tally,
         "number": "{:,}".format,
         "percent": _percent,
         "change": lambda ratio: ("\N{MINUS SIGN}" if ratio < 1 else "+") + _percent(abs(ratio - 1)),

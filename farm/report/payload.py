@@ -10,20 +10,22 @@ import pyarrow.compute as pc
 from farm.analysis.results import records
 from farm.core.command_line import farm_command
 from farm.core.manifest import Manifest
+from farm.report.flag_spellings import flag_spellings
 from farm.report.results_table import ResultsTable
 
 _TEXTS = (
     *("key", "command", "op", "direction", "dtype", "file", "kind", "backend", "implementation", "config"),
     *("status", "message", "timer", "cache_state", "bound", "verdict", "note", "run_with"),
-    *("label", "address", "kernels", "guessed"),
+    *("label", "address", "kernels", "guessed", "doubts"),
 )
-_EXACT = ("count", "line", "rows", "failed_rows", "search")
+_EXACT = ("count", "line", "rows", "failed_rows", "search", "failed", "is_excused", "base_rows")
 _ROUNDED = (
     *("median_us", "total_us", "spread", "build_s"),
     *("flops", "bytes", "flops_per_s", "bytes_per_s", "of_roof"),
     *("rms_error", "max_error", "rms_limit", "max_limit", "gain", "ratio", "low", "high", "base_us"),
-    *("speedup", "speedup_low", "speedup_high", "own_share"),
+    *("speedup", "speedup_low", "speedup_high", "own_share", "counted"),
 )
+ROW_TEXTS = ("status", "host", "stop_reason", "timer", "left_out")
 _KERNEL = ["target", "kind", "backend", "implementation", "config"]
 STEPS_PER_DOUBLING = 2048
 """A sample is stored as its ratio to the row's median, which this keeps to 0.02%."""
@@ -53,8 +55,9 @@ def payload(results: ResultsTable, table: pd.DataFrame, manifest: Manifest) -> t
             "median_us": round_values(rows["median_us"]),
             "taken": taken.tolist(),
             "kept": kept.tolist(),
-            **{name: _texts(rows[name]) for name in ("status", "host", "stop_reason", "timer")},
+            **{name: _texts(rows[name]) for name in ROW_TEXTS if name in rows},
         },
+        "flags": flag_spellings(table["command"]),
         "steps_per_doubling": STEPS_PER_DOUBLING,
     }, samples
 

@@ -27,6 +27,11 @@ class ResultsTable:
     samples: pa.ChunkedArray
     """This holds the samples of each of those rows."""
 
+    @property
+    def result_of_row(self) -> np.ndarray:
+        """Returns the number of each row's result."""
+        return np.repeat(np.arange(len(self.table)), self.table["rows"])
+
 
 def results_table(stored: pa.Table) -> ResultsTable:
     """Folds the stored rows. A result gets the worst errors of its rows, and their median spread and build time."""
@@ -58,14 +63,14 @@ def with_medians(table: pd.DataFrame, medians_us: pd.Series) -> pd.DataFrame:
 
 
 def with_names(table: pd.DataFrame) -> pd.DataFrame:
-    """Adds a `label`, and an `address` that means the same result in another night's page."""
+    """Adds a `label`, and an `address` that means the same case, kernel and device in any run's page."""
     names = labels(table[["key", "op", "direction", "dtype", "command"]].to_dict("records"))  # type: ignore[arg-type]
     kernels = zip(*(table[name].tolist() for name in KERNEL), strict=True)
     suffixes = pd.Series(
         [f"-{zlib.crc32(ascii(kernel).encode()):08x}" for kernel in kernels], table.index, str
     )
     return table.assign(
-        label=table["key"].map(names), address=table["key"] + suffixes.where(table["key"].duplicated(), "")
+        label=table["key"].map(names), address=table["key"] + suffixes
     )
 
 

@@ -73,7 +73,7 @@ def test_a_night_leads_with_what_to_do_and_has_every_section(opened, tmp_path):
         assert listed(page) == ["gemm f32 1x8 @ 8x8"]
         page.click("#case-table .case")
         history = page.locator("#detail [data-drawn]").first
-        assert plotted(history, "median") == pytest.approx([1, 1.5], rel=0.02)
+        assert plotted(history, "time") == pytest.approx([1, 1.5], rel=0.02)
 
 
 def test_a_tuning_run_shows_its_gains_and_its_search(opened, tmp_path):
@@ -122,7 +122,7 @@ def test_a_link_names_its_case_by_key_and_search_finds_what_the_page_shows(opene
         for text in ("f32 6x256", "./bin/MIOpenDriver gemm -m 6 -n 16 -t 1", f"{rows[5]['file']}:6"):
             page.fill("#search", text)
             assert listed(page) == ["gemm f32 6x256 @ 256x16"]
-        assert page.get_attribute("#case-table .case", "href") == f"#case-{rows[5]['key']}"
+        assert page.get_attribute("#case-table .case", "href").startswith(f"#case-{rows[5]['key']}-")
 
 
 def test_a_reproducer_that_is_copied_from_the_page_runs(opened, tmp_path):

@@ -19,9 +19,22 @@ const literal = (text) => text.replace(/[&<>%]/g, (character) => `&#${character.
 
 const clipped = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 
+/** Returns Plotly's texts for these results. A long one drops the words that all share and wraps, but is never cut. */
+function shortNames(results, width = innerWidth > 900 ? 56 : 22) {
+  const names = results.map((result) => columns.label[result].split(" "));
+  const isShared = (word, at) => names.every((words) => words[at] === word);
+  const isLong = names.some((words) => words.join(" ").length > width);
+  return names.map((words) => {
+    const own = isLong ? words.filter((word, at) => !isShared(word, at)) : words;
+    return wrapped((own.length ? own : words).join(" "), width).map(literal).join("<br>");
+  });
+}
+
+const wrapped = (text, width) => text.match(new RegExp(`.{1,${width}}(?=\\s|$)|.{1,${width}}`, "gs")).map((line) => line.trim());
+
 function hoverText(result, ...lines) {
-  const wrapped = columns.label[result].match(/.{1,70}(?=\s|$)|.{1,70}/gs).slice(0, 4);
-  return [...wrapped.map((line) => literal(line.trim())), ...lines.map((line) => `<b>${literal(line)}</b>`)].join("<br>");
+  const name = wrapped(columns.label[result], innerWidth > 900 ? 70 : 40).slice(0, 6);
+  return [...name.map(literal), ...lines.filter(Boolean).map((line) => `<b>${literal(line)}</b>`)].join("<br>");
 }
 
 /** Returns a logarithmic axis of microseconds, labelled in whichever unit suits each tick. */

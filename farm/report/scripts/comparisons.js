@@ -17,35 +17,62 @@ const changeTick = (ratio) => (ratio === 1 ? "0" : ratio > 3 ? `${ratio}×` : ch
 
 const band = (from, to) => ({ type: "rect", layer: "below", xref: "paper", x0: 0, x1: 1, y0: from, y1: to, fillcolor: themed("inset"), line: { width: 0 } });
 
+const MOST_INTERVALS = 150;
+const FURTHEST_INTERVAL = 3;
+
 CHARTS.changes = () => {
   const { points, min_effect: effect } = report.changes;
-  const describe = (result) => hoverText(result, `${duration(columns.base_us[result])} to ${duration(columns.median_us[result])}, ${change(columns.ratio[result])}`);
+  const describe = (result) =>
+    hoverText(
+      result,
+      variantName(result),
+      `${duration(columns.base_us[result])} to ${duration(columns.median_us[result])}, ${change(columns.ratio[result])}`,
+      columns.low[result] != null && `95% interval: ${interval(columns.low[result], columns.high[result])}`,
+    );
   const byMachine = "same, but for the machine";
   const isOutside = (result) => Math.abs(Math.log(columns.ratio[result])) > Math.log1p(effect);
   const groupOf = (result) => (columns.verdict[result] === "same" && isOutside(result) ? byMachine : columns.verdict[result]);
+  const withBars = new Set(points.filter((result) => columns.verdict[result] !== "same" && columns.low[result] != null).slice(0, MOST_INTERVALS));
+  // One very wide interval would flatten the chart, so its bar stops early and ends in an arrow.
+  const ratios = points.map((result) => columns.ratio[result]);
+  const [bottom, top] = [Math.min(smallest(ratios), 1) / FURTHEST_INTERVAL, Math.max(largest(ratios), 1) * FURTHEST_INTERVAL];
+  const endOf = (end, result) => (withBars.has(result) ? Math.min(Math.max(columns[end][result], bottom), top) : columns.ratio[result]);
   const traces = ["same", byMachine, "undecided", "fixed", "improved", "regressed"].map((verdict) => {
     const own = points.filter((result) => groupOf(result) === verdict);
-    const moved = verdict === "regressed" || verdict === "improved";
-    const reach = (end) => own.map((result) => Math.abs((columns[end][result] ?? columns.ratio[result]) - columns.ratio[result]));
+    const isPlain = verdict === "same" || verdict === byMachine;
+    const reach = (end) => own.map((result) => Math.abs(endOf(end, result) - columns.ratio[result]));
+    const symbol = { [byMachine]: "circle-open", undecided: "diamond" }[verdict] ?? "circle";
     return {
       mode: "markers",
       name: verdict,
       x: own.map((result) => columns.total_us[result]),
       y: own.map((result) => columns.ratio[result]),
-      error_y: { visible: moved && own.length < 100, array: reach("high"), arrayminus: reach("low"), color: toneOf(verdict), thickness: 1, width: 0 },
+      error_y: { visible: !isPlain, array: reach("high"), arrayminus: reach("low"), color: toneOf(verdict), thickness: 1, width: 0 },
       customdata: own,
       hovertext: own.map(describe),
       hoverinfo: "text",
-      marker: marker(toneOf(verdict), moved ? { size: 9, opacity: 1 } : { size: 6, opacity: 0.55, symbol: verdict === byMachine ? "circle-open" : "circle" }),
+      marker: marker(toneOf(verdict), { symbol, ...(isPlain ? { size: 6, opacity: 0.55 } : { size: 9, opacity: 1 }) }),
+    };
+  });
+  const arrows = [["low", "triangle-down"], ["high", "triangle-up"]].map(([end, symbol]) => {
+    const cut = [...withBars].filter((result) => endOf(end, result) !== columns[end][result]);
+    return {
+      mode: "markers",
+      name: `the interval goes ${end}er`,
+      x: cut.map((result) => columns.total_us[result]),
+      y: cut.map((result) => endOf(end, result)),
+      hoverinfo: "skip",
+      marker: { symbol, size: 7, color: cut.map((result) => toneOf(columns.verdict[result])) },
     };
   });
   return {
-    traces: traces.filter((trace) => trace.x.length),
+    traces: [...traces, ...arrows].filter((trace) => trace.x.length),
     layout: {
+      height: 340,
       showlegend: true,
       shapes: [band(1 / (1 + effect), 1 + effect)],
-      xaxis: timeAxis("count × median", points.map((result) => columns.total_us[result])),
-      yaxis: ratioAxis("change in time", points.map((result) => columns.ratio[result]), changeTick),
+      xaxis: timeAxis("count × time", points.map((result) => columns.total_us[result])),
+      yaxis: ratioAxis("change in time", points.flatMap((result) => [endOf("low", result), endOf("high", result)]), changeTick),
     },
   };
 };

@@ -1,6 +1,6 @@
 // Unpacks what farm/report/payload.py wrote. A result is a number that indexes every column.
 
-let report, columns, rows, packedSamples, packedHistory, firstRow, firstSample;
+let report, columns, rows, packedSamples, packedHistory, firstRow, firstBaseRow, firstSample, hasRivals;
 
 function unpacked(name) {
   const text = atob(byId(`packed-${name}`).textContent);
@@ -28,6 +28,8 @@ async function loadData() {
   columns = decoded(report.columns);
   rows = decoded(report.rows);
   firstRow = starts(columns.rows);
+  firstBaseRow = starts(columns.base_rows ?? []).map((start) => start + firstRow.at(-1));
+  hasRivals = new Set(columns.key.map((key, result) => key + columns.kind[result])).size < report.results;
   firstSample = starts(rows.kept);
 }
 
@@ -35,6 +37,7 @@ const range = (from, to) => Array.from({ length: to - from }, (_, at) => from + 
 const distinct = (name) => report.columns[name]?.values.filter(Boolean) ?? [];
 const valuesOf = (result) => Object.fromEntries(Object.entries(columns).map(([name, column]) => [name, column[result]]));
 const rowsOf = (result) => range(firstRow[result], firstRow[result + 1]);
+const baseRowsOf = (result) => (columns.base_rows ? range(firstBaseRow[result], firstBaseRow[result + 1]) : []);
 const addressOf = (result) => `#case-${columns.address[result]}`;
 const caseLink = (result, label = columns.label[result]) =>
   element("a", { class: "case", href: addressOf(result), title: columns.command[result] }, label);
@@ -49,6 +52,10 @@ function kernelName(result) {
   const knobs = Object.entries(JSON.parse(columns.config[result] || "{}")).map(([knob, value]) => `${knob}=${value}`);
   return [[columns.backend[result], columns.implementation[result]].filter(Boolean).join("/"), ...knobs].join(" ");
 }
+
+/** Returns the kernel and the device, as far as they tell this result from others of its case. */
+const variantName = (result) => [hasRivals && kernelName(result), distinct("kind").length > 1 && `on ${columns.kind[result]}`].filter(Boolean).join(" ");
+const fullName = (result) => [columns.label[result], variantName(result)].filter(Boolean).join(" · ");
 
 function reproducer(result) {
   // The echo of some shells would take a backslash for the start of an escape.

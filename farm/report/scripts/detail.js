@@ -1,13 +1,15 @@
-// Shows everything about one result, in a dialog that the address #case-KEY opens.
-
-const MOST_PROCESSES = 20;
+// Shows everything about one result, in a dialog that the address #case-KEY-KERNEL opens.
 
 function showAddressedCase() {
   const dialog = byId("detail");
-  const result = location.hash.startsWith("#case-") ? columns.address.indexOf(location.hash.slice("#case-".length)) : -1;
-  if (result < 0) return dialog.close();
+  if (!location.hash.startsWith("#case-")) return dialog.close();
+  const address = location.hash.slice("#case-".length);
+  const [key] = address.split("-");
+  const ofCase = range(0, report.results).filter((result) => columns.key[result] === key);
+  const result = address === key && ofCase.length === 1 ? ofCase[0] : columns.address.indexOf(address);
   dialog.querySelectorAll("[data-drawn]").forEach((chart) => Plotly.purge(chart));
-  const parts = [heading, figures, deviceKernels, caseHistory, distribution, numerics, otherKernels, trials].map((part) => part(result));
+  const sections = [heading, figures, deviceKernels, caseHistory, distribution, numerics, otherKernels, trials];
+  const parts = result < 0 ? unknownAddress(address, key, ofCase) : sections.map((section) => section(result));
   dialog.replaceChildren(element("article", {}, parts));
   if (!dialog.open) dialog.showModal();
   dialog.scrollTop = 0;
@@ -29,17 +31,31 @@ function chartCard(figure) {
   return element("div", { class: "card" }, node);
 }
 
+const closeButton = () => element("button", { onclick: () => byId("detail").close() }, "Close");
+
+/** A link from another run's page never opens a different kernel here without saying so. */
+function unknownAddress(address, key, ofCase) {
+  const title = (text) => element("h2", {}, element("span", {}, text), closeButton());
+  if (!ofCase.length) {
+    const missing = report.changes?.missing.find(([own]) => own === key);
+    const reason = missing ? `It is missing: the base had it, as ${missing[1]}` : `No result has the key ${key}. The link may come from another run.`;
+    return [title("This run does not have that case"), note(reason)];
+  }
+  const reason = address === key ? "This run has several results for the case." : "This run has the case, but not with the kernel and device that the link names.";
+  return [title(columns.label[ofCase[0]]), note(`${reason} Choose one:`), kernelTable(ofCase, ofCase[0], false)];
+}
+
 function heading(result) {
   const it = valuesOf(result);
-  const close = element("button", { onclick: () => byId("detail").close() }, "Close");
   const flaky = it.failed_rows > 0 && it.failed_rows < it.rows;
+  const name = element("span", {}, it.label, " ", element("small", {}, `${kernelName(result)} on ${it.kind}`), " ", chipsOf(result));
   return [
-    element("h2", {}, `${it.op} ${it.direction} ${it.dtype}`, badge(it.status), it.verdict ? badge(it.verdict) : null, close),
-    note(`${kernelName(result)} on ${it.kind} · ${it.file}:${it.line} · key ${it.key}`),
+    element("h2", {}, name, closeButton()),
+    note(`${it.file}:${it.line} · key ${it.key}`),
     shell(reproducer(result)),
     it.guessed ? note(`Guessed: ${it.guessed}`) : null,
     flaky && note(`It failed in ${it.failed_rows} of ${it.rows} processes.`),
-    it.note && !it.message ? note(it.note) : null,
+    it.note ? note(it.note) : null,
     it.message ? element("pre", {}, it.message) : null,
   ];
 }
@@ -47,8 +63,8 @@ function heading(result) {
 function figures(result) {
   const it = valuesOf(result);
   const tiles = [
-    [it.median_us, duration, "median"],
-    [it.ratio, change, `from ${duration(it.base_us)}${it.low == null ? "" : ` (${change(it.low)} to ${change(it.high)})`}`],
+    [it.median_us, duration, report.changes ? "time" : "median"],
+    [it.ratio, change, `from ${duration(it.base_us)}${it.low == null ? "" : ` (${interval(it.low, it.high)})`}`],
     [it.speedup, times, `the reference's speed (${times(it.speedup_low)} to ${times(it.speedup_high)})`],
     [it.own_share, percent, "in its own kernels"],
     [it.count > 1 ? it.total_us : null, duration, `for ${counted(it.count, "call")}`],
@@ -68,51 +84,6 @@ function deviceKernels(result) {
   return [element("h3", {}, "Device kernels, in launch order"), list];
 }
 
-function distribution(result) {
-  const sampled = rowsOf(result).filter((row) => rows.kept[row] > 0);
-  if (!sampled.length) return null;
-  const timer = columns.status[result] === "ok" ? columns.timer[result] : rows.timer[sampled[0]];
-  const timed = sampled.filter((row) => rows.timer[row] === timer);
-  if (!timed.length) return null;
-  const shown = timed.slice(0, MOST_PROCESSES);
-  const total = (name) => shown.reduce((sum, row) => sum + rows[name][row], 0);
-  const [scale, unit] = timeUnit(rows.median_us[shown[0]]);
-  const isDisturbed = (row) => rows.stop_reason[row] === "disturbed";
-  const everything = shown.flatMap(samplesOf).sort((a, b) => a - b);
-  const edge = 2 * largest(shown.map((row) => quantile(samplesOf(row), 0.75)));
-  const beyond = everything.filter((us) => us > edge).length;
-  const lastInside = everything[everything.length - beyond - 1];
-  const box = (row, at) => ({
-    type: "box",
-    name: `process ${at + 1}${isDisturbed(row) ? ", disturbed" : ""} `,
-    opacity: isDisturbed(row) ? 0.45 : 1,
-    x: samplesOf(row).map((us) => us / scale),
-    boxpoints: "all",
-    pointpos: 0,
-    jitter: 0.7,
-    hoveron: "points",
-    hovertext: literal(`${rows.host[row]}: median ${duration(rows.median_us[row])}, stopped by ${spaced(rows.stop_reason[row])}`),
-    hoverinfo: "x+text",
-    marker: { color: colourOf(0), size: 4, opacity: 0.55 },
-    line: { color: colourOf(0), width: 1.2 },
-  });
-  const layout = {
-    height: 70 + (shown.length > 4 ? 30 : 52) * shown.length,
-    margin: { t: 12, r: 20, b: 30, l: 20 },
-    showlegend: false,
-    xaxis: { ticksuffix: ` ${unit}`, ...(beyond && { range: [(0.97 * everything[0]) / scale, (1.03 * lastInside) / scale] }) },
-    yaxis: { autorange: "reversed", showticklabels: shown.length > 1, fixedrange: true },
-  };
-  const facts = [
-    `${counted(total("taken"), "sample")} by ${spaced(timer)}, with a ${columns.cache_state[result]} cache.`,
-    total("kept") < total("taken") && ` ${total("kept")} are drawn, evenly spaced by rank.`,
-    beyond > 0 && ` Off the scale: ${counted(beyond, "sample")}, up to ${duration(everything.at(-1))}.`,
-    shown.length < timed.length && ` These are the first ${shown.length} of ${timed.length} processes.`,
-    timed.length < sampled.length && ` Another timer measured ${sampled.length - timed.length} of ${sampled.length} processes, which are left out.`,
-  ];
-  return [element("h3", {}, "Samples"), chartCard(() => ({ traces: shown.map(box), layout })), note(facts)];
-}
-
 function numerics(result) {
   if (toleranceUsed(result) == null) return null;
   const line = ([name, label]) => {
@@ -127,15 +98,18 @@ function numerics(result) {
 
 function otherKernels(result) {
   const same = range(0, report.results).filter((other) => columns.key[other] === columns.key[result]);
-  if (same.length < 2) return null;
+  return same.length < 2 ? null : [element("h3", {}, "This case with each kernel"), kernelTable(same, result, true)];
+}
+
+/** Only the times with the timer of `result` are ranked. If `isOpen`, it needs no link. */
+function kernelTable(results, result, isOpen) {
   const isRanked = (other) => columns.timer[other] === columns.timer[result];
-  const slowest = largest(same.filter(isRanked).map((other) => columns.median_us[other]));
+  const slowest = largest(results.filter(isRanked).map((other) => columns.median_us[other]));
   const line = (other) => {
-    const time = columns.median_us[other];
-    const name = other === result ? element("b", { class: "case" }, kernelName(other)) : caseLink(other, kernelName(other));
-    if (time == null) return [badge(columns.status[other]), columns.kind[other], name];
-    const shown = isRanked(other) ? meter(time / slowest, duration(time)) : `${duration(time)} by ${spaced(columns.timer[other])}`;
-    return [shown, columns.kind[other], name];
+    const [time, text] = [columns.median_us[other], `${kernelName(other)} on ${columns.kind[other]}`];
+    const name = other === result && isOpen ? element("b", { class: "case" }, text) : caseLink(other, text);
+    const shown = time == null ? NOTHING : isRanked(other) ? meter(time / slowest, duration(time)) : `${duration(time)} by ${spaced(columns.timer[other])}`;
+    return [name, shown, chipsOf(other)];
   };
-  return [element("h3", {}, "This case with each kernel"), smallTable([["Median"], ["Device"], ["Kernel", "fill"]], same.map(line))];
+  return smallTable([["Kernel", "fill"], [report.changes ? "Time" : "Median"], [report.changes ? "Verdict" : "Status"]], results.map(line));
 }

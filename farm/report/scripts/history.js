@@ -16,7 +16,7 @@ const nightLabel = (night) => `${report.history.nights[night]}, ${report.history
 function nightAxis() {
   const { created } = report.history;
   const oneDay = created[0].slice(0, 10) === created.at(-1).slice(0, 10);
-  const tickvals = range(0, created.length).filter((night) => (created.length - 1 - night) % Math.ceil(created.length / 8) === 0);
+  const tickvals = range(0, created.length).filter((night) => (created.length - 1 - night) % Math.ceil(created.length / (innerWidth > 600 ? 8 : 4)) === 0);
   const ticktext = tickvals.map((night) => literal(oneDay ? created[night].slice(11, 16) : created[night].slice(5, 10)));
   return { tickvals, ticktext, range: [-0.5, created.length - 0.5], showgrid: false, fixedrange: true };
 }
@@ -29,11 +29,11 @@ CHARTS.history = () => {
     const [first] = timesOf(nights);
     return {
       mode: "lines",
-      name: literal(clipped(columns.label[result], 44)),
+      name: literal(fullName(result)),
       x,
       y: nights.map((night) => night.us && night.us / first),
       customdata: x.map(() => result),
-      hovertext: nights.map((night, index) => hoverText(result, `${nightLabel(index)}: ${duration(night.us)}`)),
+      hovertext: nights.map((night, index) => hoverText(result, variantName(result), `${nightLabel(index)}: ${duration(night.us)}`)),
       hoverinfo: "text",
       line: { color: colourOf(at), width: 1.3 },
     };
@@ -49,9 +49,13 @@ CHARTS.history = () => {
     marker: { size: 7, color: against.map((count) => themed(count ? "bad" : "text")) },
   };
   const traces = [all, ...lines];
-  const beside = innerWidth > 900 && { legend: { x: 1.01, y: 1, font: { family: themed("mono"), size: 11 } } };
+  // Plotly's own legend would take the plot's room, or cut the names.
+  const key = (colour, name) => element("li", {}, element("i", { style: `background: ${colour}` }), name);
+  const keys = movers.map((result, at) => key(colourOf(at), caseLink(result, fullName(result))));
+  byId("history-legend").replaceChildren(key(themed("text"), all.name), ...keys);
   const ratios = traces.flatMap((trace) => trace.y).filter(Boolean);
-  return { traces, layout: { height: beside ? 300 : 420, margin: { t: 16, r: 20, b: 36, l: 76 }, ...beside, xaxis: nightAxis(), yaxis: ratioAxis("change in time", ratios, changeTick) } };
+  const margin = { t: 16, r: 20, b: 36, l: 76 };
+  return { traces, layout: { height: 300, margin, showlegend: false, xaxis: nightAxis(), yaxis: ratioAxis("change in time", ratios, changeTick) } };
 };
 
 function caseHistory(result) {
@@ -69,9 +73,9 @@ function caseHistory(result) {
     hoverinfo: "skip",
   };
   const failing = (night) => !night.us && night.verdict;
-  const medians = {
+  const judged = {
     mode: "lines+markers",
-    name: "median",
+    name: "time",
     x,
     y: nights.map((night) => night.us && night.us / scale),
     hovertext: nights.map((night, at) => literal(`${nightLabel(at)}: ${duration(night.us)}, ${night.verdict}`)),
@@ -83,7 +87,7 @@ function caseHistory(result) {
     .filter((at) => failing(nights[at]))
     .map((at) => ({ x: at, y: 0, yref: "paper", text: "✕", hovertext: literal(`${nightLabel(at)}: no time`), font: { color: toneOf(nights[at].verdict) }, showarrow: false }));
   const layout = { height: 230, margin: { t: 30, r: 20, b: 32, l: 72 }, annotations, xaxis: nightAxis(), yaxis: { ticksuffix: ` ${unit}`, fixedrange: true } };
-  return [element("h3", {}, "History"), chartCard(() => ({ traces: [medians, baseline], layout }))];
+  return [element("h3", {}, "History"), chartCard(() => ({ traces: [judged, baseline], layout }))];
 }
 
 function drift(result) {

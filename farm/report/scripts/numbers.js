@@ -13,6 +13,8 @@ const giga = orNothing((rate) => digits(rate / 1e9));
 const times = orNothing((ratio) => `${digits(ratio)}×`);
 const percent = orNothing((fraction) => `${FORMATS[Math.abs(fraction) < 0.0995 ? 1 : 0].format(100 * fraction)}%`);
 const change = orNothing((ratio) => `${ratio < 1 ? "−" : "+"}${percent(Math.abs(ratio - 1))}`);
+const WIDE = 1000;
+const interval = (low, high) => (low == null ? NOTHING : high >= WIDE ? "wide" : `${change(low)} to ${change(high)}`);
 const scientific = orNothing((value) => (value === 0 ? "0" : value === Infinity ? "∞" : value.toExponential(1)));
 
 const timeUnit = (us) => (us >= 1e6 ? [1e6, "s"] : us >= 1e3 ? [1e3, "ms"] : [1, "µs"]);

@@ -2,12 +2,8 @@
 
 const PAGE_LENGTH = 25;
 const FILTERS = { status: "Any status", verdict: "Any verdict", op: "Any op", direction: "Any direction", dtype: "Any dtype", backend: "Any backend", kind: "Any device" };
-const SEARCHED = ["label", "command", "key", "verdict", "op", "direction", "dtype", "file", "kind", "backend", "implementation", "config", "status", "message"];
-
-const searchedText = (result) =>
-  [...SEARCHED.map((name) => columns[name]?.[result]), kernelName(result), columns.guessed[result] && "guessed", `${columns.file[result]}:${columns.line[result]}`].join(" ").toLowerCase();
-const hasFailed = (result) => columns.failed_rows[result] > 0;
-const hasRegressed = (result) => columns.verdict?.[result] === "regressed";
+const MEDIAN_HELP = "The median of the processes' medians";
+const TIME_HELP = "The geometric mean of the medians of the processes that count. Open a case to see which do.";
 
 /** Draws the samples of all processes around the median, on one scale for every row: half to double. */
 function distributionSpark(result) {
@@ -37,19 +33,20 @@ function tableColumns() {
   const text = (title, name) => ({ title, value: (result) => columns[name][result], cell: (result) => columns[name][result] });
   const number = (title, name, format, help) =>
     has(name) && { title, help, class: "number", value: (result) => columns[name][result], cell: (result) => format(columns[name][result]) };
-  const resultsDifferByKernel = report.results > distinct("key").length * distinct("kind").length;
+  const name = (result) => [caseLink(result), element("small", { class: "narrow-only" }, variantName(result))];
   return [
-    { ...text("Status", "status"), cell: (result) => badge(columns.verdict?.[result] === "undecided" ? "undecided" : columns.status[result]) },
-    { ...text("Case", "label"), class: "fill", cell: (result) => caseLink(result) },
-    distinct("kind").length > 1 && text("Device", "kind"),
-    resultsDifferByKernel && { title: "Kernel", class: "kernel", value: kernelName, cell: kernelName },
+    { title: report.changes ? "Verdict" : "Status", help: "Sorts the worst first", value: (result) => `${severityOf(result)} ${standingOf(result)}`, cell: chipsOf },
+    { ...text("Case", "label"), class: "fill", cell: name },
+    distinct("kind").length > 1 && { ...text("Device", "kind"), class: "kernel wide-only" },
+    hasRivals && { title: "Kernel", class: "kernel wide-only", value: kernelName, cell: kernelName },
     columns.count.some((count) => count > 1) && number("Count", "count", whole),
-    number("Median", "median_us", duration, "The median of each process's median"),
-    columns.count.some((count) => count > 1) && number("Total", "total_us", duration, "Count × median"),
+    report.changes ? number("Time", "median_us", duration, TIME_HELP) : number("Median", "median_us", duration, MEDIAN_HELP),
+    columns.count.some((count) => count > 1) && number("Total", "total_us", duration, "The count times one call's time"),
     has("ratio") && {
       ...number("Change", "ratio", change, "Against the baseline; coloured where the change is more than noise"),
-      cell: (result) => element("span", { class: `toned ${columns.verdict[result]}`, title: columns.verdict[result] }, change(columns.ratio[result])),
+      cell: (result) => element("span", { class: `toned ${columns.verdict[result]}`, title: columns.note[result] }, change(columns.ratio[result])),
     },
+    has("low") && { ...number("95% interval", "high", null, "Sorts by the upper end"), cell: (result) => interval(columns.low[result], columns.high[result]) },
     report.history && { title: "History", help: "Sorts by the change over these nights", value: drift, cell: historySpark },
     number("Speed-up", "speedup", times, "Over the reference, timed in turns with it"),
     number("Own", "own_share", percent, "The share of the kernels' time that is not PyTorch's"),
@@ -73,7 +70,8 @@ class CaseTable {
     this.columns = tableColumns();
     this.selects = new Map();
     this.order = range(0, report.results);
-    this.order.sort((a, b) => hasFailed(b) - hasFailed(a) || hasRegressed(b) - hasRegressed(a) || columns.total_us[b] - columns.total_us[a]);
+    const urgency = this.order.map((result) => (needsAttention(result) ? severityOf(result) : SEVERITY.length));
+    this.order.sort((a, b) => urgency[a] - urgency[b] || columns.total_us[b] - columns.total_us[a]);
     const heading = (column) =>
       element("th", { class: column.class, title: column.help }, element("button", { onclick: () => this.sortBy(column) }, column.title));
     this.headings = this.columns.map(heading);
@@ -88,15 +86,16 @@ class CaseTable {
   addFilter(name, label) {
     const values = distinct(name).sort();
     if (values.length < 2) return;
-    if (name === "status" && columns.failed_rows.some(Boolean)) values.unshift("failed");
-    const options = values.map((value) => element("option", { value }, value));
+    if (name === "status" && columns.failed.some(Boolean)) values.unshift("failed");
+    const options = values.map((value) => element("option", { value }, name === "status" ? spaced(value) : value));
     const select = element("select", { name, "aria-label": label, onchange: () => this.filter() }, element("option", { value: "" }, label), options);
     this.selects.set(name, select);
     byId("search").parentElement.append(select);
   }
 
+  /** `wanted` names a filter, or is "search". */
   showOnly(wanted, value) {
-    byId("search").value = "";
+    byId("search").value = wanted === "search" ? value : "";
     for (const [name, select] of this.selects) select.value = name === wanted ? value : "";
     this.filter();
   }
@@ -115,19 +114,19 @@ class CaseTable {
     this.filter();
   }
 
-  /** Every word must occur. A flag and its value count as one word, so that "-c 64" means what it says. */
   filter() {
     const tests = [...this.selects]
       .filter(([, select]) => select.value)
-      .map(([name, { value }]) => (name === "status" && value === "failed" ? hasFailed : (result) => columns[name][result] === value));
-    // A pasted input line names a program, and has flags that only steer it.
-    const query = byId("search").value.replace(/^.*MIOpenDriver\s+|\s-[tViw]\s+\d+/g, " ");
-    for (const [word, flag, value] of query.matchAll(/(-\S+)\s+([^-\s]\S*)|\S+/g)) {
-      this.texts ??= range(0, report.results).map((result) => searchedText(result));
-      const lower = word.toLowerCase();
-      tests.push(flag ? (result) => `${columns.command[result]} `.includes(` ${flag} ${value} `) : (result) => this.texts[result].includes(lower));
-    }
-    this.matches = this.order.filter((result) => tests.every((test) => test(result)));
+      .map(([name, { value }]) => (result) => (name === "status" && value === "failed" ? columns.failed[result] : columns[name][result] === value));
+    const query = byId("search").value;
+    const { matches, unmatched } = search(query, this.order.filter((result) => tests.every((test) => test(result))));
+    const elsewhere = !matches.length || unmatched.length ? rowWithoutResult(query)?.closest("section") : null;
+    const notice = [
+      unmatched.length > 0 && `No case matches all of that. These come closest, but lack ${unmatched.join(", ")}. `,
+      elsewhere && ["A line without a result matches. See ", element("a", { href: `#${elsewhere.id}` }, elsewhere.querySelector("h2").textContent), "."],
+    ];
+    byId("search-notice").replaceChildren(...notice.flat().filter(Boolean));
+    this.matches = matches;
     this.show(0);
   }
 
