@@ -121,12 +121,16 @@ def with_changes(
     )
 
 
-def _with_verdicts(table: pd.DataFrame, placed: dict[int, CaseVerdict], comparison: Comparison) -> pd.DataFrame:
+def _with_verdicts(
+    table: pd.DataFrame, placed: dict[int, CaseVerdict], comparison: Comparison
+) -> pd.DataFrame:
     """Returns the table with the verdicts, which `placed` gives by result."""
     columns = {name: [getattr(case, name) for case in placed.values()] for name in ("verdict", *_NUMBERS)}
     columns["note"] = [_note(case, comparison) for case in placed.values()]
     table = table.join(pd.DataFrame(columns, list(placed)).astype(dict.fromkeys(_NUMBERS, float)))
-    table["is_excused"] = table.index.isin([number for number, case in placed.items() if wording.is_excused(case)])
+    table["is_excused"] = table.index.isin(
+        [number for number, case in placed.items() if wording.is_excused(case)]
+    )
     # An op without a reference passes by itself, and fails only when its answer is compared with the base's.
     for number, case in placed.items():
         if case.status in FAILURES and not table.at[number, "failed"]:

@@ -13,7 +13,9 @@ _WORDS_BEFORE_FLAGS = 2  # A stored command starts with its name, or with a driv
 
 def flag_spellings(stored_commands: Iterable[str]) -> dict[str, list[dict[str, Any]]]:
     """Returns the flags of each command name that occurs. The ops of plugins are not loaded, and are left out."""
-    starts = {tuple(command.split(" ", _WORDS_BEFORE_FLAGS)[:_WORDS_BEFORE_FLAGS]) for command in stored_commands}
+    starts = {
+        tuple(command.split(" ", _WORDS_BEFORE_FLAGS)[:_WORDS_BEFORE_FLAGS]) for command in stored_commands
+    }
     known = commands()
     tables = {name: known[name].flags for start in starts for name in start if name in known}
     return {

@@ -69,9 +69,7 @@ def with_names(table: pd.DataFrame) -> pd.DataFrame:
     suffixes = pd.Series(
         [f"-{zlib.crc32(ascii(kernel).encode()):08x}" for kernel in kernels], table.index, str
     )
-    return table.assign(
-        label=table["key"].map(names), address=table["key"] + suffixes
-    )
+    return table.assign(label=table["key"].map(names), address=table["key"] + suffixes)
 
 
 def result_numbers(table: pd.DataFrame) -> dict[tuple[str, ...], int]:

@@ -109,7 +109,7 @@ def _why_undecided(case: CaseVerdict, min_effect: float) -> str:
 
 
 def onset(cases: Iterable[CaseVerdict], comparison: Comparison) -> str:
-    """Returns a sentence that says since when these cases have failed the gate. It is empty unless they are a night's."""
+    """Returns a sentence that says since when these cases have failed. It is empty unless they are a night's."""
     nights = Counter(case.since for case in cases if case.since)
     tonight = nights.pop(comparison.new, 0)
     if not nights:

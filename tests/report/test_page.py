@@ -8,20 +8,13 @@ from playwright.sync_api import expect
 
 from tests.browser import wait_for_charts
 from tests.command_line import farm_argv, process_options
+from tests.report.reading import listed, plotted
 from tests.simulated_nights import Machine, gemms
 from tests.synthetic_runs import row, tuning_rows, write_run
 
 pytestmark = pytest.mark.slow
 
 HOSTILE = "</script><img src=//a.example onerror=alert(1)><a href='//a.example'>x</a> {{ 7*7 }} &amp; $(id)"
-
-
-def listed(page):
-    return page.locator("#case-table .case").all_inner_texts()
-
-
-def plotted(chart, trace):
-    return chart.evaluate("(node, name) => node.data.find((line) => line.name === name).y", trace)
 
 
 def test_the_table_searches_filters_sorts_and_pages(opened, tmp_path):
