@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from registry.catalog import commands
+from registry.ops.gemm import driver as gemm_driver
+from registry.ops.gemm.signature import DRIVER_COMMANDS
 
 _WORDS_BEFORE_FLAGS = 2  # A stored command starts with its name, or with a driver and then its name.
 
@@ -16,8 +18,9 @@ def flag_spellings(stored_commands: Iterable[str]) -> dict[str, list[dict[str, A
     starts = {
         tuple(command.split(" ", _WORDS_BEFORE_FLAGS)[:_WORDS_BEFORE_FLAGS]) for command in stored_commands
     }
-    known = commands()
-    tables = {name: known[name].flags for start in starts for name in start if name in known}
+    known = {name: op.flags for name, op in commands().items()}
+    known |= dict.fromkeys(DRIVER_COMMANDS, gemm_driver.FLAGS)  # That op has a table for each program.
+    tables = {name: known[name] for start in starts for name in start if name in known}
     return {
         name: [
             {

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 CONV = "-c 8 -H 9 -W 9 -k 4 -y 3 -x 3 -p 0 -q 0 -u 1 -v 1 -l 1 -j 1 -m conv -g 1"
 TYPED = [
     "gemm -m 8 -n 16 -k 32 -B 1",
-    "gemm -m 8 -n 16 -k 32 -B 0",
+    "gemm -m 8 -n 16 -k 32",
     "gemm -m 16 -n 8 -k 32 -B .50 -u 1",
     "gemmfp16 --a_h 8 --b_w=16 -k32 --beta 0.0",
     f"conv -n 2 {CONV} -F 1 -t 1 -S 3",

@@ -51,7 +51,7 @@ function flagTest(spelling, value) {
   const testFor = (name) => {
     const flag = Object.hasOwn(report.flags, name) && report.flags[name].find((flag) => flag.short === typed || flag.name === typed);
     // To MIOpenDriver, -F 0 means every direction.
-    if (flag && (flag.is_steering || (flag.name === "forw" && value === "0"))) return () => true;
+    if (flag && value !== undefined && (flag.is_steering || (flag.name === "forw" && value === "0"))) return () => true;
     const names = (flag ? [flag.short, flag.name] : [typed]).filter(Boolean).map((name) => escaped(name).replace(/(?<=.)_/g, "[_-]"));
     const pattern = new RegExp(` --?(?:${names.join("|")})(?: (?!--?[A-Za-z_])(\\S+))?(?= |$)`);
     return (command) => {
@@ -74,7 +74,7 @@ function flagTerm(spelling, value) {
     const own = searchTextOf(result);
     return hasFlag(own) || inProse.test(own.prose) || Boolean(next && isSwitch.test(own.command) && next.test(result));
   };
-  return { text, test };
+  return { text, test, isStated: flagTest(spelling) };
 }
 
 function wordTerm(word) {
@@ -131,6 +131,12 @@ function caseTextOf(query) {
     .replace(/^\d+[ ,](?=[A-Za-z]\S* --?[A-Za-z])/, "");
 }
 
+/** A line that starts with a command's name and has all of its flags means that case, and not one with more flags. */
+function statesEveryFlag(text, terms, own) {
+  if (!text.startsWith(`${own.name} -`)) return false;
+  return terms.filter((term) => term.isStated?.(own)).length >= own.command.split(" ").filter((word) => FLAG.test(word)).length;
+}
+
 /**
  * Returns the `matches` among the results. If there are none for a long query, they are the closest ones,
  * and `unmatched` lists the terms that those lack.
@@ -144,7 +150,8 @@ function search(query, results) {
   const namesOneCase = text.includes(" ") && range(0, report.results).some(isNamed);
   const terms = [...(namesOneCase ? [{ text, test: isNamed }] : termsOf(text)), ...kernelTerms(farmCommand ?? "")];
   const matches = results.filter((result) => terms.every((term) => term.test(result)));
-  if (matches.length || terms.length < FEWEST_TERMS_FOR_CLOSEST) return { matches, unmatched: [] };
+  const exact = matches.filter((result) => statesEveryFlag(text, terms, searchTextOf(result)));
+  if (matches.length || terms.length < FEWEST_TERMS_FOR_CLOSEST) return { matches: exact.length ? exact : matches, unmatched: [] };
 
   let [fewest, closest] = [Math.floor(terms.length / FEWEST_TERMS_FOR_CLOSEST), []];
   for (const result of results) {
