@@ -1,12 +1,12 @@
 """Defines `farm compare`, `farm nightly` and `farm accept`."""
 
-import dataclasses
 from dataclasses import asdict
 from typing import Annotated, Any
 
 import typer
 
 import farm
+from farm.analysis.case_identity import variant_columns
 from farm.cli.options import FilesArgument, Format, FormatOption, with_settings
 from farm.cli.terminal import print_dataclasses, print_table, progress_display, say, summary_stream
 from farm.commands.common import open_run
@@ -111,7 +111,7 @@ def _print_cases(comparison: Comparison, everything: bool) -> None:
     variants = wording.verdict_columns(comparison)
     from farm.analysis.labels import labels
 
-    names = labels(map(dataclasses.asdict, listed))
+    names = labels(map(asdict, listed))
     print_table(
         ("verdict", "ratio", "95% interval", "base", "new", "processes", "key", *variants, "case"),
         (
@@ -186,15 +186,16 @@ def accept(
     """Take what fails the nightly gate as the new baseline."""
     accepted = farm.accept(night, cases=case or (), everything=everything, series=series, **flags)
     if accepted:
+        variants = variant_columns(map(asdict, accepted))
         rows = [
             (
                 verdict.verdict,
                 wording.ratio(verdict.ratio),
                 verdict.key,
-                verdict.backend,
+                *(getattr(verdict, name) or "-" for name in variants),
                 short_command(verdict.command),
             )
             for verdict in accepted[:_MOST_LISTED]
         ]
-        print_table(("was", "ratio", "key", "backend", "command"), rows, right=("ratio",))
+        print_table(("was", "ratio", "key", *variants, "command"), rows, right=("ratio",))
     say(f"Accepted {counted(len(accepted), 'case')}." if accepted else "Nothing fails the gate.", err=True)

@@ -12,6 +12,7 @@ from farm.analysis.labels import labels
 from farm.analysis.results import FOLDED, PAIRED, as_frame, fold
 from farm.analysis.side_by_side import compares_kernels
 from farm.analysis.time_breakdown import TimeBreakdown, time_breakdown
+from farm.analysis.timing_doubts import UNSTEADY_SPREAD, is_unsteady
 from farm.analysis.what_ran import what_ran
 from farm.cli.answers import print_answers, print_fast_p
 from farm.cli.side_by_side import print_lone_sweeps, print_side_by_side
@@ -29,7 +30,6 @@ _MOST_ANSWERS = 50
 _MOST_REASONS = 5
 _MOST_ALIKE = 3
 _MOST_NAMED = 12
-_UNSTEADY_SPREAD = 0.25
 _COLUMNS = (
     *("command", "op", "direction", "dtype", "count", "file", "line", "device", "target", "message"),
     *("spread", "steady", "tuned", "cache", "build_s", "implausible", "bytes", "seed"),
@@ -59,9 +59,9 @@ def print_summary(run: StoredRun) -> None:
     if database := run.manifest.settings.tuning_db:
         tuned = sum(bool(row["tuned"]) and row["status"] != UNSUPPORTED for row in rows)
         say(f"{tuned:,} of {counted(len(rows), 'row')} ran a winner from {database}\n")
-    if unsteady := sum((row["spread"] or 0) > _UNSTEADY_SPREAD or row["steady"] is False for row in rows):
+    if unsteady := int(is_unsteady(table).sum()):
         say(
-            f"Unsteady, with times that drift or a spread over {_UNSTEADY_SPREAD:.0%}: {counted(unsteady, 'row')}.\n"
+            f"Unsteady, with times that drift or a spread over {UNSTEADY_SPREAD:.0%}: {counted(unsteady, 'row')}.\n"
             "Other work on the machine, or a throttled GPU, is the usual cause.\n",
             fg="yellow",
         )

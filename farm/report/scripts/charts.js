@@ -17,8 +17,6 @@ const colourOf = (at) => PALETTE[at % PALETTE.length];
 /** Plotly reads tags and entities in every label. */
 const literal = (text) => text.replace(/[&<>%]/g, (character) => `&#${character.charCodeAt(0)};`);
 
-const clipped = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
-
 /** Returns Plotly's texts for these results. A long one drops the words that all share and wraps, but is never cut. */
 function shortNames(results, width = innerWidth > 900 ? 56 : 22) {
   const names = results.map((result) => columns.label[result].split(" "));
