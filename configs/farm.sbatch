@@ -3,6 +3,7 @@
 # The command continues after preemption or the time limit. Activate farm's environment, and submit it:
 #   sbatch farm.sbatch run lists/*.txt
 # Edit the options below, or replace them before the script's name, as in: sbatch --nodes=4 --gpus-per-node=8 ...
+# On a cluster without GPUs, give --gpus-per-node=0.
 #SBATCH --job-name=farm
 #SBATCH --nodes=2
 #SBATCH --gpus-per-node=1

@@ -50,7 +50,8 @@ def job_id() -> str:
     """Returns the id of this process's job. Raises `FarmError` if farm cannot start its steps from here."""
     if not (job := os.environ.get("SLURM_JOB_ID", "")).isdecimal():
         raise FarmError(
-            "--address slurm needs an allocation; run farm in a script of sbatch, or under salloc"
+            "--address slurm needs an allocation; run farm in a script of sbatch, or under salloc. "
+            "To get such a script: farm template farm.sbatch > farm.sbatch"
         )
     if (tasks := os.environ.get("SLURM_STEP_NUM_TASKS", "1")) != "1":
         raise FarmError(

@@ -2,6 +2,7 @@
 
 import pytest
 
+from farm.core.errors import FarmError
 from farm.host import slurm_job
 from farm.host.slurm_job import NodeShare
 
@@ -31,3 +32,9 @@ def test_a_task_of_an_array_gets_its_own_cores_and_gpus(monkeypatch, types, gpus
     assert ("HIP_VISIBLE_DEVICES" in slurm_job.step_variables(shares[0])) == (gpus[0] is None)
     assert "--whole" in slurm_job.srun_command(shares[0], shares)
     assert "--cpus-per-task=8" in slurm_job.srun_command(shares[0], shares[:2])
+
+
+def test_outside_a_job_the_error_says_how_to_get_a_script(monkeypatch):
+    monkeypatch.delenv("SLURM_JOB_ID", raising=False)
+    with pytest.raises(FarmError, match=r"needs an allocation.*farm template farm\.sbatch"):
+        slurm_job.job_id()

@@ -132,8 +132,8 @@ def build_comparison(
         run.manifest, settings=replace(settings, max_pairs=min(1000, 3 * settings.max_pairs))
     )
     return Comparison(
-        base=_label(settings.base, BASE),
-        new=_label(settings.new, NEW),
+        base=_label(settings.base, BASE, beside_revision=bool(sides.new.revision)),
+        new=_label(settings.new, NEW, beside_revision=bool(sides.base.revision)),
         min_effect=settings.min_effect,
         max_undecided=settings.max_undecided,
         cases=case_verdicts(table),
@@ -150,11 +150,10 @@ def build_comparison(
     )
 
 
-def _label(words: tuple[str, ...], role: str) -> str:
-    return (
-        " ".join(word[:16] if word.startswith("rev=") else word for word in masked(words))
-        or f"the {role} side"
-    )
+def _label(words: tuple[str, ...], role: str, *, beside_revision: bool) -> str:
+    if not words:
+        return "the working files" if beside_revision else f"the {role} side"
+    return " ".join(word[:16] if word.startswith("rev=") else word for word in masked(words))
 
 
 def _describe_side(side: SidePlan) -> dict[str, str]:

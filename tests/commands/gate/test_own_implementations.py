@@ -1,6 +1,5 @@
 """The user's own implementations run without a flag, and every summary names them."""
 
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -11,6 +10,7 @@ from farm.commands import plan
 from farm.commands.common import load_workload, open_run
 from farm.core.settings import Settings
 from farm.engine.pairs import Pair
+from tests.commands.two_sides.conftest import Project
 from tests.simulated_nights import Machine
 from tests.synthetic_runs import row, write_run
 
@@ -152,12 +152,7 @@ def test_a_night_in_which_only_the_reference_could_run_fails(tmp_path):
 
 @pytest.mark.parametrize("is_good_end_right", [True, False])
 def test_bisect_follows_each_implementation(tmp_path, monkeypatch, is_good_end_right):
-    def git(*words):
-        user = ("-c", "user.name=farm", "-c", "user.email=farm@localhost")
-        return subprocess.check_output(["git", *user, *words], cwd=tmp_path, text=True).strip()
-
-    author, commits = Author(tmp_path), []
-    git("init", "-q")
+    author, git, commits = Author(tmp_path), Project(tmp_path).git, []
     for faults in ("", "# b: mismatch", "# b: mismatch\n# a: mismatch"):
         author.plugin("k.py", of_double("a", "b") + faults)
         git("add", "k.py")
@@ -171,6 +166,22 @@ def test_bisect_follows_each_implementation(tmp_path, monkeypatch, is_good_end_r
     found = {case.implementation: case.commit for case in bisection.cases}
     assert found == {"a": commits[2], "b": commits[1] if is_good_end_right else None}
     assert bisection.ok == is_good_end_right
+
+
+@pytest.mark.parametrize("role", ["base", "new"])
+def test_a_side_beside_a_revision_is_called_the_working_files(tmp_path, monkeypatch, role):
+    author, project = Author(tmp_path), Project(tmp_path)
+    author.plugin("k.py", of_double("a"))
+    author.file.write_text("double\n")
+    project.git("add", "k.py")
+    project.git("commit", "-qm", "Add the kernel")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("farm.engine.pool_set.on_ray", author.cluster().connect)
+    paired = farm.ab("list.txt", plugin=["k.py"], cache=tmp_path / "cache", **{role: ["rev=HEAD"]})
+    revision = "rev=" + project.git("rev-parse", "HEAD")[:12]
+    names = {"base": paired.comparison.base, "new": paired.comparison.new}
+    assert names.pop(role) == revision
+    assert list(names.values()) == ["the working files"]
 
 
 def test_the_summary_takes_speed_ups_over_the_reference_and_names_a_failed_solution(tmp_path, capsys):
