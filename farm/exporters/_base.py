@@ -93,6 +93,11 @@ def vendor_winners(sources: Sources, library: str, why_not: Callable[[Entry], st
     """
     if len(targets := sorted({entry.target for entry in sources.entries})) > 1:
         raise FarmError(f"{library}'s files are for one GPU; choose from {', '.join(targets)} with --target")
+    if targets and targets[0].startswith("cpu"):
+        raise FarmError(
+            f"nothing to export: these cases were tuned on a CPU, and {library}'s search needs a GPU. "
+            "Tune them on the kind of GPU that the file is for"
+        )
     reasons = [(entry, why_not(entry)) for entry in sources.entries if entry.beats_default]
     for reason, number in Counter(reason for _, reason in reasons if reason).items():
         log.warning("%s left out: %s", counted(number, "winner"), reason)
@@ -102,5 +107,5 @@ def vendor_winners(sources: Sources, library: str, why_not: Callable[[Entry], st
     if not winners and not sources.own_files:
         if any(entry.solution for entry, _ in reasons):
             raise FarmError(f"nothing to export: {library}'s files can hold none of the winners")
-        raise FarmError(f"nothing to export: no winner came from {library}'s search, which needs a GPU")
+        raise FarmError(f"nothing to export: no winner came from {library}'s search")
     return winners

@@ -152,6 +152,13 @@ def test_a_cpus_winners_give_no_file(export, form):
         export(form, entry())
 
 
+def test_a_cpus_run_does_not_pass_an_earlier_file_off_as_its_own(export, tmp_path):
+    (earlier := tmp_path / "earlier.csv").write_text(BUILD + line(16, "Gemm_Rocblas_1"))
+    with pytest.raises(FarmError, match="were tuned on a CPU"):
+        export("tunableop", entry(), also=[earlier])
+    assert not (tmp_path / "out").exists()
+
+
 def halves(lines):
     shuffled = random.Random(0).sample(lines, len(lines))
     return "".join(shuffled[::2]), "".join(shuffled[1::2])
