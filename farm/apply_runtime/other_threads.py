@@ -113,7 +113,8 @@ def _name_called_at(code: CodeType, offset: int) -> str | None:
     for step in reversed(done):
         assert step.positions
         is_at_start = (step.positions.lineno, step.positions.col_offset) == (call.lineno, call.col_offset)
-        if is_at_start and step.positions != call:
+        # Since Python 3.13, a PUSH_NULL follows the function, and has its position.
+        if is_at_start and step.positions != call and step.opname != "PUSH_NULL":
             return str(step.argval) if step.opname.startswith("LOAD_") else None
     return None
 
