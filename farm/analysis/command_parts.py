@@ -5,7 +5,6 @@ import re
 from typing import NamedTuple
 
 from farm.core.formatting import short_command
-from farm.core.ranges import skeleton
 from registry import ParseError, parse_command
 from registry.catalog import commands
 from registry.tensors import dense_strides
@@ -13,7 +12,8 @@ from registry.tensors import dense_strides
 _FLAG_START = re.compile(r" --?(?=[A-Za-z_])")
 _WHOLE = re.compile(r"-?[0-9]{1,18}")
 _DECIMAL = re.compile(r"-?[0-9]{1,18}\.[0-9]{1,18}")
-_SHAPE = re.compile(r"[0-9]{1,18}([x,][0-9]{1,18})+")
+_SHAPE = re.compile(r"[0-9]{1,18}([x,][0-9]{1,18})+|\[-?[0-9]{1,18}(, -?[0-9]{1,18})*\]")
+_QUOTED = re.compile(r"'([^']*)'")
 
 Value = int | float | str
 
@@ -22,16 +22,12 @@ class Part(NamedTuple):
     """A Part names one value of a command. A shape has a part for each of its dimensions."""
 
     flag: str
-    """The arguments of an `aten::` line have no names, so theirs start with `#`."""
+    """The tensors of an `aten::` line have no names, so theirs start with `#`."""
     dimension: int | None = None
 
 
 PROGRAM = Part("#program")
-"""This is the text before the first flag."""
-ARGUMENTS = Part("#arguments")
-"""This holds what is no size in an `aten::` line: the types, the layouts and the constants."""
-CONSTANTS = "#constants"
-"""This flag holds the whole numbers among the constants of an `aten::` line, such as the shape of a view."""
+"""This is the text before the first flag, or the types of an `aten::` line."""
 
 
 def parts_of(command: str) -> dict[Part, Value]:
@@ -42,12 +38,14 @@ def parts_of(command: str) -> dict[Part, Value]:
     parts = {PROGRAM: program}
     for flag in flags:
         name, _, text = flag.partition(" ")
-        if _SHAPE.fullmatch(text):
-            parts |= {Part(name, at): int(size) for at, size in enumerate(re.split("[x,]", text))}
-        else:
-            is_whole, is_decimal = _WHOLE.fullmatch(text), _DECIMAL.fullmatch(text)
-            parts[Part(name)] = int(text) if is_whole else float(text) if is_decimal else text
+        parts |= _parts_of_flag(name, text)
     return parts
+
+
+def _parts_of_flag(name: str, text: str) -> dict[Part, Value]:
+    if _SHAPE.fullmatch(text):
+        return {Part(name, at): int(size) for at, size in enumerate(_WHOLE.findall(text))}
+    return {Part(name): int(text) if _WHOLE.fullmatch(text) else float(text) if _DECIMAL.fullmatch(text) else text}
 
 
 def _parts_of_lists(command: str) -> dict[Part, Value] | None:
@@ -58,11 +56,15 @@ def _parts_of_lists(command: str) -> dict[Part, Value] | None:
         layouts = [_layout(shape, steps) for shape, steps in tensors]
     except (ValueError, TypeError, LookupError):
         return None
-    texts, numbers = skeleton(constants)
-    parts: dict[Part, Value] = {ARGUMENTS: repr((types, layouts, texts))}
-    for number, (shape, _) in enumerate(tensors):
+    parts: dict[Part, Value] = {PROGRAM: types}
+    for number, ((shape, _), layout) in enumerate(zip(tensors, layouts, strict=True)):
         parts |= {Part(f"#{number}", at): size for at, size in enumerate(shape)}
-    return parts | {Part(CONSTANTS, at): number for at, number in enumerate(numbers)}
+        if layout:
+            parts[Part(f"layout{number}")] = layout
+    for number, text in enumerate(_QUOTED.findall(constants)):
+        if text:
+            parts |= _parts_of_flag(f"arg{number}", text)
+    return parts
 
 
 def _tensors_in(text: str) -> list[list[int]]:
@@ -72,12 +74,13 @@ def _tensors_in(text: str) -> list[list[int]]:
     ]
 
 
-def _layout(shape: list[int], strides: list[int]) -> object:
+def _layout(shape: list[int], strides: list[int]) -> str | None:
     """Returns nothing for a contiguous tensor, the order of the dimensions for a packed one, and else the strides."""
     if tuple(strides) == dense_strides(tuple(shape)):
         return None
     order = sorted(range(len(shape)), key=lambda at: (-strides[at], shape[at] == 1))
-    return ("packed", order) if tuple(strides) == dense_strides(tuple(shape), order) else strides
+    is_packed = tuple(strides) == dense_strides(tuple(shape), order)
+    return f"order{tuple(order)}" if is_packed else f"strides{tuple(strides)}"
 
 
 def default_number(command: str, part: Part) -> Value | None:

@@ -129,7 +129,9 @@ class ComparedCase:
         """Returns what the column `fastest` says, in the terminal and on the page."""
         fastest = self.fastest(min_effect)
         if len(fastest) > 1:
-            return f"tie: {', '.join(fastest)}" if len(fastest) <= 3 else f"tie of {len(fastest)}"
+            times = self.eligible_times
+            word = "tie" if times[fastest[-1]] < times[fastest[0]] * (1 + min_effect) else "within noise"
+            return f"{word}: {', '.join(fastest) if len(fastest) <= 3 else f'{len(fastest)} kernels'}"
         if not fastest or any(
             entry.has_other_timer and not entry.is_answer for entry in self.entries.values()
         ):

@@ -126,6 +126,7 @@ def has_other_timer(results: pd.DataFrame, backends: Sequence[str]) -> pd.Series
     The first time is that of the first of `backends` that has one, and of its base if that has one.
     """
     timed = results[results["median_us"].notna()].fillna({"timer": ""})
+    timed = timed.sort_values("implementation", kind="stable")
     timed = timed.sort_values("implementation", key=lambda names: names.map(place_among_bases), kind="stable")
     timed = timed.sort_values("backend", key=lambda names: names.map(backends.index), kind="stable")
     first = timed.groupby(["key", "kind"], dropna=False)["timer"].transform("first")

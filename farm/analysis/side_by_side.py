@@ -114,7 +114,7 @@ class KernelResults:
     def compare(self, kind: str, keys: Iterable[str]) -> tuple[list[str], dict[str, ComparedCase]]:
         """Returns the names of the kernels that ran these cases, with the base first, and the cases by key."""
         results = [result for key in keys for result in self.by_case[kind, key]]
-        ordered = sorted(results, key=lambda result: result["place"])
+        ordered = sorted(results, key=lambda result: (result["place"], result["kernel"]))
         kernels = list(dict.fromkeys(result["kernel"] for result in ordered))
         place = {name: number for number, name in enumerate(kernels)}
 

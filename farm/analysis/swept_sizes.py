@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from farm.analysis.command_parts import ARGUMENTS, CONSTANTS, PROGRAM, Part, Value, default_number, parts_of
+from farm.analysis.command_parts import PROGRAM, Part, Value, default_number, parts_of
 
 SWEPT_COLUMNS = ("key", "command", "op", "direction", "dtype", "bytes", "flops")
 """A case needs these columns."""
@@ -136,7 +136,7 @@ def _describe(head: tuple[str, ...], parts: Sequence[Part], axis: Axis, line: Se
     symbol = parts[lead].flag if equal else _SYMBOL
     flags: defaultdict[str, list[str]] = defaultdict(list)
     for at, (part, value) in enumerate(zip(parts, values, strict=True)):
-        is_shown = part not in (PROGRAM, ARGUMENTS) and part.flag not in ("dtype", "backward")
+        is_shown = part != PROGRAM and part.flag not in ("dtype", "backward")
         if is_shown and value is not None and at not in equal:
             flags[part.flag].append(_multiple(value, values[lead], symbol) if at in axis else str(value))
     words = (_word(flag, texts) for flag, texts in flags.items())
@@ -149,8 +149,6 @@ def _multiple(value: Value, size: Value, symbol: str) -> str:
 
 
 def _word(flag: str, texts: Sequence[str]) -> str:
-    if flag == CONSTANTS:
-        return f"({', '.join(texts)})"
     if flag.startswith("#"):
         return f"[{', '.join(texts)}]"
     if len(texts) > 1:

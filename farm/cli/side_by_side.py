@@ -128,7 +128,7 @@ def _print_remarks(summary: SideBySide) -> None:
     entries = [(name, entry) for case in summary.cases for name, entry in case.entries.items()]
     if wrong := sorted({name for name, entry in entries if entry.is_wrong_elsewhere}):
         names = ", ".join(wrong[:_COSTLIEST] + ["..."] * (len(wrong) > _COSTLIEST))
-        say(wrapped(f"A kernel that is wrong on one case of an op is the fastest on none: {names}") + "\n")
+        say(wrapped(f"A kernel that is wrong on any case of an op cannot be the fastest: {names}") + "\n")
     if timers := [entry.timer for _, entry in entries if entry.has_other_timer and not entry.is_answer]:
         names = ", ".join(sorted(set(timers)))
         cause = f"No speed-up counts {counted(len(timers), 'time')} by another timer ({names})."

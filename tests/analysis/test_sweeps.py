@@ -54,8 +54,9 @@ def lists(*shapes, constant=None, transposed=False):
         ),
         ([f"op --density {p}" for p in (0.5, 0.1, 1.0)], [("", "density", [0.1, 0.5, 1.0])]),
         ([lists((n, 8), (8, 4)) for n in (1, 2, 9)], [("[N, 8] [8, 4]", "N", [1, 2, 9])]),
-        ([lists((3, n), constant=[n]) for n in (4, 8, 16)], [("[3, N] (N)", "N", [4, 8, 16])]),
+        ([lists((3, n), constant=[n]) for n in (4, 8, 16)], [("[3, N] arg1=N", "N", [4, 8, 16])]),
         ([lists((n, 8), transposed=n == 4) for n in (2, 4, 8)], []),
+        ([lists((n, 8), transposed=True) for n in (2, 4, 8)], [("[N, 8] layout0=order(1, 0)", "N", [2, 4, 8])]),
         ([f"op --act {act}" for act in "abc"], []),
         (["op -n 1", "op -n 2"], []),
         ([f"op -c {c} -H {3584 // c}" for c in (64, 128, 256)], []),
@@ -97,8 +98,8 @@ def test_a_winner_must_lead_by_more_than_the_noise(tmp_path):
     mine[2]["uncertainty"] = 0.2
     rows += [mine[3] | {"median_us": time_us, "repeat": at + 1} for at, time_us in enumerate((70, 110))]
     mine[4]["implausible"] = True
-    tie = "tie: mine, reference"
-    assert winners(tmp_path, rows) == [tie, "mine", tie, tie, "only reference"]
+    tie, noisy = "tie: mine, reference", "within noise: mine, reference"
+    assert winners(tmp_path, rows) == [tie, "mine", noisy, noisy, "only reference"]
 
 
 def test_an_answer_ranks_by_its_paired_speed_up(tmp_path):

@@ -82,6 +82,7 @@ def test_the_page_run_and_show_give_the_same_row_for_each_size(page, run, capsys
 
 def test_a_kernel_that_is_wrong_somewhere_is_not_recommended(page):
     advice = " ".join(page.inner_text("#next").split())
+    assert "But reference is the fastest on 2 cases." in advice
     assert "Consider blocks" in advice and "as fast as reference, but is wrong on 1 case" in advice
 
 

@@ -42,14 +42,15 @@ def terminal_text(run, capsys):
 
 
 def test_winners_and_how_the_best_time_fell(opened, tmp_path):
-    rows = search("won", 100, [120, 80, "mismatch", 40, 60], confirmed=(4, 50)) + search("kept", 10, [10.2])
+    rows = search("won", 100, [120, 80, "mismatch", 40, 900], confirmed=(4, 50)) + search("kept", 10, [10.2])
     with opened(write_run(tmp_path, rows, plan="tune"), viewport={"width": 420, "height": 800}) as page:
         assert table_rows(page, ".tuned") == [
             "won f32 win 2.00x 2.00 to 2.00 100 us eager/torch 50.0 us eager/torch block=4 50.0 us 5 1 failed",
             "kept f32 tie 0.98x 10.0 us eager/torch 10.2 us eager/torch block=1 1",
         ]
         assert traces(page.locator(".search .chart")) == {
-            "trial": [[1, 2, 4, 5], [120, 80, 40, 60]],
+            "trial": [[1, 2, 4], [120, 80, 40]],
+            "off the scale": [[5], [0.97]],
             "best so far": [[0, 2, 4, 5], [100, 80, 40, 40]],
             "default": [[0, 5], [100, 100]],
             "best, measured again": [[0, 5], [50, 50]],

@@ -1,7 +1,12 @@
 // Shows a tuning's search of one case: how the best time fell with the trials, and what was tried.
 
+const SLOWEST_DRAWN = 3;
+
 function progressFigure(search) {
-  const timed = search.trials.filter((trial) => trial.time_us != null);
+  // A few very slow trials would flatten the fall of the best time, so they are marked at the top edge.
+  const edge = SLOWEST_DRAWN * search.progress[0][1];
+  const timed = search.trials.filter((trial) => trial.time_us != null && trial.time_us <= edge);
+  const beyond = search.trials.filter((trial) => trial.time_us > edge);
   const failed = search.trials.filter((trial) => trial.failed);
   const describe = (trial) => `${literal(trial.candidate).replace(/(.{40,}?) /g, "$1<br>")}<br><b>${literal(trial.time_us == null ? trial.status : duration(trial.time_us))}</b>`;
   const dots = (name, trials, y, marker, more) => ({ mode: "markers", name, x: trials.map((trial) => trial.number), y: trials.map(y), hovertext: trials.map(describe), hoverinfo: "text", marker, ...more });
@@ -11,6 +16,7 @@ function progressFigure(search) {
     { mode: "lines", name: "best so far", x: search.progress.map(([number]) => number), y: search.progress.map(([, time]) => time), line: { color: colourOf(0), width: 2.5, shape: "hv" }, hoverinfo: "skip" },
     search.default_us && level("default", search.default_us, themed("muted")),
     search.confirmed_us && level("best, measured again", search.confirmed_us, themed(search.verdict === "win" ? "good" : "warn")),
+    beyond.length && dots("off the scale", beyond, () => 0.97, { color: colourOf(0), symbol: "triangle-up", size: 8, opacity: 0.6 }, { yaxis: "y2" }),
     failed.length && dots("failed", failed, () => 0.03, { color: themed("bad"), symbol: "x", size: 8 }, { yaxis: "y2" }),
   ];
   const reach = [...timed.map((trial) => trial.time_us), search.confirmed_us].filter(Boolean);
@@ -18,7 +24,7 @@ function progressFigure(search) {
     traces: traces.filter(Boolean),
     layout: {
       showlegend: true,
-      height: 320,
+      height: innerWidth > 600 ? 320 : 420,
       margin: { t: 16, r: 16, b: 50, l: 60 },
       xaxis: { title: { text: "trial" }, range: [-0.03 * search.last, 1.03 * search.last], ...(search.last < 10 && { dtick: 1 }) },
       yaxis: timeAxis("time", reach),
