@@ -45,7 +45,9 @@ def parts_of(command: str) -> dict[Part, Value]:
 def _parts_of_flag(name: str, text: str) -> dict[Part, Value]:
     if _SHAPE.fullmatch(text):
         return {Part(name, at): int(size) for at, size in enumerate(_WHOLE.findall(text))}
-    return {Part(name): int(text) if _WHOLE.fullmatch(text) else float(text) if _DECIMAL.fullmatch(text) else text}
+    return {
+        Part(name): int(text) if _WHOLE.fullmatch(text) else float(text) if _DECIMAL.fullmatch(text) else text
+    }
 
 
 def _parts_of_lists(command: str) -> dict[Part, Value] | None:

@@ -9,10 +9,11 @@ import pyarrow as pa
 from farm.analysis.failure_causes import Causes, causes_of
 from farm.analysis.results import records
 from farm.analysis.swept_sizes import SWEPT_COLUMNS, SweptSize, swept_sizes
+from farm.analysis.what_ran import ran_sentence
 from farm.core.candidate import Candidate
 from farm.core.manifest import Manifest
 from farm.core.rows import Row
-from farm.core.status import FAILURES
+from farm.core.status import FAILURES, OK, UNSUPPORTED
 from farm.core.trials import BETWEEN, CANDIDATE, DEFAULT, NO_DEFAULT, TIE
 from farm.report.results_table import result_numbers, results_table, with_names
 from farm.report.sweeps import MOST_SWEEPS, tab_labels, tuned_chart
@@ -84,6 +85,13 @@ class TuningSection:
         pairs = zip(self._logs, self._outcomes, strict=True)
         self.rows = _as_table(stored, [row for pair in pairs for row in _representative_rows(*pair)])
         """These rows time each default and each winner. The search's own rows are partly luck, and are left out."""
+        ran = {
+            (row["key"], row["kind"], row["backend"], row["implementation"])
+            for row in rows
+            if row["status"] != UNSUPPORTED
+        }
+        self.what_ran = ran_sentence((backend, name, OK) for _, _, backend, name in ran)
+        """This names the implementations of all trials, and not only those of the defaults and the winners."""
         failed = [row for log in self._logs for row in log.tried.values() if row["status"] in FAILURES]
         table = with_names(results_table(_as_table(stored, failed)).table)
         self.failed_candidates: Causes = causes_of(table, manifest)

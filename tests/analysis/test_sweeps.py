@@ -56,7 +56,10 @@ def lists(*shapes, constant=None, transposed=False):
         ([lists((n, 8), (8, 4)) for n in (1, 2, 9)], [("[N, 8] [8, 4]", "N", [1, 2, 9])]),
         ([lists((3, n), constant=[n]) for n in (4, 8, 16)], [("[3, N] arg1=N", "N", [4, 8, 16])]),
         ([lists((n, 8), transposed=n == 4) for n in (2, 4, 8)], []),
-        ([lists((n, 8), transposed=True) for n in (2, 4, 8)], [("[N, 8] layout0=order(1, 0)", "N", [2, 4, 8])]),
+        (
+            [lists((n, 8), transposed=True) for n in (2, 4, 8)],
+            [("[N, 8] layout0=order(1, 0)", "N", [2, 4, 8])],
+        ),
         ([f"op --act {act}" for act in "abc"], []),
         (["op -n 1", "op -n 2"], []),
         ([f"op -c {c} -H {3584 // c}" for c in (64, 128, 256)], []),

@@ -19,7 +19,7 @@ function progressFigure(search) {
     beyond.length && dots("off the scale", beyond, () => 0.97, { color: colourOf(0), symbol: "triangle-up", size: 8, opacity: 0.6 }, { yaxis: "y2" }),
     failed.length && dots("failed", failed, () => 0.03, { color: themed("bad"), symbol: "x", size: 8 }, { yaxis: "y2" }),
   ];
-  const reach = [...timed.map((trial) => trial.time_us), search.confirmed_us].filter(Boolean);
+  const reach = [...timed.map((trial) => trial.time_us), search.confirmed_us, beyond.length && edge].filter(Boolean);
   return {
     traces: traces.filter(Boolean),
     layout: {
