@@ -16,10 +16,59 @@ from farm.cli import app
 from farm.store.runs.schema import SCHEMA
 from registry import Op
 from tests import databases
-from tests.command_line import ROOT, process_options
+from tests.command_line import QUICK, ROOT, process_options
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def run_script(script, folder):
+    """Returns the output of shell commands, each of which must succeed."""
+    path = f"{os.path.dirname(sys.executable)}{os.pathsep}{os.environ['PATH']}"
+    # On one core, each command starts one slot. Starting slots is most of the work.
+    on_one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0)))] if shutil.which("taskset") else []
+    done = subprocess.run(
+        [*on_one_core, "sh", "-exc", script], capture_output=True, **process_options(folder, {"PATH": path})
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def anchors_of(page):
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings]
+
+
+# The README's commands run with the least effort. So few pairs decide nothing, and `ab` then exits with 1.
+WITH_LEAST_EFFORT = f"""
+farm() {{
+    case $1 in
+    run) command farm "$@" {" ".join(QUICK)} ;;
+    tune) command farm "$@" {" ".join(QUICK)} --trials 2 --winner-checks 2 ;;
+    ab) command farm "$@" {" ".join(QUICK)} --max-pairs 2 --implementation by_hand --name ab || [ $? = 1 ] ;;
+    *) command farm "$@" ;;
+    esac
+}}
+git init -q -b main && git add . && git -c user.name=farm -c user.email=farm@localhost commit -qm Start
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("g++"), reason="g++ is not installed")
+def test_the_readmes_commands_work_unless_they_say_what_they_need(tmp_path):
+    text = (ROOT / "README.md").read_text()
+    shutil.copytree(ROOT / "examples", tmp_path / "examples", ignore=shutil.ignore_patterns("__pycache__"))
+    lines = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).splitlines(keepends=True)
+    script = "".join(line for line in lines if "# needs " not in line and not line.startswith("pip "))
+    (check,) = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    (tmp_path / "check.py").write_text(check)
+    printed = run_script(f"{WITH_LEAST_EFFORT}{script}python check.py", tmp_path)
+
+    shown = ["with speed-ups over reference", "9 ok", "mismatch: wrong on large values in x", "own share"]
+    assert [words for words in shown if words not in printed or words not in text] == []
+    assert all((tmp_path / name).stat().st_size for name in ("first.html", "configs.h", "farm.sbatch"))
+    assert [case.status for case in farm.compare(tmp_path / "results/ab").cases] == ["ok"] * 3
 
 
 @pytest.mark.slow
@@ -29,14 +78,8 @@ def test_the_tutorial_works_as_written(tmp_path):
     for name, source in re.findall(r"Save this as `(.+?)`:\s+```python\n(.*?)```", text, re.DOTALL):
         (tmp_path / name).write_text(source)
     script = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
-    path = f"{os.path.dirname(sys.executable)}{os.pathsep}{os.environ['PATH']}"
-    # On one core, each command starts one slot. Starting slots is most of the tutorial's work.
-    on_one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0)))] if shutil.which("taskset") else []
-    done = subprocess.run(
-        [*on_one_core, "sh", "-exc", script], capture_output=True, **process_options(tmp_path, {"PATH": path})
-    )
+    run_script(script, tmp_path)
 
-    assert done.returncode == 0, done.stdout + done.stderr
     assert list(farm.load(tmp_path / "results/first").status) == ["ok"] * 6
     entries = json.loads((tmp_path / "tuning.json").read_text())["entries"]
     assert [entry["op"] for entry in entries] == ["conv"] * 2
@@ -59,9 +102,30 @@ def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         linked = page.parent / target if target else page
         assert linked.exists(), target
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings]
+        assert not anchor or anchor in anchors_of(linked), f"{target}#{anchor}"
+
+
+def test_pages_that_other_files_mention_exist():
+    folders = ("farm", "registry", "configs", "examples", "workloads", "benchmarks", "scripts")
+    files = [file for folder in folders for file in (ROOT / folder).rglob("*") if file.is_file()]
+    mentions = [
+        (file.name, ROOT / page, anchor)
+        for file in files
+        if file.suffix != ".pyc"
+        for page, anchor in re.findall(r"(docs/[\w-]+\.md)#?([\w-]*)", file.read_text(errors="replace"))
+    ]
+    assert mentions
+    assert [
+        (name, page.name, anchor)
+        for name, page, anchor in mentions
+        if not page.exists() or (anchor and anchor not in anchors_of(page))
+    ] == []
+
+
+def test_the_readme_leads_to_every_page_and_every_command_is_listed():
+    readme, listed = (ROOT / "README.md").read_text(), (ROOT / "docs/commands.md").read_text()
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)}" not in readme] == []
+    assert [name for name in typer.main.get_command(app).commands if f"`farm {name}" not in listed] == []
 
 
 @every_page
