@@ -48,7 +48,7 @@ def test_building_has_its_own_column_and_does_not_use_up_the_timeout(faulty):
 
 def test_the_summary_sets_backends_side_by_side_and_gives_reproducers(faulty):
     summary, _ = faulty
-    assert re.search(r"us +mismatch +only eager +gemm f32 4x105 @ 105x4", summary)
+    assert re.search(r"\n105 +[\d.]+ [um]s +mismatch +only eager\n", summary)
     assert re.search(r"\ntoy +2/6 .* [\d.]+x", summary)
     assert re.search(r"-k 105' \| farm check - --device cpu --backend toy .*--plugin", summary)
 
