@@ -20,7 +20,7 @@ from typing import Any, NoReturn
 from farm.core import status
 from farm.core.errors import FarmError
 from farm.engine.worker.own_time import OwnImports, exempt_own_work
-from farm.host.replies import Phase
+from farm.host.replies import Phase, without_limit
 from farm.host.time_limit import TimeLimit
 
 Send = Callable[[Any], None]
@@ -117,7 +117,7 @@ class _Watch:
         if code < 0:
             name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
             cause = f"died of {name} ({signal.strsignal(-code)})"
-        return Death(status.CRASH, f"the process {cause} while {self._phase}")
+        return Death(status.CRASH, f"the process {cause} while {without_limit(self._phase)}")
 
 
 def _run_child(work: Callable[[Send], None], writer: Connection) -> NoReturn:

@@ -107,3 +107,8 @@ def failure_of(reply: Reply) -> str:
 
 def _fields_of(record: Any) -> dict[str, Any]:
     return {name: getattr(record, name) for name in record.__dataclass_fields__}
+
+
+def without_limit(phase: str) -> str:
+    """A phase's name may end by naming the flag that limits its time. That says nothing about a crash."""
+    return phase.partition(", which --")[0]

@@ -16,7 +16,7 @@ import psutil
 from farm.core import status
 from farm.host.last_output import last_output
 from farm.host.memory import GIB, gibibytes
-from farm.host.replies import Done, Phase, Reply, decode
+from farm.host.replies import Done, Phase, Reply, decode, without_limit
 from farm.host.time_limit import TimeLimit
 
 _WATCH_SECONDS = 0.05
@@ -37,6 +37,7 @@ class _Died(Exception):
 
     def reply(self, phase: str, output: str) -> Done:
         """Returns the reply that stands for the death."""
+        phase = phase if self._status == status.TIMEOUT else without_limit(phase)
         return Done(
             [{"status": self._status, "message": f"{self} while {phase}\n{output}".rstrip()}],
             needs_fresh_process=True,

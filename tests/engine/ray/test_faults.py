@@ -45,6 +45,7 @@ def test_every_kind_of_fault_is_blamed_on_its_own_case(cluster, tmp_path):
         row = rows.loc[line]
         assert (row.status, row.implementation) == (status, "faulty"), row.message
         assert all(phrase in row.message for phrase in phrases), row.message
+    assert list(rows.status[rows.message.str.contains("--build-timeout", na=False)]) == ["timeout"]
     assert rows.median_us[: len(expected)].isna().all()
     assert set(rows.status[len(expected) :]) == {"ok"}
     assert rows.loc[len(expected) + 1].implementation == "torch"  # the next level down
