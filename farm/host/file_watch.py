@@ -18,7 +18,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from farm.core.code_owners import VERSIONED_LIBRARIES, installed_package_of, is_farms_own
+from farm.core.code_owners import SYSTEM_FOLDERS, VERSIONED_LIBRARIES, installed_package_of, is_farms_own
 from farm.core.loaded_files import LoadedFiles, digest_of, digest_of_text
 from farm.host.named_files import files_named_in
 from farm.host.native_sources import (
@@ -30,21 +30,6 @@ from farm.host.native_sources import (
     sources_of_library,
 )
 
-_SYSTEM_FOLDERS = (
-    *(
-        "/proc/",
-        "/sys/",
-        "/dev/",
-        "/etc/",
-        "/bin/",
-        "/lib/",
-        "/lib64/",
-        "/usr/bin/",
-        "/usr/include/",
-        "/usr/lib/",
-    ),
-    *("/usr/lib64/", "/usr/share/", "/usr/local/cuda", "/opt/rocm"),
-)
 # What these open is their own output, which follows from the code that they compile.
 _COMPILERS = ("triton.", "iree.", "torch._inductor.", "torch._dynamo.", "torch._functorch.")
 _EVENTS = frozenset({"open", "import", "ctypes.dlopen", "sqlite3.connect", "subprocess.Popen", "os.system"})
@@ -72,7 +57,7 @@ class FileWatch:
         packages = [sys.modules.get(name) for name in ("farm", "registry", "torch")]
         folders = [*own_folders, sysconfig.get_path("stdlib"), sysconfig.get_path("scripts")]
         folders += [folder for package in packages for folder in getattr(package, "__path__", ())]
-        self._ignored = (*_SYSTEM_FOLDERS, *(os.path.join(folder, "") for folder in folders))
+        self._ignored = (*SYSTEM_FOLDERS, *(os.path.join(folder, "") for folder in folders))
 
     def files(self) -> LoadedFiles:
         """Returns the record, with what native code has loaded since the last call."""
@@ -232,11 +217,6 @@ class FileWatch:
     def _record(self, path: str) -> None:
         if path not in self._files and (digest := digest_of(path)):
             self._files[path] = digest
-
-
-def is_systems_own(path: str) -> bool:
-    """Says whether the file or folder comes with the operating system or a GPU's toolkit."""
-    return os.path.join(path, "").startswith(_SYSTEM_FOLDERS)
 
 
 def mapped_files() -> set[str]:

@@ -14,8 +14,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from farm.core.bundles import LEFT_OUT, matches
-from farm.core.code_owners import is_installed
-from farm.host.file_watch import is_systems_own
+from farm.core.code_owners import is_installed, is_systems_own
 from farm.host.native_sources import SOURCE_SUFFIXES, included_files, is_shared_library, sources_of_library
 
 _LEVELS_UP = 2

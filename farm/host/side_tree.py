@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,8 +13,6 @@ from farm.host.repository import git
 
 EARLY_TREE_VARIABLE = "FARM_SIDE_TREE"
 """If a side has its own torch, or a package that torch imports, this variable holds its `SideTree` as JSON."""
-
-_LIBRARY_NAME = re.compile(r"\.so(\.\d+)*$")
 
 
 @dataclass(frozen=True)
@@ -98,11 +95,6 @@ def path_below(path: str, folder: str) -> str | None:
 def is_within(file: str, folder: str) -> bool:
     """Says whether the file lies below a folder whose path has no links."""
     return path_below(os.path.realpath(file), folder) is not None
-
-
-def is_native_library(file: str) -> bool:
-    """Says whether the file is named as a shared library is."""
-    return bool(_LIBRARY_NAME.search(file))
 
 
 @functools.cache

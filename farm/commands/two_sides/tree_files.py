@@ -13,7 +13,8 @@ from farm.core.loaded_files import digest_of
 from farm.core.settings import Settings
 from farm.engine.pairs import TreeFiles
 from farm.host.library_paths import linked_paths
-from farm.host.side_tree import SideTree, is_native_library, is_within
+from farm.host.native_sources import is_shared_library
+from farm.host.side_tree import SideTree, is_within
 from farm.kernels.plugin_sources import Plugin, plugin_files
 from farm.kernels.sources import imported_names, is_library
 from farm.store.cache.folder import cache_root
@@ -54,7 +55,7 @@ class WorkingFiles:
         A revision gets the working files too, since its harness and data that is not committed lie among them.
         """
         root = Path(tree.root)
-        libraries = sorted(filter(is_native_library, self._files))
+        libraries = sorted(filter(is_shared_library, self._files))
         checkout, lacking = None, list[str]()
         if tree.is_revision:
             libraries = [path for _, path in libraries_in(root)]
@@ -115,7 +116,7 @@ def _installed_products(tree: SideTree, libraries: Sequence[str]) -> Iterator[tu
     for distribution, is_editable in installs_from(Path(tree.working_root)):
         for file in distribution.files or ():
             is_lone_module = len(file.parts) == 1 and file.suffix == ".py" and not is_editable
-            is_product = is_native_library(file.name) and file.name not in built_in_place
+            is_product = is_shared_library(file.name) and file.name not in built_in_place
             is_lacking = is_product or (is_lone_module and file.stem not in tree.modules)
             if is_lacking and (digest := digest_of(str(file.locate()))):
                 yield str(file), digest

@@ -12,8 +12,9 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from farm.core.code_owners import is_farms_own
+from farm.host.native_sources import is_shared_library
 from farm.host.repository import git
-from farm.host.side_tree import SideTree, is_in_index, is_native_library
+from farm.host.side_tree import SideTree, is_in_index
 
 # A package below such a folder is an example or someone else's, and does not stand for an installed one.
 _FOREIGN_FOLDERS = frozenset(
@@ -101,7 +102,7 @@ def libraries_in(root: Path) -> Iterator[tuple[str, str]]:
     """Yields the name and the path of each native library of a checkout."""
     for folder, folders, files in os.walk(root):
         folders[:] = [name for name in folders if not name.startswith(".") and name != "site-packages"]
-        yield from ((file, os.path.join(folder, file)) for file in files if is_native_library(file))
+        yield from ((file, os.path.join(folder, file)) for file in files if is_shared_library(file))
 
 
 def _folder_for_installed(name: str, tree: SideTree) -> str | None:

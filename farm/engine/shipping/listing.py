@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from farm.core.bundles import Bundle, matches
+from farm.core.code_owners import is_systems_own
 from farm.core.errors import FarmError
-from farm.host.file_watch import is_systems_own
 from farm.host.memory import GIB
 from farm.host.nearby_files import holds_no_source
 

@@ -19,8 +19,9 @@ from farm.core.loaded_files import digest_of
 from farm.engine.pairs import WRONG_CODE
 from farm.host.cloning import is_lfs_pointer
 from farm.host.file_watch import loaded_files, mapped_files
+from farm.host.native_sources import is_shared_library
 from farm.host.node_paths import as_on_coordinator, on_this_node
-from farm.host.side_tree import SideTree, is_native_library, is_within, path_below
+from farm.host.side_tree import SideTree, is_within, path_below
 from farm.kernels.plugins import Plugin
 
 # These name the folders of compilers and of their output, which may lie among the working files.
@@ -100,7 +101,7 @@ class SideGuard:
         modules = {file: name for name, file in _module_files() if file not in self._checked}
         yield from (self._judge_module(modules[file], file) for file in modules)
         if self._tree.is_revision:
-            libraries = filter(is_native_library, mapped_files())
+            libraries = filter(is_shared_library, mapped_files())
             yield from map(self._judge_file, self._unchecked([*modules, *libraries, *loaded_files()]))
 
     def _unchecked(self, files: Iterable[str]) -> Iterator[str]:
@@ -138,7 +139,7 @@ class SideGuard:
             if is_lfs_pointer(file):
                 return f"it read {file}, which is only a Git LFS pointer. Run git lfs install and git lfs fetch --all"
             return None
-        is_code = file.endswith(".py") or is_native_library(file)
+        is_code = file.endswith(".py") or is_shared_library(file)
         if as_on_coordinator(file) == file and (copy := self._copy_of(file)):
             if _have_same_content(file, copy):
                 return self._judge_file(os.path.realpath(copy))
@@ -154,7 +155,7 @@ class SideGuard:
                 return None
             return f"it loaded {relative} from the working files in {tree.working_root}. {_ADVICE}"
         if (
-            not is_native_library(file)
+            not is_shared_library(file)
             or is_installed(file)
             or self._is_tools_own(as_on_coordinator(file), relative)
         ):

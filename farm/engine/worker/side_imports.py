@@ -10,7 +10,8 @@ from pathlib import Path
 from types import ModuleType
 
 from farm.core.code_owners import is_farms_own
-from farm.host.side_tree import SideTree, is_native_library
+from farm.host.native_sources import is_shared_library
+from farm.host.side_tree import SideTree
 
 
 def import_from(tree: SideTree) -> None:
@@ -75,7 +76,7 @@ class _TreeFinder(importlib.abc.MetaPathFinder):
         folder = own.parents[1] if own.stem == "__init__" else own.parent
         if tree.lacks(relative):  # The revision lacks the module, or has it elsewhere.
             return _find_in(tree.modules.get(name, str(folder)), name)
-        if is_native_library(relative) or own.stem == "__init__":  # A build may have put it there.
+        if is_shared_library(relative) or own.stem == "__init__":  # A build may have put it there.
             own_folder = tree.folder_in_place_of(name, found.origin or "")
             return _find_in(own_folder, name) if own_folder else found
         return found
