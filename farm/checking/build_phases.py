@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from farm.host.replies import Phase
+from farm.host.time_limit import build_phase
 from farm.kernels.native.context import building_for
 from farm.measure.workspace import Workspace
-
-# A build ends its own compiler at the limit, which costs no process. The fork's limit must come later.
-_GRACE_SECONDS = 15.0
 
 
 @contextlib.contextmanager
@@ -22,13 +20,8 @@ def reporting_builds(workspace: Workspace) -> Iterator[Workspace]:
         latest = phase.name or latest
         workspace.report(phase)
 
-    @contextlib.contextmanager
-    def in_phase(name: str) -> Iterator[None]:
-        workspace.report(Phase(name, workspace.settings.build_timeout + _GRACE_SECONDS, pauses_limit=True))
-        try:
-            yield
-        finally:
-            workspace.report(Phase(latest, resumes_limit=True))
+    def in_phase(name: str) -> contextlib.AbstractContextManager[None]:
+        return build_phase(workspace.report, name, workspace.settings.build_timeout, latest)
 
     with building_for(target=workspace.device.target, in_phase=in_phase):
         yield replace(workspace, report=report)

@@ -1,8 +1,13 @@
-"""The time limit of a child process, as the phases that it reports move it."""
+"""Keeps the time limit of a child process, which the phases that it reports can move."""
 
+import contextlib
+from collections.abc import Callable, Iterator
 from time import monotonic
 
 from farm.host.replies import Phase
+
+# A build ends its own compiler at the limit, which costs no process. The parent's limit must come later.
+_BUILD_GRACE_SECONDS = 15.0
 
 
 class TimeLimit:
@@ -33,3 +38,13 @@ class TimeLimit:
 
     def _start(self, seconds: float) -> None:
         self.seconds, self._deadline = seconds, monotonic() + seconds
+
+
+@contextlib.contextmanager
+def build_phase(report: Callable[[Phase], None], name: str, seconds: float, earlier: str) -> Iterator[None]:
+    """Gives a native build its own time limit. Afterwards, the `earlier` phase goes on with the time that it had."""
+    report(Phase(name, seconds + _BUILD_GRACE_SECONDS, pauses_limit=True))
+    try:
+        yield
+    finally:
+        report(Phase(earlier, resumes_limit=True))

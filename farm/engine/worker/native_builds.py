@@ -1,19 +1,15 @@
 """Connects the native builds that start in a worker to the slot's cache, its time limits and the coordinator."""
 
 import contextlib
-from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 
 from farm.engine.messages import SlotSetup
 from farm.engine.shipping.build_relay import exchanged, has_relay
 from farm.engine.worker.context import PhaseReporter
-from farm.host.replies import Phase
+from farm.host.time_limit import build_phase
 from farm.kernels.native.context import Building, building_for, current_building
 from farm.store.cache.folder import Cache
-
-# A build ends its own compiler at the limit, which costs no process. The supervisor's limit must come later.
-_GRACE_SECONDS = 15.0
 
 
 def building_in_slot(
@@ -24,14 +20,8 @@ def building_in_slot(
     It names no target, so a plugin's import finds what the coordinator's import of that plugin has built.
     """
 
-    @contextlib.contextmanager
-    def in_phase(name: str) -> Iterator[None]:
-        earlier = phases.name
-        phases.report(Phase(name, setup.settings.build_timeout + _GRACE_SECONDS, pauses_limit=True))
-        try:
-            yield
-        finally:
-            phases.report(Phase(earlier, resumes_limit=True))
+    def in_phase(name: str) -> AbstractContextManager[None]:
+        return build_phase(phases.report, name, setup.settings.build_timeout, phases.name)
 
     def exchange(key: str) -> AbstractContextManager[None]:
         return exchanged(setup.folder, cache.native, key, must_return=current_building().must_keep)
