@@ -93,9 +93,9 @@ class GuardedKernel:
         with self._lock:
             return call_unhooked(self._serve, (tensors,))
 
-    def check_on_random_values(self, device: torch.device, tensors: Sequence[Tensor] = ()) -> None:
-        """Checks the kernel on values like those of a run. `tensors` supplies the arguments that no part reads."""
-        call_unhooked(self._check_on_random_values, (device, tensors))
+    def check_on_random_values(self, device: torch.device) -> None:
+        """Checks the kernel on values like those of a run. Every argument must be one that a part reads."""
+        call_unhooked(self._check_on_random_values, (device, ()))
 
     def leave_checks_to_caller(self, tensors: Sequence[Tensor]) -> None:
         """Only learns the default's strides. This is for a caller that compares every call by itself."""

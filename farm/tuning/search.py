@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from dataclasses import replace
 
@@ -21,7 +21,7 @@ from farm.tuning.notices import Notices
 from farm.tuning.outlook import heavy_cases_have_raced
 from farm.tuning.races import confirming_race, final_race
 from farm.tuning.search_log import COLUMNS, SearchLog
-from farm.tuning.starts import EarlierResults, Finding
+from farm.tuning.starts import EarlierResults
 from farm.tuning.turns import Turns
 
 # While any case can be searched, the defaults get at most this many seconds for each second of searching.
@@ -42,16 +42,15 @@ class Search:
         between: Collection[str] = (),
         *,
         is_for_model: bool = False,
-        earlier: Iterable[Finding] | None = None,
         make_searches: Callable[..., CaseSearches] = CaseSearches,
     ) -> None:
         """For the cases whose keys are in `between`, the search measures only the default.
 
-        It starts from the `earlier` findings, which by default are those that the settings name.
+        It starts from the findings of the database or run that the settings name.
         """
         self._session, self._settings = session, session.settings
         self._budget, self._progress = budget, progress
-        findings = EarlierResults(read_findings(self._settings) if earlier is None else earlier)
+        findings = EarlierResults(read_findings(self._settings))
         self._searches = make_searches(cases, self._settings, between, findings, is_for_model=is_for_model)
         self._defaults = Defaults(cases)
         self._generation = 0
