@@ -25,7 +25,6 @@ from farm.measure.local_contestant import LocalContestant
 from farm.measure.workspace import Workspace
 from farm.stats.rounds import SampleSet
 from registry import Signature, Target
-from registry.implementations import REFERENCE
 
 _CALLS_ON_CHANGING_VALUES = 3
 # A tail that is filled with zeros shows only on some values, such as negative ones under a maximum.
@@ -86,7 +85,7 @@ class Examination:
         """A backend compiles anew for each size and layout, so another case would say nothing about this kernel."""
         if not self._recipe or self._recipe.backend.compiles or self.has_damaged_process:
             return False
-        return not self._recipe.implementation.is_built_in and self._recipe.implementation.name != REFERENCE
+        return self._recipe.implementation.is_users_own
 
     def _try_sizes(self, resizer: Resizer) -> Row | None:
         for value in (*EDGES, *WIDTHS):

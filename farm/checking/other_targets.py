@@ -25,7 +25,7 @@ from farm.kernels.triton.installed import is_interpreter_on
 from farm.measure.failures import failure_columns
 from farm.measure.workspace import Workspace
 from registry import Signature, Target, Unsupported
-from registry.implementations import REFERENCE, implementations_for
+from registry.implementations import implementations_for
 from registry.problems.case import ProblemCase
 
 COMPILED = "compiled"
@@ -52,10 +52,7 @@ def compile_for_targets(job: CaseJob, targets: Sequence[Target], workspace: Work
     """Each target gets a fork of its own, since the kernel's code keeps the stand-ins that it is given."""
     case = parse_case(*case_to_build(job))
     name = job.candidate.implementation
-    if not any(
-        not entry.is_built_in and entry.name != REFERENCE and name in ("", entry.name)
-        for entry in implementations_for(case)
-    ):
+    if not any(entry.is_users_own and name in ("", entry.name) for entry in implementations_for(case)):
         return []
     results: list[TargetResult] = []
     for target in targets:

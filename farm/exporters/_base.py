@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 
 from farm.core.errors import FarmError, log
 from farm.core.formatting import counted
-from farm.kernels.plugins import Plugin
+from farm.kernels.plugin_sources import Plugin
 from farm.store.database.entry import Entry
 from farm.store.database.evidence import PlacedFault
 from farm.store.database.versions import PLUGIN, difference

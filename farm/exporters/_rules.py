@@ -7,7 +7,7 @@ from farm.core.config_table import ConfigTable, TimedCase, Value
 from farm.core.errors import FarmError, check_choice
 from farm.core.formatting import counted
 from farm.exporters._base import Sources
-from farm.kernels.plugins import plugin_files
+from farm.kernels.plugin_sources import plugin_files
 from farm.kernels.triton.knobs import options_in, triton_knobs, value_of
 from farm.stats.config_rule import DEFAULT_MAX_CONFIGS, Rule, expected_loss, fit
 from farm.store.database.changed_code import CodeHere

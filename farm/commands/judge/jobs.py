@@ -11,7 +11,7 @@ from farm.core.manifest import ANSWERS, PROBLEMS
 from farm.core.settings import Settings
 from farm.core.tasks import JudgeAnswer
 from farm.engine.examining import ExamineProblem
-from farm.kernels.plugins import Plugin, plugin_of_set
+from farm.kernels.plugin_sources import Plugin, plugin_of_set
 from farm.kernels.problem_sets.files import SetFiles
 
 # Time limits are meant for answers. A busy machine must not make a slot or a problem look broken.

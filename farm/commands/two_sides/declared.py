@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from farm.commands.two_sides.matching import SideJobs
 from farm.inputs.workload import Case
-from farm.kernels.plugins import Plugin
+from farm.kernels.plugin_sources import Plugin
 
 
 def with_declared(

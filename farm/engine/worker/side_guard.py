@@ -22,7 +22,7 @@ from farm.host.file_watch import loaded_files, mapped_files
 from farm.host.native_sources import is_shared_library
 from farm.host.node_paths import as_on_coordinator, on_this_node
 from farm.host.side_tree import SideTree, is_within, path_below
-from farm.kernels.plugins import Plugin
+from farm.kernels.plugin_sources import Plugin
 
 # These name the folders of compilers and of their output, which may lie among the working files.
 _TOOL_FOLDER_VARIABLES = (

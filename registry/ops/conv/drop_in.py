@@ -16,7 +16,7 @@ from typing import Any
 from registry import torch_internals
 from registry.dtypes import COMMON_FLOATS
 from registry.errors import Unsupported
-from registry.implementations import Space
+from registry.implementation_record import Space
 from registry.ops import _drop_in as shared
 from registry.ops._drop_in import AUTO, CHANNELS_FIRST, CHANNELS_LAST, GIVEN, ONEDNN
 from registry.ops.conv import eager
