@@ -21,6 +21,7 @@ _VALUE_READERS = ("integer", "natural", "positive", "boolean", "real", "one_of")
 _BUILT_BY_USERS = {
     *(f"farm.backend.{name}" for name in ("Backend", "CompileError", "Kernel", "Pipeline")),
     *(f"registry.{name}" for name in ("Flag", "FlagTable", "Op", "Signature", "Slices", "TensorSpec")),
+    *("registry.Guess", "farm.Judge"),
 }
 # The manual says that these have the fields of a JSON row, all of which are public.
 _JSON_ROWS = ("farm.CaseVerdict", "farm.Culprit")

@@ -136,7 +136,8 @@ def test_commands_use_flags_that_exist(page):
             command = getattr(command, "commands", {}).get(word, command)
         if command is not root:
             known = {flag for parameter in command.params for flag in parameter.opts}
-            assert set(re.findall(r" (--[\w-]+)", words)) <= known | {"--help"}, words
+            unquoted = re.sub(r"\"[^\"]*\"|'[^']*'", "", words)  # A quoted case has flags of its own.
+            assert set(re.findall(r" (--[\w-]+)", unquoted)) <= known | {"--help"}, words
 
 
 def test_every_column_and_public_function_is_described():
