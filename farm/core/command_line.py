@@ -51,7 +51,9 @@ def farm_command(row: Mapping[str, Any], run: RunSetup) -> str:
     Unless the row failed, the command is the same for every case.
     """
     if run.settings.base or run.settings.new:
-        return command_of("ab", replace(run, inputs=[InputFile(STANDARD_INPUT_NAME)]))
+        # Only a server's log chooses the serving engine's kernel for both sides, so it stays the input.
+        inputs = run.inputs if run.settings.model_config else [InputFile(STANDARD_INPUT_NAME)]
+        return command_of("ab", replace(run, inputs=inputs))
     verb = "check" if _check_reproduces(row, run) else "run"
     words = ["farm", verb, "-", "--device", "cpu" if row["target"].startswith("cpu") else "gpu"]
     if len(run.kinds) > 1:

@@ -12,7 +12,9 @@ import farm
 from farm.cli.tuning_report import print_tuning_report
 from farm.commands import plan, serving_run
 from farm.commands.two_sides.matching import match_sides, plan_side
+from farm.core.command_line import farm_command
 from farm.core.errors import FarmError
+from farm.core.manifest import InputFile, RunSetup
 from farm.core.serving import TOKEN_COUNTS, Installation, entry_for
 from farm.core.settings import Settings
 from farm.engine import session
@@ -313,3 +315,9 @@ def test_an_mi300_that_the_log_does_not_name_gets_its_own_fp8_by_kind(tune, serv
     log, model = tmp_path / "server.log", tmp_path / "config.json"
     (case,) = farm.parse(log, model_config=model, tokens=4, kind="gfx942").cases
     assert "e4m3fnuz" in case.command
+
+
+def test_the_command_that_repeats_a_pair_keeps_the_log():
+    settings = Settings(model_config="config.json", new=("knob=num_warps=8",))
+    run = RunSetup(settings=settings, environments={}, inputs=[InputFile("server.log")])
+    assert farm_command({}, run).startswith("farm ab server.log --model-config config.json")
