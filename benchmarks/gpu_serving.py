@@ -37,6 +37,9 @@ def tune_from_log(runner: Runner, engine: str) -> None:
             figures.note(f"{engine}: measured gain of {case.command}", case.gain, "x")
         else:
             print(f"{engine}: no gain, but `{case.verdict}`, for {case.command}")
+    if not any(case.verdict == "win" for case in cases):
+        print(f"{engine}: nothing won, so there is no file to export")
+        return
 
     print(farm("export", engine, "--format", engine, "-o", exported := folder / engine, cwd=folder)[1])
     chosen = ask_loader(engine, log := folder / f"{engine}-tuned.log", exported)

@@ -98,6 +98,13 @@ def op_named(name: str) -> Op:
     return op
 
 
+def rules_of(op: Op) -> list[str]:
+    """Returns the paragraphs that follow the first in the docstring of a built-in op's module."""
+    module = sys.modules.get(f"registry.ops.{op.name.removesuffix('::')}")
+    is_built_in = getattr(module, "OP", None) is op
+    return (module.__doc__ or "").split("\n\n")[1:] if is_built_in else []
+
+
 def _namespace_of(name: str) -> Op | None:
     namespace, separator, _ = name.partition("::")
     if not separator:

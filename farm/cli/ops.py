@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
-import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -106,6 +104,7 @@ def _describe_implementation(implementation: dict[str, Any]) -> str:
 
 
 def _print_details(op: Op) -> None:
+    from registry.catalog import rules_of
     from registry.problems.keywords import BACKWARD
 
     flags = [
@@ -116,7 +115,7 @@ def _print_details(op: Op) -> None:
     for title, lines in (("flags, defaults", flags), ("examples", op.examples)):
         for index, line in enumerate(lines):
             _print_field("" if index else title, line)
-    for paragraph in _rules_of(op):
+    for paragraph in rules_of(op):
         say()
         for line in wrapped(" ".join(paragraph.split()), "  ").splitlines():
             say(line)
@@ -133,13 +132,6 @@ def _describe_flag(flag: Flag) -> str:
         int(default) if isinstance(default, bool) else default
     )  # The driver's flags take no word for it.
     return ", ".join(spellings) + ("" if default in (None, "") else f" {default}")
-
-
-def _rules_of(op: Op) -> list[str]:
-    """Returns the paragraphs that follow the first in the docstring of a built-in op's module."""
-    module = sys.modules.get(f"registry.ops.{op.name.removesuffix('::')}")
-    is_built_in = getattr(module, "OP", None) is op
-    return (inspect.getdoc(module) or "").split("\n\n")[1:] if is_built_in else []
 
 
 def _print_cases(cases: list[Signature]) -> None:

@@ -8,6 +8,7 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -128,8 +129,8 @@ def test_the_loader_returns_the_intended_config_for_every_token_count(engine, tm
         assert all(first[count]["BLOCK_SIZE_M"] == down[count]["BLOCK_SIZE_M"] for count in first)
 
 
-@pytest.mark.parametrize(("wrong_at", "written_size"), [((), 256), ((16,), 32), ((8192,), 32), ((9,), 32)])
-def test_the_fastest_config_reaches_no_file_if_it_was_wrong_anywhere(wrong_at, written_size, tmp_path):
+@pytest.mark.parametrize("wrong_at", [(), (16,), (8192,), (9,)])
+def test_the_fastest_config_reaches_no_file_if_it_was_wrong_anywhere(wrong_at, tmp_path):
     """The counts are 1 and 16, so 9 and 8,192 tokens are only ends of a range. The first case is the control."""
 
     def microseconds(file, tokens, config):
@@ -139,9 +140,10 @@ def test_the_fastest_config_reaches_no_file_if_it_was_wrong_anywhere(wrong_at, w
 
     options = {"tokens": (1, 16), "trials": 1, "knob": ["BLOCK_SIZE_K=256"]}
     tune_planted(*save_inputs(tmp_path, "vllm"), tmp_path / "results", microseconds, **options)
-    write_export(["moe"], str(tmp_path / "out"), "vllm", str(tmp_path / "results"), None, [])
-    files = written(tmp_path / "out")
-    assert [entry["BLOCK_SIZE_K"] for file in files.values() for entry in file.values()] == [written_size] * 4
+    with pytest.raises(FarmError, match="no config is known to beat") if wrong_at else nullcontext():
+        write_export(["moe"], str(tmp_path / "out"), "vllm", str(tmp_path / "results"), None, [])
+    sizes = [entry["BLOCK_SIZE_K"] for file in written(tmp_path / "out").values() for entry in file.values()]
+    assert sizes == ([] if wrong_at else [256] * 4)
 
 
 @pytest.mark.parametrize(
