@@ -31,7 +31,7 @@ FAULTS = {
     "zeroed": "a 32-bit offset overflows: copy_rows (triton_faults.py:",
 }
 NO_FAULTS = (
-    *("inside", "masked", "transposed", "interleaved", "table", "farm.check masked"),
+    *("inside", "masked", "transposed", "interleaved", "table", "farm.check masked", "descriptors"),
     *("wide", "hash", "random", "loop", "largest that fits", "reads values"),
 )
 

@@ -99,6 +99,22 @@ def check_in_process(*masks, ignoring=()):
     return "" if result else f"{result}; {result.inputs and result.inputs[0].shape}"
 
 
+@triton.jit
+def add_one_by_descriptors(x, out, rows):
+    source = tl.make_tensor_descriptor(x, [rows, 4], [4, 1], [8, 8])
+    target = tl.make_tensor_descriptor(out, [rows, 4], [4, 1], [8, 8])
+    target.store([0, 0], source.load([0, 0]) + 1)
+
+
+def check_descriptors():
+    def kernel(x):
+        add_one_by_descriptors[(1,)](x, out := torch.empty_like(x), len(x))
+        return out
+
+    result = farm.check(kernel, lambda x: x + 1, (torch.randn(5, 4),), device="cpu")
+    return "" if result else str(result)
+
+
 def message_of(function, *args):
     try:
         function(*args)
@@ -140,6 +156,7 @@ def main():
         "farm.check store": check_in_process(True, False),
         "farm.check caught": check_in_process(False, True, ignoring=[Exception]),
         "farm.check masked": check_in_process(True, True),
+        "descriptors": check_descriptors(),
         "written": int(storage.sum()),
         "before": message_of(watch, x, -1, "load"),
         "gaps": message_of(watch, storage.view(8, 4)[:, :3], 0, "load"),

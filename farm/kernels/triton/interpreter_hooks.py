@@ -89,8 +89,8 @@ def following_accesses(observer: Observer) -> Iterator[None]:
         )
         return TensorHandle(np.array(observer.allow(access)), tl.int1)
 
-    def load(stock: Any, builder: Any, pointers: Any, mask: Any, *rest: Any) -> Any:
-        return stock(builder, pointers, allowed("loads", pointers, mask), *rest)
+    def load(stock: Any, builder: Any, pointers: Any, mask: Any, *rest: Any, **named: Any) -> Any:
+        return stock(builder, pointers, allowed("loads", pointers, mask), *rest, **named)
 
     def store(stock: Any, builder: Any, pointers: Any, value: Any, mask: Any, *rest: Any) -> Any:
         return stock(builder, pointers, value, allowed("stores", pointers, mask), *rest)
@@ -201,9 +201,9 @@ def counting_work(on_launch: Callable[[int], None], on_load: Callable[[], None])
         on_launch(math.prod(sizes))
         stock(builder, *sizes)
 
-    def load(stock: Any, *args: Any) -> Any:
+    def load(stock: Any, *args: Any, **named: Any) -> Any:
         on_load()
-        return stock(*args)
+        return stock(*args, **named)
 
     with _wrapping(InterpreterBuilder, set_grid_dim=set_sizes, create_masked_load=load):
         yield
