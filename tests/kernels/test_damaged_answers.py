@@ -54,6 +54,8 @@ REPLIES = [
     f"Here\u2019s one try:\n```py\n{WRONG}```\nAnd mended: ```\n{ANSWER}```\n```sh\nls\n```",
     f"1. The code:\n   ```python\n{textwrap.indent(ANSWER, '   ')}   ```",
     f"```python\n{ANSWER}",
+    f"``` python\n{ANSWER}```",
+    f'```python title="model.py"\n{ANSWER}```\nclass ModelNew replaces Model.',
     f"{ANSWER}```\nThe class ModelNew is faster.",
     f'{ANSWER}USAGE = """\n```\n{WRONG}```\n"""',
 ]

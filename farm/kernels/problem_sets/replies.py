@@ -4,8 +4,8 @@ import ast
 import re
 import textwrap
 
-_FENCE = re.compile(r"`{3,}[\w+-]*")
-_DEFINES_ANSWER = re.compile(r"^[ \t]*(class ModelNew\b|ModelNew *=)", re.MULTILINE)
+_FENCE = re.compile(r"`{3,}[^`\n]*")
+_DEFINES_ANSWER = re.compile(r"^[ \t]*(class ModelNew *([(:]|$)|ModelNew *=)", re.MULTILINE)
 
 
 def program_in(reply: str) -> str:
