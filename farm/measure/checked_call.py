@@ -167,12 +167,12 @@ class CheckedCall:
             # Torch's version counters must not show this copy, or a kernel that remembers answers would forget them.
             inputs.overwrite(old_values, unnoticed=True)
             copy_seconds.append(perf_counter() - started)
-            self._bind()
+            self._pass_on_values()
             if self.core_waits:
                 self.core_waits()  # Reading this clock slows the next call by a few microseconds, as in `time`.
             call_seconds.append(self.timer.time(self._call, 1).seconds)
         inputs.overwrite(new_values)
-        self._bind()
+        self._pass_on_values()
         return self.time(draw), TimesAfterCopies(call_seconds[_UNCOUNTED_COPIES:], min(copy_seconds))
 
     def read_outputs(self, draw: Draw, read: Callable[[tuple[Any, ...]], Result]) -> Result:
@@ -211,11 +211,18 @@ class CheckedCall:
         self._bound_tensors = tensors = self.draws.inputs.tensors
         self._call = self.kernel.bind(tensors)
 
+    def _pass_on_values(self) -> None:
+        """Lets a kernel with its own memory copy the inputs again.
+
+        Any other keeps its arguments, since a new list or object would make it forget an answer that it remembers.
+        """
+        if self.kernel.has_own_memory:
+            self._bind()
+
     def _restore_updated_inputs(self) -> None:
         if self._updates_inputs:
             self.draws.inputs.restore()
-            if self.kernel.has_own_memory:
-                self._bind()
+            self._pass_on_values()
 
     def _call_untimed(self, *, poisons: bool) -> None:
         """With `poisons`, the output is poisoned. Otherwise a single timed call could pass without writing it."""

@@ -6,6 +6,7 @@ the two forms takes several microseconds, which is as long as a small kernel tak
 
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import Field
 from functools import partial
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, NoneType, WrapperDescriptorType
 from typing import Any
@@ -26,11 +27,7 @@ _BUILT_IN_DESCRIPTORS = (WrapperDescriptorType, MemberDescriptorType, GetSetDesc
 def called_directly(kernel: Kernel) -> Kernel:
     """Returns a `DirectKernel` if the kernel wraps a problem's function, and otherwise the kernel itself."""
     users_call = users_call_of(kernel.function) if type(kernel) is Kernel else None
-    if users_call is None:
-        return kernel
-    direct = DirectKernel(kernel.function, users_call)
-    direct.digest, direct.is_emulated = kernel.digest, kernel.is_emulated
-    return direct
+    return kernel if users_call is None else DirectKernel(kernel, users_call)
 
 
 class DirectKernel(Kernel):
@@ -43,8 +40,10 @@ class DirectKernel(Kernel):
 
     has_own_memory = False
 
-    def __init__(self, function: Callable[..., Any], users_call: UsersCall) -> None:
-        super().__init__(function)
+    def __init__(self, kernel: Kernel, users_call: UsersCall) -> None:
+        super().__init__(kernel.function)
+        self.digest, self.is_emulated = kernel.digest, kernel.is_emulated
+        self._original = kernel  # The folder of its artifact is deleted when it is freed.
         self._users_call = users_call
         self._may_be_direct: bool | None = None
         self._direct_inputs: Sequence[Tensor] | None = None
@@ -114,6 +113,19 @@ def _may_run_code_when_read(value: Any) -> bool:
         member = members.get(name)
         if hasattr(type(member), "__get__") and not isinstance(member, _BUILT_IN_DESCRIPTORS):
             return True
+    if not _has_plain_names(value):
+        return True
     if issubclass(cls, tuple):
         return any(map(_may_run_code_when_read, value))
     return not fields or issubclass(cls, dict | list) or _may_run_code_when_read(fields_of(value))
+
+
+def _has_plain_names(value: Any) -> bool:
+    """The names of a namedtuple's or a dataclass's fields are read too, so they must be of the usual types."""
+    names, fields = getattr(value, "_fields", ()), getattr(value, "__dataclass_fields__", {})
+    return (
+        type(names) is tuple
+        and type(fields) is dict
+        and all(type(name) is str for name in names)
+        and all(type(field) is Field and type(field.name) is str for field in fields.values())
+    )

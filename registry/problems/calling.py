@@ -62,9 +62,8 @@ class UsersCall:
     knobs: dict[str, Any]
 
     def arguments(self, tensors: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """Returns the function's positional and named arguments, in new containers."""
-        positional, named = self.convention.template.filled(tensors)
-        return positional, named | self.knobs
+        """Returns the positional and named arguments, exactly as the adapted function would pass them."""
+        return self.convention.template.applied(lambda *args, **named: (args, named), self.knobs)(*tensors)
 
     def outputs(self, result: Any, tensors: Sequence[Any]) -> Any:
         """Returns what the adapted function would return for this result."""

@@ -5,12 +5,17 @@ import dataclasses
 import functools
 import itertools
 import sys
+import weakref
+from unittest import mock
 
 import pytest
 import torch
 
 import farm
 from farm.kernels.devices.cpu.device import HostClock
+from farm.kernels.kernel import Kernel
+from farm.kernels.timer import Timed
+from farm.measure.direct_call import DirectKernel, called_directly
 from registry.problems.arguments import Template
 from registry.problems.calling import Convention, users_call_of
 
@@ -23,6 +28,18 @@ class Weights:
     shift: torch.Tensor
 
 
+class Options(dict):
+    def __getattr__(self, name):
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
+
+
+class Bounds(tuple):
+    def __new__(cls, low, high):
+        return super().__new__(cls, (low, high))
+
+
 def row():
     return torch.randn(4, 64)
 
@@ -30,6 +47,8 @@ def row():
 FORMS = {
     "a number": (lambda x, scale: x * scale, lambda: (row(), 0.5)),
     "keywords": (lambda y, z=2, *, x: x * z - y, lambda: {"x": row(), "y": row()}),
+    "a dict's subclass": (lambda x, options: x * options.scale, lambda: (row(), Options(scale=2))),
+    "a tuple's subclass": (lambda x, bounds: x.clamp(*bounds), lambda: (row(), Bounds(0, 1))),
     "a list": (lambda parts: torch.cat(parts), lambda: ([row(), row()],)),
     "a dataclass": (lambda x, w: x * w.scale + w.shift, lambda: (row(), Weights(row(), row()))),
     "a module": (lambda x, layer: layer(x), lambda: (row(), torch.nn.Linear(64, 8))),
@@ -93,6 +112,34 @@ def test_a_function_that_uses_up_its_arguments_gets_new_ones(kernel, form):
     assert farm.check(kernel, *FORMS[form], values="plain")
 
 
+def test_names_that_run_code_keep_the_reading_of_a_result_inside_the_time(timed_modules):
+    class Names:
+        def __iter__(self):
+            return iter(Pair._fields)
+
+    class OddPair(tuple):
+        _fields = Names()
+
+    reference, inputs = FORMS["returns a namedtuple"]
+    farm.check(lambda x: OddPair(reference(x)), reference, inputs, values="plain")
+    assert converts_while_timed(timed_modules)
+
+
+def test_an_answer_that_is_remembered_for_a_container_of_inputs_is_stale():
+    reference, inputs = FORMS["a dataclass"]
+    last = {}
+
+    def remembers(x, w):
+        if last.get("w") is not w:
+            last.update(w=w, answer=reference(x, w))
+        return last["answer"].clone()
+
+    # Only a call of under 5 ms is audited in the same tensors, so the clock is fixed.
+    with mock.patch.object(HostClock, "time", lambda self, call, loops: Timed(1e-5 * loops, call())):
+        result = farm.check(remembers, reference, inputs, values="plain")
+    assert result.status == "mismatch"
+
+
 class LazyDict(dict):
     def __init__(self, x):
         super().__init__(total=None, top=None)
@@ -141,6 +188,13 @@ def test_a_result_that_turns_lazy_after_the_first_call_is_refused(form):
     calls = itertools.count()
     result = farm.check(lambda x: (LAZY[form] if next(calls) > 3 else reference)(x), reference, inputs)
     assert result.status == "mismatch" and "could compute when it is read" in result.message
+
+
+def test_a_direct_kernel_keeps_the_kernel_that_owns_its_files():
+    kernel = Kernel(Convention(Template((), {}), 0).adapted(dict))
+    direct, original = called_directly(kernel), weakref.ref(kernel)
+    del kernel
+    assert isinstance(direct, DirectKernel) and original() is not None
 
 
 def test_a_wrapper_of_an_adapted_function_is_not_bypassed():
