@@ -49,8 +49,8 @@ def check(
     if checking.rejected_lines:
         parts.append(f"{counted(checking.rejected_lines, 'line')} rejected")
     is_well = not checking.rejected_lines and not any(counts[status] for status in FAILURES)
-    if settings.solutions and set(checking.solution_statuses) == {UNSUPPORTED}:
-        parts.append("no solution could run")
+    if set(checking.requested_statuses) == {UNSUPPORTED}:
+        parts.append(f"no {'solution' if settings.solutions else 'kernel of the serving engine'} could run")
         is_well = False
     with summary_stream(form):
         say(", ".join(parts) or "no rows", bold=True, fg="green" if is_well else "red")

@@ -80,7 +80,8 @@ class FileCheck:
         self._known: Record = {}
         self._settled: Record | None = None
         self.rejected_lines = 0
-        self.solution_statuses: list[str] = []
+        self.requested_statuses: list[str] = []
+        """These are the statuses of the solutions or of a serving engine's kernels, which the check is about."""
 
     def run(self, *, prints_to_stderr: bool = False) -> None:
         """Checks every case. With `prints_to_stderr`, what a kernel prints stays out of standard output."""
@@ -113,8 +114,8 @@ class FileCheck:
         job = self._jobs.popleft()
         row = {**job.row(), **self._known, **outcome, "listed": job.command}
         self._known, self._settled = {}, None
-        if job.is_isolated:
-            self.solution_statuses.append(row["status"])
+        if job.is_isolated or job.candidate.implementation in SERVING_ENGINES:
+            self.requested_statuses.append(row["status"])
         self._on_row({name: row.get(name) for name in COLUMNS})
 
     def _work(self, scratch: Path, send: Send) -> None:

@@ -37,10 +37,6 @@ class Template:
     positional: tuple[Any, ...]
     named: dict[str, Any]
 
-    def filled(self, tensors: Sequence[Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """Returns the positional and the named arguments, with these tensors in them."""
-        return _filled(self.positional, tensors), _filled(self.named, tensors)
-
     def applied(self, function: Callable[..., Any], knobs: dict[str, Any]) -> Callable[..., Any]:
         """Returns a function that takes only the tensors.
 
@@ -156,7 +152,9 @@ def _filled(value: Any, tensors: Sequence[Tensor]) -> Any:
         return tensors[value.index]
     if isinstance(value, ObjectPlaceholder):
         return _new_object(value.cls, value.shared | _filled(value.attributes, tensors))
-    if isinstance(value, dict):
+    if (
+        type(value) is dict
+    ):  # A subclass that held tensors has become a plain dict, and any other stays as it is.
         return {key: _filled(item, tensors) for key, item in value.items()}
     if isinstance(value, (tuple, list)):
         return _like(value, [_filled(item, tensors) for item in value])

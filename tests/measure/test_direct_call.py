@@ -201,3 +201,10 @@ def test_a_wrapper_of_an_adapted_function_is_not_bypassed():
     adapted = Convention(Template((), {}), 0).adapted(dict)
     assert users_call_of(adapted).function is dict
     assert users_call_of(functools.wraps(adapted)(lambda: None)) is None
+
+
+def test_a_subclass_of_dict_without_tensors_stays_as_it_is():
+    def scaled(parts, options):
+        return parts[0] * options["missing"]
+
+    assert farm.check(scaled, scaled, lambda: ([row()], collections.defaultdict(lambda: 2.0)), values="plain")

@@ -1,6 +1,7 @@
 """The search for a serving engine's files, through the real command, with planted times."""
 
 import functools
+import importlib.util
 import json
 import math
 from statistics import geometric_mean
@@ -20,6 +21,7 @@ from farm.core.settings import Settings
 from farm.engine import session
 from farm.store.runs.reading import find_run
 from farm.tuning.outcomes import outcomes
+from tests import command_line
 from tests.planted_serving import PRESENT, PlantedServer
 
 MODEL = {
@@ -321,3 +323,13 @@ def test_the_command_that_repeats_a_pair_keeps_the_log():
     settings = Settings(model_config="config.json", new=("knob=num_warps=8",))
     run = RunSetup(settings=settings, environments={}, inputs=[InputFile("server.log")])
     assert farm_command({}, run).startswith("farm ab server.log --model-config config.json")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(importlib.util.find_spec("vllm") is not None, reason="vLLM is installed")
+def test_a_check_of_a_log_fails_if_the_serving_engine_is_missing(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(MODEL))
+    (tmp_path / "server.log").write_text(VLLM)
+    flags = ("--model-config", "config.json", "--tokens", 4)
+    done = command_line.farm("check", "server.log", *flags, cwd=tmp_path, expect=1)
+    assert "1 unsupported, no kernel of the serving engine could run" in done.stdout
