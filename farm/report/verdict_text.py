@@ -103,7 +103,7 @@ def _why_undecided(case: CaseVerdict, min_effect: float) -> str:
     if case.low is None or case.high is None:
         return f"{processes} are too few to tell a change from noise"
     if case.low <= 1 <= case.high:
-        return f"the interval of {processes} includes no change, but is too wide to rule one out"
+        return f"with {processes}, the interval is too wide to show a change or to rule one out"
     direction = "slower" if case.low > 1 else "faster"
     return f"it looks {direction}, but {processes} do not prove a change of {100 * min_effect:g}% or more"
 

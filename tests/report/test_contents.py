@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from farm.core.answers import Answer
 from farm.report import payload
 from farm.report.page import contents
 from farm.store.runs.reading import find_run
@@ -93,6 +94,16 @@ def test_regressions_against_another_run_are_ranked_by_the_time_lost(tmp_path):
         ("gone", None),
     ]
     assert changes.lost_us == pytest.approx(220)
+
+
+def test_a_changed_answer_is_a_failure_although_its_rows_passed(tmp_path):
+    def run(name, total):
+        answer = Answer("inputs", "", ["float32[4]"], [[total]], [[0.01]]).as_column()
+        return write_run(tmp_path / name, [row("a", 10, answer=answer)])
+
+    shown = report_of(run("new", 2.0), run("base", 1.0))[0]
+    assert (shown["statuses"], shown["failed_cases"], shown["time_breakdown"]) == ({"mismatch": 1}, 1, [])
+    assert shown["failures"].commonest[0].headline.startswith("the answer differs")
 
 
 def test_a_night_has_the_history_up_to_itself(tmp_path):

@@ -18,8 +18,10 @@ const spaced = (word) => word.replaceAll("_", " ");
 const badge = (word) => element("span", { class: `badge ${word}` }, spaced(word));
 const note = (...children) => element("p", { class: "muted" }, children);
 const tile = (value, label) => element("div", { class: "tile" }, element("b", {}, value), element("span", {}, label));
+/** Returns a command's parts. A browser would break a line between a flag's dashes, so each flag is kept whole. */
+const commandParts = (line) => line.split(/((?<= )--?[A-Za-z][\w-]{0,24})/).map((part, at) => (at % 2 ? element("span", { class: "nowrap" }, part) : part));
 const shell = (line) =>
-  element("div", { class: "shell" }, element("code", {}, line), element("button", { class: "copy" }, "Copy"));
+  element("div", { class: "shell" }, element("code", {}, commandParts(line)), element("button", { class: "copy" }, "Copy"));
 
 function meter(fraction, label) {
   const bar = element("i", { style: `width: ${100 * Math.min(fraction, 1)}%` });

@@ -86,7 +86,10 @@ function caseHistory(result) {
   const annotations = x
     .filter((at) => failing(nights[at]))
     .map((at) => ({ x: at, y: 0, yref: "paper", text: "✕", hovertext: literal(`${nightLabel(at)}: no time`), font: { color: toneOf(nights[at].verdict) }, showarrow: false }));
-  const layout = { height: 230, margin: { t: 30, r: 20, b: 32, l: 72 }, annotations, xaxis: nightAxis(), yaxis: { ticksuffix: ` ${unit}`, fixedrange: true } };
+  // The axis has room above and below, so that a steady case looks steady.
+  const values = [...timed, ...nights.map((night) => night.baseline).filter(Boolean)];
+  const span = [(0.9 * smallest(values)) / scale, (1.1 * largest(values)) / scale];
+  const layout = { height: 230, margin: { t: 30, r: 20, b: 32, l: 72 }, annotations, xaxis: nightAxis(), yaxis: { ticksuffix: ` ${unit}`, range: span, fixedrange: true } };
   return [element("h3", {}, "History"), chartCard(() => ({ traces: [judged, baseline], layout }))];
 }
 

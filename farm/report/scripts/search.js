@@ -3,6 +3,7 @@
 const FEWEST_TERMS_FOR_CLOSEST = 4;
 const SHORTEST_KEY_PREFIX = 6;
 const SEARCHED = ["label", "command", "op", "direction", "dtype", "kind", "config", "kernels", "doubts"];
+const PLAIN = { µ: "u", "−": "-", "×": "x" };
 const FLAG = /^(--[A-Za-z_][\w-]*|-[^-\d.])(?:=(.*)|(-?\d.*))?$/;
 
 const escaped = (text) => text.replace(/[.*+?^${}()|[\]\\]/g, "\\$&");
@@ -10,19 +11,30 @@ const nameOfFlag = (spelling) => spelling.replace(/^--?/, "").replace(/(?<=.)-/g
 
 /** Quotes, the space after a comma and the page's own symbols make no difference to a search. */
 const simplified = (text) =>
-  text.replace(/["']/g, "").replace(/,\s+/g, ",").replace(/\s+/g, " ").replaceAll("µ", "u").replaceAll("−", "-").replaceAll("×", "x").trim();
+  text.replace(/["']/g, "").replace(/,\s+/g, ",").replace(/\s{2,}|[^\S ]/g, " ").replace(/[µ−×]/g, (symbol) => PLAIN[symbol]).trim();
 
-let searchTexts;
+const searchTexts = [];
+
+/** Returns a result's command, the command's name, and its messages as `prose`. */
 function searchTextOf(result) {
-  searchTexts ??= range(0, report.results).map((result) => {
+  if (!searchTexts[result]) {
     const command = simplified(columns.command[result]);
-    const prose = simplified([columns.message[result], columns.note?.[result], columns.guessed[result]].join(" ")).toLowerCase();
+    const name = command.split(" ", 2).findLast((word, at) => at === 0 || Object.hasOwn(report.flags, word));
+    const prose = [columns.message[result], columns.note?.[result], columns.guessed[result]].join(" ").trim();
+    searchTexts[result] = { command, name, prose: prose && simplified(prose).toLowerCase() };
+  }
+  return searchTexts[result];
+}
+
+/** Returns all that the page says of a result. A search by flags alone does not need it, and so stays quick. */
+function fullTextOf(result) {
+  const own = searchTextOf(result);
+  if (!own.all) {
     const figures = [duration(columns.median_us[result]), change(columns.ratio?.[result])];
     const facts = [kernelName(result), `${columns.file[result]}:${columns.line[result]}`, columns.guessed[result] && "guessed"];
-    const all = `${simplified([...SEARCHED.map((name) => columns[name]?.[result]), ...facts, ...figures].join(" ")).toLowerCase()} ${prose}`;
-    return { command, prose, all, name: command.split(" ", 2).findLast((word, at) => at === 0 || Object.hasOwn(report.flags, word)) };
-  });
-  return searchTexts[result];
+    own.all = simplified([...SEARCHED.map((name) => columns[name][result]), ...facts, ...figures, own.prose].join(" ")).toLowerCase();
+  }
+  return own.all;
 }
 
 /** A number matches only as a whole, so that `rows=1` does not find `rows=16`. And f16 is not a part of bf16. */
@@ -89,7 +101,7 @@ function wordTerm(word) {
   const hasFlag = name ? flagTest(name, value) : () => false;
   const isAddress = (result) => lower.length >= SHORTEST_KEY_PREFIX && columns.address[result].startsWith(lower);
   const inChips = (result) => standingOf(result).some((chip) => pattern.test(spaced(chip)));
-  return term((result) => pattern.test(searchTextOf(result).all) || hasFlag(searchTextOf(result)) || isAddress(result) || inChips(result));
+  return term((result) => pattern.test(fullTextOf(result)) || hasFlag(searchTextOf(result)) || isAddress(result) || inChips(result));
 }
 
 /** Splits an input line, or any other words, into terms. A flag and its value are one term. */

@@ -2,6 +2,7 @@
 
 async function start() {
   document.querySelectorAll(".tabs").forEach(connectTabs);
+  for (const code of document.querySelectorAll(".shell code")) code.replaceChildren(...commandParts(code.textContent));
   await loadData();
   const table = report.results ? new CaseTable() : null;
   document.addEventListener("click", ({ target }) => {
