@@ -13,7 +13,7 @@ function ratioAxis(title, ratios, label) {
   return { title: { text: title }, type: "log", tickvals, ticktext: tickvals.map(label), range: [low / margin, high * margin].map(Math.log10) };
 }
 
-const changeTick = (ratio) => (ratio === 1 ? "0" : ratio > 3 ? `${ratio}×` : change(ratio).replace(".0%", "%"));
+const changeTick = (ratio) => (ratio === 1 ? "0" : ratio > 10 ? `${ratio}×` : change(ratio).replace(".0%", "%"));
 
 const band = (from, to) => ({ type: "rect", layer: "below", xref: "paper", x0: 0, x1: 1, y0: from, y1: to, fillcolor: themed("inset"), line: { width: 0 } });
 

@@ -92,7 +92,7 @@ function numerics(result) {
     const bar = used == null ? NOTHING : meter(used, used > 10 ? "over 10×" : percent(used));
     return [label, scientific(error), scientific(limit), element("span", { class: used > 1 ? "bad" : "good" }, bar)];
   };
-  const headings = [["Against the reference"], ["Error", "number"], ["Limit", "number"], ["Of the limit"]];
+  const headings = [["Against the reference", "wrap"], ["Error", "number"], ["Limit", "number"], ["Of the limit"]];
   return [element("h3", {}, "Numerics"), smallTable(headings, [["rms", "Root mean square"], ["max", "Worst element"]].map(line))];
 }
 

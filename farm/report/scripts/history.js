@@ -65,8 +65,9 @@ function caseHistory(result) {
   const [scale, unit] = timeUnit(timed.at(-1));
   const x = range(0, nights.length);
   const baseline = {
-    mode: "lines",
+    mode: "lines+markers",
     name: "baseline",
+    marker: { symbol: "line-ew-open", size: 12 },
     x,
     y: nights.map((night) => night.baseline && night.baseline / scale),
     line: { color: themed("muted"), width: 1, dash: "dash", shape: "hvh" },
