@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 import farm
 from tests.report.reading import cells, findings, listed, open_case, plotted
 from tests.simulated_nights import CONTROL_US, Machine, gemms, verdicts
-from tests.synthetic_runs import KIND, row, write_run
+from tests.synthetic_runs import KIND, row, tuning_rows, write_run
 
 pytestmark = pytest.mark.slow
 
@@ -139,7 +139,7 @@ def test_a_night_that_decides_nothing_lists_its_cases_and_keeps_their_intervals_
         for ratio, below, above in zip(points, bars["arrayminus"], bars["array"], strict=True):
             assert 10**bottom < ratio - below < ratio < ratio + above < 10**top
         assert plotted(chart, "the interval goes lower")
-        accept = page.locator("#changes .shell:has(.copy) code", has_text="--all")
+        accept = page.locator("#changes .shell:has(.copy) code", has_text="farm accept")
         assert accept.inner_text() == f"farm accept {night.run.location} --all"
 
 
@@ -224,6 +224,16 @@ def test_cases_stay_apart_on_a_narrow_page(opened, tmp_path):
             "(link) => [getComputedStyle(link).textDecorationLine, getComputedStyle(link).color]"
         )
         assert style[0] == "underline" and style[1] != page.evaluate("getComputedStyle(document.body).color")
+
+
+def test_a_models_measured_gain_leads_its_page(opened, tmp_path):
+    rows = tuning_rows("gemm -m 1", default_us=100, searched_us=20, confirmed_us=50)
+    times = {"speedup": 1.25, "low": 1.2, "high": 1.3, "default_us": 125.0, "tuned_us": 100.0}
+    model = [{"name": "net", "kind": KIND, "pairs": 8, "winners": 1} | times]
+    with opened(write_run(tmp_path, rows, plan="tune", model=model), charts=False) as page:
+        header = page.inner_text("header")
+        assert "1.25\N{MULTIPLICATION SIGN}" in header and "saved by tuning" not in header and "(1 case)" in header
+        assert page.locator("#roofline td", has_text="block=32").count() == 1
 
 
 def test_the_page_gives_the_terminals_warnings(opened, tmp_path):

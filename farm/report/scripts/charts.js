@@ -50,7 +50,7 @@ async function draw(node, figure) {
   const { traces, layout } = figure();
   const axis = { gridcolor: themed("line"), linecolor: themed("line"), zeroline: false, automargin: true, ticklabelstandoff: 5 };
   const styled = (own = {}) => ({ ...axis, ...own, title: { ...own.title, standoff: 10 } });
-  if (layout.height) node.style.height = `${layout.height}px`;
+  if (layout.height) node.style.height = node.style.minHeight = `${layout.height}px`;
   await Plotly.newPlot(
     node,
     traces,

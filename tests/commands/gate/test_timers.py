@@ -108,7 +108,7 @@ def test_a_changed_timer_fails_in_every_file_and_leaves_the_baseline_alone(machi
     folder = Path(machine.night(outputs=True).run.location)
     assert '<failure type="incomparable"' in (folder / "junit.xml").read_text()
     assert "failed: 1 incomparable" in (folder / "summary.md").read_text()
-    assert "1 case whose timer changed" in (folder / "report.html").read_text()
+    assert "1 case that could not be compared" in (folder / "report.html").read_text()
     machine.columns = {}
     assert verdicts(machine.night()) == {0: "regressed"}
 
