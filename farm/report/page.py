@@ -79,7 +79,7 @@ def contents(
         "failed_cases": table.loc[table["failed"], "key"].nunique(),
         "results": len(table),
         "guessed_cases": table.loc[table["guessed"].notna(), "key"].nunique(),
-        "what_ran": what_ran(table.drop_duplicates(["key", "kind", "backend", "implementation"])),
+        "what_ran": tuning.what_ran if tuning else what_ran(table),
         "names_implementations": table["implementation"].nunique() > 1,
         "coverage": coverage_lines(manifest),
         "has_gpu": not table["target"].fillna("cpu").str.startswith("cpu").all(),

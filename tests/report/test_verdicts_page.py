@@ -232,11 +232,7 @@ def test_a_models_measured_gain_leads_its_page(opened, tmp_path):
     model = [{"name": "net", "kind": KIND, "pairs": 8, "winners": 1} | times]
     with opened(write_run(tmp_path, rows, plan="tune", model=model), charts=False) as page:
         header = page.inner_text("header")
-        assert (
-            "1.25\N{MULTIPLICATION SIGN}" in header
-            and "saved by tuning" not in header
-            and "(1 case)" in header
-        )
+        assert "1.25\N{MULTIPLICATION SIGN}" in header and "saved by tuning" not in header
         assert page.locator("#roofline td", has_text="block=32").count() == 1
 
 
