@@ -34,7 +34,7 @@ class Interrupted(Exception):
 
 def gemm_case(m, count=1):
     (signature,) = parse_command(f"gemm -m {m} -n 64 -k 64")
-    return Case(signature, signature.key, signature.command(), count, "list.txt", 1)
+    return Case.of(signature, count, "list.txt", 1)
 
 
 class Simulation:

@@ -28,6 +28,11 @@ class Case:
     engine: str | None = None
     """This serving engine lacks a config file for the case, so its kernel runs unless a flag chooses another."""
 
+    @classmethod
+    def of(cls, signature: Signature, count: int, file: str, line: int) -> "Case":
+        """Returns the case with the signature's own key and command."""
+        return cls(signature, signature.key, signature.command(), count, file, line)
+
     def mark(self, guesses: Iterable[str]) -> None:
         """Adds each of the guesses that `guessed` does not have yet."""
         for guess in guesses:

@@ -50,7 +50,7 @@ class SlotUnusable(CheckFailed):
 def make_job(command: str, implementation: str = "", task: Task = _MEASURE, **knobs: Any) -> CaseJob:
     """Makes the job for a command line that has exactly one case."""
     (signature,) = parse_command(command)
-    case = Case(signature, signature.key, signature.command(), count=1, file="self-test", line=0)
+    case = Case.of(signature, count=1, file="self-test", line=0)
     return case_job(case, 0, "self-test", task=task, candidate=Candidate.of("eager", implementation, knobs))
 
 

@@ -69,10 +69,7 @@ def test_a_size_that_tied_by_itself_keeps_the_default_inside_a_range(spelling, t
 
 def test_a_run_takes_the_winner_of_a_range(tmp_path):
     settings = Settings(tuning_db=str(ranged(linear, ONEDNN, tmp_path / "db.json")))
-    cases = [
-        Case(signature, signature.key, signature.command(), 1, "", 1)
-        for signature in (only_case(command(linear, n)) for n in (20, 35))
-    ]
+    cases = [Case.of(signature, 1, "", 1) for signature in (only_case(command(linear, n)) for n in (20, 35))]
     inside, outside = plan.measurements(cases, settings)
     assert [(chosen.command, chosen.candidate.config) for chosen in inside.winners.values()] == [
         (inside.command, ONEDNN)

@@ -112,7 +112,7 @@ def test_a_search_without_candidates_says_so(told):
 
 def test_a_lack_of_candidates_is_known_before_anything_runs():
     (signature,) = parse_command("softmax -n 8 -c 16 -H 1 -W 1 -F 1")
-    softmax = Case(signature, signature.key, signature.command(), 1, "list.txt", 1)
+    softmax = Case.of(signature, 1, "list.txt", 1)
     assert has_no_candidates([softmax], Settings())
     assert not has_no_candidates([softmax], Settings(backend=("eager", "inductor")))
     assert not has_no_candidates([softmax, gemm_case(8)], Settings())

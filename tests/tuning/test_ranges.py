@@ -19,10 +19,7 @@ DEFAULT, A, B = (Candidate("eager", name) for name in ("torch", "a", "b"))
 
 
 def cases(*lines):
-    return [
-        Case(signature, signature.key, signature.command(), 1, "list", 1)
-        for signature in map(only_case, lines)
-    ]
+    return [Case.of(signature, 1, "list", 1) for signature in map(only_case, lines)]
 
 
 def mm(m, k, n):

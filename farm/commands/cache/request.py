@@ -211,4 +211,4 @@ def _parse_case(row: Row) -> Case:
     except ParseError as error:
         where = f"{row['file']}:{row['line']}"
         raise FarmError(f"{where}: {error}; if a plugin adds this op, pass it with --plugin") from None
-    return Case(signature, signature.key, signature.command(), row["count"], row["file"], row["line"])
+    return Case.of(signature, row["count"], row["file"], row["line"])

@@ -30,7 +30,7 @@ def untuned_cases(subject: Subject, declined: Collection[str] = ()) -> list[Case
     for cases in by_dtype.values():
         longest = max(_LONGEST_CALL_SECONDS, subject.call_seconds(cases[-1]))
         for signature in _variants(subject, [case.signature for case in cases], declined):
-            case = Case(signature, signature.key, signature.command(), 0, cases[0].file, cases[0].line)
+            case = Case.of(signature, 0, cases[0].file, cases[0].line)
             if case.key not in listed and subject.call_seconds(case) <= longest:
                 found[case.key] = case
     return list(found.values())
