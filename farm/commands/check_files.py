@@ -28,13 +28,15 @@ from farm.host.tether import tethered_folder
 from farm.kernels.devices import accelerators, device_here, device_type
 from farm.kernels.devices._type import Share
 from farm.kernels.native.context import building_for
-from farm.kernels.plugins import Plugin, plugins_loaded
+from farm.kernels.plugin_sources import Plugin
+from farm.kernels.plugins import plugins_loaded
 from farm.kernels.problem_sets.files import command_name
 from farm.measure.failures import failure_columns
 from farm.measure.workspace import Workspace
 from farm.store.cache.folder import Cache
 from registry import Target
-from registry.implementations import REFERENCE, implementations
+from registry.implementation_record import REFERENCE
+from registry.implementations import implementations
 
 COLUMNS = (
     *("command", "implementation", "status", "message", "backend", "config", "key", "seed", "values"),

@@ -16,7 +16,7 @@ from farm.core.status import FAILURES, STATUSES, UNSUPPORTED
 
 if TYPE_CHECKING:
     from farm.inputs.workload import Workload
-    from farm.kernels.plugins import Plugin
+    from farm.kernels.plugin_sources import Plugin
     from farm.store.runs.reading import StoredRun
 
 

@@ -22,7 +22,8 @@ from farm.core.status import MISMATCH
 from farm.core.trials import NO_DEFAULT, UNCONFIRMED, WIN
 from farm.exporters._serving_folder import TunedFile
 from farm.store.runs.reading import StoredRun
-from farm.tuning.outcomes import Outcome, outcomes_of
+from farm.tuning.case_outcome import Outcome
+from farm.tuning.outcomes import outcomes_of
 from farm.tuning.run_logs import finished_logs
 
 _WRONG = "it gave a wrong answer on some case"
