@@ -233,6 +233,7 @@ def test_a_models_measured_gain_leads_its_page(opened, tmp_path):
     with opened(write_run(tmp_path, rows, plan="tune", model=model), charts=False) as page:
         header = page.inner_text("header")
         assert "1.25\N{MULTIPLICATION SIGN}" in header and "saved by tuning" not in header
+        expect(page.locator("#next")).to_contain_text("as estimated from the cases. net, as measured")
         assert page.locator("#roofline td", has_text="block=32").count() == 1
 
 
