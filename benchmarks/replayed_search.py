@@ -10,8 +10,9 @@ from farm.core.environment import Environment
 from farm.core.manifest import Manifest
 from farm.core.trials import CONFIRM
 from farm.store.database.formats import ENCODERS
+from farm.tuning.case_outcome import Outcome
 from farm.tuning.entries import entry_of
-from farm.tuning.outcomes import Outcome, outcomes_of
+from farm.tuning.outcomes import outcomes_of
 from farm.tuning.run_logs import finished_logs
 from tests.simulated_search import Simulation, gemm_case
 

@@ -34,7 +34,7 @@ from farm.store.vendors.gpu_names import Gpu, gpu_named
 from farm.store.vendors.shipped_configs import ShippedFile, shipped_files, shipped_starts, tiles_of
 from farm.tuning.serving.starts import SHIPPED_STARTS, from_shipped
 from registry import parse_command
-from registry.implementations import Space
+from registry.implementation_record import Space
 from tests.planted_serving import PlantedServer
 
 DEVELOPED_ON = ("A100", "H20", "H200", "MI300")

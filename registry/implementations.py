@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 from registry.catalog import add_op, op_named, temporary_ops
 from registry.errors import RegistryError, Unsupported, suggestion
 from registry.identity import adapted, twins
-from registry.implementation_record import REFERENCE as REFERENCE
 from registry.implementation_record import Config, Implementation, Narrowing, Space, is_built_in_builder
 from registry.op import Op
 from registry.signature import Signature

@@ -5,7 +5,8 @@ from typing import Any
 
 from farm.analysis.results import PAIRED
 from farm.core.status import OK
-from registry.implementations import EMULATED, REFERENCE
+from registry.implementation_record import REFERENCE
+from registry.implementations import EMULATED
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from farm.core.formatting import counted
 from farm.core.verdicts import ADDED, INCOMPARABLE, MISSING, UNDECIDED, Comparison
 from farm.store.gate.records import case_verdicts
 from farm.store.runs.reading import StoredRun
-from registry.implementations import REFERENCE
+from registry.implementation_record import REFERENCE
 
 
 def compare_runs(

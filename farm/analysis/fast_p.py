@@ -16,7 +16,7 @@ import pandas as pd
 from farm.analysis.results import FOLDED, PAIRED, as_frame, fold, records
 from farm.core.status import OK, UNSUPPORTED
 from farm.store.runs.reading import StoredRun
-from registry.implementations import REFERENCE
+from registry.implementation_record import REFERENCE
 
 JUDGE = "judge"
 """This is the plan of a run that `farm.Judge` has stored."""

@@ -13,7 +13,7 @@ from farm.analysis.case_identity import KERNEL
 from farm.core.status import FAILURES, MISMATCH, OK
 from farm.core.timers import FROM_NARROW_TO_WIDE
 from farm.core.trials import INTERPRETER, RECHECK
-from registry.implementations import REFERENCE
+from registry.implementation_record import REFERENCE
 
 FOLDED = (*KERNEL, "status", "median_us", "stage", "timer")
 """Folding reads these columns."""

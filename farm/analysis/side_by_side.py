@@ -19,7 +19,7 @@ from farm.analysis.results import (
     records,
 )
 from farm.core.status import MISMATCH
-from registry.implementations import REFERENCE
+from registry.implementation_record import REFERENCE
 
 _COLUMNS = [
     *("key", "kind", "backend", "implementation", "command", "count"),

@@ -12,7 +12,7 @@ from farm.analysis.sweeps import Sweeps, sweeps_of
 from farm.cli.terminal import print_table, say, terminal_width, wrapped
 from farm.core.formatting import counted, duration, speed_up
 from farm.core.settings import Settings
-from registry.implementations import REFERENCE
+from registry.implementation_record import REFERENCE
 
 _COSTLIEST = 20
 _MOST_SWEEPS = 8

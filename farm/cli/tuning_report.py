@@ -17,7 +17,7 @@ from farm.core.trials import BETWEEN, DROPPED, NO_DEFAULT, TIE, UNCONFIRMED, UNR
 from farm.report.model_text import model_lines
 from farm.report.tuned_cases import HOW_TO_ADD_CANDIDATES, TunedCase, tuned_cases
 from farm.store.runs.reading import StoredRun
-from farm.tuning.outcomes import Outcome
+from farm.tuning.case_outcome import Outcome
 from farm.tuning.outcomes import outcomes as read_outcomes
 from farm.tuning.totals import TuningTotals, best_configs_by_implementation, totals_by_kind
 

@@ -14,7 +14,7 @@ from farm.engine.shipping.listing import Stamp, this_machine
 from farm.engine.shipping.source import FileSource
 from farm.engine.shipping.variables import named_folders
 from farm.host.side_tree import SideTree
-from farm.kernels.plugins import Plugin
+from farm.kernels.plugin_sources import Plugin
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from farm.engine.messages import BatchReply
 from farm.engine.roster import Roster
 from farm.engine.slot import Slot, Stage
 from farm.engine.slot_setup import common_setup
-from farm.kernels.plugins import Plugin
+from farm.kernels.plugin_sources import Plugin
 from farm.store.cache.folder import Cache, cache_root
 from farm.store.runs.writing import RunWriter
 

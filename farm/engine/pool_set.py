@@ -13,7 +13,7 @@ from farm.engine.cluster import Cluster, Connect
 from farm.engine.pool import SlotPool
 from farm.kernels.devices import device_type
 from farm.kernels.needs import Needs
-from farm.kernels.plugins import Plugin
+from farm.kernels.plugin_sources import Plugin
 from farm.store.cache.folder import Cache
 from farm.store.runs.writing import RunWriter
 

@@ -27,7 +27,7 @@ from farm.engine.requeuing import continued_in_job, slurm_attempt
 from farm.engine.scheduler import Scheduler
 from farm.host.operating_system import warn_unless_linux
 from farm.inputs.workload import Workload
-from farm.kernels.plugins import Plugin
+from farm.kernels.plugin_sources import Plugin
 from farm.store.database.changed_code import CodeHere
 from farm.store.database.reading import read_database
 from farm.store.location import open_location, public_address

@@ -15,7 +15,7 @@ from farm.engine.shipping.variables import (
     travelling_variables,
     unsent_paths,
 )
-from farm.kernels.plugins import Plugin, with_needs
+from farm.kernels.plugin_sources import Plugin, with_needs
 from farm.store.cache.folder import cache_root
 from farm.store.runs.writing import RunWriter
 

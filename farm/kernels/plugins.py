@@ -26,8 +26,6 @@ from farm.kernels.plugin_sources import (
     installed_plugins,
     plugin_files,
 )
-from farm.kernels.plugin_sources import plugin_of_set as plugin_of_set
-from farm.kernels.plugin_sources import with_needs as with_needs
 from farm.kernels.problem_sets.loading import register
 from farm.store.cache.folder import Cache, cache_root
 from registry import ops

@@ -35,7 +35,8 @@ from farm.stats.rounds import Player, SampleSet
 from farm.stats.samples import Sample
 from farm.store.cache.folder import Cache
 from registry import Unsupported
-from registry.implementations import REFERENCE, implementation, register_op, temporary_registrations
+from registry.implementation_record import REFERENCE
+from registry.implementations import implementation, register_op, temporary_registrations
 from registry.problems.case import ProblemCase
 from registry.problems.declaring import builder_of
 from registry.problems.given import GIVEN_SEEDS, CallersProblem, GivenProblem, as_arguments

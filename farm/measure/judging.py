@@ -30,7 +30,7 @@ from farm.stats.samples import Sample, times_of
 from farm.stats.speedup import SpeedupRule, speedup_of
 from farm.stats.stalls import net_times
 from registry import Signature, Unsupported
-from registry.implementations import REFERENCE
+from registry.implementation_record import REFERENCE
 
 _MOST_SLOWDOWN = 3.0  # A busy machine alone slows a call by less than this, once its waits are left out.
 _GUARDED_STEPS = (steps.Prepare, steps.AuditSamples, steps.MeasureOwnShare)

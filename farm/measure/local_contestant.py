@@ -44,7 +44,7 @@ from farm.stats.speedup import MOST_TIME_FACTOR
 from farm.stats.steady_rule import SteadyRule
 from farm.store.cache.cached_kernel import FailedCheck
 from registry import Unsupported
-from registry.implementations import EMULATED, REFERENCE
+from registry.implementations import EMULATED
 
 Value = TypeVar("Value")
 
@@ -259,7 +259,7 @@ class LocalContestant(Contestant):
 
     def _is_pytorchs(self) -> bool:
         implementation = self.recipe.implementation
-        is_reference = implementation.is_built_in or implementation.name == REFERENCE
+        is_reference = not implementation.is_users_own
         return is_reference and not self.recipe.backend.compiles
 
     def _check_further(self) -> None:

@@ -8,7 +8,7 @@ from farm.core.formatting import first_line
 from farm.core.status import FAILURES, OK
 from farm.core.trials import DUPLICATE, EXPANDED, INTERPRETER
 from farm.report.payload import round_values
-from farm.tuning.outcomes import Outcome
+from farm.tuning.case_outcome import Outcome
 from farm.tuning.search_log import SearchLog
 
 _LONGEST_REMARK = 200

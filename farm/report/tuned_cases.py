@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from farm.core.candidate import Candidate
 from farm.core.trials import TIE
 from farm.store.database.implementation_results import BestConfig
-from farm.tuning.outcomes import Outcome
+from farm.tuning.case_outcome import Outcome
 
 HOW_TO_ADD_CANDIDATES = (
     "No case has a candidate besides its default. To add some, name more backends, as in "

@@ -20,7 +20,8 @@ from farm.report.sweeps import MOST_SWEEPS, tab_labels, tuned_chart
 from farm.report.trials import describe_search
 from farm.report.tuned_cases import HOW_TO_ADD_CANDIDATES, TunedCase, tuned_cases
 from farm.store.database.implementation_results import BestConfig
-from farm.tuning.outcomes import Outcome, outcomes_of
+from farm.tuning.case_outcome import Outcome
+from farm.tuning.outcomes import outcomes_of
 from farm.tuning.run_logs import finished_logs
 from farm.tuning.search_log import SearchLog
 from farm.tuning.totals import TuningTotals, best_configs_by_implementation, totals_by_kind

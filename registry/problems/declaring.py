@@ -8,6 +8,7 @@ from typing import Any
 
 import registry.implementations as implementations
 from registry.errors import RegistryError
+from registry.implementation_record import REFERENCE
 from registry.problems.case import ProblemCase
 from registry.problems.digest import digest
 from registry.problems.keywords import DEVICE, flags_of
@@ -82,7 +83,7 @@ def problem(
             raise RegistryError(f'problem {called}: values is "hard" or "plain"')
         declared.tolerance, declared.domain, declared.values = tolerance, domain, values
         implementations.register_op(declared.as_op())
-        implementations.implementation(called, name=implementations.REFERENCE, level=_REFERENCE_LEVEL)(
+        implementations.implementation(called, name=REFERENCE, level=_REFERENCE_LEVEL)(
             builder_of(function, function)
         )
         # A plain function stays itself, so that other code and compilers can call it as before.

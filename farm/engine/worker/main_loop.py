@@ -45,7 +45,8 @@ from farm.kernels.devices import device_type
 from farm.kernels.devices._type import Share
 from farm.kernels.native.context import building_for, current_building
 from farm.kernels.outdated_files import outdated_files
-from farm.kernels.plugins import Plugin, registrations
+from farm.kernels.plugin_sources import Plugin
+from farm.kernels.plugins import registrations
 from farm.kernels.shipped_plugins import load_shipped, watch_users_files
 from farm.kernels.triton.installed import triton_version
 from farm.measure.failures import damages_process, failure_columns
