@@ -5,8 +5,18 @@ from typing import Any
 
 from farm.analysis.results import PAIRED
 from farm.core.status import OK
+from farm.core.timers import HOST_CLOCK
 from registry.implementation_record import REFERENCE
 from registry.implementations import EMULATED
+
+# A run times its kernels one after another, and one measurement cannot show how a CPU's speed moves in between.
+# On a shared machine, two copies of one kernel often differ by 10%, and sometimes by 20%.
+_DRIFT_OF_A_CPU = 0.25
+_REPEATS_TO_SEE_DRIFT = 3
+HOW_TO_CONFIRM = (
+    f"A lead under {_DRIFT_OF_A_CPU:.0%} is unconfirmed, since a CPU's speed drifts from one kernel to the next. "
+    f"Add --repeats {_REPEATS_TO_SEE_DRIFT}, or use farm tune."
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +34,8 @@ class Entry:
     """This is true if the case's first time has another timer than this one."""
     noise: float
     """The time is uncertain by this fraction of itself."""
+    may_have_drifted: bool
+    """This is true if `noise` leaves out the drift of a CPU, because the kernel was measured too few times."""
     is_wrong_elsewhere: bool
     """This is true if the kernel passed here, but gave a wrong answer for another case of the same op."""
     is_answer: bool
@@ -48,6 +60,7 @@ class Entry:
             timer=result["timer"] or "unknown",
             has_other_timer=result["has_other_timer"],
             noise=result["noise"] or 0.0,
+            may_have_drifted=result["timer"] == HOST_CLOCK and result["rows"] < _REPEATS_TO_SEE_DRIFT,
             is_wrong_elsewhere=result["is_ever_wrong"] and time_us is not None,
             is_answer=any(result[name] is not None for name in PAIRED),
             paired_speed_up=result["speedup"],
@@ -124,7 +137,25 @@ class ComparedCase:
     def leader(self, min_effect: float) -> str | None:
         """Returns the kernel that is clearly faster than every other, if there is one."""
         fastest = self.fastest(min_effect)
-        return fastest[0] if len(fastest) == 1 and len(self.eligible_times) > 1 else None
+        is_ahead = len(fastest) == 1 and len(self.eligible_times) > 1
+        return fastest[0] if is_ahead and not self.has_unconfirmed_lead(min_effect) else None
+
+    def has_unconfirmed_lead(self, min_effect: float) -> bool:
+        """Says whether one kernel is ahead, but by so little that the machine's drift may be the cause."""
+        if len(self.fastest(min_effect)) != 1:
+            return False
+        times = self.eligible_times
+        best, *others = times
+
+        def is_in_doubt(name: str) -> bool:
+            # An answer's place among the others comes from its turns with the reference.
+            were_in_turns = all(self.entries[one].is_answer or _is_reference(one) for one in (best, name))
+            may_have_drifted = self.entries[best].may_have_drifted or self.entries[name].may_have_drifted
+            return (
+                may_have_drifted and not were_in_turns and times[name] < times[best] * (1 + _DRIFT_OF_A_CPU)
+            )
+
+        return any(map(is_in_doubt, others))
 
     def winner_text(self, min_effect: float) -> str:
         """Returns what the column `fastest` says, in the terminal and on the page."""
@@ -133,6 +164,8 @@ class ComparedCase:
             times = self.eligible_times
             word = "tie" if times[fastest[-1]] < times[fastest[0]] * (1 + min_effect) else "within noise"
             return f"{word}: {', '.join(fastest) if len(fastest) <= 3 else f'{len(fastest)} kernels'}"
+        if self.has_unconfirmed_lead(min_effect):
+            return f"unconfirmed: {fastest[0]}"
         if not fastest or any(
             entry.has_other_timer and not entry.is_answer for entry in self.entries.values()
         ):

@@ -23,7 +23,7 @@ from registry.implementation_record import REFERENCE
 
 _COLUMNS = [
     *("key", "kind", "backend", "implementation", "command", "count"),
-    *("status", "failed", "median_us", "noise", "timer", "implausible"),
+    *("status", "failed", "median_us", "noise", "rows", "timer", "implausible"),
 ]
 
 

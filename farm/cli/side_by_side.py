@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 import pandas as pd
 
-from farm.analysis.compared_case import ComparedCase
+from farm.analysis.compared_case import HOW_TO_CONFIRM, ComparedCase
 from farm.analysis.labels import labels
 from farm.analysis.results import FoldedResults, records
 from farm.analysis.side_by_side import SideBySide, side_by_side
@@ -74,6 +74,7 @@ def _print_sweeps(sweeps: Sweeps, min_effect: float) -> None:
         if len(lines) < sweep.sizes:
             say(f"These are {len(lines):,} of {sweep.sizes:,} sizes; farm show lists all")
         say()
+    _explain_unconfirmed([case for sweep in sweeps.shown for _, case in sweep.points], min_effect)
     if sweeps.unshown:
         say(f"and {counted(sweeps.unshown, 'more sweep')}, which farm show lists\n")
 
@@ -89,6 +90,12 @@ def _print_cases(
     if len(cases) > _COSTLIEST:
         say(f"and {len(cases) - _COSTLIEST:,} more")
     say()
+    _explain_unconfirmed(costliest, min_effect)
+
+
+def _explain_unconfirmed(cases: Sequence[ComparedCase], min_effect: float) -> None:
+    if any(case.has_unconfirmed_lead(min_effect) for case in cases):
+        say(f"{wrapped(HOW_TO_CONFIRM)}\n")
 
 
 def _kernel_columns(

@@ -12,6 +12,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from farm.analysis.compared_case import HOW_TO_CONFIRM
 from farm.analysis.failure_causes import causes_of
 from farm.analysis.fast_p import JUDGE, fast_p, ran_no_solution
 from farm.analysis.results import backend_order, has_other_timer
@@ -175,6 +176,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    templates.globals["how_to_confirm"] = HOW_TO_CONFIRM
     templates.filters |= {
         "duration": lambda time: (
             formatting.duration(time).replace("us", "µs").replace(" ", "\N{NO-BREAK SPACE}")

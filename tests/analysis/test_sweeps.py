@@ -102,7 +102,17 @@ def test_a_winner_must_lead_by_more_than_the_noise(tmp_path):
     rows += [mine[3] | {"median_us": time_us, "repeat": at + 1} for at, time_us in enumerate((70, 110))]
     mine[4]["implausible"] = True
     tie, noisy = "tie: mine, reference", "within noise: mine, reference"
-    assert winners(tmp_path, rows) == [tie, "mine", noisy, noisy, "only reference"]
+    assert winners(tmp_path, rows) == [tie, "unconfirmed: mine", noisy, noisy, "only reference"]
+
+
+@pytest.mark.parametrize(
+    ("repeats", "timer", "small_lead"),
+    [(1, "host_clock", "unconfirmed: mine"), (3, "host_clock", "mine"), (1, "device_events", "mine")],
+)
+def test_one_measurement_on_a_cpu_confirms_only_a_large_lead(tmp_path, repeats, timer, small_lead):
+    times = {"reference": [100] * 3, "mine": [85, 75, 99]}
+    rows = [one for repeat in range(repeats) for one in sweep_rows(times, repeat=repeat, timer=timer)]
+    assert winners(tmp_path, rows) == [small_lead, "mine", "tie: mine, reference"]
 
 
 def test_an_answer_ranks_by_its_paired_speed_up(tmp_path):

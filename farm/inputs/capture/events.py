@@ -12,6 +12,7 @@ from typing import Any
 import ijson
 
 from farm.core.errors import FarmError
+from farm.core.formatting import first_line
 from farm.inputs.capture.communication import is_collective_kernel, is_gloos_work
 from farm.inputs.capture.result import COMMUNICATION, COPIES, EARLIER, GRAPH_REPLAYS, RAW_LAUNCHES
 from farm.inputs.capture.timeline import Event, Timeline
@@ -148,7 +149,7 @@ def _records(path: Path) -> Iterator[Any]:
             for count, record in enumerate(ijson.items(_PlainBytes(stream, path), prefix), 1):  # noqa: B007
                 yield record
         except ijson.JSONError as error:
-            raise FarmError(f"{path} is not complete JSON ({str(error).splitlines()[0]}); {_HOW}") from None
+            raise FarmError(f"{path} is not complete JSON ({first_line(str(error))}); {_HOW}") from None
         except (ArithmeticError, ValueError):
             raise FarmError(f"{path} has a number that is too long for a trace") from None
         except RecursionError:

@@ -12,6 +12,7 @@ import torch
 
 from farm.core import timers
 from farm.core.errors import FarmError
+from farm.core.formatting import first_line
 from farm.core.rows import Row
 from farm.core.settings import Settings
 from farm.core.torch_internals import gpu_sleep
@@ -89,7 +90,7 @@ class Gpu(Device):
                 self._flush = torch.zeros(flush_bytes // 4, dtype=torch.int32, device=self.torch_device)
                 torch.cuda.synchronize()
         except RuntimeError as error:
-            raise FarmError(self._explain_refusal(str(error).splitlines()[0])) from None
+            raise FarmError(self._explain_refusal(first_line(str(error)))) from None
         if self._share.device_bytes is not None:
             total = self._properties.total_memory
             self._allocator_limit = max(self._share.device_bytes - min(_CONTEXT_BYTES, total // 32), 0)
