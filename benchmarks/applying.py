@@ -1,4 +1,8 @@
-"""What farm.apply adds to each call that it intercepts."""
+"""What farm.apply adds to each call that it intercepts.
+
+The winner does just what the default does, on tiny tensors. Most of the added time is PyTorch's conversion of the
+arguments to Python and back, which a winner that calls the same op pays twice.
+"""
 
 import statistics
 import sys

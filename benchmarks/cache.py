@@ -1,4 +1,7 @@
-"""What a moved cache saves, with compiler launches counted by strace, and what a second slot gains in building one."""
+"""What a moved cache saves, with compiler launches counted by strace, and what a second slot gains in building one.
+
+Every run gets an empty temporary folder. Building is the sum of `build_s`.
+"""
 
 import re
 import subprocess

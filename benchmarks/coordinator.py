@@ -1,4 +1,8 @@
-"""How many cases a coordinator passes when its workers do no work, and in how much memory."""
+"""How many cases a coordinator passes when its workers do no work, and in how much memory.
+
+Two real slots return a row for each job without running it. On a machine of two cores they take most of the CPU time,
+which limits the first figure. A simulated slot is a thread that sleeps, and Ray is then left out.
+"""
 
 import gc
 import itertools

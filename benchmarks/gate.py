@@ -1,6 +1,9 @@
 """How often the nightly gate cries wolf, how often it catches a planted slowdown, and what a night costs.
 
 With --folder it keeps its runs, and goes on from them when it is started again.
+
+On a planted night, a plugin stretches some of the cases of 1 ms or more by spinning. A night's cost follows the
+machine's noise, since each undecided or suspect case is measured again.
 """
 
 import argparse

@@ -1,4 +1,7 @@
-"""What tuning gains on IREE, measured again in runs of their own, and what a spec gains in stock `iree-compile`."""
+"""What tuning gains on IREE, measured again in runs of their own, and what a spec gains in stock `iree-compile`.
+
+The gain depends on the CPU: where IREE's default is already near the core's peak, tuning gains nothing.
+"""
 
 import json
 import random

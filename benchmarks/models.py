@@ -1,6 +1,9 @@
 """Whether what `farm tune MODEL` promises holds in a program of its own, at tuned sizes and at others.
 
 It needs `transformers`, and the models from Hugging Face. On a CPU with native bfloat16, HALF=float16 has more to gain.
+
+A size is the prompt's tokens, or the image's side. "Measured apart" is the median ratio of shuffled pairs, with and
+without `farm.apply`. Where no winner is kept, both sides are the same, and the ratio shows the noise.
 """
 
 import json

@@ -2,6 +2,8 @@
 
 The kernels work in 100 equal pieces, and a slow one does some of them twice. So the extra is real work of a known size.
 TRIES=N changes how often the repeated parts run. OTHER_PYTHON=PATH names the environment for `environments`.
+
+The slow side does some of its 100 equal pieces of work twice. TRIES=N sets how often each part is repeated.
 """
 
 import contextlib

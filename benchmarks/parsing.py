@@ -1,6 +1,9 @@
 """How fast farm reads a large log, and distinct commands beside iree-turbine's parser.
 
 The comparison needs iree-turbine to be importable, and is left out otherwise.
+
+Each line is searched for the marks of every format, which is much of a log's cost. A log is slower if the text after
+each command changes from line to line, as a timing does.
 """
 
 import hashlib

@@ -3,6 +3,9 @@
 farm's real proposer, races and confirmation run on a simulated device that has the recorded times. A score is the
 recorded time of the config that a search reports, over the best recorded time. A figure is the geometric mean of
 all runs, in which every file has the same weight. Kernel Tuner's strategies run too, if it can be imported.
+
+A config that fails costs a trial. The search was developed on five spaces: convolution on an A100, an A6000 and a
+W6600, dedispersion on an MI250X, and gemm on an RTX 3090.
 """
 
 import argparse

@@ -1,4 +1,7 @@
-"""What a slot costs: time and memory per case, a projection's memory, and the gain and harm of a second slot."""
+"""What a slot costs: time and memory per case, a projection's memory, and the gain and harm of a second slot.
+
+The overhead is all but the timed and warm-up calls of tiny products: dispatch, parsing, inputs, two checks and storing.
+"""
 
 import contextlib
 import itertools

@@ -1,6 +1,9 @@
 """farm on one slot against the usual serial script: how much sooner it is done, and how near the truth.
 
 The truth is a long run, half before and half after the two contenders, so that drift favours neither.
+
+For each case, the script computes a full float64 reference and times 100 calls. A distance is the median over the
+cases. The long run is farm's own, so the script that has farm's allocator settings is the fairer peer.
 """
 
 import argparse

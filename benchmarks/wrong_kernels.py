@@ -1,4 +1,8 @@
-"""Whether kernels that are wrong on some calls, or that hide their cost, get a time."""
+"""Whether kernels that are wrong on some calls, or that hide their cost, get a time.
+
+The cheats are those of the tests, on which the checks were developed. A rare fault is planted in calls of about 1 ms,
+which get over 100 checks. A slower kernel gets fewer, and so passes more often.
+"""
 
 import json
 from pathlib import Path
