@@ -63,7 +63,7 @@ def read_sources(
 
 
 def _without_barely_checked(entries: Sequence[Entry]) -> list[Entry]:
-    """Takes back the winners of the first releases of farm, which checked two calls and stored no count."""
+    """Takes back the winners of early versions of farm, which checked two calls and stored no count."""
     kept, number = [], 0
     for entry in entries:
         is_barely_checked = entry.beats_default and "farm" in entry.versions and not entry.checked_calls

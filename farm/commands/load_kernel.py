@@ -10,7 +10,9 @@ from farm.core.config import resolve
 
 @type_checked
 def load_kernel(command: str, *, config: Path | None = None, **settings: Any) -> Callable[..., Any]:
-    """Returns one case's kernel, as a function of its input tensors. Nothing is compiled, and the kernel is checked.
+    """Returns one case's kernel, as a function of its input tensors, after checking it.
+
+    It compiles only a native build that the cache lacks.
 
     Settings are those that `farm cache build` had, such as `cache` and `backend`. `FarmError` explains a miss, or a
     kernel that fails its check. With `tuning_db`, a size that was not tuned gets the config that the

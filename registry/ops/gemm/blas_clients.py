@@ -38,7 +38,7 @@ def parse(command: Command) -> Sequence[Signature]:
 def _written_by_farm(command: Command) -> Gemm | None:
     """Returns the case whose `command()` is exactly this line, or None.
 
-    The first release left out --any_stride, wrote f8_r for FNUZ, and kept one group. Its stored lines must
+    Release 0.1 left out --any_stride, wrote f8_r for FNUZ, and kept one group. Its stored lines must
     keep their keys, so a line in exactly farm's spelling is taken as it stands.
     """
     if "--compute_type" not in command.tokens or not _OWN_ORDER.match(line := " ".join(command.tokens)):
