@@ -36,7 +36,8 @@ class TunedCase:
         if outcome.winner != outcome.default:
             return cls(outcome, outcome.winner, outcome.tuned_us)
         if outcome.runner_up and outcome.default_us:
-            return cls(outcome, outcome.runner_up[0], outcome.runner_up[1] * outcome.default_us)
+            other, ratio = _timed_again(outcome, *outcome.runner_up)
+            return cls(outcome, other, ratio * outcome.default_us)
         return cls(outcome, outcome.challenger, None)
 
     @property
@@ -65,6 +66,18 @@ class TunedCase:
         if best.candidate == self.outcome.default and default_us:
             return default_us
         return best.over_default * default_us if best.over_default and default_us else best.time_us
+
+
+def _timed_again(outcome: Outcome, other: Candidate, ratio: float) -> tuple[Candidate, float]:
+    """Returns the search's runner-up and its ratio, unless fresh times prefer another config of its implementation.
+
+    The table of best configs shows that other config, and one summary must not name two as the best.
+    """
+    for best in outcome.best_configs:
+        is_alike = (best.backend, best.implementation) == (other.backend, other.implementation)
+        if is_alike and best.over_default and best.candidate not in (other, outcome.default):
+            return best.candidate, best.over_default
+    return other, ratio
 
 
 def tuned_cases(outcomes: Iterable[Outcome]) -> list[TunedCase]:

@@ -3,12 +3,15 @@
 import json
 import math
 from collections import Counter
+from dataclasses import replace
 from statistics import median
 
 import pytest
 
 from farm.core.candidate import Candidate
 from farm.core.trials import CANDIDATE, CONFIRM, SEARCH
+from farm.report.tuned_cases import TunedCase
+from farm.store.database.implementation_results import BestConfig
 from farm.tuning.run_logs import search_logs
 from tests.simulated_search import Interrupted, Simulation, gemm_case
 
@@ -48,6 +51,24 @@ def test_a_default_that_nothing_beats_is_shown_with_the_next_best():
     candidate, ratio = outcome.runner_up
     assert (outcome.verdict, candidate.config) == ("tie", {"tile": 2})
     assert ratio == pytest.approx(1.5, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("tile", "backend", "shown", "ratio"), [(3, None, 3, 1.2), (0, None, 2, 1.5), (3, "iree", 2, 1.5)]
+)
+def test_the_next_best_is_the_config_that_fresh_times_prefer(tile, backend, shown, ratio):
+    simulation = Simulation({"tile": range(4)}, lambda m, tile: (1000, 3000, 1500, 2000)[tile])
+    outcome = simulation.tune([gemm_case(8)])[8]
+    best = BestConfig(
+        backend=backend or outcome.default.backend,
+        implementation=outcome.default.implementation,
+        config={"tile": tile},
+        time_us=1200.0,
+        over_default=1.2,
+    )
+    case = TunedCase.of(replace(outcome, best_configs=(best,)))
+    assert case.other.config == {"tile": shown}
+    assert case.other_us == pytest.approx(1000 * ratio, rel=0.1)
 
 
 def test_a_large_space_ends_near_its_best_on_a_fraction_of_the_trials():
