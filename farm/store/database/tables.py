@@ -47,7 +47,7 @@ def merge_tables(tables: Iterable[TunedTable], evidence: Evidence) -> list[Tuned
         if sound:
             rivals[tuned.subject].append(sound)
         if reason:
-            log.warning("%s%s taken back: %s", "some of " * bool(sound), _named(tuned), reason)
+            log.warning("%s%s are taken back: %s", "some of " * bool(sound), _named(tuned), reason)
     return [_best(alike) for alike in rivals.values()]
 
 
