@@ -1,5 +1,6 @@
 """Runs a list of jobs to the end on a pool of slots."""
 
+import functools
 import importlib
 import time
 from collections import Counter
@@ -117,7 +118,8 @@ class Scheduler:
             missing = [job for job in jobs if job.id + suffix not in self._earlier]
             done = [self._earlier[job.id + suffix] for job in jobs if job.id + suffix in self._earlier]
             self._counter.expect(missing, done)
-            queue = JobQueue(missing, lambda job: must_run_alone(job, self._pool))
+            # A closure over this scheduler would form a cycle, and keep all jobs in memory while the run is compacted.
+            queue = JobQueue(missing, functools.partial(must_run_alone, pool=self._pool))
             self._lanes[kind] = Lane(kind, queue, Patience(self._pool, kind))
         return self._lanes[kind]
 

@@ -1,6 +1,7 @@
 """How many nodes a command launches and holds, and whom it blames for a lost one, on a scripted cluster."""
 
 import contextlib
+import weakref
 from collections import Counter
 
 import pytest
@@ -17,6 +18,7 @@ from farm.engine.memory_sink import MemorySink
 from farm.engine.pool import SlotPool
 from farm.engine.pool_set import PoolSet
 from farm.engine.scheduler import Scheduler
+from farm.measure.turns import garbage_collection_paused
 from tests.command_line import wait_until
 from tests.plain_cluster import PlainCluster, PlantedSlot
 from tests.scripted_cluster import BOOT_SECONDS, Group, ScriptedCluster
@@ -260,3 +262,15 @@ def test_workers_limits_the_slots_that_compile():
         pools = PoolSet(Settings(workers=2), [], cleanup, connect=cluster.connect)
         assert run(pools.cpus(), jobs(50)) == {"ok": 50}
         assert pools.cpus().fleet.capacity == 8 and 1 <= len(pools.cpus().slots) <= 2
+
+
+def test_a_finished_scheduler_frees_its_jobs_without_the_garbage_collector(scripted, pool_on):
+    """A million jobs take a gigabyte, which compacting the run needs next."""
+    with garbage_collection_paused():
+        scheduler = Scheduler(
+            jobs(3), {}, (), pool=pool_on(scripted(Group())), sink=MemorySink(), on_progress=None
+        )
+        scheduler.run()
+        alive = weakref.ref(scheduler)
+        del scheduler
+        assert alive() is None

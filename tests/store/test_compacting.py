@@ -5,6 +5,7 @@ import os
 import threading
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 from farm.core.errors import FarmError
@@ -12,6 +13,7 @@ from farm.store.runs import compacting
 from farm.store.runs.layout import part_location
 from farm.store.runs.reading import open_run, read_rows
 from farm.store.runs.schema import encode_part
+from farm.store.runs.tables import with_shared_nulls
 from tests.simulated_store import SimulatedStore, VirtualTime
 from tests.store.writers import add, wait_for_merging, writing
 
@@ -217,3 +219,10 @@ def test_with_deletes_denied_a_run_finishes_with_one_warning_and_can_be_resumed(
             writer.finish()
         assert open_run(run).state == "finished" and positions(read_rows(run)) == list(range(count))
         assert caplog.text.count("cannot delete files") == 1
+
+
+@pytest.mark.parametrize("rows", [0, 5, 16_384, 200_001])
+def test_empty_columns_take_no_memory_of_their_own_however_long_the_table_is(rows):
+    table = pa.table({name: pa.array([None] * rows, pa.float64()) for name in "abc"})
+    shared = with_shared_nulls(table)
+    assert shared.equals(table) and shared.get_total_buffer_size() < 200_000

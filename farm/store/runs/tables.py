@@ -77,10 +77,11 @@ def _schema_of(columns: tuple[str, ...]) -> pa.Schema:
 
 def with_shared_nulls(table: pa.Table) -> pa.Table:
     """Lets the empty columns of all parts share one buffer. About half of a run's columns are empty."""
-    if len(table) > _SHARED_NULLS:
-        return table
+    lengths = [min(_SHARED_NULLS, len(table) - start) for start in range(0, len(table), _SHARED_NULLS)]
     arrays = [
-        _nulls(column.type)[: len(table)] if column.null_count == len(table) else column
+        pa.chunked_array([_nulls(column.type)[:length] for length in lengths], column.type)
+        if column.null_count == len(table)
+        else column
         for column in table.columns
     ]
     return pa.Table.from_arrays(arrays, schema=table.schema)
