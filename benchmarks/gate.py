@@ -19,7 +19,7 @@ from pathlib import Path
 from harness import Figures, farm
 
 CASES = [
-    *(f"gemm -m {m} -n 384 -k 384" for m in range(400, 560, 10)),
+    *(f"gemm -m {m} -n 512 -k 512" for m in range(400, 560, 10)),
     *(f"conv -n 1 -c 64 -H {h} -W 80 -k 64 -y 3 -x 3 -p 1 -q 1 -F 1" for h in range(40, 54)),
     *(f"softmax -n {n} -c 1024 -H 1 -W 1 -F 1" for n in (1792, 1920, *range(32, 176, 8))),
     *(f"layernorm --input {n}x768 -o 1 -m 1 -F 1" for n in range(32, 176, 8)),
