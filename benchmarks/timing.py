@@ -8,6 +8,7 @@ import dataclasses
 import math
 import random
 import statistics
+import sys
 from pathlib import Path
 
 import torch
@@ -15,20 +16,18 @@ from harness import ROOT, Figures, run_parts
 from torch.utils.benchmark import Timer
 
 import farm
-from farm.core.candidate import Candidate
 from farm.core.settings import Settings
 from farm.engine.case_jobs import is_memory_bound
 from farm.kernels.devices.cpu.device import Cpu
 from farm.kernels.input_values import Inputs, copy_with_strides
 from farm.measure.case_inputs import CaseInputs
-from farm.measure.contestant import ContestantSpec, Finish, Prepare
-from farm.measure.local_contestant import LocalContestant
-from farm.measure.turns import take_turns
 from farm.measure.workspace import Workspace
-from farm.stats.steady_rule import SteadyRule
 from farm.store.cache.folder import Cache
 from registry import problem
 from registry.implementations import select
+
+sys.path.insert(0, str(ROOT))
+from tests.contestants import rows_in_turns
 
 ROUNDS, PEER_SECONDS = 9, 0.15
 
@@ -75,13 +74,9 @@ SHORT_CALLS = {
 
 def farm_median(signature, workspace: Workspace) -> float:
     """Checks and times the case as a worker of `farm run` does."""
-    case = CaseInputs(signature, workspace, 0)
-    contestant = LocalContestant(case, ContestantSpec(candidate=Candidate("eager")), workspace)
-    contestant.perform(Prepare())
-    for sample_set in take_turns([contestant], SteadyRule.of(workspace.settings)).values():
-        contestant.perform(Finish(sample_set))
-    assert contestant.row["status"] == "ok", contestant.row["message"]
-    return contestant.row["median_us"]
+    (measured,) = rows_in_turns(CaseInputs(signature, workspace, 0), workspace, [""])
+    assert measured["status"] == "ok", measured["message"]
+    return measured["median_us"]
 
 
 def peer_median(statement: str, names: dict) -> float:

@@ -22,6 +22,7 @@ from farm.core.errors import FarmError
 from farm.engine.worker.own_time import OwnImports, exempt_own_work
 from farm.host.replies import Phase, without_limit
 from farm.host.time_limit import TimeLimit
+from farm.host.watching import describe_exit
 
 Send = Callable[[Any], None]
 
@@ -112,11 +113,7 @@ class _Watch:
         return self._exit_code is not None
 
     def _crash(self) -> Death:
-        code = self._exit_code or 0
-        cause = f"exited with status {code}"
-        if code < 0:
-            name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
-            cause = f"died of {name} ({signal.strsignal(-code)})"
+        cause = describe_exit(self._exit_code or 0)
         return Death(status.CRASH, f"the process {cause} while {without_limit(self._phase)}")
 
 

@@ -154,8 +154,12 @@ class WatchedProcess(ABC):
     def _exited(self) -> _Died:
         if (code := self.exit_code(_EXIT_SECONDS)) is None:
             return _Died(status.CRASH, "closed its connection to its parent")
-        if code >= 0:
-            return _Died(status.CRASH, f"exited with status {code}")
-        name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
-        cause = f"died of {name} ({signal.strsignal(-code)})"
-        return _Died(status.CRASH, cause, was_killed=-code in _SENT_FROM_OUTSIDE)
+        return _Died(status.CRASH, describe_exit(code), was_killed=-code in _SENT_FROM_OUTSIDE)
+
+
+def describe_exit(code: int) -> str:
+    """Says how a process ended. A negative code is the number of the signal that ended it."""
+    if code >= 0:
+        return f"exited with status {code}"
+    name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
+    return f"died of {name} ({signal.strsignal(-code)})"

@@ -62,10 +62,3 @@ class CallProfile:
     """For each PyTorch op that ran, this has the names of the ops that ran inside it."""
     own_seconds: float = 0.0
     """This is the part of `kernel_seconds` that was not spent in PyTorch's kernels. It needs `torch_ops`."""
-
-
-def call_repeatedly(call: Callable[[], Any], loops: int) -> Any:
-    """Makes the call `loops` times, and returns the last result."""
-    for _ in range(loops - 1):
-        call()
-    return call()

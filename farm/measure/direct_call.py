@@ -68,7 +68,7 @@ class DirectKernel(Kernel):
         call = self._users_call
         arguments = positional, named = call.arguments(inputs)
         result = call.function(*positional, **named)
-        is_sound = _are_alike(arguments, call.arguments(inputs)) and not _may_run_code_when_read(result)
+        is_sound = _are_unchanged(arguments, call.arguments(inputs)) and not _may_run_code_when_read(result)
         self._may_be_direct = is_sound and self._may_be_direct is not False
         return call.outputs(result, inputs)
 
@@ -84,18 +84,18 @@ def _with_arguments(
     return partial(function, *positional, **named)
 
 
-def _are_alike(used: Any, new: Any) -> bool:
+def _are_unchanged(used: Any, new: Any) -> bool:
     """Says whether arguments that a call has used still hold the very same values as new ones."""
     if used is new:
         return True
     if type(used) is not type(new) or isinstance(new, Tensor):
         return False
     if isinstance(new, tuple | list):
-        return len(used) == len(new) and all(map(_are_alike, used, new))
+        return len(used) == len(new) and all(map(_are_unchanged, used, new))
     if isinstance(new, dict):
-        return list(used) == list(new) and all(map(_are_alike, used.values(), new.values()))
+        return list(used) == list(new) and all(map(_are_unchanged, used.values(), new.values()))
     used, new = (fields_of(value) | getattr(value, "__dict__", {}) for value in (used, new))
-    return bool(new) and _are_alike(used, new)
+    return bool(new) and _are_unchanged(used, new)
 
 
 def _may_run_code_when_read(value: Any) -> bool:

@@ -13,7 +13,7 @@ from farm.core.errors import FarmError
 from farm.core.torch_internals import gpu_sleep
 from farm.kernels.clocks import perf_counter
 from farm.kernels.devices.gpu.profiler import profile_call
-from farm.kernels.timer import CannotBeTimed, CaptureFailed, Timed, call_repeatedly, cannot_capture
+from farm.kernels.timer import CannotBeTimed, CaptureFailed, Timed, cannot_capture
 
 # At 2 GHz, the stream is held for 0.1 ms at first, and for 26 ms at most.
 _FIRST_HOLD_CYCLES = 200_000
@@ -53,7 +53,7 @@ class DeviceEvents(_GpuTimer):
         self._events = [torch.cuda.Event(enable_timing=True) for _ in range(3)]
 
     def time(self, call: Callable[[], Any], loops: int) -> Timed:
-        (seconds,), timed = self.time_steps([lambda: call_repeatedly(call, loops)])
+        (seconds,), timed = self.time_steps([lambda: _call_repeatedly(call, loops)])
         return timed._replace(seconds=seconds)
 
     def time_steps(self, steps: Sequence[Callable[[], Any]]) -> tuple[list[float], Timed]:
@@ -98,7 +98,7 @@ class BlockingHostClock(_GpuTimer):
         self._flush_cache()
         self._synchronize()
         started = perf_counter()
-        result = call_repeatedly(call, loops)
+        result = _call_repeatedly(call, loops)
         self._synchronize()
         return Timed(perf_counter() - started, result)
 
@@ -182,3 +182,10 @@ class KernelTimes(_GpuTimer):
         raise FarmError(
             "the GPU's profiler recorded nothing; end any other profiler that is attached, or use --timer events"
         )
+
+
+def _call_repeatedly(call: Callable[[], Any], loops: int) -> Any:
+    """Makes the call `loops` times, and returns the last result."""
+    for _ in range(loops - 1):
+        call()
+    return call()
